@@ -3,6 +3,7 @@
 import random
 import sys
 import threading
+import weakref
 
 import numpy as np
 import pytest
@@ -14,7 +15,7 @@ from tests.support.pictures import distance, noise, over_white
 from tfprep.images import resize as resizing
 from tfprep.images.geometry import Window
 from tfprep.images.recipe import Recipe
-from tfprep.images.resize import RGBX, Resizer, lent_resizer, resize, run
+from tfprep.images.resize import INTAKE, RGBX, Resizer, lent_resizer, resize, run
 from tfprep.images.transform import apply_recipe
 
 sizes = st.tuples(st.integers(1, 90), st.integers(1, 90))
@@ -59,9 +60,9 @@ def resized_as_bytes(pixels, size):
 
 
 @pytest.mark.parametrize("channels", [1, 3, RGBX])
-@pytest.mark.parametrize("most_copied", [0, 100])
-def test_crops_planned_together_equal_copies_resized_alone(channels, most_copied, monkeypatch):
-    monkeypatch.setattr(resizing, "_MOST_COPIED_PIXELS", most_copied)
+@pytest.mark.parametrize("kept_bytes", [1000, 1_000_000])
+def test_crops_planned_together_equal_copies_resized_alone(channels, kept_bytes, monkeypatch):
+    monkeypatch.setattr(resizing, "_KEPT_BYTES", kept_bytes)
     rng, resizer, cases = random.Random(channels), Resizer("bilinear"), []
     for seed in range(300):
         sides = rng.randint(1, 30), rng.randint(1, 30)
@@ -89,12 +90,23 @@ def test_without_the_simd_resizer_pillow_gives_its_pixels_to_within_one(channels
 
 
 @pytest.mark.parametrize(("side", "is_kept"), [(300, True), (2000, False)])
-def test_a_thread_keeps_its_resizer_unless_an_image_made_it_large(side, is_kept):
+def test_a_thread_keeps_its_resizer_but_not_the_memory_of_a_large_image(side, is_kept):
     with lent_resizer("bilinear") as first, lent_resizer("bilinear") as nested:
         assert nested is not first
-    resize(np.zeros((side, side, 3), np.uint8), (8, 8), "bilinear")
+        run(first.steps(np.zeros((side, side, 3), np.uint8), Window(0, 0, side, side), noise(8, 8, 3)))
+        memory = weakref.ref(first.scratch(INTAKE, side, side, RGBX).base)
     with lent_resizer("bilinear") as later:
-        assert (later is first) == is_kept
+        assert later is first
+    assert (memory() is not None) == is_kept
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
+def test_mirroring_before_a_resize_equals_mirroring_after_it(filter):
+    resizer, mirrored = Resizer(filter), np.empty((4, 224, 3), np.uint8)
+    for width in range(1, 700):
+        pixels = noise(4, width, 3, seed=width)
+        run(resizer.steps(pixels, Window(0, 0, 4, width), mirrored, mirror=True))
+        assert np.array_equal(mirrored, resize(pixels, (4, 224), filter)[:, ::-1])
 
 
 def test_crop_takes_the_centre():

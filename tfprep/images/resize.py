@@ -6,6 +6,7 @@ Asked for both at once, either library may start with the height, which moves a 
 
 import math
 import threading
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from functools import cache, partial
@@ -25,9 +26,13 @@ if TYPE_CHECKING:
 RGBX = 4
 """The channels of RGB with a fourth byte that means nothing. Such pixels are resized where they lie."""
 
-_MOST_COPIED_PIXELS = 64 * 64  # Copying so few into an image that exists costs less than making one.
-_MOST_KEPT_BYTES = 16_000_000
+INTAKE = "intake"
+"""The purpose of the scratch memory that is resized. Grey or RGBX rows put there are not copied again."""
+
+_INTAKE_ROWS = 128  # Heights are rounded up to this, so that few stages need to be made for the library.
+_KEPT_BYTES = 4_000_000  # For each purpose. What no image has needed costs only addresses.
 _MOST_KEPT_STAGES = 4096
+_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint32)
 
 Step: TypeAlias = Callable[[], object]
 
@@ -52,11 +57,11 @@ def resize(pixels: Pixels, size: Size, filter: Filter) -> Pixels:
 
 @contextmanager
 def lent_resizer(filter: Filter) -> Iterator["Resizer"]:
-    """Lend this thread's resizer, whose memory is in the cache already. One that grew large is not kept."""
+    """Lend this thread's resizer, whose memory is in the cache already."""
     resizer = vars(_idle_resizers).pop(filter, None) or Resizer(filter)
     yield resizer
-    if resizer.is_small:
-        vars(_idle_resizers)[filter] = resizer
+    resizer.shrink()
+    vars(_idle_resizers)[filter] = resizer
 
 
 class _Stage(NamedTuple):
@@ -65,7 +70,7 @@ class _Stage(NamedTuple):
     values: NDArray[Any]
     """[H, W], with a byte or a word for each pixel."""
     image: Any
-    """The same memory, as the library takes it."""
+    """The same memory, as the library takes it. Making one holds the GIL for long, so stages are kept."""
 
 
 class Resizer:
@@ -77,81 +82,87 @@ class Resizer:
     def __init__(self, filter: Filter) -> None:
         # The sharper filters amplify the SIMD resizer's coarser rounding to two levels off the graph.
         self._library = _Simd() if filter == "bilinear" and _has_simd_resizer() else _Pillow(filter)
-        self._memory: dict[str, Pixels] = {}
+        self._kept: defaultdict[str, Pixels] = defaultdict(lambda: np.empty(_KEPT_BYTES, np.uint8))
+        self._large: dict[str, Pixels] = {}
         self._stages: dict[tuple[str, int, int, int], _Stage] = {}
 
-    @property
-    def is_small(self) -> bool:
-        held = sum(map(len, self._memory.values()))
-        return held <= _MOST_KEPT_BYTES and len(self._stages) <= _MOST_KEPT_STAGES
+    def shrink(self) -> None:
+        """Give back what large images took, and what many sizes did."""
+        self._large.clear()
+        if len(self._stages) > _MOST_KEPT_STAGES:
+            self._stages.clear()
 
     def scratch(self, purpose: str, *shape: int) -> Pixels:
         """Return an array whose memory the next image uses again for the same purpose."""
-        size = math.prod(shape)
-        if (memory := self._memory.get(purpose)) is None or len(memory) < size:
-            memory = self._memory[purpose] = np.empty(size + size // 2, np.uint8)
-        return np.ndarray(shape, np.uint8, memory)
+        if (size := math.prod(shape)) <= _KEPT_BYTES:
+            return np.ndarray(shape, _BYTE, self._kept[purpose])
+        if len(self._large.get(purpose, ())) < size:
+            self._large[purpose] = np.empty(size + size // 2, np.uint8)
+        return np.ndarray(shape, _BYTE, self._large[purpose])
 
     def steps(self, pixels: Pixels, crop: Window, target: Pixels, *, mirror: bool = False) -> list[Step]:
         """Plan to fill a contiguous target with the crop: grey from grey, or RGB from RGB or RGBX."""
         height, width, channels = target.shape
         depth = 1 if channels == 1 else RGBX
-        source, steps = self._source(pixels, crop)
-        halfway = self._stage("halfway", crop.height, width, depth)
+        values, steps = self._values(pixels, crop)
+        rows, columns = values.shape
+        rounded = rows + -rows % _INTAKE_ROWS
+        is_kept = rounded * columns * depth <= _KEPT_BYTES
+        intake = self._stage(INTAKE, rounded if is_kept else rows, columns, depth)
+        halfway = self._stage("halfway", rows, width, depth)
         result = self._stage("resized", height, width, depth)
-        steps += self._library.step(source, halfway), self._library.step(halfway.image, result)
-        values = result.values
+        steps += (
+            partial(np.copyto, intake.values[:rows], values[:, ::-1] if mirror else values),
+            self._library.step(intake, rows, halfway),
+            self._library.step(halfway, rows, result),
+        )
         if channels == 1:
-            return [*steps, partial(np.copyto, target[..., 0], values[:, :: -1 if mirror else 1])]
-        if mirror:
-            values = self._stage("mirrored", height, width, depth).values
-            steps.append(partial(np.copyto, values, result.values[:, ::-1]))
-        return [*steps, partial(_pack, values, target)]
+            return [*steps, partial(np.copyto, target[..., 0], result.values)]
+        return [*steps, *_packing(result.values, target)]
 
-    def _source(self, pixels: Pixels, crop: Window) -> tuple[Any, list[Step]]:
-        """Return the crop as the library takes it, and the steps that must fill it first."""
+    def _values(self, pixels: Pixels, crop: Window) -> tuple[NDArray[Any], list[Step]]:
+        """Return the crop with a byte or a word for each pixel, and any step that must fill it first."""
         top, left, height, width = crop
-        channels = pixels.shape[2]
-        if channels != 3 and height * width <= _MOST_COPIED_PIXELS:
-            stage = self._stage("small", height, width, channels)
-            shown = pixels[crop.slices].view(stage.values.dtype)[..., 0]
-            return stage.image, [partial(np.copyto, stage.values, shown)]
+        all_rows, all_columns, channels = pixels.shape
         steps: list[Step] = []
-        needs_a_row_below = left > 0 or channels == 3
-        if not pixels.flags.c_contiguous or (needs_a_row_below and top + height == len(pixels)):
+        # An RGB pixel is read as a word, with the first byte of the next as its X. The last has no next.
+        lacks_a_byte = channels == 3 and top + height == all_rows and left + width == all_columns
+        if lacks_a_byte or not pixels.flags.c_contiguous:
             shown, pixels = pixels[crop.slices], self.scratch("crop", height + 1, width, channels)
             steps.append(partial(np.copyto, pixels[:-1], shown))
-            top = left = 0
-        stride = pixels.shape[1] * channels
-        start = top * stride + left * channels
-        if channels != 3:
-            return self._library.wrap(_in_place(pixels, (height, width), start, stride)), steps
-        # Each pixel is read as a word, with the first byte of the next as its X.
-        words = np.ndarray((height, width), np.uint32, pixels, start, (stride, 3))
-        stage = self._stage("words", height, width, RGBX)
-        return stage.image, [*steps, partial(np.copyto, stage.values, words)]
+            top, left, all_columns = 0, 0, width
+        start, strides = (top * all_columns + left) * channels, (all_columns * channels, channels)
+        return np.ndarray((height, width), _value_type(channels), pixels, start, strides), steps
 
-    def _stage(self, purpose: str, height: int, width: int, depth: int) -> _Stage:
-        if (stage := self._stages.get(key := (purpose, height, width, depth))) is None:
-            pixels = self.scratch(*key)
-            values = np.ndarray((height, width), np.uint8 if depth == 1 else np.uint32, pixels)
-            stage = self._stages[key] = _Stage(values, self._library.wrap(_in_place(pixels, (height, width))))
+    def _stage(self, *key: *tuple[str, int, int, int]) -> _Stage:
+        """Return the stage of this purpose, height, width and depth."""
+        if (stage := self._stages.get(key)) is None:
+            values = self.scratch(*key).view(_value_type(key[3]))[..., 0]
+            stage = _Stage(values, self._library.wrap(_in_place(values)))
+            if values.nbytes <= _KEPT_BYTES:
+                self._stages[key] = stage
         return stage
 
 
-def _pack(words: NDArray[np.uint32], rgb: Pixels) -> None:
-    """Write each RGBX word over the X of the one before, which takes a third of the time of moving bytes."""
-    words = words.ravel()
-    np.ndarray(len(words) - 1, np.uint32, rgb, 0, 3)[:] = words[:-1]
-    rgb.ravel().data[-3:] = words[-1:].tobytes()[:3]
+def _value_type(channels: int) -> np.dtype[Any]:
+    return _BYTE if channels == 1 else _WORD
 
 
-def _in_place(pixels: Pixels, size: Size, start: int = 0, stride: int = 0) -> "Image":
-    """Return a Pillow image in the memory of contiguous grey or RGBX pixels, or of a window of them."""
+def _packing(words: NDArray[np.uint32], rgb: Pixels) -> tuple[Step, Step]:
+    """Plan to write each word over the X of the one before. Moving bytes takes three times as long."""
+    last = words.size - 1
+    return (
+        partial(np.copyto, np.ndarray(last, _WORD, rgb, 0, 3), np.ndarray(last, _WORD, words)),
+        partial(np.copyto, rgb[-1, -1], np.ndarray(3, _BYTE, words, RGBX * last)),
+    )
+
+
+def _in_place(values: NDArray[Any]) -> "Image":
+    """Return a Pillow image in the memory of contiguous values."""
     from PIL import Image
 
-    mode = "L" if pixels.shape[2] == 1 else "CMYK"  # To both libraries, that is four channels with no alpha.
-    image = Image.frombuffer(mode, size[::-1], pixels.ravel()[start:], "raw", mode, stride, 1)
+    mode = "L" if values.dtype == _BYTE else "CMYK"  # To both libraries, that is four channels with no alpha.
+    image = Image.frombuffer(mode, values.shape[::-1], values, "raw", mode, 0, 1)
     image.readonly = 0  # Or the SIMD resizer would work on a copy.
     return image
 
@@ -173,10 +184,13 @@ class _Simd:
 
         self.wrap = rust_lib.PilImageWrapper
         self._resize = rust_lib.RustResizer().resize_pil
-        self._options = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), use_alpha=False)
+        options = ResizeOptions(ResizeAlg.convolution(FilterType.bilinear), use_alpha=False)
+        self._options_for_box = options.rust_options.set_crop_box
 
-    def step(self, source: Any, target: _Stage) -> Step:
-        return partial(self._resize, source, target.image, self._options.rust_options)
+    def step(self, source: _Stage, rows: int, target: _Stage) -> Step:
+        """Plan to resize the first rows of the source."""
+        options = self._options_for_box(0, 0, source.values.shape[1], rows)
+        return partial(self._resize, source.image, target.image, options)
 
 
 class _Pillow:
@@ -188,5 +202,6 @@ class _Pillow:
     def wrap(self, image: "Image") -> "Image":
         return image
 
-    def step(self, source: "Image", target: _Stage) -> Step:
-        return lambda: target.image.paste(source.resize(target.image.size, self._kernel))
+    def step(self, source: _Stage, rows: int, target: _Stage) -> Step:
+        image = source.image if rows == len(source.values) else _in_place(source.values[:rows])
+        return lambda: target.image.paste(image.resize(target.image.size, self._kernel))

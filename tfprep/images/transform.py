@@ -8,7 +8,7 @@ from tfprep.images.colour import on_white, with_channels
 from tfprep.images.geometry import Geometry, Window, plan_geometry
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Recipe
-from tfprep.images.resize import Resizer, Step, lent_resizer, run
+from tfprep.images.resize import INTAKE, Resizer, Step, lent_resizer, run
 
 
 def apply_recipe(pixels: Pixels, recipe: Recipe) -> Pixels:
@@ -25,6 +25,13 @@ def apply_geometry(pixels: Pixels, recipe: Recipe, geometry: Geometry) -> Pixels
     with lent_resizer(recipe.filter) as resizer:
         run(painting(pixels, resizer, geometry, canvas))
     return canvas
+
+
+def place_to_decode(resizer: Resizer, geometry: Geometry, shape: tuple[int, int, int]) -> Pixels:
+    """Return scratch memory for a source. Where whole rows are resized, it saves `painting` a copy."""
+    top, _, _, width = geometry.crop
+    is_read_there = top == 0 and width == shape[1] and 1 not in geometry.flipped_axes
+    return resizer.scratch(INTAKE if is_read_there else "decoded", *shape)
 
 
 def painting(pixels: Pixels, resizer: Resizer, geometry: Geometry, canvas: Pixels) -> list[Step]:

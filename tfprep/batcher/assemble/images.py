@@ -21,7 +21,7 @@ from tfprep.images.normalize import Normalization
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Recipe, Size
 from tfprep.images.resize import Resizer, Step, lent_resizer, run
-from tfprep.images.transform import painting
+from tfprep.images.transform import painting, place_to_decode
 from tfprep.iterables import batched
 from tfprep.parser.columns import Column, RowError, ragged
 from tfprep.parser.roles import Roles
@@ -133,7 +133,7 @@ class _BatchPainter:
         # Serving never sees a random crop, so only that may differ from the pixels that serving decodes.
         may_reduce = bool(augment and augment.crop)
         part = frame.part(image, self._plan(row, frame.size), self.reader.channels, may_reduce=may_reduce)
-        pixels = self.resizer.scratch("decoded", *part.shape)
+        pixels = place_to_decode(self.resizer, part.geometry, part.shape)
         return partial(part.decode_into, pixels), self._steps(row, pixels, part.geometry)
 
     def _steps(self, row: int, pixels: Pixels, geometry: Geometry | None = None) -> list[Step]:
@@ -239,10 +239,11 @@ class _ImageStack:
 
 def _raw_images(stored: Column, roles: Roles, sides: Sequence[Column]) -> Column:
     """Shape raw bytes as uint8 [N, H, W, C], or as a ragged array. Their length tells the channels."""
+    sizes = list(zip(*(side.tolist() for side in sides), strict=True))
 
     def image(row: int) -> Pixels:
         try:
-            return raw_image(stored[row], roles, (int(sides[0][row]), int(sides[1][row])) if sides else None)
+            return raw_image(stored[row], roles, sizes[row] if sides else None)
         except DataError as error:
             advice = "Name the features and their types with --feature."
             raise RowError(row, f"has a bad image: {error}. {advice}") from error
