@@ -58,6 +58,10 @@ class ByteRanges:
         view = self.data.data
         return [view[start:stop] for start, stop in self._bounds()]
 
+    def arrays(self) -> list[NDArray[np.uint8]]:
+        """`views` as arrays."""
+        return [self.data[start:stop] for start, stop in self._bounds()]
+
     def copies(self) -> list[bytes]:
         view = self.data.data
         return [view[start:stop].tobytes() for start, stop in self._bounds()]

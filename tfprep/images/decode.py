@@ -72,8 +72,8 @@ def decode_into(data: bytes | memoryview, pixels: Pixels) -> bool:
 
 def raw_pixels(data: bytes, size: Size, channels: int | None = None) -> Pixels:
     """View row-major bytes as an image, whose channels by default follow from their length."""
-    area = size[0] * size[1]
-    if min(size) < 1 or len(data) not in [area * it for it in ((channels,) if channels else (1, 2, 3, 4))]:
+    found, rest = divmod(len(data), size[0] * size[1]) if min(size) > 0 else (0, 0)
+    if rest or found not in ((channels,) if channels else (1, 2, 3, 4)):
         shape = "x".join(map(str, (*size, channels) if channels else size))
         raise DataError(f"its {len(data):,} bytes of pixels are not a uint8 image of {shape}")
-    return np.frombuffer(data, np.uint8).reshape(*size, -1)
+    return np.ndarray((*size, found), np.uint8, data)

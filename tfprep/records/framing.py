@@ -7,6 +7,7 @@ All numbers are little-endian.
 
 import functools
 import struct
+from collections.abc import Sequence
 from typing import Any
 
 import google_crc32c
@@ -82,15 +83,6 @@ def unframe(record: bytes) -> bytes:
     return payload
 
 
-def check_in_place(record: memoryview, row: int) -> None:
-    """Check a large record without a copy. Raises `FrameError` for `row` unless both checksums hold."""
-    payload = record[HEADER.size : -FOOTER.size]
-    stated = HEADER.unpack_from(record) + FOOTER.unpack_from(record, len(record) - FOOTER.size)
-    crc = google_crc32c.value(np.frombuffer(payload, np.uint8))  # Its older versions refuse a memoryview.
-    if stated != (len(payload), length_checksum(len(payload)), masked(crc)):
-        _check_row(record.tobytes(), row)
-
-
 def unframe_ranges(records: ByteRanges) -> ByteRanges:
     """The payloads of small records. Raises `FrameError` for the first bad row."""
     sizes = records.lengths
@@ -99,22 +91,32 @@ def unframe_ranges(records: ByteRanges) -> ByteRanges:
         if (row := intact_rows(block)) < len(block):
             _check_row(block[row].tobytes(), row)
         return ByteRanges.in_rows(block, HEADER.size, FOOTER.size)
-    if (too_short := sizes < OVERHEAD).any():
+    if len(records) >= _FEWEST_CHECKED_AT_ONCE:
+        return unframe_summed(records, list(map(google_crc32c.value, _payloads_of(records).copies())))
+    for row, record in enumerate(records.copies()):
+        _check_row(record, row)
+    return _payloads_of(records)
+
+
+def payload_crc(record: NDArray[np.uint8]) -> int:
+    """The plain CRC32C of a record's payload, for `unframe_summed`. Nothing is copied."""
+    return int(google_crc32c.value(record[HEADER.size : -FOOTER.size]))
+
+
+def unframe_summed(records: ByteRanges, crcs: Sequence[int]) -> ByteRanges:
+    """The payloads of records, given the `payload_crc` of each. Raises `FrameError` for the first bad row."""
+    data, starts, stops, lengths = records.data, records.starts, records.stops, records.lengths - OVERHEAD
+    if (too_short := lengths < 0).any():
         raise FrameError(WRONG_SIZE, int(too_short.argmax()))
-    if len(records) < _FEWEST_CHECKED_AT_ONCE:
-        for row, record in enumerate(records.copies()):
-            _check_row(record, row)
-    else:
-        data, starts, stops = records.data, records.starts, records.stops
-        stated = data[np.hstack([starts[:, None] + np.arange(12), stops[:, None] - np.arange(4, 0, -1)])]
-        lengths, crcs = sizes - OVERHEAD, _checksums(payloads_of(records).copies())
-        expected = np.stack([lengths, np.zeros_like(lengths), _masked(_length_crcs(lengths)), crcs], axis=1)
-        if (row := _leading((stated.view("<u4") == expected).all(axis=1))) < len(records):
-            _check_row(records[row : row + 1].copies()[0], row)
-    return payloads_of(records)
+    stated = data[np.hstack([starts[:, None] + np.arange(12), stops[:, None] - np.arange(4, 0, -1)])]
+    sums = _masked(_length_crcs(lengths)), _masked(np.array(crcs, np.uint32))
+    expected = np.stack([lengths, np.zeros_like(lengths), *sums], axis=1)
+    if (row := _leading((stated.view("<u4") == expected).all(axis=1))) < len(records):
+        _check_row(records[row : row + 1].copies()[0], row)
+    return _payloads_of(records)
 
 
-def payloads_of(records: ByteRanges) -> ByteRanges:
+def _payloads_of(records: ByteRanges) -> ByteRanges:
     """The payloads of records that have been checked."""
     return records.trimmed(HEADER.size, FOOTER.size)
 
@@ -209,10 +211,7 @@ def _all_intact(records: NDArray[np.uint8]) -> bool:
 
 
 def _payload_checksums(records: NDArray[np.uint8]) -> NDArray[np.uint32]:
-    return _checksums(records[:, HEADER.size : -FOOTER.size])
-
-
-def _checksums(payloads: list[bytes] | NDArray[np.uint8]) -> NDArray[np.uint32]:
+    payloads = records[:, HEADER.size : -FOOTER.size]
     return _masked(np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads)))
 
 

@@ -27,7 +27,7 @@ from tfprep.batcher.order.shards import REBUILD
 from tfprep.batcher.order.shares import Share, run_of
 from tfprep.byte_ranges import ByteRanges
 from tfprep.errors import DataError
-from tfprep.records.framing import WRONG_SIZE, FrameError, check_in_place, payloads_of, unframe_ranges
+from tfprep.records.framing import WRONG_SIZE, FrameError, payload_crc, unframe_ranges, unframe_summed
 from tfprep.records.index import read_index
 from tfprep.storage.location import Location
 
@@ -95,15 +95,15 @@ class ShareIndex:
         """`read` for local shards, with no copy of the records."""
         sizes = self.bounds[ids + 1] - self.bounds[ids]
         records = ByteRanges.end_to_end(buffers.take((int(sizes.sum()),)), sizes)
-        views = records.views()
+        arrays, crcs = records.arrays(), [0] * len(ids)
         shards, _, offsets = self.origins(ids).T.tolist()
         for shard, own in groupby(sorted(zip(shards, offsets, range(len(ids)), strict=True)), itemgetter(0)):
             check_stop()
             with self.share.shards[shard].reading() as file, file.open() as stream:
                 for _, offset, row in own:
-                    _fill(views[row], file, stream, offset)
-                    check_in_place(views[row], row)  # At once, while it is in the processor's cache.
-        return payloads_of(records)
+                    _fill(arrays[row], file, stream, offset)
+                    crcs[row] = payload_crc(arrays[row])  # At once, while it is in the processor's cache.
+        return unframe_summed(records, crcs)
 
     def read_all(self, check_stop: CheckStop) -> NDArray[np.uint8]:
         """Return the joined file. A map would keep each shard open, and kill the process if one is cut."""
@@ -112,7 +112,7 @@ class ShareIndex:
         for (shard, _, offset), (start, stop) in zip(self.starts.tolist(), spans, strict=True):
             check_stop()
             with self.share.shards[shard].reading() as file, file.open() as stream:
-                _fill(joined[start:stop].data, file, stream, offset)
+                _fill(joined[start:stop], file, stream, offset)
         joined.flags.writeable = False  # Later epochs read it again, and a transform may be given part of it.
         return joined
 
@@ -181,9 +181,9 @@ class IndexedReader:
         return index.read_large(ids, self._buffers, self._check_stop)
 
 
-def _fill(target: memoryview, file: Location, stream: BinaryIO, offset: int) -> None:
+def _fill(target: NDArray[np.uint8], file: Location, stream: BinaryIO, offset: int) -> None:
     # One system call where a stream makes three. Windows lacks it, and it may stop short of a huge target.
-    if hasattr(os, "preadv") and os.preadv(stream.fileno(), [target], offset) == len(target):
+    if hasattr(os, "preadv") and os.preadv(stream.fileno(), [target.data], offset) == len(target):
         return
     stream.seek(offset)
     if stream.readinto(target) < len(target):  # type: ignore[attr-defined]
