@@ -2,9 +2,10 @@
 
 import zlib
 from functools import lru_cache, partial
-from typing import Any, NamedTuple, Self
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
+from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
 from tfprep.images.colour import is_transparent, on_white
@@ -36,12 +37,15 @@ from tfprep.images.png_chunks import (
 # The interlaced passes: first row, first column, row step, column step.
 _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), (0, 1, 2, 2), (1, 0, 2, 1))
 _FILTER_TYPES = bytes(range(5))
-_AROUND_STREAM = 12 + len(END_CHUNK)
-"""The length, name and checksum of a file's one chunk of pixels, and the end chunk that follows."""
-_IDAT_CRC = zlib.crc32(b"IDAT")
+_BEFORE_STREAM = 8  # The chunk's length and its name.
+_AFTER_STREAM = 4 + len(END_CHUNK)  # Its checksum, and the last chunk.
+_IDAT_CRC = crc32(b"IDAT")
 _LARGEST_WINDOW = 1 << 15
 _LIBPNG_READ = 8192
 _MODE_OF_BYTES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
+
+_Pass: TypeAlias = tuple[int, int, int]
+"""Where its rows start and end, and the bytes in each row, its filter type included."""
 
 
 class PngFile:
@@ -136,23 +140,23 @@ class PngPattern(NamedTuple):
         except BadImageError:
             return None
         has_alpha = bool(chunks.transparency) or header.colour in (GREY_ALPHA, RGB_ALPHA)
-        pattern = cls(header, data[: -(_AROUND_STREAM + len(chunks.stream[0]))], has_alpha)
-        return pattern if len(chunks.stream) == 1 and pattern._stream_of(data) else None
+        pattern = cls(header, data[: -(_BEFORE_STREAM + len(chunks.stream[0]) + _AFTER_STREAM)], has_alpha)
+        return pattern if len(chunks.stream) == 1 and pattern.stream_of(data) else None
+
+    def stream_of(self, data: bytes) -> bytes:
+        """Return a file's compressed rows. Empty unless it is the preamble, one sound chunk, and the end."""
+        if not data.startswith(preamble := self.preamble):
+            return b""
+        stream = data[len(preamble) + _BEFORE_STREAM : -_AFTER_STREAM]
+        length, checksum = len(stream).to_bytes(4), crc32(stream, _IDAT_CRC).to_bytes(4)
+        return stream if data == b"".join((preamble, length, b"IDAT", stream, checksum, END_CHUNK)) else b""
 
     def matches(self, data: bytes) -> bool:
         """Return whether a file has this pattern, and its pixels pass every check of `PngFile`."""
         try:
-            return (stream := self._stream_of(data)) is not None and _check_stream([stream], self.header)
+            return bool(stream := self.stream_of(data)) and _check_stream([stream], self.header)
         except BadImageError:
             return False
-
-    def _stream_of(self, data: bytes) -> bytes | None:
-        at = len(self.preamble)
-        if len(data) < at + _AROUND_STREAM or not data.startswith(self.preamble):
-            return None
-        stream = data[at + 8 : 8 - _AROUND_STREAM]
-        start, checksum = len(stream).to_bytes(4) + b"IDAT", zlib.crc32(stream, _IDAT_CRC).to_bytes(4)
-        return stream if data.startswith(start, at) and data.endswith(checksum + END_CHUNK) else None
 
 
 def unfilter(stream: bytes, header: PngHeader, mode: str = "", layout: str = "") -> Pixels:
@@ -171,7 +175,7 @@ def unfilter(stream: bytes, header: PngHeader, mode: str = "", layout: str = "")
 
 def _check_stream(chunks: list[bytes], header: PngHeader, *, is_cut: bool = False) -> bool:
     """Prove that every row is there. False if libpng might still object to how they are packed."""
-    stream, passes, expected = b"".join(chunks), _passes(header), _inflated_size(header)
+    stream, (passes, expected) = b"".join(chunks), _layout(header)
     inflate = zlib.decompressobj()
     try:
         lines = inflate.decompress(stream, expected + 1)
@@ -180,41 +184,37 @@ def _check_stream(chunks: list[bytes], header: PngHeader, *, is_cut: bool = Fals
     if len(lines) < expected:
         reason = TRUNCATED if is_cut else CORRUPT
         raise BadImageError(reason, f"the PNG holds {len(lines):,} of its {expected:,} bytes of pixels")
-    start = 0
-    for rows, stride in passes:
-        if lines[start : start + rows * stride : stride].translate(None, _FILTER_TYPES):
+    for start, end, stride in passes:
+        if lines[start:end:stride].translate(None, _FILTER_TYPES):
             raise BadImageError(CORRUPT, "a row of the PNG names an unknown filter")
-        start += rows * stride
     if len(lines) > expected or not inflate.eof or inflate.unused_data:
         return False
     window = 256 << (stream[0] >> 4)
-    return window >= min(expected, _LARGEST_WINDOW) or _stays_in_window(chunks, passes)
+    return window >= _LARGEST_WINDOW or window >= expected or _stays_in_window(chunks, passes)
 
 
 @lru_cache(maxsize=64)
-def _inflated_size(header: PngHeader) -> int:
-    return sum(rows * stride for rows, stride in _passes(header))
-
-
-@lru_cache(maxsize=64)
-def _passes(header: PngHeader) -> tuple[tuple[int, int], ...]:
-    """The number of rows in each pass, and the bytes in each row, its filter type included."""
+def _layout(header: PngHeader) -> tuple[list[_Pass], int]:
+    """Return the passes of the inflated pixels, and the size of them all."""
     bits = header.depth * SAMPLES[header.colour]
     grids = _ADAM7 if header.interlaced else ((0, 0, 1, 1),)
-    shapes = [
-        (len(range(top, header.height, down)), len(range(left, header.width, across)))
-        for top, left, down, across in grids
-    ]
-    return tuple((rows, 1 + (columns * bits + 7) // 8) for rows, columns in shapes if rows and columns)
+    passes, end = [], 0
+    for top, left, down, across in grids:
+        rows, columns = len(range(top, header.height, down)), len(range(left, header.width, across))
+        if rows and columns:
+            start, stride = end, 1 + (columns * bits + 7) // 8
+            end += rows * stride
+            passes.append((start, end, stride))
+    return passes, end
 
 
-def _stays_in_window(chunks: list[bytes], passes: tuple[tuple[int, int], ...]) -> bool:
+def _stays_in_window(chunks: list[bytes], passes: list[_Pass]) -> bool:
     """Inflate in libpng's own steps, remembering no more than the stream says that it needs."""
     pieces = (chunk[at : at + _LIBPNG_READ] for chunk in chunks for at in range(0, len(chunk), _LIBPNG_READ))
     inflate = zlib.decompressobj(wbits=0)
     try:
-        for rows, stride in passes:
-            for _ in range(rows):
+        for start, end, stride in passes:
+            for _ in range(start, end, stride):
                 missing = stride
                 while missing:
                     missing -= len(inflate.decompress(inflate.unconsumed_tail or next(pieces, b""), missing))
