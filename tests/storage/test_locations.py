@@ -1,6 +1,7 @@
 """The contract that every kind of location keeps."""
 
 import io
+import os
 import pickle
 import random
 import uuid
@@ -155,6 +156,21 @@ def test_an_empty_file(root):
 def test_read_files_keeps_order_and_gives_absence_as_a_value(tree):
     first, absent, *rest = tree.read_files(["ab/g.jpg", "gone.jpg", *TREE * 6])
     assert (first, rest) == (b"ab/g.jpg", [path.encode() for path in TREE * 6])
+    assert isinstance(absent, FileNotFoundError)
+
+
+@pytest.mark.skipif(not hasattr(os, "posix_fadvise"), reason="files cannot be dropped from the cache")
+def test_files_that_must_come_from_the_disk_are_read_alike(tmp_path):
+    root, files = locate(tmp_path), {str(number): b"file %d" % number for number in range(300)}
+    for name, data in files.items():
+        with open(tmp_path / name, "wb", buffering=0) as stream:
+            stream.write(data)
+            if int(name) % 2 == 0:
+                os.fsync(stream.fileno())
+                os.posix_fadvise(stream.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    (tmp_path / "1").unlink()
+    first, absent, *rest = root.read_files(list(files))
+    assert [first, b"file 1", *rest] == list(files.values())
     assert isinstance(absent, FileNotFoundError)
 
 

@@ -14,6 +14,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from tfprep.iterables import batched
 from tfprep.storage.location import Entry, Location
 
 UNPUBLISHED_NAME = re.compile(r"\.tfprep-[0-9a-f]{16}\.tmp")
@@ -24,6 +25,9 @@ _FILE_FAULTS = {errno.ENOENT, errno.EACCES, errno.EPERM, errno.ELOOP, errno.EISD
 _BROKEN_LINK = {errno.ENOENT, errno.ELOOP, errno.ENOTDIR}
 _LARGE_WRITE_BYTES = 1 << 17
 _SMALL_FILE_BYTES = 1 << 14
+_FILES_AHEAD = 128
+_BYTES_AHEAD = 1 << 20
+"""Of each file. The system reads further ahead by itself."""
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows would translate line ends.
 
 
@@ -93,9 +97,9 @@ class LocalLocation(Location):
 
     def read_files(self, paths: Sequence[str]) -> Iterator[bytes | OSError]:
         prefix = os.path.join(self.path, "")
-        for path in paths:
+        for path in _prefetched([prefix + path for path in paths]):
             try:
-                data = _read_file(prefix + path)
+                data = _read_file(path)
             except OSError as error:
                 if error.errno not in _FILE_FAULTS:
                     raise
@@ -174,6 +178,28 @@ class _EagerWriter(io.BufferedWriter):
             with suppress(OSError):
                 os.posix_fadvise(self.fileno(), self.tell() - size, size, os.POSIX_FADV_DONTNEED)
         return size
+
+
+def _prefetched(paths: Sequence[str]) -> Iterator[str]:
+    """Yield the paths. Files that are not in memory are first asked for in batches, so that waits overlap."""
+    for batch in batched(paths, _FILES_AHEAD):
+        if sys.platform == "linux" and _is_uncached(batch[0]):
+            for path in batch[1:]:
+                with suppress(OSError), open(path, "rb", buffering=0) as file:  # Reading reports the fault.
+                    os.posix_fadvise(file.fileno(), 0, _BYTES_AHEAD, os.POSIX_FADV_WILLNEED)
+        yield from batch
+
+
+def _is_uncached(path: str) -> bool:
+    """Return whether reading a file would wait for the disk. False where the system does not say."""
+    if (without_waiting := getattr(os, "RWF_NOWAIT", None)) is None:
+        return False
+    try:
+        with open(path, "rb", buffering=0) as file:
+            os.preadv(file.fileno(), [bytearray(1)], 0, without_waiting)
+    except (OSError, NotImplementedError) as error:
+        return isinstance(error, BlockingIOError)
+    return False
 
 
 def _read_file(path: str) -> bytes:
