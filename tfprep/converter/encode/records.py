@@ -85,7 +85,7 @@ def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
         shapes=frozenset(encoder.shapes),
         notes=tuple(encoder.notes),
         formats=encoder.formats,
-        cache_entries="\n".join([*chunk.samples.arrange(encoder.cache_entries), ""]),
+        cache_entries=("\n".join([*chunk.samples.arrange(encoder.cache_entries), ""]),),
         reused=encoder.reused,
     )
 

@@ -25,6 +25,7 @@ from tfprep.dataset.report import Note
 from tfprep.errors import DataError
 from tfprep.progress import Progress
 from tfprep.records.compression import compressing
+from tfprep.runners.memory import release_free_memory
 from tfprep.runners.pool import Crashed, ProcessPool
 from tfprep.runners.runner import Runner, TaskContext, progress_counter
 from tfprep.storage.location import Location, for_each
@@ -91,6 +92,7 @@ def stage_shards(
         for key, shard in unfinished.items():
             chunk = replace(work(shard), cached=cached(shard.samples) if cached else None)
             target, receipt = destination.staged_file(key), destination.receipt_file(key)
+            release_free_memory()  # Of planning, and of the shard before.
             yield ShardTask(key, codec_key, chunk, target.absolute(), receipt.absolute(), stop_at_rejection)
 
     with closing(runner.run(tasks(), advance, len(unfinished))) as results:

@@ -100,11 +100,10 @@ class ImageCache:
         receipts = {
             n: it
             for n, (_, it) in enumerate(shards)
-            if it.stats.cache_entries.count("\n") == len(it.stats.sizes)
+            if sum(piece.count("\n") for piece in it.stats.cache_entries) == len(it.stats.sizes)
         }
-        cache_entries = Strings.of(
-            entry for it in receipts.values() for entry in it.stats.cache_entries.split("\n")[:-1]
-        )
+        pieces = (piece for it in receipts.values() for piece in it.stats.cache_entries)
+        cache_entries = Strings.of(entry for piece in pieces for entry in piece.split("\n")[:-1])
         if not len(rows := np.flatnonzero(cache_entries.ends > cache_entries.starts)):
             return None
         digests = np.concatenate([receipt.stats.digests for receipt in receipts.values()])

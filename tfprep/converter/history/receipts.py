@@ -37,15 +37,15 @@ class EncodeStats:
     notes: tuple[Note, ...]
     formats: Mapping[str, int] = field(default_factory=dict)
     """How many of the stored images have each format."""
-    cache_entries: str = ""
-    """A line for each sample: its entry, or nothing."""
+    cache_entries: tuple[str, ...] = ()
+    """A line for each sample: its entry, or nothing. They stay in pieces, since a shard's take megabytes."""
     reused: int = 0
     """How many of the stored images this run took from old records."""
 
     @classmethod
     def of_rejection(cls, note: Note) -> Self:
         return cls(
-            np.zeros(1, np.int64), np.zeros(1, np.uint64), {}, frozenset(), (note,), cache_entries="\n"
+            np.zeros(1, np.int64), np.zeros(1, np.uint64), {}, frozenset(), (note,), cache_entries=("\n",)
         )
 
     @classmethod
@@ -62,7 +62,7 @@ class EncodeStats:
             shapes=frozenset(sorted({shape for stats in all_stats for shape in stats.shapes})[:2]),
             notes=tuple(note for stats in all_stats for note in stats.notes),
             formats=dict(formats),
-            cache_entries="".join(stats.cache_entries for stats in all_stats),
+            cache_entries=tuple(piece for stats in all_stats for piece in stats.cache_entries),
             reused=sum(stats.reused for stats in all_stats),
         )
 
@@ -88,7 +88,7 @@ class Receipt:
 
     def without_cache_entries(self) -> Self:
         """Return what a run needs to keep in memory."""
-        return replace(self, stats=replace(self.stats, cache_entries=""))
+        return replace(self, stats=replace(self.stats, cache_entries=()))
 
     def write(self, file: Location) -> None:
         stored = {
@@ -101,16 +101,18 @@ class Receipt:
             "shapes": sorted(self.stats.shapes),
             "notes": self.stats.notes,
             "formats": self.stats.formats,
-            "sizes": base64.b64encode(self.stats.sizes.astype("<i8").tobytes()).decode(),
-            "digests": base64.b64encode(self.stats.digests.astype("<u8").tobytes()).decode(),
+            "sizes": base64.b64encode(self.stats.sizes.astype("<i8", copy=False).tobytes()).decode(),
+            "digests": base64.b64encode(self.stats.digests.astype("<u8", copy=False).tobytes()).decode(),
         }
-        file.write_bytes(json.dumps(stored).encode())
+        with file.publish() as stream:
+            stream.writelines(map(str.encode, json.JSONEncoder().iterencode(stored)))
 
     @classmethod
     def read(cls, file: Location) -> Self | None:
         """Return None if it is absent or unusable. The shard is then made again."""
         try:
             stored = json.loads(file.read_bytes())
+            pieces = stored.get("memos", "")  # An older receipt has one text.
             stats = EncodeStats(
                 sizes=np.frombuffer(base64.b64decode(stored["sizes"]), "<i8"),
                 digests=np.frombuffer(base64.b64decode(stored["digests"]), "<u8"),
@@ -118,7 +120,7 @@ class Receipt:
                 shapes=frozenset((height, width, channels) for height, width, channels in stored["shapes"]),
                 notes=tuple(Note(*note) for note in stored["notes"]),
                 formats=dict(stored.get("formats", ())),
-                cache_entries=str(stored.get("memos", "")),
+                cache_entries=(pieces,) if isinstance(pieces, str) else tuple(map(str, pieces)),
             )
             return cls(stored["key"], stored["size"], stored["crc32c"], stats, stored.get("maker", ""))
         except (FileNotFoundError, ValueError, LookupError, TypeError):

@@ -36,6 +36,8 @@ class Selection:
 
     def detached(self) -> Self:
         """The same samples in parts that hold nothing else, so that it is small to send."""
+        if len(self.parts) == 1 and len(self):
+            return self.whole([self.parts[0].take(self.order)])
         owners = np.searchsorted(self._starts, self.order, side="right") - 1
         by_owner = np.argsort(owners, kind="stable")
         used, firsts = np.unique(owners[by_owner], return_index=True)
@@ -47,7 +49,7 @@ class Selection:
 
     def gather(self, columns: Sequence[NDArray[_Number]]) -> NDArray[_Number]:
         """A value for each sample, given an array for each part."""
-        return np.concatenate(columns)[self.order]
+        return (columns[0] if len(columns) == 1 else np.concatenate(columns))[self.order]
 
     def arrange(self, values: Sequence[_T]) -> list[_T]:
         """A value for each sample, given those of the parts laid end to end."""
