@@ -39,11 +39,13 @@ class _Deflater:
 
     def write(self, data: Any, /) -> None:
         # ISA-L's output depends on how its input is cut up, so it always gets the same pieces.
-        self._pending.extend(memoryview(data))
-        whole = len(self._pending) - len(self._pending) % _CHUNK_BYTES
-        for start in range(0, whole, _CHUNK_BYTES):
-            self._stream.write(self._codec.compress(self._pending[start : start + _CHUNK_BYTES]))
-        del self._pending[:whole]
+        rest = memoryview(data)
+        rest = rest.cast("B") if rest.nbytes else memoryview(b"")  # An empty array cannot be cast.
+        while len(rest) >= (missing := _CHUNK_BYTES - len(self._pending)):
+            piece = b"".join((self._pending, rest[:missing])) if self._pending else rest[:missing]
+            self._stream.write(self._codec.compress(piece))
+            self._pending, rest = bytearray(), rest[missing:]
+        self._pending += rest
 
     def finish(self) -> None:
         self._stream.write(self._codec.compress(self._pending) + self._codec.flush())
