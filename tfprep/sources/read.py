@@ -12,12 +12,9 @@ from tfprep.dataset.splits import checked_split, is_training, split_of_folder, s
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.records.identify import FOREIGN_FORMATS, PYTORCH, ForeignFormat, foreign_format
 from tfprep.sources.boxes import with_units, with_wanted_shapes
-from tfprep.sources.formats.shared.lost_splits import lost_split_warnings
 from tfprep.sources.formats.shared.path_labels import class_folders
-from tfprep.sources.formats.shared.split_lists import SplitLists, are_listed_images
-from tfprep.sources.formats.table.finding import only_assign_splits
 from tfprep.sources.merge import merge
-from tfprep.sources.model import Source
+from tfprep.sources.model import PixelRows, Source
 from tfprep.sources.opening.inputs import Inputs, is_pattern
 from tfprep.sources.opening.listing import Listing, open_listing
 from tfprep.sources.options import FORMATS, Format, SourceOptions
@@ -145,6 +142,11 @@ def _read_listing(listing: Listing) -> Source:
 
 def _with_listed_splits(listing: Listing, source: Source) -> Source:
     """Divide a source by the lists beside its images, and warn of signs of splits that are not followed."""
+    if any(isinstance(part.items, PixelRows) for part in source.parts):
+        return source  # No list names the rows of an array, and the readers of lists are slow to import.
+    from tfprep.sources.formats.shared.lost_splits import lost_split_warnings
+    from tfprep.sources.formats.shared.split_lists import SplitLists, are_listed_images
+
     own = [part.split for part in source.parts]
     takes_lists = not any(own) or (source.format == "table" and not listing.alone)
     # The reader of class folders has applied them already.
@@ -174,8 +176,11 @@ def _detect(listing: Listing) -> Format:
     # A tar beside another dataset is mostly its download, and looking inside would unpack it.
     others = [name for name in FORMATS if name != "webdataset"]
     found = _recognised(listing, others) or _recognised(listing, ["webdataset"])
-    if len(found) > 1 and "table" in found and not listing.alone and only_assign_splits(listing):
-        del found["table"]
+    if len(found) > 1 and "table" in found and not listing.alone:
+        from tfprep.sources.formats.table.finding import only_assign_splits
+
+        if only_assign_splits(listing):
+            del found["table"]
     fitting = {
         name: path for name, path in found.items() if set(FORMATS[name].flags) >= options.flags().keys()
     }
