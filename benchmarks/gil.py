@@ -13,7 +13,8 @@ from benchmarks.measure import contender, measure
 from benchmarks.table import machine, markdown
 
 _SAMPLES_A_SECOND = 200
-_EPOCHS = {"crops": 2, "photos": 2, "small": 10, "raw-crops": 10, "raw": 60, "pngs": 1}
+_EPOCHS = {"crops": 10, "photos": 10, "small": 50, "raw-crops": 20, "raw": 200, "pngs": 1}
+"""Enough for some hundreds of samples with the lock held, but for PNGs, which are decoded only once."""
 
 
 def share(data: Data, kind: str) -> float:
