@@ -104,7 +104,7 @@ class Resizer:
         """Plan to fill a contiguous target with the crop: grey from grey, or RGB from RGB or RGBX."""
         height, width, channels = target.shape
         depth = 1 if channels == 1 else RGBX
-        values, steps = self._values(pixels, crop)
+        values, steps = self._values(pixels, crop, mirror)
         rows, columns = values.shape
         rounded = rows + -rows % _INTAKE_ROWS
         is_kept = rounded * columns * depth <= _KEPT_BYTES
@@ -112,7 +112,7 @@ class Resizer:
         halfway = self._stage("halfway", rows, width, depth)
         result = self._stage("resized", height, width, depth)
         steps += (
-            partial(np.copyto, intake.values[:rows], values[:, ::-1] if mirror else values),
+            partial(np.copyto, intake.values[:rows], values),
             self._library.step(intake, rows, halfway),
             self._library.step(halfway, rows, result),
         )
@@ -120,19 +120,21 @@ class Resizer:
             return [*steps, partial(np.copyto, target[..., 0], result.values)]
         return [*steps, *_packing(result.values, target)]
 
-    def _values(self, pixels: Pixels, crop: Window) -> tuple[NDArray[Any], list[Step]]:
+    def _values(self, pixels: Pixels, crop: Window, mirror: bool) -> tuple[NDArray[Any], list[Step]]:
         """Return the crop with a byte or a word for each pixel, and any step that must fill it first."""
         top, left, height, width = crop
         all_rows, all_columns, channels = pixels.shape
         steps: list[Step] = []
         # An RGB pixel is read as a word, with the first byte of the next as its X. The last has no next.
         lacks_a_byte = channels == 3 and top + height == all_rows and left + width == all_columns
-        if lacks_a_byte or not pixels.flags.c_contiguous:
+        # Stored RGB is not in the CPU's cache, and reading it backwards takes longer than copying it first.
+        if lacks_a_byte or (mirror and channels == 3) or not pixels.flags.c_contiguous:
             shown, pixels = pixels[crop.slices], self.scratch("crop", height + 1, width, channels)
             steps.append(partial(np.copyto, pixels[:-1], shown))
             top, left, all_columns = 0, 0, width
         start, strides = (top * all_columns + left) * channels, (all_columns * channels, channels)
-        return np.ndarray((height, width), _value_type(channels), pixels, start, strides), steps
+        values = np.ndarray((height, width), _value_type(channels), pixels, start, strides)
+        return values[:, ::-1] if mirror else values, steps
 
     def _stage(self, *key: *tuple[str, int, int, int]) -> _Stage:
         """Return the stage of this purpose, height, width and depth."""
