@@ -106,7 +106,8 @@ def raw_crops(data: Data) -> Job:
     reading = _reading(data, "raw-crops", 4)
     title = f"random crop and flip to {SIDE}, from `raw` shards at `--max-side {RAW_SIDE}`"
     others = [reading.tf_data(), reading.bare_loop(source)]
-    return reading.job(title, others, facts.of_cropping(source), _PHOTO, Target(2, TF_DATA))
+    job = reading.job(title, others, facts.of_cropping(source), _PHOTO, Target(2, TF_DATA))
+    return replace(job, repeats=3)  # Its runs are short, and vary widely.
 
 
 def photo_crops(data: Data) -> Job:

@@ -20,7 +20,7 @@ _CHUNK_BYTES = 2_000_000
 _CHUNK_IMAGES = 16
 _QUEUED_CHUNKS = 2
 
-_MOST_PIXEL_THREADS = 16  # The GIL is held for about a sixteenth of the work on a photo, so more would wait.
+_MOST_PIXEL_THREADS = 16  # The GIL is held for up to a twentieth of the work on a JPEG, so more would wait.
 _MOST_PARSING_THREADS = 2  # Only copying and inflating are done without the GIL, so more would take turns.
 
 
