@@ -1,7 +1,6 @@
 """Parquet and Arrow sources, most of them written by Hugging Face's own `datasets`."""
 
 import json
-import os
 import sys
 
 import numpy as np
@@ -49,11 +48,13 @@ dataset_info:
 
 @pytest.fixture(scope="module")
 def hf(tmp_path_factory):
-    home = str(tmp_path_factory.mktemp("hf"))
-    os.environ.update(HF_HOME=home, HF_HUB_OFFLINE="1", HF_DATASETS_OFFLINE="1", HF_HUB_DISABLE_TELEMETRY="1")
-    import datasets
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_HOME", str(tmp_path_factory.mktemp("hf")))
+        for name in ("HF_HUB_OFFLINE", "HF_DATASETS_OFFLINE", "HF_HUB_DISABLE_TELEMETRY"):
+            patch.setenv(name, "1")
+        import datasets
 
-    return datasets
+        yield datasets
 
 
 def made(hf, count=None, **columns):
