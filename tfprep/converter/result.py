@@ -167,7 +167,8 @@ def _planned_counts(plan: ConvertPlan, split: PlannedSplit) -> Counter[str]:
         return counts
     if plan.settings.has_boxes:
         for part in split.samples.detached().parts:
-            counts.update(plan.classes.by_label[box.label].name for own in part.boxes or () for box in own)
+            spelled = part.objects.all.labels if part.objects else ()
+            counts.update(plan.classes.by_label[label].name for label in spelled)
         return counts
     sets, codes = split.samples.labels()
     for labels, count in zip(sets, np.bincount(codes).tolist(), strict=False):

@@ -4,7 +4,7 @@ The bytes are written directly. That is faster than filling a message, copies an
 same bytes on every version of protobuf: names in sorted order, and numbers packed.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -46,29 +46,6 @@ def encode_example(features: Mapping[str, FeatureValue]) -> bytes:
         raise
     pieces[0] = _head(FIELD_1, sum(map(len, pieces)))
     return b"".join(pieces)
-
-
-class ExampleTemplate:
-    """Encodes Examples that have the `shared` features in common, and their own values for some `names`."""
-
-    def __init__(self, shared: Mapping[str, FeatureValue], names: Collection[str]) -> None:
-        self._gaps: list[tuple[bytes, str]] = []
-        """Each of the names, after the shared entries that come before it."""
-        self._rest = b""
-        for name in sorted({*shared, *names}):
-            if name in names:
-                self._gaps.append((self._rest, name))
-            self._rest = b"" if name in names else b"".join((self._rest, *_entry(name, shared[name])))
-
-    def encode(self, own: Mapping[str, FeatureValue]) -> bytes:
-        """Return what `encode_example` does for the shared features and these."""
-        pieces = [b""]
-        for before, name in self._gaps:
-            pieces.append(before)
-            pieces += _entry(name, own[name])
-        pieces.append(self._rest)
-        pieces[0] = _head(FIELD_1, sum(map(len, pieces)))
-        return b"".join(pieces)
 
 
 def encode_sequence_example(

@@ -8,10 +8,12 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError, counted, some_of
-from tfprep.schema.annotations.boxes import Box
 from tfprep.schema.labels import Skeleton
+from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.sources.model import Indices, Part, Source
+from tfprep.sources.objects import ObjectLists, ObjectsBuilder
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.stated_box import Box
 
 MOST_FRACTION = 1.5
 """Boxes do pass the edge. A source in pixels whose boxes all end before this would be useless."""
@@ -46,6 +48,23 @@ def with_wanted_shapes(source: Source, options: SourceOptions, where: str) -> So
             "and no object here has one. Leave it out, or export the annotations with their outlines."
         )
     return source
+
+
+def with_objects(source: Source) -> Source:
+    """Return the source with its boxes as columns."""
+
+    def columnar(part: Part) -> Part:
+        if part.boxes is None:
+            return part
+        builder = ObjectsBuilder(in_pixels=not any(box.relative for box in all_boxes([part])))
+        for box in all_boxes([part]):
+            points = np.frombuffer(box.keypoints).reshape(-1, 3) if box.keypoints else None
+            fields = {it.name: getattr(box, it.name) for it in OBJECT_FIELDS}
+            builder.add(box.label, box[1:5], outline=box.outline, keypoints=points, **fields)
+        counts = np.array([len(own) for own in part.boxes], np.int64)
+        return replace(part, objects=ObjectLists.of_counts(builder.build(), counts))
+
+    return replace(source, parts=list(map(columnar, source.parts)))
 
 
 def distinct_ids(pairs: Iterable[tuple[str, int]]) -> Mapping[str, int]:

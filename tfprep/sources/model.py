@@ -22,7 +22,9 @@ if TYPE_CHECKING:  # Every worker process imports this module, and few need thes
     from tfprep.dataset.manifest import Manifest
     from tfprep.dataset.resolve import ShardFile
     from tfprep.images.mask_files import MaskLegend
-    from tfprep.schema.annotations.boxes import Box
+    from tfprep.schema.objects import Objects
+    from tfprep.sources.objects import ObjectLists
+    from tfprep.sources.stated_box import Box
 
 Indices: TypeAlias = NDArray[np.int64]
 ExtraType: TypeAlias = Literal["bytes", "int64", "float32"]
@@ -178,6 +180,7 @@ class Part:
     """[N, 2]: the height and width that each annotation says its image has, or zeros where it says none."""
     groups: Sequence[str] | None = None
     """Each sample's value in the `--group` column."""
+    objects: ObjectLists | None = None
     origin: Origin | None = None
     """Set for payloads. `take` leaves it out, since only merging needs it."""
 
@@ -190,6 +193,7 @@ class Part:
             items=self.items.take(indices),
             labels=self.labels.take(indices),
             boxes=None if self.boxes is None else [self.boxes[index] for index in indices],
+            objects=None if self.objects is None else self.objects.take(indices),
             ids=None if self.ids is None else self.ids[indices],
             extras={name: [values[index] for index in indices] for name, values in self.extras.items()},
             masks=None if self.masks is None else self.masks.take(indices),
@@ -227,6 +231,10 @@ class Source:
     notes: Sequence[Note] = ()
     """Files and rows that were left out or changed in reading the source."""
     warnings: Sequence[str] = ()
+
+    def all_objects(self) -> list[Objects]:
+        """Return the objects of each part that has them."""
+        return [part.objects.all for part in self.parts if part.objects is not None]
 
     def with_warnings(self, more: Iterable[str]) -> Self:
         return replace(self, warnings=[*self.warnings, *more])

@@ -11,7 +11,7 @@ from tfprep.dataset.report import Note
 from tfprep.dataset.splits import checked_split, is_training, split_of_folder, split_of_name
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.records.identify import FOREIGN_FORMATS, PYTORCH, ForeignFormat, foreign_format
-from tfprep.sources.boxes import with_units, with_wanted_shapes
+from tfprep.sources.boxes import with_objects, with_units, with_wanted_shapes
 from tfprep.sources.formats.shared.path_labels import class_folders
 from tfprep.sources.merge import merge
 from tfprep.sources.model import PixelRows, Source
@@ -51,7 +51,7 @@ def read_source(
         sources.append((location, source))
     _refuse_unused_flags(options, {str(location): source.format for location, source in sources})
     merged = with_wanted_shapes(merge(sources), options, some_of(place for place, _ in sources))
-    return merged.with_warnings(_level_warnings(merged, sources))
+    return with_objects(merged).with_warnings(_level_warnings(merged, sources))
 
 
 def _expanded(location: Location, inputs: Inputs) -> Sequence[Location]:

@@ -21,10 +21,11 @@ from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.roles import is_per_object
 from tfprep.parser.spec import Kind
-from tfprep.schema.annotations.boxes import OPTIONAL_FEATURES, Box, Boxes
+from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask
 from tfprep.schema.labels import Classes, Label
+from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes import (
     MOST_FRACTION,
@@ -38,6 +39,7 @@ from tfprep.sources.boxes import (
 from tfprep.sources.formats.shared.figures import outline_of_mask
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import UNNAMED_CLASS, ExtraType, Items, Labels, Origin, Part, Recorded, Source
+from tfprep.sources.objects import ObjectLists
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords
 from tfprep.sources.relabel import APART, union_of_classes
 from tfprep.storage.strings import Strings
@@ -51,7 +53,7 @@ _MOST_UNNAMED_IDS = 25_000
 
 
 class _RecordRow(NamedTuple):
-    """One record as a sample. Its boxes have no label yet: `labels` has one for each."""
+    """One record as a sample. Its objects are labelled by `labels`, which has one for each."""
 
     filename: str
     shape: tuple[int, int, int] | None
@@ -60,7 +62,7 @@ class _RecordRow(NamedTuple):
     image_bytes: int
     mask_bytes: int
     labels: tuple[Label, ...]
-    boxes: tuple[Box, ...]
+    objects: Objects
     image_id: int | None
     cells: Mapping[str, Any]
 
@@ -140,7 +142,7 @@ class _RowReader:
             image_bytes=len(image),
             mask_bytes=sum(map(len, sample.values(roles.mask, "bytes"))),
             labels=labels,
-            boxes=tuple(self._boxes(sample, found)) if roles.boxes else (),
+            objects=self._objects(sample, found) if roles.boxes else Objects.empty(),
             image_id=image_id(sample.values(keys.SOURCE_ID, "bytes")),
             cells={name: values[0] for name, values in cells.items() if _is_cell(values)},
         )
@@ -159,26 +161,29 @@ class _RowReader:
             raise DataError(f"its class id {odd[0]} is not among its dataset's classes")
         return tuple(labels)
 
-    def _boxes(self, sample: Sample, found: Mapping[str, NDArray[Any]]) -> Iterator[Box]:
-        corners = found[Boxes.key]
-        fields = {field: sample.values(name, kind) for field, (name, kind) in self._box_fields.items()}
-        fields["outline"] = [outline_of_mask(mask) for mask in found.get(ObjectMasks.key, ())]
-        fields["keypoints"] = [points.astype(np.float64).tobytes() for points in found.get(Keypoints.key, ())]
-        for field, values in fields.items():
+    def _objects(self, sample: Sample, found: Mapping[str, NDArray[Any]]) -> Objects:
+        corners = found[Boxes.key].astype(np.float64)
+        columns = {
+            field: np.array(sample.values(name, kind), np.float64)
+            for field, (name, kind) in self._box_fields.items()
+        }
+        columns["outline"] = np.fromiter(map(outline_of_mask, found.get(ObjectMasks.key, ())), object)
+        columns["keypoints"] = np.array(found.get(Keypoints.key, ()), np.float64)
+        for field, values in columns.items():
             if len(values) not in (0, len(corners)):
                 boxes = counted(len(corners), "box", "boxes")
                 raise DataError(f"it has {boxes}, and {counted(len(values), 'value')} of their {field}")
-        relative = not (corners.max(axis=1, initial=0) > MOST_FRACTION).all()
-        for row, (ymin, xmin, ymax, xmax) in enumerate(corners.tolist()):
-            stated = {field: values[row] for field, values in fields.items() if values}
-            yield Box("", xmin, ymin, xmax, ymax, relative, **stated)
+        stated = {field: values for field, values in columns.items() if len(values)}
+        masks, keypoints = stated.pop("outline", None), stated.pop("keypoints", None)
+        in_pixels = len(corners) > 0 and bool((corners.max(axis=1) > MOST_FRACTION).all())
+        return Objects(corners, np.full(len(corners), "", object), stated, masks, keypoints, in_pixels)
 
     @cached_property
     def _box_fields(self) -> dict[str, tuple[str, Kind]]:
         """For each optional field of a box, the feature that has it and its type."""
         return {
             field: (name, feature.kind)
-            for _, field, _ in (OPTIONAL_FEATURES if self.profile.roles.boxes else ())
+            for field, _, _ in (OBJECT_FIELDS if self.profile.roles.boxes else ())
             for name, feature in self.profile.schema.features.items()
             if re.fullmatch(rf"(image/object|objects)/(is_)?{field}", name) and feature.kind != "bytes"
         }
@@ -333,11 +338,13 @@ class _Run:
             return replace(part, masks=RecordFiles(self.records, roles.mask, names, sizes))
         if not roles.boxes:
             return part
-        boxes = [
-            tuple(box._replace(label=label) for box, label in zip(row.boxes, own, strict=True))
-            for row, own in zip(rows, labels, strict=True)
-        ]
-        return replace(part, boxes=boxes, drawn_sizes=np.array([row.drawn_size for row in rows], np.int32))
+        objects = Objects.concatenate([row.objects.in_fractions(row.drawn_size) for row in rows])
+        objects = replace(objects, labels=np.array([label for own in labels for label in own], object))
+        return replace(
+            part,
+            objects=ObjectLists.of_counts(objects, np.array([len(row.objects) for row in rows], np.int64)),
+            drawn_sizes=np.array([row.drawn_size for row in rows], np.int32),
+        )
 
 
 def _runs(part: Part, reader: _RowReader, columns: Collection[str], notes: list[Note]) -> Iterator[_Run]:
@@ -383,5 +390,5 @@ def _loss_warnings(
 
 
 def _unit_warnings(rows: Sequence[_RecordRow]) -> Iterator[str]:
-    if any(not box.relative for row in rows for box in row.boxes):
+    if any(row.objects.in_pixels for row in rows):
         yield "In some records the corners of the boxes are well above 1, so they are taken as pixels."

@@ -7,8 +7,8 @@ from itertools import takewhile
 
 from tfprep.dataset.manifest import Manifest, agreed_recipe, combined_manifest
 from tfprep.errors import DataError, some_of
-from tfprep.schema.annotations.boxes import OPTIONAL_FEATURES
 from tfprep.schema.labels import Classes
+from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED
 from tfprep.sources.boxes import RENUMBERED, id_shifts
 from tfprep.sources.merge import require_one_kind
@@ -90,7 +90,7 @@ def _shared_manifest(origins: Collection[Origin]) -> Manifest:
     shared = combined_manifest(manifests.values())
     assert shared, "the datasets have one schema"
     extras = dict(shared.extra_features)
-    box_features = {key for key, _, _ in OPTIONAL_FEATURES}
+    box_features = {it.feature for it in OBJECT_FIELDS}
     for name, manifest in manifests.items():
         for key, kind in manifest.extra_features.items():
             if key not in extras and key not in box_features:

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 import numpy as np
@@ -20,11 +20,12 @@ from tfprep.images.orientation import UPRIGHT, turn_points, turn_upright, uprigh
 from tfprep.images.prepare import Prepared, Rejected
 from tfprep.images.recipe import Size
 from tfprep.parser.encode import FeatureValues
-from tfprep.schema.annotations.boxes import OPTIONAL_FEATURES, Box, Boxes, place_boxes
+from tfprep.schema.annotations.boxes import Boxes, place_objects
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask, pixel_counts
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Label, Skeleton
+from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.sources.model import BACKGROUND_LABEL, Part
 
 TURNED = "annotation turned with the image"
@@ -76,42 +77,41 @@ class SampleAnnotations:
                 self._add_mask_file(*mask_file, part.labels.sets[part.labels.codes[row]])
             else:
                 height, width = (0, 0) if part.drawn_sizes is None else part.drawn_sizes[row].tolist()
-                self._add_objects(part.boxes[row] if part.boxes else (), (height, width))
+                self._add_objects(part.objects[row] if part.objects else Objects.empty(), (height, width))
         except _UnusableMaskError as error:
             return Rejected(*error.args)
         return None
 
-    def _add_objects(self, boxes: Sequence[Box], stated_size: Size) -> None:
+    def _add_objects(self, objects: Objects, stated_size: Size) -> None:
         """Add boxes with their masks and keypoints, or draw their outlines as a semantic mask.
 
         `stated_size` is that of the image that they were drawn on, or zeros.
         """
         turn = self._turn_for(stated_size)
         if turn != UPRIGHT:
-            boxes = [_turned(box, stated_size, turn) for box in boxes]
+            objects = _turned(objects, stated_size, turn)
         old, self.masks = self.masks, None
         if mask := self.settings.mask:
-            shapes = [(box, self.classes.get(box.label)) for box in boxes]
-            self._add_masks(
-                old, (mask, turn, shapes), lambda: self._semantic(mask, self._drawn(mask, boxes, turn))
-            )
+            classes = [self.classes.get(label) for label in objects.labels]
+            inputs = mask, turn, objects.boxes.tolist(), _shapes(objects), classes
+            self._add_masks(old, inputs, lambda: self._semantic(mask, self._drawn(mask, objects, turn)))
             return
         geometry = self.image.geometry
-        placed = place_boxes(boxes, geometry)
-        self.repairs += placed.faults
-        labels = [self.classes[box.label] for box in placed.kept]
+        placed, faults = place_objects(objects, geometry)
+        self.repairs += faults
+        labels = [self.classes[label] for label in placed.labels]
         self.class_counts.update(label.name for label in labels)
         assert self.settings.schema
-        self.features |= Boxes().encode(placed.corners)
-        for key, attribute, dtype in OPTIONAL_FEATURES:
-            if key in self.settings.extra_features:
-                self.features[key] = np.array([getattr(box, attribute) or 0 for box in placed.kept], dtype)
+        self.features |= Boxes().encode(placed.boxes)
+        for name, feature, kind in OBJECT_FIELDS:
+            if feature in self.settings.extra_features:
+                values = placed.fields.get(name, np.zeros(len(placed)))
+                self.features[feature] = np.where(np.isnan(values), 0, values).astype(kind)
         self.features |= self.settings.schema.label_features(labels)
         if self.settings.object_masks:
-            outlines = [box.outline or box.label for box in placed.kept]
-            self._add_masks(old, (turn, outlines), lambda: self._object_masks(placed.kept, turn))
+            self._add_masks(old, (turn, _shapes(placed)), lambda: self._object_masks(placed, turn))
         if skeleton := self.settings.skeleton:
-            points = Keypoints(skeleton).follow(_points(placed.kept, skeleton, geometry.source), geometry)
+            points = Keypoints(skeleton).follow(_points(placed, skeleton, geometry.source), geometry)
             self.features |= Keypoints(skeleton).encode(points)
 
     def _add_mask_file(self, name: str, data: bytes | OSError, labels: Collection[str]) -> None:
@@ -171,11 +171,10 @@ class SampleAnnotations:
             self.repairs.append((ASSUMED_UPRIGHT, name))
         return mask
 
-    def _object_masks(self, boxes: Sequence[Box], turn: int) -> _Made:
+    def _object_masks(self, objects: Objects, turn: int) -> _Made:
         kind = ObjectMasks()
-        return kind.encode(
-            kind.follow(self._object_mask(box, turn), self.image.geometry) for box in boxes
-        ), []
+        masks = (self._object_mask(label, outline, turn) for label, outline in _shapes(objects))
+        return kind.encode(kind.follow(mask, self.image.geometry) for mask in masks), []
 
     def _semantic(self, settings: MaskSettings, ids: Ids) -> _Made:
         kind = SemanticMask(wide=settings.wide)
@@ -204,10 +203,10 @@ class SampleAnnotations:
             )
         return UPRIGHT
 
-    def _object_mask(self, box: Box, turn: int) -> NDArray[np.uint8]:
-        if box.outline:
-            return self._outline_mask(box.label, box.outline, turn)
-        self.repairs.append((NO_OUTLINE, f"the mask of {box.label} is empty"))
+    def _object_mask(self, label: str, outline: Outline | None, turn: int) -> NDArray[np.uint8]:
+        if outline:
+            return self._outline_mask(label, outline, turn)
+        self.repairs.append((NO_OUTLINE, f"the mask of {label} is empty"))
         return np.zeros(self.image.geometry.source, np.uint8)
 
     def _outline_mask(self, label: str, outline: Outline, turn: int) -> NDArray[np.uint8]:
@@ -219,26 +218,23 @@ class SampleAnnotations:
             )
         return turn_upright(outline.mask(size), turn)
 
-    def _drawn(self, settings: MaskSettings, boxes: Sequence[Box], turn: int) -> Ids:
+    def _drawn(self, settings: MaskSettings, objects: Objects, turn: int) -> Ids:
         """Draw each outline over those before it. What has no class or no outline is drawn as ignore."""
         size = self.image.geometry.source
         ids: Ids = np.zeros(size, np.uint16 if settings.wide else np.uint8)
-        for box in boxes:
-            if not box.outline:
-                self.repairs.append((NO_OUTLINE, f'the box of {box.label} is marked "ignore"'))
-                corners = [
-                    (box.xmin, box.ymin),
-                    (box.xmax, box.ymin),
-                    (box.xmax, box.ymax),
-                    (box.xmin, box.ymax),
-                ]
-                ids[Outline.of_polygons([corners], relative=box.relative).mask(size) > 0] = IGNORE
-        for box in boxes:
-            if box.outline:
-                unlisted = settings.background if box.label == BACKGROUND_LABEL else None
-                label = self.classes.get(box.label, unlisted)
+        shapes = _shapes(objects)
+        for (name, outline), corners in zip(shapes, objects.pixel_boxes(size), strict=True):
+            if outline is None:
+                self.repairs.append((NO_OUTLINE, f'the box of {name} is marked "ignore"'))
+                (top, left), (bottom, right) = corners.tolist()
+                box = Outline.of_polygons([[(left, top), (right, top), (right, bottom), (left, bottom)]])
+                ids[box.mask(size) > 0] = IGNORE
+        for name, outline in shapes:
+            if outline is not None:
+                unlisted = settings.background if name == BACKGROUND_LABEL else None
+                label = self.classes.get(name, unlisted)
                 number = IGNORE if label is None or label.id is None else label.id
-                ids[self._outline_mask(box.label, box.outline, turn) > 0] = number
+                ids[self._outline_mask(name, outline, turn) > 0] = number
         return ids
 
 
@@ -257,26 +253,29 @@ def _sizes(found: Size, image: Size) -> str:
     return "{1} wide and {0} high, and the image is {3} by {2}".format(*found, *image)
 
 
-def _turned(box: Box, stored: Size, orientation: int) -> Box:
-    """Return the box and its keypoints on the upright image. Its outline is turned once it is drawn."""
-    extent = (1, 1) if box.relative else stored
-    corners = turn_points(np.array([[box.ymin, box.xmin], [box.ymax, box.xmax]]), extent, orientation)
-    if box.ymin < box.ymax and box.xmin < box.xmax:
-        corners.sort(axis=0)
-    else:  # An empty box stays empty.
-        corners[1] = corners[0]
-    (ymin, xmin), (ymax, xmax) = corners.tolist()
-    keypoints = box.keypoints
-    if keypoints:
-        points = np.frombuffer(keypoints).reshape(-1, 3)
-        keypoints = np.hstack([turn_points(points[:, :2], extent, orientation), points[:, 2:]]).tobytes()
-    return box._replace(ymin=ymin, xmin=xmin, ymax=ymax, xmax=xmax, keypoints=keypoints)
+def _shapes(objects: Objects) -> list[tuple[str, Outline | None]]:
+    """Return each object's label and outline."""
+    outlines = [None] * len(objects) if objects.masks is None else objects.masks
+    return list(zip(objects.labels, outlines, strict=True))
 
 
-def _points(boxes: Sequence[Box], skeleton: Skeleton, size: Size) -> NDArray[np.float64]:
-    """Return the boxes' keypoints as fractions of the image's size. A box without any has none labelled."""
-    points = np.zeros((len(boxes), len(skeleton.names), 3))
-    for own, box in zip(points, boxes, strict=True):
-        if box.keypoints:
-            own[:] = np.frombuffer(box.keypoints).reshape(-1, 3) / (1 if box.relative else (*size, 1))
-    return points
+def _turned(objects: Objects, stored: Size, orientation: int) -> Objects:
+    """Return the boxes and keypoints on the upright image. An outline is turned once it is drawn."""
+    extent = stored if objects.in_pixels else (1, 1)
+    stated = objects.boxes.reshape(-1, 2, 2)
+    corners = turn_points(stated, extent, orientation)
+    is_empty = ~(stated[:, 0] < stated[:, 1]).all(axis=1)
+    corners[is_empty, 1] = corners[is_empty, 0]
+    turned = replace(objects, boxes=np.sort(corners, axis=1).reshape(-1, 4))
+    if objects.keypoints is None:
+        return turned
+    keypoints = objects.keypoints.copy()
+    keypoints[..., :2] = turn_points(keypoints[..., :2], extent, orientation)
+    return replace(turned, keypoints=keypoints)
+
+
+def _points(objects: Objects, skeleton: Skeleton, size: Size) -> NDArray[np.float64]:
+    """Return the keypoints as fractions of the image's size. Objects without any have none labelled."""
+    if objects.keypoints is None:
+        return np.zeros((len(objects), len(skeleton.names), 3))
+    return objects.keypoints / (*size, 1) if objects.in_pixels else objects.keypoints

@@ -18,7 +18,7 @@ from tfprep.dataset.report import Note
 from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_pixels
 from tfprep.images.recipe import Recipe, Size
 from tfprep.parser import keys
-from tfprep.parser.encode import ExampleTemplate, FeatureValues, encode_block
+from tfprep.parser.encode import FeatureValues, encode_block, encode_example
 from tfprep.records.framing import MAX_RECORD_BYTES, frame, frame_block
 from tfprep.schema.labels import Label
 from tfprep.schema.table import RecordSchema
@@ -64,8 +64,8 @@ class SampleChunk:
             for numbers in part.labels.codes, part.ids, part.drawn_sizes:
                 state.update(b"" if numbers is None else numbers.tobytes())
             state.update(ascii((part.labels.sets, part.extras)).encode())
-            for boxes in part.boxes or ():  # An image at a time, since outlines print large.
-                state.update(ascii(boxes).encode())
+            for piece in part.objects.contents() if part.objects else ():
+                state.update(piece)
         return state.digest()
 
 
@@ -155,7 +155,7 @@ class _Encoder:
         fresh = self._prepared(items.take(unknown)) if len(unknown) else deque()
         mask_files = zip(part.masks.names(), part.masks.read(), strict=True) if part.masks else repeat(None)
         # Samples with the same labels and the same kind of image share most of a record and a cache entry.
-        templates: dict[object, tuple[ExampleTemplate, str]] = {}
+        shared_parts: dict[object, tuple[FeatureValues, str]] = {}
         rows = zip(items.names(), part.labels.codes.tolist(), cached, mask_files, strict=False)
         for row, (name, code, old, mask_file) in enumerate(rows):
             key, image, old_masks = old or fresh.popleft()
@@ -175,12 +175,13 @@ class _Encoder:
                 self.notes += (Note(name, "repaired", *repair) for repair in annotations.repairs)
             if image.repairs:
                 self.notes += (Note(name, "repaired", repair) for repair in image.repairs)
-            if (shared := templates.get(alike := (image[1:], code, *features))) is None:
+            alike = image[1:], code
+            if alike not in shared_parts:
                 common = self._shared_features(schema, image, part.labels.sets[code])
-                shared = templates[alike] = ExampleTemplate(common, features), cache_json(image)
+                shared_parts[alike] = common, cache_json(image)
                 self.shapes.add((image.height, image.width, image.channels))
-            template, entry_json = shared
-            record = frame(template.encode(features))
+            common, entry_json = shared_parts[alike]
+            record = frame(encode_example(common | features))
             entry = cache_entry(key, cache_json(image, masks) if masks else entry_json, record)
             self._append(record, key, entry)
             self.formats[image.format] += 1

@@ -68,8 +68,8 @@ def without_dropped_classes(source: Source, by_label: Mapping[str, Label], *, ha
         part = replace(part, labels=replace(part.labels, sets=sets))
         if has_mask:
             return part
-        boxes = part.boxes and [tuple(box for box in own if box.label not in dropped) for own in part.boxes]
-        return replace(part, boxes=boxes).take(np.flatnonzero(stays[part.labels.codes]))
+        objects = part.objects and part.objects.without(dropped)
+        return replace(part, objects=objects).take(np.flatnonzero(stays[part.labels.codes]))
 
     return replace(source, parts=list(map(edited, source.parts)))
 

@@ -47,8 +47,8 @@ def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source
 
     def unlabelled(part: Part) -> Part:
         sets = [tuple(label for label in labels if label != "-1") for labels in part.labels.sets]
-        boxes = part.boxes and [tuple(box for box in own if box.label != "-1") for own in part.boxes]
-        return replace(part, labels=replace(part.labels, sets=sets), boxes=boxes)
+        objects = part.objects and part.objects.without({"-1"})
+        return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
     warning = "The label -1 is taken as no label. If it is a class, list all the labels in --classes."
     return replace(source, parts=list(map(unlabelled, source.parts)), warnings=[*source.warnings, warning])

@@ -8,11 +8,10 @@ from tfprep.converter.plan.classes import ClassMap
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Recipe
-from tfprep.schema.annotations.boxes import stated_features
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import ObjectMasks, is_background
+from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED, SCHEMAS, RecordSchema
-from tfprep.sources.boxes import all_boxes
 from tfprep.sources.model import Payloads, PixelRows, Source
 
 
@@ -20,8 +19,8 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
     extras: dict[str, str] = dict(source.extra_types)
     if any(isinstance(part.items, Payloads) for part in source.parts):
         return EncodeSettings(None, options.recipe, 0, False, False, {}, options.compression)
-    has_boxes = any(part.boxes is not None for part in source.parts)
-    has_outlines = any(box.outline for box in all_boxes(source.parts))
+    has_boxes = bool(source.all_objects())
+    has_outlines = any(objects.has_masks for objects in source.all_objects())
     usual = "segmentation" if source.mask_legend else "detection" if has_boxes else "image"
     schema = SCHEMAS[options.schema or usual]
     _require_fitting(schema, source, has_boxes, has_outlines)
@@ -29,7 +28,8 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
         flag = "--target" if taken[0] in source.targets else "--keep-column"
         raise UsageError(f"{flag} {taken[0]}: the {schema.name} schema uses that name. Rename the column.")
     if schema.has_boxes:
-        extras |= stated_features(all_boxes(source.parts))
+        stated = {key for objects in source.all_objects() for key in objects.stated_features()}
+        extras |= {it.feature: it.kind for it in OBJECT_FIELDS if it.feature in stated}
         extras |= ObjectMasks().features if has_outlines else {}
         extras |= Keypoints(source.skeleton).features if source.skeleton else {}
     is_grey = all(isinstance(part.items, PixelRows) and part.items.shape[2] == 1 for part in source.parts)
@@ -59,7 +59,7 @@ def _require_fitting(schema: RecordSchema, source: Source, has_boxes: bool, has_
             f"--schema {schema.name} needs masks or outlines, and this {source.format} source has none. "
             "Give the folder of the masks as --masks."
         )
-    if schema.roles.mask and not source.mask_legend and any(part.boxes is None for part in source.parts):
+    if schema.roles.mask and not source.mask_legend and any(part.objects is None for part in source.parts):
         raise DataError("Some sources have outlines and some have none. Convert them apart.")
     unplaced = {
         "masks": source.mask_legend and not schema.roles.mask,

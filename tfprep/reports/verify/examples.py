@@ -22,10 +22,11 @@ from tfprep.parser.decode import stored_list
 from tfprep.parser.roles import is_per_object
 from tfprep.protos.example import Feature, SequenceExample
 from tfprep.records.reader import Block, Record
-from tfprep.schema.annotations.boxes import OPTIONAL_FEATURES, Boxes
+from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.keypoints import IN_SIGHT, Keypoints
 from tfprep.schema.annotations.kind import Annotation
 from tfprep.schema.annotations.masks import MaskSummaries, SemanticMask
+from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED
 
 _PIECES_OF_A_BLOCK = 8
@@ -146,7 +147,7 @@ class ExampleCheck:
         roles = self.profile.roles
         group = roles.boxes[0].rpartition("bbox")[0]  # Such as `image/object/` or `objects/`.
         exact = {roles.box_labels, roles.box_texts, roles.object_masks}
-        exact.update(name for name, _, _ in OPTIONAL_FEATURES)
+        exact.update(it.feature for it in OBJECT_FIELDS)
         for name in sorted(name for name in features if name.startswith(group) and name not in roles.boxes):
             length = len(stored_list(features[name])[1])
             if name in exact:  # Other writers leave a list empty where they have nothing to say.

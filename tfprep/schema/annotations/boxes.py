@@ -1,9 +1,8 @@
 """Bounding boxes: float32 [n, 4], each ymin, xmin, ymax and xmax as fractions of the image's size."""
 
-import math
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any, NamedTuple, Self
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,56 +13,18 @@ from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
-from tfprep.parser.spec import FeatureSpec, Kind
+from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Rectangle, to_canvas
-from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Classes, Label, Skeleton
+from tfprep.schema.objects import Objects
 
 CLIPPED = "box clipped to the image"
 EMPTY = "empty box dropped"
 CROPPED_AWAY = "box outside the crop dropped"
 
-OPTIONAL_FEATURES: tuple[tuple[str, str, Kind], ...] = (
-    (keys.BOX_AREA, "area", "float32"),
-    (keys.BOX_DIFFICULT, "difficult", "int64"),
-    (keys.BOX_IS_CROWD, "is_crowd", "int64"),
-    (keys.BOX_TRUNCATED, "truncated", "int64"),
-)
-"""What a dataset stores only if its source has it: the feature, the field of `Box`, and the type."""
-
 # In pixels. Fractions written with six decimals pass the edge by less, which is no fault worth reporting.
 _TOLERANCE = 0.05
 _LEAST_SIDE = 1e-6  # A smaller fraction would be nothing in float32.
-
-
-class Box(NamedTuple):
-    """A box as its source states it, on the upright image. It may pass the edges, or be empty."""
-
-    label: str
-    xmin: float
-    ymin: float
-    xmax: float
-    ymax: float
-    relative: bool = False
-    """Whether the corners are fractions of the image's size rather than pixels."""
-    is_crowd: int | None = None
-    difficult: int | None = None
-    truncated: int | None = None
-    area: float | None = None
-    """The object's area, in pixels of the source image."""
-    outline: Outline | None = None
-    keypoints: bytes | None = None
-    """For each point of the skeleton its y, x and visibility, as float64, in the units of the corners."""
-
-
-class PlacedBoxes(NamedTuple):
-    """A source's boxes on the stored image."""
-
-    corners: Annotation
-    kept: list[Box]
-    """The box that each row of `corners` came from, with its area in stored pixels."""
-    faults: list[tuple[str, str]]
-    """A reason and a detail for each box that was clipped or dropped."""
 
 
 @dataclass(frozen=True)
@@ -109,42 +70,38 @@ class Boxes(AnnotationKind):
         return np.asarray(((corners[:, 0] < end) & (corners[:, 1] > start)).all(axis=1))
 
 
-def place_boxes(boxes: Sequence[Box], geometry: Geometry) -> PlacedBoxes:
-    """Clip a source's boxes to their image, move them with it, and drop those of which nothing is left."""
-    height, width = geometry.source
-    drawn = np.array([_stated_pixels(box, geometry.source) for box in boxes], np.float64).reshape(-1, 2, 2)
-    inside = np.nan_to_num(drawn).clip(0, geometry.source)
-    corners = _moved(inside, geometry)
-    rows, kept, faults = [], [], []
-    for row, (box, stated, within, (ymin, xmin, ymax, xmax)) in enumerate(
-        zip(boxes, *(each.reshape(-1, 4).tolist() for each in (drawn, inside, corners)), strict=True)
-    ):
-        top, left, bottom, right = within
-        if not (all(map(math.isfinite, stated)) and left < right and top < bottom):
-            fault = EMPTY
-        elif min(xmax - xmin, ymax - ymin) < _LEAST_SIDE:
-            fault = CROPPED_AWAY
-        else:
-            fault = CLIPPED if math.dist(stated, within) > _TOLERANCE else ""
-            box_area = (xmax - xmin) * (ymax - ymin) * geometry.canvas[0] * geometry.canvas[1]
-            area = box_area if box.area is None else box.area * box_area / ((right - left) * (bottom - top))
-            rows.append(row)
-            kept.append(box._replace(area=area))
-        if fault:
-            where = ", ".join(f"{stated[corner]:g}" for corner in (1, 0, 3, 2))
-            faults.append((fault, f"{box.label} at ({where}) in an image {width} wide and {height} high"))
-    return PlacedBoxes(corners[rows].astype(np.float32), kept, faults)
+def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[tuple[str, str]]]:
+    """Clip a source's boxes to their image, move them with it, and drop those of which nothing is left.
+
+    Also returns a reason and a detail for each box that was clipped or dropped. Areas are then in stored
+    pixels. Outlines and keypoints are not moved.
+    """
+    stated = objects.pixel_boxes(geometry.source)
+    inside = np.nan_to_num(stated).clip(0, geometry.source)
+    moved = _moved(inside, geometry)
+    sides = inside[:, 1] - inside[:, 0]
+    new_sides = moved[:, 2:] - moved[:, :2]
+    is_empty = ~(np.isfinite(stated).all(axis=(1, 2)) & (sides > 0).all(axis=1))
+    is_cropped_away = new_sides.min(axis=1) < _LEAST_SIDE
+    is_clipped = np.linalg.norm(stated - inside, axis=(1, 2)) > _TOLERANCE
+
+    faults = []
+    for row in np.flatnonzero(is_empty | is_cropped_away | is_clipped).tolist():
+        reason = EMPTY if is_empty[row] else CROPPED_AWAY if is_cropped_away[row] else CLIPPED
+        faults.append((reason, _described(objects.labels[row], stated[row], geometry.source)))
+
+    kept = ~(is_empty | is_cropped_away)
+    placed = replace(objects, boxes=moved.astype(np.float32)).take(kept)
+    areas = new_sides[kept].prod(axis=1) * geometry.canvas[0] * geometry.canvas[1]
+    if "area" in placed.fields:
+        scaled = placed.fields["area"] * areas / sides[kept].prod(axis=1)
+        areas = np.where(np.isnan(scaled), areas, scaled)
+    return replace(placed, fields={**placed.fields, "area": areas}), faults
 
 
-def stated_features(boxes: Iterable[Box]) -> dict[str, Kind]:
-    """Return the optional features that any of these boxes has a value for, with their types."""
-    stated = {field for box in boxes for _, field, _ in OPTIONAL_FEATURES if getattr(box, field) is not None}
-    return {key: kind for key, field, kind in OPTIONAL_FEATURES if field in stated}
-
-
-def _stated_pixels(box: Box, size: Size) -> tuple[float, float, float, float]:
-    y_unit, x_unit = size if box.relative else (1, 1)
-    return box.ymin * y_unit, box.xmin * x_unit, box.ymax * y_unit, box.xmax * x_unit
+def _described(label: str, corners: NDArray[np.float64], size: Size) -> str:
+    where = ", ".join(f"{value:g}" for value in corners[:, ::-1].ravel())
+    return f"{label} at ({where}) in an image {size[1]} wide and {size[0]} high"
 
 
 def _in_pixels(annotation: Annotation, size: Size) -> NDArray[np.float64]:

@@ -16,7 +16,6 @@ import numpy as np
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import split_of_file
 from tfprep.errors import DataError, counted, some_of
-from tfprep.schema.annotations.boxes import Box
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.boxes import agreed_skeleton, distinct_ids
 from tfprep.sources.formats.coco_objects import CocoObject, packed
@@ -34,6 +33,7 @@ from tfprep.sources.model import Part, Source
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import UTF_8, ascii_head, tidied
+from tfprep.sources.stated_box import Box
 from tfprep.storage.files import File
 
 _MOST_FILES = 100

@@ -6,7 +6,6 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.schema.annotations.boxes import Box
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.sources.formats.shared.annotations import (
     AnnotationError,
@@ -23,6 +22,7 @@ from tfprep.sources.formats.shared.figures import (
     rectangle,
     require_mask_size,
 )
+from tfprep.sources.stated_box import Box
 
 _FLAGS = "difficult", "truncated"
 _MOST_GROUPS = 7  # Of five bits, in a run length.

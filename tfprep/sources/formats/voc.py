@@ -16,7 +16,6 @@ import numpy as np
 
 from tfprep.errors import DataError, some_of
 from tfprep.images.id_maps import read_ids
-from tfprep.schema.annotations.boxes import Box
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.sources.formats.shared.annotations import (
@@ -45,6 +44,7 @@ from tfprep.sources.formats.shared.split_lists import BOX_LISTS, MASK_LISTS, ima
 from tfprep.sources.model import Source
 from tfprep.sources.opening.listing import Listing, without_image_ending
 from tfprep.sources.opening.text import tidied
+from tfprep.sources.stated_box import Box
 
 _ENDING = r"\.xml"
 _ROOT = re.compile(rb"<(?:\w+:)?annotation[\s>/]|<!DOCTYPE annotation")

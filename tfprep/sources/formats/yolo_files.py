@@ -14,13 +14,13 @@ import numpy as np
 
 from tfprep.dataset.splits import is_split_word
 from tfprep.errors import DataError
-from tfprep.schema.annotations.boxes import Box
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import PERSON, Skeleton
 from tfprep.sources.formats.shared.annotations import AnnotationError, Omissions, coordinate
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import UTF_8, ascii_head, text_lines, tidied, trimmed
+from tfprep.sources.stated_box import Box
 from tfprep.storage.files import File
 
 MAX_YAML_BYTES = 4 * 10**6

@@ -10,9 +10,9 @@ import numpy as np
 from tfprep.dataset.report import Note
 from tfprep.errors import counted, some_of
 from tfprep.images.recipe import Size
-from tfprep.schema.annotations.boxes import Box
 from tfprep.sources.model import REGION_LABELS, Indices, Items, Labels, Part
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.stated_box import Box
 
 BAD_ANNOTATION = "annotation cannot be read"
 NO_IMAGE = "annotation without an image"

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 
 from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Size
-from tfprep.schema.annotations.boxes import Box
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.formats.shared.annotations import (
@@ -33,6 +32,7 @@ from tfprep.sources.formats.shared.figures import (
 from tfprep.sources.model import REGION_LABELS, UNNAMED_CLASS, Items, Labels, Part
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.stated_box import Box
 
 _FLAGS = {"difficult": "difficult", "truncated": "truncated", "iscrowd": "is_crowd", "is_crowd": "is_crowd"}
 

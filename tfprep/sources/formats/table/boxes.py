@@ -15,13 +15,13 @@ from typing import Any, Literal, Self, TypeAlias
 
 from tfprep.errors import DataError, some_of
 from tfprep.images.recipe import Size
-from tfprep.schema.annotations.boxes import Box
 from tfprep.sources.formats.shared.annotations import NO_SIZE, AnnotationError, coordinate, stated_size
 from tfprep.sources.formats.shared.figures import Corners
 from tfprep.sources.formats.table.cells import list_items, number_of, refuse_grouped, truth
 from tfprep.sources.formats.table.sheet import Row, Table, is_number, plain
 from tfprep.sources.model import UNNAMED_CLASS
 from tfprep.sources.opening.text import tidied
+from tfprep.sources.stated_box import Box
 
 CORNER_NAMES = [re.compile(name) for name in ("xmin|minx|x1", "ymin|miny|y1", "xmax|maxx|x2", "ymax|maxy|y2")]
 

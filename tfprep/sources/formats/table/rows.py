@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import checked_split
 from tfprep.errors import DataError, counted, some_of
-from tfprep.schema.annotations.boxes import Box
 from tfprep.sources.formats.table.cells import (
     coded_split,
     labels_of,
@@ -27,6 +26,7 @@ from tfprep.sources.formats.table.sheet import Row, Table
 from tfprep.sources.model import Indices, Items, Labels, Part, Source
 from tfprep.sources.opening.text import trimmed
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.stated_box import Box
 
 NO_TARGET = "row without a target"
 

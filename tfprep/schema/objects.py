@@ -1,0 +1,122 @@
+"""`Objects`: the boxes of an image and all that belongs to them, as columns."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any, NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.images.recipe import Size
+from tfprep.parser import keys
+from tfprep.parser.spec import Kind
+
+Column: TypeAlias = NDArray[Any]
+"""An array whose first axis has an item for each object."""
+
+
+class ObjectField(NamedTuple):
+    """A number that an object may have. A dataset stores it only if its source states it."""
+
+    name: str
+    feature: str
+    kind: Kind
+
+
+OBJECT_FIELDS = (
+    ObjectField("area", keys.BOX_AREA, "float32"),
+    ObjectField("difficult", keys.BOX_DIFFICULT, "int64"),
+    ObjectField("is_crowd", keys.BOX_IS_CROWD, "int64"),
+    ObjectField("truncated", keys.BOX_TRUNCATED, "int64"),
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Objects:
+    """Row i of every column describes object i."""
+
+    boxes: Column
+    """[n, 4]: ymin, xmin, ymax and xmax. As a source states them, they may pass the edges or be empty."""
+    labels: Column
+    """Each object's class, as its source spells it."""
+    fields: Mapping[str, Column] = field(default_factory=dict)
+    """Further values by name, such as those of `OBJECT_FIELDS`. NaN is a value that was not stated."""
+    masks: Column | None = None
+    """Each object's `Outline`, or None for one that has none."""
+    keypoints: Column | None = None
+    """[n, K, 3]: y, x and visibility, in the units of the boxes. A point that is not labelled is all 0."""
+    in_pixels: bool = False
+    """Whether the boxes are in pixels, rather than fractions of the image's size. An area always is."""
+
+    @classmethod
+    def empty(cls) -> Self:
+        return cls(np.zeros((0, 4)), np.zeros(0, object))
+
+    def __len__(self) -> int:
+        return len(self.boxes)
+
+    def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
+        return self._with_columns(lambda column: column[rows])
+
+    def pixel_boxes(self, size: Size) -> NDArray[np.float64]:
+        """Return [n, 2, 2]: the (y, x) of each box's two corners, in pixels of an image of this size."""
+        corners = self.boxes.reshape(-1, 2, 2).astype(np.float64)
+        return corners if self.in_pixels else corners * size
+
+    def in_fractions(self, size: Size) -> Self:
+        """Return the boxes and keypoints as fractions of an image of this size."""
+        if not self.in_pixels:
+            return self
+        keypoints = None if self.keypoints is None else self.keypoints / (*size, 1)
+        return replace(self, boxes=self.boxes / (*size, *size), keypoints=keypoints, in_pixels=False)
+
+    def stated_features(self) -> dict[str, Kind]:
+        """Return the features of those `OBJECT_FIELDS` that any object has a value for, with their types."""
+        present = [it for it in OBJECT_FIELDS if it.name in self.fields]
+        return {it.feature: it.kind for it in present if not np.isnan(self.fields[it.name]).all()}
+
+    @property
+    def has_masks(self) -> bool:
+        return self.masks is not None and any(mask is not None for mask in self.masks)
+
+    @classmethod
+    def concatenate(cls, several: Sequence[Self]) -> Self:
+        """Join objects that are in one unit. A column that only some have is unstated in the others."""
+        filled = [objects for objects in several if len(objects)]
+        if not filled:
+            return cls.empty()
+        [in_pixels] = {objects.in_pixels for objects in filled}
+        lengths = [len(objects) for objects in filled]
+        names = dict.fromkeys(name for objects in filled for name in objects.fields)
+        fields = {name: _joined([it.fields.get(name) for it in filled], lengths, np.nan) for name in names}
+        return cls(
+            boxes=np.concatenate([objects.boxes for objects in filled]),
+            labels=np.concatenate([objects.labels for objects in filled]),
+            fields={name: column for name, column in fields.items() if column is not None},
+            masks=_joined([objects.masks for objects in filled], lengths, None),
+            keypoints=_joined([objects.keypoints for objects in filled], lengths, 0),
+            in_pixels=in_pixels,
+        )
+
+    def _with_columns(self, change: Callable[[Column], Column]) -> Self:
+        return replace(
+            self,
+            boxes=change(self.boxes),
+            labels=change(self.labels),
+            fields={name: change(column) for name, column in self.fields.items()},
+            masks=None if self.masks is None else change(self.masks),
+            keypoints=None if self.keypoints is None else change(self.keypoints),
+        )
+
+
+def _joined(columns: Sequence[Column | None], lengths: Sequence[int], filler: object) -> Column | None:
+    """Concatenate columns, with `filler` in place of those that are absent. None if all are."""
+    present = [column for column in columns if column is not None]
+    if not present:
+        return None
+    shape, dtype = present[0].shape[1:], present[0].dtype
+    pieces = [
+        np.full((length, *shape), filler, dtype) if column is None else column
+        for column, length in zip(columns, lengths, strict=True)
+    ]
+    return np.concatenate(pieces)

@@ -1,0 +1,171 @@
+"""The objects of many samples, and the builder with which formats collect them one at a time."""
+
+import math
+from array import array
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.schema.objects import Objects
+
+if TYPE_CHECKING:
+    from tfprep.schema.annotations.outlines import Outline
+
+Corners: TypeAlias = tuple[float, float, float, float]
+"""xmin, ymin, xmax and ymax: the order in which sources write them."""
+
+
+@dataclass(frozen=True, eq=False)
+class ObjectLists:
+    """Each sample's objects. They lie end to end, since arrays for each of a million would fill memory."""
+
+    all: Objects
+    bounds: NDArray[np.int64]
+    """Sample i has the objects from `bounds[i]` up to `bounds[i + 1]`."""
+
+    @classmethod
+    def of_counts(cls, objects: Objects, counts: NDArray[np.int64]) -> Self:
+        return cls(objects, np.append(0, np.cumsum(counts)))
+
+    @classmethod
+    def of_owners(cls, objects: Objects, owners: NDArray[np.int64], samples: int) -> Self:
+        """Give each object to the sample that `owners` has for it."""
+        order = np.argsort(owners, kind="stable")
+        return cls.of_counts(objects.take(order), np.bincount(owners, minlength=samples))
+
+    @classmethod
+    def empty(cls, samples: int) -> Self:
+        return cls(Objects.empty(), np.zeros(samples + 1, np.int64))
+
+    def __len__(self) -> int:
+        return len(self.bounds) - 1
+
+    def __getitem__(self, sample: int) -> Objects:
+        return self.all.take(slice(self.bounds[sample], self.bounds[sample + 1]))
+
+    @property
+    def counts(self) -> NDArray[np.int64]:
+        return np.diff(self.bounds)
+
+    @property
+    def owners(self) -> NDArray[np.int64]:
+        """The sample of each object."""
+        return np.repeat(np.arange(len(self)), self.counts)
+
+    def take(self, samples: NDArray[np.int64]) -> Self:
+        starts = self.bounds[samples]
+        counts = self.bounds[samples + 1] - starts
+        shifts = starts - (np.cumsum(counts) - counts)
+        rows = np.arange(counts.sum()) + np.repeat(shifts, counts)
+        return self.of_counts(self.all.take(rows), counts)
+
+    def contents(self) -> Iterator[bytes]:
+        """Yield bytes that differ whenever the objects do, for a digest."""
+        objects = self.all
+        yield ascii((objects.labels.tolist(), list(objects.fields), objects.in_pixels)).encode()
+        for column in self.bounds, objects.boxes, objects.keypoints, *objects.fields.values():
+            yield b"" if column is None else column.tobytes()
+        for outline in () if objects.masks is None else objects.masks:
+            yield ascii(outline).encode()
+
+    def where(self, kept: NDArray[np.bool_]) -> Self:
+        """Keep only some of the objects, and every sample."""
+        return self.of_owners(self.all.take(kept), self.owners[kept], len(self))
+
+    def without(self, labels: set[str]) -> Self:
+        return self.where(np.array([label not in labels for label in self.all.labels], np.bool_))
+
+    def renamed(self, names: Mapping[str, str]) -> Self:
+        labels = np.array([names[label] for label in self.all.labels], object)
+        return replace(self, all=replace(self.all, labels=labels))
+
+
+class ObjectsBuilder:
+    """Collects objects in plain lists. An array is made only once, for all the objects of a source."""
+
+    def __init__(self, *, in_pixels: bool = True) -> None:
+        self.labels: list[str] = []
+        self._in_pixels = in_pixels
+        self._corners = array("d")
+        self._fields: dict[str, array[float]] = {}
+        self._outlines: dict[int, Outline] = {}
+        self._keypoints: dict[int, NDArray[np.float64]] = {}
+
+    def __len__(self) -> int:
+        return len(self.labels)
+
+    def add(
+        self,
+        label: str,
+        corners: Corners,
+        *,
+        outline: "Outline | None" = None,
+        keypoints: NDArray[np.float64] | None = None,
+        **fields: float | None,
+    ) -> None:
+        """Add an object. `keypoints` has rows of y, x and visibility, and may lack those at the end."""
+        if outline is not None:
+            self._outlines[len(self)] = outline
+        if keypoints is not None:
+            self._keypoints[len(self)] = keypoints
+        for name, value in fields.items():
+            if value is not None:
+                self._field(name).append(value)
+        self._corners.extend(corners)
+        self.labels.append(label)
+
+    def extend(self, other: "ObjectsBuilder") -> None:
+        """Add the objects of a builder, and take its units."""
+        if not len(other):
+            return
+        start = len(self)
+        self._in_pixels = other._in_pixels
+        for row, outline in other._outlines.items():
+            self._outlines[start + row] = outline
+        for row, points in other._keypoints.items():
+            self._keypoints[start + row] = points
+        for name, values in other._fields.items():
+            self._field(name).extend(values)
+        self._corners.extend(other._corners)
+        self.labels += other.labels
+
+    def build(self, points: int = 0) -> Objects:
+        """Return the objects. Those with keypoints get a place for at least this many."""
+        corners = np.array(self._corners, np.float64).reshape(-1, 4)
+        return Objects(
+            boxes=corners[:, [1, 0, 3, 2]],
+            labels=np.array(self.labels, object),
+            fields={name: np.array(self._field(name), np.float64) for name in self._fields},
+            masks=self._built_outlines(),
+            keypoints=self._built_keypoints(points),
+            in_pixels=self._in_pixels,
+        )
+
+    def _field(self, name: str) -> "array[float]":
+        """Return a field's values, with NaN for the objects so far that lack it."""
+        if name not in self._fields:
+            self._fields[name] = array("d")
+        values = self._fields[name]
+        if len(values) < len(self):
+            values.extend([math.nan] * (len(self) - len(values)))
+        return values
+
+    def _built_outlines(self) -> NDArray[np.object_] | None:
+        if not self._outlines:
+            return None
+        outlines = np.full(len(self), None, object)
+        for row, outline in self._outlines.items():
+            outlines[row] = outline
+        return outlines
+
+    def _built_keypoints(self, least: int) -> NDArray[np.float64] | None:
+        if not self._keypoints:
+            return None
+        most = max(least, *map(len, self._keypoints.values()))
+        keypoints = np.zeros((len(self), most, 3))
+        for row, points in self._keypoints.items():
+            keypoints[row, : len(points)] = points
+        return keypoints
