@@ -15,7 +15,7 @@ from tfprep.exporter.tensorflow.first_requests import ShellCommands
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
 from tfprep.models.card import Card
-from tfprep.savedmodel.tensors import tensor_proto
+from tfprep.models.savedmodel.tensors import tensor_proto
 from tfprep.storage.locate import locate
 
 BOXES, ROWS = ("Mul", (None, 5, 4)), ("Mul", (None, 5))

@@ -14,8 +14,8 @@ from tests.support.loaders import read_meta_graph, serving_loader
 from tests.support.models import SAMPLE_MODEL, SAMPLES, rewrite
 from tests.support.pictures import opened
 from tests.support.records import write_records
+from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS
 from tfprep.protos import example, graph, saved_model, serving
-from tfprep.savedmodel.tensors import DTYPE_NUMBERS
 
 
 @pytest.fixture(scope="module")

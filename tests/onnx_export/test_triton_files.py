@@ -14,10 +14,10 @@ import tfprep
 from tests.support.onnx_models import colour_classifier, known_model, onnx_model
 from tests.support.pictures import as_shot, damaged, exif, noise, plain_png, saved, scene
 from tfprep.errors import DataError, UsageError
-from tfprep.exporter.onnx.triton_backend import decode_file
 from tfprep.images.decode import raw_pixels
 from tfprep.images.prepare import Rejected, prepare_file
 from tfprep.images.recipe import Recipe
+from tfprep.models.onnx.triton_backend import decode_file
 
 
 def export(base, model=None, **options):

@@ -24,8 +24,8 @@ from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
 from tfprep.images.id_maps import read_ids
-from tfprep.inference.exports import Answer
 from tfprep.models.card import Card
+from tfprep.models.exports import Answer
 from tfprep.parser import keys
 from tfprep.reports.predict import PredictRun
 from tfprep.reports.verify.box_scores import BoxScorer

@@ -6,8 +6,8 @@ from tests.support.pictures import saved, scene
 from tests.support.records import write_records
 from tfprep.dataset.manifest import Manifest, Shard, Split
 from tfprep.images.recipe import Recipe
+from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS, shape_proto
 from tfprep.protos.saved_model import SavedModel
-from tfprep.savedmodel.tensors import DTYPE_NUMBERS, shape_proto
 
 SAMPLES = Path(__file__).parents[2] / "sample_data"
 SAMPLE_MODEL = SAMPLES / "model"

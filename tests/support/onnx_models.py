@@ -5,7 +5,7 @@ import onnx
 import onnxruntime
 
 from tests.support.known_models import RED_ID
-from tfprep.inference.exports import open_export
+from tfprep.models.exports import open_export
 from tfprep.storage.locate import locate
 
 

@@ -1,1 +1,1 @@
-"""What holds for a model in any format: where its files are, its signatures and its card."""
+"""Any SavedModel or ONNX file: finding, describing and running it."""

@@ -21,7 +21,9 @@ from tfprep.images.decode import decode
 from tfprep.images.encode import encode
 from tfprep.images.prepare import Rejected, prepare_file
 from tfprep.images.recipe import Recipe
-from tfprep.inference.exports import (
+from tfprep.iterables import batched
+from tfprep.magic import image_format
+from tfprep.models.exports import (
     Answer,
     BoxUnitsCheck,
     Session,
@@ -30,8 +32,6 @@ from tfprep.inference.exports import (
     filled,
     open_export,
 )
-from tfprep.iterables import batched
-from tfprep.magic import image_format
 from tfprep.models.signature import (
     EXAMPLES,
     IMAGE_BYTES,

@@ -8,13 +8,13 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfprep.exporter.graph_value import Constant, GraphValue
+from tfprep.models.onnx.model import dtype_name, onnx
+from tfprep.models.onnx.names import PREFIX
 from tfprep.models.signature import Shape
-from tfprep.onnxmodel import dtype_name, onnx
 from tfprep.schema.labels import Classes
 
 OPSET = 18
 """The first in which Resize can antialias. The builder's ops mean the same in later ones."""
-PREFIX = "tfprep/"
 
 Operand: TypeAlias = "Value | Constant"
 Dimensions: TypeAlias = Sequence[int | str | None] | None

@@ -5,24 +5,16 @@ Images are uint8 [N, C, H, W] here. A size or an offset is an int64 [height, wid
 
 import math
 
-from tfprep.exporter.onnx.graph import PREFIX, Value
+from tfprep.exporter.onnx.graph import Value
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.steps import TIE, GraphGeometry, build_geometry
 from tfprep.images.recipe import Filter
+from tfprep.models.onnx.names import GEOMETRY_NAMES
 
 _PLANE = (2, 3)
 """The axes of the height and the width."""
 
 _LOBES = 3
-
-
-FLOAT_PIXELS = PREFIX + "float_pixels"
-"""The pixels once they are floats. verify feeds it, to try another normalization."""
-
-GEOMETRY_NAMES = tuple(
-    PREFIX + name for name in ("source", "crop_offset", "crop", "paste_offset", "paste", "canvas")
-)
-"""The fields of the geometry, as a file names them. tfprep's own runs feed them for cropped records."""
 
 
 def prepare_images(images: Value, image: ImageInput) -> tuple[Value, GraphGeometry[Value]]:

@@ -6,12 +6,13 @@ from typing import Any
 from google.protobuf.message import EncodeError
 
 from tfprep.errors import DataError
-from tfprep.exporter.onnx.graph import PREFIX, OnnxGraph, Value
+from tfprep.exporter.onnx.graph import OnnxGraph, Value
 from tfprep.exporter.onnx.trained_model import COUNT, TrainedOnnx, cut, is_ragged
 from tfprep.exporter.versions import VersionFiles
 from tfprep.models.find import ONNX_FILE
+from tfprep.models.onnx.model import LARGEST_FILE, is_external, onnx, subgraphs_of
+from tfprep.models.onnx.names import PREFIX
 from tfprep.models.signature import TensorSpec
-from tfprep.onnxmodel import LARGEST_FILE, is_external, onnx, subgraphs_of
 from tfprep.version import VERSION
 
 _SCOPE = f"{PREFIX}model/"

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from tfprep.errors import UsageError
 from tfprep.exporter.onnx.graph import Dimensions, OnnxGraph, Value
-from tfprep.exporter.onnx.images import FLOAT_PIXELS, prepare_images
+from tfprep.exporter.onnx.images import prepare_images
 from tfprep.exporter.onnx.splice import assemble, call_model
 from tfprep.exporter.onnx.trained_model import TrainedOnnx, read_trained
 from tfprep.exporter.onnx.triton import TritonModel
@@ -28,8 +28,9 @@ from tfprep.exporter.steps import (
     target_values,
 )
 from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, ServingOptions
+from tfprep.models.onnx.model import signature_of
+from tfprep.models.onnx.names import CARD_KEY, FLOAT_PIXELS, RECORDS_KEY
 from tfprep.models.signature import DEFAULT, IMAGES, MASK
-from tfprep.onnxmodel import CARD_KEY, RECORDS_KEY, signature_of
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:

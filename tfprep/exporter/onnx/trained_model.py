@@ -15,19 +15,8 @@ from numpy.typing import NDArray
 from tfprep.errors import DataError, UsageError
 from tfprep.exporter.onnx.graph import OPSET
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
-from tfprep.models.signature import (
-    Ending,
-    ModelDescription,
-    Rescaling,
-    RunError,
-    Signature,
-    TensorSpec,
-    listed,
-)
-from tfprep.onnxmodel import (
-    CARD_KEY,
+from tfprep.models.onnx.model import (
     OnnxModel,
-    Runtime,
     byte_count,
     describe_value,
     is_external,
@@ -36,6 +25,17 @@ from tfprep.onnxmodel import (
     read_onnx,
     subgraphs_of,
     tensors_of,
+)
+from tfprep.models.onnx.names import CARD_KEY
+from tfprep.models.onnx.runtime import Runtime
+from tfprep.models.signature import (
+    Ending,
+    ModelDescription,
+    Rescaling,
+    RunError,
+    Signature,
+    TensorSpec,
+    listed,
 )
 from tfprep.storage.location import Location
 from tfprep.text import storable

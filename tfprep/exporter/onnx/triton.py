@@ -46,7 +46,7 @@ class TritonModel:
         # Python would write its cache into the version, and a polling server would take that for a change.
         # A file of that name prevents it.
         return {
-            BACKEND_FILE: files(__package__).joinpath("triton_backend.py").read_bytes(),
+            BACKEND_FILE: files("tfprep.models.onnx").joinpath("triton_backend.py").read_bytes(),
             "__pycache__": b"",
         }
 

@@ -12,17 +12,17 @@ import numpy as np
 from tfprep.errors import DataError
 from tfprep.exporter.plan.export_plan import ExportPlan
 from tfprep.exporter.plan.feeding import Feeding
-from tfprep.exporter.plan.image_input import RecordFormat
-from tfprep.exporter.requests import all_feeds, feeds_by_signature
 from tfprep.images.encode import encode
 from tfprep.models.card import EXTRA_DIR
+from tfprep.models.record_format import RecordFormat
+from tfprep.models.requests import all_feeds, feeds_by_signature
+from tfprep.models.savedmodel.model import Model
+from tfprep.models.savedmodel.rules import SignatureGraph
+from tfprep.models.savedmodel.tensors import tensor_proto
+from tfprep.models.savedmodel.warmup import WarmupRequest, encode_requests
 from tfprep.models.signature import IMAGE_BYTES, PREDICT_BYTES, PREDICT_RAW, Signature, TensorSpec
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue, encode_example
-from tfprep.savedmodel.model import Model
-from tfprep.savedmodel.rules import SignatureGraph
-from tfprep.savedmodel.tensors import tensor_proto
-from tfprep.savedmodel.warmup import WarmupRequest, encode_requests
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:

@@ -16,9 +16,9 @@ from typing import TypeAlias
 
 from tfprep.errors import UsageError
 from tfprep.exporter.graph_value import Constant, GraphValue
+from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS, shape_proto, tensor_proto
 from tfprep.models.signature import Shape, is_float
 from tfprep.protos.graph import AttrValue, FunctionDef, ListValue, NameAttrList, NodeDef
-from tfprep.savedmodel.tensors import DTYPE_NUMBERS, shape_proto, tensor_proto
 from tfprep.schema.labels import Classes
 
 PREFIX = "tfprep"

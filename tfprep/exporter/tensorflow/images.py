@@ -5,7 +5,6 @@ They are within a level of those of `tfprep.images.transform`.
 
 from collections.abc import Mapping, Sequence
 
-from tfprep.exporter.plan.image_input import RecordFormat
 from tfprep.exporter.steps import TIE, GraphGeometry, build_geometry
 from tfprep.exporter.tensorflow import ops
 from tfprep.exporter.tensorflow.graph import Tensor, type_attr
@@ -13,6 +12,7 @@ from tfprep.exporter.tensorflow.headers import may_be_transparent, read_orientat
 from tfprep.images.orientation import UPRIGHT
 from tfprep.images.recipe import Filter, Recipe
 from tfprep.magic import JPEG_SIGNATURE, PNG_SIGNATURE
+from tfprep.models.record_format import RecordFormat
 from tfprep.parser import keys
 
 _NOT_AN_IMAGE = (

@@ -17,9 +17,9 @@ from tfprep.exporter.tensorflow.graph import (
     type_attr,
     types_attr,
 )
+from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS, shape_proto
 from tfprep.models.signature import Shape
 from tfprep.protos.graph import ArgDef, AttrValue, FunctionDef, ListValue
-from tfprep.savedmodel.tensors import DTYPE_NUMBERS, shape_proto
 
 
 def feedable(default: Tensor, name: str, shape: Shape) -> Tensor:

@@ -6,17 +6,17 @@ from dataclasses import dataclass
 from tfprep.arguments import checked_arguments
 from tfprep.errors import UsageError
 from tfprep.exporter.plan.feeding import Feeding
-from tfprep.exporter.plan.image_input import RecordFormat
 from tfprep.exporter.plan.options import check_batch_size, feature_dtype
 from tfprep.exporter.steps import GraphGeometry
 from tfprep.exporter.tensorflow import ops
 from tfprep.exporter.tensorflow.graph import Graph, Tensor, types_attr
 from tfprep.exporter.tensorflow.images import prepare_images, stored_images
 from tfprep.images.recipe import Filter, Fit, Recipe, SizeArg, parse_size
+from tfprep.models.record_format import RecordFormat
+from tfprep.models.savedmodel.tensors import shape_proto
 from tfprep.models.signature import EXAMPLES, IMAGE_BYTES, IMAGES
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
 from tfprep.protos.graph import AttrValue, ListValue
-from tfprep.savedmodel.tensors import shape_proto
 
 _WIDER_FOR_REST = {"float16": "float32", "bfloat16": "float32", "uint16": "int32"}
 

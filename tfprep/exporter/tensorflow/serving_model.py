@@ -12,11 +12,11 @@ from tfprep.exporter.tensorflow.receivers import graph_of, named_tensors
 from tfprep.exporter.tensorflow.splice import Splice, assemble, splice
 from tfprep.exporter.tensorflow.trained_model import describe_model
 from tfprep.exporter.versions import check_base, locate_extras, publish_version
+from tfprep.models.savedmodel.model import read_model
+from tfprep.models.savedmodel.nodes import node_name
 from tfprep.models.signature import listed
 from tfprep.protos.saved_model import SignatureDef
 from tfprep.runners.devices import DeviceName
-from tfprep.savedmodel.model import read_model
-from tfprep.savedmodel.nodes import node_name
 from tfprep.storage.locate import locate
 from tfprep.storage.location import PathArg
 

@@ -7,10 +7,10 @@ from typing import ClassVar, TypeAlias
 from tfprep.errors import UsageError
 from tfprep.exporter.tensorflow.graph import Graph, Tensor
 from tfprep.exporter.tensorflow.receivers import graph_of, named_tensors
+from tfprep.models.savedmodel.rules import method_faults
+from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS, METHOD_PREFIX, read_signature, shape_proto
 from tfprep.models.signature import DEFAULT
 from tfprep.protos.saved_model import SignatureDef, TensorInfo
-from tfprep.savedmodel.rules import method_faults
-from tfprep.savedmodel.tensors import DTYPE_NUMBERS, METHOD_PREFIX, read_signature, shape_proto
 
 
 @dataclass(frozen=True)

@@ -9,13 +9,13 @@ from tfprep.exporter.tensorflow.graph import PREFIX, Graph, Tensor
 from tfprep.exporter.versions import VersionFiles
 from tfprep.models.card import CARD_NAME, EXTRA_DIR
 from tfprep.models.find import ASSETS_DIR, GRAPH_FILE, VARIABLES_DIR
+from tfprep.models.savedmodel.model import MAIN_OP_COLLECTION, SERVE_TAG, Model
+from tfprep.models.savedmodel.nodes import all_nodes, canonical, node_name, placements, variable_name
+from tfprep.models.savedmodel.warmup import WARMUP_NAME
 from tfprep.models.signature import Signature
 from tfprep.protos.graph import GraphDef, NodeDef
 from tfprep.protos.saved_model import MetaGraphDef, SavedModel, SignatureDef, VariableDef
 from tfprep.runners.devices import DeviceName
-from tfprep.savedmodel.model import MAIN_OP_COLLECTION, SERVE_TAG, Model
-from tfprep.savedmodel.nodes import all_nodes, canonical, node_name, placements, variable_name
-from tfprep.savedmodel.warmup import WARMUP_NAME
 from tfprep.storage.location import Location
 
 _PRODUCER = 134  # TensorFlow 1.15, whose ops are the newest that export uses.

@@ -35,6 +35,10 @@ from tfprep.exporter.tensorflow.signatures import (
 from tfprep.exporter.tensorflow.splice import Splice, assemble, splice
 from tfprep.exporter.tensorflow.trained_model import describe_model, read_any_model
 from tfprep.models.card import EXTRA_DIR
+from tfprep.models.savedmodel.model import Model
+from tfprep.models.savedmodel.rules import on_other_machines
+from tfprep.models.savedmodel.tensors import read_signature
+from tfprep.models.savedmodel.warmup import WARMUP_NAME
 from tfprep.models.signature import (
     DEFAULT,
     IMAGES,
@@ -45,10 +49,6 @@ from tfprep.models.signature import (
     is_float,
 )
 from tfprep.protos.saved_model import SignatureDef
-from tfprep.savedmodel.model import Model
-from tfprep.savedmodel.rules import on_other_machines
-from tfprep.savedmodel.tensors import read_signature
-from tfprep.savedmodel.warmup import WARMUP_NAME
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:

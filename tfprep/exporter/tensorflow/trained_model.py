@@ -13,6 +13,12 @@ from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
 from tfprep.exporter.tensorflow.graph import PREFIX
 from tfprep.models.find import KERAS_SUFFIXES, local_folder
+from tfprep.models.savedmodel.model import Model, describe_tensor, read_model
+from tfprep.models.savedmodel.nodes import canonical, leading_rescaling, node_name
+from tfprep.models.savedmodel.rules import (
+    SignatureGraph,
+    file_faults,
+)
 from tfprep.models.signature import (
     DEFAULT,
     Ending,
@@ -20,12 +26,6 @@ from tfprep.models.signature import (
     Signature,
     TensorSpec,
     listed,
-)
-from tfprep.savedmodel.model import Model, describe_tensor, read_model
-from tfprep.savedmodel.nodes import canonical, leading_rescaling, node_name
-from tfprep.savedmodel.rules import (
-    SignatureGraph,
-    file_faults,
 )
 from tfprep.storage.locate import locate
 from tfprep.storage.location import Location

@@ -7,10 +7,10 @@ from typing import Any
 from tfprep.errors import DataError
 from tfprep.models.card import EXTRA_DIR, Card
 from tfprep.models.find import ASSETS_DIR, VARIABLES_DIR, find_onnx
+from tfprep.models.savedmodel.model import read_model
+from tfprep.models.savedmodel.nodes import placements
+from tfprep.models.savedmodel.rules import file_faults
 from tfprep.models.signature import DEFAULT, Signature
-from tfprep.savedmodel.model import read_model
-from tfprep.savedmodel.nodes import placements
-from tfprep.savedmodel.rules import file_faults
 from tfprep.storage.location import Location
 
 
@@ -88,7 +88,7 @@ def inspect_model(location: Location) -> ModelInspection:
 
 
 def _inspect_onnx(file: Location) -> ModelInspection:
-    from tfprep.onnxmodel import byte_count, read_onnx, tensors_of
+    from tfprep.models.onnx.model import byte_count, read_onnx, tensors_of
 
     model, card, warnings = read_onnx(file), None, []
     try:

@@ -8,10 +8,10 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError
-from tfprep.exporter.plan.image_input import RecordFormat
-from tfprep.exporter.requests import all_feeds, example_feeds, feeds_by_signature
-from tfprep.inference.exports import Session
 from tfprep.models.card import Card
+from tfprep.models.exports import Session
+from tfprep.models.record_format import RecordFormat
+from tfprep.models.requests import all_feeds, example_feeds, feeds_by_signature
 from tfprep.models.signature import PREDICT_RAW, Tensors, is_float
 from tfprep.parser.spec import parse_specs
 

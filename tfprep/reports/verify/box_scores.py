@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError, import_extra
-from tfprep.inference.exports import SURE_SCORE, Answer
 from tfprep.models.card import Card
+from tfprep.models.exports import SURE_SCORE, Answer
 from tfprep.parser import keys
 from tfprep.reports.verify.scores import MAP, Confusion, Score, Scorer, Truth
 from tfprep.schema.annotations.boxes import Boxes

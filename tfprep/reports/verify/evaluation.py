@@ -15,9 +15,9 @@ from tfprep.dataset.sample import Sample
 from tfprep.dataset.splits import same_split
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.recipe import Recipe
-from tfprep.inference.exports import Answer, BoxUnitsCheck, Export, Session, answers_of, batch_size_of, filled
 from tfprep.iterables import batched
 from tfprep.models.card import Card, Task
+from tfprep.models.exports import Answer, BoxUnitsCheck, Export, Session, answers_of, batch_size_of, filled
 from tfprep.models.signature import EXAMPLES, PREDICT_EXAMPLES, RunError, Tensors
 from tfprep.progress import Progress
 from tfprep.records.reader import read_records

@@ -9,13 +9,13 @@ import numpy as np
 from tfprep.dataset.resolve import DataArg, open_data
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.models.find import GRAPH_FILE, ONNX_FILE, find_onnx, versions
+from tfprep.models.savedmodel import rules
+from tfprep.models.savedmodel.model import SERVE_TAG, Model, read_model
+from tfprep.models.savedmodel.nodes import placements
+from tfprep.models.savedmodel.warmup import MOST_REQUESTS, WARMUP_NAME, WarmupRequest, read_requests
 from tfprep.models.signature import DEFAULT, IMAGES, RunError, unbatched_outputs
 from tfprep.progress import Progress
 from tfprep.reports.faults import Verification
-from tfprep.savedmodel import rules
-from tfprep.savedmodel.model import SERVE_TAG, Model, read_model
-from tfprep.savedmodel.nodes import placements
-from tfprep.savedmodel.warmup import MOST_REQUESTS, WARMUP_NAME, WarmupRequest, read_requests
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:
@@ -89,7 +89,7 @@ def verify_model(
         return ModelVerification(str(location), (str(error),))
     if dataset is None or not found.ok:
         return found
-    from tfprep.inference.exports import open_export
+    from tfprep.models.exports import open_export
     from tfprep.reports.drawing.document import DrawingFile
     from tfprep.reports.verify.evaluation import evaluate
     from tfprep.reports.verify.mistakes import draw_evaluation
@@ -108,7 +108,8 @@ def verify_model(
 def _check_onnx(file: Location, given: Location) -> ModelVerification:
     """Check that the files are whole, that onnxruntime loads them, and that an export answers."""
     from tfprep.exporter.onnx.triton import BACKEND_FILE, is_served_by_triton
-    from tfprep.onnxmodel import Runtime, read_onnx
+    from tfprep.models.onnx.model import read_onnx
+    from tfprep.models.onnx.runtime import Runtime
 
     model = read_onnx(file)
     version = model.location

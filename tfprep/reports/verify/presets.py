@@ -14,8 +14,8 @@ from tfprep.images.geometry import plan_geometry
 from tfprep.images.normalize import Normalization, Normalize
 from tfprep.images.picture import Pixels
 from tfprep.images.transform import apply_geometry
-from tfprep.inference.exports import Session, answers_of, batch_size_of, filled
 from tfprep.iterables import batched
+from tfprep.models.exports import Session, answers_of, batch_size_of, filled
 from tfprep.models.signature import PREDICT_RAW
 from tfprep.progress import Progress
 from tfprep.reports.verify.scores import Score, Scorer, Truth

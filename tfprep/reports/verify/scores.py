@@ -15,8 +15,8 @@ from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.geometry import Geometry
 from tfprep.images.recipe import Size
-from tfprep.inference.exports import Answer
 from tfprep.models.card import Card
+from tfprep.models.exports import Answer
 from tfprep.schema.annotations import follow_image
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.masks import IGNORE, SemanticMask

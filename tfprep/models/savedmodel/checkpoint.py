@@ -8,9 +8,9 @@ import google_crc32c
 from google.protobuf.message import DecodeError
 
 from tfprep.models.find import VARIABLES_DIR
+from tfprep.models.savedmodel.tensors import dtype_name
 from tfprep.protos.saved_model import BundleEntryProto, BundleHeaderProto
 from tfprep.records.framing import checksum, masked
-from tfprep.savedmodel.tensors import dtype_name
 from tfprep.storage.location import Location
 
 INDEX_FILE = f"{VARIABLES_DIR}/variables.index"

@@ -7,10 +7,10 @@ from google.protobuf.message import DecodeError
 
 from tfprep.errors import DataError
 from tfprep.models.card import EXTRA_DIR
+from tfprep.models.savedmodel.tensors import tensor_proto
 from tfprep.protos.graph import TensorProto
 from tfprep.protos.serving import ExampleList, ExamplesLog, PredictionLog
 from tfprep.records.framing import frame, starts_with_header
-from tfprep.savedmodel.tensors import tensor_proto
 from tfprep.storage.location import Location
 
 WARMUP_NAME = "tf_serving_warmup_requests"

@@ -15,14 +15,16 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.errors import DataError
-from tfprep.exporter.onnx.images import FLOAT_PIXELS, GEOMETRY_NAMES
-from tfprep.exporter.onnx.triton_backend import answer_images
-from tfprep.exporter.plan.image_input import RecordFormat
-from tfprep.exporter.requests import image_file, parsed_features, prepared_pixels
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Recipe, Size, parse_size
 from tfprep.models.card import Card
+from tfprep.models.onnx.model import OnnxModel, onnx
+from tfprep.models.onnx.names import FLOAT_PIXELS, GEOMETRY_NAMES, RECORDS_KEY
+from tfprep.models.onnx.runtime import Runtime
+from tfprep.models.onnx.triton_backend import answer_images
+from tfprep.models.record_format import RecordFormat
+from tfprep.models.requests import image_file, parsed_features, prepared_pixels
 from tfprep.models.signature import (
     DEFAULT,
     EXAMPLES,
@@ -37,7 +39,6 @@ from tfprep.models.signature import (
     Tensors,
     TensorSpec,
 )
-from tfprep.onnxmodel import RECORDS_KEY, OnnxModel, Runtime, onnx
 from tfprep.parser.spec import parse_specs
 
 

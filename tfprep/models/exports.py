@@ -62,8 +62,8 @@ def open_export(location: Location) -> Export:
     Raises `DataError` if there is no model or it is damaged, and `UsageError` if tfprep did not export it.
     """
     if file := find_onnx(location):
-        from tfprep.inference import onnx_session
-        from tfprep.onnxmodel import read_onnx
+        from tfprep.models.onnx import session as onnx_session
+        from tfprep.models.onnx.model import read_onnx
 
         onnx = read_onnx(file)
         if (card := onnx.read_card()) is None:
@@ -73,8 +73,8 @@ def open_export(location: Location) -> Export:
 
     if location.exists() and not is_model(location):
         raise DataError(f"{location}: this is no export. Give the directory that tfprep export wrote.")
-    from tfprep.inference.tensorflow_session import open_session
-    from tfprep.savedmodel.model import read_model
+    from tfprep.models.savedmodel.model import read_model
+    from tfprep.models.savedmodel.session import open_session
 
     model = read_model(location)
     if (card := model.read_card()) is None or PREDICT_EXAMPLES not in model.signatures:

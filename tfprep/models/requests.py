@@ -5,13 +5,13 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 
 from tfprep.errors import DataError
-from tfprep.exporter.plan.image_input import RecordFormat
 from tfprep.images.decode import raw_pixels
 from tfprep.images.encode import encode
 from tfprep.images.picture import Pixels
 from tfprep.images.prepare import Rejected, prepare_file
 from tfprep.images.recipe import Recipe
 from tfprep.magic import JPEG_SIGNATURE, PNG_SIGNATURE
+from tfprep.models.record_format import RecordFormat
 from tfprep.models.signature import (
     CLASSIFY,
     EXAMPLES,

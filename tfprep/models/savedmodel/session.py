@@ -10,9 +10,9 @@ from numpy.typing import NDArray
 
 from tfprep.errors import import_extra
 from tfprep.models.find import local_folder
+from tfprep.models.savedmodel.model import SERVE_TAG, Model
+from tfprep.models.savedmodel.warmup import WarmupRequest, read_requests
 from tfprep.models.signature import DEFAULT, IMAGES, PREDICT_RAW, RunError, Signature, Tensors
-from tfprep.savedmodel.model import SERVE_TAG, Model
-from tfprep.savedmodel.warmup import WarmupRequest, read_requests
 
 
 @dataclass(frozen=True)

@@ -8,9 +8,9 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.models.savedmodel.tensors import read_floats
 from tfprep.models.signature import Rescaling
 from tfprep.protos.graph import FunctionDef, GraphDef, NodeDef
-from tfprep.savedmodel.tensors import read_floats
 
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _VALUE_PRESERVING = (

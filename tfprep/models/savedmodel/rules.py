@@ -5,11 +5,11 @@ from functools import cached_property
 
 from tfprep.errors import UsageError, counted, some_of
 from tfprep.models.find import ASSETS_DIR
+from tfprep.models.savedmodel.checkpoint import checkpoint_faults
+from tfprep.models.savedmodel.model import Model
+from tfprep.models.savedmodel.nodes import node_name, variable_names
 from tfprep.models.signature import Signature, listed
 from tfprep.runners.devices import DeviceName
-from tfprep.savedmodel.checkpoint import checkpoint_faults
-from tfprep.savedmodel.model import Model
-from tfprep.savedmodel.nodes import node_name, variable_names
 
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _RANDOM_OPS = ("Random", "StatelessRandom", "StatefulUniform", "StatefulStandardNormal")

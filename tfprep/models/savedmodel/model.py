@@ -8,11 +8,11 @@ from google.protobuf.message import DecodeError
 from tfprep.errors import DataError, some_of
 from tfprep.models.card import Card
 from tfprep.models.find import GRAPH_FILE, find_model
+from tfprep.models.savedmodel.nodes import GraphIndex, canonical, node_name, output_index
+from tfprep.models.savedmodel.tensors import dtype_name, read_shape, read_signature
 from tfprep.models.signature import DEFAULT, Shape, Signature, TensorSpec
 from tfprep.protos.graph import GraphDef, NodeDef
 from tfprep.protos.saved_model import AssetFileDef, MetaGraphDef, SavedModel
-from tfprep.savedmodel.nodes import GraphIndex, canonical, node_name, output_index
-from tfprep.savedmodel.tensors import dtype_name, read_shape, read_signature
 from tfprep.storage.location import Location
 
 SERVE_TAG = "serve"

@@ -1,1 +1,0 @@
-"""Running an export, whatever its format."""

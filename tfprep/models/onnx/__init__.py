@@ -1,0 +1,1 @@
+"""Reading and running any ONNX file."""

@@ -1,0 +1,1 @@
+"""Reading, checking and running any SavedModel. Only running it needs TensorFlow."""

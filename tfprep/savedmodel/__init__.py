@@ -1,1 +1,0 @@
-"""Reading and checking any SavedModel, without TensorFlow."""
