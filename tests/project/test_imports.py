@@ -6,9 +6,11 @@ import subprocess
 import sys
 import tomllib
 from collections import Counter
+from graphlib import TopologicalSorter
 from importlib.resources import files
 from pathlib import Path
 
+import grimp
 import pytest
 from packaging.requirements import Requirement
 
@@ -64,6 +66,14 @@ def test_the_top_page_loads_no_command():
     loaded = subprocess.check_output([sys.executable, "-c", script], text=True).split()
     own = {name.removeprefix("tfprep.cli.") for name in loaded if name.startswith("tfprep.cli.")}
     assert own == {"app", "manual", "output"}
+
+
+def test_no_modules_import_each_other_in_a_circle():
+    """Imports inside functions and under TYPE_CHECKING count too."""
+    graph = grimp.build_graph("tfprep", cache_dir=None)
+    imports = {module: graph.find_modules_directly_imported_by(module) for module in graph.modules}
+    assert "tfprep.runners.dask_runner" in imports["tfprep.runners.runner"]  # It is inside a function.
+    TopologicalSorter(imports).prepare()  # Raises CycleError, which names the circle.
 
 
 def test_no_two_classes_share_a_name():

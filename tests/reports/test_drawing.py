@@ -3,7 +3,8 @@ import pytest
 from PIL import Image
 
 from tests.reports.test_preview import Page
-from tfprep.reports.drawing.document import DrawingFile, Heading, Section, TextTable, TileGrid
+from tfprep.reports.drawing.document import Heading, Section, TextTable, TileGrid
+from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile, as_pixels, class_colour
 from tfprep.schema.annotations.kind import Dot, Line, Rectangle, Tint
 from tfprep.schema.labels import Label

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from tfprep.arguments import checked_arguments
 from tfprep.errors import DataError, UsageError, require_at_least
 from tfprep.exporter.onnx.triton import CONFIG_FILE, is_served_by_triton
+from tfprep.exporter.open_model import open_model
 from tfprep.exporter.plan.export_plan import plan_export
 from tfprep.exporter.plan.options import (
     Activation,
@@ -21,7 +22,7 @@ from tfprep.exporter.plan.options import (
     class_names,
     specs_with_defaults,
 )
-from tfprep.exporter.targets import Endpoints, ServingOptions, open_model
+from tfprep.exporter.targets import Endpoints, ServingOptions
 from tfprep.exporter.versions import check_base, locate_extras, prune_versions, publish_version
 from tfprep.images.normalize import Normalization, Normalize, NumbersArg
 from tfprep.images.recipe import Filter, Fit, SizeArg, parse_size

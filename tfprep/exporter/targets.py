@@ -1,25 +1,18 @@
-"""The formats that export writes. A target describes a model to the plan, and then builds that plan.
-
-A new target is a package that gives an `OpenModel` and has a `GraphValue`, and a branch in `open_model`.
-"""
+"""What all targets share. A target describes a model to the plan, and then builds that plan."""
 
 from collections.abc import Callable, Mapping, Sequence
-from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfprep.errors import DataError
 from tfprep.exporter.plan.export_plan import ExportPlan
 from tfprep.exporter.versions import VersionFiles
-from tfprep.models.find import find_onnx
 from tfprep.models.signature import ModelDescription, Signature, listed
 from tfprep.runners.devices import DeviceName
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
-
-_PYTORCH_SUFFIXES = (".pt", ".pth", ".pth.tar", ".safetensors")
 
 
 @dataclass(frozen=True)
@@ -67,26 +60,6 @@ class OpenModel(NamedTuple):
     description: ModelDescription | None
     build: Callable[[ExportPlan, ServingOptions, "Profile | None", list[str]], BuiltVersion]
     """It adds to the warnings, and writes nothing. An option that cannot apply is a `UsageError`."""
-
-
-def open_model(location: Location | None, endpoints: Endpoints) -> AbstractContextManager[OpenModel]:
-    """Open a model with the target for its format. Its files last until the block ends."""
-    location = location and (find_onnx(location) or location)  # A directory stands for its model.onnx.
-    name = location.name.lower() if location else ""
-    if location and name.endswith(_PYTORCH_SUFFIXES) and location.exists():
-        raise DataError(
-            f"{location}: this holds PyTorch weights, which only the model's own code can run. "
-            "Load them there, and with the size that the model takes, write an ONNX file:\n"
-            '  torch.onnx.export(model.eval(), (torch.zeros(1, 3, 224, 224),), "model.onnx")\n'
-            "Then give --model model.onnx."
-        )
-    if location and name.endswith(".onnx"):
-        from tfprep.exporter.onnx.target import open_onnx
-
-        return nullcontext(open_onnx(location, endpoints))
-    from tfprep.exporter.tensorflow.target import open_tensorflow
-
-    return open_tensorflow(location, endpoints)
 
 
 def already_exported(model: Location) -> DataError:

@@ -100,7 +100,7 @@ def verify(
         return verify_records(places, split=split, images=images, progress=progress)
     if split is not None:
         raise UsageError("--leaks compares the splits with each other. Leave out --split.")
-    from tfprep.reports.drawing.document import DrawingFile
+    from tfprep.reports.drawing.file import DrawingFile
     from tfprep.reports.verify.leaks import verify_leaks
 
     drawing = DrawingFile(page) if page else None

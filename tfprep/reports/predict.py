@@ -42,7 +42,8 @@ from tfprep.models.signature import (
 )
 from tfprep.parser.infer import infer_schema
 from tfprep.progress import Progress
-from tfprep.reports.drawing.document import MOST_TILES, DrawingFile, Heading, Section, TileGrid
+from tfprep.reports.drawing.document import MOST_TILES, Heading, Section, TileGrid
+from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile
 from tfprep.runners.cores import usable_cores
 from tfprep.sources.items import ListedImages

@@ -15,7 +15,7 @@ from tfprep.progress import Progress
 from tfprep.runners.dask_cluster import ANSWER_SECONDS, POLL_SECONDS, Cluster, connect, new_key
 from tfprep.runners.dask_worker import PROGRESS_TOPIC, TaskOutcome, do_task
 from tfprep.runners.devices import Placement, Worker
-from tfprep.runners.runner import Done, Task, tasks_at_once
+from tfprep.runners.task import Done, Task, tasks_at_once
 from tfprep.storage.location import Location
 
 _T = TypeVar("_T")

@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from tfprep.errors import TfprepError
 from tfprep.runners.pool import ProcessPool
 from tfprep.runners.pool_worker import portable
-from tfprep.runners.runner import TaskContext
+from tfprep.runners.task import TaskContext
 from tfprep.storage.location import Location
 
 PROGRESS_TOPIC = "tfprep-progress"

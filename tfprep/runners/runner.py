@@ -5,36 +5,19 @@ from collections.abc import Callable, Generator, Iterable
 from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from itertools import islice
-from typing import Generic, NamedTuple, Protocol, Self, TypeAlias, TypeVar
+from typing import Protocol, Self, TypeVar
 
 from tfprep.errors import UsageError, require_at_least
 from tfprep.progress import Progress
 from tfprep.runners.cores import usable_cores
 from tfprep.runners.pool import ProcessPool
+from tfprep.runners.task import Done, Task, tasks_at_once
+from tfprep.runners.task import TaskContext as TaskContext
 from tfprep.storage.location import Location
 
 _T = TypeVar("_T")
 
 _LOCAL_NAME = "/job:localhost/task:0"
-
-
-class TaskContext(NamedTuple):
-    """What a task has to work with, on whichever machine it runs."""
-
-    pool: ProcessPool
-    advance: Callable[[int], None]
-    """Reports that many more samples as done. It raises when the run has been given up, to end the task."""
-
-
-Task: TypeAlias = Callable[[TaskContext], _T]
-"""Picklable, with a small picklable result, and harmless to run twice, even at the same time."""
-
-
-@dataclass(frozen=True)
-class Done(Generic[_T]):
-    result: _T
-    worker: str
-    """The device name of the worker that did the task."""
 
 
 class Runner(Protocol):
@@ -56,12 +39,6 @@ class Runner(Protocol):
     def __enter__(self) -> "Runner": ...
 
     def __exit__(self, *exception: object) -> None: ...
-
-
-def tasks_at_once(processes: int) -> int:
-    """How many tasks should share a pool of that size."""
-    # Two keep the pool busy while one syncs its shard. One thread writes as fast as about four decode.
-    return 1 if processes == 1 else max(2, processes // 4)
 
 
 class LocalRunner:

@@ -13,13 +13,13 @@ from tfprep.reports.drawing.document import (
     MOST_TILES,
     Block,
     ClassShare,
-    DrawingFile,
     Heading,
     Section,
     ShareBars,
     TextTable,
     TileGrid,
 )
+from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Tile
 from tfprep.storage.location import Location
 

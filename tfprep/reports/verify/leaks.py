@@ -4,7 +4,6 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,10 +15,12 @@ from tfprep.errors import DataError, counted, some_of
 from tfprep.images.similar import connected, fingerprint, similar_pairs
 from tfprep.progress import Progress
 from tfprep.records.reader import read_records
-from tfprep.reports.drawing.document import MOST_TILES, DrawingFile, Heading, Section, TileGrid
+from tfprep.reports.drawing.document import MOST_TILES, Heading, Section, TileGrid
+from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile
 from tfprep.reports.faults import Fault
-from tfprep.reports.scan import RecordPlace, profiles_by_dataset, scan_samples
+from tfprep.reports.scan import profiles_by_dataset, scan_samples
+from tfprep.reports.verify.copies import CopyPair, PictureCopy
 from tfprep.reports.verify.records import RecordVerification
 from tfprep.schema.labels import Label
 
@@ -27,28 +28,6 @@ _MOST_PAIRS_DRAWN = MOST_TILES // 4
 _ADVICE = (
     "Remove one of each pair from the source, or divide it anew with `convert --split ... --group-similar`."
 )
-
-
-class PictureCopy(NamedTuple):
-    place: RecordPlace
-    filename: str
-    labels: tuple[Label, ...]
-    """The classes of the whole picture. Those of boxes are left out."""
-
-    @property
-    def file(self) -> str:
-        return self.filename or str(self.place)
-
-    def to_json(self) -> dict[str, Any]:
-        return {"split": self.place.split, "file": self.file, "labels": [it.name for it in self.labels]}
-
-
-class CopyPair(NamedTuple):
-    a: PictureCopy
-    b: PictureCopy
-
-    def to_json(self) -> dict[str, Any]:
-        return {"a": self.a.to_json(), "b": self.b.to_json()}
 
 
 def verify_leaks(

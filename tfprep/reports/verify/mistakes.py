@@ -5,7 +5,8 @@ from collections.abc import Iterator, Sequence
 
 from tfprep.dataset.profile import Profile
 from tfprep.errors import counted
-from tfprep.reports.drawing.document import DrawingFile, Heading, Section, TextTable, TileGrid
+from tfprep.reports.drawing.document import Heading, Section, TextTable, TileGrid
+from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile
 from tfprep.reports.verify.evaluation import Evaluation, Mistake
 from tfprep.reports.verify.scores import Score

@@ -90,7 +90,7 @@ def verify_model(
     if dataset is None or not found.ok:
         return found
     from tfprep.models.exports import open_export
-    from tfprep.reports.drawing.document import DrawingFile
+    from tfprep.reports.drawing.file import DrawingFile
     from tfprep.reports.verify.evaluation import evaluate
     from tfprep.reports.verify.mistakes import draw_evaluation
 

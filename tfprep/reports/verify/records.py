@@ -19,7 +19,7 @@ from tfprep.runners.cores import usable_cores
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:
-    from tfprep.reports.verify.leaks import CopyPair
+    from tfprep.reports.verify.copies import CopyPair
 
 _MOST_THREADS = 8
 
