@@ -25,7 +25,7 @@ def test_pngs_among_jpegs_get_a_warning_whose_cure_keeps_the_jpegs(tmp_path):
     *kept, converted = (record["image/encoded"][0] for record in examples(out))
     assert kept == [photo(0), photo(1)]
     assert converted.startswith(b"\xff\xd8")
-    assert (manifest(out)["format_version"], manifest(out)["recipe"]["encoding"]) == (1, "jpeg")
+    assert manifest(out)["recipe"]["encoding"] == "keep-jpeg"
 
 
 @pytest.mark.parametrize(("reason", "trusted"), [("truncated", True), (unreadable(OSError()).reason, False)])

@@ -11,7 +11,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import tfprep
-from tfprep.dataset.manifest import Manifest
+from tfprep.dataset.manifest import FORMAT_VERSION, Manifest
 
 STORED = Path(__file__).parent / "version1"
 SAMPLES = Path(__file__).parents[2] / "sample_data"
@@ -88,6 +88,8 @@ def cut_to(value, released):
 def test_a_program_of_the_first_release_gets_the_same_shards_batches_and_export(tmp_path):
     printed = subprocess.check_output([sys.executable, STORED / "program.py", SAMPLES], cwd=tmp_path)
     released = json.loads((STORED / "program.json").read_bytes())
+    for name in "convert image", "convert raw":
+        released[name]["format_version"] = FORMAT_VERSION
     assert cut_to(json.loads(printed), released) == released
 
 

@@ -46,25 +46,25 @@ AGES, BOTH = {"classes": (), "targets": ("age", "mass")}, {"targets": ("age", "m
 
 
 @pytest.mark.parametrize(
-    ("outputs", "options", "task", "version"),
+    ("outputs", "options", "task"),
     [
-        (numbers(3), {"data": {}}, "classify", 1),
-        (numbers(3), {"task": "classify"}, "classify", 1),
-        ({"y": ("BiasAdd", (None, 3, 1, 1))}, {"data": {}}, "classify", 1),
-        (numbers(3), {"short_side": 9}, None, 2),
-        (DETECTOR, {"data": BOXED}, None, 1),
-        (DETECTOR, {"data": BOXED, "task": "detect"}, "detect", 2),
-        (MAP, {"data": MASKS}, "segment", 2),
-        (MAP, {"data": MASKS, "own_outputs": True}, None, 1),
-        (numbers(2), {"data": AGES}, "regress", 1),
-        (numbers(2), {"data": BOTH}, "regress", 1),
-        (numbers(3), {"data": BOTH}, "classify", 1),
+        (numbers(3), {"data": {}}, "classify"),
+        (numbers(3), {"task": "classify"}, "classify"),
+        ({"y": ("BiasAdd", (None, 3, 1, 1))}, {"data": {}}, "classify"),
+        (numbers(3), {"short_side": 9}, None),
+        (DETECTOR, {"data": BOXED}, None),
+        (DETECTOR, {"data": BOXED, "task": "detect"}, "detect"),
+        (MAP, {"data": MASKS}, "segment"),
+        (MAP, {"data": MASKS, "own_outputs": True}, None),
+        (numbers(2), {"data": AGES}, "regress"),
+        (numbers(2), {"data": BOTH}, "regress"),
+        (numbers(3), {"data": BOTH}, "classify"),
     ],
 )
-def test_the_task_and_the_card(export, outputs, options, task, version):
+def test_the_task_and_the_card(export, outputs, options, task):
     result = export(outputs, **options)
     stored = json.loads(Path(result, "assets.extra/tfprep.json").read_text())
-    assert (result.card.task, stored["format_version"], result.warnings) == (task, version, ())
+    assert (result.card.task, stored["format_version"], result.warnings) == (task, 2, ())
     assert Card.read(locate(result)) == result.card
     assert tfprep.verify(result).ok
 

@@ -1,6 +1,7 @@
-"""What users may rely on. surface.txt lists it, and nothing in that list may ever go.
+"""What users may rely on. surface.txt lists it, so that nothing vanishes by accident.
 
-After adding to the surface, `python -m tests.project.test_surface` adds the new lines to the list.
+To remove something on purpose, delete its line and add the upgrade step to CHANGELOG.md. After adding
+something, `python -m tests.project.test_surface` adds its lines to the list.
 """
 
 import inspect

@@ -16,7 +16,7 @@ from tfprep.schema.table import SCHEMAS, RecordSchema
 from tfprep.storage.location import Location
 
 FORMAT_VERSION = 2
-"""The newest that this release reads and writes."""
+"""This release writes this version, and reads every version up to it."""
 
 _T = TypeVar("_T")
 
@@ -73,14 +73,6 @@ class Manifest:
     """Each class's number in the source, such as COCO's `category_id`, where the ids are not those."""
 
     @property
-    def format_version(self) -> int:
-        """1 wherever the first release reads the dataset rightly, and else 2."""
-        has_masks = keys.OBJECT_MASK in self.extra_features or (
-            self.record_schema and self.record_schema.roles.mask
-        )
-        return 2 if has_masks or self.keypoints or (self.recipe and self.recipe.short_side) else 1
-
-    @property
     def records(self) -> int:
         return sum(split.records for split in self.splits.values())
 
@@ -127,7 +119,7 @@ class Manifest:
             "source_ids": dict(self.source_ids),
         }
         return {
-            "format_version": self.format_version,
+            "format_version": FORMAT_VERSION,
             "schema": self.schema,
             "classes": list(self.classes),
             "first_label": self.first_label,

@@ -78,10 +78,7 @@ class Recipe:
         return self.short_side if applies else None
 
     def to_json(self) -> dict[str, Any]:
-        stored = {**asdict(self), "size": list(self.size) if self.size else None}
-        if self.short_side is None:  # Format version 1 does not have the key.
-            del stored["short_side"]
-        return stored
+        return {**asdict(self), "size": list(self.size) if self.size else None}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -13,7 +13,7 @@ from tfprep.storage.location import Location
 EXTRA_DIR = "assets.extra"
 CARD_NAME = "tfprep.json"
 FORMAT_VERSION = 2
-"""The newest that this release reads and writes."""
+"""This release writes this version, and reads every version up to it."""
 
 Task: TypeAlias = Literal["classify", "detect", "segment", "regress"]
 
@@ -49,16 +49,11 @@ class Card:
     def class_list(self) -> Classes:
         return Classes(self.classes, self.first_label)
 
-    @property
-    def format_version(self) -> int:
-        """1 wherever the first release reads the export rightly, and else 2."""
-        return 2 if self.task in ("detect", "segment") or (self.recipe and self.recipe.short_side) else 1
-
     def to_json(self) -> dict[str, Any]:
         return {field.name: _plain(getattr(self, field.name)) for field in fields(self)}
 
     def to_bytes(self) -> bytes:
-        stored = {"format_version": self.format_version, **self.to_json()}
+        stored = {"format_version": FORMAT_VERSION, **self.to_json()}
         return (json.dumps(stored, indent=2) + "\n").encode()
 
     @classmethod

@@ -7,7 +7,6 @@ from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.classes import ClassMap
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError
-from tfprep.images.recipe import Recipe
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import ObjectMasks, is_background
 from tfprep.schema.objects import OBJECT_FIELDS
@@ -90,7 +89,7 @@ def describe_dataset(
         schema=settings.schema.name if settings.schema else COPIED,
         classes=classes.listed.names,
         first_label=classes.listed.first,
-        recipe=_stored_recipe(recipe) if settings.schema else None,
+        recipe=recipe if settings.schema else None,
         splits={},
         multi_label=settings.multi_label,
         extra_features=settings.extra_features,
@@ -100,8 +99,3 @@ def describe_dataset(
     return replace(
         described, splits={}, compression=options.compression, shuffled=options.shuffle, seed=options.seed
     )
-
-
-def _stored_recipe(recipe: Recipe) -> Recipe:
-    """To a reader, `keep-jpeg` means what `jpeg` does, and format version 1 knows only that word."""
-    return replace(recipe, encoding="jpeg") if recipe.encoding == "keep-jpeg" else recipe
