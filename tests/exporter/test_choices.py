@@ -5,6 +5,7 @@ import shutil
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes, said
 from tests.support.models import IMAGE, LOGITS, SAMPLE_MODEL, SAMPLES, image_dataset, outline, rewrite
 from tests.support.records import write_records
 from tfprep import DataError, UsageError
@@ -70,14 +71,14 @@ def test_default_names_the_signature_to_repeat(export, data):
 def test_size_and_channels_come_from_the_input(export, shape, options, raw):
     result = export({"x": ("float32", shape)}, **options)
     assert result.signatures["predict_raw"].inputs["images"].shape == (None, *raw)
-    assert bool(result.warnings) == (None in raw)
+    assert codes(result.warnings) == (["NO_IMAGE_SIZE"] if None in raw else [])
 
 
 def test_options_come_before_the_model_and_the_model_before_the_dataset(export, tmp_path):
     data = image_dataset(tmp_path / "data", recipe=Recipe((10, 10), "pad", "lanczos"))
     result = export(data=data, fit="crop")
     assert result.card.recipe == Recipe((8, 8), "crop", "lanczos")
-    assert "--crop-fraction" in result.warnings[0]
+    assert codes(result.warnings) == ["RESIZED_FOR_MODEL"]
     assert export({"x": ("float32", (None, None, None, 3))}, data=data).card.recipe.size == (10, 10)
 
 
@@ -114,13 +115,13 @@ def test_first_label_lines_names_up_with_outputs(export):
 def test_first_label_without_names_is_not_dropped_in_silence(export):
     result = export(outputs={"y": ("Softmax", (None, 3))}, first_label=1)
     assert (result.card.classes, result.card.first_label) == (("0", "1", "2"), 0)
-    assert "no names to line up" in result.warnings[0]
+    assert codes(result.warnings) == ["FIRST_LABEL_WITHOUT_NAMES"]
 
 
 @pytest.mark.parametrize(("batch", "warns"), [(None, True), (1, False)])
 def test_an_open_size_matters_only_where_images_share_a_batch(export, batch, warns):
     result = export({"x": ("float32", (batch, None, None, 3))})
-    assert any("Nothing sets the size" in warning for warning in result.warnings) == warns
+    assert ("NO_IMAGE_SIZE" in codes(result.warnings)) == warns
 
 
 def test_preprocessing_alone_records_the_classes(export, tmp_path):
@@ -158,7 +159,7 @@ def test_other_models_keep_their_outputs(export, data, tmp_path):
 def test_a_fixed_batch_is_kept_with_a_warning(export):
     result = export({"x": ("float32", (2, 8, 8, 3))}, {"y": ("Softmax", (2, 3))})
     assert {signature.batch_size for signature in result.signatures.values()} == {2}
-    assert "exactly 2" in result.warnings[0]
+    assert "2" in said(result.warnings, "FIXED_BATCH_SIZE")
 
 
 @pytest.mark.parametrize(
@@ -186,7 +187,7 @@ def test_records_without_images_feed_inputs_by_name(export, tmp_path):
 def test_records_that_do_not_fit_give_no_warmup(export, data):
     result = export({"x": ("float32", (None, 2))}, features="x=float32:2", data=data, normalize=None)
     assert result.warmup == "synthetic"
-    assert "gives no warm-up" in result.warnings[0]
+    assert codes(result.warnings) == ["RECORDS_GIVE_NO_WARMUP"]
 
 
 def test_a_model_that_parses_strings_gets_no_made_up_ones(export):
@@ -194,7 +195,7 @@ def test_a_model_that_parses_strings_gets_no_made_up_ones(export):
         {"x": ("string", (None,))}, {"y": ("StringToNumber", (None,))}, features="x=bytes", normalize=None
     )
     assert result.warmup is None
-    assert "Give --data" in result.warnings[0]
+    assert codes(result.warnings) == ["NO_SYNTHETIC_WARMUP"]
 
 
 TWO = {"a": IMAGE, "b": IMAGE}
@@ -313,10 +314,10 @@ def test_placements_are_cleared_unless_they_match(export, tmp_path):
     model = outline(tmp_path / "pinned", device="/job:ps/task:1")
     cleared = export(model=model, keep_devices="/device:cpu:*")
     assert (cleared.cleared_devices, tfprep.inspect(cleared).devices) == ({"/job:ps/task:1": 1}, {})
-    assert "matches no placement" in cleared.warnings[0]
+    assert codes(cleared.warnings) == ["NO_DEVICE_KEPT"]
     kept = export(model=model, keep_devices=["/job:ps"])
     assert kept.kept_devices == tfprep.inspect(kept).devices == {"/job:ps/task:1": 1}
-    assert "a lone server cannot load" in kept.warnings[0]
+    assert codes(kept.warnings) == ["REMOTE_DEVICES_KEPT"]
 
 
 def test_several_datasets_give_the_recipe_that_they_share(export, tmp_path):

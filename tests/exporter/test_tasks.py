@@ -7,10 +7,12 @@ import numpy as np
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes, said
 from tests.support.models import IMAGE, image_dataset, outline
 from tests.support.pictures import saved, scene
 from tests.support.records import write_records
 from tfprep import DataError, UsageError
+from tfprep.diagnostics import collecting
 from tfprep.exporter.tensorflow.first_requests import ShellCommands
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
@@ -107,17 +109,35 @@ def test_targets_name_the_outputs(export, outputs, options, targets):
 
 
 @pytest.mark.parametrize(
-    ("outputs", "options", "warning"),
+    ("outputs", "options", "code", "fact"),
     [
-        (DETECTOR, {"fit": "pad"}, "lie on the padded image"),
-        (OTHER_DETECTOR, {"short_side": 9}, "boxes in b lie on the cropped image"),
-        (OTHER_DETECTOR, {"boxes": "b", "scores": "s", "class_ids": "c"}, "taken to be yxyx in fractions"),
-        ({"y": ("Mul", (None, 8, 8, 1))}, {"task": "segment"}, "logits or probabilities"),
+        (DETECTOR, {"fit": "pad"}, "BOXES_NOT_MOVED_BACK", "padded"),
+        (OTHER_DETECTOR, {"short_side": 9}, "BOXES_NOT_MOVED_BACK", "cropped"),
+        (OTHER_DETECTOR, {"boxes": "b", "scores": "s", "class_ids": "c"}, "BOX_FORMAT_ASSUMED", "yxyx"),
+        (
+            OTHER_DETECTOR,
+            {
+                "boxes": "b",
+                "scores": "s",
+                "class_ids": "c",
+                "box_format": "xyxy",
+                "box_units": "pixels",
+                "classes": ["ant", "bee"],
+            },
+            "FIRST_ID_ASSUMED",
+            "2 classes",
+        ),
+        ({"y": ("Mul", (None, 3))}, {"task": "classify"}, "SCORES_MAY_BE_LOGITS", "Mul"),
+        ({"y": ("Softmax", (None, 3))}, {"activation": "sigmoid"}, "ALREADY_ACTIVATED", "sigmoid"),
+        ({"total": ("Sum", ())}, {}, "UNBATCHED_OUTPUTS", "total"),
+        (MAP, {"data": {}}, "NO_CLASS_SCORES", "float32"),
+        ({"y": ("Mul", (None, 8, 8, 1))}, {"task": "segment"}, "MAP_MAY_BE_LOGITS", "Mul"),
     ],
 )
-def test_what_is_assumed_is_said(export, outputs, options, warning):
-    [said] = export(outputs, **options).warnings
-    assert warning in said
+def test_what_is_assumed_is_said(export, outputs, options, code, fact):
+    [warning] = export(outputs, **options).warnings
+    assert warning.code == code
+    assert fact in warning
 
 
 @pytest.mark.parametrize(
@@ -176,17 +196,18 @@ def test_the_server_is_never_pointed_at_s3(export):
     signatures = export(numbers(3)).signatures
     s3, gs = (ShellCommands(locate(f"{scheme}://bucket/ants"), signatures) for scheme in ("s3", "gs"))
     assert s3.serve_command().endswith('--model_base_path="$PWD/ants"')
-    assert s3.warnings[0].endswith("aws s3 sync s3://bucket/ants ants")
-    assert (gs.serve_command().rpartition("=")[2], gs.warnings) == ("gs://bucket/ants", [])
+    assert gs.serve_command().rpartition("=")[2] == "gs://bucket/ants"
+    with collecting() as warnings:
+        s3.warn_of_copy()
+        gs.warn_of_copy()
+    assert "aws s3 sync s3://bucket/ants ants" in said(warnings, "SERVED_FROM_A_COPY")
 
 
 def test_examples_of_serialized_tensors_are_said_to_be_unservable(export, tmp_path):
     tensors = [tensor_proto(scene(8, 8, seed=n), "uint8").SerializeToString() for n in range(3)]
     write_records(records := tmp_path / "train.tfrecord", [{"image": tensor} for tensor in tensors])
     result = export(numbers(3), data=records)
-    [warning] = result.warnings
-    assert "cannot serve such Examples" in warning
-    assert "convert --schema image" in warning
+    assert codes(result.warnings) == ["SERIALIZED_TENSORS"]
     assert result.warmup == "synthetic"
 
     converted = export(numbers(3), data=tfprep.convert(records, tmp_path / "data", schema="image"))

@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes
 from tests.support.known_models import red_rectangle, save_for_tensorflow
 from tests.support.loaders import serving_loader
 from tests.support.pictures import opened
@@ -47,9 +48,10 @@ def keras_models(tf, tmp_path_factory):
 )
 def test_rescaling_twice_is_warned_of(keras_models, tmp_path, name, normalize, found, cure):
     warnings = tfprep.export(tmp_path, model=keras_models / name, normalize=normalize).warnings
-    assert [f"({found})" in it and it.endswith(f"--normalize {cure}.") for it in warnings] == [True] * bool(
-        found
-    )
+    assert codes(warnings) == (["RESCALED_TWICE"] if found else [])
+    for warning in warnings:
+        assert f"({found})" in warning
+        assert f"--normalize {cure}" in warning
     assert tfprep.export(tmp_path, model=keras_models / name, normalize=cure).warnings == ()
 
 

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes
 from tests.support.loaders import LOADERS, RequestError, serving_loader
 from tests.support.models import SAMPLE_MODEL, SAMPLES
 from tests.support.pictures import noise, opened, saved, scene
@@ -359,7 +360,7 @@ def test_augmentation_left_on_is_warned_of_and_the_cure_works(tf, tmp_path):
         saved_model.export(tmp_path / name, verbose=False)
         result = tfprep.export(tmp_path / "base", model=tmp_path / name, normalize="none")
         for warnings in result.warnings, tfprep.verify(result).warnings:
-            assert sum("random numbers" in warning for warning in warnings) == count
+            assert codes(warnings).count("RANDOM_SAVED_MODEL") == count
 
 
 def test_a_full_size_architecture_matches_keras(tf, tmp_path):

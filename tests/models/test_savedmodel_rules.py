@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes
 from tests.support.models import SAMPLE_MODEL, outline, rewrite
 
 WARMUP = "assets.extra/tf_serving_warmup_requests"
@@ -107,7 +108,7 @@ def test_an_incomplete_newest_version_is_a_fault(version):
 
 def test_a_model_outside_a_base_gets_a_warning(tmp_path):
     found = tfprep.verify(outline(tmp_path / "model", signatures=["only"]))
-    assert (found.ok, len(found.warnings)) == (True, 2)
+    assert (found.ok, codes(found.warnings)) == (True, ["NOT_A_VERSION", "NO_DEFAULT_SIGNATURE"])
 
 
 def test_an_hdf5_file_may_be_a_dataset_or_a_keras_model(tmp_path):

@@ -13,6 +13,7 @@ from PIL import Image
 
 import tfprep
 from tests.support.buckets import s3_server
+from tests.support.diagnostics import codes
 from tests.support.onnx_models import colour_classifier, onnx_model, stock_runtime
 from tests.support.pictures import noise
 from tests.support.records import write_records
@@ -158,14 +159,15 @@ def test_a_graph_that_rescales_by_itself_is_noticed(tmp_path, start, normalize, 
     text = f"({IMAGE}) => (float[N, 3, 1, 1] y) {{ scaled = {start} y = GlobalAveragePool(scaled) }}"
     model = onnx_model(tmp_path / "m.onnx", text, full=255.0, half=np.full((3, 1, 1), 0.5))
     warnings = export(tmp_path, model, normalize=normalize, own_outputs=True).warnings
-    assert [advice in warning for warning in warnings] == ([True] if advice else [])
+    assert codes(warnings) == (["RESCALED_TWICE"] if advice else [])
+    assert all(advice in warning for warning in warnings)
 
 
 def test_dropout_left_on_is_noticed(tmp_path):
     text = f"({IMAGE}) => (float[N, 3, 8, 8] y) {{ y = Dropout(x, rate, training) }}"
     for training in (True, False):
         model = onnx_model(tmp_path / "m.onnx", text, rate=0.5, training=training)
-        assert any("model.eval()" in it for it in export(tmp_path, model).warnings) == training
+        assert ("RANDOM_ONNX_MODEL" in codes(export(tmp_path, model).warnings)) == training
 
 
 @pytest.mark.parametrize(

@@ -11,6 +11,7 @@ import pytest
 from PIL import Image
 
 import tfprep
+from tests.support.diagnostics import codes
 from tests.support.onnx_models import colour_classifier, known_model, onnx_model
 from tests.support.pictures import as_shot, damaged, exif, noise, plain_png, saved, scene
 from tfprep.errors import DataError, UsageError
@@ -139,7 +140,7 @@ def test_a_saved_model_does_not_join_onnx_versions_unnoticed(tmp_path):
     onnx = {"model": colour_classifier(tmp_path / "m.onnx"), "normalize": "unit"}
     saved_model = {"model": Path(__file__).parents[2] / "sample_data/model", "normalize": "unit"}
     tfprep.export(tmp_path / "plain", **onnx)
-    assert "holds ONNX models" in tfprep.export(tmp_path / "plain", **saved_model).warnings[-1]
+    assert "BASE_OF_ONNX_MODELS" in codes(tfprep.export(tmp_path / "plain", **saved_model).warnings)
     served = tfprep.export(tmp_path / "triton", triton=True, **onnx)
     with pytest.raises(tfprep.UsageError, match="set up for Triton"):
         tfprep.export(tmp_path / "triton", **saved_model)

@@ -1,11 +1,13 @@
 """`tfprep.export`: a trained model and a dataset's recipe in, a version that a server can load out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from tfprep.arguments import checked_arguments
+from tfprep.diagnostics import collecting, warn
+from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError, UsageError, require_at_least
 from tfprep.exporter.onnx.triton import CONFIG_FILE, is_served_by_triton
 from tfprep.exporter.open_model import open_model
@@ -72,7 +74,7 @@ class ExportResult:
             "pruned": list(self.pruned),
             "serve_command": self.serve_command,
             "curl_command": self.curl_command,
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
         }
 
 
@@ -133,42 +135,43 @@ def export(
     inputs = InputOptions(
         specs, constants or {}, recipe, Normalization.from_options(normalize, mean, std), batch_size
     )
-    warnings: list[str] = []
-    outputs = OutputOptions(
-        class_names(classes, text_encoding, warnings),
-        first_label,
-        activation,
-        top_k,
-        own_outputs,
-        task,
-        BoxOptions(boxes, scores, class_ids, count, box_format, box_units),
-        tuple(as_names(targets)),
-        outputs_in_order=bool(output),
-    )
-    if model is None and data is None:
-        raise UsageError("There is nothing to export. Give --model, --data or both.")
-    needs_model = from_signature or input or output or constants or top_k or outputs.asked_task
-    if model is None and (needs_model or activation != "auto"):
-        raise UsageError("Options for a model's inputs or outputs were given, with no --model. Add it.")
-    devices = [DeviceName.parse(pattern) for pattern in as_names(keep_devices)]
-    serving = ServingOptions(
-        locate(export_base), default, devices, warmup, locate_extras(asset_extra), triton
-    )
-    require_at_least("--keep", keep, 1)
-    check_base(serving.base, version)
+    with collecting() as warnings:
+        outputs = OutputOptions(
+            class_names(classes, text_encoding),
+            first_label,
+            activation,
+            top_k,
+            own_outputs,
+            task,
+            BoxOptions(boxes, scores, class_ids, count, box_format, box_units),
+            tuple(as_names(targets)),
+            outputs_in_order=bool(output),
+        )
+        if model is None and data is None:
+            raise UsageError("There is nothing to export. Give --model, --data or both.")
+        needs_model = from_signature or input or output or constants or top_k or outputs.asked_task
+        if model is None and (needs_model or activation != "auto"):
+            raise UsageError("Options for a model's inputs or outputs were given, with no --model. Add it.")
+        devices = [DeviceName.parse(pattern) for pattern in as_names(keep_devices)]
+        serving = ServingOptions(
+            locate(export_base), default, devices, warmup, locate_extras(asset_extra), triton
+        )
+        require_at_least("--keep", keep, 1)
+        check_base(serving.base, version)
 
-    profile = None if data is None else _profile_all_splits(data)
-    warnings += (*profile.data.warnings, *profile.warnings) if profile else ()
-    endpoints = Endpoints(from_signature, input, as_names(output))
-    with open_model(None if model is None else locate(model), endpoints) as opened:
-        plan = plan_export(opened.description, profile, inputs, outputs, warnings)
-        built = opened.build(plan, serving, profile, warnings)
-        warnings += _check_one_server(serving, built.files.graph_name)
-        files = built.files.adding({f"{EXTRA_DIR}/{CARD_NAME}": plan.card.to_bytes(), **serving.asset_extra})
-        folder = publish_version(serving.base, files, version, progress)
-        for name, content in built.base_files.items():
-            (serving.base / name).write_bytes(content)
-        pruned = prune_versions(folder, files.graph_name, keep, spare=opened.location) if keep else []
+        profile = None if data is None else _profile_all_splits(data)
+        endpoints = Endpoints(from_signature, input, as_names(output))
+        with open_model(None if model is None else locate(model), endpoints) as opened:
+            plan = plan_export(opened.description, profile, inputs, outputs)
+            built = opened.build(plan, serving, profile)
+            _check_one_server(serving, built.files.graph_name)
+            card = {f"{EXTRA_DIR}/{CARD_NAME}": plan.card.to_bytes()}
+            files = built.files.adding(card).adding(serving.asset_extra)
+            folder = publish_version(serving.base, files, version, progress)
+            for name, content in built.base_files.items():
+                (serving.base / name).write_bytes(content)
+            pruned = prune_versions(folder, files.graph_name, keep, spare=opened.location) if keep else []
+    about_data = (*profile.data.warnings, *profile.warnings) if profile else ()
     return ExportResult(
         path=str(folder),
         version=int(folder.name),
@@ -180,11 +183,11 @@ def export(
         pruned=tuple(map(str, pruned)),
         serve_command=built.serve_command,
         curl_command=built.curl_command(folder),
-        warnings=tuple(warnings),
+        warnings=(*about_data, *warnings),
     )
 
 
-def _check_one_server(serving: ServingOptions, graph_name: str) -> Iterator[str]:
+def _check_one_server(serving: ServingOptions, graph_name: str) -> None:
     """Refuse a version that the base's Triton could not load, and warn of one in another format."""
     base, is_onnx = serving.base, graph_name == ONNX_FILE
     if not serving.triton and is_served_by_triton(base):
@@ -195,8 +198,10 @@ def _check_one_server(serving: ServingOptions, graph_name: str) -> Iterator[str]
         )
     other = GRAPH_FILE if is_onnx else ONNX_FILE
     if any((base / name / other).is_file() for _, name in versions(base)[-1:]):
-        held = "SavedModels, and TensorFlow Serving" if is_onnx else "ONNX models, and onnxruntime"
-        yield f"{base} holds {held} cannot load this version. Give each format a base of its own."
+        if is_onnx:
+            warn(ServingWarning.BASE_OF_SAVED_MODELS, base=base)
+        else:
+            warn(ServingWarning.BASE_OF_ONNX_MODELS, base=base)
 
 
 def _profile_all_splits(data: "DataArg") -> "Profile":

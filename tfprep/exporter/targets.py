@@ -58,8 +58,8 @@ class OpenModel(NamedTuple):
     location: Location | None
     """The model's own directory or file, which pruning must spare."""
     description: ModelDescription | None
-    build: Callable[[ExportPlan, ServingOptions, "Profile | None", list[str]], BuiltVersion]
-    """It adds to the warnings, and writes nothing. An option that cannot apply is a `UsageError`."""
+    build: Callable[[ExportPlan, ServingOptions, "Profile | None"], BuiltVersion]
+    """It writes nothing. An option that cannot apply is a `UsageError`."""
 
 
 def already_exported(model: Location) -> DataError:

@@ -7,6 +7,7 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
+from tfprep.diagnostics import Code
 from tfprep.errors import DataError
 
 Shape: TypeAlias = tuple[int | None, ...] | None
@@ -155,8 +156,8 @@ class ModelDescription:
     """One for each output."""
     chosen_input: str | None = None
     """The input that `--input` names."""
-    randomness_warnings: tuple[str, ...] = ()
-    """What to tell the user if the model draws random numbers."""
+    randomness_warning: Code | None = None
+    """Set if the model draws random numbers. The cure depends on its format."""
     rescalings: Mapping[str, Rescaling] = field(default_factory=dict)
     """For each input that the model rescales by itself."""
 

@@ -46,11 +46,7 @@ def open_onnx(file: Location, endpoints: Endpoints) -> OpenModel:
 
 
 def _build(
-    model: TrainedOnnx,
-    plan: ExportPlan,
-    options: ServingOptions,
-    profile: "Profile | None",
-    warnings: list[str],
+    model: TrainedOnnx, plan: ExportPlan, options: ServingOptions, profile: "Profile | None"
 ) -> BuiltVersion:
     _refuse(
         {

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics.models import ModelWarning
 from tfprep.errors import DataError, UsageError
 from tfprep.exporter.onnx.graph import OPSET
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
@@ -92,7 +93,7 @@ def read_trained(file: Location, endpoints: Endpoints) -> TrainedOnnx:
         Runtime(skeleton.proto, optimize=False)
     except RunError as error:
         raise DataError(f"{file}: {error} Export it again with standard ops and opset 18.") from error
-    randomness = tuple(_randomness_warnings(skeleton.proto.graph))
+    randomness = ModelWarning.RANDOM_ONNX_MODEL if _is_random(skeleton.proto.graph) else None
     rescalings = {name: found for name in own.inputs if (found := _rescaling(skeleton.proto.graph, name))}
     batch_size = _batch_size(file, own)
     selects = not ops.isdisjoint(_SELECTING_OPS)
@@ -226,16 +227,13 @@ def _rescaling(graph: Any, name: str) -> Rescaling | None:
     return None if (scale, offset) == (1, 0) else Rescaling(scale, offset)
 
 
-def _randomness_warnings(graph: Any) -> list[str]:
+def _is_random(graph: Any) -> bool:
     off = {name for name, value in _constants(graph).items() if value.dtype == bool and not value.any()}
     for node in nodes_of(graph):
         drops = node.op_type == "Dropout" and len(node.input) == 3 and node.input[2] not in {"", *off}
         if drops or node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-            return [
-                "The model draws random numbers, so its answers may vary. "
-                "In PyTorch, call model.eval() before torch.onnx.export."
-            ]
-    return []
+            return True
+    return False
 
 
 def _take_skeleton(model: OnnxModel) -> OnnxModel:

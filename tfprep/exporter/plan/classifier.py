@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.options import Activation, OutputOptions
 from tfprep.models.card import Card
@@ -38,12 +40,12 @@ class Classifier:
 
 
 def plan_classifier(
-    model: ModelDescription, options: OutputOptions, profile: "Profile | None", warnings: list[str]
+    model: ModelDescription, options: OutputOptions, profile: "Profile | None"
 ) -> Classifier | None:
     """Return None for a model that is no classifier."""
     known = options.classes_over(profile)
     names, first_label = known.names, known.first
-    output = _scores_output(model, options, bool(names), warnings)
+    output = _scores_output(model, options, bool(names))
     if output is None:
         return None
     spec, ending = model.signature.outputs[output], model.endings[output]
@@ -53,7 +55,7 @@ def plan_classifier(
         )
     if not names:
         if options.first_label:
-            warnings.append("--first-label has no names to line up, so ids count from 0. Add --classes.")
+            warn(OutputWarning.FIRST_LABEL_WITHOUT_NAMES)
         names, first_label = tuple(map(str, range(max(width, 2)))), 0
     elif width == first_label + len(names) and width > 1:
         # Training used the ids as they are, which leaves the first columns without a class.
@@ -71,7 +73,7 @@ def plan_classifier(
             f"{cure}, or add --own-outputs if the model is no classifier."
         )
     independent = width == 1 or bool(profile and profile.multi_label)
-    activation = _activation(options.activation, ending, independent, warnings)
+    activation = _activation(options.activation, ending, independent)
     if width == 1 and "softmax" in (activation, ending.kind):
         raise UsageError(
             f"The model's output {output} has one unit, whose softmax is always 1. Use a sigmoid."
@@ -80,9 +82,7 @@ def plan_classifier(
     return Classifier(output, width, Classes(names, first_label), activation, top_k)
 
 
-def _scores_output(
-    model: ModelDescription, options: OutputOptions, has_names: bool, warnings: list[str]
-) -> str | None:
+def _scores_output(model: ModelDescription, options: OutputOptions, has_names: bool) -> str | None:
     floats = {name: spec for name, spec in model.signature.outputs.items() if is_float(spec.dtype)}
     rows = list(row_outputs(model.signature))
     if not has_names and not options.asks_for_classifier:
@@ -90,13 +90,14 @@ def _scores_output(
         is_plain = len(floats) == len(rows) == 1 and (row_width(floats[rows[0]]) or 0) > 1
         return rows[0] if is_plain and model.endings[rows[0]].kind == "softmax" else None
     if not rows:
-        gives = f"The model gives {listed(model.signature.outputs)}, with no float [N, classes] among them"
+        outputs = listed(model.signature.outputs)
         if options.asks_for_classifier:
             raise DataError(
-                f"{gives}. Give --task detect or --task segment if that is what it does. Otherwise drop "
+                f"The model gives {outputs}, with no float [N, classes] among them. "
+                "Give --task detect or --task segment if that is what it does. Otherwise drop "
                 "--classes, --activation and --top-k, or choose another --output."
             )
-        warnings.append(f"{gives}. It keeps its own outputs, without class names.")
+        warn(OutputWarning.NO_CLASS_SCORES, outputs=outputs)
         return None
     if len(floats) > 1:
         raise UsageError(
@@ -106,18 +107,20 @@ def _scores_output(
     return rows[0]
 
 
-def _activation(asked: Activation, ending: Ending, independent: bool, warnings: list[str]) -> Added:
+def _activation(asked: Activation, ending: Ending, independent: bool) -> Added:
     """`independent` classes each get a probability of their own."""
     if ending.kind in ("softmax", "sigmoid"):
         if asked in ("softmax", "sigmoid"):
-            warnings.append(f"The model ends in a {ending.kind} already, so no {asked} is added.")
+            warn(OutputWarning.ALREADY_ACTIVATED, ending=ending.kind, asked=asked)
         return "none"
     if asked != "auto":
         return asked
     if ending.kind == "logits":
         return "sigmoid" if independent else "softmax"
-    unclear = f"The model ends in {ending.op}, which may give logits or probabilities."
     if independent:
-        raise UsageError(f"{unclear} Give --activation sigmoid for logits, or none for probabilities.")
-    warnings.append(f"{unclear} Scores that do not sum to 1 get a softmax. Give --activation to settle it.")
+        raise UsageError(
+            f"The model ends in {ending.op}, which may give logits or probabilities. "
+            "Give --activation sigmoid for logits, or none for probabilities."
+        )
+    warn(OutputWarning.SCORES_MAY_BE_LOGITS, op=ending.op)
     return "softmax unless the scores sum to 1"

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.options import BoxFormat, BoxUnits, OutputOptions
 from tfprep.images.recipe import Recipe
@@ -49,9 +51,7 @@ class Detector:
         return replace(card, task="detect", classes=self.classes.names, first_label=self.classes.first)
 
 
-def plan_detector(
-    signature: Signature, options: OutputOptions, profile: "Profile | None", warnings: list[str]
-) -> Detector:
+def plan_detector(signature: Signature, options: OutputOptions, profile: "Profile | None") -> Detector:
     given, outputs = options.boxes, signature.outputs
     boxes = _output(signature, "--boxes", given.boxes or _API_BOXES, (None, None, 4))
     rows = (outputs[boxes].shape or (None, None))[:2]
@@ -70,20 +70,15 @@ def plan_detector(
     if first is None:
         first = stored.first if stored else int(class_ids == _API_CLASSES)
         if names and not stored and class_ids not in (None, _API_CLASSES):
-            warnings.append(
-                f"The first of {counted(len(names), 'class', 'classes')} is taken to be id 0 in {class_ids}. "
-                "Add --first-label 1 if the model counts from 1, or --first-label 0 to confirm it."
-            )
-    if boxes != _API_BOXES and not (given.format and given.units):
-        warnings.append(
-            f"The boxes in {boxes} are taken to be {given.format or 'yxyx'} in {given.units or 'fractions'}. "
-            "Give --box-format and --box-units to settle it."
-        )
+            classes = counted(len(names), "class", "classes")
+            warn(OutputWarning.FIRST_ID_ASSUMED, classes=classes, output=class_ids)
     box_format, units = given.format or "yxyx", given.units or "fractions"
+    if boxes != _API_BOXES and not (given.format and given.units):
+        warn(OutputWarning.BOX_FORMAT_ASSUMED, output=boxes, box_format=box_format, units=units)
     return Detector(boxes, scores, class_ids, count, box_format, units, Classes(names, first))
 
 
-def moved_boxes_warnings(signature: Signature, recipe: Recipe) -> list[str]:
+def warn_of_moved_boxes(signature: Signature, recipe: Recipe) -> None:
     """Warn if outputs that are served as they are look like boxes, and the recipe crops or pads."""
     boxes = [
         name
@@ -92,12 +87,9 @@ def moved_boxes_warnings(signature: Signature, recipe: Recipe) -> list[str]:
     ]
     cuts = recipe.crop_fraction < 1 or (recipe.size and (recipe.short_side or recipe.fit == "crop"))
     if not boxes or not (cuts or (recipe.size and recipe.fit == "pad")):
-        return []
+        return
     name = _API_BOXES if _API_BOXES in boxes else boxes[0]
-    return [
-        f"The boxes in {name} lie on the {'cropped' if cuts else 'padded'} image that the model gets, and "
-        "not on the request's own. Add --task detect to move them back, or --own-outputs to keep them so."
-    ]
+    warn(OutputWarning.BOXES_NOT_MOVED_BACK, output=name, changed="cropped" if cuts else "padded")
 
 
 def _output(signature: Signature, flag: str, name: str, *shapes: Shape) -> str:

@@ -1,12 +1,13 @@
 """From a model's description, a dataset's profile and the options to the plan that a target builds."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import InputWarning, OutputWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.classifier import Classifier, plan_classifier
-from tfprep.exporter.plan.detector import Detector, moved_boxes_warnings, plan_detector
+from tfprep.exporter.plan.detector import Detector, plan_detector, warn_of_moved_boxes
 from tfprep.exporter.plan.feeding import Feeding, pass_through, plan_feeding
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.options import InputOptions, OutputOptions
@@ -46,28 +47,23 @@ class ExportPlan:
 
 
 def plan_export(
-    model: ModelDescription | None,
-    profile: "Profile | None",
-    inputs: InputOptions,
-    outputs: OutputOptions,
-    warnings: list[str],
+    model: ModelDescription | None, profile: "Profile | None", inputs: InputOptions, outputs: OutputOptions
 ) -> ExportPlan:
-    """Plan an export, which without a model serves the preprocessed inputs. Adds to `warnings`."""
+    """Plan an export, which without a model serves the preprocessed inputs."""
     if model is None and profile and not inputs.features and not profile.roles.image:
         raise DataError(
             f"{profile.data.name}: its records hold no image. Name their features with --feature."
         )
-    if model and not inputs.constants:  # A constant may switch the randomness off, as keep_prob=1 does.
-        warnings += model.randomness_warnings
+    # A constant may switch the randomness off, as keep_prob=1 does.
+    if model and model.randomness_warning and not inputs.constants:
+        warn(model.randomness_warning)
     signature = model.signature if model else pass_through(inputs)
-    feeding = plan_feeding(signature, model.chosen_input if model else None, inputs, profile, warnings)
-    head = _plan_head(model, feeding.image, outputs, profile, warnings) if model else None
-    warnings += _rescaled_twice(model, feeding) if model else ()
+    feeding = plan_feeding(signature, model.chosen_input if model else None, inputs, profile)
+    head = _plan_head(model, feeding.image, outputs, profile) if model else None
+    if model:
+        _warn_of_rescaling_twice(model, feeding)
     if unbatched := [name for name in unbatched_outputs(signature) if head is None or name in head.reads]:
-        warnings.append(
-            f"The first dimension of {some_of(unbatched)} is not the batch, which breaks REST requests and "
-            "batching in a server. Choose the other outputs with --output."
-        )
+        warn(OutputWarning.UNBATCHED_OUTPUTS, outputs=some_of(unbatched))
     classes = Classes() if model else outputs.classes_over(profile)
     normalization = next(iter(feeding.normalized.values()), None)
     record_recipe = feeding.image.records.recipe if feeding.image else None
@@ -85,26 +81,19 @@ def plan_export(
     return ExportPlan(signature, feeding, head, head.described_on(card) if head else card)
 
 
-def _rescaled_twice(model: ModelDescription, feeding: Feeding) -> Iterator[str]:
+def _warn_of_rescaling_twice(model: ModelDescription, feeding: Feeding) -> None:
     """Warn of each input that is normalized although the model rescales it by itself."""
     for name, asked in feeding.normalized.items():
         if asked == Normalization() or (own := model.rescalings.get(name)) is None:
             continue
         if own.expects_unit and (asked == _UNIT or own.offset == 0):
             continue
-        yield (
-            f"The model starts by rescaling its input ({own}), and would get {asked}, so the pixels are "
-            "rescaled twice. Unless training did that too, "
-            f"give --normalize {'unit' if own.expects_unit else 'none'}."
-        )
+        preset = "unit" if own.expects_unit else "none"
+        warn(InputWarning.RESCALED_TWICE, rescaling=own, normalization=asked, preset=preset)
 
 
 def _plan_head(
-    model: ModelDescription,
-    image: ImageInput | None,
-    options: OutputOptions,
-    profile: "Profile | None",
-    warnings: list[str],
+    model: ModelDescription, image: ImageInput | None, options: OutputOptions, profile: "Profile | None"
 ) -> Head | None:
     """Return None for a model that keeps its own outputs."""
     if options.own_outputs:
@@ -117,11 +106,11 @@ def _plan_head(
         if image is None:
             raise UsageError(f"--task {task} needs an image, and no input is one. Add --feature NAME=image.")
         if task == "detect":
-            return plan_detector(model.signature, options, profile, warnings)
-        return plan_segmenter(model, image, options, profile, warnings)
-    head = plan_classifier(model, options, profile, warnings)
+            return plan_detector(model.signature, options, profile)
+        return plan_segmenter(model, image, options, profile)
+    head = plan_classifier(model, options, profile)
     if head is None and image:
-        warnings += moved_boxes_warnings(model.signature, image.recipe)
+        warn_of_moved_boxes(model.signature, image.recipe)
     return head
 
 

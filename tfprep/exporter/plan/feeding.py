@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import InputWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.image_input import ImageInput, plan_image, takes_images
 from tfprep.exporter.plan.options import InputOptions, feature_dtype, parse_value
@@ -65,11 +67,7 @@ def pass_through(options: InputOptions) -> Signature:
 
 
 def plan_feeding(
-    signature: Signature,
-    chosen_input: str | None,
-    options: InputOptions,
-    profile: "Profile | None",
-    warnings: list[str],
+    signature: Signature, chosen_input: str | None, options: InputOptions, profile: "Profile | None"
 ) -> Feeding:
     constants = {
         name: _checked_constant(name, value, signature.inputs) for name, value in options.constants.items()
@@ -82,12 +80,12 @@ def plan_feeding(
         )
     if not fed:
         raise UsageError("--constant holds every input of the model. Leave one for requests to feed.")
-    plan = Feeding(signature.inputs, _batch_size(fed, options.batch_size, warnings), constants=constants)
+    plan = Feeding(signature.inputs, _batch_size(fed, options.batch_size), constants=constants)
     given = {spec.name: spec for spec in options.features if spec.type != "image"}
     # Records without images have features that are named as the inputs, or else --feature says so.
     if options.image_key or (options.wants_image and (profile is None or profile.roles.image)):
         name = _image_input(fed, given, chosen_input)
-        plan = replace(plan, image=plan_image(name, fed.pop(name), options, profile, warnings))
+        plan = replace(plan, image=plan_image(name, fed.pop(name), options, profile))
     elif len(given) == 1 and not given.keys() <= fed.keys() and (chosen_input or len(fed) == 1):
         given = {chosen_input or next(iter(fed)): next(iter(given.values()))}
     plan = replace(plan, features=_features(fed, given, beside_image=plan.image is not None))
@@ -114,7 +112,7 @@ def needed_reshape(name: str, shape: Shape, spec: TensorSpec) -> list[int] | Non
     )
 
 
-def _batch_size(inputs: Mapping[str, TensorSpec], asked: int | None, warnings: list[str]) -> int | None:
+def _batch_size(inputs: Mapping[str, TensorSpec], asked: int | None) -> int | None:
     fixed = {spec.batch_size for spec in inputs.values()} - {None}
     if len(fixed) > 1 or (fixed and asked and asked not in fixed):
         raise DataError(
@@ -124,10 +122,7 @@ def _batch_size(inputs: Mapping[str, TensorSpec], asked: int | None, warnings: l
         )
     if fixed and not asked:
         [asked] = fixed
-        warnings.append(
-            f"The model's batch size is fixed at {asked}, so every request must hold exactly {asked}. "
-            "Save it with a batch dimension of None to serve any number."
-        )
+        warn(InputWarning.FIXED_BATCH_SIZE, size=asked)
     return asked
 
 

@@ -4,6 +4,8 @@ import math
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import InputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.options import InputOptions, RecipeOptions
 from tfprep.images.recipe import Recipe, Size
@@ -46,9 +48,7 @@ def takes_images(spec: TensorSpec) -> bool:
     )
 
 
-def plan_image(
-    name: str, spec: TensorSpec, inputs: InputOptions, profile: "Profile | None", warnings: list[str]
-) -> ImageInput:
+def plan_image(name: str, spec: TensorSpec, inputs: InputOptions, profile: "Profile | None") -> ImageInput:
     """Options come before the model, and the model before the dataset. A clash of channels is refused."""
     takes = f"The model's input {name} is {spec}"
     options = inputs.recipe
@@ -72,25 +72,16 @@ def plan_image(
     size = _size(takes, demand, options, recipe.size)
     short_side = options.short_side or (None if options.fit else _stored_short_side(converted, size))
     if size and stored and size != stored and not options.size and not options.short_side:
-        warnings.append(
-            f"{data} holds images of {_shown(stored)}, and the model takes {_shown(size)}. "
-            "They will be resized. If training cropped them instead, add --crop-fraction."
-        )
+        warn(InputWarning.RESIZED_FOR_MODEL, data=data, stored=_shown(stored), size=_shown(size))
     if size is None and spec.batch_size != 1:
-        warnings.append(
-            "Nothing sets the size, so the images in one request must all come out the same size. "
-            "Add --size to resize them."
-        )
+        warn(InputWarning.NO_IMAGE_SIZE)
     max_side = None if size else recipe.max_side
     recipe = replace(recipe, size=size, max_side=max_side, short_side=short_side, channels=channels)
     records = RecordFormat.of(profile) if profile else RecordFormat()
     remaining = remaining_recipe(recipe, converted) if converted else None
     records = replace(records, key=inputs.image_key or records.key, recipe=remaining)
     if profile and profile.roles.serialized and records.key == profile.roles.image:
-        warnings.append(
-            f"{data} holds its images as serialized tensors, and an export cannot serve such Examples. "
-            "Send it image files or pixels, or rewrite the records with tfprep convert --schema image."
-        )
+        warn(InputWarning.SERIALIZED_TENSORS, data=data)
     return ImageInput(name, recipe, demand.layout, records)
 
 

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from tfprep.diagnostics import Diagnostic, repeat
 from tfprep.errors import UsageError, require_at_least, require_choice, some_of
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
@@ -186,9 +187,7 @@ def specs_with_defaults(
     return tuple(specs.values())
 
 
-def class_names(
-    classes: "PathArg | Sequence[str] | None", encoding: str | None, warnings: list[str]
-) -> tuple[str, ...] | None:
+def class_names(classes: "PathArg | Sequence[str] | None", encoding: str | None) -> tuple[str, ...] | None:
     """Return the names given, or those in a file, one a line. They may repeat, as two of ImageNet's do."""
     if classes is None:
         return None
@@ -196,7 +195,12 @@ def class_names(
         if not (names := tuple(map(str, classes))):
             raise UsageError("The list of classes is empty. Give one name for each class, or None.")
         return names
-    return read_class_names(locate(classes), may_repeat=True, encoding=encoding, warn=warnings.append)
+    return read_class_names(
+        locate(classes),
+        may_repeat=True,
+        encoding=encoding,
+        warn=lambda text: repeat([Diagnostic(text, "CLASS_FILE")]),
+    )
 
 
 def check_batch_size(size: int | None) -> None:

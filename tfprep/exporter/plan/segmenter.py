@@ -3,6 +3,8 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.options import Activation, OutputOptions
@@ -61,11 +63,7 @@ def map_outputs(signature: Signature) -> dict[str, TensorSpec]:
 
 
 def plan_segmenter(
-    model: ModelDescription,
-    image: ImageInput,
-    options: OutputOptions,
-    profile: "Profile | None",
-    warnings: list[str],
+    model: ModelDescription, image: ImageInput, options: OutputOptions, profile: "Profile | None"
 ) -> Segmenter:
     if len(maps := map_outputs(model.signature)) > 1:
         raise UsageError(f"The model has several maps: {listed(maps)}. Choose the mask with --output.")
@@ -80,7 +78,7 @@ def plan_segmenter(
     layout, channels = _layout(gives, spec, image, classes)
     first_id = 0
     if channels == 1:
-        reading = _one_channel(gives, spec, model.endings[output], options.activation, classes, warnings)
+        reading = _one_channel(gives, spec, model.endings[output], options.activation, classes)
     else:
         reading, first_id = "scores", classes.first if channels in (None, len(classes)) else 0
         if classes and channels not in (None, len(classes), classes.ids.stop):
@@ -135,7 +133,7 @@ def _could_cover(sides: list[int | None], size: Size | None) -> bool:
 
 
 def _one_channel(
-    gives: str, spec: TensorSpec, ending: Ending, asked: Activation, classes: Classes, warnings: list[str]
+    gives: str, spec: TensorSpec, ending: Ending, asked: Activation, classes: Classes
 ) -> Reading:
     if not is_float(spec.dtype) or ending.op == "ArgMax":
         return "ids"
@@ -154,8 +152,5 @@ def _one_channel(
         return "probability" if classes else "ids"
     if ending.kind == "logits" or asked == "sigmoid":
         return "logit"
-    warnings.append(
-        f"The model ends in {ending.op}, which may give logits or probabilities. A map with a value outside "
-        "0 to 1 is read as logits. Give --activation sigmoid for logits, or none for probabilities or ids."
-    )
+    warn(OutputWarning.MAP_MAY_BE_LOGITS, op=ending.op)
     return "logit unless all are from 0 to 1"

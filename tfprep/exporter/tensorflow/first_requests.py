@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError
 from tfprep.exporter.plan.export_plan import ExportPlan
 from tfprep.exporter.plan.feeding import Feeding
@@ -41,11 +43,7 @@ _IMAGE = "IMAGE"
 
 
 def build_warmup(
-    plan: ExportPlan,
-    model: Model | None,
-    signatures: Mapping[str, Signature],
-    profile: "Profile | None",
-    warnings: list[str],
+    plan: ExportPlan, model: Model | None, signatures: Mapping[str, Signature], profile: "Profile | None"
 ) -> tuple[str, bytes] | None:
     """Return where the requests come from, and the warm-up file. Returns None if none is sure to pass.
 
@@ -56,14 +54,9 @@ def build_warmup(
         try:
             return "records", _requests(feeding, profile.payloads, signatures)
         except DataError as error:
-            warnings.append(
-                f"{profile.data.name} does not fit the export's inputs, so it gives no warm-up: {error}"
-            )
+            warn(ServingWarning.RECORDS_GIVE_NO_WARMUP, data=profile.data.name, error=error)
     if model and _parses_strings(plan, model):
-        warnings.append(
-            "The model parses its string input, and would fail on a made-up one, so there is no warm-up. "
-            "Give --data for real records, or --no-warmup."
-        )
+        warn(ServingWarning.NO_SYNTHETIC_WARMUP)
         return None
     return "synthetic", _requests(feeding, [_synthetic_example(feeding)], signatures)
 
@@ -121,14 +114,11 @@ class ShellCommands:
         body = self._body()
         return {f"{EXTRA_DIR}/{REQUEST_NAME}": body.encode()} if len(body) > _LONGEST_INLINE else {}
 
-    @property
-    def warnings(self) -> list[str]:
-        if not self._needs_copy:
-            return []
-        copy = f"aws s3 sync {shlex.quote(str(self.base))} {self._model_name}"
-        return [
-            f"TensorFlow Serving cannot load from S3, so the printed command serves a copy made by: {copy}"
-        ]
+    def warn_of_copy(self) -> None:
+        """Say how to make the copy that the commands use, if the server cannot read the base itself."""
+        if self._needs_copy:
+            command = f"aws s3 sync {shlex.quote(str(self.base))} {self._model_name}"
+            warn(ServingWarning.SERVED_FROM_A_COPY, command=command)
 
     def serve_command(self) -> str:
         path = f'"$PWD/{self._model_name}"' if self._needs_copy else shlex.quote(str(self.base.absolute()))

@@ -5,6 +5,8 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import UsageError, some_of
 from tfprep.exporter.plan.classifier import Classifier
 from tfprep.exporter.plan.detector import Detector
@@ -67,11 +69,7 @@ def open_tensorflow(location: Location | None, endpoints: Endpoints) -> Iterator
 
 
 def _build(
-    model: Model | None,
-    plan: ExportPlan,
-    options: ServingOptions,
-    profile: "Profile | None",
-    warnings: list[str],
+    model: Model | None, plan: ExportPlan, options: ServingOptions, profile: "Profile | None"
 ) -> BuiltVersion:
     if options.triton:
         raise UsageError("--triton serves ONNX models. Give --model a .onnx file, or drop --triton.")
@@ -83,16 +81,16 @@ def _build(
     signatures = {name: read_signature(definition) for name, definition in definitions.items()}
     files, cleared, kept = assemble(joined, definitions, options.keep_devices)
     if options.keep_devices and not kept:
-        warnings.append("--keep-devices matches no placement in the model.")
+        warn(ServingWarning.NO_DEVICE_KEPT)
     if remote := on_other_machines(kept):
-        warnings.append(f"Nodes stay pinned to {some_of(remote)}, so a lone server cannot load this export.")
+        warn(ServingWarning.REMOTE_DEVICES_KEPT, devices=some_of(remote))
 
     commands = ShellCommands(options.base, signatures)
-    warnings += commands.warnings
+    commands.warn_of_copy()
     generated, warmup_path, warmup = commands.files, f"{EXTRA_DIR}/{WARMUP_NAME}", None
     if warmup_path in options.asset_extra:
         warmup = "given"
-    elif options.warmup and (made := build_warmup(plan, model, signatures, profile, warnings)):
+    elif options.warmup and (made := build_warmup(plan, model, signatures, profile)):
         warmup, generated[warmup_path] = made
     serve, curl = commands.serve_command(), commands.curl_command
     return BuiltVersion(files.adding(generated), signatures, serve, curl, warmup, cleared, kept)

@@ -9,6 +9,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from tfprep.diagnostics.models import ModelWarning
 from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
 from tfprep.exporter.tensorflow.graph import PREFIX
@@ -79,12 +80,12 @@ def describe_model(model: Model, name: str, endpoints: Endpoints) -> ModelDescri
         raise DataError(f"{model.location}: {faults[0]}")
     last_ops = {key: model.index.last_op(spec.tensor) for key, spec in signature.outputs.items()}
     endings = {key: Ending.of(op, is_linear=op in _LINEAR_OPS) for key, op in last_ops.items()}
-    warnings = tuple(graph.randomness_warnings())
+    randomness = ModelWarning.RANDOM_SAVED_MODEL if graph.is_random else None
     found = {
         key: leading_rescaling(model.index, graph.nodes, s.tensor) for key, s in signature.inputs.items()
     }
     rescalings = {key: rescaling for key, rescaling in found.items() if rescaling}
-    return ModelDescription(storable(name), signature, endings, chosen_input, warnings, rescalings)
+    return ModelDescription(storable(name), signature, endings, chosen_input, randomness, rescalings)
 
 
 def _choose_endpoints(model: Model, endpoints: Endpoints) -> tuple[Signature, str | None]:

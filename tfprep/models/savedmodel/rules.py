@@ -67,14 +67,10 @@ class SignatureGraph:
         if unfed and all(spec.tensor for spec in inputs):
             yield f"the outputs need {unfed}, which no input feeds. Save the model with all its inputs."
 
-    def randomness_warnings(self) -> Iterator[str]:
+    @property
+    def is_random(self) -> bool:
         """Keras's `model.export()` leaves augmentation layers on, and nothing else would show it."""
-        if any(op.startswith(_RANDOM_OPS) for op in self.ops):
-            yield (
-                "The model draws random numbers, so its answers may vary. Keras's model.export() leaves "
-                "augmentation layers on: to turn them off, give the .keras file as --model, or save "
-                "keras.Model(x, model(x, training=False)) instead, where x is model.inputs[0]."
-            )
+        return any(op.startswith(_RANDOM_OPS) for op in self.ops)
 
 
 def method_faults(signature: Signature) -> Iterator[str]:

@@ -7,6 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from tfprep.dataset.resolve import DataArg, open_data
+from tfprep.diagnostics import collecting, warn
+from tfprep.diagnostics.models import ModelWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.models.find import GRAPH_FILE, ONNX_FILE, find_onnx, versions
 from tfprep.models.savedmodel import rules
@@ -55,7 +57,7 @@ class ModelVerification(Verification):
             "accuracy": self.accuracy,
             **(self.evaluation.to_json() if self.evaluation else {}),
             "faults": [{"file": self.path, "message": fault} for fault in self.faults],
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
         }
 
 
@@ -156,9 +158,10 @@ def _check_saved_model(given: Location, progress: Progress) -> ModelVerification
         requests = []
         faults.append(str(error))
     faults += dict.fromkeys(_warmup_faults(model, requests))
-    warnings = tuple(dict.fromkeys(_warnings(model, graphs)))
+    with collecting() as warnings:
+        _warn_of_serving(model, graphs)
     return ModelVerification(
-        str(model.location), tuple(faults), warnings, tuple(model.signatures), len(requests)
+        str(model.location), tuple(faults), tuple(warnings), tuple(model.signatures), len(requests)
     )
 
 
@@ -202,15 +205,16 @@ def _warmup_faults(model: Model, requests: list[WarmupRequest | None]) -> Iterat
             yield f"{WARMUP_NAME} has a {request.method} request that does not fit {name}. {cure}"
 
 
-def _warnings(model: Model, graphs: Mapping[str, rules.SignatureGraph]) -> Iterator[str]:
+def _warn_of_serving(model: Model, graphs: Mapping[str, rules.SignatureGraph]) -> None:
     if not model.location.name.isdecimal():
-        yield f"A server needs {model.location} to be a directory with a number for its name, inside a base."
+        warn(ModelWarning.NOT_A_VERSION, model=model.location)
     if model.signatures and DEFAULT not in model.signatures:
-        yield f"There is no {DEFAULT}, so every request must name a signature."
+        warn(ModelWarning.NO_DEFAULT_SIGNATURE)
     for name, signature in model.signatures.items():
-        yield from graphs[name].randomness_warnings()
+        if graphs[name].is_random:
+            warn(ModelWarning.RANDOM_SAVED_MODEL)
         takes_strings = all(spec.dtype == "string" for spec in signature.inputs.values())
         if signature.method in ("classify", "regress") and not takes_strings:
-            yield f"{name} takes no serialized Examples, so only the Predict API can call it."
+            warn(ModelWarning.PREDICT_API_ONLY, signature=name)
     if pinned := [device for device in placements(model.meta.graph_def) if "gpu" in device.lower()]:
-        yield f"Nodes are pinned to {some_of(pinned)}. A server without that device may refuse the model."
+        warn(ModelWarning.PINNED_TO_GPU, devices=some_of(pinned))
