@@ -189,9 +189,9 @@ def test_an_argument_takes_any_name_that_a_split_may_have(tmp_path):
     assert list(result.manifest.splits) == ["val.v2"]
 
 
-def test_a_readme_is_reported_but_fails_no_run(tmp_path):
+def test_a_readme_fails_no_run(tmp_path):
     converted(tmp_path, pngs("a/1.png", "b/2.png") | {"README.dataset.txt": "x"}, on_bad="fail")
-    assert [line["file"] for line in report(tmp_path / "out")] == ["README.dataset.txt"]
+    assert report(tmp_path / "out") == []
     with pytest.raises(tfprep.DataError, match=r"readme\.png"):
         converted(tmp_path, {"a/readme.png": "x"}, on_bad="fail")
 

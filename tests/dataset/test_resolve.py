@@ -65,9 +65,11 @@ def test_splits_from_names(tmp_path, path, split):
         ("holdout", "holdout"),
         ("test-train test-holdout test-calib", "train holdout calib"),
         ("train night-shots test test_hard", "train night-shots test test_hard"),
-        ("cats dogs val", "train train val"),
+        ("cats dogs val", "cats dogs val"),
+        ("data val", "train val"),
         ("train train_extra train-part2 val2017", "train train train val"),
-        ("course_evaluation_forms pascal_trainval", "train train"),
+        ("course_evaluation_forms", "train"),
+        ("pascal_trainval pascal_test", "trainval test"),
     ],
 )
 def test_splits_of_numbered_shards_without_a_manifest(tmp_path, stems, splits):

@@ -161,7 +161,7 @@ def test_every_public_image_is_a_record_or_named(tf, shared, tmp_path, folder, k
     names = [e["image/filename"][0].decode() for e in parsed(tf, out) if decoded(tf, e).size]
     rejected = [line["file"] for line in report(out) if line["action"] == "rejected"]
     assert len(names) == kept
-    assert sorted(names + rejected) == sorted(files)
+    assert sorted(names + rejected) == sorted(files.keys() - {"LICENSE"})
 
 
 @pytest.fixture(scope="module")

@@ -8,6 +8,7 @@ import struct
 import numpy as np
 import pytest
 
+from tests.support.diagnostics import codes
 from tests.support.sources import cifar_planes, idx, labels, npy, npz, pixels, read, read_files, splits, write
 from tfprep.errors import DataError
 
@@ -202,4 +203,4 @@ def test_emnist_is_turned_upright(tmp_path):
     images = pixels(2, 28, 28)
     source = read_files(tmp_path, {"emnist-letters-train-images-idx3-ubyte": idx(images.swapaxes(1, 2))})
     assert np.array_equal(block(source)[..., 0], images)
-    assert "turned upright" in source.warnings[0]
+    assert "EMNIST_TURNED" in codes(source.warnings)

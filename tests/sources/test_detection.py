@@ -50,7 +50,7 @@ def test_coco_names_what_it_leaves_out(tmp_path):
     assert reasons(source) == {
         "gone.jpg": "annotation without an image",
         "x.json": "annotation without an image",
-        "b.jpg": "image in no annotation file",
+        "b.jpg": "image without an annotation",
         "c.jpg": "annotation cannot be read",
     }
 
@@ -84,7 +84,7 @@ def test_voc_beside_its_images(tmp_path):
         ("train", "train/a.jpg", (("café", 1.5, 2, 3, 4),)),
         ("train", "train/empty.jpg", ()),
     ]
-    assert source.parts[1].boxes[0][0].difficult == 1
+    assert source.parts[1].objects[0].fields["difficult"][0] == 1
 
 
 @pytest.mark.parametrize(
@@ -107,7 +107,7 @@ def test_voc_image_sets_account_for_every_image(tmp_path):
     source = read_files(tmp_path, FIXTURES["voc"].files | {"ImageSets/Main/train.txt": "a.jpg\r\ngone\r\n"})
     assert reasons(source) == {
         "gone": "listed image is missing",
-        "JPEGImages/b.jpg": "in no split of ImageSets",
+        "JPEGImages/b.jpg": "in no split's list",
     }
 
 
@@ -156,7 +156,7 @@ def test_yolo_beside_its_images_without_names(tmp_path):
     assert labels(source) == {"a.jpg": "0", "c.jpg": ""}
     assert reasons(source) == {
         "b.jpg": "annotation cannot be read",
-        "gone.txt": "annotation without an image",
+        "gone.txt": "label file without an image",
     }
 
 
@@ -187,11 +187,11 @@ def test_bad_yolo(tmp_path, config, message):
         read_files(tmp_path, YOLO | {"data.yaml": config})
 
 
-def test_a_yolo_list_that_the_dataset_file_passes_over_gets_a_warning(tmp_path):
+def test_a_yolo_list_holds_images_out_although_the_dataset_file_passes_over_it(tmp_path):
     files = photos("images/a.jpg", "images/b.jpg") | {"labels/a.txt": LINE, "labels/b.txt": LINE}
     files |= {"train.txt": "images/a.jpg", "test.txt": "images/b.jpg"}
-    [warning] = read_files(tmp_path / "1", files | {"data.yaml": "train: images\nnames: [cat]"}).warnings
-    assert "`train: train.txt` and `test: test.txt`" in warning
+    source = read_files(tmp_path / "1", files | {"data.yaml": "train: images\nnames: [cat]"})
+    assert splits(source) == {"images/a.jpg": "train", "images/b.jpg": "test"}
     source = read_files(
         tmp_path / "2", files | {"data.yaml": "train: train.txt\ntest: test.txt\nnames: [cat]"}
     )
@@ -217,5 +217,5 @@ def test_a_yolo_list_that_the_dataset_file_passes_over_gets_a_warning(tmp_path):
 def test_real_sets_need_no_flags(tmp_path, shared, folder, format, counts, boxes, classes):
     source = read(tmp_path, shared / folder)
     assert (source.format, {part.split: len(part) for part in source.parts}) == (format, counts)
-    assert sum(len(own) for part in source.parts for own in part.boxes or ()) == boxes
+    assert sum(map(len, source.all_objects())) == boxes
     assert (len(source.classes), source.notes) == (classes, [])

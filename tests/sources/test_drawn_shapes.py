@@ -13,15 +13,17 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from PIL import Image
 
+from tests.support.diagnostics import codes, said
 from tests.support.drawn import (
-    boxes_of,
     corners_of,
     cvat_box,
     cvat_image,
     cvat_xml,
+    fields_of,
     keypoints_of,
     labelme_json,
-    said,
+    objects_of,
+    outlines_of,
     shape,
 )
 from tests.support.sources import labels, photo, photos, read, read_files, reasons, samples, splits, zipped
@@ -61,7 +63,7 @@ def png(pixels):
 def test_each_labelme_shape(tmp_path, drawn, corners, area):
     source = labelme(tmp_path, drawn, keep_masks=True)
     assert (source.format, corners_of(source)) == ("labelme", [("x", *corners)])
-    assert int(boxes_of(source)[0].outline.mask(SIZE).sum()) == pytest.approx(area, rel=0.11)
+    assert int(outlines_of(source)[0].mask(SIZE).sum()) == pytest.approx(area, rel=0.11)
     assert source.parts[0].drawn_sizes.tolist() == [list(SIZE)]
 
 
@@ -79,12 +81,12 @@ def test_each_labelme_shape(tmp_path, drawn, corners, area):
 def test_each_cvat_shape(tmp_path, drawn, corners, area):
     source = cvat(tmp_path, drawn, keep_masks=True)
     assert (source.format, corners_of(source)) == ("cvat", [("x", *corners)])
-    assert int(boxes_of(source)[0].outline.mask(SIZE).sum()) == pytest.approx(area, rel=0.11)
+    assert int(outlines_of(source)[0].mask(SIZE).sum()) == pytest.approx(area, rel=0.11)
 
 
 def test_a_cvat_box_turns_clockwise(tmp_path):
-    [box] = boxes_of(cvat(tmp_path, cvat_box("x", 0, 9, 20, 11, 'rotation="45"'), keep_masks=True))
-    mask = box.outline.mask(SIZE)
+    [outline] = outlines_of(cvat(tmp_path, cvat_box("x", 0, 9, 20, 11, 'rotation="45"'), keep_masks=True))
+    mask = outline.mask(SIZE)
     assert (mask[14, 14], mask[5, 14]) == (1, 0)
 
 
@@ -94,10 +96,10 @@ def test_a_painted_mask_lands_where_it_was_painted(tmp_path_factory, pixels, lef
     changes = np.flatnonzero(np.diff(pixels.ravel(), prepend=False))
     rle = ", ".join(map(str, np.diff(changes, prepend=0, append=pixels.size)))
     drawn = f'<mask label="x" rle="{rle}" left="{left}" top="{top}" width="5" height="4"/>'
-    [box] = boxes_of(cvat(tmp_path_factory.mktemp("mask"), drawn, keep_masks=True))
+    [outline] = outlines_of(cvat(tmp_path_factory.mktemp("mask"), drawn, keep_masks=True))
     expected = np.zeros((40, 50), bool)
     expected[top + 10 : top + 14, left + 10 : left + 15] = pixels
-    assert np.array_equal(box.outline.mask(SIZE), expected[10:30, 10:40])
+    assert np.array_equal(outline.mask(SIZE), expected[10:30, 10:40])
 
 
 def test_shapes_of_one_label_and_group_are_one_object(tmp_path):
@@ -110,16 +112,16 @@ def test_shapes_of_one_label_and_group_are_one_object(tmp_path):
     ]
     source = labelme(tmp_path, *shapes, keep_masks=True)
     assert corners_of(source) == [("cat", 0, 0, 21, 13), ("dog", 1, 1, 2, 2), ("cat", 0, 0, 10, 10)]
-    assert boxes_of(source)[0].outline.mask(SIZE).sum() == 101
-    assert said(source, "`__ignore__` is no object")
+    assert outlines_of(source)[0].mask(SIZE).sum() == 101
+    assert "REGIONS_SKIPPED" in codes(source.warnings)
     semantic = labelme(tmp_path, *shapes, wants_masks=True)
-    assert [box.label for box in boxes_of(semantic)] == [it["label"] for it in shapes]
+    assert list(objects_of(semantic).labels) == [it["label"] for it in shapes]
     assert labels(semantic) == {"a.jpg": "cat+dog"}
 
 
 def test_cvat_draws_in_the_order_of_its_layers(tmp_path):
     source = cvat(tmp_path, cvat_box("top", more='z_order="1"'), cvat_box("low"), wants_masks=True)
-    assert [box.label for box in boxes_of(source)] == ["low", "top"]
+    assert list(objects_of(source).labels) == ["low", "top"]
 
 
 def test_points_join_their_group_or_the_shape_around_them(tmp_path):
@@ -134,7 +136,7 @@ def test_points_join_their_group_or_the_shape_around_them(tmp_path):
     assert keypoints_of(source) == [[[2, 1, 2], [0, 0, 0]], [[0, 0, 0], [7, 25, 2]]]
     plain = labelme(tmp_path, *shapes)
     assert (corners_of(plain), keypoints_of(plain)) == (corners_of(source), [None, None])
-    assert said(plain, "--keep-keypoints")
+    assert "POINTS_SKIPPED" in codes(plain.warnings)
 
 
 def test_points_alone_name_the_flag_that_reads_them(tmp_path):
@@ -167,8 +169,8 @@ def test_a_cvat_skeleton_has_its_names_and_links(tmp_path):
 
 def test_attributes_are_stored_or_named(tmp_path):
     source = labelme(tmp_path, {**SQUARE, "flags": {"difficult": True, "male": True, "old": False}})
-    assert boxes_of(source)[0].difficult == 1
-    assert said(source, "are not stored: male.")
+    assert fields_of(source, "difficult")[0] == (1,)
+    assert said(source.warnings, "ATTRIBUTES_SKIPPED").endswith(": male.")
 
 
 def test_labelme_flags_alone_are_class_labels(tmp_path):
@@ -179,7 +181,11 @@ def test_labelme_flags_alone_are_class_labels(tmp_path):
         for name, on in (("a", "cat"), ("b", "__ignore__"))
     }
     source = read_files(tmp_path, files | photos("a.jpg", "b.jpg", "c.jpg"))
-    assert (labels(source), source.classes, source.parts[0].boxes) == ({"a.jpg": "cat"}, ["cat", "dog"], None)
+    assert (labels(source), source.classes, source.parts[0].objects) == (
+        {"a.jpg": "cat"},
+        ["cat", "dog"],
+        None,
+    )
     assert set(reasons(source)) == {"b.jpg", "c.jpg"}
 
 
@@ -189,7 +195,7 @@ def test_cvat_tags_are_labels_if_alone_or_asked_for(tmp_path):
     assert labels(cvat(tmp_path, tag)) == {"images/a.jpg": "day"}
     both = cvat(tmp_path, tag, cvat_box("cat"), labels=declared)
     assert (labels(both), both.classes) == ({"images/a.jpg": "cat"}, ["cat"])
-    assert said(both, "--label-column tags")
+    assert "TAGS_SKIPPED" in codes(both.warnings)
     asked = cvat(tmp_path, tag, cvat_box("cat"), labels=declared, label_column="tags")
     assert (labels(asked), asked.classes) == ({"images/a.jpg": "day"}, ["day"])
 
@@ -257,7 +263,7 @@ def test_cvat_subsets_are_splits_and_tasks_keep_their_own_images(tmp_path):
         ),
         (cvat_xml(cvat_image("a.jpg"))[:-3], "not valid XML"),
         (cvat_xml(cvat_image("z.jpg")), "--images"),
-        (cvat_xml(cvat_image("a.jpg"), cvat_image("a.jpg")), "is in both"),
+        (cvat_xml(cvat_image("a.jpg"), cvat_image("a.jpg")), "has two annotations"),
         (cvat_xml(cvat_image("a.jpg", cvat_box("x", "nan"))), "xtl is 'nan'"),
         (
             cvat_xml(cvat_image("a.jpg", '<mask label="x" rle="9" left="0" top="0" width="2" height="2"/>')),
@@ -275,6 +281,6 @@ def test_bad_cvat(tmp_path, text, message):
 )
 def test_real_sets_give_their_answers(tmp_path, shared, name, images, boxes, classes):
     source = read(tmp_path, shared / "detection" / name)
-    found = boxes_of(source)
+    found = objects_of(source)
     assert (source.format, len(source.parts[0]), source.notes) == (name, images, [])
-    assert (len(found), len({box.label for box in found})) == (boxes, classes)
+    assert (len(found), len(set(found.labels))) == (boxes, classes)

@@ -2,6 +2,7 @@ import os
 
 import pytest
 
+from tests.support.diagnostics import said
 from tests.support.sources import (
     labels,
     new_inputs,
@@ -43,27 +44,26 @@ def test_layouts(tmp_path, paths, expected_splits, expected_labels):
 
 
 def test_what_is_in_no_class_is_named(tmp_path):
-    files = photos("train/a/1.jpg", "train/a/2.jpg", "train/loose.jpg", "val/a/1.jpg", "extra/1.jpg")
-    source = read_files(tmp_path, files | {"README": "x", "train/a/notes.txt": "x", "train/docs/a.md": "x"})
-    assert "train/a/notes.txt" in labels(source)
+    files = photos("train/a/1.jpg", "train/a/2.jpg", "train/loose.jpg", "val/a/1.jpg", "docs/1.jpg")
+    source = read_files(tmp_path, files | {"README": "x", "train/a/3.dat": "x", "train/other/a.bin": "x"})
+    assert "train/a/3.dat" in labels(source)
     assert source.classes == ["a"]
     assert reasons(source) == {
-        "README": "outside the split folders",
-        "extra/1.jpg": "outside the split folders",
+        "docs/1.jpg": "outside the split folders",
         "train/loose.jpg": "outside the class folders",
-        "train/docs/a.md": "in a folder without images",
+        "train/other/a.bin": "in a folder without images",
     }
 
 
 @pytest.mark.parametrize(
     ("paths", "message"),
     [
-        ("cat.0.jpg cat.1.jpg dog.0.jpg dog.1.jpg", "If their names give classes (cat, dog)"),
+        ("cat.0.jpg cat.1.jpg dog.0.jpg dog.1.jpg", "(cat, dog)"),
     ],
 )
 def test_labels_that_are_not_read_get_a_warning(tmp_path, paths, message):
     [warning] = read_files(tmp_path, photos(*paths.split())).warnings
-    assert message in warning
+    assert (warning.code, message in warning) == ("CLASSES_IN_NAMES", True)
 
 
 def test_both_spellings_of_an_accent_are_one_class(tmp_path):
@@ -74,7 +74,7 @@ def test_an_empty_class_keeps_its_id(tmp_path):
     (tmp_path / "data/b").mkdir(parents=True)
     source = read_files(tmp_path, photos("a/1.jpg", "c/1.jpg"))
     assert source.classes == ["a", "b", "c"]
-    assert "b: this class folder is empty" in source.warnings[0]
+    assert "data/b:" in said(source.warnings, "EMPTY_CLASS")
 
 
 @pytest.mark.parametrize(
@@ -144,7 +144,7 @@ def test_an_archive_is_entered_past_its_readme(tmp_path):
     source = read_files(
         tmp_path, {"a.zip": zipped({"README": "x", "set/a/1.jpg": photo("1"), "set/b/1.jpg": photo("2")})}
     )
-    assert (source.classes, reasons(source)) == (["a", "b"], {"README": "outside the class folders"})
+    assert (source.classes, reasons(source)) == (["a", "b"], {})
 
 
 def test_flags_of_other_formats_are_refused(tmp_path):
@@ -176,6 +176,6 @@ def test_bad_class_names(tmp_path, files, message):
 
 def test_annotations_in_an_unknown_format_are_named(tmp_path):
     source = read_files(tmp_path, photos("train/images/a.jpg") | {"train/labelTxt/a.txt": "gsd:0.1"})
-    assert "train/labelTxt/a.txt describe its images" in source.warnings[0]
+    assert "train/labelTxt/a.txt" in said(source.warnings, "SIDECARS_UNREAD")
     with pytest.raises(DataError, match="not start as COCO, LabelMe, VOC or CVAT"):
         read_files(tmp_path, {"labels.json": '{"a.jpg": "cat"}'}, "labels.json")

@@ -6,6 +6,7 @@ import struct
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes, said
 from tests.support.sources import labels, parquet, photos, read_files, write, zipped
 from tfprep.errors import DataError
 
@@ -58,14 +59,14 @@ def test_a_stray_file_stops_no_dataset(tmp_path, name):
 def test_labels_that_are_only_there_stop_the_run(tmp_path, files):
     with pytest.raises(DataError, match=r"which convert does not read.* give --format folder"):
         read_files(tmp_path, files)
-    assert "are left out" in read_files(tmp_path, files, format="folder").warnings[0]
+    assert "FOREIGN_FILES_UNREAD" in codes(read_files(tmp_path, files, format="folder").warnings)
 
 
 @pytest.mark.parametrize(
     "files", [{**CLASSES, "test_list.mat": MATLAB}, {**photos("a.jpg"), "a.mat": MATLAB}]
 )
 def test_a_file_that_may_hold_labels_or_splits_is_warned_of(tmp_path, files):
-    assert "a MATLAB file is not read" in read_files(tmp_path, files).warnings[0]
+    assert "a MATLAB file" in said(read_files(tmp_path, files).warnings, "FOREIGN_FILES_UNREAD")
 
 
 def test_the_routes_through_a_table_work(tmp_path):
@@ -84,10 +85,10 @@ def test_the_routes_through_a_table_work(tmp_path):
 @pytest.mark.parametrize("folders", [["images"], ["train", "val"]])
 def test_an_unreadable_annotation_is_never_passed_over(tmp_path, folders, name, content):
     try:
-        said = read_files(tmp_path, {**photos(*(f"{it}/a.jpg" for it in folders)), name: content}).warnings
+        found = read_files(tmp_path, {**photos(*(f"{it}/a.jpg" for it in folders)), name: content}).warnings
     except DataError as error:
-        said = [str(error)]
-    assert any(name in it for it in said)
+        found = [str(error)]
+    assert any(name in it for it in found)
 
 
 def test_inspect_sends_parquet_to_convert(tmp_path):

@@ -99,7 +99,7 @@ def test_masks_may_be_given_inside_the_source_or_as_an_archive(tmp_path):
     (tmp_path / "m.zip").write_bytes(zipped(files("trimaps/Pug_1.png")))
     for masks in root / "annotations/trimaps", tmp_path / "m.zip":
         assert paired(read(tmp_path, root, masks=masks)) == {"images/Pug_1.jpg": (None, "Pug_1.png")}
-    with pytest.raises(DataError, match="no image here has a mask"):
+    with pytest.raises(DataError, match="no mask here can be used"):
         read(tmp_path, root, masks=write(tmp_path / "other", files("Beagle_1.png")))
 
 

@@ -11,7 +11,8 @@ from hypothesis.extra.numpy import array_shapes, arrays
 from PIL import Image
 from pycocotools import mask as coco_mask
 
-from tests.support.drawn import boxes_of, corners_of, keypoints_of, said
+from tests.support.diagnostics import codes, said
+from tests.support.drawn import corners_of, fields_of, keypoints_of, objects_of, outlines_of
 from tests.support.sources import coco_json, photos, read, read_files, reasons, splits, voc_xml, write
 from tfprep.errors import DataError
 
@@ -56,17 +57,18 @@ def test_run_lengths_give_the_mask_and_box_that_pycocotools_does(tmp_path_factor
     forms = encoded["counts"].decode(), np.diff(changes, prepend=0, append=mask.size).tolist()
     items = ({"bbox": [0, 0, 0, 0], "segmentation": {"size": mask.shape, "counts": it}} for it in forms)
     x, y, width, height = coco_mask.toBbox(encoded)
-    for box in boxes_of(coco(tmp_path_factory.mktemp("rle"), *items, keep_masks=True)):
-        assert np.array_equal(box.outline.mask(mask.shape), mask)
-        assert box[1:5] == (x, y, x + width, y + height)
+    source = coco(tmp_path_factory.mktemp("rle"), *items, keep_masks=True)
+    for outline, corners in zip(outlines_of(source), corners_of(source), strict=True):
+        assert np.array_equal(outline.mask(mask.shape), mask)
+        assert corners[1:] == (x, y, x + width, y + height)
 
 
 @pytest.mark.parametrize("shape", [[TRIANGLE], TRIANGLE, np.reshape(TRIANGLE, (3, 2)).tolist()])
 def test_a_coco_outline_gives_its_box_and_is_held_only_on_request(tmp_path, shape):
     plain, kept = (coco(tmp_path, {"segmentation": shape}, keep_masks=keep) for keep in (False, True))
     assert corners_of(plain) == corners_of(kept) == [("cat", 10, 10, 60, 40)]
-    assert (boxes_of(plain)[0].outline, said(plain, "--keep-masks"), kept.warnings) == (None, True, [])
-    assert boxes_of(kept)[0].outline.corners()[0].ravel().tolist() == TRIANGLE
+    assert (outlines_of(plain), codes(plain.warnings), kept.warnings) == ([None], ["OUTLINES_SKIPPED"], [])
+    assert outlines_of(kept)[0].corners()[0].ravel().tolist() == TRIANGLE
     assert kept.parts[0].drawn_sizes.tolist() == [[50, 100]]
 
 
@@ -94,10 +96,11 @@ def test_coco_fields_beside_the_box(tmp_path):
         {"bbox": BOX, "score": 0},
         {"bbox": [0, 4, 10, 2], "attributes": {"rotation": 90}, "ignore": 0, "area": "n/a"},
     )
-    first, turned = boxes_of(source)
-    assert (first.area, first.difficult, first.is_crowd, turned.difficult) == (7.5, 1, 1, None)
+    first, turned = fields_of(source, "area", "difficult", "is_crowd")
+    assert (first, turned[1]) == ((7.5, 1, 1), None)
     assert corners_of(source)[1] == ("cat", 4, 0, 6, 10)
-    assert all(said(source, words) for words in ("score of 0", "scores below 1", "`ignore`", "`area`"))
+    expected = {"ZERO_SCORES_SKIPPED", "SCORES_AS_CERTAIN", "IGNORE_AS_DIFFICULT", "AREAS_SKIPPED"}
+    assert expected <= set(codes(source.warnings))
     assert source.source_ids == {"cat": 1, "dog": 90}
 
 
@@ -105,19 +108,25 @@ def test_coco_in_fractions(tmp_path):
     item = {"bbox": [0.2, 0.2, 0.5, 0.5], "area": 0.25, "segmentation": [[0.2, 0.2, 0.7, 0.2, 0.7, 0.7]]}
     item["keypoints"] = [50, 25, 2, 0, 0, 0]
     source = coco(tmp_path, item, categories=[POSED], keep_masks=True, keep_keypoints=True)
-    [box] = boxes_of(source)
-    assert (box.relative, box.outline.relative, box.area) == (True, True, None)
+    [outline] = outlines_of(source)
+    assert (objects_of(source).in_pixels, outline.relative, fields_of(source, "area")) == (
+        False,
+        True,
+        [(None,)],
+    )
     assert keypoints_of(source) == [[[0.5, 0.5, 2], [0, 0, 0]]]
-    assert said(source, "taken as fractions")
+    assert "BOXES_AS_FRACTIONS" in codes(source.warnings)
 
 
 def test_a_mixture_of_pixels_and_fractions_is_named(tmp_path):
     text = coco_json({1: "a.jpg", 2: "b.jpg"}, [(1, 1, BOX), (2, 1, [0.2, 0.2, 0.5, 0.5])])
-    assert said(read_files(tmp_path, photos("a.jpg", "b.jpg") | {"x.json": text}), "such as b.jpg")
+    assert "b.jpg" in said(
+        read_files(tmp_path, photos("a.jpg", "b.jpg") | {"x.json": text}).warnings, "MIXED_UNITS"
+    )
 
 
 def test_two_corners_in_a_coco_bbox_are_named(tmp_path):
-    assert said(coco(tmp_path, {"bbox": [60, 20, 90, 45]}), "two corners")
+    assert codes(coco(tmp_path, {"bbox": [60, 20, 90, 45]}).warnings) == ["COCO_MAY_BE_CORNERS"]
     assert not coco(tmp_path, {"bbox": [6, 2, 90, 45]}).warnings
 
 
@@ -158,13 +167,13 @@ def test_a_flag_with_nothing_to_keep_is_an_error(tmp_path, flag):
 def test_coco_results_are_named(tmp_path):
     results = json.dumps([{"image_id": 1, "category_id": 1, "bbox": BOX, "score": 0.5}])
     files = photos("a.jpg") | {"x.json": coco_text({"bbox": BOX}), "found.json": results}
-    assert said(read_files(tmp_path, files), "found.json")
+    assert "found.json" in said(read_files(tmp_path, files).warnings, "COCO_FILES_UNREAD")
     with pytest.raises(DataError, match="COCO results"):
         read_files(tmp_path, files, "found.json")
 
 
 def test_advice_for_several_coco_files_keeps_each_in_its_split(tmp_path):
-    files = dict.fromkeys(["a_test.json", "all.json", "train.json"], coco_text())
+    files = dict.fromkeys(["a_test.json", "b_test.json", "train.json"], coco_text())
     with pytest.raises(DataError, match=r"test=\S+a_test.json train=\S+train.json"):
         read_files(tmp_path, photos("a.jpg") | files)
 
@@ -181,8 +190,8 @@ def test_yolo_pose(tmp_path, tail, config, points):
     plain, kept = (yolo(tmp_path, f"{LINE} {tail}", config, keep_keypoints=keep) for keep in (False, True))
     assert corners_of(plain) == corners_of(kept) == [("cat", 0.4, 0.3, 0.6, 0.7)]
     assert (keypoints_of(plain), keypoints_of(kept)) == ([None], [points])
-    assert said(plain, "--keep-keypoints")
-    assert said(kept, "no `flip_idx`")
+    assert "KEYPOINTS_SKIPPED" in codes(plain.warnings)
+    assert "YOLO_WITHOUT_FLIPS" in codes(kept.warnings)
 
 
 def test_yolo_names_and_pairs_its_keypoints(tmp_path):
@@ -209,15 +218,17 @@ def test_bad_yolo_pose(tmp_path, config, message):
 def test_yolo_says_when_an_outline_is_a_guess(tmp_path):
     turned = "0 0.5 0.1 0.9 0.5 0.5 0.9 0.1 0.5\n"
     source = yolo(tmp_path, turned, keep_masks=True)
-    assert (corners_of(source), said(source, "kpt_shape")) == ([("cat", 0.1, 0.1, 0.9, 0.9)], True)
-    assert int(boxes_of(source)[0].outline.mask((100, 200)).sum()) == pytest.approx(6400, rel=0.02)
-    assert not said(yolo(tmp_path, turned + "0 0.1 0.1 0.2 0.1 0.2 0.2"), "kpt_shape")
+    assert corners_of(source) == [("cat", 0.1, 0.1, 0.9, 0.9)]
+    assert "YOLO_ROWS_AS_OUTLINES" in codes(source.warnings)
+    assert int(outlines_of(source)[0].mask((100, 200)).sum()) == pytest.approx(6400, rel=0.02)
+    assert "YOLO_ROWS_AS_OUTLINES" not in codes(yolo(tmp_path, turned + "0 0.1 0.1 0.2 0.1 0.2 0.2").warnings)
 
 
 @pytest.mark.parametrize(("other", "count"), [("0.9", 1), ("7", 2), ("1", 2)])
 def test_a_yolo_zero_drops_its_box_only_if_it_is_a_confidence(tmp_path, other, count):
     source = yolo(tmp_path, f"{LINE} 0\n{LINE} {other}")
-    assert (len(boxes_of(source)), said(source, "last value")) == (count, True)
+    assert len(objects_of(source)) == count
+    assert {"LAST_VALUES_SKIPPED", "SCORES_AS_CERTAIN"} & set(codes(source.warnings))
 
 
 @pytest.mark.parametrize("config", [{"data.yaml": "train: train.txt\nval: val.txt\nnc: 3"}, {}])
@@ -227,7 +238,7 @@ def test_yolo_list_files_give_the_splits_without_names(tmp_path, config):
     source = read_files(tmp_path, files)
     assert splits(source) == {"images/a.jpg": "train", "images/b.jpg": "val"}
     assert (source.classes, source.numbered) == ([*"012"] if config else ["0"], True)
-    assert reasons(source) == {"images/c.jpg": "in no split"}
+    assert reasons(source) == {"images/c.jpg": "in no split's list"}
 
 
 def test_a_yolo_id_past_nc_is_an_error(tmp_path):
@@ -259,8 +270,10 @@ def test_every_box_of_a_voc_object_is_read(tmp_path, inside, expected):
 @pytest.mark.parametrize("flag", ["keep_masks", "wants_masks"])
 def test_voc_polygons_are_outlines(tmp_path, flag):
     polygon = "<polygon><x1>1</x1><y1>2</y1><x2>9</x2><y2>2</y2><x3>9</x3><y3>8</y3></polygon>"
-    [box] = boxes_of(voc(tmp_path, f"<object><name>a</name>{bndbox(*BOX)}{polygon}</object>", **{flag: True}))
-    assert box.outline.corners()[0].tolist() == [[1, 2], [9, 2], [9, 8]]
+    [outline] = outlines_of(
+        voc(tmp_path, f"<object><name>a</name>{bndbox(*BOX)}{polygon}</object>", **{flag: True})
+    )
+    assert outline.corners()[0].tolist() == [[1, 2], [9, 2], [9, 8]]
 
 
 def test_voc_masks_are_named_or_kept(tmp_path):
@@ -276,10 +289,10 @@ def test_voc_masks_are_named_or_kept(tmp_path):
         },
     }
     plain = read_files(tmp_path, files)
-    assert (plain.format, said(plain, "--schema segmentation"), said(plain, "--keep-masks")) == ("voc", 1, 1)
+    assert (plain.format, codes(plain.warnings)) == ("voc", ["MASKS_UNREAD", "VOC_OBJECT_MASKS_UNREAD"])
     assert read_files(tmp_path, files, wants_masks=True).format == "masks"
     kept = read_files(tmp_path, files, keep_masks=True)
-    assert [box.outline.mask((1, 6)).tolist() for box in boxes_of(kept)] == [
+    assert [outline.mask((1, 6)).tolist() for outline in outlines_of(kept)] == [
         (ids == n).tolist() for n in (1, 2)
     ]
     assert set(reasons(kept)) == {"JPEGImages/b.jpg", "JPEGImages/c.jpg"}
@@ -290,10 +303,8 @@ def test_voc_masks_are_named_or_kept(tmp_path):
 )
 def test_real_keypoints(tmp_path, shared, name, objects, points):
     source = read(tmp_path, shared / "detection" / name, keep_keypoints=True)
-    boxes = [[box for own in part.boxes for box in own] for part in source.parts]
-    packed = (b"".join(box.keypoints or b"" for box in own) for own in boxes)
-    assert list(map(len, boxes)) == objects
-    assert [np.count_nonzero(np.frombuffer(own)[2::3]) for own in packed] == points
+    assert list(map(len, source.all_objects())) == objects
+    assert [np.count_nonzero(own.keypoints[..., 2]) for own in source.all_objects()] == points
     assert (source.skeleton.names[15], len(source.skeleton.pairs)) == ("left_ankle", 8)
     assert len(set(map(frozenset, source.skeleton.edges))) == 19
 
@@ -301,7 +312,7 @@ def test_real_keypoints(tmp_path, shared, name, objects, points):
 @pytest.mark.parametrize(("name", "counts"), [("coco-tiny", [470, 382]), ("yolo-seg", [13, 17])])
 def test_real_outlines(tmp_path, shared, name, counts):
     parts = read(tmp_path, shared / "detection" / name, keep_masks=True).parts
-    assert [sum(bool(box.outline) for own in part.boxes for box in own) for part in parts] == counts
+    assert [sum(map(bool, part.objects.all.masks)) for part in parts] == counts
 
 
 @pytest.mark.parametrize(
@@ -322,5 +333,5 @@ def test_coco_keeps_cvats_flags_and_names_its_other_attributes(tmp_path):
     stored = json.loads(coco_json({1: "a.jpg"}, [(1, 1, [1, 1, 2, 2])] * 2))
     stored["annotations"][0]["attributes"] = {"difficult": True, "truncated": False, "occluded": True}
     source = read_files(tmp_path, photos("a.jpg") | {"a.json": json.dumps(stored)})
-    assert [(box.difficult, box.truncated) for box in source.parts[0].boxes[0]] == [(1, 0), (None, None)]
+    assert fields_of(source, "difficult", "truncated") == [(1, 0), (None, None)]
     assert [it.rpartition("not stored: ")[2] for it in source.warnings] == ["occluded."]

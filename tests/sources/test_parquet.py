@@ -8,6 +8,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import examples, manifest, report
+from tests.support.diagnostics import codes, said
 from tests.support.pictures import noise, opened, saved
 from tests.support.sources import (
     embedded,
@@ -131,7 +132,7 @@ def test_a_file_is_in_the_split_that_it_is_named_for(tmp_path, path, split):
 def test_a_held_out_folder_outweighs_a_name(tmp_path):
     files = {"test/train-00000-of-00001.parquet": shard("a")}
     assert set(splits(read_files(tmp_path, files)).values()) == {"test"}
-    assert "give test=" in read_files(tmp_path, files, "test").warnings[0]
+    assert codes(read_files(tmp_path, files, "test").warnings) == ["FOLDER_OVERRULED"]
 
 
 def test_a_split_column_divides_only_training_files(tmp_path):
@@ -144,8 +145,7 @@ def test_a_split_column_divides_only_training_files(tmp_path):
 
 def test_gaps_and_unnamed_files_are_warned_of(tmp_path):
     source = read_files(tmp_path, {"train-00001-of-00003.parquet": shard("a"), "more.parquet": shard("b")})
-    assert "no split is in the name of more.parquet" in source.warnings[0]
-    assert "lacks 2 files" in source.warnings[1]
+    assert "2 files" in said(source.warnings, "SERIES_INCOMPLETE")
 
 
 @pytest.mark.parametrize("source", ["", "data", "data/train.parquet"])
@@ -187,7 +187,7 @@ configs:
 ---"""
     source = read_files(tmp_path, {"README.md": card, **{f"{name}.parquet": shard(name) for name in "abc"}})
     assert splits(source) == {"a.parquet#0": "train", "b.parquet#0": "test"}
-    assert "and not c.parquet" in source.warnings[0]
+    assert "c.parquet" in said(source.warnings, "OTHER_CONFIGURATIONS")
 
 
 def test_several_configurations_are_not_mixed(tmp_path):
@@ -241,8 +241,8 @@ def test_nested_boxes(hf, tmp_path, as_lists):
         feature = {key: hf.List(it) for key, it in fields.items()}
     made(hf, objects=(feature, objects)).to_parquet(tmp_path / "repo/train.parquet")
     made(hf, objects=(feature, objects[1:])).to_parquet(tmp_path / "repo/test.parquet")
-    result = tfprep.convert(tmp_path / "repo", out := tmp_path / "out")
-    assert any("each bbox is taken as x, y, width and height" in it for it in result.warnings)
+    tfprep.convert(tmp_path / "repo", out := tmp_path / "out")
+    assert "BBOX_AS_COCO" in codes(read(tmp_path, tmp_path / "repo").warnings)
     [first] = (it for it in examples(out) if it["image/encoded"] == PNGS[:1])
     assert (first["image/object/class/text"], first["image/object/class/label"]) == (
         [b"ant", b"zebra"],
@@ -252,12 +252,12 @@ def test_nested_boxes(hf, tmp_path, as_lists):
     assert len(examples(out, "test")) == 1
 
 
-@pytest.mark.parametrize(("side", "far", "said"), [(10, 9, "xmax and ymax"), (20, 14, "as in COCO")])
-def test_boxes_that_fit_only_as_corners_are_read_so(tmp_path, side, far, said):
+@pytest.mark.parametrize(("side", "far", "code"), [(10, 9, "BBOX_AS_CORNERS"), (20, 14, "BBOX_AS_COCO")])
+def test_boxes_that_fit_only_as_corners_are_read_so(tmp_path, side, far, code):
     objects = [{"bbox": [[5, 5, 9, 9]] * 3, "category": [0] * 3}]
     source = read_files(tmp_path, {"a.parquet": shard("a", objects=objects, width=[side], height=[side])})
     assert samples(source)[0].boxes[0] == ("0", 5, 5, far, far)
-    assert said in source.warnings[0]
+    assert codes(source.warnings) == [code]
 
 
 @pytest.mark.parametrize("options", [{}, {"label_column": "labels"}])
@@ -289,14 +289,14 @@ def test_a_column_of_masks(hf, tmp_path):
     assert not stored
     assert (out / "labels.txt").read_text().split() == NAMES
     assert [it["reason"] for it in report(out)] == ["image without a mask"]
-    assert any("test.parquet has no masks" in it for it in result.warnings)
+    assert "test.parquet" in said(result.warnings, "FILE_WITHOUT_MASKS")
 
 
 def test_masks_beside_labels_are_read_on_request(tmp_path):
     files = {"a.parquet": shard("a", label=["cat"], mask=embedded("m"))}
     source = read_files(tmp_path, files)
     assert source.parts[0].masks is None
-    assert "give --label-column mask" in source.warnings[0]
+    assert "--label-column mask" in said(source.warnings, "IMAGE_COLUMNS_UNREAD")
     for options in {"label_column": "mask"}, {"wants_masks": True}:
         assert list(read_files(tmp_path, files, **options).parts[0].masks.read()) == [photo("m")]
 
@@ -386,7 +386,7 @@ def test_without_pyarrow_the_extra_is_named(tmp_path, monkeypatch):
 
 def test_the_public_set(shared, tmp_path):
     folder = shared / "containers" / "parquet"
-    assert "--keep-column text" in read(tmp_path, folder).warnings[0]
+    assert "--keep-column text" in said(read(tmp_path, folder).warnings, "CAPTIONS_UNREAD")
     tfprep.convert(folder, out := tmp_path / "out", keep_columns=["text"])
     found = examples(out)
     assert len(found) == 49

@@ -7,6 +7,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import examples, pngs
+from tests.support.diagnostics import said
 from tests.support.sources import photo, photos, read, read_files, samples, voc_xml, write, zipped
 from tfprep.errors import DataError
 
@@ -51,8 +52,9 @@ def test_food_101(tmp_path):
     source, root = read_files(tmp_path, files), tmp_path / "data"
     assert (found(source), source.warnings) == (expected, [])
     assert converted(tmp_path, files) == expected
-    [warning] = read(tmp_path, root / "images").warnings
-    assert f"Give {root} as the source" in warning
+    with pytest.raises(DataError, match=re.escape(f"Give {root} as the source")):
+        read(tmp_path, root / "images")
+    assert {it.split for it in read(tmp_path, ("train", root / "images")).parts} == {"train"}
     assert found(read(tmp_path, root / "meta/train.txt", root / "meta/test.txt")) == expected
     write(tmp_path, {"food.zip": zipped({f"food-101/{path}": data for path, data in files.items()})})
     assert found(read(tmp_path, tmp_path / "food.zip")) == expected
@@ -134,7 +136,7 @@ def test_imagenet_from_kaggle(tmp_path):
         "t_1.JPEG": ("test",),
     }
     [warning] = read_files(tmp_path, files, "ILSVRC/Data/CLS-LOC").warnings
-    assert "val has no class folders" in warning
+    assert (warning.code, ": val " in warning) == ("SPLIT_WITHOUT_CLASSES", True)
 
 
 def test_cub_200(tmp_path):
@@ -152,7 +154,7 @@ def test_cub_200(tmp_path):
         "a_2.jpg": ("train", "001.Albatross"),
         "b_1.jpg": ("train", "002.Auklet"),
     }
-    assert "1 as train, 0 as test" in source.warnings[0]
+    assert "1 as train, 0 as test" in said(source.warnings, "SPLIT_CODES")
 
 
 CELEBA = {
@@ -211,7 +213,7 @@ def test_gtsrb_from_kaggle(tmp_path):
     }
     source = read_files(tmp_path, files)
     assert found(source) == {"a.png": ("train", "0"), "b.png": ("train", "10"), "c.png": ("test", "10")}
-    assert "Meta.csv also names its images" in source.warnings[0]
+    assert "Meta.csv" in said(source.warnings, "OTHER_TABLES_UNREAD")
 
 
 @pytest.mark.parametrize("given", ["", "fer2013.csv"])

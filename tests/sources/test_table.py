@@ -2,6 +2,7 @@ import math
 
 import pytest
 
+from tests.support.diagnostics import codes
 from tests.support.sources import (
     labels,
     new_inputs,
@@ -160,14 +161,14 @@ def test_tables_beside_class_folders(tmp_path):
 
 def test_likely_mistakes_get_a_warning(tmp_path):
     [warning] = read_files(tmp_path, {**ABC, "t.csv": "file,label\na,x|y\nb,x\nc,z"}).warnings
-    assert "--label-separator '|'" in warning
+    assert (warning.code, "'|'" in warning) == ("JOINED_LABELS", True)
     [warning] = read_files(tmp_path, {**ABC, "t.csv": "file,label\na,0\nb,1\nc,n/a"}).warnings
-    assert "but not 'n/a'" in warning
+    assert (warning.code, "'n/a'" in warning) == ("NUMBERS_AS_NAMES", True)
     files = {**ABC, "t.csv": "file,label,kg\na,x,1\nb,x,2.5\nc,x,?"}
     [warning] = read_files(tmp_path, files, keep_columns=("kg",)).warnings
-    assert "kg is stored as text, because '?'" in warning
+    assert (warning.code, "'?'" in warning) == ("KEPT_AS_TEXT", True)
     [warning] = read_files(tmp_path, {**ABC, "t.csv": "p,q\nu,v"}).warnings
-    assert "no labels were recognised in t.csv" in warning
+    assert (warning.code, "t.csv" in warning) == ("LABEL_FILES_UNREAD", True)
 
 
 def test_kept_columns_have_one_type_in_all_splits(tmp_path):
@@ -217,7 +218,7 @@ def test_an_image_without_box_rows_stays_unless_it_may_be_another_tables(tmp_pat
 
 def test_boxes_in_fractions(tmp_path):
     source = read_files(tmp_path, {**ABC, "t.csv": BOXES + "a,cat,0,0.25,0.5,1"})
-    assert source.parts[0].boxes[0][0].relative
+    assert not source.parts[0].objects.all.in_pixels
 
 
 def test_box_tables_that_share_images_do_not_take_each_others_as_background(tmp_path):
@@ -255,8 +256,11 @@ def test_one_table_keeps_the_split_folders_apart(tmp_path, header):
     source = read_files(tmp_path, photos(*rows) | {"all.csv": table})
     assert list(splits(source).values()) == ["train", "train", "val"]
     assert list(labels(source).values()) == ["a", "b", "b"]
-    named = read(tmp_path, ("val", tmp_path / "data/all.csv"), label_column=header.split(",")[1])
-    assert set(splits(named).values()) == {"val"}
+
+
+def test_a_split_that_is_given_for_a_table_outweighs_its_images_folders(tmp_path):
+    root = write(tmp_path / "data", photos("train/1.jpg", "test/2.jpg") | {"all.csv": "file,label\n1,a\n2,b"})
+    assert set(splits(read(tmp_path, ("val", root / "all.csv"))).values()) == {"val"}
 
 
 def test_folders_and_a_table_without_a_header_make_one_dataset(tmp_path):
@@ -270,14 +274,21 @@ def test_folders_and_a_table_without_a_header_make_one_dataset(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
+    ("text", "code"),
     [
-        ("file,label\na,1.5\nb,2.25", "taken as a class, such as '1.5'"),
-        ("file,text\na,one cat\nb,a dog\nc,two cats\nd,no dog", "taken as a class, such as 'one cat'"),
-        ("file,label,x,y,r\na,cat,1,2,3", "x, y gives no boxes"),
-        ("file,label\na,cat\nb,cat\na,dog", "several rows name the same image, for 1 image"),
+        ("file,label\na,1.5\nb,2.25", "NUMBERS_AS_CLASSES"),
+        ("file,text\na,one cat\nb,a dog\nc,two cats\nd,no dog", "CAPTIONS_AS_CLASSES"),
+        ("file,label,x,y,r\na,cat,1,2,3", "BOX_COLUMNS_UNREAD"),
     ],
 )
-def test_a_table_that_may_mean_something_else_gets_a_warning(tmp_path, text, message):
+def test_a_table_that_may_mean_something_else_gets_a_warning(tmp_path, text, code):
     [warning] = read_files(tmp_path, {**ABC, **photos("d.jpg"), "t.csv": text}).warnings
-    assert message in warning
+    assert warning.code == code
+
+
+def test_the_rows_of_an_image_make_one_sample_unless_their_cells_differ(tmp_path):
+    files = {**ABC, "t.csv": "file,label,by\na,dog,x\nb,cat,x\na,cat,y\nb,cat,x"}
+    assert [it.labels for it in samples(read_files(tmp_path, files))] == [("cat", "dog"), ("cat",)]
+    source = read_files(tmp_path, files, keep_columns=("by",))
+    assert [it.labels for it in samples(source)] == [("dog",), ("cat",), ("cat",)]
+    assert codes(source.warnings) == ["ROWS_DIFFER"]

@@ -10,6 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import tfprep
+from tests.support.diagnostics import codes, said
 from tests.support.pictures import noise, saved
 from tests.support.sources import (
     labels,
@@ -96,7 +97,7 @@ def test_a_list_separated_by_spaces(tmp_path, text, expected, given):
 def test_boxes_without_a_header(tmp_path, row, label):
     source = read_files(tmp_path, photos("a.jpg") | {"t.csv": row})
     assert samples(source)[0].boxes == ((label, 10, 20, 40, 60),)
-    assert "taken as xmin, ymin, xmax and ymax" in source.warnings[0]
+    assert codes(source.warnings)[0] == "HEADLESS_CORNERS"
 
 
 @pytest.mark.parametrize(
@@ -119,24 +120,28 @@ def test_nested_boxes(tmp_path, objects, is_assumed):
 @pytest.mark.parametrize(
     ("text", "label", "warned"),
     [
-        ("file,label,x,y,w,h\na,cat,10,20,30,40", "cat", ["top left corner"]),
+        ("file,label,x,y,w,h\na,cat,10,20,30,40", "cat", ["X_AS_CORNER"]),
         ("file,label,xmin,ymin,width,height\na,cat,10,20,30,40", "cat", []),
         ("file,width,height,label,left,top,w,h\na,99,99,cat,10,20,30,40", "cat", []),
         ("file,label,x_center,y_center,bbox_width,bbox_height\na,cat,25,40,30,40", "cat", []),
-        ("file,xmin,ymin,xmax,ymax\na,10,20,40,60", "object", ["nothing gives the class"]),
-        ('file,label,bbox\na,cat,"[10, 20, 30, 40]"', "cat", ["x, y, width and height"]),
-        ('file,xyxy,source\na,"[10, 20, 40, 60]",lab', "object", ["nothing gives the class"]),
+        ("file,xmin,ymin,xmax,ymax\na,10,20,40,60", "object", ["BOXES_WITHOUT_CLASSES"]),
+        ('file,label,bbox\na,cat,"[10, 20, 30, 40]"', "cat", ["BBOX_AS_COCO"]),
+        ('file,xyxy,source\na,"[10, 20, 40, 60]",lab', "object", ["BOXES_WITHOUT_CLASSES"]),
         ("file,boxes,labels,area\na,\"[[10, 20, 40, 60]]\",['cat'],[1200]", "cat", []),
         ("file,label,xmin,ymin,xmax,ymax\na,['cat'],[10],[20],[40],[60]", "cat", []),
         ('{"file": "a", "o": [{"xmin": 10, "ymin": 20, "xmax": 40, "ymax": 60, "class": "cat"}]}', "cat", []),
-        ('{"file": "a", "faces": {"xywh": [[10, 20, 30, 40]]}}', "object", ["nothing gives the class"]),
-        ('{"file": "a", "o": [{"xywh": [10, 20, 30, 40], "label": "cat", "mask": 1}]}', "cat", ["its mask"]),
+        ('{"file": "a", "faces": {"xywh": [[10, 20, 30, 40]]}}', "object", ["BOXES_WITHOUT_CLASSES"]),
+        (
+            '{"file": "a", "o": [{"xywh": [10, 20, 30, 40], "label": "cat", "mask": 1}]}',
+            "cat",
+            ["NESTED_SHAPES_UNREAD"],
+        ),
     ],
 )
 def test_the_forms_of_a_box(tmp_path, text, label, warned):
     source = read_files(tmp_path, photos("a.jpg") | {"t.csv": text}, wants_boxes=label != "object")
     assert samples(source)[0].boxes == ((label, 10, 20, 40, 60),)
-    assert all(part in warning for part, warning in zip(warned, source.warnings, strict=True))
+    assert codes(source.warnings) == warned
 
 
 @pytest.mark.parametrize(
@@ -167,7 +172,7 @@ def test_a_test_folder_without_rows_is_no_background(tmp_path):
 def test_labels_beside_such_boxes_stay_classes_as_released_until_detection_is_asked_for(tmp_path, text):
     source = write(tmp_path / "data", {"a.jpg": saved(noise(9, 9, 3), "JPEG"), "t.csv": text})
     classes = tfprep.convert(source, tmp_path / "classes")
-    assert any("give --schema detection" in warning for warning in classes.warnings)
+    assert "BOXES_NOT_ASKED_FOR" in codes(classes.warnings)
     assert next(tfprep.batches(tmp_path / "classes"))["label"].tolist() == [0]
     tfprep.convert(source, tmp_path / "boxes", schema="detection")
     assert next(tfprep.batches(tmp_path / "boxes"))["box_labels"][0].tolist() == [1]
@@ -177,7 +182,7 @@ def test_what_a_box_table_states_is_read(tmp_path):
     text = "file,width,height,class,xmin,ymin,xmax,ymax,IsGroupOf,Confidence\n"
     text += "a,30,20,x,1,2,3,4,1,1\na,30,20,y,1,2,3,4,0,0"
     [part] = read_files(tmp_path, photos("a.jpg") | {"t.csv": text}).parts
-    assert [(box.label, box.is_crowd) for box in part.boxes[0]] == [("x", 1)]
+    assert (list(part.objects[0].labels), list(part.objects[0].fields["is_crowd"])) == (["x"], [1])
     assert part.drawn_sizes.tolist() == [[20, 30]]
 
 
@@ -191,7 +196,7 @@ def test_a_long_mask_in_a_cell_is_named_and_is_no_label(tmp_path):
         tmp_path, ABC | {"t.csv": "ImageId,EncodedPixels\nb.jpg,\na.jpg," + "1234 5 " * 40_000}
     )
     assert set(labels(source).values()) == {""}
-    assert "the masks in EncodedPixels are not read" in source.warnings[-1]
+    assert "EncodedPixels" in said(source.warnings, "MASK_COLUMNS_UNREAD")
 
 
 def test_a_json_key_may_first_come_late(tmp_path):
@@ -201,7 +206,7 @@ def test_a_json_key_may_first_come_late(tmp_path):
 
 @pytest.mark.parametrize("text", ["file,age\na,31\nb,45", "file;label\na;1,5\nb;2,25"])
 def test_measurements_name_the_flag(tmp_path, text):
-    assert "--target" in read_files(tmp_path, ABC | {"t.csv": text}).warnings[0]
+    assert codes(read_files(tmp_path, ABC | {"t.csv": text}).warnings) == ["NUMBERS_AS_CLASSES"]
 
 
 def test_an_array_of_measurements_names_the_flag_and_takes_it(tmp_path):
@@ -264,8 +269,8 @@ def test_lists_assign_splits(tmp_path, lists, table):
 
 def test_what_lists_leave_out_or_repeat_is_named(tmp_path):
     source = read_files(tmp_path, CLASSES | {"train.txt": "1\n2\n9", "val.txt": "2\n3"})
-    assert reasons(source) == {"9": "row without an image", "hot dog/4.jpg": "in no split's list"}
-    assert "such as cat/2.jpg, two splits" in source.warnings[0]
+    assert reasons(source) == {"9": "listed image is missing", "hot dog/4.jpg": "in no split's list"}
+    assert "cat/2.jpg" in said(source.warnings, "LISTED_TWICE")
 
 
 def test_folds_are_refused(tmp_path):
@@ -277,7 +282,7 @@ def test_folds_are_refused(tmp_path):
 
 def test_a_list_that_names_no_split_gets_a_warning(tmp_path):
     [warning] = read_files(tmp_path, CLASSES | {"later.txt": "cat/1.jpg\ncat/2.jpg"}).warnings
-    assert "later.txt lists images, but names no split" in warning
+    assert (warning.code, "later.txt" in warning) == ("SPLIT_FILES_UNREAD", True)
 
 
 @pytest.mark.parametrize(
@@ -291,7 +296,7 @@ def test_a_list_that_names_no_split_gets_a_warning(tmp_path):
 )
 def test_splits_that_are_not_read_get_a_warning(tmp_path, files):
     [warning] = read_files(tmp_path, CLASSES | files).warnings
-    assert f"{next(iter(files))} may assign splits" in warning
+    assert (warning.code, next(iter(files)) in warning) == ("SPLIT_FILES_UNREAD", True)
 
 
 def test_numbers_in_an_unknown_list_do_not_replace_class_folders(tmp_path):

@@ -2,6 +2,7 @@
 
 import pytest
 
+from tests.support.diagnostics import said
 from tests.support.sources import labels, photos, read, read_files, reasons, write
 from tfprep.errors import DataError, UsageError
 
@@ -54,4 +55,4 @@ def test_targets_and_groups_are_carried_over_several_sources(tmp_path):
 def test_a_blank_group_gets_a_warning(tmp_path):
     source = read_files(tmp_path, ABC | {"t.csv": "file,label,who\na,x,1\nb,y,"}, group="who")
     assert source.parts[0].groups == ["1", ""]
-    assert "--group is blank for 1 image" in source.warnings[0]
+    assert "1 image" in said(source.warnings, "BLANK_GROUPS")

@@ -2,8 +2,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from tests.support.diagnostics import codes
 from tests.support.drawn import labelme_json, shape
 from tests.support.sources import coco_json, labels, photos, read_files, samples, voc_xml, write
+from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, UsageError
 from tfprep.sources.class_names import read_class_names
 from tfprep.sources.opening.text import TextReader
@@ -28,11 +30,13 @@ NAMED_CAFE = {
 }
 
 
-@given(st.text(st.characters(codec="utf-8", exclude_characters="\ufeff"), max_size=40))
+@given(st.text(st.characters(codec="utf-8", exclude_characters="\ufeff\0"), max_size=40))
 def test_valid_utf_8_is_read_as_utf_8(text):
     reader = TextReader()
     assert reader.decode(text.encode(), "a") == text
-    assert not list(reader.warnings())
+    with collecting() as warnings:
+        reader.warn(lambda table: True)
+    assert not warnings
 
 
 @pytest.mark.parametrize("text", ["é\n", "cat", "x\tcat ©;", "id,label\r\n1,Größe"])
@@ -70,7 +74,7 @@ def test_a_legacy_encoding_gives_a_warning(tmp_path, files, encoding, warnings):
     saved = {name: text.encode(encoding) for name, text in files.items()}
     source = read_files(tmp_path, photos("a.jpg") | saved)
     assert labels(source) == {"a.jpg": "café"}
-    assert sum("--text-encoding" in warning for warning in source.warnings) == warnings
+    assert codes(source.warnings).count("READ_AS_WINDOWS_1252") == warnings
 
 
 @pytest.mark.parametrize("kind", ["table", "class file", "labelme"])
@@ -93,7 +97,7 @@ def test_the_named_encoding_reaches_every_format(tmp_path, files):
 def test_annotations_in_utf_8_outweigh_the_flag_with_a_warning(tmp_path, kind):
     source = read_files(tmp_path, photos("a.jpg") | NAMED_CAFE[kind], text_encoding="gbk")
     assert labels(source) == {"a.jpg": "café"}
-    assert ["valid UTF-8" in warning for warning in source.warnings] == [True]
+    assert codes(source.warnings) == ["READ_AS_UTF_8"]
 
 
 def test_an_image_inside_a_labelme_file_is_read_in_the_named_encoding(tmp_path):
@@ -105,11 +109,13 @@ def test_an_image_inside_a_labelme_file_is_read_in_the_named_encoding(tmp_path):
 
 
 def test_a_class_file_in_gbk(tmp_path):
-    path, warnings = locate(write(tmp_path, {"c": "猫\n狗\n".encode("gbk")}) / "c"), []
-    assert read_class_names(path, encoding="gbk", warn=warnings.append) == ("猫", "狗")
+    path = locate(write(tmp_path, {"c": "猫\n狗\n".encode("gbk")}) / "c")
+    with collecting() as warnings:
+        assert read_class_names(path, encoding="gbk") == ("猫", "狗")
     assert not warnings
-    read_class_names(path, warn=warnings.append)
-    assert "--text-encoding" in warnings[0]
+    with collecting() as warnings:
+        read_class_names(path)
+    assert codes(warnings) == ["READ_AS_WINDOWS_1252"]
     with pytest.raises(DataError, match="not valid UTF-8"):
         read_class_names(path, encoding="utf-8")
 

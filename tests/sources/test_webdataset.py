@@ -5,6 +5,7 @@ from collections import Counter
 
 import pytest
 
+from tests.support.diagnostics import said
 from tests.support.sources import (
     labels,
     npy,
@@ -75,8 +76,8 @@ def test_img2dataset_output(tmp_path):
         files[f"0000{number}_stats.json"] = json.dumps({"count": 3, "successes": successes})
     source = read(tmp_path, write(root, files))
     assert labels(source) == {"00001.tar/000.jpg": "", "00001.tar/001.jpg": ""}
-    assert "could not fetch 4 images" in source.warnings[0]
-    assert "give --keep-column caption" in source.warnings[1]
+    assert "4 images" in said(source.warnings, "DOWNLOADS_FAILED")
+    assert "--keep-column caption" in said(source.warnings, "CAPTIONS_UNREAD")
     assert read(tmp_path, root, keep_columns=["caption"]).parts[0].extras == {"caption": ["a cat", "a dog"]}
 
 
@@ -95,7 +96,7 @@ def test_bad_samples_are_named(tmp_path):
     source = read_files(tmp_path, {"a.tar": tarred({**members, "d.json": "{}", "a.depth.npy": "x"})})
     assert labels(source) == {"a.jpg": "1", "c.jpg": ""}
     assert list(reasons(source)) == ["d.json", "b.jpg"]
-    assert "depth.npy are not read" in source.warnings[0]
+    assert "depth.npy" in said(source.warnings, "MEMBERS_UNREAD")
 
 
 def test_keys_may_have_dots_and_folders(tmp_path):

@@ -5,6 +5,8 @@ import json
 
 import numpy as np
 
+from tfprep.schema.objects import Objects
+
 
 def shape(label, kind, *points, **more):
     """A shape of LabelMe, from x, y, x, y and so on."""
@@ -39,23 +41,38 @@ def cvat_xml(*images, labels=""):
     return f"<annotations><version>1.1</version>{meta}{''.join(images)}</annotations>"
 
 
-def boxes_of(source):
-    return [box for part in source.parts for own in part.boxes for box in own]
+def objects_of(source):
+    return Objects.concatenate(source.all_objects())
+
+
+def labelled_corners(objects, decimals):
+    """Each object's label, xmin, ymin, xmax and ymax."""
+    corners = objects.boxes[:, [1, 0, 3, 2]].round(decimals).tolist()
+    return [(label, *own) for label, own in zip(objects.labels, corners, strict=True)]
 
 
 def corners_of(source):
-    return [(box.label, *np.round(box[1:5], 4).tolist()) for box in boxes_of(source)]
+    return labelled_corners(objects_of(source), 4)
+
+
+def outlines_of(source):
+    objects = objects_of(source)
+    return [None] * len(objects) if objects.masks is None else list(objects.masks)
+
+
+def fields_of(source, *names):
+    """For each object, its values of these fields, with None for one that it lacks."""
+    objects = objects_of(source)
+    columns = [objects.fields.get(name, np.full(len(objects), np.nan)) for name in names]
+    return [tuple(None if np.isnan(value) else value for value in row) for row in zip(*columns, strict=True)]
 
 
 def keypoints_of(source):
-    """Each object's rows of y, x and visibility."""
-    return [
-        box.keypoints and np.frombuffer(box.keypoints).reshape(-1, 3).tolist() for box in boxes_of(source)
-    ]
-
-
-def said(source, words):
-    return any(words in warning for warning in source.warnings)
+    """Each object's rows of y, x and visibility, or None if none is labelled."""
+    objects = objects_of(source)
+    if objects.keypoints is None:
+        return [None] * len(objects)
+    return [points.tolist() if points.any() else None for points in objects.keypoints]
 
 
 LABELME_FILES = {

@@ -8,12 +8,15 @@ import struct
 import tarfile
 import tempfile
 import zipfile
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 
-from tests.support.drawn import CVAT_FILES, CVAT_IMAGES, LABELME_FILES
+from tests.support.drawn import CVAT_FILES, CVAT_IMAGES, LABELME_FILES, labelled_corners
+from tfprep.diagnostics import collecting
 from tfprep.records.framing import frame
+from tfprep.sources.model import Source
 from tfprep.sources.opening.inputs import Inputs
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.read import read_source
@@ -26,6 +29,11 @@ class Sample(NamedTuple):
     data: bytes
     labels: tuple = ()
     boxes: tuple | None = None
+
+
+@dataclass(frozen=True)
+class WarnedSource(Source):
+    warnings: list = ()
 
 
 def photo(name):
@@ -125,7 +133,9 @@ def read(tmp_path, *sources, inputs=None, **options):
     """Each source is a path, or (split, path)."""
     pairs = [source if isinstance(source, tuple) else (None, source) for source in sources]
     arguments = [(split, locate(path)) for split, path in pairs]
-    return read_source(arguments, SourceOptions(**options), inputs or new_inputs(tmp_path))
+    with collecting() as warnings:
+        source = read_source(arguments, SourceOptions(**options), inputs or new_inputs(tmp_path))
+    return WarnedSource(**vars(source), warnings=warnings)
 
 
 def read_files(tmp_path, files, source="", **options):
@@ -140,9 +150,7 @@ def samples(source):
             name,
             data,
             part.labels.sets[part.labels.codes[row]],
-            None
-            if part.boxes is None
-            else tuple((b.label, *np.round(b[1:5], 6).tolist()) for b in part.boxes[row]),
+            None if part.objects is None else tuple(labelled_corners(part.objects[row], 6)),
         )
         for part in source.parts
         for row, (name, data) in enumerate(zip(part.items.names(), part.items.read(), strict=True))

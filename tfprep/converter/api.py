@@ -1,7 +1,7 @@
 """`tfprep.convert`."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from typing import Literal
 
@@ -19,6 +19,7 @@ from tfprep.converter.options import (
 from tfprep.converter.result import Conversion
 from tfprep.converter.run import ConvertRequest, ConvertRun
 from tfprep.dataset.splits import SPLIT_NAME
+from tfprep.diagnostics import collecting
 from tfprep.errors import UsageError
 from tfprep.images.recipe import (
     DEFAULT_MAX_PIXELS,
@@ -126,7 +127,8 @@ def convert(
         label_pattern=label_pattern,
         group=group,
     )
-    warnings: list[str] = []
+    with collecting() as warnings:
+        class_names = _class_names(classes, text_encoding)
     options = ConvertOptions(
         schema=schema,
         recipe=Recipe(
@@ -143,7 +145,7 @@ def convert(
         channels=channels,
         max_pixels=max_pixels,
         fractions=parse_fractions(split),
-        classes=_class_names(classes, text_encoding, warnings.append),
+        classes=class_names,
         first_label=first_label,
         shards=shards,
         shard_bytes=parse_byte_size(DEFAULT_SHARD_SIZE if shard_size is None else shard_size),
@@ -199,13 +201,11 @@ def _source(argument: PathArg) -> tuple[str | None, Location]:
     return None, locate(argument)
 
 
-def _class_names(
-    classes: "PathArg | Sequence[str] | None", encoding: str | None, warn: Callable[[str], None]
-) -> tuple[str, ...] | None:
+def _class_names(classes: "PathArg | Sequence[str] | None", encoding: str | None) -> tuple[str, ...] | None:
     if classes is None:
         return None
     if isinstance(classes, str | os.PathLike):
-        return read_class_names(locate(classes), may_repeat=True, encoding=encoding, warn=warn)
+        return read_class_names(locate(classes), may_repeat=True, encoding=encoding)
     names = tuple(map(str, classes))
     if not all(names):
         raise UsageError("`classes` has a blank name. Give a name for each class, in id order.")

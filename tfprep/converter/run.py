@@ -34,6 +34,7 @@ from tfprep.converter.result import Conversion, EmptySplitError, Findings, add_u
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.sidecars import dataset_files
+from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, UsageError
 from tfprep.progress import Progress
 from tfprep.runners.runner import Runner, RunnerOptions, open_runner
@@ -189,6 +190,13 @@ class ConvertRun:
         )
 
     def _plan(self, runner: Runner) -> ConvertPlan:
+        with collecting() as warnings:
+            plan = self._checked_plan(runner)
+        return replace(
+            plan, warnings=list(dict.fromkeys([*self._request.warnings, *warnings, *plan.warnings]))
+        )
+
+    def _checked_plan(self, runner: Runner) -> ConvertPlan:
         request = self._request
         lock = self._lock.decisions if self._lock else None
         source = read_source(request.sources, request.reading, self._inputs)
@@ -219,7 +227,7 @@ class ConvertRun:
         warnings = self._destination.check_replaceable(planned, overwrite=request.overwrite)
         return replace(
             plan,
-            warnings=list(dict.fromkeys([*request.warnings, *plan.warnings, *warnings])),
+            warnings=[*plan.warnings, *warnings],
             changes=[*plan.changes, *self._shrinkage_warnings(plan, planned)],
         )
 

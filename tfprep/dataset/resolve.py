@@ -9,7 +9,7 @@ from typing import TypeAlias
 
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
-from tfprep.dataset.splits import DEFAULT_SPLIT, splits_of_shards
+from tfprep.dataset.splits import DEFAULT_SPLIT, split_of_folder, splits_of_files
 from tfprep.dataset.tfds_info import TfdsInfo, read_tfds_info
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.records.reader import holds_records
@@ -87,8 +87,16 @@ class _Folder:
     """The files asked for in one directory, and what that directory says about them."""
 
     location: Location
+    top: Location
+    """The directory that was given, or the one in which a pattern starts."""
     names: dict[str, None] = field(default_factory=dict)
     whole: bool = False
+    splits: dict[str, str] = field(default_factory=dict)
+    """The split that the names of files and folders give each file."""
+
+    @property
+    def gaps(self) -> list[str]:
+        return layout.gaps(self.names) if self.whole else []
 
 
 def open_data(data: DataArg) -> Data:
@@ -101,10 +109,13 @@ def open_data(data: DataArg) -> Data:
     # A shell makes `DATASET/*` name the index directory too.
     indexes = {place.parent / layout.INDEX_DIR for place in places if place.name == layout.MANIFEST}
     for place in places:
+        top = top_directory(place)
         for file, whole in () if place in indexes else _files(place):
-            folder = folders.setdefault(file.parent.absolute(), _Folder(file.parent))
+            folder = folders.setdefault(file.parent.absolute(), _Folder(file.parent, top))
             folder.names[file.name] = None
             folder.whole |= whole
+    for top in {folder.top for folder in folders.values()}:
+        _name_splits(top, [folder for folder in folders.values() if folder.top == top])
     return _merged(some_of(places, 3), [_describe(folder) for folder in folders.values()])
 
 
@@ -114,6 +125,35 @@ def locate_all(data: DataArg) -> list[Location]:
     if not places:
         raise UsageError("No data was given. Name a dataset directory or TFRecord files.")
     return [locate(place) for place in places]
+
+
+def top_directory(place: Location) -> Location:
+    """Return a directory itself, the one that holds a file, or the one in which a pattern starts."""
+    while re.search(r"[*?[]", str(place)) and not place.exists():
+        place = place.parent
+    return place if place.is_dir() else place.parent
+
+
+def relative_name(place: Location, top: Location) -> str:
+    """Return the path of a file or folder within `top`."""
+    names = []
+    while place != top and place.name not in ("", ".."):
+        names.append(place.name)
+        place = place.parent
+    return "/".join(reversed(names))
+
+
+def _name_splits(top: Location, folders: Sequence[_Folder]) -> None:
+    """Fill in the `splits` of the folders below one directory."""
+    files: dict[str, tuple[_Folder, str]] = {}
+    for folder in folders:
+        above = relative_name(folder.location, top)
+        for name in [*folder.names, *folder.gaps]:
+            files[posixpath.join(above, name)] = folder, name
+    splits = splits_of_files([path for path in files if posixpath.basename(path) != layout.MANIFEST])
+    otherwise = split_of_folder(top.absolute().name) or DEFAULT_SPLIT
+    for path, (folder, name) in files.items():
+        folder.splits[name] = splits.get(path) or otherwise
 
 
 def _files(place: Location) -> list[tuple[Location, bool]]:
@@ -230,9 +270,8 @@ def _from_names(folder: _Folder) -> Data:
     root = folder.location
     info = read_tfds_info(root) or TfdsInfo({})
     classes = Classes(info.classes)
-    gaps = layout.gaps(folder.names) if folder.whole else []
-    split_of = splits_of_shards(root.name, [*folder.names, *gaps])
-    split_of |= {name: split for name, (split, _) in info.shards.items()}
+    split_of = folder.splits | {name: split for name, (split, _) in info.shards.items()}
+
     splits: dict[str, list[ShardFile]] = {}
     for name in folder.names:
         records = info.shards[name][1] if name in info.shards else None
@@ -240,7 +279,7 @@ def _from_names(folder: _Folder) -> Data:
         splits.setdefault(split_of[name], []).append(shard)
 
     absent = [name for name in info.shards if folder.whole and name not in folder.names]
-    missing = sorted({*gaps, *(name for name in absent if split_of[name] in splits)})
+    missing = sorted({*folder.gaps, *(name for name in absent if split_of[name] in splits)})
     warnings = [f"{root} lacks {counted(len(missing), 'shard')}: {some_of(missing, 3)}."] if missing else []
     for split in sorted({split_of[name] for name in absent} - splits.keys()):
         warnings.append(f"{root} describes a split {split!r}, but holds none of its shards.")

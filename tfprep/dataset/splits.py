@@ -1,104 +1,58 @@
-"""Split names, and how sources spell them in the names of folders and files."""
+"""Split names, and the splits that the names of folders and files give.
+
+Convert's resolver and the reader of other people's records both go by these rules. Beside parts that are
+named for splits, a part with another name is a split of that name: it must not be trained on by mistake.
+"""
 
 import re
-from collections.abc import Collection
+from collections import defaultdict
+from collections.abc import Callable, Collection, Container, Iterator, Mapping
 
-from tfprep.dataset.layout import shard_stem
 from tfprep.errors import DataError
 
 DEFAULT_SPLIT = "train"
+
 SPLIT_NAME = re.compile(r"\w[\w.+-]{0,63}")
 
-_COMMON_WORD = r"train(?:ing)?|val(?:id(?:ation)?)?|eval|dev|test(?:ing)?"
-_WORD = rf"trainval|evaluation|holdout|{_COMMON_WORD}"
+_WORD = r"trainval|train(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|test(?:ing)?|holdout"
 SPLIT_CLUE = f"{_WORD}|t10k"
 """A pattern that occurs, in some case, in every name that gives a split."""
+
+SPLIT_WORD_START = re.compile(_WORD)
+
 _YEAR = r"(?:[-_ ]?(?:19|20)\d\d)?"
+_SUFFIX = r"(?:set|data|split|images?|imgs?)"
 _EXACT = re.compile(rf"({_WORD}){_YEAR}")
+_JOINED = re.compile(rf"({_WORD}){_SUFFIX}?{_YEAR}")
 _FOLDER = re.compile(
-    rf"(?:(?:seg|split|images?|data|final)[-_ ])?((?:{_WORD})\d?)"
-    rf"(?:[-_ ]?(?:set|data|split|images?|imgs?))?{_YEAR}"
+    rf"(?:(?:seg|split|images?|data|final|partial)[-_= ])?((?:{_WORD})\d?)(?:[-_ ]?{_SUFFIX})?{_YEAR}"
 )
-_NUMBERED_WORD = re.compile(rf"({_COMMON_WORD})\d*")
-_KINDS = {"training": "train", "valid": "val", "validation": "val", "evaluation": "eval", "testing": "test"}
+_TFX_FOLDER = re.compile(rf"Split-({SPLIT_NAME.pattern})")
+_SERIES = re.compile(r"(.+?)(?:\.\w+)??[-_]\d+-of-\d+.*")
+_SHARD_NUMBER = re.compile(r"(?:[-_]\d+|\d{3,})+$")
+_GENERIC = re.compile(
+    r"all|data(?:set)?|images?|imgs?|jpegimages|photos?|shards?|part|labels?|annotations?|instances|metadata"
+)
+"""Names that say what a part holds, and not what it is for."""
+_SPELLINGS = {
+    "training": "train",
+    "valid": "val",
+    "validation": "val",
+    "evaluation": "eval",
+    "testing": "test",
+}
 
 
 def is_split_word(name: str) -> bool:
-    """Whether a name is that of a split and nothing more, but for a year."""
+    """Return whether a name is that of a split and nothing more, but for a year."""
     return bool(_EXACT.fullmatch(name.lower()))
 
 
-def split_of_folder(path: str) -> str | None:
-    """The split that a folder such as `Train`, `val2017` or `test_set` is named for."""
-    match = _FOLDER.fullmatch(path.rpartition("/")[2].lower())
-    return match[1] if match else None
-
-
-def split_of_path(folder: str) -> str | None:
-    """The split of the innermost folder on a path that is named for one."""
-    return next(filter(None, map(split_of_folder, reversed(folder.split("/")))), None)
-
-
-def split_of_name(name: str) -> str | None:
-    """The split in a file's name, such as `instances_val2017.json`, `trainLabels.csv` or `t10k-images`."""
-    words = re.split(r"[\W_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower())
-    matches = (_EXACT.fullmatch("test" if word == "t10k" else word) for word in words)
-    found = {match[1] for match in matches if match}
-    return found.pop() if len(found) == 1 else None
-
-
-def split_of_file(path: str) -> str | None:
-    """The split in a file's name, or else in the folders above it."""
-    folder, _, name = path.rpartition("/")
-    return split_of_name(name) or split_of_path(folder)
-
-
-def splits_of_shards(folder: str, names: Collection[str]) -> dict[str, str]:
-    """Return the split of each TFRecord file in a folder that no manifest describes.
-
-    A name in tfprep's own form, `[PREFIX-]SPLIT-00000-of-00001.tfrecord`, keeps its split if that is a known
-    word, or if train shards beside it show where the prefix ends.
-    """
-    if folder.startswith("Split-"):  # As TFX names them.
-        return dict.fromkeys(names, folder.removeprefix("Split-").lower())
-    stems = {name: (shard_stem(name) or "").lower() for name in names}
-    series = set(stems.values())
-    prefixes = [stem.removesuffix("train") for stem in series if stem.rpartition("-")[2] == "train"]
-
-    def split_of(name: str, stem: str) -> str:
-        if re.fullmatch(_WORD, last := stem.rpartition("-")[2]):
-            return last
-        prefix = max((it for it in prefixes if stem and stem.startswith(it)), key=len, default=None)
-        if prefix is not None and SPLIT_NAME.fullmatch(rest := stem.removeprefix(prefix)):
-            word = _split_word_in(rest)
-            # `train_extra` is more of train, but `test_hard` beside `test` is a split of its own.
-            is_own = not same_split(word, DEFAULT_SPLIT) and f"{prefix}{word}" in series
-            return word if word and not is_own else rest
-        return _foreign_split(folder.lower(), name.lower())
-
-    return {name: split_of(name, stem) for name, stem in stems.items()}
-
-
-def _foreign_split(folder: str, name: str) -> str:
-    if word := _split_word_in(name):
-        return word
-    if match := _NUMBERED_WORD.fullmatch(folder):
-        return match[1]
-    # The rarer words count only as a whole name: `course_evaluation_forms` is no split.
-    for whole in re.sub(r"(?:-\d+-of-\d+)?(?:\..*)?$", "", name), folder:
-        if re.fullmatch(_WORD, whole) and not is_training(whole):
-            return whole
-    return DEFAULT_SPLIT
-
-
-def _split_word_in(name: str) -> str | None:
-    matches = map(_NUMBERED_WORD.fullmatch, reversed(re.split(r"[\W_]+", name)))
-    return next((match[1] for match in matches if match), None)
-
-
 def same_split(one: str | None, other: str | None) -> bool:
-    """Whether two splits are spellings of one, as `val` and `valid` are."""
-    return one is not None and other is not None and _KINDS.get(one, one) == _KINDS.get(other, other)
+    """Return whether two splits are spellings of one, as `val` and `valid` are."""
+    if one is None or other is None:
+        return False
+    return _SPELLINGS.get(one, one) == _SPELLINGS.get(other, other)
 
 
 def is_training(split: str) -> bool:
@@ -106,11 +60,196 @@ def is_training(split: str) -> bool:
     return split.startswith(DEFAULT_SPLIT)
 
 
+def is_held_out(split: str | None) -> bool:
+    return split is not None and not is_training(split)
+
+
 def checked_split(name: str, where: str, error: type[Exception] = DataError) -> str:
-    """A split's name in lower case, if it can be part of a file name."""
+    """Return a split's name in lower case, if it can be part of a file name."""
     if not SPLIT_NAME.fullmatch(name):
         raise error(
             f"{where}: {name!r} cannot name a split, because shards are named after it. "
             "Use up to 64 letters, digits, `_`, `-` and `.`."
         )
     return name.lower()
+
+
+def split_of_folder(path: str) -> str | None:
+    """Return the split that a folder such as `Train`, `val2017` or `test_set` is named for."""
+    name = path.rpartition("/")[2]
+    match = _FOLDER.fullmatch(name.lower()) or _TFX_FOLDER.fullmatch(name)
+    return match[1].lower() if match else None
+
+
+def split_of_path(folder: str) -> str | None:
+    """Return the split of the innermost folder on a path that is named for one."""
+    for name in reversed(folder.split("/")):
+        if split := split_of_folder(name):
+            return split
+    return None
+
+
+def split_of_name(name: str) -> str | None:
+    """Return the split in a file's name, such as `instances_val2017.json` or `trainLabels.csv`."""
+    found = set(filter(None, map(_split_of_word, _words(name))))
+    return found.pop() if len(found) == 1 else None
+
+
+def split_of_file(path: str) -> str | None:
+    """Return the split in a file's name, or else in the folders above it."""
+    folder, _, name = path.rpartition("/")
+    return split_of_name(name) or split_of_path(folder)
+
+
+def splits_of_siblings(names: Collection[str], classes: Container[str] | None = None) -> dict[str, str]:
+    """Return the split of each of some folders side by side that is named for one.
+
+    `cars_train` is a split only beside its like, such as `cars_test`. Where the `classes` are known, any
+    other folder that is named as held out is a split too, and among classes `train` may be one.
+    """
+    named = {name: split for name in names if (split := split_of_folder(name))}
+    families: dict[str, dict[str, str]] = defaultdict(dict)
+    for name in names:
+        if split := named.get(name) or split_of_name(name):
+            families[without_split(name)][name] = split
+    for family in families.values():
+        if len(set(family.values())) > 1:
+            named |= family
+    if classes is None:
+        return named
+    for name in set(names).difference(named):
+        split = split_of_name(name)
+        if split and is_held_out(split) and name not in classes:
+            named[name] = split if len(names) == 1 else _as_split_name(name)
+    if any(name in classes for name in names if name not in named):
+        return {name: split for name, split in named.items() if name not in classes}
+    return named
+
+
+def without_split(name: str) -> str:
+    """Return the words of a name other than its split: `cars` for `cars_train`."""
+    return "_".join(word for word in _words(name) if not _split_of_word(word))
+
+
+def splits_of_folders(
+    folders: Collection[str], classes: Container[str] | None = None
+) -> dict[str, str | None]:
+    """Return the split of each folder of samples, by its path. Folders named in `classes` are no parts."""
+    splits = _named_folders(folders, classes)
+    return with_other_names(splits, lambda part: None if _name(part) in (classes or ()) else _name(part))
+
+
+def splits_of_files(paths: Collection[str]) -> dict[str, str | None]:
+    """Return the split of each file of samples, by its path. If name and folder differ, it is held out."""
+    by_folder: dict[str, list[str]] = defaultdict(list)
+    for path in paths:
+        by_folder[path.rpartition("/")[0]].append(path)
+    of_folders = _named_folders(by_folder, None)
+    splits: dict[str, str | None] = {}
+    part_names: dict[str, str] = {}
+    for folder, own in by_folder.items():
+        series = _Series([_name(path) for path in own])
+        for path in own:
+            found = filter(None, (series.split(_name(path)), of_folders[folder]))
+            splits[path] = max(found, key=is_held_out, default=None)
+            part_names[path] = series.part_name(_name(path))
+    return with_other_names(splits, lambda part: part_names.get(part, _name(part)))
+
+
+def with_other_names(
+    splits: Mapping[str, str | None], name_of: Callable[[str], str | None]
+) -> dict[str, str | None]:
+    """Give each path without a split the name of its part: the outermost that holds no named split.
+
+    Where nothing is named train, a part with a name as generic as `images` is left to be that.
+    """
+    named = [path for path, split in splits.items() if split]
+    if not named:
+        return dict(splits)
+    mixed = {part for path in named for part in _parts_of(path)}
+    has_train = any(split and is_training(split) for split in splits.values())
+
+    def other_name(path: str) -> str | None:
+        part = next((part for part in _parts_of(path) if part not in mixed), None)
+        name = _as_split_name(name_of(part) or "") if part else ""
+        is_generic = _GENERIC.fullmatch(name) and not has_train
+        return name if name and not is_generic else None
+
+    return {path: split or other_name(path) for path, split in splits.items()}
+
+
+class _Series:
+    """The names of the files in one folder, such as `pets-train-00000-of-00002.tfrecord`."""
+
+    def __init__(self, names: Collection[str]) -> None:
+        self._stems = set(map(_stem, names))
+        trains = (stem for stem in self._stems if re.fullmatch("(?:.*[-_])?train", stem))
+        self._prefixes = sorted((stem.removesuffix("train") for stem in trains), key=len, reverse=True)
+
+    def part_name(self, name: str) -> str:
+        """Return a name without its number, its ending, and the start that it shares with train's."""
+        return _stem(name).removeprefix(self._prefix(name))
+
+    def split(self, name: str) -> str | None:
+        part = self.part_name(name)
+        last = part.rpartition("-")[2]
+        is_numbered = _SERIES.fullmatch(name)
+        if is_numbered and is_split_word(last):
+            return split_of_name(last)
+        start = len(self._prefix(name))
+        split = split_of_name(re.sub(r"(?<!t1)(?<!t)\d+", " ", name[start:]))
+        # `train_extra` is more of train, but `test_hard` beside `test` is a split of its own.
+        has_namesake = f"{self._prefix(name)}{split}" in self._stems
+        return _as_split_name(part) if is_numbered and is_held_out(split) and has_namesake else split
+
+    def _prefix(self, name: str) -> str:
+        return next((prefix for prefix in self._prefixes if _stem(name).startswith(prefix)), "")
+
+
+def _named_folders(folders: Collection[str], classes: Container[str] | None) -> dict[str, str | None]:
+    """Return, for each folder, the split of the innermost folder on its path that is named for one."""
+    children: dict[str, set[str]] = defaultdict(set)
+    for folder in folders:
+        for part in _parts_of(folder):
+            children[part.rpartition("/")[0]].add(_name(part))
+    named = {parent: splits_of_siblings(names, classes) for parent, names in children.items()}
+    splits: dict[str, str | None] = dict.fromkeys(folders)
+    for folder in folders:
+        for part in _parts_of(folder):
+            splits[folder] = named[part.rpartition("/")[0]].get(_name(part), splits[folder])
+    return splits
+
+
+def _parts_of(path: str) -> Iterator[str]:
+    """Yield `a`, `a/b` and `a/b/c` for `a/b/c`."""
+    names = path.split("/") if path else []
+    for depth in range(1, len(names) + 1):
+        yield "/".join(names[:depth])
+
+
+def _name(path: str) -> str:
+    return path.rpartition("/")[2]
+
+
+def _stem(name: str) -> str:
+    """Return a file's name in lower case, without its number and its ending."""
+    if series := _SERIES.fullmatch(name):
+        return series[1].lower()
+    return _SHARD_NUMBER.sub("", name.lower().partition(".")[0])
+
+
+def _words(name: str) -> list[str]:
+    """Cut a name at its punctuation and its capitals."""
+    spaced = re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).lower()
+    # As in `course_evaluation_forms`, this word is no split in the middle of a name.
+    spaced = re.sub(r"(?<=[a-z][-_ ])evaluation(?=[-_ ][a-z])", "", spaced)
+    return re.findall(r"[^\W_]+", spaced)
+
+
+def _split_of_word(word: str) -> str | None:
+    match = _JOINED.fullmatch("test" if word == "t10k" else word)
+    return match[1] if match else None
+
+
+def _as_split_name(name: str) -> str:
+    return re.sub(r"[^\w.+-]+", "_", name.lower()).strip("_.+-")[:64]

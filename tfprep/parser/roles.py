@@ -102,6 +102,10 @@ def is_per_object(name: str) -> bool:
     return _PER_OBJECT.search(name) is not None
 
 
+def is_filename(name: str) -> bool:
+    return _best([name], _FILENAME_NAMES) is not None
+
+
 def is_image_name(name: str) -> bool:
     return _best([name], _IMAGE_NAMES) is not None
 

@@ -15,6 +15,7 @@ from tfprep.arguments import checked_arguments
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.resolve import Data, DataArg, locate_all
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.colour import on_white, without_alpha
 from tfprep.images.decode import decode
@@ -248,7 +249,8 @@ def _list_images(place: Location, split: str | None, inputs: Inputs) -> list[_Na
         return [listed for match in matches for listed in _list_images(match, None, inputs)]
     if split is None and not is_glob and (images := _image_files(place, inputs)):
         return [images]
-    parts = read_source([(None, place)], SourceOptions(), inputs).parts
+    with collecting():  # The source's warnings are about its labels, which are not used.
+        parts = read_source([(None, place)], SourceOptions(), inputs).parts
     if not (chosen := [part for part in parts if split is None or (part.split or "train") == split.lower()]):
         splits = dict.fromkeys(part.split or "train" for part in parts)
         raise UsageError(f"{place} has no split {split!r}. Choose one with --split: {some_of(splits)}.")

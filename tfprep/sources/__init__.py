@@ -1,1 +1,1 @@
-"""What users bring, one file a format."""
+"""What users bring. `read.py` is the pipeline: open, detect, read, join, split and check."""

@@ -2,69 +2,54 @@
 
 import re
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import ShapeWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.schema.labels import Skeleton
-from tfprep.schema.objects import OBJECT_FIELDS
+from tfprep.schema.objects import Objects
 from tfprep.sources.model import Indices, Part, Source
-from tfprep.sources.objects import ObjectLists, ObjectsBuilder
+from tfprep.sources.objects import ObjectLists
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.stated_box import Box
 
 MOST_FRACTION = 1.5
 """Boxes do pass the edge. A source in pixels whose boxes all end before this would be useless."""
 
-RENUMBERED = (
-    "The sources give some images the same image/source_id, so those of the later sources have moved up. "
-    "They no longer match the ids in their annotation files."
-)
 
-
-def with_units(source: Source, where: str) -> Source:
+def with_units(parts: Sequence[Part], where: str) -> list[Part]:
     """Read a part's boxes as fractions if all are too small to be pixels, and warn of a mixture."""
-    small = [part for part in source.parts if any(_in_pixels(part)) and all(map(_is_small, _in_pixels(part)))]
-    if any(value % 1 for part in small for box in _in_pixels(part) for value in box[1:5]):
-        parts = [_in_fractions(part) if any(part is it for it in small) else part for part in source.parts]
-        warning = f"{where}: no corner is above 1, so boxes are taken as fractions of the image's size."
-        source = replace(source, parts=parts, warnings=[*source.warnings, warning])
-    return source.with_warnings(_mixed_unit_warnings(source, where))
+    in_pixels = {
+        at: part.objects for at, part in enumerate(parts) if part.objects and part.objects.all.in_pixels
+    }
+    small = {at: objects for at, objects in in_pixels.items() if _are_small(objects.all).all()}
+    settled = list(parts)
+    if any(_seem_fractions(objects.all).any() for objects in small.values()):
+        warn(ShapeWarning.BOXES_AS_FRACTIONS, where=where)
+        for at, objects in small.items():
+            settled[at] = replace(parts[at], objects=_as_fractions(objects, parts[at].drawn_sizes))
+    _warn_of_mixed_units(settled, where)
+    return settled
 
 
-def with_wanted_shapes(source: Source, options: SourceOptions, where: str) -> Source:
-    """Return the source, or raise `DataError` for a flag that asks for shapes which no object has."""
-    if options.keep_keypoints and not any(box.keypoints for box in all_boxes(source.parts)):
+def require_wanted_shapes(source: Source, options: SourceOptions, where: str) -> None:
+    """Raise `DataError` for a flag that asks for shapes which no object has."""
+    every = [objects for objects in source.all_objects() if len(objects)]
+    if options.keep_keypoints and all(objects.keypoints is None for objects in every):
         raise DataError(
             f"{where}: --keep-keypoints needs keypoints, and no object here has any. Leave it out, or give "
             "the annotations that have them, such as COCO's person_keypoints files."
         )
-    draws = options.keep_masks or (options.wants_masks and any(all_boxes(source.parts)))
-    if draws and not any(box.outline for box in all_boxes(source.parts)):
+    draws = options.keep_masks or (options.wants_masks and every)
+    if draws and not any(objects.has_masks for objects in every):
         raise DataError(
             f"{where}: {'--keep-masks' if options.keep_masks else '--schema segmentation'} needs outlines, "
             "and no object here has one. Leave it out, or export the annotations with their outlines."
         )
-    return source
-
-
-def with_objects(source: Source) -> Source:
-    """Return the source with its boxes as columns."""
-
-    def columnar(part: Part) -> Part:
-        if part.boxes is None:
-            return part
-        builder = ObjectsBuilder(in_pixels=not any(box.relative for box in all_boxes([part])))
-        for box in all_boxes([part]):
-            points = np.frombuffer(box.keypoints).reshape(-1, 3) if box.keypoints else None
-            fields = {it.name: getattr(box, it.name) for it in OBJECT_FIELDS}
-            builder.add(box.label, box[1:5], outline=box.outline, keypoints=points, **fields)
-        counts = np.array([len(own) for own in part.boxes], np.int64)
-        return replace(part, objects=ObjectLists.of_counts(builder.build(), counts))
-
-    return replace(source, parts=list(map(columnar, source.parts)))
 
 
 def distinct_ids(pairs: Iterable[tuple[str, int]]) -> Mapping[str, int]:
@@ -85,53 +70,45 @@ def agreed_skeleton(skeletons: Mapping[str, Skeleton | None]) -> Skeleton | None
     return next(filter(None, skeletons.values()), None)
 
 
-def all_boxes(parts: Sequence[Part]) -> Iterator[Box]:
-    return (box for part in parts for own in part.boxes or () for box in own)
+def _are_small(objects: Objects) -> NDArray[np.bool_]:
+    return np.asarray(objects.boxes.max(axis=1) < MOST_FRACTION)
 
 
-def _in_pixels(part: Part) -> Iterator[Box]:
-    return (box for box in all_boxes([part]) if not box.relative)
+def _seem_fractions(objects: Objects) -> NDArray[np.bool_]:
+    return np.asarray(_are_small(objects) & (objects.boxes % 1).any(axis=1))
 
 
-def _is_small(box: Box) -> bool:
-    return max(box[1:5]) < MOST_FRACTION
-
-
-def _in_fractions(part: Part) -> Part:
-    sizes = np.zeros((len(part), 2), np.int32) if part.drawn_sizes is None else part.drawn_sizes
-    rows = zip(part.boxes or (), sizes.tolist(), strict=True)
-    return replace(part, boxes=[tuple(_as_fraction(box, size) for box in own) for own, size in rows])
-
-
-def _as_fraction(box: Box, size: Sequence[int]) -> Box:
-    """Mark a box as fractions. Its area, outline and keypoints may still be in pixels, so each is judged."""
-    area, outline, keypoints = box.area, box.outline, box.keypoints
-    if area is not None and area < MOST_FRACTION:
-        area = None
-    if outline and outline.polygons and max(it.max() for it in outline.corners()) < MOST_FRACTION:
-        outline = outline._replace(relative=True)
-    if keypoints and all(size):
-        points = np.frombuffer(keypoints).reshape(-1, 3)
-        keypoints = (points / (*size, 1)).tobytes() if points[:, :2].max() >= MOST_FRACTION else keypoints
-    return box._replace(relative=True, area=area, outline=outline, keypoints=keypoints)
-
-
-def _mixed_unit_warnings(source: Source, where: str) -> Iterator[str]:
-    def seems_fractions(box: Box) -> bool:
-        return not box.relative and _is_small(box) and any(value % 1 for value in box[1:5])
-
-    odd = [
-        (part, row)
-        for part in source.parts
-        for row, own in enumerate(part.boxes or ())
-        if own and all(map(seems_fractions, own))
-    ]
-    if odd:
-        [name] = odd[0][0].items.take(np.array([odd[0][1]])).names()
-        yield (
-            f"{where}: boxes are taken as pixels, but those of {counted(len(odd), 'image')}, such as {name}, "
-            "look like fractions of the image's size. Write all in one unit, or give each kind as a source."
+def _as_fractions(lists: ObjectLists, sizes: NDArray[np.int32] | None) -> ObjectLists:
+    """Mark boxes as fractions. Their areas, outlines and keypoints may still be in pixels."""
+    objects = replace(lists.all, in_pixels=False)
+    if "area" in objects.fields:
+        areas = objects.fields["area"]
+        objects = replace(
+            objects, fields={**objects.fields, "area": np.where(areas < MOST_FRACTION, np.nan, areas)}
         )
+    if objects.masks is not None:
+        outlines = objects.masks.copy()
+        for row, outline in enumerate(outlines):
+            if outline and outline.polygons and max(it.max() for it in outline.corners()) < MOST_FRACTION:
+                outlines[row] = outline._replace(relative=True)
+        objects = replace(objects, masks=outlines)
+    if objects.keypoints is not None and sizes is not None:
+        keypoints, own_sizes = objects.keypoints.copy(), sizes[lists.owners]
+        are_pixels = (keypoints[..., :2].max(axis=(1, 2)) >= MOST_FRACTION) & own_sizes.all(axis=1)
+        keypoints[are_pixels, :, :2] /= own_sizes[are_pixels, np.newaxis]
+        objects = replace(objects, keypoints=keypoints)
+    return replace(lists, all=objects)
+
+
+def _warn_of_mixed_units(parts: Sequence[Part], where: str) -> None:
+    odd: list[str] = []
+    for part in parts:
+        if part.objects and part.objects.all.in_pixels:
+            counts = part.objects.counts
+            in_fractions = part.objects.where(_seem_fractions(part.objects.all)).counts
+            odd += part.items.take(np.flatnonzero((counts > 0) & (in_fractions == counts))).names()
+    if odd:
+        warn(ShapeWarning.MIXED_UNITS, where=where, count=counted(len(odd), "image"), example=odd[0])
 
 
 def image_id(values: Sequence[bytes]) -> int | None:

@@ -2,13 +2,16 @@
 
 import csv
 import re
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import TypeAlias
 
 from tfprep.dataset import layout
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import TextWarning
 from tfprep.errors import DataError
 from tfprep.schema.annotations.masks import IGNORE
-from tfprep.sources.model import IGNORE_LABEL, MaskNames
+from tfprep.sources.model import MaskNames
+from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import TextReader, not_text, text_lines, tidied
 from tfprep.storage.files import Directory, File
@@ -46,13 +49,9 @@ _Entry: TypeAlias = Mapping[str, str]
 
 
 def read_class_names(
-    location: Location,
-    *,
-    may_repeat: bool = False,
-    encoding: str | None = None,
-    warn: Callable[[str], object] | None = None,
+    location: Location, *, may_repeat: bool = False, encoding: str | None = None
 ) -> tuple[str, ...]:
-    """Return the names in a file, one from each line. `warn` is called with whatever had to be assumed.
+    """Return the names in a file, one from each line.
 
     A dataset's own labels.txt is taken to the letter, since its classes may be padded, blank-looking or
     repeated. Any other file is tidied.
@@ -63,21 +62,14 @@ def read_class_names(
     file = File(Directory(location.parent), location.name, entry.size, entry.stamp)
     reader = TextReader(encoding)
     text = reader.read(file, str(location))
-    warnings = list(reader.warnings())
+    reader.warn(lambda table: True)
     lines = tuple(text.removesuffix("\n").split("\n"))
     if location.name == layout.LABELS and (location.parent / layout.MANIFEST).is_file() and _is_bare(lines):
-        names = lines
-    elif _is_bare(lines) and _is_copy_of_labels(lines):
-        names = lines
-        warnings.append(
-            f"{location}: its names are taken with the spaces around them, as in a {layout.LABELS}."
-        )
-    else:
-        names = parse_class_names(text, str(location), may_repeat=may_repeat)
-    if warn:
-        for warning in warnings:
-            warn(warning)
-    return names
+        return lines
+    if _is_bare(lines) and _is_copy_of_labels(lines):
+        warn(TextWarning.NAMES_WITH_SPACES, where=location)
+        return lines
+    return parse_class_names(text, str(location), may_repeat=may_repeat)
 
 
 def _is_bare(lines: tuple[str, ...]) -> bool:
@@ -107,13 +99,13 @@ def parse_class_names(text: str, where: str, *, may_repeat: bool = False) -> tup
     return tuple(filter(None, text_lines(text)))
 
 
-def find_mask_names(listing: Listing) -> MaskNames | None:
-    """Return what the source's own list of classes or label map says, if it has one."""
+def find_mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
+    """Return what the source's own list of classes or label map says, with its file, if it has one."""
     files = sorted(listing.shallow(r"\.(?:txt|csv)", 1), key=lambda file: -file.path.count("/"))
     by_name = {file.name.lower(): file for file in files}
     for file in filter(None, map(by_name.get, _MASK_NAME_FILES)):
         lines = text_lines(listing.read_text(file))
-        return parse_mask_names(lines, listing.where(file.path))
+        return parse_mask_names(lines, listing.where(file.path)), file
     return None
 
 

@@ -9,11 +9,13 @@ from typing import Any, cast
 
 import numpy as np
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import ColumnWarning, FolderWarning
 from tfprep.errors import DataError, some_of
 from tfprep.sources.boxes import agreed_skeleton, distinct_ids
 from tfprep.sources.class_names import agreed_mask_names
 from tfprep.sources.items import ListedImages
-from tfprep.sources.model import ExtraType, Indices, Items, Part, Source
+from tfprep.sources.model import ExtraType, Indices, Items, Part, PixelRows, Source
 from tfprep.storage.location import Location
 from tfprep.text import storable
 
@@ -55,8 +57,10 @@ def merge(sources: Sequence[tuple[Location, Source]]) -> Source:
         skeleton=agreed_skeleton({str(place): source.skeleton for place, source in sources}),
         source_ids=distinct_ids(pair for source in each for pair in source.source_ids.items()),
         notes=[note for source in each for note in source.notes],
-        warnings=list(dict.fromkeys(warning for source in each for warning in source.warnings)),
     )
+    is_bare = not (labelled or merged.targets or _is_records(merged) or merged.all_objects())
+    if is_bare and places[0].is_dir() and merged.parts[0].split is None and merged.parts[0].masks is None:
+        warn(FolderWarning.SOURCES_MAY_BE_CLASSES, name=places[0].name)
     return _settled(merged)
 
 
@@ -68,6 +72,10 @@ def _settled(source: Source) -> Source:
     return source
 
 
+def _is_records(source: Source) -> bool:
+    return any(part.origin for part in source.parts)
+
+
 def _is_labelled(source: Source) -> bool:
     return any(any(part.labels.sets) for part in source.parts)
 
@@ -75,13 +83,13 @@ def _is_labelled(source: Source) -> bool:
 def _refuse_mixtures(sources: Sequence[tuple[Location, Source]]) -> None:
     kinds: dict[str, Location] = {}
     for place, source in sources:
-        if source.format == "tfrecord":
+        if _is_records(source):
             kinds.setdefault("TFRecords", place)
-        elif any(part.boxes is not None for part in source.parts):
+        elif source.all_objects():
             kinds.setdefault("boxes", place)
         elif _is_labelled(source):
             kinds.setdefault("class labels", place)
-        elif any(other.format == "tfrecord" for _, other in sources):
+        elif any(_is_records(other) for _, other in sources):
             kinds.setdefault("images", place)
     require_one_kind(kinds, "One dataset cannot hold both: convert them apart.")
 
@@ -97,7 +105,8 @@ def _without_repeats(sources: Sequence[tuple[Location, Source]]) -> list[tuple[L
     """A shell pattern such as `mnist/*` names each pair of files twice."""
     distinct: dict[object, tuple[Location, Source]] = {}
     for place, source in sources:
-        folder = (place.parent if source.format in ("idx", "numpy") and place.is_file() else place).absolute()
+        is_array = isinstance(source.parts[0].items, PixelRows) and place.is_file()
+        folder = (place.parent if is_array else place).absolute()
         parts = tuple((part.split, part.items.identity()) for part in source.parts)
         distinct.setdefault((folder, parts), (place, source))
     return list(distinct.values())
@@ -190,16 +199,16 @@ def _with_typed_extras(source: Source) -> Source:
         return replace(part, extras={name: part.extras[name] for name in source.targets} | kept)
 
     types |= dict.fromkeys(source.targets, "float32")
-    source = replace(source, parts=list(map(typed, source.parts)), extra_types=types)
-    return source.with_warnings(warning for name in names for warning in _text_warning(name, values[name]))
+    for name in names:
+        _warn_of_text(name, values[name])
+    return replace(source, parts=list(map(typed, source.parts)), extra_types=types)
 
 
-def _text_warning(name: str, values: set[str]) -> list[str]:
-    """Return a warning if a column of text was probably meant as numbers."""
+def _warn_of_text(name: str, values: set[str]) -> None:
+    """Warn if a column of text was probably meant as numbers."""
     odd = sorted(value for value in values if not (_NUMBER.fullmatch(value) or value.isdecimal()))
-    if not odd or (len(odd) >= len(values) / 2 and not all(map(_GROUPED.fullmatch, odd))):
-        return []
-    return [f"--keep-column {name} is stored as text, because {odd[0]!r} is not a plain number."]
+    if odd and (len(odd) < len(values) / 2 or all(map(_GROUPED.fullmatch, odd))):
+        warn(ColumnWarning.KEPT_AS_TEXT, name=name, example=odd[0])
 
 
 def _type_of(values: set[str]) -> ExtraType:

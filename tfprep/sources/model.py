@@ -24,17 +24,9 @@ if TYPE_CHECKING:  # Every worker process imports this module, and few need thes
     from tfprep.images.mask_files import MaskLegend
     from tfprep.schema.objects import Objects
     from tfprep.sources.objects import ObjectLists
-    from tfprep.sources.stated_box import Box
 
 Indices: TypeAlias = NDArray[np.int64]
 ExtraType: TypeAlias = Literal["bytes", "int64", "float32"]
-
-IGNORE_LABEL = "__ignore__"
-BACKGROUND_LABEL = "_background_"
-REGION_LABELS = IGNORE_LABEL, BACKGROUND_LABEL
-"""These mark regions of a semantic mask. Neither is a class of objects."""
-UNNAMED_CLASS = "object"
-"""The class of objects that their source gives none."""
 
 NO_MASK = "image without a mask"
 
@@ -114,6 +106,9 @@ class Labels:
     def absent(cls, count: int) -> Self:
         return cls([()], [""], np.zeros(count, np.int32))
 
+    def names(self) -> set[str]:
+        return {name for names in self.sets for name in names}
+
     def take(self, indices: Indices) -> Self:
         used, codes = np.unique(self.codes[indices], return_inverse=True)
         return type(self)(
@@ -161,45 +156,51 @@ class Recorded:
     """What leads from the original images to the new records, where convert made the old ones."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class SampleColumns:
+    """What a source says of some samples, apart from their images."""
+
+    labels: Labels
+    """With objects: the distinct names of each sample's objects."""
+    objects: ObjectLists | None = None
+    drawn_sizes: NDArray[np.int32] | None = None
+    """[N, 2]: the height and width that each annotation says its image has, or zeros where it says none."""
+    masks: Items | None = None
+    """For each sample, the file of its semantic mask."""
+    ids: Indices | None = None
+    """The source's own image numbers, where it has them."""
+    extras: Mapping[str, Sequence[str | int | float]] = field(default_factory=dict)
+    groups: Sequence[str] | None = None
+    """Each sample's value in the `--group` column."""
+
+    def __len__(self) -> int:
+        return len(self.labels.codes)
+
+    def take(self, indices: Indices) -> Self:
+        return replace(
+            self,
+            labels=self.labels.take(indices),
+            objects=None if self.objects is None else self.objects.take(indices),
+            drawn_sizes=None if self.drawn_sizes is None else self.drawn_sizes[indices],
+            masks=None if self.masks is None else self.masks.take(indices),
+            ids=None if self.ids is None else self.ids[indices],
+            extras={name: [values[index] for index in indices] for name, values in self.extras.items()},
+            groups=None if self.groups is None else [self.groups[index] for index in indices],
+        )
+
+
 @dataclass(frozen=True)
-class Part:
+class Part(SampleColumns):
     """Samples of one kind, in the source's order. A split is one or more parts."""
 
     split: str | None
     """In lower case. None where the source has no splits."""
     items: Items
-    labels: Labels
-    """With boxes: the distinct names of each sample's boxes."""
-    boxes: Sequence[tuple[Box, ...]] | None = None
-    ids: Indices | None = None
-    """The source's own image numbers, where it has them."""
-    extras: Mapping[str, Sequence[str | int | float]] = field(default_factory=dict)
-    masks: Items | None = None
-    """For each sample, the file of its semantic mask."""
-    drawn_sizes: NDArray[np.int32] | None = None
-    """[N, 2]: the height and width that each annotation says its image has, or zeros where it says none."""
-    groups: Sequence[str] | None = None
-    """Each sample's value in the `--group` column."""
-    objects: ObjectLists | None = None
     origin: Origin | None = None
     """Set for payloads. `take` leaves it out, since only merging needs it."""
 
-    def __len__(self) -> int:
-        return len(self.items)
-
     def take(self, indices: Indices) -> Self:
-        return type(self)(
-            split=self.split,
-            items=self.items.take(indices),
-            labels=self.labels.take(indices),
-            boxes=None if self.boxes is None else [self.boxes[index] for index in indices],
-            objects=None if self.objects is None else self.objects.take(indices),
-            ids=None if self.ids is None else self.ids[indices],
-            extras={name: [values[index] for index in indices] for name, values in self.extras.items()},
-            masks=None if self.masks is None else self.masks.take(indices),
-            drawn_sizes=None if self.drawn_sizes is None else self.drawn_sizes[indices],
-            groups=None if self.groups is None else [self.groups[index] for index in indices],
-        )
+        return replace(super().take(indices), items=self.items.take(indices), origin=None)
 
 
 @dataclass(frozen=True)
@@ -230,11 +231,7 @@ class Source:
     """Set where the samples were read out of records."""
     notes: Sequence[Note] = ()
     """Files and rows that were left out or changed in reading the source."""
-    warnings: Sequence[str] = ()
 
     def all_objects(self) -> list[Objects]:
         """Return the objects of each part that has them."""
         return [part.objects.all for part in self.parts if part.objects is not None]
-
-    def with_warnings(self, more: Iterable[str]) -> Self:
-        return replace(self, warnings=[*self.warnings, *more])

@@ -14,6 +14,13 @@ from tfprep.schema.objects import Objects
 if TYPE_CHECKING:
     from tfprep.schema.annotations.outlines import Outline
 
+IGNORE_LABEL = "__ignore__"
+BACKGROUND_LABEL = "_background_"
+REGION_LABELS = IGNORE_LABEL, BACKGROUND_LABEL
+"""These mark regions of a semantic mask. Neither is a class of objects."""
+UNNAMED_CLASS = "object"
+"""The class of objects that their source gives none."""
+
 Corners: TypeAlias = tuple[float, float, float, float]
 """xmin, ymin, xmax and ymax: the order in which sources write them."""
 
@@ -116,6 +123,11 @@ class ObjectsBuilder:
                 self._field(name).append(value)
         self._corners.extend(corners)
         self.labels.append(label)
+
+    def class_names(self) -> tuple[str, ...]:
+        """Return the distinct labels, sorted. The outlined regions of a semantic mask are no classes."""
+        regions = {row for row in self._outlines if self.labels[row] in REGION_LABELS}
+        return tuple(sorted({label for row, label in enumerate(self.labels) if row not in regions}))
 
     def extend(self, other: "ObjectsBuilder") -> None:
         """Add the objects of a builder, and take its units."""

@@ -29,13 +29,19 @@ class FormatRow(NamedTuple):
     module: str
     """The module in `formats/` that has the format's `recognise` and `read`."""
     clue: str | None
-    """A pattern for the end of a file name. The module is asked about a folder only if a file matches."""
+    """A pattern for the end of a file name that a folder must have. None for formats of plain images."""
     flags: tuple[str, ...] = ()
     """The flags that the format takes."""
+    opens_archives: bool = False
+    """Whether recognising it unpacks archives. Beside another dataset, those are mostly its download."""
+    reads_patterns: bool = False
+    """Whether it reads the files of a quoted glob as one source."""
 
 
 _COLUMNS = ("--image-column", "--label-column")
-_ROW_FLAGS = (*_COLUMNS, "--label-separator", "--keep-column", "--target", "--group")
+COLUMN_FLAGS = ("--keep-column", "--target", "--group")
+"""The flags that add a column to the samples."""
+_ROW_FLAGS = (*_COLUMNS, "--label-separator", *COLUMN_FLAGS)
 _SHAPES = ("--keep-masks", "--keep-keypoints")
 FORMATS: dict[Format, FormatRow] = {
     "folder": FormatRow("folder", None, ("--label-pattern",)),
@@ -55,10 +61,18 @@ FORMATS: dict[Format, FormatRow] = {
     "masks": FormatRow("masks", None, ("--masks",)),
     "parquet": FormatRow("parquet", r"\.(?:parquet|pq|arrow|feather)", ("--images", *_ROW_FLAGS)),
     "webdataset": FormatRow(
-        "webdataset", r"\.(?:tar|t[gbx]z2?|tar\.\w+|cls2?|class|label|json|txt)", _ROW_FLAGS
+        "webdataset",
+        r"\.(?:tar|t[gbx]z2?|tar\.\w+|cls2?|class|label|json|txt)",
+        _ROW_FLAGS,
+        opens_archives=True,
     ),
-    "tfrecord": FormatRow("tfrecord", r"(?:\.(?:tfrec|record)|tfrecord|-of-\d{5})[^\0/]*"),
+    "tfrecord": FormatRow(
+        "tfrecord", r"(?:\.(?:tfrec|record)|tfrecord|-of-\d{5})[^\0/]*", reads_patterns=True
+    ),
 }
+
+SHARD_ENDINGS = (".tar", ".parquet", ".arrow")
+"""A quoted glob with one of these endings stands for a source for each file."""
 
 
 @dataclass(frozen=True)

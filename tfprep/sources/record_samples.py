@@ -15,6 +15,8 @@ from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.dataset.splits import DEFAULT_SPLIT
+from tfprep.diagnostics import Diagnostic, repeat, warn
+from tfprep.diagnostics.sources import RecordWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.mask_files import MaskLegend, Reading
 from tfprep.images.recipe import Size
@@ -29,17 +31,16 @@ from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes import (
     MOST_FRACTION,
-    RENUMBERED,
     agreed_skeleton,
     distinct_ids,
     id_shifts,
     image_id,
     shifted,
 )
-from tfprep.sources.formats.shared.figures import outline_of_mask
+from tfprep.sources.figures import outline_of_mask
 from tfprep.sources.merge import require_one_kind
-from tfprep.sources.model import UNNAMED_CLASS, ExtraType, Items, Labels, Origin, Part, Recorded, Source
-from tfprep.sources.objects import ObjectLists
+from tfprep.sources.model import ExtraType, Items, Labels, Origin, Part, Recorded, Source
+from tfprep.sources.objects import UNNAMED_CLASS, ObjectLists
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords
 from tfprep.sources.relabel import APART, union_of_classes
 from tfprep.storage.strings import Strings
@@ -241,6 +242,12 @@ def as_samples(
     shifts = id_shifts(parts, lambda part: _origin(part).name)
     manifests = [profile.manifest for profile in profiles if profile.manifest]
     kept = {*columns, *([keys.SOURCE_ID] if has_ids else [])}
+    repeat(Diagnostic(warning, "RECORDS") for profile in profiles for warning in profile.warnings)
+    if any(shifts):
+        warn(RecordWarning.IMAGE_IDS_MOVED)
+    if any(row.objects.in_pixels for row in rows):
+        warn(RecordWarning.BOXES_AS_PIXELS)
+    _warn_of_lost_features(readers, schema, kept)
     return replace(
         source,
         parts=list(map(shifted, parts, shifts)),
@@ -255,14 +262,6 @@ def as_samples(
         mask_legend=naming.legend() if readers[0].profile.roles.mask else None,
         recorded=Recorded(naming.classes.first, any(manifest.multi_label for manifest in manifests)),
         notes=notes,
-        warnings=[
-            *source.warnings,
-            *(warning for profile in profiles for warning in profile.warnings),
-            *naming.warnings,
-            *([RENUMBERED] if any(shifts) else []),
-            *_loss_warnings(readers, schema, kept),
-            *_unit_warnings(rows),
-        ],
     )
 
 
@@ -273,7 +272,6 @@ class _Naming(NamedTuple):
     numbered: bool
     labels: Mapping[Label, str]
     """The source's label for each of the records'."""
-    warnings: tuple[str, ...] = ()
 
     def legend(self) -> MaskLegend:
         ids = {label.id or 0: int(number) for label, number in self.labels.items()}
@@ -297,13 +295,14 @@ def _naming(readers: Sequence[_RowReader], used: Collection[Label]) -> _Naming:
         return _Naming(classes, True, {label: str((label.id or 0) - first) for label in used})
     if has_masks:
         raise DataError(f"{some_of(lists)}: the ids in their masks stand for different classes. {APART}")
-    changed = ("The classes were matched by name, so their ids have changed. labels.txt has the new order.",)
+    if names:
+        warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(lists))
     if all(lists.values()):
         classes = union_of_classes(lists)
         places = {name: str(place) for place, name in enumerate(classes.names)}
-        return _Naming(classes, True, {label: places[label.name] for label in used}, changed)
+        return _Naming(classes, True, {label: places[label.name] for label in used})
     classes = Classes(tuple(sorted({label.name for label in every})))
-    return _Naming(classes, False, {label: label.name for label in used}, changed if names else ())
+    return _Naming(classes, False, {label: label.name for label in used})
 
 
 @dataclass(frozen=True)
@@ -377,18 +376,12 @@ def _refuse_mixtures(readers: Sequence[_RowReader]) -> None:
     require_one_kind(kinds, f"One dataset cannot hold both. {APART}")
 
 
-def _loss_warnings(
+def _warn_of_lost_features(
     readers: Sequence[_RowReader], schema: RecordSchema, kept: Collection[str]
-) -> Iterator[str]:
+) -> None:
     lost = {name for reader in readers for name in reader.unread}
     for roles in (reader.profile.roles for reader in readers):
         lost.update(filter(None, [roles.filename] if schema.roles.raw else ()))
         lost.update(() if schema.has_boxes else roles.boxes)
     if lost := lost.difference(kept):
-        names = some_of(sorted(lost), 20)
-        yield f"These features have no place in the new {schema.name} records, and are left out: {names}."
-
-
-def _unit_warnings(rows: Sequence[_RecordRow]) -> Iterator[str]:
-    if any(row.objects.in_pixels for row in rows):
-        yield "In some records the corners of the boxes are well above 1, so they are taken as pixels."
+        warn(RecordWarning.FEATURES_LEFT_OUT, schema=schema.name, names=some_of(sorted(lost), 20))

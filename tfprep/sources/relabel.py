@@ -6,11 +6,13 @@ from dataclasses import replace
 from itertools import takewhile
 
 from tfprep.dataset.manifest import Manifest, agreed_recipe, combined_manifest
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import RecordWarning
 from tfprep.errors import DataError, some_of
 from tfprep.schema.labels import Classes
 from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED
-from tfprep.sources.boxes import RENUMBERED, id_shifts
+from tfprep.sources.boxes import id_shifts
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import Labels, Origin, Part, Source
 from tfprep.sources.record_items import Rewrite, StoredRecords
@@ -39,22 +41,13 @@ def as_one_dataset(source: Source) -> Source:
     else:  # Other people's records that agree are copied without being described.
         return replace(source, parts=[replace(it, labels=Labels.absent(len(it))) for it in source.parts])
 
-    classes, warnings = agreed, list(source.warnings)
-    if classes is None:
-        if (schema := origins[0].schema) and schema.roles.mask:
-            names = some_of(origin.name for origin in origins)
-            raise DataError(f"{names}: the ids in their masks stand for different classes. {APART}")
-        classes = union_of_classes({origin.name: origin.classes for origin in origins if origin.classes})
-        moved = [it.name for it in origins if Classes.agreed([it.classes, classes]) is None]
-        warnings.append(
-            f"The classes were matched by name, so the ids of {some_of(moved)} have changed. "
-            "labels.txt has the new order."
-        )
+    classes = _matched_by_name(origins) if agreed is None else agreed
     if classes:
         manifest = replace(manifest, classes=classes.names, first_label=classes.first)
     if classes and (schema := manifest.record_schema) and not (manifest.multi_label or schema.has_boxes):
         _refuse_partly_labelled(source.parts)
-    warnings += [RENUMBERED] if any(shifts) else []
+    if any(shifts):
+        warn(RecordWarning.IMAGE_IDS_MOVED)
     shift_of = {it.origin.name: shift for it, shift in zip(source.parts, shifts, strict=True) if it.origin}
     rewrites = {origin.name: _rewrite(origin, manifest, shift_of[origin.name]) for origin in origins}
 
@@ -63,7 +56,18 @@ def as_one_dataset(source: Source) -> Source:
         assert isinstance(part.items, StoredRecords)
         return replace(part, items=replace(part.items, rewrite=rewrites[part.origin.name]))
 
-    return replace(source, parts=list(map(rewritten, source.parts)), manifest=manifest, warnings=warnings)
+    return replace(source, parts=list(map(rewritten, source.parts)), manifest=manifest)
+
+
+def _matched_by_name(origins: Sequence[Origin]) -> Classes:
+    schema = origins[0].schema
+    if schema and schema.roles.mask:
+        names = some_of(origin.name for origin in origins)
+        raise DataError(f"{names}: the ids in their masks stand for different classes. {APART}")
+    classes = union_of_classes({origin.name: origin.classes for origin in origins if origin.classes})
+    moved = [origin.name for origin in origins if Classes.agreed([origin.classes, classes]) is None]
+    warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(moved))
+    return classes
 
 
 def _refuse_different_kinds(origins: Collection[Origin]) -> None:

@@ -59,11 +59,43 @@ class Tree:
             last = children[-1]
         return range(self.folders[folder].start, self.folders[last].stop)
 
-    def find(self, path: str) -> File | None:
-        """The file at exactly this path."""
+    def index(self, path: str) -> int | None:
+        """The index of the file at exactly this path."""
         own, wanted = self.folders.get(path.rpartition("/")[0], range(0)), pack(path)
         at = own.start + bisect_left(own, wanted, key=lambda index: pack(self.files.paths[index]))
-        return self.files[at] if at in own and self.files.paths[at] == path else None
+        return at if at in own and self.files.paths[at] == path else None
+
+    def find(self, path: str) -> File | None:
+        """The file at exactly this path."""
+        index = self.index(path)
+        return None if index is None else self.files[index]
+
+    def indices(self, files: Files) -> NDArray[np.int64]:
+        """The indices of files that were taken from this tree. Files from elsewhere give none."""
+        if files.paths.data is not self.files.paths.data:
+            return np.zeros(0, np.int64)
+        return np.searchsorted(self.files.paths.starts, files.paths.starts)
+
+    def files_in(self, folders: Iterable[str]) -> NDArray[np.int64]:
+        """The indices of the files that lie directly in these folders."""
+        own = [np.arange(self.folders[folder].start, self.folders[folder].stop) for folder in folders]
+        return np.concatenate([np.zeros(0, np.int64), *own])
+
+    def folder_indices(self, files: NDArray[np.int64]) -> NDArray[np.int64]:
+        """For each of these files, the position of its folder in `folders`."""
+        stops = [rows.stop for rows in self.folders.values()]
+        return np.searchsorted(stops, files, side="right")
+
+    def without(self, dropped: NDArray[np.bool_]) -> Self:
+        """The tree less some files, and less the folders that this empties."""
+        kept_before = np.append(0, np.cumsum(~dropped)).tolist()
+        folders = {}
+        for path, own in self.folders.items():
+            below = self.below(path)
+            is_emptied = below and kept_before[below.start] == kept_before[below.stop]
+            if not (path and is_emptied):
+                folders[path] = range(kept_before[own.start], kept_before[own.stop])
+        return type(self)(self.files.take(np.flatnonzero(~dropped)), folders, self.left_out)
 
     def ending(self, pattern: str) -> Files:
         """The files whose path ends as `pattern` says, in any case."""

@@ -26,7 +26,8 @@ from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask, p
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Label, Skeleton
 from tfprep.schema.objects import OBJECT_FIELDS, Objects
-from tfprep.sources.model import BACKGROUND_LABEL, Part
+from tfprep.sources.model import Part
+from tfprep.sources.objects import BACKGROUND_LABEL
 
 TURNED = "annotation turned with the image"
 DRAWN_ON_OTHER_SIZE = "annotation states another image size"

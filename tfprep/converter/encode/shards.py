@@ -1,6 +1,5 @@
 """Writes a plan's shards into the staging folder, one task each, and reuses what earlier runs finished."""
 
-import re
 from collections.abc import Callable, Collection, Generator, Iterable, Iterator
 from contextlib import closing
 from dataclasses import dataclass, field, replace
@@ -30,9 +29,6 @@ from tfprep.runners.pool import Crashed, ProcessPool
 from tfprep.runners.runner import Runner, TaskContext, progress_counter
 from tfprep.storage.location import Location, for_each
 from tfprep.version import VERSION
-
-# Downloads come with these. They are reported as left out, but are no bad data.
-_PAPERWORK = re.compile(r"(?:.*/)?(?:readme|licen[cs]e)(?:[\w.-]*\.(?:txt|md|html))?", re.IGNORECASE)
 
 # A chunk takes tens of milliseconds: its trip to a process costs little, and all processes end together.
 _CHUNK_BYTES = 3 << 20
@@ -191,7 +187,7 @@ class ShardTask:
 def refuse_rejections(notes: Iterable[Note]) -> None:
     """What `--on-bad fail` does."""
     for note in notes:
-        if note.action == "rejected" and not _PAPERWORK.fullmatch(note.file):
+        if note.action == "rejected":
             raise DataError(
                 f"{note.file}: {note.full_reason}. Mend or remove it, or leave it out with --on-bad skip."
             )

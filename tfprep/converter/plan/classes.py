@@ -8,6 +8,8 @@ from dataclasses import dataclass, replace
 
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_edits import new_class_names
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import PlanWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes, Label
 from tfprep.sources.model import Part, Source
@@ -42,16 +44,17 @@ def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source
     if not (source.numbered and negative):
         return source
     if negative != ["-1"] or labels == {"-1", "1"} or "-1" in (pinned or ()):
-        warning = f"The label {negative[0]} cannot be an id, so the labels are taken as names."
-        return replace(source, numbered=False, warnings=[*source.warnings, *([] if pinned else [warning])])
+        if not pinned:
+            warn(PlanWarning.NEGATIVE_LABELS_AS_NAMES, label=negative[0])
+        return replace(source, numbered=False)
 
     def unlabelled(part: Part) -> Part:
         sets = [tuple(label for label in labels if label != "-1") for labels in part.labels.sets]
         objects = part.objects and part.objects.without({"-1"})
         return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
-    warning = "The label -1 is taken as no label. If it is a class, list all the labels in --classes."
-    return replace(source, parts=list(map(unlabelled, source.parts)), warnings=[*source.warnings, warning])
+    warn(PlanWarning.MINUS_ONE_AS_NO_LABEL)
+    return replace(source, parts=list(map(unlabelled, source.parts)))
 
 
 def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap:

@@ -6,6 +6,8 @@ from dataclasses import replace
 from tfprep.converter.options import ConvertOptions, Schema
 from tfprep.dataset.manifest import Manifest, agreed_recipe
 from tfprep.dataset.profile import Profile
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import PlanWarning
 from tfprep.errors import some_of
 from tfprep.images.recipe import Recipe
 from tfprep.schema.table import SCHEMAS
@@ -39,12 +41,7 @@ def settle_records(source: Source, options: ConvertOptions) -> tuple[Source, Con
         recipe, is_true = _described(manifests, replace(options.recipe, channels=channels))
         recorded = replace(recorded, recipe=recipe)
         if not is_true or any(it.channels < channels for it in earlier):
-            warning = (
-                f"The images of {some_of(manifests)} were already resized, cropped or made grey, and no one "
-                "recipe does both steps. The manifest has only the second, so export would prepare images "
-                "otherwise than training saw them. Convert the original images instead."
-            )
-            source = replace(source, warnings=[*source.warnings, warning])
+            warn(PlanWarning.RECIPES_DO_NOT_COMPOSE, names=some_of(manifests))
     return replace(source, recorded=recorded), options
 
 

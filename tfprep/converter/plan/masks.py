@@ -20,6 +20,7 @@ from tfprep.converter.plan.mask_legend import (
 from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.dataset.report import Note
+from tfprep.diagnostics import Diagnostic, repeat
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.mask_files import WHITE, MaskLegend, Reading, colour_of
 from tfprep.images.prepare import Rejected
@@ -28,7 +29,8 @@ from tfprep.runners.runner import Runner
 from tfprep.schema.annotations.masks import IGNORE, SemanticMask, is_background
 from tfprep.schema.labels import Classes, Label
 from tfprep.sources.class_names import parse_mask_names
-from tfprep.sources.model import IGNORE_LABEL, Labels, MaskNames, Part, Source
+from tfprep.sources.model import Labels, MaskNames, Part, Source
+from tfprep.sources.objects import IGNORE_LABEL
 
 SHARPENED = "inexact mask made black and white"
 NO_CLASS = "mask has a colour of no class"
@@ -54,7 +56,7 @@ def label_masks(
         options = replace(options, classes=given.names)
         if given.colours or not names.names:  # Otherwise the class map renames or reorders the source's.
             names = given
-    files = Selection.whole([Part(None, items, Labels.absent(len(items))) for items in masks])
+    files = Selection.whole([Part(None, items, labels=Labels.absent(len(items))) for items in masks])
     summarize = partial(summarize_mask, options.max_pixels)
     read = iter(
         SampleSurvey(files, None, runner, progress).decoded(files, "reading masks", summarize, _MASK_BYTES)
@@ -72,6 +74,7 @@ def label_masks(
     labeller = _Labeller(choice.legend, sharpens and choice.legend.reading is Reading.TWO_TONE)
     parts = [labeller.labelled(part, own) for part, own in zip(source.parts, summaries, strict=True)]
     labeller.require_every_split(parts)
+    repeat(Diagnostic(text, "MASKS") for text in (*choice.warnings, *labeller.warnings()))
     unnamed = range(len(choice.names), choice.legend.highest_id + 1) if options.classes is None else ()
     return replace(
         source,
@@ -80,7 +83,6 @@ def label_masks(
         numbered=True,
         mask_legend=choice.legend,
         notes=[*source.notes, *labeller.notes],
-        warnings=[*source.warnings, *choice.warnings, *labeller.warnings()],
     ), options
 
 

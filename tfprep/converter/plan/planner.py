@@ -29,9 +29,11 @@ from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import RecordWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes
-from tfprep.sources.boxes import RENUMBERED, id_shifts, shifted
+from tfprep.sources.boxes import id_shifts, shifted
 from tfprep.sources.model import Source
 
 if TYPE_CHECKING:  # What only some options need is imported where they are handled.
@@ -109,7 +111,7 @@ def make_plan(
 
     survey = new_survey(everything)
     splitter, of_splits = _split(everything, splits, classes, options, history, survey)
-    warnings = [*source.warnings, *classes.warnings, *look_alike_warnings(classes.listed.names), *of_splits]
+    warnings = [*classes.warnings, *look_alike_warnings(classes.listed.names), *of_splits]
 
     planned = {}
     for name in sorted(splits, key=lambda name: (name != DEFAULT_SPLIT, name.startswith("test"), name)):
@@ -168,11 +170,9 @@ def _numbered(source: Source) -> Source:
     for split in {part.split for part in parts}:
         own = [part for part in parts if part.split == split]
         shifts.update(zip(map(id, own), id_shifts(own, id), strict=True))
-    return replace(
-        source,
-        parts=[shifted(part, shifts[id(part)]) for part in parts],
-        warnings=[*source.warnings, *([RENUMBERED] if any(shifts.values()) else [])],
-    )
+    if any(shifts.values()):
+        warn(RecordWarning.IMAGE_IDS_MOVED)
+    return replace(source, parts=[shifted(part, shifts[id(part)]) for part in parts])
 
 
 def _source_splits(everything: Selection) -> dict[str, Selection]:

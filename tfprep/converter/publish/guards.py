@@ -11,7 +11,7 @@ from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.sources.opening.inputs import Inputs
-from tfprep.sources.opening.listing import is_image_name
+from tfprep.sources.opening.names import is_image_name
 from tfprep.storage.locate import locate
 from tfprep.storage.location import Location
 from tfprep.storage.tree import is_clutter

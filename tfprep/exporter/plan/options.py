@@ -6,7 +6,6 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
-from tfprep.diagnostics import Diagnostic, repeat
 from tfprep.errors import UsageError, require_at_least, require_choice, some_of
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
@@ -195,12 +194,7 @@ def class_names(classes: "PathArg | Sequence[str] | None", encoding: str | None)
         if not (names := tuple(map(str, classes))):
             raise UsageError("The list of classes is empty. Give one name for each class, or None.")
         return names
-    return read_class_names(
-        locate(classes),
-        may_repeat=True,
-        encoding=encoding,
-        warn=lambda text: repeat([Diagnostic(text, "CLASS_FILE")]),
-    )
+    return read_class_names(locate(classes), may_repeat=True, encoding=encoding)
 
 
 def check_batch_size(size: int | None) -> None:

@@ -21,7 +21,7 @@ from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.kind import Annotation
 from tfprep.schema.annotations.masks import MaskSummaries, ObjectMasks, SemanticMask, pixel_counts
 from tfprep.schema.labels import Label
-from tfprep.sources.opening.listing import without_image_ending
+from tfprep.sources.opening.names import without_image_ending
 from tfprep.sources.opening.text import composed
 from tfprep.storage.tree import is_clutter
 

@@ -1,1 +1,1 @@
-"""Each format is a module or a folder here, with `recognise` and `read`. `shared` has the rest."""
+"""A module or folder for each format. It has `recognise` and `read`, and yields entries."""

@@ -13,11 +13,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, some_of
 from tfprep.sources.class_names import parse_class_names
+from tfprep.sources.entries import Contents, Entries, Evidence
 from tfprep.sources.formats.shared.arrays import Array, numbered_labels
 from tfprep.sources.items import ArrayRows
-from tfprep.sources.model import Part, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.storage.files import File, Span
 from tfprep.storage.tree import child_path
@@ -41,7 +43,7 @@ _SHAPE = 32, 32, 3
 _PIXELS = 32 * 32 * 3
 
 
-def recognise(listing: Listing) -> str | None:
+def recognise(listing: Listing) -> Evidence | None:
     for file in _batches(listing):
         # `train.bin` is a common name for other things.
         is_whole = (
@@ -50,11 +52,11 @@ def recognise(listing: Listing) -> str | None:
             else file.size and file.head(1) in b"\x80(}"
         )
         if "batch" in file.name or (file.size and is_whole):
-            return file.path
+            return Evidence(file.path)
     return None
 
 
-def read(listing: Listing) -> Source:
+def read(listing: Listing) -> Contents:
     files = sorted(
         _batches(listing), key=lambda file: (file.name.startswith("test"), len(file.name), file.name)
     )
@@ -67,8 +69,9 @@ def read(listing: Listing) -> Source:
             "Give the folder of one."
         )
     kind = _label_kind(listing, files[0])
-    classes = _class_names(listing, files[0], kind)
-    parts = []
+    names_file = listing.find(_names_path(files[0], kind))
+    classes = _class_names(listing, names_file, kind) if names_file else ()
+    entries = []
     for file in files:
         data, gap, labels = (_read_binary if file.name.endswith(".bin") else _read_pickled)(
             listing, file, kind
@@ -81,13 +84,11 @@ def read(listing: Listing) -> Source:
                 "classes. The file is damaged or is not CIFAR: fetch it again."
             )
         rows = ArrayRows(file.path, file.stamp, data, _SHAPE, np.arange(len(labels)), gap, planar=True)
-        parts.append(
-            Part("test" if file.name.startswith("test") else "train", rows, numbered_labels(labels, where))
-        )
-    warnings = (
-        [] if classes else [f"{listing}: the file of class names is missing, so numbers name the classes."]
-    )
-    return Source("cifar", parts, classes, numbered=True, warnings=warnings)
+        split = "test" if file.name.startswith("test") else "train"
+        entries.append(Entries(images=rows, labels=numbered_labels(labels, where), split=split))
+    if names_file is None:
+        warn(FormatWarning.CIFAR_WITHOUT_NAMES, where=listing)
+    return Contents(entries, used=[*files, *filter(None, [names_file])], classes=classes, numbered=True)
 
 
 def _batches(listing: Listing) -> list[File]:
@@ -107,15 +108,17 @@ def _label_kind(listing: Listing, file: File) -> str:
     raise DataError(f"{listing}: --label-column is {chosen!r}. Use one of: {', '.join(kinds)}.")
 
 
-def _class_names(listing: Listing, batch: File, kind: str) -> tuple[str, ...]:
+def _names_path(batch: File, kind: str) -> str:
     if batch.name.endswith(".bin"):
         name = "batches.meta.txt" if _is_ten(batch) else f"{kind}_names.txt"
     else:
         name = "batches.meta" if _is_ten(batch) else "meta"
-    if (file := listing.find(child_path(batch.folder, name))) is None:
-        return ()
+    return child_path(batch.folder, name)
+
+
+def _class_names(listing: Listing, file: File, kind: str) -> tuple[str, ...]:
     where = listing.where(file.path)
-    if name.endswith(".txt"):
+    if file.name.endswith(".txt"):
         return parse_class_names(listing.read_text(file), where)
     try:
         return parse_class_names("\n".join(map(_as_text, _unpickle(listing, file)[f"{kind}_names"])), where)

@@ -6,86 +6,93 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics.sources import ShapeWarning
 from tfprep.schema.annotations.outlines import Outline
-from tfprep.sources.formats.shared.annotations import (
+from tfprep.sources.annotation_values import (
     AnnotationError,
-    Omissions,
+    SkipCounter,
     coordinate,
     is_set,
     stated_size,
 )
-from tfprep.sources.formats.shared.figures import (
-    Corners,
+from tfprep.sources.figures import (
     as_points,
     extent,
     outline_extent,
     rectangle,
     require_mask_size,
 )
-from tfprep.sources.stated_box import Box
+from tfprep.sources.objects import Corners, ObjectsBuilder
 
 _FLAGS = "difficult", "truncated"
 _MOST_GROUPS = 7  # Of five bits, in a run length.
 
 
-class CocoObject(NamedTuple):
+class CocoAnnotation(NamedTuple):
     image: object
     category: object
-    box: Box | str | None
-    """The box, with no label yet and its keypoints in its category's order. Else what is wrong, or None if
-    the annotation says that nothing is there."""
+    row: int | None = None
+    """Its place among the file's objects. None if it is malformed, or says that nothing is there."""
+    points: int = 0
+    """The number of its keypoints that are kept. They are still in its category's order."""
+    fault: str = ""
 
 
-def packed(item: dict[str, Any], omissions: Omissions) -> object:
-    """Shrink each annotation as soon as it is parsed. Lists of numbers are nine tenths of a file."""
+def packed(item: dict[str, Any], objects: ObjectsBuilder, skipped: SkipCounter) -> object:
+    """Move each annotation into `objects` as soon as it is parsed. Its numbers are nine tenths of a file."""
     if "image_id" not in item or "file_name" in item:
         return item
-    box: Box | str | None
+    annotation = CocoAnnotation(item["image_id"], item.get("category_id"))
+    if _is_denied(item, skipped):
+        return annotation
     try:
-        box = None if _is_denied(item, omissions) else _box(item, omissions)
+        points = _add_object(item, objects, skipped)
     except AnnotationError as error:
-        box = str(error)
-    return CocoObject(item["image_id"], item.get("category_id"), box)
+        return annotation._replace(fault=str(error))
+    return annotation._replace(row=len(objects) - 1, points=points)
 
 
-def _is_denied(item: Mapping[str, Any], omissions: Omissions) -> bool:
+def _is_denied(item: Mapping[str, Any], skipped: SkipCounter) -> bool:
     if not isinstance(score := item.get("score", item.get("confidence")), int | float):
         return False
     if score == 0:
-        omissions.add("a score of 0 says that nothing is there, so it leaves out {}.", "annotation")
+        skipped.add(ShapeWarning.ZERO_SCORES_SKIPPED, "annotation")
     elif score < 1:
-        omissions.add("scores below 1, as a model predicts them, are taken as certain in {}.", "annotation")
+        skipped.add(ShapeWarning.SCORES_AS_CERTAIN, "annotation")
     return score == 0
 
 
-def _box(item: Mapping[str, Any], omissions: Omissions) -> Box:
+def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipCounter) -> int:
+    """Add an annotation's object, with no label yet. Return the number of its keypoints that are kept."""
     corners, crowd = _stated_corners(item), item.get("iscrowd")
     shape, points = item.get("segmentation"), item.get("keypoints")
     has_outline = bool(shape) and shape != [[]]
-    keeps_outline = has_outline and omissions.wants_outline()
+    keeps_outline = has_outline and skipped.wants_outline()
     has_points = isinstance(points, list) and any(points)
-    keeps_points = has_points and omissions.wants_keypoints()
+    keeps_points = has_points and skipped.wants_keypoints()
     outline = _outline(shape) if keeps_outline or (has_outline and not corners) else None
     keypoints = _keypoints(points) if keeps_points or (has_points and not corners) else None
     if not corners:
         corners = _corners_around(item, outline, keypoints)
     elif degrees := _rotation(item):
         corners = extent([turned := rectangle(corners, degrees)])
-        if not has_outline and omissions.wants_outline():
+        if not has_outline and skipped.wants_outline():
             outline, keeps_outline = Outline.of_polygons([turned]), True
-    difficult, truncated = _flags(item, omissions)
+    difficult, truncated = _flags(item, skipped)
     if ignored := is_set(item.get("ignore")):
-        omissions.add("`ignore` is stored as `difficult`, for {}.", "object")
-    return Box(
+        skipped.add(ShapeWarning.IGNORE_AS_DIFFICULT, "object")
+    keypoints = keypoints if keeps_points else None
+    objects.add(
         "",
-        *corners,
+        corners,
         is_crowd=None if crowd is None else int(is_set(crowd)),
         difficult=1 if ignored else difficult,
         truncated=truncated,
-        area=_area(item.get("area"), omissions),
+        area=_area(item.get("area"), skipped),
         outline=outline if keeps_outline else None,
-        keypoints=keypoints.tobytes() if keeps_points and keypoints is not None else None,
+        keypoints=keypoints,
     )
+    return 0 if keypoints is None else len(keypoints)
 
 
 def _stated_corners(item: Mapping[str, Any]) -> Corners | None:
@@ -110,20 +117,20 @@ def _corners_around(
     raise AnnotationError("an annotation has no bbox, and no outline or keypoints to put a box around")
 
 
-def _area(value: object, omissions: Omissions) -> float | None:
+def _area(value: object, skipped: SkipCounter) -> float | None:
     try:
         return None if value in (None, "", []) else coordinate(value, "an area")
     except AnnotationError:
-        omissions.add("an `area` that is no number is left out, for {}.", "object")
+        skipped.add(ShapeWarning.AREAS_SKIPPED, "object")
         return None
 
 
-def _flags(item: Mapping[str, Any], omissions: Omissions) -> list[int | None]:
+def _flags(item: Mapping[str, Any], skipped: SkipCounter) -> list[int | None]:
     """Return `difficult` and `truncated` from CVAT's `attributes`, and note the attributes left out."""
     if not isinstance(attributes := item.get("attributes"), dict):
         return [None, None]
     for name in attributes.keys() - {*_FLAGS, "rotation"}:
-        omissions.add_attribute(name, attributes[name])
+        skipped.add_attribute(name, attributes[name])
     return [int(is_set(attributes[name])) if name in attributes else None for name in _FLAGS]
 
 

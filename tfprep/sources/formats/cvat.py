@@ -7,46 +7,34 @@ task/images/1.jpg       project/images/Train/1.jpg
 import re
 import sys
 from collections.abc import Iterator, Sequence
-from functools import partial
+from dataclasses import replace
 from xml.etree.ElementTree import Element
 
 import numpy as np
 
-from tfprep.dataset.splits import checked_split, split_of_file, split_of_path
+from tfprep.dataset.splits import checked_split, splits_of_files
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
-from tfprep.sources.formats.shared.annotations import (
-    Annotated,
-    AnnotationError,
-    Omissions,
-    coordinate,
-    is_set,
-    stated_size,
-)
+from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate, is_set, stated_size
+from tfprep.sources.entries import Contents, EntryFault, Evidence, ImageNames
+from tfprep.sources.figures import Points, as_points, ellipse, extent, rectangle, require_mask_size
 from tfprep.sources.formats.shared.documents import field, parse_xml, tag_of, text_of
-from tfprep.sources.formats.shared.figures import (
-    Points,
-    as_points,
-    ellipse,
-    extent,
-    rectangle,
-    require_mask_size,
-)
-from tfprep.sources.formats.shared.matching import ImageLists, ListedEntry
 from tfprep.sources.formats.shared.shapes import (
+    Drawing,
     DrawnShape,
     Keypoint,
     ObjectMaker,
     Patch,
     around,
-    drawn_part,
     labels_by_tags,
     named_points,
 )
-from tfprep.sources.model import REGION_LABELS, Source
+from tfprep.sources.objects import REGION_LABELS
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import name_of
 from tfprep.sources.opening.text import ascii_head, tidied
 from tfprep.storage.files import File
+from tfprep.storage.strings import Strings
 from tfprep.text import byte_size
 
 MAX_XML_BYTES = 256 * 10**6
@@ -58,21 +46,18 @@ _SVG_ATTRIBUTE = re.compile(r"""data-([\w-]+)=["']([^"']*)""")
 _CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
 
 
-def recognise(listing: Listing) -> str | None:
-    return next((file.path for file in _annotation_files(listing, _SNIFFED)), None)
+def recognise(listing: Listing) -> Evidence | None:
+    return next((Evidence(file.path) for file in _annotation_files(listing, _SNIFFED)), None)
 
 
-def read(listing: Listing) -> Source:
+def read(listing: Listing) -> Contents:
     files = list(listing.tree.files) if listing.alone else list(_annotation_files(listing))
     if not files:
         raise listing.lacks(
             "no CVAT annotation file is here",
             "Give the XML file as the source, and its images with --images.",
         )
-    reader = _CvatReader(listing)
-    for file in files:
-        reader.add(file)
-    return reader.finish()
+    return _CvatReader(listing).read(files)
 
 
 def _annotation_files(listing: Listing, most: int | None = None) -> Iterator[File]:
@@ -82,48 +67,52 @@ def _annotation_files(listing: Listing, most: int | None = None) -> Iterator[Fil
 
 class _CvatReader:
     def __init__(self, listing: Listing) -> None:
-        self._listing, self._lists, self._maker = listing, ImageLists(listing), ObjectMaker(listing.options)
+        self._listing = listing
+        self._maker = ObjectMaker(listing.options)
         self._types: dict[str, str] = {}
         """The type of each label that <meta> declares."""
         self._links: list[tuple[str, str]] = []
         self._point_labels: set[str] = set()
-        self._folders = {path.rpartition("/")[2] for path in listing.images.tree.folders}
+        self._folders = set(map(name_of, listing.images.tree.folders))
 
-    def add(self, file: File) -> None:
+    def read(self, files: Sequence[File]) -> Contents:
+        listing, maker = self._listing, self._maker
+        documents = [self._read_file(file) for file in files]
+        every = [drawing for _, drawings in documents for drawing in drawings]
+        by_tags = labels_by_tags(listing, every, maker)
+        splits = splits_of_files([file.path for file in files])
+        entries = [
+            replace(maker.entries(names, drawings, by_tags=by_tags), file=file.path, split=splits[file.path])
+            for file, (names, drawings) in zip(files, documents, strict=True)
+        ]
+        if not by_tags:
+            maker.skipped.warn(listing)
+        return Contents(
+            entries,
+            used=files,
+            images=listing.images,
+            advice="Give --images their folder, or give the other annotation files as the sources.",
+            classes=self._classes(every, by_tags=by_tags),
+            skeleton=None if by_tags else maker.skeleton(self._links),
+        )
+
+    def _read_file(self, file: File) -> tuple[ImageNames, list[Drawing]]:
         where = self._listing.where(file.path)
         root = self._parse(file, where)
         self._declare(root)
         shared = field(root, "meta/task/subset") or field(root, "meta/job/subset")
-        self._lists.begin(file)
+        names, drawings = [], []
         for place, image in enumerate(root.iterfind("{*}image")):
-            key, name = image.get("id", str(place)), tidied(image.get("name", ""))
-            subset = tidied(image.get("subset", shared))
-            split = _split(subset, where) or split_of_file(file.path)
+            name, subset = tidied(image.get("name", "")), tidied(image.get("subset", shared))
             # A project keeps each subset's images in a folder of that name, and names them without it.
-            inside = f"{subset}/{name}" if subset and subset in self._folders else name
-            self._lists.add(
-                file, key, inside, split, partial(self._annotated, image, f"{where}: image {key}")
-            )
-
-    def finish(self) -> Source:
-        listing, lists, maker = self._listing, self._lists, self._maker
-        splits: dict[str | None, dict[int, Annotated]] = {}
-        for entry in (entry for own in lists.usable() for entry in own):
-            self._place(entry, splits)
-        every = [image for own in splits.values() for image in own.values()]
-        by_tags = labels_by_tags(listing, every, maker)
-        parts = [
-            drawn_part(split, lists.catalogue.take(list(own)), list(own.values()), maker, by_tags=by_tags)
-            for split, own in splits.items()
-        ]
-        return Source(
-            "cvat",
-            parts,
-            self._classes(every, by_tags=by_tags),
-            skeleton=None if by_tags else maker.skeleton(self._links),
-            notes=lists.notes,
-            warnings=[] if by_tags else list(maker.omissions.warnings(str(listing))),
-        )
+            names.append(f"{subset}/{name}" if subset and subset in self._folders else name)
+            origin = f"{where}: image {image.get('id', place)}"
+            try:
+                drawing = self._drawing(image, origin)
+            except AnnotationError as error:
+                drawing = Drawing(origin, fault=EntryFault.of(error, file.path))
+            drawings.append(drawing._replace(split=_split(subset, where)))
+        return ImageNames(Strings.of(names), self._listing.near(file)), drawings
 
     def _parse(self, file: File, where: str) -> Element:
         if file.size > MAX_XML_BYTES:
@@ -131,7 +120,6 @@ class _CvatReader:
                 f"{where}: this file has {byte_size(file.size)}, and the limit is "
                 f"{byte_size(MAX_XML_BYTES)}. Export each task by itself, or export the project as COCO."
             )
-        self._listing.inputs.use(file)
         try:
             root = parse_xml(text_of(self._listing, file.path, file.head(file.size)), "annotations")
         except AnnotationError as error:
@@ -151,32 +139,21 @@ class _CvatReader:
                 self._types.setdefault(name, field(label, "type") or "any")
                 self._links += _links(field(label, "svg"))
 
-    def _annotated(self, image: Element, origin: str) -> Annotated:
+    def _drawing(self, image: Element, origin: str) -> Drawing:
         size = stated_size(image.get("height"), image.get("width"))
         drawn = (
             element for element in image if tag_of(element) != "tag" and not is_set(element.get("outside"))
         )
         layers = sorted(drawn, key=lambda element: coordinate(element.get("z_order", 0), "z_order"))
-        shapes = [_shape(element, self._maker.omissions) for element in layers]
+        shapes = [_shape(element, self._maker.skipped) for element in layers]
         self._point_labels.update(shape.label for shape in shapes if not shape.corners)
         tags = tuple(sorted(set(map(_label, image.iterfind("{*}tag")))))
-        return Annotated(self._maker.boxes(shapes, size), size, origin, tags)
+        return Drawing(origin, self._maker.objects(shapes, size), size, tags)
 
-    def _place(self, entry: ListedEntry, splits: dict[str | None, dict[int, Annotated]]) -> None:
-        assert entry.annotated, "only sound entries are usable"
-        path = self._lists.catalogue.paths[entry.match.file]
-        own = splits.setdefault(entry.split or split_of_path(path.rpartition("/")[0]), {})
-        if entry.match.file in own:
-            raise DataError(
-                f"{path} is in both {own[entry.match.file].origin} and {entry.annotated.origin}. "
-                "Give only the right file, or remove one of the two entries."
-            )
-        own[entry.match.file] = entry.annotated
-
-    def _classes(self, images: Sequence[Annotated], *, by_tags: bool) -> list[str]:
+    def _classes(self, images: Sequence[Drawing], *, by_tags: bool) -> list[str]:
         """Return the declared labels, less those that are typed or used only for something else."""
         tags = {tag for image in images for tag in image.tags}
-        objects = {box.label for image in images for box in image.boxes}
+        objects = {label for image in images if image.objects for label in image.objects.labels}
         used, others = (
             (tags, objects | self._point_labels) if by_tags else (objects, tags | self._point_labels)
         )
@@ -214,8 +191,8 @@ def _label(element: Element) -> str:
     return sys.intern(label)
 
 
-def _shape(element: Element, omissions: Omissions) -> DrawnShape:
-    shape = _figure(element, _label(element), omissions)
+def _shape(element: Element, skipped: SkipCounter) -> DrawnShape:
+    shape = _figure(element, _label(element), skipped)
     shape.group = None if element.get("group_id", "0") == "0" else element.get("group_id")
     attributes = {it.get("name", ""): it.text or "" for it in element.iterfind("{*}attribute")}
     shape.attributes = (
@@ -224,7 +201,7 @@ def _shape(element: Element, omissions: Omissions) -> DrawnShape:
     return shape
 
 
-def _figure(element: Element, label: str, omissions: Omissions) -> DrawnShape:
+def _figure(element: Element, label: str, skipped: SkipCounter) -> DrawnShape:
     degrees = coordinate(element.get("rotation", 0), "rotation")
     match tag_of(element):
         case "box":
@@ -238,7 +215,7 @@ def _figure(element: Element, label: str, omissions: Omissions) -> DrawnShape:
         case "polygon":
             return DrawnShape.of_polygon(label, _points(element))
         case "polyline":
-            return DrawnShape.of_line(label, _points(element), omissions)
+            return DrawnShape.of_line(label, _points(element), skipped)
         case "mask":
             return DrawnShape.of_patch(label, _patch(element))
         case "points":

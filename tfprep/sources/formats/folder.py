@@ -5,96 +5,147 @@ photos/dog/pups/2.jpg    photos/val/dog/2.jpg           photos/2.jpg
 """
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from tfprep.dataset.report import Note
-from tfprep.dataset.splits import same_split, split_of_file, split_of_path
-from tfprep.errors import DataError, MissingExtraError, counted, some_of
+from tfprep.dataset.splits import split_of_path
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FolderWarning
+from tfprep.errors import DataError, counted, some_of
 from tfprep.records.identify import identify
+from tfprep.sources.entries import Contents, Entries, Evidence, Rank, Repeats
+from tfprep.sources.formats.folder_labels import table_of_labels
 from tfprep.sources.formats.folder_tree import ClassFolders
-from tfprep.sources.formats.shared.lost_splits import unused_list_warnings
-from tfprep.sources.formats.shared.path_labels import by_folder_split, pattern_label
-from tfprep.sources.formats.shared.split_lists import SplitLists
-from tfprep.sources.formats.table.cells import whole_number
-from tfprep.sources.formats.table.finding import candidates, is_bare_list, names_images, open_tables
-from tfprep.sources.formats.table.joining import find_image, image_column, missing_image
-from tfprep.sources.formats.table.sheet import LABEL_NAMES, Table
 from tfprep.sources.items import ListedImages
-from tfprep.sources.model import Labels, Part, Source
-from tfprep.sources.opening.catalogue import Catalogue, NameContext
-from tfprep.sources.opening.listing import ARCHIVE_ENDING, Listing
+from tfprep.sources.model import Labels
+from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import ARCHIVE_ENDING
 from tfprep.sources.opening.text import composed
+from tfprep.sources.splits.card import DatasetCard
+from tfprep.sources.splits.lists import ListFinder, SplitList, files_within
 from tfprep.storage.files import File
 
-_LABEL_FILES = r"(?:\.(?:[ct]sv|jsonl?|xml|xlsx?|ods|parquet)|(?:annotations|labels)\.txt)"
 _WORD_AND_NUMBER = re.compile(r"(?:^|/)([^\W\d][^\d./]*)[._-]\d+\.\w+$")
 _NAMES_LOOKED_AT = 200
 
 
-def read(listing: Listing) -> Source:
+def recognise(listing: Listing) -> Evidence:
+    return Evidence("its class folders", Rank.FALLBACK)
+
+
+def read(listing: Listing) -> Contents:
     reader = ClassFolders(listing)
     if not reader.has_images():
         raise _no_images(listing)
-    named = set(map(split_of_path, listing.image_folders))
-    lists = SplitLists(listing, () if None in named else named)  # Otherwise `test` may be a class.
-    if pattern := listing.options.label_pattern:
-        source, used = _read_by_pattern(listing, pattern), lists.files
-    else:
-        top = reader.find_top(lists.splits)
-        source, tables = _with_side_labels(listing, reader.read_classes(top, is_listed=bool(lists)))
-        used = [*lists.files, *tables]
-        if top and not listing.tree.is_archive and all(file.path.startswith(top + "/") for file in used):
-            raise DataError(
-                f"{listing}: its only folder of images, {top}, holds folders itself "
-                f"({listing.holdings(top)}), so this looks one level too high. "
-                f"Try {listing.where(top)} as the source."
-            )
-    listing.use_folders()
-    source, paths = lists.apply(source), {file.path for file in used}
-    warnings = [*source.warnings, *_lost_label_warnings(listing, source, paths)]
-    if not lists:
-        warnings += unused_list_warnings(listing, used)
-    return replace(source, notes=[note for note in source.notes if note.file not in paths], warnings=warnings)
+    if listing.options.label_pattern:
+        return _every_image(listing)
+    lists = _lists(listing)
+    top, splits = "", _card_folders(listing, reader)
+    if not splits:
+        top = reader.find_top(_listed_paths(listing, lists))
+        splits = reader.find_splits(top)
+    batches = reader.read_classes(splits, is_listed=bool(lists))
+    tables = _label_by_tables(listing, batches, sorted(reader.classes))
+    _refuse_wrapper(listing, top, [*tables.values(), *(file for it in lists for file in it.files)])
+    _warn_of_classes(listing, sorted(reader.classes), list(batches.values()))
+    rejected = [(listing.tree.files.take(images), reason) for images, reason in reader.rejected]
+    return Contents(
+        list(batches.values()),
+        used=list(tables.values()),
+        ignored=[files for files, _ in rejected],
+        notes=[Note(path, "rejected", reason) for files, reason in rejected for path in files.paths],
+        images=listing,
+        noun="row",
+        keeps_unannotated=lambda folder, annotated: split_of_path(folder) is not None,
+        classes=sorted(reader.classes),
+        goes_by_paths=True,
+        repeats=Repeats.MERGED if tables else Repeats.KEPT,
+    )
 
 
-def _lost_label_warnings(listing: Listing, source: Source, used: Collection[str]) -> Iterator[str]:
-    """Warn where images are unlabelled, and their labels may be in a file or in their names."""
-    bare = [part for part in source.parts if not any(part.labels.sets)]
-    if listing.options.label_pattern or (len(source.classes) > 1 and not bare):
+def _every_image(listing: Listing) -> Contents:
+    """Return every image, to be labelled by its path. Folders then give only splits."""
+    images = np.flatnonzero(listing.is_image if listing.is_image.any() else listing.may_be_image)
+    files = ListedImages(listing.tree.files.take(images))
+    entries = Entries(images=files, labels=Labels.absent(len(images)), indices=images)
+    return Contents([entries], images=listing, numbered=None, labelled_by_paths=True, goes_by_paths=True)
+
+
+def _lists(listing: Listing) -> list[SplitList]:
+    """Return the lists of splits, unless folders give every image one. They show where the images are."""
+    if all(map(split_of_path, listing.image_folders)):
+        return []
+    return ListFinder(listing, lambda: listing.catalogue).open(files_within(listing))
+
+
+def _listed_paths(listing: Listing, lists: Sequence[SplitList]) -> list[str]:
+    """Return some of the images that each list names."""
+    paths = []
+    for split_list in lists:
+        for _, name in islice(split_list.names(), _NAMES_LOOKED_AT):
+            with suppress(AmbiguousImageError):
+                if match := listing.catalogue.find(name, NameContext()):
+                    paths.append(listing.tree.files.paths[match.file])
+    return paths
+
+
+def _card_folders(listing: Listing, reader: ClassFolders) -> dict[str, str | None]:
+    """Return the folder of each split, where a dataset card gives the splits folders of their own."""
+    rules = [] if listing.alone else DatasetCard.find(listing).data_files(listing)
+    folders = {rule.folder: rule.split for rule in rules if rule.folder in listing.tree.folders}
+    are_apart = len(folders) == len({(rule.folder, rule.split) for rule in rules if rule.folder in folders})
+    if not are_apart or "" in folders or None in folders.values() or len(set(folders.values())) < 2:
+        return {}
+    for folder, rows in listing.tree.folders.items():
+        if not any(f"{folder}/".startswith(f"{top}/") for top in folders):
+            reader.reject(rows, "outside the split folders")
+    return folders
+
+
+def _label_by_tables(
+    listing: Listing, batches: dict[str, Entries], classes: Sequence[str]
+) -> dict[str, File]:
+    """Replace each unlabelled split that a table labels by that table's rows. Return the tables."""
+    tables = {}
+    for folder, entries in batches.items():
+        is_unlabelled = classes and entries.split and not any(entries.labels.sets)
+        if is_unlabelled and (found := table_of_labels(listing, entries.split, classes)):
+            batches[folder], tables[folder] = found
+    return tables
+
+
+def _refuse_wrapper(listing: Listing, top: str, needed: Sequence[File]) -> None:
+    """Refuse a folder that only wraps the dataset, unless some of the `needed` files lie beside that."""
+    if top and not listing.tree.is_archive and all(file.path.startswith(top + "/") for file in needed):
+        raise DataError(
+            f"{listing}: its only folder of images, {top}, holds folders itself "
+            f"({listing.holdings(top)}), so this looks one level too high. "
+            f"Try {listing.where(top)} as the source."
+        )
+
+
+def _warn_of_classes(listing: Listing, classes: Sequence[str], batches: Sequence[Entries]) -> None:
+    """Warn where the folders may not be the classes, which can look like a sound dataset."""
+    bare = [entries.split or "" for entries in batches if not any(entries.labels.sets)]
+    lacking = [split for split in bare if not split.startswith("test")]
+    if len(classes) == 1 and listing.only:
+        warn(FolderWarning.ONE_CLASS, where=listing, name=classes[0])
+    elif {"images", "masks"} <= {name.lower() for name in classes}:
+        warn(FolderWarning.MASKS_AS_CLASS, where=listing)
+    elif classes and lacking:
+        warn(FolderWarning.SPLIT_WITHOUT_CLASSES, where=listing, splits=some_of(lacking))
+    if len(classes) > 1:
         return
-    files = listing.ending(_LABEL_FILES).paths
-    if paths := [path for path in files if "submission" not in path.lower() and path not in used]:
-        yield (
-            f"{listing}: no labels were recognised in {some_of(paths, 3)}. "
-            "Give such a file as the source, or --format table, coco or voc, to see why."
-        )
-    elif len(source.classes) < 2 and (file := _file_of_an_image(listing)):
-        yield (
-            f"{listing}: files such as {file.path} describe its images in a format that is not read. Save "
-            "annotations as COCO, VOC or YOLO. For captions beside the images, give --keep-column txt."
-        )
-    elif source.classes and (lacking := [it.split for it in bare if not (it.split or "").startswith("test")]):
-        yield (
-            f"{listing}: {some_of(lacking)} has no class folders, so it is unlabelled. If a table labels it, "
-            "give the folder that holds both as the source."
-        )
     some = listing.tree.files.spread(_NAMES_LOOKED_AT).paths
     words = [match[1] for path in some if (match := _WORD_AND_NUMBER.search(composed(path)))]
-    if len(source.classes) < 2 and 1 < len(set(words)) <= len(words) / 2:
-        yield (
-            f"{listing}: its images have no class folders. If their names give classes "
-            f"({some_of(sorted(set(words)), 3)}), add --label-pattern '{_WORD_AND_NUMBER.pattern}'."
-        )
-
-
-def _file_of_an_image(listing: Listing) -> File | None:
-    """Return a text file that is named as an image is, as KITTI's and DOTA's annotations are."""
-    catalogue, files = Catalogue(listing), listing.ending(r"\.txt").spread(_NAMES_LOOKED_AT)
-    return next((file for file in files if catalogue.holds(file.name[: -len(".txt")])), None)
+    if 1 < len(set(words)) <= len(words) / 2:
+        names = some_of(sorted(set(words)), 3)
+        warn(FolderWarning.CLASSES_IN_NAMES, where=listing, names=names, pattern=_WORD_AND_NUMBER.pattern)
 
 
 def _no_images(listing: Listing) -> DataError:
@@ -118,91 +169,3 @@ def _no_images(listing: Listing) -> DataError:
             "unpack them."
         )
     return listing.lacks("no images are here", wanted)
-
-
-def _read_by_pattern(listing: Listing, pattern: str) -> Source:
-    """Label each image by its path. Folders then give only splits."""
-    tree, parts, warnings = listing.tree, [], []
-    is_image = listing.is_image | (not listing.is_image.any())
-    splits = by_folder_split(tree.files.paths, np.flatnonzero(is_image).tolist())
-    for split in sorted(splits, key=bool):
-        listing.inputs.use(files := tree.files.take(np.array(splits[split])))
-        labels = Labels.collect((pattern_label(pattern, path), listing.where(path)) for path in files.paths)
-        parts.append(Part(split, ListedImages(files), labels))
-        if () in labels.sets:
-            missed = np.flatnonzero(labels.codes == labels.sets.index(()))
-            warnings.append(
-                f"{listing}: --label-pattern finds no label for {counted(len(missed), 'image')}, "
-                f"such as {files.paths[missed[0]]}."
-            )
-    names = sorted({name for part in parts for labels in part.labels.sets for name in labels})
-    if not names and listing.only:
-        raise DataError(f"{warnings[0]} It is searched for in that path: correct it.")
-    if len(parts) > 1 and parts[0].split is None:
-        warnings.append(f"{listing}: the images in no split's folder are taken as train.")
-    others = tree.files.paths.take(np.flatnonzero(~is_image))
-    notes = [Note(path, "rejected", "not named as an image") for path in others]
-    numbered = bool(names) and all(whole_number(name) == name for name in names)
-    return Source("folder", parts, () if numbered else names, numbered, notes=notes, warnings=warnings)
-
-
-def _with_side_labels(listing: Listing, source: Source) -> tuple[Source, list[File]]:
-    """Label each unlabelled split that a table is named for. Return the tables that were used, too."""
-    if not source.classes or all(any(part.labels.sets) for part in source.parts):
-        return source, []
-    catalogue = Catalogue(listing)
-    # A table writes the folder `00016` as 16.
-    classes = {name.lstrip("0") or "0": name for name in source.classes if name.isdecimal()}
-    classes |= {name: name for name in source.classes}
-    parts, notes, warnings, used = list(source.parts), list(source.notes), list(source.warnings), []
-    for at, part in enumerate(parts):
-        if not any(part.labels.sets) and (found := next(_tables(listing, part, catalogue, classes), None)):
-            table, column = found
-            parts[at] = _labelled(part, table, column, catalogue, classes, notes)
-            warnings += table.sheet.warnings
-            listing.inputs.use(table.sheet.file)
-            used.append(table.sheet.file)
-    return replace(source, parts=parts, notes=notes, warnings=warnings), used
-
-
-def _tables(
-    listing: Listing, part: Part, catalogue: Catalogue, classes: Mapping[str, str]
-) -> Iterator[tuple[Table, int]]:
-    """Yield the split's tables that have a column of the classes, with that column."""
-    tables = []
-    for file in candidates(listing):
-        with suppress(DataError, MissingExtraError):  # The folder's reader warns of files that were not used.
-            if same_split(split_of_file(file.path), part.split):
-                tables += open_tables(listing, file, catalogue)
-    for table in tables:
-        if is_bare_list(table, catalogue) or not names_images(table, catalogue):
-            continue
-        image = image_column(table, None, catalogue)
-        named = [column for names in LABEL_NAMES for column in table.matching(names)]
-        for column in named or [column for column in range(table.width) if column != image]:
-            known = [name for cell in table.values(column) if (name := _class_of(cell, classes))]
-            # Any column of small numbers would pass for numbered classes.
-            is_telling = named or table.width == 2 or not all(map(str.isdecimal, known))
-            if is_telling and 2 * len(known) > len(table.values(column)):
-                yield table, column
-
-
-def _class_of(cell: str, classes: Mapping[str, str]) -> str | None:
-    """Return the class that a cell names. Boxes may follow it, as in ImageNet's solutions."""
-    return classes.get(cell) or classes.get(cell.partition(" ")[0])
-
-
-def _labelled(
-    part: Part, table: Table, column: int, catalogue: Catalogue, classes: Mapping[str, str], notes: list[Note]
-) -> Part:
-    assert isinstance(part.items, ListedImages)
-    image, paths = image_column(table, None, catalogue), catalogue.paths
-    labels: dict[str, set[str]] = {}
-    for row in table.rows():
-        name, cell = row.cell(image), row.cell(column)
-        if not (match := find_image(table, row, name, catalogue, NameContext(split=part.split))):
-            notes.append(missing_image(table, row, name))
-        elif cell:
-            labels.setdefault(paths[match.file], set()).add(_class_of(cell, classes) or cell)
-    own = ((tuple(sorted(labels.get(path, ()))), table.sheet.where) for path in part.items.files.paths)
-    return replace(part, labels=Labels.collect(own))

@@ -1,22 +1,33 @@
 """Works out which folders are wrappers, which are splits and which are classes."""
 
-from collections.abc import Collection, Iterable, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from tfprep.dataset.report import Note
-from tfprep.dataset.splits import is_split_word, split_of_folder
+from tfprep.dataset.splits import (
+    is_split_word,
+    split_of_folder,
+    splits_of_folders,
+    splits_of_siblings,
+    without_split,
+)
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FolderWarning
 from tfprep.errors import DataError, some_of
-from tfprep.sources.formats.shared.path_labels import NO_CLASS
+from tfprep.sources.entries import Entries
 from tfprep.sources.items import ListedImages
-from tfprep.sources.model import Labels, Part, Source
+from tfprep.sources.model import Indices, Labels
 from tfprep.sources.opening.listing import Listing, some_start_as_images
+from tfprep.sources.opening.names import NO_CLASS, name_of
 from tfprep.sources.opening.text import composed
+
+_ILLUSTRATIONS = re.compile(r"docs?|assets|figures?|figs?|screenshots?", re.IGNORECASE)
 
 
 def _name(path: str) -> str:
-    return composed(path.rpartition("/")[2])
+    return composed(name_of(path))
 
 
 @dataclass
@@ -25,8 +36,8 @@ class ClassFolders:
 
     listing: Listing
     classes: set[str] = field(default_factory=set)
-    notes: list[Note] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
+    rejected: list[tuple[Indices, str]] = field(default_factory=list)
+    """The images that are in no class or split, each group with the reason."""
 
     def has_images(self) -> bool:
         return bool(self._count(self.listing.tree.below("")))
@@ -49,44 +60,68 @@ class ClassFolders:
         self._reject_around(tree.below(top), tree.below(""), "outside the class folders")
         return top
 
-    def read_classes(self, top: str, *, is_listed: bool) -> Source:
-        """Read the splits and classes in `top`. `is_listed` says that lists will assign the splits."""
-        splits = self._find_splits(top)
+    def read_classes(self, splits: Mapping[str, str | None], *, is_listed: bool) -> dict[str, Entries]:
+        """Return the entries in each split's folder. `is_listed` says that lists will assign the splits."""
         folders = {self._content_of(folder, split): split for folder, split in splits.items()}
-        classless = (
-            self._find_classless(folders) if is_listed or self.listing.split or any(splits.values()) else ()
-        )
-        parts = [
-            self._read_unlabelled(folder, split) if folder in classless else self._read_part(folder, split)
-            for folder, split in folders.items()
-        ]
-        return Source("folder", parts, sorted(self.classes), notes=self.notes, warnings=self.warnings)
+        is_divided = is_listed or self.listing.split or any(splits.values())
+        classless = self._find_classless(folders) if is_divided else []
+        in_names = self._classes_in_names(folders)
+        entries = {}
+        for folder, split in folders.items():
+            if folder in in_names:
+                entries[folder] = self._labelled(split, {folder: in_names[folder]})
+            elif folder in classless:
+                entries[folder] = self._read_unlabelled(folder, split)
+            else:
+                entries[folder] = self._read_folder(folder, split)
+        return entries
 
-    def _find_splits(self, top: str) -> dict[str, str | None]:
+    def find_splits(self, top: str) -> dict[str, str | None]:
         """Return the folder of each split, or only `top` if its folders are classes."""
         filled = self._filled(top)
-        named = {folder: split for folder in filled if (split := split_of_folder(folder))}
+        by_name = splits_of_siblings(list(map(_name, filled)))
+        named = {folder: by_name[_name(folder)] for folder in filled if _name(folder) in by_name}
         others = [folder for folder in filled if folder not in named]
-        deep = [folder for folder in named if self._filled(folder) and not self._own_count(folder)]
-        if self._is_flat(top) or not named or (others and not deep):
+        if self._is_flat(top) or not self._are_splits(named, others):
             self._refuse_datasets(filled)
             return {top: None}
-        if len(filled) == 1 and not deep and not is_split_word(_name(filled[0])):
-            return {top: None}
-        if others and len(named) == 1:
-            if self.listing.options.format == "folder":
-                return {top: None}
-            [(folder, split)] = named.items()
-            raise DataError(
-                f"{self.listing}: {_name(folder)} could be a split, or a class like "
-                f"{some_of(map(_name, others), 3)}. Give each split as in "
-                f"{split}={self.listing.where(folder)}, or --format folder if all are classes."
-            )
-        self._reject(self.listing.tree.folders[top], "outside the split folders")
+        self.reject(self.listing.tree.folders[top], "outside the split folders")
+        parts = [folder for folder in filled if not _ILLUSTRATIONS.fullmatch(_name(folder))]
         for folder in self.listing.tree.children(top):
-            if folder not in named:
-                self._leave_out_of_splits(folder, folder in others)
-        return dict(named)
+            if folder not in parts:
+                self._leave_out_of_splits(folder)
+        splits = splits_of_folders(list(map(_name, parts)))
+        return {folder: splits[_name(folder)] for folder in parts}
+
+    def reject(self, rows: range, reason: str) -> None:
+        self.rejected.append((self._pictures([rows]), reason))
+
+    def _are_splits(self, named: Mapping[str, str], others: Sequence[str]) -> bool:
+        """Return whether folders side by side are splits. A class may be called `train` too."""
+        deep = [folder for folder in named if self._filled(folder) and not self._own_count(folder)]
+        if not deep:
+            is_lone_word = len(named) == 1 and not others and is_split_word(_name(*named))
+            return is_lone_word or len(named) > max(1, len(others) - 1)
+        if len(named) > 1 or not others:
+            return True
+        [(folder, split)] = named.items()
+        classes = set(map(_name, self._filled(folder)))
+        if all(classes.intersection(map(_name, self._filled(other))) for other in others):
+            return self.listing.options.format != "folder"
+        if self.listing.options.format == "folder":
+            return False
+        raise DataError(
+            f"{self.listing}: {_name(folder)} could be a split, or a class like "
+            f"{some_of(map(_name, others), 3)}. Give each split as in "
+            f"{split}={self.listing.where(folder)}, or --format folder if all are classes."
+        )
+
+    def _classes_in_names(self, splits: Mapping[str, str | None]) -> dict[str, str]:
+        """Return the class of each folder, where they are named as `cats_train` and `dogs_test` are."""
+        flat = [folder for folder in splits if self._is_flat(folder) and not split_of_folder(folder)]
+        by_name = splits_of_siblings(list(map(_name, flat)))
+        classes = {folder: without_split(_name(folder)) for folder in flat if _name(folder) in by_name}
+        return classes if len(set(classes.values())) > 1 else {}
 
     def _content_of(self, folder: str, split: str | None) -> str:
         """Return the folder that holds a split's classes, which may lie one level further down."""
@@ -110,66 +145,66 @@ class ClassFolders:
             if not self._own_count(folder) and not self._filled(self._filled(folder)[0])
         ]
 
-    def _read_unlabelled(self, folder: str, split: str | None) -> Part:
+    def _read_unlabelled(self, folder: str, split: str | None) -> Entries:
         whole, rows = self.listing.tree.below(folder), self.listing.tree.below(self._filled(folder)[0])
         self._reject_around(rows, whole, "outside the folder of images")
-        return self._part(split, [rows], Labels.absent(len(rows)))
+        return self._unlabelled(split, rows)
 
-    def _read_part(self, folder: str, split: str | None) -> Part:
+    def _read_folder(self, folder: str, split: str | None) -> Entries:
         tree = self.listing.tree
         if self._is_flat(folder):
-            rows = tree.below(folder)
             if filled := self._filled(folder):
-                self.warnings.append(
-                    f"{self.listing.where(folder)}: most images lie outside its folders "
-                    f"({some_of(map(_name, filled), 3)}), so all are taken as unlabelled."
-                )
-            return self._part(split, [rows], Labels.absent(len(rows)))
-        self._reject(tree.folders[folder], "outside the class folders")
-        classes = self._class_folders(folder)
-        ranges = [tree.below(path) for path in classes]
-        codes = np.repeat(np.arange(len(classes), dtype=np.int32), [len(rows) for rows in ranges])
-        origins = [f"the folder {self.listing.where(path)}" for path in classes]
-        return self._part(split, ranges, Labels([(_name(path),) for path in classes], origins, codes))
+                names = some_of(map(_name, filled), 3)
+                warn(FolderWarning.MOSTLY_OUTSIDE_FOLDERS, where=self.listing.where(folder), names=names)
+            return self._unlabelled(split, tree.below(folder))
+        self.reject(tree.folders[folder], "outside the class folders")
+        return self._labelled(split, {path: _name(path) for path in self._class_folders(folder)})
 
-    def _part(self, split: str | None, ranges: Sequence[range], labels: Labels) -> Part:
-        files = self.listing.tree.files
-        if ranges[-1].stop - ranges[0].start == len(labels.codes):
-            files = files.take(slice(ranges[0].start, ranges[-1].stop))  # A view, where no file is skipped.
-        else:
-            files = files.take(np.concatenate([np.arange(rows.start, rows.stop) for rows in ranges]))
-        self.listing.inputs.use(files)
-        return Part(split, ListedImages(files), labels)
+    def _unlabelled(self, split: str | None, rows: range) -> Entries:
+        images = self._pictures([rows])
+        return self._entries(split, images, Labels.absent(len(images)))
+
+    def _labelled(self, split: str | None, classes: Mapping[str, str]) -> Entries:
+        """Return the entries in some folders, each of which holds one class."""
+        self.classes.update(classes.values())
+        ranges = [self.listing.tree.below(path) for path in classes]
+        images = self._pictures(ranges)
+        codes = np.searchsorted([rows.stop for rows in ranges], images, side="right").astype(np.int32)
+        origins = [f"the folder {self.listing.where(path)}" for path in classes]
+        return self._entries(split, images, Labels([(name,) for name in classes.values()], origins, codes))
+
+    def _entries(self, split: str | None, images: Indices, labels: Labels) -> Entries:
+        is_run = len(images) and images[-1] - images[0] + 1 == len(images)
+        rows = slice(images[0], images[-1] + 1) if is_run else images  # A slice gives a view.
+        files = self.listing.tree.files.take(rows)
+        return Entries(images=ListedImages(files), labels=labels, split=split, indices=images)
+
+    def _pictures(self, ranges: Sequence[range]) -> Indices:
+        """Return those of some files that may be images. A file of an unknown kind is judged by content."""
+        files = np.concatenate([np.arange(rows.start, rows.stop) for rows in ranges])
+        return np.asarray(files[self.listing.may_be_image[files]])
 
     def _class_folders(self, folder: str) -> list[str]:
         """Return the class folders. An empty one counts too, so that ids agree with those of Keras."""
         filled = self._filled(folder)
-        self.classes.update(map(_name, filled))
         for path in sorted(set(self.listing.tree.children(folder)).difference(filled)):
             if rows := self.listing.tree.below(path):
-                self._reject(rows, "in a folder without images")
+                self.reject(rows, "in a folder without images")
             else:
                 self.classes.add(_name(path))
-                self.warnings.append(f"{self.listing.where(path)}: this class folder is empty.")
+                warn(FolderWarning.EMPTY_CLASS, where=self.listing.where(path))
         inner = (_name(path) for each in filled for path in self._filled(each))
         if not any(map(self._own_count, filled)) and not all(map(NO_CLASS.fullmatch, inner)):
-            self.warnings.append(
-                f"{self.listing.where(folder)}: the classes are {some_of(map(_name, filled), 3)}, "
-                "though each holds only folders. If those are the classes, give a source one level down."
-            )
+            names = some_of(map(_name, filled), 3)
+            warn(FolderWarning.CLASSES_OF_FOLDERS, where=self.listing.where(folder), names=names)
         return filled
 
-    def _leave_out_of_splits(self, folder: str, has_images: bool) -> None:
-        self._reject(self.listing.tree.below(folder), "outside the split folders")
-        where = self.listing.where(folder)
+    def _leave_out_of_splits(self, folder: str) -> None:
+        self.reject(self.listing.tree.below(folder), "outside the split folders")
         if split := split_of_folder(folder):
             raise DataError(
-                f"{where}: it holds no images, so the {split} split would be empty. "
+                f"{self.listing.where(folder)}: it holds no images, so the {split} split would be empty. "
                 "Remove this folder, or give the other splits as in train=FOLDER."
-            )
-        if has_images:
-            self.warnings.append(
-                f"{where} is not named as a split, so it is left out. Add NAME={where} to keep it."
             )
 
     def _refuse_datasets(self, folders: Sequence[str]) -> None:
@@ -211,10 +246,6 @@ class ClassFolders:
             return named
         return len(rows) if rows and some_start_as_images(self.listing.tree.files.take(window)) else 0
 
-    def _reject(self, rows: range, reason: str) -> None:
-        paths = self.listing.tree.files.paths.take(slice(rows.start, rows.stop))
-        self.notes += [Note(path, "rejected", reason) for path in paths]
-
     def _reject_around(self, kept: range, whole: range, reason: str) -> None:
-        self._reject(range(whole.start, kept.start), reason)
-        self._reject(range(kept.stop, whole.stop), reason)
+        self.reject(range(whole.start, kept.start), reason)
+        self.reject(range(kept.stop, whole.stop), reason)

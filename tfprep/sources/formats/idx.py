@@ -6,17 +6,20 @@ mnist/train-labels-idx1-ubyte.gz    mnist/t10k-labels-idx1-ubyte.gz
 
 import re
 import struct
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 import numpy as np
 
-from tfprep.dataset.splits import split_of_file
+from tfprep.dataset.splits import splits_of_files
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, some_of
 from tfprep.records.identify import identify
-from tfprep.sources.formats.shared.arrays import Array, array_source
+from tfprep.sources.entries import Contents, Evidence
+from tfprep.sources.formats.shared.arrays import Array, ArrayPair, array_contents
 from tfprep.sources.items import ArrayRows
-from tfprep.sources.model import Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.storage.files import File
 from tfprep.storage.tree import child_path
@@ -26,15 +29,16 @@ _TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: "
 _NOT_THE_SET = re.compile(r"images?|labels?|idx\d?(-\w+)?|ubyte|\.gz$|[-._]", re.IGNORECASE)
 
 
-def recognise(listing: Listing) -> str | None:
-    return next((file.path for file in _idx_files(listing)), None)
+def recognise(listing: Listing) -> Evidence | None:
+    return next((Evidence(file.path) for file in _idx_files(listing)), None)
 
 
-def read(listing: Listing) -> Source:
+def read(listing: Listing) -> Contents:
     images: dict[str, File] = {}
     labels: dict[str, File] = {}
+    files = _with_partner(listing) if listing.alone else list(_idx_files(listing))
     # Where a file is there both plain and gzipped, as torchvision leaves them, the plain one sorts first.
-    for file in _with_partner(listing) if listing.alone else _idx_files(listing):
+    for file in files:
         found = labels if _dimensions(listing, file) == 1 else images
         found.setdefault(_set_of(file), file)
     if unpaired := [file for key, file in labels.items() if key not in images]:
@@ -44,37 +48,32 @@ def read(listing: Listing) -> Source:
         )
     if not images:
         raise listing.lacks("no IDX files are here", "Check the path and --format.")
-    _refuse_several_sets(listing, list(images.values()))
-    pairs = [
-        (
-            split_of_file(file.path),
-            _array(listing, file),
-            _array(listing, labels[key]) if key in labels else None,
-        )
-        for key, file in images.items()
-    ]
-    source = array_source("idx", pairs, listing.inputs.unpacker)
+    splits = splits_of_files([file.path for file in images.values()])
+    _refuse_several_sets(listing, splits)
+    pairs = []
+    for key, file in images.items():
+        if key not in labels:
+            warn(FormatWarning.IDX_WITHOUT_LABELS, where=listing.where(file.path))
+        own = _array(listing, labels[key]) if key in labels else None
+        pairs.append(ArrayPair(splits[file.path], _array(listing, file), own))
+    contents = array_contents(pairs, listing.inputs.unpacker)
     if all(file.name.lower().startswith("emnist-") for file in images.values()):
-        source = _upright(source, listing)
-    unlabelled = [
-        f"{listing.where(file.path)} has no file of labels beside it, so its images are unlabelled."
-        for key, file in images.items()
-        if key not in labels
-    ]
-    return source.with_warnings(unlabelled)
+        contents = _upright(contents, listing)
+    read = [*images.values(), *labels.values()]
+    return replace(contents, used=read, ignored=[file for file in files if file not in read])
 
 
-def _upright(source: Source, listing: Listing) -> Source:
+def _upright(contents: Contents, listing: Listing) -> Contents:
     """EMNIST stores its characters column by column, so that read as MNIST they lie on their side."""
-    parts = [
-        replace(part, items=replace(part.items, transposed=True))
-        for part in source.parts
-        if isinstance(part.items, ArrayRows) and part.items.shape == (28, 28, 1)
+    turned = [
+        replace(entries, images=replace(entries.images, transposed=True))
+        for entries in contents.entries
+        if isinstance(entries.images, ArrayRows) and entries.images.shape == (28, 28, 1)
     ]
-    if len(parts) < len(source.parts):
-        return source
-    warning = f"{listing}: EMNIST's images are stored transposed, and are turned upright."
-    return replace(source, parts=parts, warnings=[*source.warnings, warning])
+    if len(turned) < len(contents.entries):
+        return contents
+    warn(FormatWarning.EMNIST_TURNED, where=listing)
+    return replace(contents, entries=turned)
 
 
 def _idx_files(listing: Listing) -> Iterator[File]:
@@ -110,12 +109,12 @@ def _with_partner(listing: Listing) -> list[File]:
     return [file, partner] if partner else [file]
 
 
-def _refuse_several_sets(listing: Listing, files: list[File]) -> None:
-    splits = [split_of_file(file.path) for file in files]
-    if rivals := [file for file, split in zip(files, splits, strict=True) if splits.count(split) > 1]:
+def _refuse_several_sets(listing: Listing, splits: Mapping[str, str | None]) -> None:
+    counts = Counter(splits.values())
+    if rivals := [path for path, split in splits.items() if counts[split] > 1]:
         raise DataError(
-            f"{listing}: it holds several sets of images ({some_of(file.path for file in rivals)}). "
-            f"Give the files of one set as the sources, such as {listing.where(rivals[0].path)}."
+            f"{listing}: it holds several sets of images ({some_of(rivals)}). "
+            f"Give the files of one set as the sources, such as {listing.where(rivals[0])}."
         )
 
 

@@ -9,42 +9,41 @@ import math
 import posixpath
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, some_of
 from tfprep.images.id_maps import read_ids
 from tfprep.schema.annotations.keypoints import IN_SIGHT
-from tfprep.sources.formats.shared.annotations import (
-    Annotated,
-    AnnotationError,
-    Omissions,
-    background_warnings,
-    is_set,
-    stated_size,
-)
-from tfprep.sources.formats.shared.documents import parse_json, sniffed, texts_of
-from tfprep.sources.formats.shared.figures import Points, as_points, ellipse, extent, rectangle
-from tfprep.sources.formats.shared.matching import ImagePairs
-from tfprep.sources.formats.shared.path_labels import by_folder_split
+from tfprep.sources.annotation_values import AnnotationError, SkipCounter, is_set, stated_size
+from tfprep.sources.entries import Contents, Entries, EntryFault, Evidence, among_annotated, never
+from tfprep.sources.figures import Points, as_points, ellipse, extent, rectangle
+from tfprep.sources.formats.shared.documents import document_sidecars, parse_json, sniffed, texts_of
 from tfprep.sources.formats.shared.shapes import (
+    Drawing,
     DrawnShape,
     ObjectMaker,
     Patch,
-    drawn_part,
     labels_by_tags,
     named_points,
 )
-from tfprep.sources.formats.shared.split_lists import is_json_list
 from tfprep.sources.items import ListedImages
-from tfprep.sources.model import IGNORE_LABEL, ImageFiles, Indices, Part, Source
-from tfprep.sources.opening.listing import Listing, without_image_ending
+from tfprep.sources.matching import SidecarFinder
+from tfprep.sources.model import ImageFiles, Indices
+from tfprep.sources.objects import IGNORE_LABEL
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import without_image_ending
 from tfprep.sources.opening.text import TextReader, tidied
+from tfprep.sources.splits.lists import is_json_list
+from tfprep.sources.tables.split_column import SplitFields
 from tfprep.storage.files import Files
+from tfprep.storage.strings import Strings
 
 MAX_JSON_BYTES = 256 * 10**6
 
@@ -86,106 +85,134 @@ class EmbeddedImages(ImageFiles):
         decode = TextReader(self.text_encoding).decode
         for path, data in zip(self.files.paths, self.files.read(), strict=True):
             try:
-                yield data if isinstance(data, OSError) else _embedded(_document(decode(data, path)))
+                yield data if isinstance(data, OSError) else _embedded(_parsed(decode(data, path)))
             except AnnotationError as error:
                 raise DataError(f"{path} changed while it was being read. Run convert again.") from error
 
 
-def recognise(listing: Listing) -> str | None:
-    return next((path for path, head in sniffed(listing.ending(_ENDING)) if _SIGN.search(head)), None)
+class _Document(NamedTuple):
+    """What one JSON file says."""
+
+    place: int
+    """Its position among the JSON files."""
+    drawing: Drawing
+    name: str = ""
+    """What it calls its image."""
+    image_bytes: int | None = None
+    """The length of the image inside it, where that is the one to store."""
 
 
-def read(listing: Listing) -> Source:
+def recognise(listing: Listing) -> Evidence | None:
+    return next(
+        (Evidence(path) for path, head in sniffed(listing.ending(_ENDING)) if _SIGN.search(head)), None
+    )
+
+
+def read(listing: Listing) -> Contents:
     return _LabelMeReader(listing).read()
 
 
 class _LabelMeReader:
     def __init__(self, listing: Listing) -> None:
-        self._listing, self._files = listing, listing.ending(_ENDING)
-        self._pairs, self._maker = ImagePairs(listing, self._files), ObjectMaker(listing.options)
-        self._embedded: dict[int, tuple[Annotated, int, str]] = {}
-        """By the place of the JSON file: its annotation, and its image's length and extension."""
+        self._listing = listing
+        self._files = listing.ending(_ENDING)
+        self._finder = SidecarFinder(document_sidecars(listing, self._files, ()), listing, listing.images)
+        self._maker = ObjectMaker(listing.options)
+        self._fields = SplitFields()
         self._flags: dict[str, None] = {}
         self._foreign: list[str] = []
 
-    def read(self) -> Source:
-        listing, pairs, maker = self._listing, self._pairs, self._maker
-        # Old releases of LabelMe write the system's encoding, whatever JSON prescribes.
-        for place, text in enumerate(texts_of(listing, self._files, MAX_JSON_BYTES, stated=None)):
-            try:
-                self._add(place, text())
-            except AnnotationError as error:
-                pairs.add(self._files.paths[place], "", error)
-        samples = pairs.annotated()
-        if not (every := [*samples.values(), *(it for it, _, _ in self._embedded.values())]):
-            raise pairs.unusable("LabelMe")
-        by_tags = labels_by_tags(listing, every, maker)
-        background = pairs.unannotated(
-            as_background=not (by_tags or listing.alone or listing.options.wants_masks)
-        )
-        parts = list(self._parts({**samples, **dict.fromkeys(background, Annotated())}, by_tags=by_tags))
-        warnings = [
-            *background_warnings(str(listing), len(background), "a JSON file"),
-            *(() if by_tags else maker.omissions.warnings(str(listing))),
-        ]
+    def read(self) -> Contents:
+        listing, maker = self._listing, self._maker
+        documents = list(self._documents())
+        by_tags = labels_by_tags(listing, [document.drawing for document in documents], maker)
+        beside = [document for document in documents if document.image_bytes is None]
+        inside = [document for document in documents if document.image_bytes is not None]
+        sidecars = document_sidecars(listing, self._files_of(beside), (it.name for it in beside))
+        entries = [maker.entries(sidecars, (it.drawing for it in beside), by_tags=by_tags)]
+        if inside:
+            entries.append(self._embedded_entries(inside, by_tags=by_tags))
+        if not by_tags:
+            maker.skipped.warn(listing)
         if self._foreign:
-            warnings.append(
-                f"{listing}: JSON without LabelMe's `shapes` is not read ({some_of(self._foreign)})."
-            )
-        classes, skeleton = (list(self._flags), None) if by_tags else ([], maker.skeleton())
-        return Source("labelme", parts, classes, skeleton=skeleton, notes=pairs.notes, warnings=warnings)
+            warn(FormatWarning.OTHER_JSON_UNREAD, where=listing, paths=some_of(self._foreign))
+        has_backgrounds = not (by_tags or listing.alone or listing.options.wants_masks)
+        return Contents(
+            entries,
+            used=[self._files_of(documents)],
+            images=listing.images,
+            advice="Correct the files, or give --images the folder of their images.",
+            keeps_unannotated=among_annotated if has_backgrounds else never,
+            classes=list(self._flags) if by_tags else [],
+            skeleton=None if by_tags else maker.skeleton(),
+        )
 
-    def _add(self, place: int, text: str) -> None:
+    def _documents(self) -> Iterator[_Document]:
+        documents = []
+        # Old releases of LabelMe write the system's encoding, whatever JSON prescribes.
+        texts = texts_of(self._listing, self._files, MAX_JSON_BYTES, stated=None)
+        for place, (path, read_text) in enumerate(zip(self._files.paths, texts, strict=True)):
+            stored: dict[str, Any] = {}
+            try:
+                text = read_text()
+                if '"shapes"' not in text and '"imagePath"' not in text and not self._finder.find(path, ""):
+                    self._foreign += [] if is_json_list(self._files[place]) else [path]
+                    continue
+                stored = _parsed(text)
+                documents.append(self._document(place, stored))
+            except AnnotationError as error:
+                documents.append(_Document(place, Drawing(path, fault=EntryFault.of(error, path))))
+            self._fields.add({name: value for name, value in stored.items() if name != "imageData"})
+        splits = self._fields.splits(str(self._listing))
+        for row, document in enumerate(documents):
+            split = None if splits is None else splits[row]
+            yield document._replace(drawing=document.drawing._replace(split=split))
+
+    def _document(self, place: int, stored: Mapping[str, Any]) -> _Document:
         path = self._files.paths[place]
-        if '"shapes"' not in text and '"imagePath"' not in text and not self._pairs.find(path, ""):
-            self._foreign += [] if is_json_list(self._files[place]) else [path]
-            return
-        stored = _document(text)
         name = tidied(str(stored.get("imagePath") or ""))
         size = stated_size(stored.get("imageHeight"), stored.get("imageWidth"))
         flags = {
             tidied(key): is_set(value) for key, value in _mapping(stored.get("flags")).items() if tidied(key)
         }
-        shapes = [_shape(item, self._maker.omissions) for item in stored["shapes"] or ()]
+        shapes = [_shape(item, self._maker.skipped) for item in stored["shapes"] or ()]
         is_ignored = flags.pop(IGNORE_LABEL, False)
         self._flags |= dict.fromkeys(flags)
         if is_ignored:
             raise AnnotationError(f"its flag {IGNORE_LABEL} is set")
         tags = tuple(sorted(key for key, is_on in flags.items() if is_on))
-        annotated = Annotated(self._maker.boxes(shapes, size), size, self._listing.where(path), tags)
-        if stored.get("imageData") and not self._has_file(path, name):
-            self._embedded[place] = annotated, len(_embedded(stored)), name[len(without_image_ending(name)) :]
-        else:
-            self._pairs.add(path, name, annotated)
+        drawing = Drawing(self._listing.where(path), self._maker.objects(shapes, size), size, tags)
+        is_inside = stored.get("imageData") and not self._has_file(path, name)
+        return _Document(place, drawing, name, len(_embedded(stored)) if is_inside else None)
 
     def _has_file(self, path: str, name: str) -> bool:
         """Return whether the image is beside its JSON file, or where that says. A namesake is not enough."""
+        images = self._listing.images
         try:
-            match = self._pairs.find(path, name)
+            matches = self._finder.find(path, name)
         except DataError:  # It has several namesakes.
             return False
-        if match is None or self._listing.images is not self._listing:
-            return match is not None
-        found = self._pairs.paths[match.file]
+        if not matches or images is not self._listing:
+            return bool(matches)
+        found = images.tree.files.paths[matches[0].file]
         stated = posixpath.normpath(posixpath.join(posixpath.dirname(path), name.replace("\\", "/")))
         return found == stated or without_image_ending(found) == path.rpartition(".")[0]
 
-    def _parts(self, samples: Mapping[int, Annotated], *, by_tags: bool) -> Iterator[Part]:
-        for split, images in by_folder_split(self._pairs.paths, sorted(samples)).items():
-            items = self._pairs.catalogue.take(images)
-            yield drawn_part(split, items, [samples[image] for image in images], self._maker, by_tags=by_tags)
-        for split, places in by_folder_split(self._files.paths, self._embedded).items():
-            annotated, lengths, endings = zip(*map(self._embedded.__getitem__, places), strict=True)
-            embedded = EmbeddedImages(
-                self._files.take(np.array(places)),
-                np.array(lengths, np.int64),
-                endings,
-                self._listing.options.text_encoding,
-            )
-            yield drawn_part(split, embedded, annotated, self._maker, by_tags=by_tags)
+    def _embedded_entries(self, documents: Sequence[_Document], *, by_tags: bool) -> Entries:
+        images = EmbeddedImages(
+            self._files_of(documents),
+            np.array([document.image_bytes for document in documents], np.int64),
+            tuple(it.name.removeprefix(without_image_ending(it.name)) for it in documents),
+            self._listing.options.text_encoding,
+        )
+        entries = self._maker.entries(images, (it.drawing for it in documents), by_tags=by_tags)
+        return replace(entries, paths=Strings.of(images.names()))
+
+    def _files_of(self, documents: Sequence[_Document]) -> Files:
+        return self._files.take(np.array([document.place for document in documents], np.int64))
 
 
-def _document(text: str) -> dict[str, Any]:
+def _parsed(text: str) -> dict[str, Any]:
     stored = parse_json(text)
     if not isinstance(stored, dict) or not isinstance(stored.get("shapes", 0), list | None):
         raise AnnotationError("it has no list of `shapes`")
@@ -203,13 +230,13 @@ def _embedded(stored: Mapping[str, Any], key: str = "imageData") -> bytes:
         raise AnnotationError(f"`{key}` is not base64") from error
 
 
-def _shape(item: object, omissions: Omissions) -> DrawnShape:
+def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     stored = _mapping(item)
     if not isinstance(label := stored.get("label"), str | int) or not (label := tidied(str(label))):
         raise AnnotationError("a shape has no `label`")
     if not len(points := as_points(stored.get("points"), f"`points` of {label!r}")):
         raise AnnotationError(f"{label!r} has no `points`")
-    shape = _figure(sys.intern(label), stored.get("shape_type") or "polygon", points, stored, omissions)
+    shape = _figure(sys.intern(label), stored.get("shape_type") or "polygon", points, stored, skipped)
     shape.group = None if stored.get("group_id") in (None, "") else str(stored["group_id"])
     shape.attributes = {**_mapping(stored.get("flags")), **_mapping(stored.get("attributes"))}
     if stored.get("difficult"):  # As X-AnyLabeling writes it.
@@ -218,7 +245,7 @@ def _shape(item: object, omissions: Omissions) -> DrawnShape:
 
 
 def _figure(
-    label: str, kind: object, points: Points, stored: Mapping[str, Any], omissions: Omissions
+    label: str, kind: object, points: Points, stored: Mapping[str, Any], skipped: SkipCounter
 ) -> DrawnShape:
     if kind in _POLYGONS:
         return DrawnShape.of_polygon(label, points)
@@ -227,7 +254,7 @@ def _figure(
     if kind == "circle" and len(points) == 2:
         return DrawnShape.of_polygon(label, ellipse(points[0], np.full(2, math.dist(*points))))
     if kind in ("line", "linestrip"):
-        return DrawnShape.of_line(label, points, omissions)
+        return DrawnShape.of_line(label, points, skipped)
     if kind in ("point", "points"):
         return DrawnShape(label, keypoints=named_points(label, points, IN_SIGHT))
     if kind == "mask":

@@ -6,19 +6,25 @@ train_images, train_labels, val_images    as MedMNIST does
 
 import io
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from tokenize import TokenError
 
 import numpy as np
 from numpy.lib import format as npy
+from numpy.typing import NDArray
 
-from tfprep.dataset.splits import is_split_word, split_of_file
+from tfprep.dataset.splits import is_split_word, split_of_file, with_other_names
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, some_of
 from tfprep.records.identify import identify
-from tfprep.sources.formats.shared.arrays import Array, array_source, target_columns
-from tfprep.sources.model import Source
+from tfprep.sources.entries import Contents, Evidence
+from tfprep.sources.formats.shared.arrays import Array, ArrayPair, array_contents, target_columns
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import name_of
+from tfprep.sources.tables.split_column import SplitFields
 from tfprep.storage.files import File
 from tfprep.storage.tree import child_path
 from tfprep.storage.zip import list_zip
@@ -30,17 +36,18 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _HEADER_BYTES = 1 << 14
 
 
-def recognise(listing: Listing) -> str | None:
+def recognise(listing: Listing) -> Evidence | None:
     files = listing.shallow(_ENDING, 1)
     if listing.alone:
-        return files[0].path if len(listing.ending(_ENDING)) or files[0].head(6) == npy.MAGIC_PREFIX else None
+        is_array = len(listing.ending(_ENDING)) or files[0].head(6) == npy.MAGIC_PREFIX
+        return Evidence(files[0].path) if is_array else None
     # Among photos, arrays are means or embeddings. Only a picture or two at the top is an illustration.
     images = np.flatnonzero(listing.is_image)
     illustrated = len(images) <= 2 and all("/" not in path for path in listing.tree.files.paths.take(images))
-    return files[0].path if files and illustrated else None
+    return Evidence(files[0].path) if files and illustrated else None
 
 
-def read(listing: Listing) -> Source:
+def read(listing: Listing) -> Contents:
     options = listing.options
     members = _members(listing)
     images = _by_role(listing, members, options.image_column, _IMAGE_WORDS, "--image-column")
@@ -53,7 +60,7 @@ def read(listing: Listing) -> Source:
         images = {"": next(iter(members))}
     if len(images) == len(labels) == 1 and (options.image_column or options.label_column):
         labels = dict(zip(images, labels.values(), strict=True))
-    splits = {key: _split(name) for key, name in images.items()}
+    splits = with_other_names({key: _split(name) for key, name in images.items()}, _other_name)
     if not images or labels.keys() - images.keys() or len(set(splits.values())) < len(splits):
         raise DataError(
             f"{listing}: it is not clear which of its arrays ({some_of(members, 8) or 'none'}) are "
@@ -65,29 +72,51 @@ def read(listing: Listing) -> Source:
         return _array(listing, name, members[name])
 
     pairs = [
-        (splits[key], array(name), array(labels[key]) if key in labels else None)
+        ArrayPair(splits[key], array(name), array(labels[key]) if key in labels else None)
         for key, name in images.items()
     ]
-    source = array_source("numpy", pairs, listing.inputs.unpacker)
+    contents = array_contents(pairs, listing.inputs.unpacker)
+    contents = replace(contents, used=listing.shallow(_ENDING, 1))
+    if len(pairs) == 1:
+        read = {*images.values(), *labels.values(), *numbers}
+        others = {name: file for name, file in members.items() if name not in read}
+        [entries] = contents.entries
+        stated = _stated_splits(listing, others, len(entries))
+        contents = replace(contents, entries=[replace(entries, splits=stated)])
     if targets:
-        return _with_targets(listing, source, images, targets, array)
-    unlabelled = [
-        f"{listing}: no array of labels goes with {name}, so its images are unlabelled. "
-        "To name one, use --label-column."
-        for key, name in images.items()
-        if key not in labels
-    ]
-    return source.with_warnings(unlabelled)
+        return _with_targets(listing, contents, images, targets, array)
+    for key in images.keys() - labels.keys():
+        warn(FormatWarning.ARRAY_WITHOUT_LABELS, where=listing, name=images[key])
+    return contents
+
+
+def _stated_splits(listing: Listing, arrays: Mapping[str, File], count: int) -> NDArray[np.object_] | None:
+    """Return each image's split, if one of these arrays has a split's name for each."""
+    texts = {}
+    for name, file in arrays.items():
+        with suppress(DataError, UnicodeError):  # It is no part of the dataset, and may be anything.
+            array = _array(listing, name, file)
+            if array.dtype.kind in "US" and array.shape == (count,):
+                values = np.concatenate(list(array.blocks())).astype(str)
+                texts[name_of(name).removesuffix(".npy")] = values.tolist()
+    fields = SplitFields()
+    for row in zip(*texts.values(), strict=True):
+        fields.add(dict(zip(texts, row, strict=True)))
+    return fields.splits(str(listing))
+
+
+def _other_name(key: str) -> str:
+    return name_of(key).removesuffix(".npz")
 
 
 def _with_targets(
     listing: Listing,
-    source: Source,
+    contents: Contents,
     images: dict[str, str],
     targets: dict[str, dict[str, str]],
     array: Callable[[str], Array],
-) -> Source:
-    """Give each part the numbers in the arrays that share a key with its images."""
+) -> Contents:
+    """Give each split the numbers in the arrays that share a key with its images."""
     extras: list[dict[str, list[float]]] = [{} for _ in images]
     for own, (key, name) in zip(extras, images.items(), strict=True):
         for target, found in targets.items():
@@ -96,8 +125,8 @@ def _with_targets(
             own |= target_columns(target, array(found.get(key) or next(iter(found.values()))), array(name))
     if len({tuple(own) for own in extras}) > 1:
         raise DataError(f"{listing}: the --target arrays differ in shape between splits. Save them alike.")
-    parts = [replace(part, extras=own) for part, own in zip(source.parts, extras, strict=True)]
-    return replace(source, parts=parts, targets=tuple(extras[0]))
+    entries = [replace(it, extras=own) for it, own in zip(contents.entries, extras, strict=True)]
+    return replace(contents, entries=entries, targets=tuple(extras[0]))
 
 
 def _members(listing: Listing) -> dict[str, File]:

@@ -4,41 +4,41 @@ repo/data/train-00000-of-00001.parquet    saved/train/data-00000-of-00001.arrow 
 repo/README.md                            saved/dataset_dict.json                  pets/1.jpg
 """
 
-import posixpath
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from itertools import islice, takewhile
 
 import numpy as np
 
-from tfprep.dataset.splits import same_split
+from tfprep.dataset.splits import split_of_folder, split_of_name
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning, SplitWarning
 from tfprep.errors import DataError, MissingExtraError, some_of
+from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.class_names import find_mask_names, parse_mask_names
-from tfprep.sources.formats.parquet_card import DatasetCard
+from tfprep.sources.entries import Contents, Evidence, Rank
 from tfprep.sources.formats.parquet_files import ArrowSheet, ImagePacker
-from tfprep.sources.formats.shared.annotations import AnnotationError
 from tfprep.sources.formats.shared.containers import (
-    ContainerSamples,
-    is_held_out,
-    layout_warnings,
-    named_split,
+    ContainerReader,
     outweigh_images,
-    splits_of_files,
-    training_first,
+    warn_of_loose_images,
     with_class_names,
 )
 from tfprep.sources.formats.shared.documents import parse_json
-from tfprep.sources.formats.shared.path_labels import class_folders
 from tfprep.sources.formats.table import read as tables
-from tfprep.sources.formats.table.columns import Columns
-from tfprep.sources.formats.table.joining import NO_IMAGE, joining_columns
-from tfprep.sources.formats.table.sheet import IMAGE_NAMES, SAMPLE_ROWS, Table, plain
-from tfprep.sources.model import NO_MASK, MaskNames, Source
-from tfprep.sources.opening.catalogue import Catalogue
-from tfprep.sources.opening.listing import Listing, is_image_name
+from tfprep.sources.formats.table.choosing import table_splits
+from tfprep.sources.model import NO_MASK, MaskNames
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of, is_image_name, name_of
 from tfprep.sources.opening.text import UTF_8
+from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard, several_configurations
+from tfprep.sources.splits.files import splits_of_containers
+from tfprep.sources.tables.columns import Columns
+from tfprep.sources.tables.finding import joining_columns
+from tfprep.sources.tables.sheet import IMAGE_NAMES, SAMPLE_ROWS, Table, plain
 from tfprep.storage.files import File
+from tfprep.storage.strings import Strings
 
 _ENDING = r"\.(?:parquet|pq|arrow|feather)"
 _CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # What `Dataset.map` leaves beside the data.
@@ -48,13 +48,24 @@ _FILLED_LIST = re.compile(r"\[(?:-?\d|\{)")
 _MOST_OPENED = 8
 
 
-def recognise(listing: Listing) -> str | None:
+def recognise(listing: Listing) -> Evidence | None:
+    path = _telling_file(listing)
+    return Evidence(path) if path else None
+
+
+def read(listing: Listing) -> Contents:
+    if not (files := _files(listing)):
+        raise listing.lacks("no Parquet or Arrow files are here", "Leave out --format, or give their folder.")
+    return _ParquetReader(listing).read(files)
+
+
+def _telling_file(listing: Listing) -> str | None:
     files = _files(listing)
     if listing.alone:
         is_named = re.search(_ENDING + "$", files[0].name, re.IGNORECASE)
         return files[0].path if is_named or (files[0].size and files[0].head(4) == b"PAR1") else None
     if metadata := [file for file in files if file.name == _METADATA and listing.is_image.any()]:
-        return None if tables.recognise(listing) else metadata[0].path
+        return None if _has_table(listing) else metadata[0].path
     if files and len(files) + len(listing.ending(r"\.md")) == len(listing.tree):
         return files[0].path
     for file in sorted(files, key=lambda file: -file.size)[:_MOST_OPENED]:
@@ -64,18 +75,16 @@ def recognise(listing: Listing) -> str | None:
         except (DataError, MissingExtraError):
             # Reading will say what is wrong, unless this is a stray file beside another dataset.
             is_most = 2 * sum(it.size for it in files) >= listing.tree.files.sizes.sum()
-            if (is_most or named_split(file.path) or "-of-" in file.name) and outweigh_images(listing, files):
+            if (is_most or split_of_name(file.path) or "-of-" in file.name) and outweigh_images(
+                listing, files
+            ):
                 return file.path
     return None
 
 
-def read(listing: Listing) -> Source:
-    if not (files := _files(listing)):
-        raise listing.lacks("no Parquet or Arrow files are here", "Leave out --format, or give their folder.")
-    listing.use_folders()
-    for file in files:
-        listing.inputs.use(file)
-    return _ParquetReader(listing).read(files)
+def _has_table(listing: Listing) -> bool:
+    evidence = tables.recognise(listing)
+    return evidence is not None and evidence.rank > Rank.FLAGS
 
 
 def _files(listing: Listing) -> list[File]:
@@ -97,10 +106,10 @@ def _is_dataset(listing: Listing, sheet: ArrowSheet, files: Sequence[File]) -> b
     if images := sheet.image_columns:
         has_paths_only = isinstance(next(filter(None, sheet.images(images[0])), None), str)
         return has_paths_only or outweigh_images(listing, files)
-    if not listing.images.is_image.any() or (class_folders(listing) and not listing.options.flags()):
+    if not listing.images.is_image.any() or (listing.class_folders and not listing.options.flags()):
         return False
-    is_alone = not (tables.recognise(listing) or len(listing.ending(r"\.(?:json|xml|ya?ml)")))
-    return is_alone and bool(joining_columns(_table(sheet), Catalogue(listing.images)))
+    is_alone = not (_has_table(listing) or len(listing.ending(r"\.(?:json|xml|ya?ml)")))
+    return is_alone and bool(joining_columns(_table(sheet), listing.images.catalogue))
 
 
 def _table(sheet: ArrowSheet) -> Table:
@@ -113,7 +122,7 @@ def _table(sheet: ArrowSheet) -> Table:
     return table
 
 
-def _mask_names(listing: Listing) -> MaskNames | None:
+def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
     """Return the masks' classes: from the `id2label.json` that the Hub's datasets have, or from a list."""
     if listing.alone:
         return None
@@ -126,108 +135,117 @@ def _mask_names(listing: Listing) -> MaskNames | None:
             ]
         except (AnnotationError, AttributeError) as error:
             raise DataError(f'{where}: it is not JSON such as {{"0": "road"}}. Correct the file.') from error
-        return parse_mask_names(lines, where)
+        return parse_mask_names(lines, where), file
     return find_mask_names(listing)
 
 
 def _above_split(path: str, split: str | None) -> str:
     """Return the folders on a path that come before its split's. They name its configuration."""
-    folders = takewhile(lambda it: it.lower() != split and not named_split(it), path.split("/")[:-1])
+    folders = takewhile(
+        lambda it: it.lower() != split and not (split_of_folder(it) or split_of_name(it)),
+        path.split("/")[:-1],
+    )
     return "/".join(folders) or "."
+
+
+def _paths(sheet: ArrowSheet, table: Table, image: str) -> Strings | None:
+    """Return the paths that the rows' images once had: from their own column, or from one of file names."""
+    named = [column for names in IMAGE_NAMES for column in table.matching(names)]
+    for column in sheet.keys.index(image), *named:
+        if table.values(column):
+            return Strings.of(row.cell(column).replace("\\", "/").replace("\0", "") for row in sheet.rows())
+    return None
 
 
 class _ParquetReader:
     def __init__(self, listing: Listing) -> None:
-        self._listing, self._card = listing, DatasetCard.find(listing)
-        self._samples, self._packer = ContainerSamples(listing), ImagePacker(listing)
-        self._configuration, self._has_masks = "default", False
+        self._listing = listing
+        self._card = DatasetCard.find(listing)
+        self._reader = ContainerReader(listing)
+        self._packer = ImagePacker(listing)
+        self._configuration = DEFAULT_CONFIGURATION
+        self._has_masks = False
         self._names: dict[tuple[str, ...], str] = {}
         """Each list of class names that was found, and where."""
 
-    def read(self, files: Sequence[File]) -> Source:
-        listing = self._listing
-        sheets = {file.path: ArrowSheet(listing, file) for file in files}
-        if holding := [file for file in files if sheets[file.path].image_columns]:
-            if others := [path for path, sheet in sheets.items() if not sheet.image_columns]:
-                self._samples.warnings.append(
-                    f"{listing}: {some_of(others, 3)} has no images, and is not read."
-                )
-            splits = self._one_configuration(holding)
-            for path in training_first(splits):
-                self._add(sheets[path], splits[path])
-            self._samples.warnings += layout_warnings(listing, splits, self._packer.files_read)
-            source = self._samples.source("parquet")
-        else:
-            source = self._read_named(list(sheets.values()))
+    def read(self, files: Sequence[File]) -> Contents:
+        sheets = [ArrowSheet(self._listing, file) for file in files]
+        has_images = any(sheet.image_columns for sheet in sheets)
+        contents = self._read_held(sheets) if has_images else self._read_named(sheets)
         if self._has_masks:
-            return replace(source, mask_names=_mask_names(listing))
+            names, file = _mask_names(self._listing) or (None, None)
+            return replace(contents, mask_names=names, used=[*contents.used, *filter(None, [file])])
         if len(self._names) > 1:
             raise DataError(
                 f"{some_of(self._names.values(), 2)} have different class names, so their ids do not mean "
                 "the same. Convert them apart, and then merge the results with tfprep convert."
             )
-        return with_class_names(source, *self._names.popitem()) if self._names else source
+        return with_class_names(contents, *self._names.popitem()) if self._names else contents
 
-    def _one_configuration(self, files: Sequence[File]) -> dict[str, str | None]:
-        """Return the split of each file to read. Of several configurations, only the default is read."""
-        listing, rules = self._listing, list(self._card.data_files())
+    def _read_held(self, sheets: Sequence[ArrowSheet]) -> Contents:
+        """Read files whose rows hold their images."""
+        listing = self._listing
+        holding = {sheet.file.path: sheet for sheet in sheets if sheet.image_columns}
+        if others := [sheet.file.path for sheet in sheets if not sheet.image_columns]:
+            warn(FormatWarning.PARQUET_WITHOUT_IMAGES, where=listing, paths=some_of(others, 3))
+        splits = splits_of_containers(listing, self._card, [sheet.file for sheet in holding.values()])
+        splits = self._one_configuration(splits)
+        for path, split in splits.items():
+            self._add(holding[path], split)
+        warn_of_loose_images(listing, len(self._packer.files))
+        contents = self._reader.contents([*(holding[path].file for path in splits), *self._packer.files])
+        return replace(contents, ignored=[it.file for path, it in holding.items() if path not in splits])
+
+    def _one_configuration(self, splits: Mapping[str, str | None]) -> dict[str, str | None]:
+        """Return the files of one configuration. Without a card, the folders above the splits name those."""
+        listing = self._listing
+        if rules := self._card.data_files(listing):
+            self._configuration = rules[0].configuration
+            return dict(splits)
         found: dict[str, dict[str, str | None]] = {}
-        named = splits_of_files(listing, files)
-        for rule in rules:
-            for file in filter(lambda file: rule.matches(file.path), files):
-                split = rule.split or named[file.path]
-                if not is_held_out(split) and same_split(named[file.path], "test"):
-                    split = named[file.path]  # A loose pattern for train must not take in a test file.
-                found.setdefault(rule.configuration, {}).setdefault(file.path, split)
-        for path, split in () if found else named.items():
+        for path, split in sorted(splits.items()):
             found.setdefault(_above_split(path, split), {})[path] = split
-        if len(found) > 1 and "default" not in found:
-            folders = {path.rpartition("/")[0] for path in next(iter(found.values()))}
-            raise DataError(
-                f"{listing}: it has several configurations ({some_of(found)}). Give the folder or the files "
-                f"of one, such as {listing.where(posixpath.commonpath(folders))}, or of each that you want."
-            )
-        self._configuration = "default" if "default" in found else next(iter(found))
-        if unread := [file.path for file in files if file.path not in found[self._configuration]]:
-            self._samples.warnings.append(
-                f"{listing}: only the configuration {self._configuration} is read, and not "
-                f"{some_of(unread, 3)}. To read other files, give them as the source."
-            )
-        return found[self._configuration]
+        name = DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in found else next(iter(found))
+        if len(found) > 1 and name != DEFAULT_CONFIGURATION:
+            raise several_configurations(listing, found, map(folder_of, found[name]))
+        if unread := [path for path in splits if path not in found[name]]:
+            warn(SplitWarning.OTHER_CONFIGURATIONS, where=listing, name=name, paths=some_of(unread, 3))
+        self._configuration = name_of(name)
+        return {path: split for path, split in splits.items() if path in found[name]}
 
     def _add(self, sheet: ArrowSheet, split: str | None) -> None:
-        samples, options, table = self._samples, self._listing.options, _table(sheet)
+        reader, options, table = self._reader, self._listing.options, _table(sheet)
         if not table.sample:
             return
         image, mask = self._image_columns(sheet, table)
         asks_mask = mask is not None and table.lookup(options.label_column or "") == sheet.keys.index(mask)
         binary = [sheet.keys.index(name) for name in sheet.binary]
         label = None if asks_mask else options.label_column
-        columns = samples.columns(table, split, label, images=binary, classes=self._class_columns(sheet))
+        columns = reader.columns(table, split, label, images=binary, classes=self._class_columns(sheet))
         if wrong := [at for at in binary if at in columns.used]:
             raise DataError(
                 f"{sheet.where}: {table.listed(wrong)} holds bytes, not text or numbers. Name another column."
             )
-        wants_mask = samples.wants_masks(columns, is_named=asks_mask)
+        wants_mask = reader.wants_masks(columns, is_named=asks_mask)
         masks = self._packer.pack(sheet, mask) if mask and wants_mask else None
         if self._has_masks and (masks is None or not masks.sizes.any()):  # As in many a test split.
-            samples.warnings.append(f"{sheet.where} has no masks, so it is left out.")
+            warn(FormatWarning.FILE_WITHOUT_MASKS, where=sheet.where)
             return
         images = self._packer.pack(sheet, image)
-        faults = dict.fromkeys(np.flatnonzero(images.sizes == 0).tolist(), NO_IMAGE)
+        faults = dict.fromkeys(np.flatnonzero(images.sizes == 0).tolist(), "row without an image")
         if masks is not None:
             self._has_masks = True
             faults = dict.fromkeys(np.flatnonzero(masks.sizes == 0).tolist(), NO_MASK) | faults
             columns = replace(columns, label=None, one_hot={}, boxes=None)
         else:
             self._note_names(sheet, table, columns)
-            samples.warn_if_unlabelled(table, columns, binary)
+            reader.warn_if_unlabelled(table, columns, binary)
         if others := [it for it in sheet.image_columns if it != image and (it != mask or masks is None)]:
-            samples.warnings.append(
-                f"{self._listing}: the images in {some_of(others)} are not read. "
-                f"If they are masks, give --label-column {mask or others[0]}."
-            )
-        samples.add(table, columns, [split] * len(images), images, masks, faults)
+            names = some_of(others)
+            warn(FormatWarning.IMAGE_COLUMNS_UNREAD, where=self._listing, names=names, mask=mask or others[0])
+        reader.add(
+            table, columns, split, images, masks=masks, faults=faults, paths=_paths(sheet, table, image)
+        )
 
     def _image_columns(self, sheet: ArrowSheet, table: Table) -> tuple[str, str | None]:
         """Return the column of the images, and that of their masks if there is one."""
@@ -254,7 +272,7 @@ class _ParquetReader:
         """Return the names of a column's ids, if it has any, and where they are declared."""
         if column in sheet.class_names:
             return sheet.class_names[column], sheet.where
-        return self._card.class_names(column, self._configuration.rpartition("/")[2]), self._card.where
+        return self._card.class_names(column, self._configuration), self._card.where
 
     def _note_names(self, sheet: ArrowSheet, table: Table, columns: Columns) -> None:
         boxes = columns.boxes
@@ -264,20 +282,20 @@ class _ParquetReader:
             if names and not any(cell in names and not cell.isdecimal() for cell in table.values(at)):
                 self._names.setdefault(names, where)
 
-    def _read_named(self, sheets: Sequence[ArrowSheet]) -> Source:
+    def _read_named(self, sheets: Sequence[ArrowSheet]) -> Contents:
         """Read files whose rows only name images, as any other table of labels is read."""
-        listing, catalogue = self._listing, Catalogue(self._listing.images)
+        listing, images = self._listing, self._listing.images
         sheets = [sheet for sheet in sheets if sheet.file.name == _METADATA] or sheets
-        found = [table for table in map(_table, sheets) if joining_columns(table, catalogue)]
+        found = [table for table in map(_table, sheets) if joining_columns(table, images.catalogue)]
         if not found:
             raise DataError(
                 f"{sheets[0].where}: none of its columns ({some_of(sheets[0].keys, 12)}) holds image files, "
-                f"or names one in {catalogue.images}. Give --images the folder of the images. If it has "
+                f"or names one in {images}. Give --images the folder of the images. If it has "
                 "their addresses, fetch them with img2dataset, and convert its tars."
             )
-        splits = [None if listing.alone else table.sheet.split for table in found]
-        plans = tables.plan_tables(listing, found, splits, catalogue)
+        splits = [None] if listing.alone else table_splits(found)
+        plans = tables.plan_tables(listing, found, splits, images)
         for plan in plans:
             assert isinstance(plan.table.sheet, ArrowSheet)
             self._note_names(plan.table.sheet, plan.table, plan.columns)
-        return replace(tables.read_named(listing, plans, catalogue), format="parquet")
+        return tables.read_named(listing, plans, images)

@@ -19,14 +19,15 @@ from tfprep.dataset.splits import split_of_file
 from tfprep.errors import DataError, StorageError, import_extra
 from tfprep.magic import image_format
 from tfprep.records.identify import identify
-from tfprep.sources.formats.parquet_card import declared_images, declared_names
 from tfprep.sources.formats.shared.containers import cell_text
-from tfprep.sources.formats.table.boxes import PLACE_KEY
-from tfprep.sources.formats.table.sheet import Row, Sheet, cleaned
 from tfprep.sources.items import Stretches
 from tfprep.sources.model import ImageFiles
-from tfprep.sources.opening.catalogue import AmbiguousImageError, Catalogue, NameContext
-from tfprep.sources.opening.listing import Listing, is_image_name
+from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import is_image_name
+from tfprep.sources.splits.card import declared_images, declared_names
+from tfprep.sources.tables.boxes import PLACE_KEY
+from tfprep.sources.tables.sheet import Row, Sheet, cleaned
 from tfprep.storage.files import CHUNK_BYTES, File, Span
 from tfprep.storage.locate import locate
 
@@ -200,7 +201,8 @@ class ImagePacker:
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
-        self.files_read = 0
+        self.files: list[File] = []
+        """The image files that were read."""
 
     def pack(self, sheet: ArrowSheet, column: str) -> PackedImages:
         """Return an item for each row. One without an image has the size 0."""
@@ -218,10 +220,6 @@ class ImagePacker:
         places = np.column_stack([np.arange(len(sizes)), np.cumsum(sizes) - sizes, sizes])
         return PackedImages(sheet.file.path, content.intdigest(), data, places)
 
-    @cached_property
-    def _catalogue(self) -> Catalogue:
-        return Catalogue(self._listing.images)
-
     def _file(self, sheet: ArrowSheet, path: str) -> bytes:
         """Return the image that a row names, or nothing if it is not here. An address is never fetched."""
         listing = self._listing
@@ -231,12 +229,12 @@ class ImagePacker:
         else:
             try:
                 context = NameContext(listing.near(sheet.file), split_of_file(sheet.file.path))
-                match = self._catalogue.find(path, context)
+                match = listing.images.catalogue.find(path, context)
             except AmbiguousImageError as error:
                 raise DataError(f"{sheet.where}: {error}") from error
-            file = self._catalogue.take(np.array([match.file])).files[0] if match else None
+            file = listing.images.tree.files[match.file] if match else None
         if not (file and file.size):
             return b""
         listing.inputs.unpacker.admit(file)
-        self.files_read += 1
+        self.files.append(file)
         return file.head(file.size)

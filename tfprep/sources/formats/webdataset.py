@@ -13,30 +13,31 @@ from typing import Any
 import numpy as np
 
 from tfprep.dataset.report import Note
-from tfprep.dataset.splits import split_of_path
+from tfprep.dataset.splits import split_of_path, splits_of_files
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, counted, some_of
+from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.class_names import parse_class_names
-from tfprep.sources.formats import coco, cvat, labelme, voc, yolo
-from tfprep.sources.formats.shared.annotations import AnnotationError
+from tfprep.sources.detect import evidence_in
+from tfprep.sources.entries import Contents, Evidence, Rank
 from tfprep.sources.formats.shared.containers import (
-    ContainerSamples,
+    ContainerReader,
     cell_text,
-    is_held_out,
-    layout_warnings,
-    named_split,
     outweigh_images,
-    splits_of_files,
-    training_first,
+    warn_of_loose_images,
     with_class_names,
 )
 from tfprep.sources.formats.shared.documents import parse_json
-from tfprep.sources.formats.shared.path_labels import class_folders
-from tfprep.sources.formats.table import read as tables
-from tfprep.sources.formats.table.sheet import Row, Sheet, Table, cleaned
 from tfprep.sources.items import ListedImages
-from tfprep.sources.model import NO_MASK, Source
-from tfprep.sources.opening.listing import Listing, is_image_name
+from tfprep.sources.model import NO_MASK
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.opening.text import UTF_8
+from tfprep.sources.splits.card import DatasetCard
+from tfprep.sources.splits.files import splits_of_containers
+from tfprep.sources.tables.cells import whole_number
+from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 from tfprep.storage.tar import TarStore, list_tar
@@ -56,14 +57,39 @@ _Members = dict[str, int]
 """A sample's members: the place of each in the tree, by its field, such as `jpg`."""
 
 
-def recognise(listing: Listing) -> str | None:
+def recognise(listing: Listing) -> Evidence | None:
+    path = _telling_file(listing)
+    return Evidence(path, Rank.MEMBERS) if path else None
+
+
+def read(listing: Listing) -> Contents:
+    reader = ContainerReader(listing)
+    stats = listing.ending(r"_stats\.json")
+    _warn_of_failed_downloads(listing, stats)
+    tars = {file.path: file for file in _tars(listing)}
+    splits = splits_of_containers(listing, DatasetCard.find(listing), list(tars.values())) if tars else {}
+    for path, split in splits.items():
+        tree = _members_of(listing, tars[path])
+        reader.notes += [Note(f"{path}/{name}", "rejected", reason) for name, reason in tree.left_out]
+        _add(reader, _MemberSheet(listing, tars[path], tree, path + "/"), split)
+    if tars:
+        warn_of_loose_images(listing)
+        contents = reader.contents([*(tars[path] for path in splits), stats])
+    else:
+        for file in listing.tree.files.take(slice(1)):
+            _add(reader, _MemberSheet(listing, file, listing.tree, ""), _own_split(listing))
+        contents = reader.contents([_members(listing)])
+    return _with_class_names(listing, contents)
+
+
+def _telling_file(listing: Listing) -> str | None:
     if listing.alone:
         return None
     if not (tars := _tars(listing)):
         # Unless it is asked for tars, img2dataset writes numbered folders, which are no classes.
         stats = listing.ending(r"\d{5}_stats\.json").paths
         shards = (path for path in stats if path.removesuffix("_stats.json") in listing.tree.folders)
-        return next(shards, None) or _evidence(listing)
+        return next(shards, None) or _telling_member(listing)
     for file in tars[:3]:  # img2dataset leaves a tar empty if all its downloads fail.
         try:
             inner = replace(listing, location=listing.location / file.path, tree=_members_of(listing, file))
@@ -71,26 +97,16 @@ def recognise(listing: Listing) -> str | None:
             if listing.is_image.any() and len(tars) == 1:
                 return None  # It is a stray file beside the images.
             raise
-        if _evidence(inner) or (_NUMBERED_TAR.fullmatch(file.name) and _is_plain(inner)):
+        if _telling_member(inner) or (_NUMBERED_TAR.fullmatch(file.name) and _is_plain(inner)):
             return file.path
     return None
 
 
-def read(listing: Listing) -> Source:
-    samples = ContainerSamples(listing)
-    samples.warnings += _download_warnings(listing)
-    listing.use_folders()
-    if tars := {file.path: file for file in _tars(listing)}:
-        splits = splits_of_files(listing, list(tars.values()))
-        samples.warnings += layout_warnings(listing, splits)
-        for path in training_first(splits):
-            tree = _members_of(listing, tars[path])
-            samples.notes += [Note(f"{path}/{name}", "rejected", reason) for name, reason in tree.left_out]
-            _add(samples, _MemberSheet(listing, tars[path], tree, path + "/"), splits[path])
-    elif len(listing.tree):
-        listing.inputs.use(listing.tree.files)
-        _add(samples, _MemberSheet(listing, listing.tree.files[0], listing.tree, ""), _own_split(listing))
-    return _with_class_names(listing, samples.source("webdataset"))
+def _members(listing: Listing) -> Files:
+    """Return the files of an opened tar that belong to samples, as lists of splits do not."""
+    paths = listing.tree.files.paths
+    keys = {key for path in paths if is_image_name(path) for key in _keys_of(path)}
+    return listing.tree.files.take(np.flatnonzero([not keys.isdisjoint(_keys_of(path)) for path in paths]))
 
 
 def _tars(listing: Listing) -> list[File]:
@@ -107,10 +123,10 @@ def _own_split(listing: Listing) -> str | None:
     place = listing.location.absolute()
     if listing.tree.is_archive and place.is_dir():  # It was opened as the folder's only file.
         place /= listing.inputs.directory(place).files.paths[0]
-    return named_split(place.name) or split_of_path(place.parent.name)
+    return splits_of_files([place.name])[place.name] or split_of_path(place.parent.name)
 
 
-def _evidence(listing: Listing) -> str | None:
+def _telling_member(listing: Listing) -> str | None:
     """Return a member that shows a tree to be samples. Text or JSON beside images may be other formats'."""
     tree, has_flags = listing.tree, bool(listing.options.flags())
     may_be_described = has_flags or isinstance(tree.files.store, TarStore)
@@ -137,9 +153,10 @@ def _evidence(listing: Listing) -> str | None:
 
 def _is_plain(listing: Listing, *, may_have_classes: bool = False) -> bool:
     """Return whether a tree has images, and nothing that another format would label them by."""
-    if not listing.is_image.any() or (class_folders(listing) and not may_have_classes):
+    if not listing.is_image.any() or (listing.class_folders and not may_have_classes):
         return False
-    return not any(other.recognise(listing) for other in (yolo, labelme, coco, voc, cvat, tables))
+    found = evidence_in(listing, of_containers=False)
+    return not any(evidence.rank in (Rank.LIST, Rank.CONTENT) for evidence in found.values())
 
 
 class _MemberSheet(Sheet):
@@ -149,7 +166,7 @@ class _MemberSheet(Sheet):
 
     def __init__(self, listing: Listing, file: File, tree: Tree, prefix: str) -> None:
         super().__init__(file, listing.where(file.path) if prefix else str(listing))
-        self.listing, self._files, self._prefix = listing, tree.files, prefix
+        self.listing, self._files, self.prefix = listing, tree.files, prefix
         samples = _grouped(tree)
         self.fields = list(dict.fromkeys(field for members in samples.values() for field in members))
         self.image, self.mask = self._image_fields()
@@ -173,7 +190,7 @@ class _MemberSheet(Sheet):
     def items(self, field: str) -> ListedImages:
         """Return each sample's member of one field, or its image where it has none."""
         files = self._take([members.get(field, members[self.image]) for members in self.samples.values()])
-        return ListedImages(replace(files, paths=Strings.of(self._prefix + path for path in files.paths)))
+        return ListedImages(replace(files, paths=Strings.of(self.prefix + path for path in files.paths)))
 
     def _take(self, places: Sequence[int]) -> Files:
         return self._files.take(np.array(places, np.int64))
@@ -219,53 +236,50 @@ class _MemberSheet(Sheet):
         return {name: cell_text(value) for name, value in cells.items() if name not in taken}
 
 
-def _add(samples: ContainerSamples, sheet: _MemberSheet, split: str | None) -> None:
-    samples.notes += [Note(path, "rejected", "sample without an image") for path in sheet.imageless]
+def _add(reader: ContainerReader, sheet: _MemberSheet, split: str | None) -> None:
+    reader.notes += [Note(path, "rejected", "sample without an image") for path in sheet.imageless]
     if not sheet.samples:
         return
     options, table = sheet.listing.options, Table.find(sheet, None, is_image_name)
     label = options.label_column or next((field for field in _CLASS_FIELDS if field in sheet.keys), None)
-    columns = samples.columns(table, split, None if label == sheet.mask else label)
+    columns = reader.columns(table, split, None if label == sheet.mask else label)
     masks = None
-    if sheet.mask and samples.wants_masks(columns, is_named=options.label_column == sheet.mask):
+    if sheet.mask and reader.wants_masks(columns, is_named=options.label_column == sheet.mask):
         masks = sheet.items(sheet.mask)
         lacking = (at for at, members in enumerate(sheet.samples.values()) if sheet.mask not in members)
         sheet.faults |= dict.fromkeys(lacking, NO_MASK)
     elif sheet.mask:
-        samples.warnings.append(f"{sheet.listing}: its masks are not read. --schema segmentation reads them.")
-    splits = [_sample_split(split, key) for key in sheet.samples]
+        warn(FormatWarning.MASKS_UNREAD, where=sheet.listing)
     if masks is None:
-        samples.warn_if_unlabelled(table, columns)
+        reader.warn_if_unlabelled(table, columns)
     known = {sheet.image, sheet.mask, "json", *sheet.keys}
     if others := {field for members in sheet.samples.values() for field in members} - known:
-        samples.warnings.append(f"{sheet.listing}: the members {some_of(sorted(others))} are not read.")
-    samples.add(table, columns, splits, sheet.items(sheet.image), masks, sheet.faults)
+        warn(FormatWarning.MEMBERS_UNREAD, where=sheet.listing, names=some_of(sorted(others)))
+    images = sheet.items(sheet.image)
+    paths = images.files.paths.without_prefix(sheet.prefix)
+    reader.add(table, columns, split, images, masks=masks, faults=sheet.faults, paths=paths)
 
 
-def _sample_split(of_file: str | None, key: str) -> str | None:
-    """Return a sample's split: that of its folder in the tar, unless the tar itself is held out."""
-    return of_file if is_held_out(of_file) else split_of_path(key.rpartition("/")[0]) or of_file
-
-
-def _with_class_names(listing: Listing, source: Source) -> Source:
+def _with_class_names(listing: Listing, contents: Contents) -> Contents:
     """Name numbered classes by a list beside the tars, as CLIP's benchmarks have one."""
     files = [file for file in listing.shallow(r"\.txt", 0) if file.name in _CLASS_LISTS]
-    if not (files and source.numbered):
-        return source
+    labels = {label for entries in contents.entries for label in entries.labels.names()}
+    if not (files and labels and all(map(whole_number, labels))):
+        return contents
     where = listing.where(files[0].path)
     names = parse_class_names(listing.read_text(files[0]), where, may_repeat=True)
-    return with_class_names(source, names, where)
+    return with_class_names(replace(contents, used=[*contents.used, files[0]]), names, where)
 
 
-def _download_warnings(listing: Listing) -> Iterator[str]:
+def _warn_of_failed_downloads(listing: Listing, files: Files) -> None:
     """Say how many of img2dataset's downloads failed, since the tars keep no trace of them."""
     failed = 0
-    for file in listing.ending(r"_stats\.json"):
+    for file in files:
         with suppress(AnnotationError, KeyError, TypeError, ValueError):
             stats = parse_json(listing.read_text(file, stated=UTF_8))
             failed += int(stats["count"]) - int(stats["successes"])
     if failed > 0:
-        yield f"{listing}: img2dataset could not fetch {counted(failed, 'image')}, so they are not here."
+        warn(FormatWarning.DOWNLOADS_FAILED, where=listing, count=counted(failed, "image"))
 
 
 def _keys_of(path: str) -> tuple[str, str]:

@@ -8,37 +8,40 @@ cones/train/labels/1.txt                                cones/1.txt
 import os
 import posixpath
 import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
-from itertools import filterfalse, islice
+from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
 
-from tfprep.dataset.report import Note
-from tfprep.dataset.splits import is_training, same_split, split_of_folder, split_of_name
+from tfprep.dataset.splits import split_of_folder
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, some_of
 from tfprep.schema.labels import Skeleton
+from tfprep.sources.annotation_values import AnnotationError, SkipCounter
 from tfprep.sources.boxes import distinct_ids
 from tfprep.sources.class_names import parse_class_names
-from tfprep.sources.formats.shared.annotations import (
-    NO_IMAGE,
-    Annotated,
-    AnnotationError,
-    Omissions,
-    annotated_part,
-    background_warnings,
-    bad_annotation,
+from tfprep.sources.entries import (
+    Contents,
+    DeclaredSplit,
+    Entries,
+    EntriesBuilder,
+    EntryFault,
+    Evidence,
+    Home,
+    Sidecars,
 )
 from tfprep.sources.formats.shared.documents import texts_of
-from tfprep.sources.formats.shared.path_labels import by_folder_split
-from tfprep.sources.formats.shared.split_lists import MISSING_IMAGE, NAMED_FOR_SPLITS, lists_by_split
 from tfprep.sources.formats.yolo_files import RowParser, YoloConfig, looks_like_boxes
-from tfprep.sources.model import Indices, Part, Source
-from tfprep.sources.opening.catalogue import Catalogue, NameContext, reported_name
-from tfprep.sources.opening.listing import Listing, without_image_ending
-from tfprep.sources.opening.text import ascii_head, text_lines
-from tfprep.storage.files import File
+from tfprep.sources.matching import SidecarFinder
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of, name_of, without_image_ending
+from tfprep.sources.opening.text import ascii_head
+from tfprep.storage.files import File, Files
 from tfprep.storage.locate import locate
 from tfprep.storage.location import Location
 from tfprep.storage.tree import child_path
@@ -49,34 +52,40 @@ _KEY = re.compile(rb"""(?m)(?:^|[\r{,\xbf\xfe\xff])[ \t]*["']?(names|nc|kpt_shap
 _IMAGES_FOLDER = re.compile(r"(^|.*/)(?:images?|imgs?|JPEGImages)/", re.IGNORECASE)
 _SNIFFED = 32
 _SAMPLED = 256
-_ABSENT = -1
 
 
-def recognise(listing: Listing) -> str | None:
+def recognise(listing: Listing) -> Evidence | None:
     if listing.alone:
-        return listing.location.name if len(listing.ending(_YAML)) else None
+        return Evidence(listing.location.name) if len(listing.ending(_YAML)) else None
     if not listing.is_image.any():
         return None
     if configs := _configs(listing):
-        return configs[0].path if len(listing.ending(r"\.txt")) else None
-    paths = listing.tree.files.take(np.flatnonzero(listing.is_image)).spread(8 * _SNIFFED).paths
-    labels = filter(None, (listing.tree.find(name) for path in paths for name in _label_paths(path)))
-    return next((file.path for file in islice(labels, _SNIFFED) if looks_like_boxes(file)), None)
+        return Evidence(configs[0].path) if len(listing.ending(r"\.txt")) else None
+    images = listing.tree.files.take(np.flatnonzero(listing.is_image)).spread(8 * _SNIFFED).paths
+    paths = (
+        child_path(folder, without_image_ending(name_of(image)) + ".txt")
+        for image in images
+        for folder in _label_folders(folder_of(image))
+    )
+    labels = islice(filter(None, map(listing.tree.find, paths)), _SNIFFED)
+    return next((Evidence(file.path) for file in labels if looks_like_boxes(file)), None)
 
 
-def read(listing: Listing) -> Source:
-    if len(configs := _configs(listing)) > 1:
+def read(listing: Listing) -> Contents:
+    configs = _configs(listing)
+    if len(configs) > 1:
         raise DataError(
             f"{listing}: it has several dataset files ({some_of(file.path for file in configs)}). "
             "Give one of them as the source."
         )
     config = YoloConfig.read(listing, configs[0]) if configs else YoloConfig()
-    root = listing.around(_dataset_folder(listing, config)) if listing.alone else listing
-    catalogue = Catalogue(root)
-    finder = _SplitFinder(root, catalogue)
-    splits = finder.configured(config, configs[0].folder) if config.splits else finder.found()
-    reader = _YoloReader(root, catalogue, config, splits)
-    return reader.read(finder.notes, finder.warnings)
+    root = replace(listing.around(_dataset_folder(listing, config)), named=True) if listing.alone else listing
+    if not root.is_image.any() and not config.splits:
+        raise root.lacks("no images are here", "Check the path.")
+    name_lists = [] if config.names else root.shallow(_NAME_LISTS, 2)
+    declared = _declared_splits(root, config, configs[0].folder) if configs else []
+    contents = _YoloReader(root, config, _class_names(root, config, name_lists)).read()
+    return replace(contents, used=[*contents.used, *configs, *name_lists], declared_splits=declared)
 
 
 def _configs(listing: Listing) -> list[File]:
@@ -89,10 +98,10 @@ def _configs(listing: Listing) -> list[File]:
     return named or [file for file, own in zip(files, keys, strict=True) if b"train" in own and len(own) > 1]
 
 
-def _class_names(root: Listing, config: YoloConfig) -> Mapping[int, str] | None:
+def _class_names(root: Listing, config: YoloConfig, files: list[File]) -> Mapping[int, str] | None:
     lists = {
         parse_class_names(root.read_text(file), root.where(file.path), may_repeat=True): file.path
-        for file in (() if config.names else root.shallow(_NAME_LISTS, 2))
+        for file in files
     }
     if len(lists) > 1:
         raise DataError(
@@ -107,96 +116,100 @@ def _class_names(root: Listing, config: YoloConfig) -> Mapping[int, str] | None:
     return names or None
 
 
-def _label_paths(image: str) -> Iterator[str]:
-    name = without_image_ending(image) + ".txt"
-    if folder := _IMAGES_FOLDER.match(name):
-        yield f"{folder[1]}labels/{name[folder.end() :]}"
-    yield name
-    above, _, base = name.rpartition("/")
-    yield child_path(above, f"labels/{base}")
+def _label_folders(images: str) -> Iterator[str]:
+    """Yield the folders that may hold the label files of a folder of images, the likeliest first."""
+    if mirrored := _IMAGES_FOLDER.match(images + "/"):
+        yield f"{mirrored[1]}labels/{images[mirrored.end() :]}".rstrip("/")
+    yield images
+    yield child_path(images, "labels")
+
+
+def _label_files(root: Listing) -> Sidecars:
+    """Return the text files that have an image, and those of boxes that lie among them."""
+    ranked: dict[str, list[tuple[int, Home]]] = defaultdict(list)
+    for images in root.image_folders:
+        filled = [it for it in _label_folders(images) if _has_texts(root, it)]
+        for rank, folder in enumerate(filled):
+            ranked[folder].append((rank, (images,)))
+    # A text beside an image is its caption, where its labels have a folder of their own.
+    homes = {folder: [home for _, home in sorted(own)] for folder, own in ranked.items()}
+    seconds = {folder for folder, own in ranked.items() if min(own)[0] > 0}
+    texts = Sidecars(root.ending(r"\.txt"), homes)
+    finder = SidecarFinder(texts, root, root)
+    has_image = np.array([bool(finder.find(path)) for path in texts.files.paths], np.bool_)
+    folders = list(map(folder_of, texts.files.paths))
+    used = {folder for folder, is_used in zip(folders, has_image, strict=True) if is_used}
+    is_label = has_image & np.array([folder not in seconds for folder in folders], np.bool_)
+    for row in np.flatnonzero(~is_label).tolist():
+        is_label[row] = folders[row] in used and looks_like_boxes(texts.files[row])
+    return texts.take(np.flatnonzero(is_label))
+
+
+def _has_texts(root: Listing, folder: str) -> bool:
+    rows = root.tree.folders.get(folder, range(0))
+    return not root.is_image[rows.start : rows.stop].all()
 
 
 class _YoloReader:
-    def __init__(
-        self, root: Listing, catalogue: Catalogue, config: YoloConfig, splits: Mapping[str | None, Indices]
-    ) -> None:
-        self._root, self._catalogue, self._config, self._splits = root, catalogue, config, splits
-        self._names = _class_names(root, config)
-        self._texts = root.ending(r"\.txt")
-        self._labels = self._label_files()
-        every = np.concatenate(list(self._labels.values()))
-        self._used, self._background = np.unique(every[every != _ABSENT]), int((every == _ABSENT).sum())
-        self._omissions = Omissions(root.options)
+    def __init__(self, root: Listing, config: YoloConfig, names: Mapping[int, str] | None) -> None:
+        self._root = root
+        self._config = config
+        self._names = names
+        self._labels = _label_files(root)
+        self._skipped = SkipCounter(root.options)
         # Ids that share a name, as ImageNet's two cranes do, can be told apart only as numbers.
-        self._repeats_names = len(set((self._names or {}).values())) < len(self._names or {})
-        labels = {number: str(number) for number in self._names or ()} if self._repeats_names else self._names
-        self._parser = RowParser(config, labels, self._sampled_texts(), self._omissions)
-        self._notes: list[Note] = []
+        self._repeats_names = names is not None and len(set(names.values())) < len(names)
+        labels = {number: str(number) for number in names or ()} if self._repeats_names else names
+        self._parser = RowParser(config, labels, _sampled_texts(root, self._labels.files), self._skipped)
 
-    def read(self, notes: list[Note], warnings: list[str]) -> Source:
+    def read(self) -> Contents:
         root, names = self._root, self._names
-        parts = [self._part(split) for split in self._splits]
-        if not any(any(part.boxes or ()) for part in parts):
-            cause = (
-                self._notes[0].detail
-                if self._notes
-                else "a file labels/NAME.txt belongs to each images/NAME.jpg"
-            )
-            raise DataError(
-                f"{root}: no image has a YOLO box ({cause}). Check the label files, or give another --format."
-            )
+        entries = self._entries()
         skeleton = self._skeleton() if root.options.keep_keypoints else None
-        # Declaring class 0 says where the numbers start, even if no box has it.
-        numbers = [str(number) for number in range(self._config.class_count or 1)]
-        if names and self._repeats_names:
-            numbers = [names.get(number, str(number)) for number in range(max(names) + 1)]
-        return Source(
-            "yolo",
-            parts,
-            list(names.values()) if names and not self._repeats_names else numbers,
+        self._warn(skeleton)
+        return Contents(
+            [entries],
+            used=[self._labels.files],
+            images=root,
+            noun="label file",
+            advice="A file labels/NAME.txt belongs to each images/NAME.jpg.",
+            keeps_unannotated=lambda folder, annotated: True,
+            classes=self._classes(),
             numbered=names is None or self._repeats_names,
             skeleton=skeleton,
             source_ids=distinct_ids((name, number) for number, name in (names or {}).items()),
-            notes=[*notes, *self._notes, *self._unused()],
-            warnings=[*warnings, *self._warnings(skeleton)],
         )
 
-    def _label_files(self) -> dict[str | None, Indices]:
-        """Return, for each split, the place of each image's label file among the text files."""
-        places = {path[: -len(".txt")] + ".txt": place for place, path in enumerate(self._texts.paths)}
-
-        def place_of(image: str) -> int:
-            return next((places[name] for name in _label_paths(image) if name in places), _ABSENT)
-
-        paths = self._root.tree.files.paths
-        return {
-            split: np.fromiter(map(place_of, paths.take(own)), np.int64)
-            for split, own in self._splits.items()
-        }
-
-    def _sampled_texts(self) -> Iterator[str]:
-        filled = self._used[self._texts.sizes[self._used] > 0]
-        for text in texts_of(self._root, self._texts.take(filled[:: len(filled) // _SAMPLED + 1])):
-            with suppress(AnnotationError):
-                yield text()
-
-    def _part(self, split: str | None) -> Part:
-        root, places = self._root, self._labels[split]
-        files = self._texts.take(places[places != _ABSENT])
-        root.inputs.use(files)
-        texts = texts_of(root, files)
-        kept, annotated = [], []
-        for image, place in zip(self._splits[split].tolist(), places.tolist(), strict=True):
-            label = "" if place == _ABSENT else self._texts.paths[place]
-            where = root.where(label)
+    def _entries(self) -> Entries:
+        root, files = self._root, self._labels.files
+        builder = EntriesBuilder(has_objects=True)
+        for path, text in zip(files.paths, texts_of(root, files), strict=True):
+            where = root.where(path)
             try:
-                boxes = tuple(self._parser.boxes(next(texts)(), where)) if label else ()
-            except AnnotationError as error:
-                self._notes.append(bad_annotation(root.tree.files.paths[image], label, error))
-            else:
-                kept.append(image)
-                annotated.append(Annotated(boxes, origin=where))
-        return annotated_part(split, self._catalogue.take(kept), annotated)
+                builder.add(where, objects=self._parser.objects(text(), where))
+            except (AnnotationError, DataError) as error:
+                builder.add(where, fault=EntryFault.of(error, path))
+        entries = builder.build(self._labels)
+        if entries.objects is None or not len(entries.objects.all):
+            raise self._no_boxes(list(entries.faults.values()))
+        return entries
+
+    def _no_boxes(self, faults: list[EntryFault]) -> DataError:
+        if faults and faults[0].error:
+            return faults[0].error
+        cause = faults[0].detail if faults else "a file labels/NAME.txt belongs to each images/NAME.jpg"
+        return DataError(
+            f"{self._root}: no image has a YOLO box ({cause}). "
+            "Check the label files, or give another --format."
+        )
+
+    def _classes(self) -> list[str]:
+        names = self._names
+        if names is None:  # Declaring class 0 says where the numbers start, even if no box has it.
+            return [str(number) for number in range(self._config.class_count or 1)]
+        if self._repeats_names:
+            return [names.get(number, str(number)) for number in range(max(names) + 1)]
+        return list(names.values())
 
     def _skeleton(self) -> Skeleton | None:
         if self._parser.is_unsure:
@@ -206,32 +219,24 @@ class _YoloReader:
             )
         return self._config.skeleton(self._parser.pose.points) if self._parser.pose else None
 
-    def _unused(self) -> Iterator[Note]:
-        """Name the label files that have no image, and the images that are in no split."""
-        used = set(self._used.tolist())
-        folders = {self._texts.paths[place].rpartition("/")[0] for place in used}
-        self._root.use_folders(folders)
-        for file in map(self._texts.__getitem__, filterfalse(used.__contains__, range(len(self._texts)))):
-            if file.folder in folders and looks_like_boxes(file):
-                yield Note(file.path, "rejected", NO_IMAGE)
-        others = self._catalogue.others(np.concatenate(list(self._splits.values())))
-        yield from self._catalogue.rejections(others, "in no split")
-
-    def _warnings(self, skeleton: Skeleton | None) -> Iterator[str]:
+    def _warn(self, skeleton: Skeleton | None) -> None:
         root = self._root
-        yield from background_warnings(str(root), self._background, "a label file")
         if self._names is None:
-            yield f"{root}: no data.yaml or classes.txt names the classes. --classes gives them names."
+            warn(FormatWarning.YOLO_WITHOUT_NAMES, where=root)
         elif self._repeats_names:
-            yield f"{root}: some ids share a name. They stay apart, and the classes keep the source's order."
+            warn(FormatWarning.YOLO_NAMES_REPEAT, where=root)
         if self._parser.is_unsure:
-            yield (
-                f"{root}: the long rows are taken as outlines or turned boxes. If each is a box with "
-                "keypoints, add their number and 2 to data.yaml, as in `kpt_shape: [17, 2]`."
-            )
+            warn(FormatWarning.YOLO_ROWS_AS_OUTLINES, where=root)
         if skeleton and not skeleton.pairs and not self._config.flip_order and len(skeleton.names) > 1:
-            yield f"{root}: no `flip_idx` in data.yaml pairs left and right, so a flip swaps no keypoints."
-        yield from self._omissions.warnings(str(root))
+            warn(FormatWarning.YOLO_WITHOUT_FLIPS, where=root)
+        self._skipped.warn(root)
+
+
+def _sampled_texts(root: Listing, files: Files) -> Iterator[str]:
+    filled = np.flatnonzero(files.sizes > 0)
+    for text in texts_of(root, files.take(filled[:: len(filled) // _SAMPLED + 1])):
+        with suppress(AnnotationError):
+            yield text()
 
 
 def _dataset_folder(listing: Listing, config: YoloConfig) -> Location:
@@ -254,107 +259,27 @@ def _dataset_folder(listing: Listing, config: YoloConfig) -> Location:
     return locate(common)
 
 
-class _SplitFinder:
-    """Finds each split's images, and collects what is to be said of those that are missing."""
+def _declared_splits(root: Listing, config: YoloConfig, base: str) -> list[DeclaredSplit]:
+    """Return the splits that a dataset file in the folder `base` names."""
+    declared = []
+    for split, paths in config.splits.items():
+        found = [_place(root, base, posixpath.join(config.root, path), path) for path in paths]
+        places = [place for place in found if place is not None]
+        declared.append(DeclaredSplit(split, places, some_of(paths), config.where))
+    return declared
 
-    def __init__(self, root: Listing, catalogue: Catalogue) -> None:
-        self._root, self._catalogue = root, catalogue
-        self.notes: list[Note] = []
-        self.warnings: list[str] = []
 
-    def configured(self, config: YoloConfig, base: str) -> dict[str | None, Indices]:
-        """Return the splits that a dataset file in the folder `base` names."""
-        splits: dict[str | None, Indices] = {}
-        for split, places in config.splits.items():
-            files = np.unique(np.concatenate([self._images_at(base, config.root, place) for place in places]))
-            if len(files):
-                self._add(splits, split, files, config.where)
-            else:
-                self.warnings.append(
-                    f"{config.where}: `{split}` is {some_of(places)}, which holds no images, "
-                    "so it is left out."
-                )
-        if not splits:
-            places = [place for own in config.splits.values() for place in own]
-            raise DataError(
-                f"{config.where}: no images are at {some_of(places)} in {self._root}. "
-                "Correct the paths in this file."
-            )
-        self.warnings += self._unheeded_lists(splits, config)
-        return splits
-
-    def found(self) -> dict[str | None, Indices]:
-        """Return the splits that files such as `train.txt` list, and those that only folders name."""
-        listed = self._by_lists()
-        taken = np.concatenate([np.zeros(0, np.int64), *listed.values()])
-        images = np.flatnonzero(self._root.is_image).tolist()
-        for split, own in by_folder_split(self._catalogue.paths, images).items():
-            is_other = split and not any(same_split(split, other) for other in listed)
-            if (is_other or not len(taken)) and len(files := np.setdiff1d(own, taken)):
-                listed[split] = files
-        if not listed:
-            raise self._root.lacks("no images are here", "Check the path.")
-        return listed
-
-    def _add(self, splits: dict[str | None, Indices], split: str, files: Indices, where: str) -> None:
-        if same := [other for other, own in splits.items() if np.array_equal(own, files)]:
-            self.warnings.append(f"{where}: `{split}` has the same images as `{same[0]}`, so it is left out.")
-        else:
-            splits[split] = files
-
-    def _unheeded_lists(self, splits: dict[str | None, Indices], config: YoloConfig) -> Iterator[str]:
-        """Warn of lists that hold images out, for a split that the dataset file does not give."""
-        for split, files in self._list_files().items():
-            if not is_training(split) and not any(same_split(split, other) for other in splits):
-                yield (
-                    f"{config.where} decides the splits, so {files[0].path} holds no images out. To use it, "
-                    f"give each split its list, as in `train: train.txt` and `{split}: {files[0].path}`."
-                )
-
-    def _list_files(self) -> dict[str, list[File]]:
-        named = ((split_of_name(it.name), it) for it in self._root.shallow(NAMED_FOR_SPLITS + r"\.txt", 2))
-        return lists_by_split((split, file) for split, file in named if split and self._lists_images(file))
-
-    def _by_lists(self) -> dict[str | None, Indices]:
-        lists = self._list_files()
-        splits: dict[str | None, Indices] = {}
-        for split in sorted(lists, key=lambda name: (not is_training(name), name)):
-            files = np.unique([image for file in lists[split] for image in self._listed_images(file)])
-            if len(files):
-                self._add(splits, split, files, self._root.where(lists[split][0].path))
-        return splits
-
-    def _lists_images(self, file: File) -> bool:
-        """Tell a list from the label file of an image such as `train_001.jpg`."""
-        if self._catalogue.holds(file.name[: -len(".txt")]):
-            return False
-        start = ascii_head(file).decode(errors="ignore")
-        return any(map(self._catalogue.holds, text_lines(start)))
-
-    def _images_at(self, base: str, root: str, place: str) -> Indices:
-        """Return the images of a folder or list file. Its path may start with folders that are not here."""
-        tree = self._root.tree
-        parts = [part for part in posixpath.join(root, place).split("/") if part not in ("", ".", "..")]
-        # The folder that names the split has to stay, or `test/images` would be found in any `images`.
-        last = max(
-            (at for at, part in enumerate(parts) if split_of_folder(part)), default=max(len(parts) - 1, 0)
-        )
-        for start in range(last + 1):
-            for above in dict.fromkeys((base, "")):
-                path = child_path(above, "/".join(parts[start:])).rstrip("/")
-                if path in tree.folders:
-                    return self._images_in(tree.below(path))
-                if file := tree.find(path):
-                    return np.array(list(self._listed_images(file)), np.int64)
-        return self._images_in(tree.below(base) if place.strip("./") == "" else range(0))
-
-    def _images_in(self, rows: range) -> Indices:
-        return np.flatnonzero(self._root.is_image[rows.start : rows.stop]) + rows.start
-
-    def _listed_images(self, file: File) -> Iterator[int]:
-        where, context = self._root.where(file.path), NameContext(file.folder, split_of_name(file.name))
-        for number, name in enumerate(text_lines(self._root.read_text(file)), 1):
-            if match := self._catalogue.find(name, context, f"{where}: line {number}"):
-                yield match.file
-            elif name:
-                self.notes.append(Note(reported_name(name), "rejected", MISSING_IMAGE, file.path))
+def _place(root: Listing, base: str, path: str, written: str) -> str | File | None:
+    """Return the folder or the list at a path, which may start with folders that are not here."""
+    parts = [part for part in path.split("/") if part not in ("", ".", "..")]
+    # The folder that names the split has to stay, or `test/images` would be found in any `images`.
+    named = [at for at, part in enumerate(parts) if split_of_folder(part)]
+    last = named[-1] if named else max(len(parts) - 1, 0)
+    for start in range(last + 1):
+        for above in dict.fromkeys((base, "")):
+            found = child_path(above, "/".join(parts[start:])).rstrip("/")
+            if found in root.tree.folders:
+                return found
+            if file := root.tree.find(found):
+                return file
+    return base if written.strip("./") == "" else None

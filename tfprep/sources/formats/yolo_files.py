@@ -11,16 +11,18 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.dataset.splits import is_split_word
+from tfprep.diagnostics.sources import ShapeWarning
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import PERSON, Skeleton
-from tfprep.sources.formats.shared.annotations import AnnotationError, Omissions, coordinate
+from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate
+from tfprep.sources.objects import Corners, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import UTF_8, ascii_head, text_lines, tidied, trimmed
-from tfprep.sources.stated_box import Box
 from tfprep.storage.files import File
 
 MAX_YAML_BYTES = 4 * 10**6
@@ -201,9 +203,9 @@ class RowParser:
         config: YoloConfig,
         names: Mapping[int, str] | None,
         sampled: Iterable[str],
-        omissions: Omissions,
+        skipped: SkipCounter,
     ) -> None:
-        self._names, self._class_count, self._omissions = names, config.class_count, omissions
+        self._names, self._class_count, self._skipped = names, config.class_count, skipped
         rows = list(_sound_rows(sampled))
         long = [row for row in rows if len(row) > 5]
         lengths = set(map(len, long))
@@ -218,16 +220,27 @@ class RowParser:
         extras = {row[-1] for row in rows if len(row) == self._box_length() + 1}
         self._has_confidence = all(0 <= it <= 1 for it in extras) and not extras <= {0, 1}
 
-    def boxes(self, text: str, where: str) -> Iterator[Box]:
+    def objects(self, text: str, where: str) -> ObjectsBuilder:
         """Raise `AnnotationError` for a malformed row, and `DataError` for an id that no class has."""
+        objects = ObjectsBuilder(in_pixels=False)
         for number, first, values in _rows(text):
             label = self._label(first, number, where)
             if len(values) in (5, self._box_length() + 1) and not self._is_there(values.pop()):
                 continue
-            box = self._box(label, values, number)
-            if max(map(abs, box[1:5])) > _MOST_FRACTION:
+            keypoints = outline = None
+            if self._is_outline(values):
+                corners = _around_outline(values, number)
+                outline = (
+                    Outline.of_polygons([values], relative=True) if self._skipped.wants_outline() else None
+                )
+            else:
+                x, y, width, height = values[:4]
+                corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+                keypoints = self._keypoints(values[4:], number)
+            if max(map(abs, corners)) > _MOST_FRACTION:
                 raise AnnotationError(f"line {number} is not in fractions of the image's size")
-            yield box
+            objects.add(label, corners, outline=outline, keypoints=keypoints)
+        return objects
 
     def _box_length(self) -> int:
         return 4 + (self.pose.points * self.pose.width if self.pose and self._is_declared else 0)
@@ -252,40 +265,44 @@ class RowParser:
     def _is_there(self, extra: float) -> bool:
         """Judge the value after a box: a confidence, or something else such as the number of a track."""
         if not self._has_confidence:
-            self._omissions.add("the last value of {} is not part of a box, and is left out.", "row")
+            self._skipped.add(ShapeWarning.LAST_VALUES_SKIPPED, "row")
         elif extra == 0:
-            self._omissions.add("a confidence of 0 says that nothing is there, so it leaves out {}.", "row")
+            self._skipped.add(ShapeWarning.ZERO_SCORES_SKIPPED, "row")
             return False
         else:
-            self._omissions.add("the last value of {} is a confidence, and is taken as certain.", "row")
+            self._skipped.add(ShapeWarning.SCORES_AS_CERTAIN, "row")
         return True
 
-    def _box(self, label: str, values: Sequence[float], number: int) -> Box:
-        pose, keypoints = self.pose, None
-        if pose and len(values) == 4 + pose.points * pose.width:
-            keypoints = _keypoints(values[4:], pose, number) if self._omissions.wants_keypoints() else None
-        elif len(values) != 4:
-            if not self._is_declared and not _is_plainly_pose(values):
-                return self._outlined(label, values, number)
-            if self._is_declared or self._omissions.wants_keypoints():
-                needs = (
-                    f"a box with its keypoints has {4 + pose.points * pose.width}"
-                    if pose
-                    else "others differ"
-                )
-                raise AnnotationError(f"line {number} has {len(values)} values after the class, and {needs}")
-        x, y, width, height = values[:4]
-        corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
-        return Box(label, *corners, relative=True, keypoints=keypoints)
+    def _is_outline(self, values: Sequence[float]) -> bool:
+        if len(values) < 4:  # It is no box either, and reading it as an outline says so.
+            return True
+        is_box = len(values) == 4 or self._are_points(values[4:])
+        return not (is_box or self._is_declared or _is_plainly_pose(values))
 
-    def _outlined(self, label: str, values: Sequence[float], number: int) -> Box:
-        if len(values) < 6 or len(values) % 2:
-            raise AnnotationError(
-                f"line {number} has {len(values)} values after the class, which is no box or outline"
+    def _are_points(self, values: Sequence[float]) -> bool:
+        return self.pose is not None and len(values) == self.pose.points * self.pose.width
+
+    def _keypoints(self, values: Sequence[float], number: int) -> NDArray[np.float64] | None:
+        """Return the keypoints in the values after a box, if there are any to keep."""
+        pose = self.pose
+        if pose and self._are_points(values):
+            return _keypoints(values, pose, number) if self._skipped.wants_keypoints() else None
+        count = len(values)
+        if count and (self._is_declared or self._skipped.wants_keypoints()):
+            needs = (
+                f"a box with its keypoints has {4 + pose.points * pose.width}" if pose else "others differ"
             )
-        outline = Outline.of_polygons([values], relative=True) if self._omissions.wants_outline() else None
-        xs, ys = values[::2], values[1::2]
-        return Box(label, min(xs), min(ys), max(xs), max(ys), relative=True, outline=outline)
+            raise AnnotationError(f"line {number} has {4 + count} values after the class, and {needs}")
+        return None
+
+
+def _around_outline(values: Sequence[float], number: int) -> Corners:
+    if len(values) < 6 or len(values) % 2:
+        raise AnnotationError(
+            f"line {number} has {len(values)} values after the class, which is no box or outline"
+        )
+    xs, ys = values[::2], values[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
 
 
 def _rows(text: str) -> Iterator[tuple[int, float, list[float]]]:
@@ -312,7 +329,7 @@ def _is_plainly_pose(values: Sequence[float]) -> bool:
     return _ends_in_points(values) and bool(len(values) % 2 or IN_SIGHT in values[6::3])
 
 
-def _keypoints(values: Sequence[float], pose: Pose, number: int) -> bytes:
+def _keypoints(values: Sequence[float], pose: Pose, number: int) -> NDArray[np.float64]:
     stated = np.reshape(values, pose)
     # Without a visibility, a point that is not labelled is written as negative, or as 0 0.
     is_labelled = (stated[:, :2] >= 0).all(axis=1) & stated[:, :2].any(axis=1)
@@ -323,4 +340,4 @@ def _keypoints(values: Sequence[float], pose: Pose, number: int) -> bytes:
     points[visibility == 0] = 0
     if abs(points[:, :2]).max() > _MOST_FRACTION:
         raise AnnotationError(f"the keypoints on line {number} are not in fractions of the image's size")
-    return points.tobytes()
+    return points

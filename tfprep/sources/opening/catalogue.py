@@ -2,19 +2,16 @@
 
 import re
 from bisect import bisect_left
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tfprep.dataset.report import Note
 from tfprep.dataset.splits import same_split, split_of_path
 from tfprep.errors import DataError, some_of
-from tfprep.sources.items import ListedImages
-from tfprep.sources.model import Indices
-from tfprep.sources.opening.listing import Listing, without_image_ending
+from tfprep.sources.opening.names import name_of, without_image_ending
 from tfprep.sources.opening.text import composed
+from tfprep.storage.strings import Strings
 from tfprep.storage.tree import child_path
 
 _FEW = 8
@@ -23,13 +20,13 @@ _OF_MASKS = re.compile(r"(?:^|/)(?:annotations?|masks?|trimaps?|segmentation\w*)
 
 class Match(NamedTuple):
     file: int
-    """Its index in the tree."""
+    """Its index among the paths."""
     fit: int
     """How well the name fits. If two names lead to one file, the worse fit meant a missing file."""
 
 
 class NameContext(NamedTuple):
-    """Where a name was found. Its fields tell files of that name apart, the weightiest first."""
+    """Tie-breakers for files of the same name, by priority."""
 
     near: str = ""
     """The folder of the file that names the image."""
@@ -41,7 +38,7 @@ class AmbiguousImageError(DataError):
     """A name fits several files equally."""
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return composed(text).casefold()
 
 
@@ -56,29 +53,26 @@ def reported_name(name: str) -> str:
 
 
 def _key(parts: Sequence[str]) -> int:
-    return hash(without_image_ending(_folded("/".join(parts))))
+    return hash(without_image_ending(folded("/".join(parts))))
 
 
 class Catalogue:
-    """The files of a tree by name.
+    """Files by name.
 
     A name may lack its extension, differ in case, use backslashes, and start with folders that are not here.
     """
 
-    def __init__(self, images: Listing) -> None:
-        self.images = images
-        self.paths = images.tree.files.paths
-        self._folder_names = {_folded(path.rpartition("/")[2]) for path in images.tree.folders if path}
-        self._splits = {path: split_of_path(path) for path in images.tree.folders}
-        self._mask_folders = set(filter(_OF_MASKS.search, images.tree.folders))
+    def __init__(self, paths: Strings, folders: Collection[str]) -> None:
+        """`folders` has the folder of every path."""
+        self.paths = paths
+        self._folder_names = {folded(name_of(path)) for path in folders if path}
+        self._splits = {path: split_of_path(path) for path in folders}
+        self._mask_folders = set(filter(_OF_MASKS.search, folders))
         # By number of trailing parts: sorted hashes and their files, a tenth the size of a dictionary.
         self._indexes: dict[int, tuple[memoryview, memoryview]] = {}
 
-    def find(self, name: str, context: NameContext, where: str = "") -> Match | None:
-        """Return the file that fits a name best, if any. Raise `AmbiguousImageError` for a tie.
-
-        `where` is the place of the name, with which that error starts.
-        """
+    def find(self, name: str, context: NameContext) -> Match | None:
+        """Return the file that fits a name best, if any. Raise `AmbiguousImageError` for a tie."""
         if not (parts := _parts(name)):
             return None
         ranked = sorted(
@@ -92,8 +86,7 @@ class Catalogue:
         if len(ranked) > 1 and ranked[-2][0] == best:
             rivals = some_of(self.paths[index] for rank, index in ranked if rank == best)
             raise AmbiguousImageError(
-                f"{where and where + ': '}{name!r} could be any of {rivals}. "
-                "Write more of its path, or give --images the one folder."
+                f"{name!r} could be any of {rivals}. Write more of its path, or give --images the one folder."
             )
         shared, _, near, in_split, likeness, *_ = best
         # With an extension or without is the same name, but in another case it may be another file's.
@@ -105,46 +98,6 @@ class Catalogue:
         return bool(parts) and any(
             self._rank(parts, self.paths[index], NameContext()) for index in self._lookup(parts)
         )
-
-    def take(self, chosen: Indices | Sequence[int]) -> ListedImages:
-        """Return these files as items. The run then depends on them and on their folders."""
-        files = self.images.tree.files.take(indices := np.asarray(chosen, np.int64))
-        self.images.inputs.use(files)
-        self.images.use_folders(self._folders_of(indices))
-        return ListedImages(files)
-
-    def others(self, used: Indices | Sequence[int]) -> Indices:
-        """Return the images not in `used`. In a folder that the user did not name, only nearby ones count."""
-        tree = self.images.tree
-        unused = self.images.is_image.copy()
-        unused[taken := np.asarray(used, np.int64)] = False
-        if not self.images.named:
-            near = np.zeros_like(unused)
-            for folder in self._folders_of(taken):
-                rows = tree.below(folder) if folder else tree.folders[folder]
-                near[rows.start : rows.stop] = True
-            unused &= near
-        return np.flatnonzero(unused)
-
-    def rejections(self, chosen: Indices | Sequence[int], reason: str) -> list[Note]:
-        indices = np.asarray(chosen, np.int64)
-        self.images.use_folders(self._folders_of(indices))
-        return [Note(path, "rejected", reason) for path in self.paths.take(indices)]
-
-    def _folders_of(self, indices: Indices) -> list[str]:
-        """Return the folders that hold these files, and all folders above those."""
-        if not len(indices):
-            return []
-        filled = [(rows.start, path) for path, rows in self.images.tree.folders.items() if rows]
-        chosen = np.zeros(len(self.paths), np.bool_)
-        chosen[indices] = True
-        places = np.flatnonzero(np.logical_or.reduceat(chosen, [start for start, _ in filled]))
-        folders = set()
-        for place in places.tolist():
-            folders.add(path := filled[place][1])
-            while path := path.rpartition("/")[0]:
-                folders.add(path)
-        return sorted(folders)
 
     def _candidates(self, parts: list[str], context: NameContext) -> Sequence[int]:
         """Return the few files that a name could mean, even where every class has a `0001.jpg`."""
@@ -177,8 +130,8 @@ class Catalogue:
             return None
         shared = 0
         for given, real in zip(reversed(parts[:-1]), reversed(folders), strict=False):
-            if given != real and _folded(given) != _folded(real):
-                if not shared and _folded(given) in self._folder_names and given not in folders:
+            if given != real and folded(given) != folded(real):
+                if not shared and folded(given) in self._folder_names and given not in folders:
                     return None  # cat/1.jpg is not dog/1.jpg, where cat is a folder too.
                 break
             shared += 1
@@ -203,11 +156,4 @@ def _likeness(given: str, real: str) -> int | None:
         return 3
     if given == (stem := without_image_ending(real)):
         return 2
-    return {_folded(stem): 0, _folded(real): 1}.get(_folded(given))
-
-
-def best_fitting(files: Indices, fits: NDArray[np.integer]) -> NDArray[np.bool_]:
-    """Return, for each match, whether no other name fits its file better."""
-    best = np.zeros(files.max(initial=0) + 1, np.int64)
-    np.maximum.at(best, files, fits)
-    return np.asarray(fits == best[files])
+    return {folded(stem): 0, folded(real): 1}.get(folded(given))

@@ -8,14 +8,23 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.dataset.splits import is_split_word
+from tfprep.dataset.splits import is_split_word, splits_of_siblings
 from tfprep.errors import DataError, some_of
 from tfprep.magic import image_format
-from tfprep.sources.opening.inputs import Inputs
+from tfprep.sources.opening.catalogue import Catalogue
+from tfprep.sources.opening.inputs import Inputs, is_pattern
+from tfprep.sources.opening.names import (
+    ARCHIVE_ENDING,
+    ASIDE,
+    IMAGE_ENDING,
+    NOT_IMAGE_ENDING,
+    WORKBOOK_ENDING,
+    name_of,
+)
 from tfprep.sources.opening.text import MAX_TEXT_BYTES, TextReader
 from tfprep.sources.opening.unpack import plain_head
 from tfprep.sources.options import SourceOptions
-from tfprep.storage.files import File, Files, Span
+from tfprep.storage.files import Directory, File, Files, Span
 from tfprep.storage.locate import locate
 from tfprep.storage.location import Location
 from tfprep.storage.strings import Strings
@@ -23,16 +32,6 @@ from tfprep.storage.tree import Tree, TreeBuilder
 
 MAX_NESTING = 3
 """Archives within archives."""
-ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
-WORKBOOK_ENDING = r"\.(?:xls[xm]?|ods)"
-ASIDE = re.compile(r"anno(?:tations?)?|labels?|lists?|meta(?:data)?|splits?", re.IGNORECASE)
-"""Folders of labels, whose images lie beside them."""
-
-IMAGE_ENDING = (
-    r"\.(?:jpe?g|jpe|jfif|mpo|a?png|gif|bmp|dib|tiff?|webp|avif|hei[cf]|hif|p[bgpn]m|jp2|j2k|tga|ico|pcx)"
-)
-
-_IMAGE_NAME = re.compile(IMAGE_ENDING + r"\Z", re.IGNORECASE)
 _SNIFFED = 16
 _LARGEST_SNIFFED = 64 * 10**6
 
@@ -55,6 +54,8 @@ class Listing:
     """Whether it is the run's only source."""
     split: str | None = None
     """What `SPLIT=` says."""
+    is_pattern: bool = False
+    """Whether a quoted glob was given. The tree is then empty."""
 
     def __str__(self) -> str:
         return str(self.location)
@@ -106,11 +107,40 @@ class Listing:
         return is_image
 
     @cached_property
+    def may_be_image(self) -> NDArray[np.bool_]:
+        """Return, for each file of the tree, whether its name leaves open that it is an image."""
+        may_be_image = np.ones(len(self.tree), np.bool_)
+        may_be_image[self.tree.indices(self.ending(NOT_IMAGE_ENDING))] = False
+        return may_be_image
+
+    @cached_property
     def image_folders(self) -> list[str]:
         """Return the folders that have an image directly in them."""
         return [
             path for path, rows in self.tree.folders.items() if self.is_image[rows.start : rows.stop].any()
         ]
+
+    @cached_property
+    def class_folders(self) -> set[str]:
+        """Return the folders of images that lie side by side, and are neither splits nor annotations."""
+        found: set[str] = set()
+        for folder in self.tree.folders:
+            children = self.tree.children(folder)
+            if len(children) < 2:
+                continue
+            splits = splits_of_siblings([name_of(child) for child in children])
+            plain = [it for it in children if name_of(it) not in splits and not ASIDE.fullmatch(name_of(it))]
+            classes = list(filter(self._holds_images, plain))
+            found.update(classes if len(classes) > 1 else ())
+        return found
+
+    def _holds_images(self, folder: str) -> bool:
+        rows = self.tree.below(folder)
+        return bool(self.is_image[rows.start : rows.stop].any())
+
+    @cached_property
+    def catalogue(self) -> Catalogue:
+        return Catalogue(self.tree.files.paths, self.tree.folders)
 
     @cached_property
     def images(self) -> "Listing":
@@ -138,23 +168,30 @@ class Listing:
 
     def ending(self, pattern: str) -> Files:
         """Return the files, other than images, whose path ends in `pattern`. Case is ignored."""
-        return self._not_images.take(self._not_images.paths.ending(pattern))
+        indices, paths = self._not_images
+        return self.tree.files.take(indices[paths.ending(pattern)])
 
     @cached_property
-    def _not_images(self) -> Files:
-        """Return the other files in their own buffer, so that a search skips the names of images."""
-        files = self.tree.files.take(np.flatnonzero(~self.is_image))
-        return replace(files, paths=Strings.of(files.paths))
+    def _not_images(self) -> tuple[NDArray[np.int64], Strings]:
+        """Return the other files' indices and paths. With these in their own buffer, a search is quick."""
+        indices = np.flatnonzero(~self.is_image)
+        return indices, Strings.of(self.tree.files.paths.take(indices))
 
     def shallow(self, ending: str, depth: int) -> list[File]:
         """Return the single file, or the files with this ending at most `depth` folders below wrappers."""
+        return list(self.shallow_files(ending, depth))
+
+    def shallow_files(self, ending: str, depth: int) -> Files:
+        """Like `shallow`, as columns."""
+        tree = self.tree
         if self.alone:
-            return list(self.tree.files)
+            return tree.files
         top = ""
-        while not self.tree.folders[top] and len(children := self.tree.children(top)) == 1:
+        while not tree.folders[top] and len(children := tree.children(top)) == 1:
             top, depth = children[0], depth + 1
         files = self.ending(ending)
-        return [files[index] for index, path in enumerate(files.paths) if path.count("/") <= depth]
+        depths = np.array([path.count("/") + bool(path) for path in tree.folders])
+        return files.take(np.flatnonzero(depths[tree.folder_indices(tree.indices(files))] <= depth))
 
     def _dataset_folder(self) -> Location:
         folder = self.location.parent
@@ -175,7 +212,9 @@ class Listing:
         return DataError(f"{self}: {finding} (it holds {self.holdings()}). {advice}")
 
 
-def open_listing(location: Location, options: SourceOptions, inputs: Inputs) -> Listing:
+def open_listing(
+    location: Location, options: SourceOptions, inputs: Inputs, *, may_be_pattern: bool = False
+) -> Listing:
     """Open a folder, archive or file. Raise `DataError` if it is missing, damaged or past a limit."""
     if location.is_dir():
         tree, alone = inputs.directory(location), False
@@ -184,6 +223,11 @@ def open_listing(location: Location, options: SourceOptions, inputs: Inputs) -> 
         builder = TreeBuilder(file.store, str(location))
         builder.add_file(file.path, (file.size, file.stamp))
         tree, alone = builder.build(), True
+    elif may_be_pattern and is_pattern(location):
+        tree = TreeBuilder(Directory(location), str(location)).build()
+        return Listing(
+            location, tree, False, options, inputs, TextReader(options.text_encoding), is_pattern=True
+        )
     else:
         raise DataError(f"{location}: no such file or directory.{_near_misses(location)} Check the path.")
     for depth in range(MAX_NESTING + 1):
@@ -248,14 +292,6 @@ def _unwrapped(tree: Tree) -> Tree:
             break
         top = children[0]
     return tree.within(top) if top else tree
-
-
-def is_image_name(name: str) -> bool:
-    return bool(_IMAGE_NAME.search(name))
-
-
-def without_image_ending(name: str) -> str:
-    return _IMAGE_NAME.sub("", name)
 
 
 def some_start_as_images(files: Files) -> bool:

@@ -4,9 +4,11 @@ import codecs
 import io
 import re
 import unicodedata
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import TextWarning
 from tfprep.errors import DataError, counted
 from tfprep.storage.files import File
 from tfprep.text import byte_size
@@ -59,7 +61,8 @@ class TextReader:
     def __init__(self, encoding: str | None = None) -> None:
         self._named = encoding and codecs.lookup(encoding).name
         self._assumed: dict[str, None] = {}
-        self._table_encodings: dict[File, str] = {}
+        self._tables: dict[File, tuple[str, str]] = {}
+        """The place and the encoding of each."""
 
     def read(self, file: File, where: str, limit: int = MAX_TEXT_BYTES, stated: str | None = None) -> str:
         """Return a file's whole text."""
@@ -89,28 +92,29 @@ class TextReader:
             self._assumed[where] = None
         return text
 
-    def table_encoding(self, file: File, where: str) -> tuple[str, list[str]]:
-        """Return the encoding to stream a table in, and a warning to give if the table is then used."""
+    def table_encoding(self, file: File, where: str) -> str:
+        """Return the encoding to stream a table in."""
         if self._named:
-            return self._named, []
-        if file not in self._table_encodings:
-            self._table_encodings[file] = _decoded(_first_block_beyond_ascii(file), where, _LEGACY)[1]
-        encoding = self._table_encodings[file]
-        return encoding, [self._warning(where)] if encoding == _LEGACY else []
+            return self._named
+        if file not in self._tables:
+            self._tables[file] = where, _decoded(_first_block_beyond_ascii(file), where, _LEGACY)[1]
+        return self._tables[file][1]
 
-    def warnings(self) -> Iterator[str]:
-        """Yield a warning if the encoding of some files was assumed."""
-        if self._assumed:
-            first, *others = self._assumed
-            yield self._warning(f"{first} (like {counted(len(others), 'other file')})" if others else first)
-
-    def _warning(self, files: str) -> str:
+    def warn(self, was_used: Callable[[File], bool]) -> None:
+        """Warn if the encoding of some files was assumed. Tables are opened on trial, so only some count."""
+        tables = [
+            where
+            for file, (where, encoding) in self._tables.items()
+            if encoding == _LEGACY and was_used(file)
+        ]
+        if not (self._assumed or tables):
+            return
+        first, *others = dict.fromkeys([*self._assumed, *tables])
+        files = f"{first} (like {counted(len(others), 'other file')})" if others else first
         if self._named:
-            return (
-                f"{files} is valid UTF-8, and is read as that rather than as {_shown(self._named)}. "
-                "If names look wrong, save it as UTF-8."
-            )
-        return f"{files} is not UTF-8, and is read as Windows-1252. If names look wrong, {_ADVICE}."
+            warn(TextWarning.READ_AS_UTF_8, files=files, encoding=_shown(self._named))
+        else:
+            warn(TextWarning.READ_AS_WINDOWS_1252, files=files)
 
 
 def _decoded(data: bytes, where: str, legacy: str, stated: str | None = None) -> tuple[str, str]:

@@ -1,1 +1,1 @@
-"""What several formats share: arrays, annotations and their shapes, labels in paths, and split lists."""
+"""What several formats share: arrays, containers, documents and drawn shapes."""

@@ -3,14 +3,17 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, counted
+from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.items import ArrayRows
-from tfprep.sources.model import Labels, Part, Source
+from tfprep.sources.model import Labels
 from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Span
 
@@ -70,33 +73,40 @@ class Array:
             yield values.reshape((count, *self.shape[1:]), order="F" if self.fortran else "C")
 
 
-def array_source(
-    format: str, pairs: Sequence[tuple[str | None, Array, Array | None]], unpacker: Unpacker
-) -> Source:
-    """Build a source from (split, images, labels) for each split."""
+class ArrayPair(NamedTuple):
+    """The images of one split, and their labels."""
+
+    split: str | None
+    images: Array
+    labels: Array | None
+
+
+def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
     for _, images, labels in pairs:
         if labels is not None and len(labels) != len(images):
             raise DataError(
                 f"{images.where} has {counted(len(images), 'image')}, but {labels.where} has "
                 f"{counted(len(labels), 'label')}. Check that the two belong together."
             )
-    layouts = [_layout(images) for _, images, _ in pairs]
-    # One scale for all splits, or a dark one would be brightened.
-    scale, warnings = _scale([images for _, images, _ in pairs])
-    parts = [
-        Part(
-            split,
-            _image_rows(images, layout, scale, unpacker),
-            Labels.absent(len(images)) if labels is None else _labels(labels),
-        )
-        for (split, images, labels), layout in zip(pairs, layouts, strict=True)
-    ]
-    labelled = [labels for _, _, labels in pairs if labels is not None]
-    names = {name for part in parts for names in part.labels.sets for name in names}
-    numbered = bool(names) and all(labels.dtype.kind in "biuf" for labels in labelled)
+    entries = []
+    for pair, rows in zip(pairs, image_rows([pair.images for pair in pairs], unpacker), strict=True):
+        own = Labels.absent(len(rows)) if pair.labels is None else _labels(pair.labels)
+        entries.append(Entries(images=rows, labels=own, split=pair.split))
+    labelled = [pair.labels for pair in pairs if pair.labels is not None]
+    has_labels = any(own.labels.names() for own in entries)
+    numbered = has_labels and all(labels.dtype.kind in "biuf" for labels in labelled)
     width = max((labels.row_bytes // labels.dtype.itemsize for labels in labelled), default=1)
     classes = [str(number) for number in range(width)] if width > 1 else []
-    return Source(format, parts, classes, numbered, warnings=warnings)
+    return Contents(entries, classes=classes, numbered=numbered)
+
+
+def image_rows(arrays: Sequence[Array], unpacker: Unpacker) -> list[ArrayRows]:
+    """Return the images in each array. All get one scale, or a dark split would be brightened."""
+    layouts = list(map(_layout, arrays))
+    scale = _scale(arrays)
+    return [
+        _image_rows(array, layout, scale, unpacker) for array, layout in zip(arrays, layouts, strict=True)
+    ]
 
 
 def target_columns(name: str, array: Array, images: Array) -> dict[str, list[float]]:
@@ -178,10 +188,10 @@ def _layout(array: Array) -> tuple[tuple[int, int, int], bool]:
     )
 
 
-def _scale(arrays: Sequence[Array]) -> tuple[float, list[str]]:
-    """Return the factor that brings the pixels to 0-255, and a warning if it changes them."""
+def _scale(arrays: Sequence[Array]) -> float:
+    """Return the factor that brings the pixels to 0-255."""
     if not (wide := [array for array in arrays if array.dtype != np.uint8]):
-        return 1, []
+        return 1
     highest = 0.0
     for array in wide:
         most = 65535 if array.dtype.kind == "u" and array.dtype.itemsize == 2 else 255
@@ -194,8 +204,9 @@ def _scale(arrays: Sequence[Array]) -> tuple[float, list[str]]:
                 )
             highest = max(highest, high)
     top = 65535 if highest > 255 else 1 if highest <= 1 and wide[0].dtype.kind in "bf" else 255
-    warning = f"{wide[0].where}: {wide[0].dtype.name} values from 0 to {top} are scaled to 0-255."
-    return 255 / top, [] if top == 255 else [warning]
+    if top != 255:
+        warn(FormatWarning.PIXELS_SCALED, where=wide[0].where, type=wide[0].dtype.name, top=top)
+    return 255 / top
 
 
 def _image_rows(

@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import Any
 from xml.etree.ElementTree import Element
@@ -13,13 +13,25 @@ from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import ParseError, fromstring
 
 from tfprep.errors import DataError
-from tfprep.sources.formats.shared.annotations import AnnotationError
+from tfprep.sources.annotation_values import AnnotationError
+from tfprep.sources.entries import Sidecars
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of
 from tfprep.sources.opening.text import MAX_TEXT_BYTES, UTF_8, ascii_head, tidied, trimmed
 from tfprep.storage.files import Files
+from tfprep.storage.strings import Strings
 
 _DECLARATION = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf)[^>]*""", re.IGNORECASE)
 _SNIFFED = 32
+
+
+def document_sidecars(listing: Listing, files: Files, names: Iterable[str]) -> Sidecars:
+    """Return documents that each name one image. It usually lies beside them, or in VOC's JPEGImages."""
+    homes = {}
+    for folder in set(map(folder_of, files.paths)):
+        likely = re.sub(r"(^|/)Annotations(?=/|$)", r"\1JPEGImages", folder), folder
+        homes[folder] = [(home,) for home in dict.fromkeys(likely) if home in listing.images.tree.folders]
+    return Sidecars(files, homes, Strings.of(name.replace("\0", "") for name in names))
 
 
 def sniffed(files: Files) -> Iterator[tuple[str, bytes]]:

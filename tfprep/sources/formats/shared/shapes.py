@@ -8,31 +8,18 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.diagnostics.sources import ShapeWarning
 from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Skeleton
-from tfprep.sources.formats.shared.annotations import (
-    Annotated,
-    AnnotationError,
-    Omissions,
-    annotated_part,
-    is_set,
-)
-from tfprep.sources.formats.shared.figures import (
-    LINE_WIDTH,
-    Corners,
-    Points,
-    extent,
-    outline_of_mask,
-    rectangle,
-    require_mask_size,
-    stroke,
-)
-from tfprep.sources.model import REGION_LABELS, UNNAMED_CLASS, Items, Labels, Part
+from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, SkipCounter, is_set
+from tfprep.sources.entries import Entries, EntriesBuilder, EntryFault, ImageNames, Sidecars
+from tfprep.sources.figures import Points, extent, outline_of_mask, rectangle, require_mask_size, stroke
+from tfprep.sources.model import Items
+from tfprep.sources.objects import REGION_LABELS, UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.stated_box import Box
 
 _FLAGS = {"difficult": "difficult", "truncated": "truncated", "iscrowd": "is_crowd", "is_crowd": "is_crowd"}
 
@@ -71,9 +58,9 @@ class DrawnShape:
         return cls(label, extent([polygon]), [polygon], is_box=is_box)
 
     @classmethod
-    def of_line(cls, label: str, line: Points, omissions: Omissions) -> Self:
+    def of_line(cls, label: str, line: Points, skipped: SkipCounter) -> Self:
         """The box lies around the points, or around the stroke where those span no area."""
-        omissions.add(f"a line counts as an object {LINE_WIDTH} pixels wide, for {{}}.", "line")
+        skipped.add(ShapeWarning.LINES_WIDENED, "line")
         polygons, (xmin, ymin, xmax, ymax) = stroke(line), extent([line])
         is_flat = bool(polygons) and (xmin == xmax or ymin == ymax)
         return cls(label, extent(polygons) if is_flat else (xmin, ymin, xmax, ymax), polygons)
@@ -87,11 +74,23 @@ class DrawnShape:
         )
 
 
+class Drawing(NamedTuple):
+    """What was drawn on one image."""
+
+    origin: str
+    objects: ObjectsBuilder | None = None
+    size: Size = NO_SIZE
+    tags: tuple[str, ...] = ()
+    """The labels of the whole image."""
+    split: str | None = None
+    fault: EntryFault | None = None
+
+
 class ObjectMaker:
     """Turns each image's shapes into boxes. The keypoints' names are known only when all images are done."""
 
     def __init__(self, options: SourceOptions) -> None:
-        self.omissions = Omissions(options)
+        self.skipped = SkipCounter(options)
         self._draws_regions = bool(options.wants_masks)
         self._names: dict[str, int] = {}
         self.loose_points = 0
@@ -102,17 +101,14 @@ class ObjectMaker:
         for name in names:
             self._names.setdefault(name, len(self._names))
 
-    def boxes(self, shapes: Sequence[DrawnShape], size: Size) -> tuple[Box, ...]:
-        """Return a box for the shapes of each label and group. Pass them through `finished` at the end."""
+    def objects(self, shapes: Sequence[DrawnShape], size: Size) -> ObjectsBuilder:
+        """Return an object for the shapes of each label and group."""
         objects: dict[object, list[DrawnShape]] = defaultdict(list)
         loose = []
         groups = {shape.group for shape in shapes if not shape.keypoints} - {None}
         for place, shape in enumerate(shapes):
             if shape.label in REGION_LABELS and not self._draws_regions:
-                self.omissions.add(
-                    f"`{shape.label}` is no object, which leaves out {{}}. --schema segmentation draws it.",
-                    "region",
-                )
+                self.skipped.add(ShapeWarning.REGIONS_SKIPPED, "region")
             elif shape.keypoints and (shape.group in groups or not shape.corners):
                 loose.append(shape)
             else:
@@ -120,27 +116,32 @@ class ObjectMaker:
                 is_alone = shape.group is None or self._draws_regions
                 objects[place if is_alone else (shape.label, shape.group)].append(shape)
         drawn = list(objects.values())
-        if self.omissions.keeps_keypoints:
+        if self.skipped.keeps_keypoints:
             self._attach(loose, drawn)
         else:
             self.loose_points += len(loose)
-            self.omissions.add(
-                "points are left out, in {}. --keep-keypoints keeps them.", "shape", len(loose)
-            )
-        return tuple(self._box(own, size) for own in drawn)
+            self.skipped.add(ShapeWarning.POINTS_SKIPPED, "shape", len(loose))
+        builder = ObjectsBuilder()
+        for own in drawn:
+            self._add_object(builder, own, size)
+        return builder
 
-    def finished(self, boxes: Iterable[Box]) -> tuple[Box, ...]:
-        """Give each box a place for every keypoint, as later images may have named more."""
-        length = len(self._names) * 3 * 8
-        return tuple(
-            box._replace(keypoints=box.keypoints.ljust(length, b"\0")) if box.keypoints else box
-            for box in boxes
-        )
+    def entries(
+        self, images: Items | ImageNames | Sidecars, drawings: Iterable[Drawing], *, by_tags: bool
+    ) -> Entries:
+        """Return an entry for each drawing, labelled by its tags or with its objects."""
+        builder = EntriesBuilder(has_objects=not by_tags)
+        for origin, objects, size, tags, split, fault in drawings:
+            if by_tags:
+                builder.add(origin, tags, split=split, fault=fault)
+            else:
+                builder.add(origin, objects=objects, size=size, split=split, fault=fault)
+        return builder.build(images, len(self._names))
 
     def skeleton(self, links: Iterable[tuple[str, str]] = ()) -> Skeleton | None:
         places = self._names
         edges = dict.fromkeys((places[a], places[b]) for a, b in links if a in places and b in places)
-        return Skeleton.of_names(list(places), edges) if places and self.omissions.keeps_keypoints else None
+        return Skeleton.of_names(list(places), edges) if places and self.skipped.keeps_keypoints else None
 
     def _attach(self, loose: Sequence[DrawnShape], objects: list[list[DrawnShape]]) -> None:
         """Add points to the object of their group, or else to the one around them, or make them objects."""
@@ -158,12 +159,10 @@ class ObjectMaker:
             names = [point.name for shape in shapes for point in shape.keypoints]
             are_one = len(shapes) > 1 and len(set(names)) == len(names)
             made = [[DrawnShape(UNNAMED_CLASS), *shapes]] if are_one else [[shape] for shape in shapes]
-            self.omissions.add(
-                "points that lie in no shape get a box around them, for {}.", "object", len(made)
-            )
+            self.skipped.add(ShapeWarning.POINTS_BOXED, "object", len(made))
             objects += made
 
-    def _box(self, shapes: Sequence[DrawnShape], size: Size) -> Box:
+    def _add_object(self, objects: ObjectsBuilder, shapes: Sequence[DrawnShape], size: Size) -> None:
         areas = [shape for shape in shapes if shape.corners]
         points = [point for shape in shapes for point in shape.keypoints]
         corners = (
@@ -172,16 +171,17 @@ class ObjectMaker:
         areas = [shape for shape in areas if shape.polygons or shape.patch]
         is_plain = len(areas) == 1 and areas[0].is_box
         has_outline = bool(areas) and (
-            self.omissions.keeps_outlines if is_plain else self.omissions.wants_outline()
+            self.skipped.keeps_outlines if is_plain else self.skipped.wants_outline()
         )
-        return Box(
+        objects.add(
             shapes[0].label,
-            *corners,
+            corners,
             outline=_outline(areas, size) if has_outline else None,
-            keypoints=self._placed(points) if points and self.omissions.wants_keypoints() else None,
-        )._replace(**dict(self._flags(shapes)))
+            keypoints=self._placed(points) if points and self.skipped.wants_keypoints() else None,
+            **dict(self._flags(shapes)),
+        )
 
-    def _placed(self, points: Sequence[Keypoint]) -> bytes:
+    def _placed(self, points: Sequence[Keypoint]) -> NDArray[np.float64]:
         names = [point.name for point in points]
         if len(set(names)) < len(names):
             raise AnnotationError(
@@ -191,15 +191,15 @@ class ObjectMaker:
         placed = np.zeros((len(self._names), 3))
         for name, x, y, visibility in points:
             placed[self._names[name]] = (y, x, visibility) if visibility else 0
-        return placed.tobytes()
+        return placed
 
     def _flags(self, shapes: Sequence[DrawnShape]) -> Iterator[tuple[str, Any]]:
-        """Yield the attributes that `Box` has a field for, and note the others that are set."""
+        """Yield the attributes that objects have a field for, and note the others that are set."""
         for name, value in (item for shape in reversed(shapes) for item in shape.attributes.items()):
             if name.lower() in _FLAGS:
                 yield _FLAGS[name.lower()], int(is_set(value))
             else:
-                self.omissions.add_attribute(name, value)
+                self.skipped.add_attribute(name, value)
 
 
 def named_points(label: str, points: Points, visibility: int) -> list[Keypoint]:
@@ -238,7 +238,7 @@ def _outline(shapes: Sequence[DrawnShape], size: Size) -> Outline:
     return outline_of_mask(mask)
 
 
-def labels_by_tags(listing: Listing, images: Collection[Annotated], maker: ObjectMaker) -> bool:
+def labels_by_tags(listing: Listing, images: Collection[Drawing], maker: ObjectMaker) -> bool:
     """Return whether to label whole images by their tags: if that is asked for, or nothing is drawn."""
     asked, tagged = listing.options.label_column, sum(bool(image.tags) for image in images)
     if asked is not None and asked not in ("tags", "flags"):
@@ -248,20 +248,9 @@ def labels_by_tags(listing: Listing, images: Collection[Annotated], maker: Objec
         )
     if asked and not tagged:
         raise DataError(f"{listing}: no image has a tag or flag. Leave out --label-column {asked}.")
-    if any(image.boxes for image in images) and not asked:
-        maker.omissions.add(
-            "the tags of {} are left out. --label-column tags reads those instead.", "image", tagged
-        )
+    if any(image.objects for image in images) and not asked:
+        maker.skipped.add(ShapeWarning.TAGS_SKIPPED, "image", tagged)
         return False
     if maker.loose_points and not tagged:
         raise DataError(f"{listing}: its shapes are all points, which make no box. Give --keep-keypoints.")
     return bool(tagged)
-
-
-def drawn_part(
-    split: str | None, items: Items, images: Sequence[Annotated], maker: ObjectMaker, *, by_tags: bool
-) -> Part:
-    """Build a part of images, labelled by their tags or with their finished boxes."""
-    if by_tags:
-        return Part(split, items, Labels.collect((image.tags, image.origin) for image in images))
-    return annotated_part(split, items, [it._replace(boxes=maker.finished(it.boxes)) for it in images])

@@ -1,1 +1,1 @@
-"""Label tables and box tables."""
+"""The format of label tables and box tables. `sources/tables/` reads their files and columns."""

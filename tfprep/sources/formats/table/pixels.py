@@ -7,24 +7,26 @@ label,pixel0,pixel1,...,pixel783        emotion,pixels,Usage
 import math
 import re
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from statistics import mode
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.dataset.report import Note
 from tfprep.dataset.splits import same_split
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import ColumnWarning
 from tfprep.errors import DataError
-from tfprep.sources.formats.shared.arrays import Array, array_source
-from tfprep.sources.formats.table.columns import MASK_NAMES, Columns, column_warnings, find_columns
-from tfprep.sources.formats.table.rows import RowCollector, read_row
-from tfprep.sources.formats.table.sheet import LEAST_PIXELS, Row, Table, is_number, plain
-from tfprep.sources.model import Source
+from tfprep.sources.entries import Contents
+from tfprep.sources.formats.shared.arrays import Array, image_rows
 from tfprep.sources.opening.catalogue import Catalogue
-from tfprep.sources.opening.listing import Listing, is_image_name
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.tables.column_warnings import warn_of_columns
+from tfprep.sources.tables.columns import MASK_NAMES, Columns, find_columns
+from tfprep.sources.tables.rows import RowReader
+from tfprep.sources.tables.sheet import LEAST_PIXELS, Row, Table, is_number, plain
 
 _PIXEL_NAME = re.compile(r"(?:pixels?|pix|px)\d+|\d+x\d+")
 _NUMBERED_NAME = re.compile(r"[a-z]?\d+")
@@ -79,30 +81,22 @@ def _shape(count: int) -> tuple[int, int, int] | None:
     return None
 
 
-def read_pixels(
-    listing: Listing, tables: Sequence[Table], splits: Sequence[str | None], catalogue: Catalogue
-) -> Source:
+def read_pixels(listing: Listing, tables: Sequence[Table], splits: Sequence[str | None]) -> Contents:
     """Copy the tables' pixels to arrays in scratch, and read their other columns as any table's."""
     reader = _PixelReader(listing)
     order = sorted(range(len(tables)), key=lambda at: same_split(splits[at], "test"))
-    arrays = [
-        reader.read(tables[at], pixel_columns(tables[at], listing.options, catalogue), splits[at])
-        for at in order
-    ]
+    read = [reader.read(tables[at], splits[at]) for at in order]
     # One call, since all the splits must be scaled alike.
-    images = array_source("table", [(None, array, None) for array in arrays], listing.inputs.unpacker)
-    source = reader.rows.settle(str(listing), listing.options)
-    parts, start = [], 0
-    for whole, kept in zip(images.parts, reader.kept, strict=True):
-        chosen = np.zeros(len(reader.rows), np.bool_)
-        chosen[start : start + len(kept)] = True
-        for split, rows in reader.rows.by_split(chosen):
-            parts.append(reader.rows.part(split, whole.items.take(np.array(kept)[rows - start]), rows))
-        start += len(kept)
-    if not parts:
-        raise DataError(f"{listing}: no row has a number for every --target. Name other columns.")
-    warnings = [*reader.warnings, *images.warnings, *source.warnings]
-    return replace(source, parts=parts, notes=reader.notes, warnings=warnings)
+    images = image_rows([array for array, _ in read], listing.inputs.unpacker)
+    entries = [rows.entries(own, splits[at]) for at, own, (_, rows) in zip(order, images, read, strict=True)]
+    return Contents(
+        entries,
+        used=[table.sheet.file for table in tables],
+        noun="row",
+        classes=list(reader.classes),
+        numbered=False if reader.classes else None,
+        targets=listing.options.targets,
+    )
 
 
 class _Layout(NamedTuple):
@@ -114,55 +108,34 @@ class _PixelReader:
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
         self._label_names: list[str] = []
-        self.rows = RowCollector()
-        self.kept: list[list[int]] = []
-        """For each table, the rows of its array that were collected."""
-        self.notes: list[Note] = []
-        self.warnings: list[str] = []
+        self._has_read = False
+        self.classes: dict[str, None] = {}
+        """The names of one-hot columns."""
 
-    def read(self, table: Table, pixels: list[int], split: str | None) -> Array:
-        listing, sheet, start = self._listing, table.sheet, len(self.rows)
-        is_test = same_split(split or listing.split or sheet.split, "test") and (start or not listing.only)
-        columns = find_columns(table, listing.options, set(pixels), self._label_names if is_test else None)
-        self._label_names += columns.label_names(table)
-        self.warnings += column_warnings(table, columns)
-        if not table.names and columns.label_is_guess and columns.label is not None:
-            self.warnings.append(
-                f"{sheet.where} has no header, so column {columns.label + 1} is taken as the label and the "
-                "others as pixels. To choose another, give its number to --label-column."
-            )
+    def read(self, table: Table, split: str | None) -> tuple[Array, RowReader]:
+        listing, sheet = self._listing, table.sheet
+        pixels = pixel_columns(table, listing.options, listing.images.catalogue)
+        columns = self._columns(table, pixels, split)
         layout = self._layout(table, pixels)
-        shape = layout.shape
+        rows = RowReader(table, columns, listing.options.label_separator)
+        listing.inputs.unpacker.admit(sheet.file)
+        data = listing.inputs.unpacker.write(_images(table, pixels, layout, rows), sheet.where)
         name = f"{sheet.file.path}/{sheet.title}" if sheet.title else sheet.file.path
-        self.kept.append([])
-        data = listing.inputs.unpacker.write(
-            self._images(table, pixels, columns, split, name, layout), sheet.where
-        )
-        self.rows.end_table(table, start)
-        count = data.size // (4 * math.prod(shape))
-        return Array(
-            name, sheet.where, sheet.file.stamp + pixels[0], data, np.dtype(np.float32), (count, *shape)
-        )
+        shape = data.size // (4 * math.prod(layout.shape)), *layout.shape
+        return Array(name, sheet.where, sheet.file.stamp + pixels[0], data, np.dtype(np.float32), shape), rows
 
-    def _images(
-        self,
-        table: Table,
-        pixels: list[int],
-        columns: Columns,
-        split: str | None,
-        name: str,
-        layout: _Layout,
-    ) -> Iterator[bytes]:
-        self._listing.inputs.unpacker.admit(table.sheet.file)
-        for number, row in enumerate(table.rows()):
-            image = _values(table, row, pixels, math.prod(layout.shape))
-            yield (image.reshape(3, -1).T if layout.is_planar else image).tobytes()
-            values = read_row(table, columns, row, self._listing.options.label_separator, split)
-            if values.lacking:
-                self.notes.append(values.rejection(f"{name}#{number}", table, row))
-            else:
-                self.rows.add(table, columns, row, values)
-                self.kept[-1].append(number)
+    def _columns(self, table: Table, pixels: list[int], split: str | None) -> Columns:
+        listing, sheet = self._listing, table.sheet
+        has_company = self._has_read or not listing.only
+        is_test = has_company and same_split(split or listing.split or sheet.split, "test")
+        columns = find_columns(table, listing.options, set(pixels), self._label_names if is_test else None)
+        self._has_read = True
+        self._label_names += columns.label_names(table)
+        self.classes |= dict.fromkeys(columns.one_hot.values())
+        warn_of_columns(table, columns)
+        if not table.names and columns.label_is_guess and columns.label is not None:
+            warn(ColumnWarning.HEADLESS_PIXELS, where=sheet.where, column=columns.label + 1)
+        return columns
 
     def _layout(self, table: Table, pixels: list[int]) -> _Layout:
         """Return the shape of a row's values. In colour, the order that makes the smoother image is taken."""
@@ -185,11 +158,16 @@ class _PixelReader:
 
         is_planar = roughness(values.reshape(-1, *planar), 2) < roughness(values.reshape(-1, *shape), 1)
         order = "one colour after another" if is_planar else "red, green and blue pixel by pixel"
-        self.warnings.append(
-            f"{table.sheet.where}: each row is taken as a {shape[0]}x{shape[1]} image, with {order}. "
-            "If batch-preview shows otherwise, save the images as a NumPy array and convert that."
-        )
+        warn(ColumnWarning.PIXEL_ORDER, where=table.sheet.where, side=shape[0], order=order)
         return _Layout(shape, is_planar)
+
+
+def _images(table: Table, pixels: list[int], layout: _Layout, rows: RowReader) -> Iterator[bytes]:
+    """Yield each row's pixels, and add its other cells to `rows`."""
+    for row in table.rows():
+        image = _values(table, row, pixels, math.prod(layout.shape))
+        yield (image.reshape(3, -1).T if layout.is_planar else image).tobytes()
+        rows.add(row)
 
 
 def _words(row: Row, pixels: list[int]) -> list[str]:

@@ -11,17 +11,17 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import product
-from typing import Any, Literal, Self, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
 
-from tfprep.errors import DataError, some_of
+from tfprep.diagnostics import Code
+from tfprep.diagnostics.sources import ColumnWarning
+from tfprep.errors import DataError
 from tfprep.images.recipe import Size
-from tfprep.sources.formats.shared.annotations import NO_SIZE, AnnotationError, coordinate, stated_size
-from tfprep.sources.formats.shared.figures import Corners
-from tfprep.sources.formats.table.cells import list_items, number_of, refuse_grouped, truth
-from tfprep.sources.formats.table.sheet import Row, Table, is_number, plain
-from tfprep.sources.model import UNNAMED_CLASS
+from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, coordinate, stated_size
+from tfprep.sources.objects import UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.text import tidied
-from tfprep.sources.stated_box import Box
+from tfprep.sources.tables.cells import list_items, number_of, refuse_grouped, truth
+from tfprep.sources.tables.sheet import Row, Table, is_number, plain
 
 CORNER_NAMES = [re.compile(name) for name in ("xmin|minx|x1", "ymin|miny|y1", "xmax|maxx|x2", "ymax|maxy|y2")]
 
@@ -66,8 +66,10 @@ class BoxColumns:
     """The columns with a field of each box, by their `plain` names. A list's classes are under `label`."""
     size: tuple[int, ...] = ()
     """The image's height and width."""
-    warnings: tuple[str, ...] = ()
-    """Of what was assumed, or is left out."""
+    assumption: Code | None = None
+    """The warning that says what was assumed of the numbers. Its fields are `where` and `columns`."""
+    unread_shapes: tuple[str, ...] = ()
+    """The fields of nested objects that hold outlines or keypoints."""
     has_classes: bool = True
     may_be_aside: bool = False
     """Whether a table of class labels could have these columns as well."""
@@ -76,13 +78,17 @@ class BoxColumns:
     def used(self) -> set[int | None]:
         return {*self.numbers, *self.fields.values(), self.nested, *self.size}
 
-    def read(self, table: Table, row: Row, labels: Sequence[str]) -> tuple[Box, ...]:
+    def read(self, table: Table, row: Row, labels: Sequence[str]) -> ObjectsBuilder:
         """Return a row's boxes. A row may only say that its image has none."""
+        objects = ObjectsBuilder()
+        cells = list(map(row.cell, self.numbers))
         try:
             if self.nested is not None:
-                return tuple(_nested_box(it, self.form) for it in self.objects(row))
-            if not any(cells := list(map(row.cell, self.numbers))):
-                return ()
+                for fields in self.objects(row):
+                    corners = _corners(_nested_numbers(fields), self.form)
+                    objects.add(_nested_label(fields), corners, area=_area(fields), **_flags(fields))
+            if not any(cells):
+                return objects
             names = [table.names[column] for column in self.numbers] if table.names else _CORNERS
             corners = _corners(list(map(coordinate, cells, names)), self.form)
         except AnnotationError as error:
@@ -94,7 +100,9 @@ class BoxColumns:
                 raise DataError(f"{table.at(row)}: this box has no class. Fill it in, or remove the row.")
             labels = [UNNAMED_CLASS]
         flags = _flags({name: row.cell(at) for name, at in self.fields.items()})
-        return tuple(Box(label, *corners, **flags) for label in labels)
+        for label in labels:
+            objects.add(label, corners, **flags)
+        return objects
 
     def objects(self, row: Row) -> list[dict[str, Any]]:
         """Return the fields of each nested box. Raise `AnnotationError` if the cells are malformed."""
@@ -109,11 +117,6 @@ class BoxColumns:
     def drawn_size(self, row: Row) -> Size:
         """Return the height and width that a row gives its image, or zeros."""
         return stated_size(*map(row.cell, self.size)) if self.size else NO_SIZE
-
-    def without_classes(self, table: Table) -> Self:
-        advice = " If a column does, name it with --label-column." if self.numbers or self.fields else ""
-        warning = f"{table.sheet.where}: nothing gives the class of each box, so all are {UNNAMED_CLASS!r}."
-        return replace(self, has_classes=False, warnings=(*self.warnings, warning + advice))
 
 
 def find_boxes(table: Table, free: Sequence[int], named: Sequence[int] | None = None) -> BoxColumns | None:
@@ -170,12 +173,8 @@ def _with_extents(table: Table, free: Sequence[int]) -> BoxColumns | None:
         numbers = _one_each(table, (x, y, *extents), free)
         # One-hot columns may be named by letters.
         if any(truth(cell) is None for column in numbers for cell in table.values(column)):
-            assumed = (
-                f"{table.sheet.where}: {table.listed(numbers)} are taken as a box's top left corner and "
-                "its size. For a centre, call them cx and cy; xmin and ymin say that this is right."
-            )
             is_sure = not re.fullmatch("(?:b?box)?x", plain(table.names[numbers[0]]))
-            return BoxColumns(numbers, form=form, warnings=() if is_sure else (assumed,))
+            return BoxColumns(numbers, form=form, assumption=None if is_sure else ColumnWarning.X_AS_CORNER)
     return None
 
 
@@ -209,11 +208,7 @@ def _headless(table: Table, free: Sequence[int]) -> BoxColumns | None:
         windows = list(filter(class_is_small, windows))
     if len(windows) != 1 or len(free) < 5:
         return None
-    assumed = (
-        f"{table.sheet.where} has no header, so columns {windows[0].start + 1} to {windows[0].stop} are "
-        "taken as xmin, ymin, xmax and ymax. If they are not, add a first row that names the columns."
-    )
-    return BoxColumns(tuple(windows[0]), warnings=(assumed,))
+    return BoxColumns(tuple(windows[0]), assumption=ColumnWarning.HEADLESS_CORNERS)
 
 
 def _holds_objects(cell: str) -> bool:
@@ -221,6 +216,14 @@ def _holds_objects(cell: str) -> bool:
         return cell.startswith(("{", "[{")) and any(_key(it, PLACE_KEY) for it in _objects(_loaded(cell)))
     except AnnotationError:
         return False
+
+
+class _StatedNumbers(NamedTuple):
+    """The four numbers of a nested box, with what may show their form."""
+
+    numbers: Sequence[float]
+    area: float | None
+    size: Size
 
 
 def _with_form(table: Table, columns: BoxColumns) -> BoxColumns:
@@ -231,44 +234,34 @@ def _with_form(table: Table, columns: BoxColumns) -> BoxColumns:
         with suppress(AnnotationError):  # Reading the row will name it.
             for each in columns.objects(row):
                 keys |= {name: None for name, value in each.items() if value not in (None, [])}
-                boxes.append((_nested_box(each | {"label": UNNAMED_CLASS}, "xyxy"), columns.drawn_size(row)))
-    if not any(_key(keys | dict(columns.fields), names) for names in _CLASS_KEYS):
-        columns = columns.without_classes(table)
-    if shapes := list(filter(_SHAPE_KEY.fullmatch, keys)):
-        warning = (
-            f"{table.sheet.where}: only each object's box is read, and not its {some_of(shapes)}. "
-            "To keep those, save the annotations as COCO."
-        )
-        columns = replace(columns, warnings=(*columns.warnings, warning))
-    if (key := _key(keys, BOX_KEY)) in ("", "xyxy", "xywh"):
+                boxes.append(_StatedNumbers(_nested_numbers(each), _area(each), columns.drawn_size(row)))
+    has_classes = any(_key(keys | dict(columns.fields), names) for names in _CLASS_KEYS)
+    columns = replace(
+        columns, has_classes=has_classes, unread_shapes=tuple(filter(_SHAPE_KEY.fullmatch, keys))
+    )
+    key = _key(keys, BOX_KEY)
+    if key in ("", "xyxy", "xywh"):
         return replace(columns, form="xywh" if key == "xywh" else "xyxy")
-    as_corners = all(_has_area(box, box.xmax - box.xmin, box.ymax - box.ymin) for box, _ in boxes)
-    if as_corners != all(_has_area(box, box.xmax, box.ymax) for box, _ in boxes):
+    as_corners = all(_has_area(box, "xyxy") for box in boxes)
+    if as_corners != all(_has_area(box, "xywh") for box in boxes):
         return replace(columns, form="xyxy" if as_corners else "xywh")
-    if as_corners := _fit_only_as_corners(boxes):
-        assumed = (
-            f"{table.sheet.where}: each {key} is taken as xmin, ymin, xmax and ymax, since as x, y, width "
-            "and height many would leave their image. If that is wrong, rename that key to xywh."
-        )
-    else:
-        assumed = (
-            f"{table.sheet.where}: each {key} is taken as x, y, width and height, as in COCO. "
-            "If it is two corners, rename that key to xyxy; xywh says that this is right."
-        )
-    return replace(columns, form="xyxy" if as_corners else "xywh", warnings=(*columns.warnings, assumed))
+    if _fit_only_as_corners(boxes):
+        return replace(columns, form="xyxy", assumption=ColumnWarning.BBOX_AS_CORNERS)
+    return replace(columns, form="xywh", assumption=ColumnWarning.BBOX_AS_COCO)
 
 
-def _has_area(box: Box, width: float, height: float) -> bool:
-    return math.isclose(box.area or -1, width * height, rel_tol=0.01)
+def _has_area(box: _StatedNumbers, form: _Form) -> bool:
+    xmin, ymin, xmax, ymax = _corners(box.numbers, form)
+    return math.isclose(box.area or -1, (xmax - xmin) * (ymax - ymin), rel_tol=0.01)
 
 
-def _fit_only_as_corners(boxes: Sequence[tuple[Box, Size]]) -> bool:
+def _fit_only_as_corners(boxes: Sequence[_StatedNumbers]) -> bool:
     """Return whether all boxes make sense as corners, and a fifth or more overflow their image otherwise."""
     overflows = 0
-    for box, (height, width) in boxes:
-        if not (box.xmin <= box.xmax <= 1.05 * width and box.ymin <= box.ymax <= 1.05 * height):
+    for (xmin, ymin, xmax, ymax), _, (height, width) in boxes:
+        if not (xmin <= xmax <= 1.05 * width and ymin <= ymax <= 1.05 * height):
             return False
-        overflows += box.xmin + box.xmax > 1.1 * width or box.ymin + box.ymax > 1.1 * height
+        overflows += xmin + xmax > 1.1 * width or ymin + ymax > 1.1 * height
     return 5 * overflows >= len(boxes) > 2
 
 
@@ -302,17 +295,23 @@ def _key(fields: Mapping[str, Any], names: re.Pattern[str]) -> str:
     return next(filter(names.fullmatch, fields), "")
 
 
-def _nested_box(fields: dict[str, Any], form: _Form) -> Box:
+def _nested_numbers(fields: Mapping[str, Any]) -> list[float]:
     key = _key(fields, BOX_KEY)
     numbers = fields[key] if key else [fields.get(_key(fields, names)) for names in CORNER_NAMES]
     if not isinstance(numbers, list) or len(numbers) != 4:
         raise AnnotationError("a box is not four numbers")
-    corners = _corners([coordinate(number, key or "a corner") for number in numbers], form)
+    return [coordinate(number, key or "a corner") for number in numbers]
+
+
+def _nested_label(fields: Mapping[str, Any]) -> str:
     label = next((fields[found] for names in _CLASS_KEYS if (found := _key(fields, names))), None)
-    if not isinstance(label, str | int) or not (label := tidied(str(label))):
+    if not isinstance(label, str | int) or not tidied(str(label)):
         raise AnnotationError("a box has no `category` or `label`")
-    area = None if fields.get("area") in (None, "") else coordinate(fields["area"], "area")
-    return Box(label, *corners, area=area, **_flags(fields))
+    return tidied(str(label))
+
+
+def _area(fields: Mapping[str, Any]) -> float | None:
+    return None if fields.get("area") in (None, "") else coordinate(fields["area"], "area")
 
 
 def _corners(numbers: Sequence[float], form: _Form) -> Corners:

@@ -48,9 +48,10 @@ class Sheet(ABC):
     delimiter = ""
     """What separates the cells, in a text file."""
 
-    def __init__(self, file: File, where: str, title: str = "", warnings: Sequence[str] = ()) -> None:
-        """`warnings` say what had to be assumed to read the file."""
-        self.file, self.where, self.title, self.warnings = file, where, title, warnings
+    def __init__(self, file: File, where: str, title: str = "") -> None:
+        self.file = file
+        self.where = where
+        self.title = title
 
     @abstractmethod
     def rows(self) -> Iterator[Row]:

@@ -14,9 +14,9 @@ from typing import Any, NamedTuple
 
 from tfprep.dataset.splits import is_split_word
 from tfprep.errors import DataError, import_extra
-from tfprep.sources.formats.table.sheet import SAMPLE_ROWS, Row, Sheet, cleaned, is_heading, is_number
-from tfprep.sources.opening.listing import IMAGE_ENDING, WORKBOOK_ENDING, is_image_name
+from tfprep.sources.opening.names import IMAGE_ENDING, WORKBOOK_ENDING, is_image_name
 from tfprep.sources.opening.text import MAX_LINE_CHARACTERS, TextReader, not_text, stream_lines, trimmed
+from tfprep.sources.tables.sheet import SAMPLE_ROWS, Row, Sheet, cleaned, is_heading, is_number
 from tfprep.storage.files import File
 from tfprep.text import byte_size, from_spreadsheet_cell
 
@@ -47,7 +47,7 @@ def open_sheets(file: File, where: str, reader: TextReader, holds: Callable[[str
 
 def _open_text(file: File, where: str, reader: TextReader, holds: Callable[[str], bool]) -> Sheet:
     """Open a text file as the kind of table that its first lines show."""
-    text = _Text(file, where, *reader.table_encoding(file, where))
+    text = _Text(file, where, reader.table_encoding(file, where))
     lines = list(islice(filter(trimmed, text.lines()), SAMPLE_ROWS))
     if any("\0" in trimmed(line) for line in lines):
         raise not_text(where)
@@ -67,7 +67,6 @@ class _Text(NamedTuple):
     file: File
     where: str
     encoding: str
-    warnings: list[str]
 
     def lines(self) -> Iterator[str]:
         return stream_lines(self.file, self.encoding, self.where)
@@ -75,7 +74,7 @@ class _Text(NamedTuple):
 
 class _DelimitedSheet(Sheet):
     def __init__(self, text: _Text, delimiter: str) -> None:
-        super().__init__(text.file, text.where, warnings=text.warnings)
+        super().__init__(text.file, text.where)
         self._text, self.delimiter = text, delimiter
 
     def rows(self) -> Iterator[Row]:
@@ -96,7 +95,7 @@ class _SpacedSheet(Sheet):
     delimiter = " "
 
     def __init__(self, text: _Text, cut: Callable[[str], list[str]]) -> None:
-        super().__init__(text.file, text.where, warnings=text.warnings)
+        super().__init__(text.file, text.where)
         self._text, self._cut = text, cut
 
     def rows(self) -> Iterator[Row]:
@@ -107,7 +106,7 @@ class _SpacedSheet(Sheet):
 
 class _JsonSheet(Sheet):
     def __init__(self, text: _Text) -> None:
-        super().__init__(text.file, text.where, warnings=text.warnings)
+        super().__init__(text.file, text.where)
         self._text = text
         # Any row may be the first to have a key.
         self.keys = list({key: None for _, row in self._objects() for key in row})

@@ -1,16 +1,14 @@
-"""What the text of one cell means: a number, a truth, some labels or a split."""
+"""What the text of one cell means: a number, a truth or some labels."""
 
 import ast
 import json
 import math
 import re
-from collections.abc import Collection
 from decimal import Decimal
 
-from tfprep.dataset.splits import is_split_word
 from tfprep.errors import DataError
-from tfprep.sources.formats.table.sheet import Row, Table, is_number, plain
 from tfprep.sources.opening.text import trimmed
+from tfprep.sources.tables.sheet import Row, Table, is_number
 
 _TRUTHS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "-1", "false", "no", ""), False)
 _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:[.,]0+)?|-?[0-9](?:\.[0-9]+)?[eE]\+[01][0-9]")
@@ -20,11 +18,6 @@ _MISSING = re.compile(r"|#?n/?a|nan|null|none|unknown|[-?.]", re.IGNORECASE)
 _MOST_FLOAT32 = 3.4e38
 _LIST = re.compile(r"""\[\s*(?:["'\d].*)?\]""", re.DOTALL)
 _LONGEST_LIST = 100_000
-_FLAGGED_SPLITS = {
-    "istrain(?:ing)?(?:im(?:age|g))?|.*traintest.*": ("train", "test"),
-    "istest": ("test", "train"),
-}
-_PARTITIONS = {"0": "train", "1": "val", "2": "test"}
 
 
 def number_of(cell: str) -> float:
@@ -43,24 +36,6 @@ def whole_number(cell: str) -> str | None:
 def truth(cell: str) -> bool | None:
     """Return what a one-hot cell says, or None if it is no such cell."""
     return _TRUTHS.get(cell if cell in _TRUTHS else whole_number(cell) or cell.lower())
-
-
-def coded_split(cell: str, codes: dict[str, str]) -> str | None:
-    """Return the split that a cell stands for in these `split_codes`."""
-    is_set = truth(cell) if cell and codes is not _PARTITIONS else None
-    return codes.get(whole_number(cell) or "" if is_set is None else str(int(is_set)))
-
-
-def split_codes(name: str, values: Collection[str]) -> dict[str, str] | None:
-    """Return the split that each value stands for, where a column or file of this name has codes for them."""
-    if not values or any(map(is_split_word, values)):
-        return None
-    if "partition" in plain(name) and "0" in values and _PARTITIONS.keys() >= set(values):
-        return _PARTITIONS
-    for names, (if_true, if_false) in _FLAGGED_SPLITS.items():
-        if re.fullmatch(names, plain(name)) and all(truth(value) is not None for value in values):
-            return {"1": if_true, "0": if_false}
-    return None
 
 
 def target_of(table: Table, row: Row, name: str, column: int) -> float | None:

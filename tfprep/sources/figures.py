@@ -9,12 +9,11 @@ from numpy.typing import NDArray
 
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.outlines import Outline
-from tfprep.sources.formats.shared.annotations import AnnotationError
+from tfprep.sources.annotation_values import AnnotationError
+from tfprep.sources.objects import Corners
 
 Points: TypeAlias = NDArray[np.float64]
 """[n, 2]: x and y."""
-Corners: TypeAlias = tuple[float, float, float, float]
-"""xmin, ymin, xmax and ymax."""
 
 LINE_WIDTH = 10
 """In pixels, as LabelMe draws a line into a mask."""

@@ -1,0 +1,85 @@
+"""Reads the numbers, flags and sizes in annotations of any format, and counts what is skipped."""
+
+import math
+from collections import Counter
+
+from tfprep.diagnostics import Code, warn
+from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.errors import counted, some_of
+from tfprep.images.recipe import Size
+from tfprep.sources.options import SourceOptions
+
+NO_SIZE = (0, 0)
+
+_UNSET = ("", "0", "false", "no", "none", "__undefined__", "unspecified")
+_LONGEST_SIDE = 2**31 - 1
+_LARGEST_FLOAT32 = 3.4e38
+
+
+class AnnotationError(ValueError):
+    """An image's annotation is malformed. The image is rejected, or its objects would pass for background."""
+
+
+class SkipCounter:
+    """Counts what is skipped or assumed in a source's annotations, and gives one warning for each kind."""
+
+    def __init__(self, options: SourceOptions) -> None:
+        self.keeps_outlines = options.keep_masks or bool(options.wants_masks)
+        self.keeps_keypoints = options.keep_keypoints
+        self._attributes: set[str] = set()
+        self._counts: Counter[tuple[Code, str]] = Counter()
+
+    def add(self, code: Code, noun: str, count: int = 1) -> None:
+        """Count cases of a warning whose fields are `where` and `count`."""
+        self._counts[code, noun] += count
+
+    def add_attribute(self, name: str, value: object) -> None:
+        """Note an attribute that objects have no field for, unless it has a tool's default value."""
+        if str(value).strip().lower() not in _UNSET:
+            self._attributes.add(name)
+
+    def wants_outline(self) -> bool:
+        """Return whether to keep an outline that was found, and count it if not."""
+        if not self.keeps_outlines:
+            self.add(ShapeWarning.OUTLINES_SKIPPED, "object")
+        return self.keeps_outlines
+
+    def wants_keypoints(self) -> bool:
+        """Return whether to keep an object's keypoints, and count it if not."""
+        if not self.keeps_keypoints:
+            self.add(ShapeWarning.KEYPOINTS_SKIPPED, "object")
+        return self.keeps_keypoints
+
+    def warn(self, where: object) -> None:
+        for (code, noun), count in self._counts.items():
+            if count:
+                warn(code, where=where, count=counted(count, noun))
+        if self._attributes:
+            warn(ShapeWarning.ATTRIBUTES_SKIPPED, where=where, names=some_of(sorted(self._attributes)))
+
+
+def coordinate(value: object, name: str) -> float:
+    """Return a number that can be stored, from a number or from text with a decimal point or comma."""
+    try:
+        number = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not abs(number) <= _LARGEST_FLOAT32:
+        raise AnnotationError(
+            f"{name} is {'missing' if value in (None, '') else repr(value)[:40]}, not a number"
+        )
+    return number
+
+
+def is_set(value: object) -> bool:
+    """Return whether a flag is on, however a tool spells that."""
+    return str(value).strip().lower() in ("1", "1.0", "true", "yes")
+
+
+def stated_size(height: object, width: object) -> Size:
+    """Return the size that an annotation gives its image. Tools that do not know it write 0 or nothing."""
+    try:
+        size = round(coordinate(height, "height")), round(coordinate(width, "width"))
+    except AnnotationError:
+        return NO_SIZE
+    return size if all(0 < side <= _LONGEST_SIDE for side in size) else NO_SIZE

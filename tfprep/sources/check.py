@@ -1,0 +1,136 @@
+"""Makes samples of entries that have their image and their split: one for each image, and none at fault."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import fields, replace
+
+import numpy as np
+
+from tfprep.dataset.report import Note, why_rejected
+from tfprep.dataset.splits import DEFAULT_SPLIT
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import LabelWarning, ShapeWarning
+from tfprep.errors import DataError, counted
+from tfprep.sources.boxes import with_units
+from tfprep.sources.entries import Contents, Entries, Repeats
+from tfprep.sources.ledger import Ledger
+from tfprep.sources.model import Labels, Part, SampleColumns
+from tfprep.sources.objects import ObjectLists
+from tfprep.sources.opening.listing import Listing
+
+
+def checked_parts(
+    listing: Listing, contents: Contents, batches: Sequence[Entries], ledger: Ledger
+) -> list[Part]:
+    """Return the samples. Raises `DataError` for a fault of the whole source, or a split with no sample."""
+    sound = []
+    faults: dict[str | None, list[Note]] = defaultdict(list)
+    for entries in batches:
+        faults[entries.split] += _rejections(entries)
+        is_sound = np.ones(len(entries), np.bool_)
+        is_sound[list(entries.faults)] = False
+        if is_sound.any():
+            sound.append(entries.where(is_sound))
+    for split, notes in faults.items():
+        ledger.notes += notes
+        if notes and not any(entries.split == split and _annotated_count(entries) for entries in sound):
+            raise _all_at_fault(listing, split, notes)
+    _refuse_repeated_images(listing, contents, sound)
+    if contents.repeats is Repeats.MERGED:
+        sound = [_with_rows_merged(listing, entries) for entries in sound]
+    if any(entries.objects is not None for entries in sound):
+        _warn_of_backgrounds(listing, contents, sound)
+        sound = [replace(it, objects=it.objects or ObjectLists.empty(len(it))) for it in sound]
+    _warn_of_blank_groups(listing, sound)
+    return with_units(list(map(_as_part, sound)), str(listing))
+
+
+def _rejections(entries: Entries) -> list[Note]:
+    for fault in entries.faults.values():
+        if fault.error:
+            raise fault.error
+    names = entries.items.take(np.array(list(entries.faults), np.int64)).names() if entries.faults else []
+    pairs = zip(names, entries.faults.values(), strict=True)
+    return [Note(name, "rejected", fault.reason, fault.detail) for name, fault in pairs]
+
+
+def _annotated_count(entries: Entries) -> int:
+    return len(entries) - (0 if entries.is_unannotated is None else int(entries.is_unannotated.sum()))
+
+
+def _all_at_fault(listing: Listing, split: str | None, notes: Sequence[Note]) -> DataError:
+    folders = ", or give --format folder for the class folders" if listing.class_folders else ""
+    return DataError(
+        f"{listing}: every sample of the {split or DEFAULT_SPLIT} split is left out. {why_rejected(notes)} "
+        f"Correct the source, or give only its other splits{folders}."
+    )
+
+
+def _refuse_repeated_images(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
+    """Refuse two annotations for one image in one split, since either may be the right one."""
+    for split in {entries.split for entries in batches}:
+        own = [it for it in batches if it.split == split and it.file and it.indices is not None]
+        may_repeat = contents.repeats is not Repeats.REFUSED
+        seen: dict[int, str] = {}
+        for entries in own if len(own) > 1 or not may_repeat else ():
+            assert entries.indices is not None
+            for image in (np.unique(entries.indices) if may_repeat else entries.indices).tolist():
+                if image in seen:
+                    name = (contents.images or listing).tree.files.paths[image]
+                    files = " and ".join(dict.fromkeys([seen[image], entries.file]))
+                    raise DataError(
+                        f"{listing}: {name} has two annotations, in {files}. "
+                        "Give only the right file, or remove one of the two."
+                    )
+                seen[image] = entries.file
+
+
+def _with_rows_merged(listing: Listing, entries: Entries) -> Entries:
+    """Make one sample of the rows of an image. It has all their labels and objects, and the first's cells.
+
+    Rows without objects that differ in their kept columns or targets stay apart, since each says something.
+    """
+    if entries.indices is None or len(np.unique(entries.indices)) == len(entries):
+        return entries
+    cells = [] if entries.objects is not None else list(entries.extras.values())
+    keys = zip(entries.indices.tolist(), *cells, strict=True)
+    numbers: dict[object, int] = {}
+    samples = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
+    _, firsts = np.unique(samples, return_index=True)
+    merged = replace(entries.take(firsts), labels=_merged_labels(entries.labels, samples))
+    if entries.objects is not None:
+        owners = samples[entries.objects.owners]
+        merged = replace(merged, objects=ObjectLists.of_owners(entries.objects.all, owners, len(firsts)))
+    repeated = np.count_nonzero(np.bincount(entries.indices[firsts]) > 1)
+    if repeated:
+        warn(LabelWarning.ROWS_DIFFER, where=listing, count=counted(int(repeated), "image"))
+    return merged
+
+
+def _merged_labels(labels: Labels, samples: Sequence[int] | np.ndarray) -> Labels:
+    codes: dict[int, set[int]] = defaultdict(set)
+    for sample, code in zip(samples, labels.codes.tolist(), strict=True):
+        codes[sample].add(code)
+
+    def united(own: set[int]) -> tuple[tuple[str, ...], str]:
+        names = {name for code in own for name in labels.sets[code]}
+        return tuple(sorted(names)), labels.origins[max(own)]
+
+    return Labels.collect(map(united, codes.values()))
+
+
+def _warn_of_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
+    count = sum(len(entries) - _annotated_count(entries) for entries in batches)
+    if count:
+        warn(ShapeWarning.BACKGROUNDS_KEPT, where=listing, count=counted(count, "image"), noun=contents.noun)
+
+
+def _warn_of_blank_groups(listing: Listing, batches: Sequence[Entries]) -> None:
+    count = sum(entries.groups.count("") for entries in batches if entries.groups)
+    if count:
+        warn(LabelWarning.BLANK_GROUPS, where=listing, count=counted(count, "image"))
+
+
+def _as_part(entries: Entries) -> Part:
+    columns = {column.name: getattr(entries, column.name) for column in fields(SampleColumns)}
+    return Part(entries.split, entries.items, entries.origin, **columns)

@@ -1,0 +1,283 @@
+"""What a format yields: entries, which hold or name an image and say something of it.
+
+Entries are columns, since a source may have millions. The pipeline finds their images and their splits.
+"""
+
+from array import array
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from enum import Enum, IntEnum, auto
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.dataset.report import Note
+from tfprep.diagnostics import Code
+from tfprep.errors import DataError
+from tfprep.images.recipe import Size
+from tfprep.schema.labels import Skeleton
+from tfprep.sources.annotation_values import NO_SIZE
+from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, SampleColumns
+from tfprep.sources.objects import ObjectLists, ObjectsBuilder
+from tfprep.sources.opening.listing import Listing
+from tfprep.storage.files import File, Files
+from tfprep.storage.strings import Strings
+
+BAD_ANNOTATION = "annotation cannot be read"
+
+Home: TypeAlias = tuple[str, ...]
+"""Folders of images that count as one."""
+
+
+class Rank(IntEnum):
+    """How strongly evidence shows a format. The strongest is followed, and a tie is an error."""
+
+    FALLBACK = 0
+    """The source has images, which is all that this format needs."""
+    FLAGS = 1
+    """Only the flags suggest it. Reading it will say what is missing."""
+    SPLITS = 2
+    """A table gives the images their splits, which any other format can follow too."""
+    LIST = 3
+    """A text file gives something for each image. It yields to masks, but rivals other annotations."""
+    PAIRS = 4
+    """Other images pair with the images by name."""
+    MEMBERS = 5
+    """Small files lie beside the images, as in a container."""
+    CONTENT = 6
+    """A file has the format's own content."""
+    ASKED = 7
+    """The options ask for what only this format gives."""
+
+
+class Evidence(NamedTuple):
+    """A file that shows a source to be of some format."""
+
+    path: str
+    rank: Rank = Rank.CONTENT
+    if_passed_over: Code | None = None
+    """The warning to give if another format is read instead. Its one field is `where`."""
+
+
+class EntryFault(NamedTuple):
+    """Why an entry cannot be stored. It counts only if the entry's image is there."""
+
+    reason: str
+    detail: str = ""
+    error: DataError | None = None
+    """Set where the fault is the whole source's, and stops the run."""
+
+    @classmethod
+    def of(cls, error: Exception, file: str) -> Self:
+        """Return the fault for an error in reading an annotation in `file`."""
+        return cls(BAD_ANNOTATION, f"{file}: {error}", error if isinstance(error, DataError) else None)
+
+
+@dataclass(frozen=True)
+class ImageNames:
+    """Images as the rows of one file name them."""
+
+    names: Strings
+    near: str = ""
+    """The folder in which to look first."""
+    likely_split: str | None = None
+    """The split in which to look first, for entries that state none."""
+
+    def take(self, indices: Indices) -> Self:
+        return replace(self, names=self.names.take(indices))
+
+
+@dataclass(frozen=True)
+class Sidecars:
+    """Files that each describe one image, and are named as it is."""
+
+    files: Files
+    homes: Mapping[str, Sequence[Home]]
+    """For each folder of these files, where the format keeps their images, the likeliest first."""
+    names: Strings | None = None
+    """What each file calls its image, in formats that name it. The image may then lie anywhere."""
+    has_affixes: bool = False
+    """Whether the names may differ by a prefix or a suffix, as `a_mask.png` does from `a.jpg`."""
+
+    def take(self, indices: Indices) -> Self:
+        names = None if self.names is None else self.names.take(indices)
+        return replace(self, files=self.files.take(indices), names=names)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entries(SampleColumns):
+    """The entries of one file, or of many small ones."""
+
+    images: Items | ImageNames | Sidecars
+    """The images themselves, or what names them. The join replaces names by images."""
+    file: str = ""
+    """The path of the file that holds the entries, if one does."""
+    rows: Indices | None = None
+    """Each entry's row in that file."""
+    split: str | None = None
+    """The split that the entries' file or folder is named for."""
+    splits: NDArray[np.object_] | None = None
+    """The split that each entry states, or None for one that states none."""
+    faults: Mapping[int, EntryFault] = field(default_factory=dict)
+    indices: Indices | None = None
+    """Where the images are files of a listing, their indices in its tree."""
+    paths: Strings | None = None
+    """Where they are not, the paths that they once had. Lists and folders of splits go by these."""
+    annotation_paths: Strings | None = None
+    """Once sidecars are joined, their paths."""
+    is_unannotated: NDArray[np.bool_] | None = None
+    """Marks the entries that the join made, for images that have none."""
+    origin: Origin | None = None
+    """Set where the entries are existing records."""
+
+    @property
+    def items(self) -> Items:
+        assert isinstance(self.images, Items), "the entries have been joined"
+        return self.images
+
+    def take(self, indices: Indices) -> Self:
+        places = enumerate(indices.tolist()) if self.faults else ()
+        return replace(
+            super().take(indices),
+            images=self.images.take(indices),
+            rows=None if self.rows is None else self.rows[indices],
+            splits=None if self.splits is None else self.splits[indices],
+            faults={new: self.faults[old] for new, old in places if old in self.faults},
+            indices=None if self.indices is None else self.indices[indices],
+            paths=None if self.paths is None else self.paths.take(indices),
+            is_unannotated=None if self.is_unannotated is None else self.is_unannotated[indices],
+            annotation_paths=None if self.annotation_paths is None else self.annotation_paths.take(indices),
+        )
+
+    def where(self, kept: NDArray[np.bool_]) -> Self:
+        return self if kept.all() else self.take(np.flatnonzero(kept))
+
+    def place(self, index: int) -> str:
+        """Return where an entry is written, for the report."""
+        return self.file if self.rows is None else f"{self.file}: row {self.rows[index]}"
+
+
+class Repeats(Enum):
+    """What becomes of several entries for one image in one file."""
+
+    REFUSED = auto()
+    KEPT = auto()
+    """Each is a sample."""
+    MERGED = auto()
+    """Each gives the one sample a label or an object."""
+
+
+class DeclaredSplit(NamedTuple):
+    """A split that a format's own description gives."""
+
+    split: str
+    places: Sequence[str | File]
+    """Those of its folders and lists that are there."""
+    written: str
+    """How the description names them."""
+    where: str
+
+
+KeepsUnannotated: TypeAlias = Callable[[str, Collection[str]], bool]
+"""Given a folder, and the folders that have annotated images, whether its other images are samples too."""
+
+
+def never(folder: str, annotated: Collection[str]) -> bool:
+    return False
+
+
+def among_annotated(folder: str, annotated: Collection[str]) -> bool:
+    """An image among annotated ones shows no objects. One that lies elsewhere was never looked at."""
+    return folder in annotated
+
+
+@dataclass(frozen=True)
+class Contents:
+    """All that a format read from one source."""
+
+    entries: Sequence[Entries]
+    used: Sequence[File | Files] = ()
+    """The files that were read, other than the images of the entries."""
+    ignored: Sequence[File | Files] = ()
+    """The files that the format knows to be no part of this task."""
+    notes: Sequence[Note] = ()
+
+    images: Listing | None = None
+    """Where the images lie that the entries name. None if they name none."""
+    noun: str = "annotation"
+    """What the report calls an entry."""
+    advice: str = "Give --images the folder of the images."
+    """What to do if no entry's image is found."""
+    keeps_unannotated: KeepsUnannotated = never
+    declared_splits: Sequence[DeclaredSplit] = ()
+
+    classes: Sequence[str] = ()
+    numbered: bool | None = False
+    """As in `Source`. None where the labels are ids if all of them are whole numbers."""
+    labelled_by_paths: bool = False
+    """Whether the entries take their labels from `--label-pattern`, or else from class folders."""
+    goes_by_paths: bool = False
+    """Whether the format is chosen for lack of another, so that labels may lie in any file left over."""
+    repeats: Repeats = Repeats.REFUSED
+    targets: Sequence[str] = ()
+    skeleton: Skeleton | None = None
+    source_ids: Mapping[str, int] = field(default_factory=dict)
+    mask_names: MaskNames | None = None
+
+
+class EntriesBuilder:
+    """Collects entries one at a time, and keeps no Python object for each."""
+
+    def __init__(self, *, has_objects: bool = False) -> None:
+        self._objects = ObjectsBuilder() if has_objects else None
+        self._object_counts = array("q")
+        self._codes: dict[tuple[str, ...], int] = {}
+        self._origins: list[str] = []
+        self._label_codes = array("i")
+        self._sizes = array("i")
+        self._splits: list[str | None] = []
+        self._faults: dict[int, EntryFault] = {}
+
+    def __len__(self) -> int:
+        return len(self._label_codes)
+
+    def add(
+        self,
+        origin: str,
+        labels: tuple[str, ...] = (),
+        objects: ObjectsBuilder | None = None,
+        size: Size = NO_SIZE,
+        split: str | None = None,
+        fault: EntryFault | None = None,
+    ) -> None:
+        """Add an entry. `origin` says where it is written. With `objects`, its labels are theirs."""
+        if fault:
+            self._faults[len(self)] = fault
+        if self._objects is not None:
+            self._object_counts.append(len(objects) if objects else 0)
+            if objects:
+                self._objects.extend(objects)
+                labels = objects.class_names()
+        if labels not in self._codes:
+            self._codes[labels] = len(self._codes)
+            self._origins.append(origin)
+        self._label_codes.append(self._codes[labels])
+        self._sizes.extend(size)
+        self._splits.append(split)
+
+    def build(self, images: Items | ImageNames | Sidecars, points: int = 0) -> Entries:
+        """Return the entries, for these images. `points` is the number of keypoints that objects have."""
+        objects = None
+        if self._objects is not None:
+            counts = np.array(self._object_counts, np.int64)
+            objects = ObjectLists.of_counts(self._objects.build(points), counts)
+        sizes = np.array(self._sizes, np.int32).reshape(-1, 2)
+        return Entries(
+            images=images,
+            labels=Labels(list(self._codes), self._origins, np.array(self._label_codes, np.int32)),
+            objects=objects,
+            drawn_sizes=sizes if sizes.any() else None,
+            splits=np.array(self._splits, object) if any(self._splits) else None,
+            faults=self._faults,
+        )

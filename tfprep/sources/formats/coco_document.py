@@ -1,0 +1,212 @@
+"""Reads one COCO file: its images, its categories with their keypoints, and each image's objects."""
+
+import sys
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from tfprep.dataset.report import Note
+from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.errors import DataError, counted, some_of
+from tfprep.schema.labels import Skeleton
+from tfprep.schema.objects import Objects
+from tfprep.sources.annotation_values import AnnotationError, SkipCounter, stated_size
+from tfprep.sources.entries import Entries, EntriesBuilder, EntryFault, ImageNames
+from tfprep.sources.formats.coco_objects import CocoAnnotation, packed
+from tfprep.sources.formats.shared.documents import parse_json
+from tfprep.sources.objects import REGION_LABELS, ObjectLists, ObjectsBuilder
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.text import UTF_8, tidied
+from tfprep.sources.tables.split_column import SplitFields
+from tfprep.storage.files import File
+from tfprep.storage.strings import Strings
+
+MAX_JSON_BYTES = 2 * 10**9
+"""The official training set's file has 470 MB."""
+
+
+class CocoDocument:
+    """Raises `DataError` for a file that is not one of object instances. Ids are held as text."""
+
+    def __init__(self, listing: Listing, file: File, skipped: SkipCounter) -> None:
+        self.where = listing.where(file.path)
+        self._listing = listing
+        self._file = file
+        self._skipped = skipped
+        self._objects = ObjectsBuilder()
+        stored = self._parse()
+        self._image_names = self._by_id(stored, "images", ("file_name", "coco_url"))
+        self._images = {_id(item["id"]): item for item in stored["images"]}
+        self._names = self._by_id(stored, "categories", ("name",))
+        annotations = self._list(stored, "annotations", CocoAnnotation) if "annotations" in stored else []
+        self._annotations: dict[str, list[CocoAnnotation]] = defaultdict(list)
+        for annotation in annotations:
+            self._annotations[_id(annotation.image)].append(annotation)
+
+        categories = {_id(item["id"]): item for item in stored["categories"]}
+        projects = _projects(categories) - {_id(annotation.category) for annotation in annotations}
+        self.classes = {key: name for key, name in self._names.items() if key not in projects}
+        self.projects = [self._names[key] for key in sorted(projects)]
+        self._places: dict[str, list[int]] = {}
+        """For each category, the places of its keypoints in the skeleton."""
+        self.skeleton = self._skeleton(categories, annotations) if skipped.keeps_keypoints else None
+
+    def entries(self, split: str | None) -> Entries:
+        """Return an entry for each image."""
+        builder, fields = EntriesBuilder(), SplitFields()
+        chosen: list[CocoAnnotation] = []
+        counts = []
+        for key, image in self._images.items():
+            origin = f"{self.where}: image {key}"
+            fault, own = None, []
+            try:
+                own = self._objects_of(key)
+            except (AnnotationError, DataError) as error:
+                fault = EntryFault.of(error, self._file.path)
+            names = {self._names[_id(annotation.category)] for annotation in own}
+            names -= set(REGION_LABELS if self._skipped.keeps_outlines else ())
+            size = stated_size(image.get("height"), image.get("width"))
+            builder.add(origin, tuple(sorted(names)), size=size, fault=fault)
+            fields.add(image)
+            chosen += own
+            counts.append(len(own))
+        images = ImageNames(Strings.of(self._image_names.values()), self._listing.near(self._file))
+        is_number_ided = all(map(is_number_id, self._images))
+        return replace(
+            builder.build(images),
+            objects=ObjectLists.of_counts(self._gathered(chosen), np.array(counts, np.int64)),
+            ids=np.array(list(map(int, self._images)), np.int64) if is_number_ided else None,
+            file=self._file.path,
+            split=split,
+            splits=fields.splits(self.where),
+        )
+
+    def unlisted_notes(self) -> list[Note]:
+        """Reject the annotations of images that the file does not list."""
+        notes = []
+        for key in sorted(self._annotations.keys() - self._images.keys()):
+            lost = (
+                f"{counted(len(self._annotations[key]), 'box', 'boxes')} of image {key}, which is not listed"
+            )
+            notes.append(Note(self._file.path, "rejected", "annotation without an image", lost))
+        return notes
+
+    def _parse(self) -> Any:
+        text = self._listing.read_text(self._file, MAX_JSON_BYTES, UTF_8)
+        try:
+            stored = parse_json(text, partial(packed, objects=self._objects, skipped=self._skipped))
+        except AnnotationError as error:
+            raise DataError(f"{self.where}: {error}. Export or fetch it again.") from error
+        if isinstance(stored, list) and stored and isinstance(stored[0], CocoAnnotation):
+            raise DataError(
+                f"{self.where}: these are COCO results, which name no image files and no classes. Put them "
+                "as `annotations` into a copy of the file that they were scored against, and give that."
+            )
+        return stored
+
+    def _objects_of(self, image: str) -> list[CocoAnnotation]:
+        """Return an image's annotations that have an object. Raise `AnnotationError` if one is malformed."""
+        annotations = self._annotations.get(image, [])
+        for annotation in annotations:
+            category = _id(annotation.category)
+            if category not in self._names:
+                raise DataError(
+                    f"{self.where}: an annotation of image {image} has the category {annotation.category}, "
+                    f"which is not in `categories` ({some_of(self._names)}). "
+                    "Add it, or give a file of object instances."
+                )
+            if annotation.fault:
+                raise AnnotationError(annotation.fault)
+            if annotation.points and annotation.points != len(self._places[category]):
+                expected = len(self._places[category])
+                raise AnnotationError(
+                    f"an object has {annotation.points} keypoints, and its category has {expected}"
+                )
+        return [annotation for annotation in annotations if annotation.row is not None]
+
+    def _gathered(self, annotations: Sequence[CocoAnnotation]) -> Objects:
+        """Return these annotations' objects, labelled, and with their keypoints in the skeleton's order."""
+        objects = self._objects.build().take(np.array([it.row for it in annotations], np.int64))
+        categories = [_id(annotation.category) for annotation in annotations]
+        objects = replace(objects, labels=np.array([self._names[key] for key in categories], object))
+        if objects.keypoints is None or self.skeleton is None:
+            return objects
+        placed = np.zeros((len(objects), len(self.skeleton.names), 3))
+        for row, (annotation, category) in enumerate(zip(annotations, categories, strict=True)):
+            if annotation.points:
+                placed[row, self._places[category]] = objects.keypoints[row, : annotation.points]
+        return replace(objects, keypoints=placed)
+
+    def _skeleton(
+        self, categories: Mapping[str, Mapping[str, Any]], annotations: Sequence[CocoAnnotation]
+    ) -> Skeleton | None:
+        """Join the categories' keypoints by name. Those that a category does not name are numbered."""
+        counts = {_id(it.category): it.points for it in annotations if it.points}
+        names: dict[str, int] = {}
+        edges: dict[tuple[int, int], None] = {}
+        for key, category in categories.items():
+            listed = category.get("keypoints")
+            own = [tidied(str(name)) for name in listed] if isinstance(listed, list) else []
+            if not own or "" in own or len(set(own)) < len(own):
+                own = [str(number) for number in range(len(own) or counts.get(key, 0))]
+            places = self._places[key] = [names.setdefault(name, len(names)) for name in own]
+            edges |= {
+                (places[a], places[b]): None for a, b in self._edges(category.get("skeleton"), len(own))
+            }
+        return Skeleton.of_names(list(names), edges) if names else None
+
+    def _edges(self, stored: object, count: int) -> list[tuple[int, int]]:
+        """Return a skeleton's links, counted from 0. The file counts from 1, unless it has a 0."""
+        links = stored if isinstance(stored, list) else []
+        pairs = [it for it in links if isinstance(it, list) and list(map(type, it)) == [int, int]]
+        first = 0 if any(0 in pair for pair in pairs) else 1
+        edges = [(a - first, b - first) for a, b in pairs if first <= min(a, b) and max(a, b) < count + first]
+        self._skipped.add(ShapeWarning.LINKS_SKIPPED, "link", len(links) - len(edges))
+        return edges
+
+    def _by_id(self, stored: object, key: str, fields: tuple[str, ...]) -> Mapping[str, str]:
+        """Map each item's id to the first of `fields` that the item has."""
+        names: dict[str, str] = {}
+        for place, item in enumerate(self._list(stored, key, dict)):
+            name = next((item[field] for field in fields if field in item), None)
+            if "id" not in item or not isinstance(name, str | int) or not (text := tidied(str(name))):
+                raise DataError(
+                    f"{self.where}: item {place} of `{key}` lacks its `id` or `{fields[0]}`. Add it."
+                )
+            if names.setdefault(_id(item["id"]), sys.intern(text)) != text:
+                raise DataError(
+                    f"{self.where}: the id {item['id']} is both {names[_id(item['id'])]!r} and {text!r} in "
+                    f"`{key}`. Give each its own."
+                )
+        return names
+
+    def _list(self, stored: object, key: str, kind: type) -> list[Any]:
+        items = stored.get(key) if isinstance(stored, dict) else None
+        if not isinstance(items, list) or not all(isinstance(item, kind) for item in items):
+            raise DataError(
+                f"{self.where}: `{key}` is missing or malformed, so this is not a COCO file of object "
+                "instances. Give one with `images`, `categories`, and `annotations` that each have an "
+                "`image_id`."
+            )
+        return items
+
+
+def is_number_id(key: str) -> bool:
+    """Return whether an id fits an int64."""
+    return key.isascii() and key.isdigit() and len(key) < 19
+
+
+def _projects(categories: Mapping[str, Mapping[str, Any]]) -> set[str]:
+    """Return the ids of the categories by which Roboflow lists the project, as the parent of all classes."""
+    parents = {str(category.get("supercategory")) for category in categories.values()}
+    tops = {key: it for key, it in categories.items() if it.get("supercategory") == "none"}
+    return {key for key, category in tops.items() if category["name"] in parents}
+
+
+def _id(value: object) -> str:
+    """Return one spelling for 7, 7.0 and "7"."""
+    return str(int(value) if isinstance(value, float) and value.is_integer() else value)

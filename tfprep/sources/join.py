@@ -1,0 +1,211 @@
+"""The one join: gives entries their images, and reports each that is left without the other."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tfprep.dataset.report import Note
+from tfprep.dataset.splits import is_split_word, split_of_path
+from tfprep.errors import DataError
+from tfprep.sources.entries import BAD_ANNOTATION, Contents, Entries, EntryFault, ImageNames, Sidecars
+from tfprep.sources.items import ListedImages
+from tfprep.sources.ledger import Ledger
+from tfprep.sources.matching import Matches, SidecarFinder, match_names, match_sidecars
+from tfprep.sources.model import Indices, Items, Labels
+from tfprep.sources.objects import ObjectLists
+from tfprep.sources.opening.catalogue import reported_name
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of, is_image_name
+from tfprep.storage.strings import Strings
+
+
+def join(listing: Listing, contents: Contents, ledger: Ledger) -> list[Entries]:
+    """Return the entries that have an image, and one for each image that is a sample without an entry.
+
+    Raises `DataError` for an ambiguous name, and where a whole file or split finds no image.
+    """
+    held = [entries for entries in contents.entries if isinstance(entries.images, Items)]
+    named = [entries for entries in contents.entries if not isinstance(entries.images, Items)]
+    for entries in held:
+        if isinstance(entries.images, ListedImages):
+            ledger.store(entries.images.files)
+    if not named:
+        return held
+    return [*_Join(listing, contents, ledger).run(named, held), *held]
+
+
+def without_annotation(noun: str) -> str:
+    """Return the reason to reject an image that has no entry."""
+    return f"image without {'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+
+
+class _Join:
+    def __init__(self, listing: Listing, contents: Contents, ledger: Ledger) -> None:
+        self._listing = listing
+        self._images = contents.images or listing
+        self._paths = self._images.tree.files.paths
+        self._contents = contents
+        self._ledger = ledger
+
+    def run(self, named: Sequence[Entries], held: Sequence[Entries]) -> list[Entries]:
+        matches = list(map(self._match, named))
+        best_fits = np.full(len(self._paths), -1, np.int64)
+        for own in matches:
+            np.maximum.at(best_fits, own.images, own.fits)
+        pairs = zip(named, matches, strict=True)
+        joined = [self._attach(entries, own, best_fits, is_all=not held) for entries, own in pairs]
+        kept = self._keep_unannotated(annotated=np.flatnonzero(best_fits >= 0))
+        if isinstance(named[0].images, Sidecars):
+            return [self._in_order_of_images(joined[0], kept)]
+        return [*joined, *self._unannotated(kept, like=joined)]
+
+    def _match(self, entries: Entries) -> Matches:
+        if isinstance(entries.images, Sidecars):
+            finder = SidecarFinder(entries.images, self._listing, self._images)
+            return match_sidecars(entries.images, finder)
+        assert isinstance(entries.images, ImageNames)
+        return match_names(entries, entries.images, self._images, self._listing.where(entries.file))
+
+    def _attach(self, entries: Entries, matches: Matches, best_fits: Indices, *, is_all: bool) -> Entries:
+        """Return the entries that fit an image best, with those images. Reject the others."""
+        is_best = matches.fits == best_fits[matches.images]
+        rows, images = matches.entries[is_best], matches.images[is_best]
+        is_lost = np.ones(len(entries), np.bool_)
+        is_lost[rows] = False
+        outfitted = dict(zip(matches.entries[~is_best].tolist(), matches.images[~is_best], strict=True))
+        notes = [
+            self._rejection(entries, row, outfitted.get(row)) for row in np.flatnonzero(is_lost).tolist()
+        ]
+        self._ledger.notes += notes
+        joined = entries.take(rows)
+        if not len(joined) and (is_all or entries.file):
+            raise self._none_found(entries, notes)
+        self._require_every_split(entries, joined)
+        if isinstance(joined.images, Sidecars):
+            joined = replace(joined, annotation_paths=joined.images.files.paths)
+            joined = self._without_rivals(joined, images)
+            images = np.unique(images)
+        return replace(joined, images=self._listed(images), indices=images)
+
+    def _without_rivals(self, entries: Entries, images: Indices) -> Entries:
+        """Return one sidecar for each image, in their order. Of several that fit alike, none is trusted."""
+        _, firsts, counts = np.unique(images, return_index=True, return_counts=True)
+        entries = entries.take(firsts)
+        fault = EntryFault(f"image with several {self._contents.noun}s")
+        contested = dict.fromkeys(np.flatnonzero(counts > 1).tolist(), fault)
+        return replace(entries, faults={**entries.faults, **contested})
+
+    def _rejection(self, entries: Entries, row: int, taken_image: int | None) -> Note:
+        """Return the note for an entry without an image. `taken_image` fits it, and another entry better."""
+        noun = self._contents.noun
+        reason = f"{noun} without an image"
+        taken = "" if taken_image is None else f"{self._paths[taken_image]} has another {noun}"
+        if isinstance(entries.images, ImageNames):
+            name = reported_name(entries.images.names[row]) or entries.file
+            return Note(name, "rejected", reason, "; ".join(filter(None, [entries.place(row), taken])))
+        assert isinstance(entries.images, Sidecars)
+        path, names = entries.images.files.paths[row], entries.images.names
+        if row in entries.faults and not taken:
+            return Note(
+                path, "rejected", BAD_ANNOTATION, entries.faults[row].detail.removeprefix(f"{path}: ")
+            )
+        return Note(path, "rejected", reason, taken or reported_name(names[row] if names else ""))
+
+    def _none_found(self, entries: Entries, notes: Sequence[Note]) -> DataError:
+        contents = self._contents
+        if entries.file:
+            example = f", such as {notes[0].file!r}," if notes else ""
+            finding = f"none of the images that it names{example} is in {self._images}"
+            return DataError(f"{self._listing.where(entries.file)}: {finding}. {contents.advice}")
+        cause = (
+            f"{notes[-1].file}: {notes[-1].full_reason}" if notes else f"it holds {self._listing.holdings()}"
+        )
+        return DataError(f"{self._listing}: no {contents.noun} here can be used ({cause}). {contents.advice}")
+
+    def _require_every_split(self, entries: Entries, joined: Entries) -> None:
+        """Refuse to lose a split that the entries state. A row of totals or a footnote states none."""
+        if entries.splits is None or joined.splits is None or not isinstance(entries.images, ImageNames):
+            return
+        found = {None, *joined.splits}
+        for row, split in enumerate(entries.splits):
+            if split not in found and (is_split_word(split) or is_image_name(entries.images.names[row])):
+                raise DataError(
+                    f"{self._listing.where(entries.place(row))}: no {self._contents.noun} of the {split} "
+                    f"split has its image in {self._images}, so that split would be empty. "
+                    f"Add the images, or remove the {self._contents.noun}s."
+                )
+
+    def _keep_unannotated(self, annotated: Indices) -> Indices:
+        """Return the images without an entry that the format keeps, and reject the others."""
+        tree = self._images.tree
+        folders = list(tree.folders)
+        annotated_folders = {folders[at] for at in np.unique(tree.folder_indices(annotated))}
+        others = np.flatnonzero(self._images.is_image & ~self._ledger.accounted(self._images))
+        folder_indices = tree.folder_indices(others)
+        is_near = np.zeros(len(folders), np.bool_)
+        is_kept = np.zeros(len(folders), np.bool_)
+        for at in np.unique(folder_indices):
+            # A folder that the user did not name may hold much besides the source.
+            is_near[at] = self._images.named or _lies_near(folders[at], annotated_folders)
+            is_kept[at] = is_near[at] and self._contents.keeps_unannotated(folders[at], annotated_folders)
+        rejected = others[(is_near & ~is_kept)[folder_indices]]
+        self._ledger.reject(tree.files.take(rejected), without_annotation(self._contents.noun))
+        return others[is_kept[folder_indices]]
+
+    def _unannotated(self, images: Indices, like: Sequence[Entries]) -> Iterator[Entries]:
+        """Yield entries for images that have none: as showing no objects, or else as unlabelled."""
+        if not len(images):
+            return
+        blank = Entries(
+            images=self._listed(images),
+            labels=Labels.absent(len(images)),
+            indices=images,
+            is_unannotated=np.ones(len(images), np.bool_),
+        )
+        if any(entries.objects is not None for entries in like):
+            yield replace(blank, objects=ObjectLists.empty(len(images)))
+        else:
+            splits = [split_of_path(folder_of(path)) for path in self._paths.take(images)]
+            yield replace(blank, splits=np.array(splits, object))
+
+    def _in_order_of_images(self, entries: Entries, unannotated: Indices) -> Entries:
+        """Put images without a sidecar among those with one, as showing no objects."""
+        assert entries.indices is not None
+        if not len(unannotated):
+            return entries
+        images = np.concatenate([entries.indices, unannotated])
+        order = np.argsort(images)
+        rows = np.minimum(order, len(entries))
+        merged = _with_blank(entries).take(rows)
+        is_unannotated = rows == len(entries)
+        return replace(
+            merged, images=self._listed(images[order]), indices=images[order], is_unannotated=is_unannotated
+        )
+
+    def _listed(self, images: Indices) -> ListedImages:
+        files = self._images.tree.files.take(images)
+        self._ledger.store(files)
+        return ListedImages(files)
+
+
+def _lies_near(folder: str, annotated: set[str]) -> bool:
+    """Return whether a folder lies in the same top folder as some annotated image."""
+    top = folder.partition("/")[0]
+    return folder in annotated or (bool(top) and any(it.partition("/")[0] == top for it in annotated))
+
+
+def _with_blank(entries: Entries) -> Entries:
+    """Return the entries of sidecars, with one more at the end that says nothing."""
+    labels, objects, sizes = entries.labels, entries.objects, entries.drawn_sizes
+    codes = np.append(labels.codes, np.int32(len(labels.sets)))
+    paths = Strings.of([*(entries.annotation_paths or ()), ""])
+    return Entries(
+        images=ImageNames(paths),
+        labels=Labels([*labels.sets, ()], [*labels.origins, ""], codes),
+        objects=None if objects is None else ObjectLists.of_counts(objects.all, np.append(objects.counts, 0)),
+        drawn_sizes=None if sizes is None else np.vstack([sizes, np.zeros((1, 2), np.int32)]),
+        splits=None if entries.splits is None else np.append(entries.splits, [None]),
+        faults=entries.faults,
+        annotation_paths=paths,
+    )

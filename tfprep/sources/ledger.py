@@ -1,0 +1,71 @@
+"""Accounts for the files of one source: what was stored, read or rejected, and what is left over."""
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.dataset.report import Note
+from tfprep.sources.opening.listing import Listing
+from tfprep.storage.files import File, Files
+
+
+class Ledger:
+    """Every stage enters the files that it deals with. The run then depends on those that were used."""
+
+    def __init__(self, listing: Listing, images: Listing) -> None:
+        self._listing = listing
+        self._images = images
+        self._accounted = {id(it.tree): np.zeros(len(it.tree), np.bool_) for it in (listing, images)}
+        self.notes = [Note(path, "rejected", reason) for path, reason in listing.tree.left_out]
+        """The lines of the report."""
+
+    def store(self, files: File | Files) -> None:
+        """Enter files that are stored or read."""
+        self._listing.inputs.use(files)
+        self.ignore(files)
+
+    def ignore(self, files: File | Files) -> None:
+        """Enter files that are no part of this task."""
+        for listing in self._listing, self._images:
+            accounted = self.accounted(listing)
+            if isinstance(files, Files):
+                accounted[listing.tree.indices(files)] = True
+            elif listing.tree.find(files.path) == files:
+                accounted[listing.tree.index(files.path)] = True
+
+    def reject(self, files: Files, reason: str) -> None:
+        """Enter files that are left out, and report them."""
+        self.ignore(files)
+        self.notes += [Note(path, "rejected", reason) for path in files.paths]
+
+    def accounted(self, listing: Listing) -> NDArray[np.bool_]:
+        """Return, for each file of the source or of its images, whether it has been entered."""
+        return self._accounted[id(listing.tree)]
+
+    def has(self, file: File) -> bool:
+        """Return whether a file of the source has been entered."""
+        index = self._listing.tree.index(file.path)
+        return index is not None and bool(self.accounted(self._listing)[index])
+
+    def leftovers(self, ending: str) -> Files:
+        """Return the source's files with this ending that nothing has entered, other than images."""
+        files = self._listing.ending(ending)
+        is_entered = self.accounted(self._listing)[self._listing.tree.indices(files)]
+        return files.take(np.flatnonzero(~is_entered))
+
+    def watch_folders(self) -> None:
+        """Make the run depend on the folders in which a new file could change the dataset."""
+        self._listing.use_folders()
+        if self._images.named:
+            self._images.use_folders()
+            return
+        tree = self._images.tree
+        entered = np.flatnonzero(self.accounted(self._images) & self._images.is_image)
+        folders = list(tree.folders)
+        watched = {folders[at] for at in np.unique(tree.folder_indices(entered))}
+        self._images.use_folders(sorted({above for folder in watched for above in _with_parents(folder)}))
+
+
+def _with_parents(folder: str) -> list[str]:
+    """Return a folder and those above it, without the top unless it is that."""
+    names = folder.split("/")
+    return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]

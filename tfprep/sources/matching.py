@@ -1,0 +1,170 @@
+"""Finds the image that each entry means: by the name in it, or by its own file's name."""
+
+import re
+from array import array
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+
+from tfprep.dataset.splits import split_of_path
+from tfprep.errors import DataError
+from tfprep.sources.entries import Entries, Home, ImageNames, Sidecars
+from tfprep.sources.model import Indices
+from tfprep.sources.opening.catalogue import AmbiguousImageError, Match, NameContext, folded
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import IMAGE_WORD, MASK_WORD, folder_of, name_of, without_image_ending
+from tfprep.storage.tree import child_path
+
+_AFFIX = f"{MASK_WORD}|{IMAGE_WORD}"
+_AFFIXES = re.compile(
+    rf"^(?:{_AFFIX})(?:[-_. ]|(?=\d))"
+    rf"|(?:(?:[-_. ]|(?<=\d))(?:{_AFFIX})|[-_](?:[lmp]|lab|class|manual1|training|test))+$"
+)
+
+# What a sidecar's fit starts from. Its own name counts before the name inside it, which is often stale.
+_BY_OWN_NAME = 1 << 20
+_IN_ITS_HOME = 1 << 21
+
+
+class Matches(NamedTuple):
+    """Pairs of an entry and an image, in the order of the entries."""
+
+    entries: Indices
+    images: Indices
+    """Indices in the tree of the images."""
+    fits: Indices
+    """How well each entry fits. Of two that lead to one image, the worse fit meant another."""
+
+
+class _MatchList:
+    def __init__(self) -> None:
+        self._numbers = array("q")
+
+    def add(self, entry: int, match: Match) -> None:
+        self._numbers.extend((entry, match.file, match.fit))
+
+    def build(self) -> Matches:
+        numbers = np.array(self._numbers, np.int64).reshape(-1, 3)
+        return Matches(*numbers[np.argsort(numbers[:, 0], kind="stable")].T)
+
+
+def match_names(entries: Entries, names: ImageNames, images: Listing, where: str) -> Matches:
+    """Find the image that each row names. Raise `DataError` for a name that fits several."""
+    matches = _MatchList()
+    first_labels = [labels[0] if labels else "" for labels in entries.labels.sets]
+    splits = [None] * len(entries) if entries.splits is None else entries.splits
+    for row, (name, code, split) in enumerate(zip(names.names, entries.labels.codes, splits, strict=True)):
+        context = NameContext(names.near, split or entries.split or names.likely_split, first_labels[code])
+        try:
+            match = images.catalogue.find(name, context)
+        except AmbiguousImageError as error:
+            place = where if entries.rows is None else f"{where}: row {entries.rows[row]}"
+            raise DataError(f"{place}: {error}") from error
+        if match:
+            matches.add(row, match)
+    return matches.build()
+
+
+def match_sidecars(sidecars: Sidecars, finder: "SidecarFinder") -> Matches:
+    """Find each sidecar's images. `a.jpg` and `a.png` share a sidecar that names neither."""
+    matches = _MatchList()
+    names = [None] * len(sidecars.files) if sidecars.names is None else sidecars.names
+    unmatched: dict[int, str] = {}
+    for row, (path, name) in enumerate(zip(sidecars.files.paths, names, strict=True)):
+        found = finder.find(path, name)
+        for match in found:
+            matches.add(row, match)
+        if not found and sidecars.has_affixes:
+            unmatched[row] = path
+    if unmatched:
+        taken = set(matches.build().images.tolist())
+        for row, path in unmatched.items():
+            for match in finder.find_without_affixes(path, taken):
+                matches.add(row, match)
+    return matches.build()
+
+
+class SidecarFinder:
+    """Looks for the images of the sidecars that lie in `listing`."""
+
+    def __init__(self, sidecars: Sidecars, listing: Listing, images: Listing) -> None:
+        self._homes = sidecars.homes
+        self._listing = listing
+        self._images = images
+        self._paths = images.tree.files.paths
+        self._may_match = images.is_image.copy()
+        self._may_match[images.tree.indices(sidecars.files)] = False
+        self._indexes: dict[tuple[Home, Callable[[str], str]], dict[str, list[int]]] = {}
+
+    def find(self, path: str, name: str | None = None) -> list[Match]:
+        """Return the images of the sidecar at `path`. With the `name` inside it, there is at most one."""
+        for rank, home in enumerate(self._homes.get(folder_of(path), ())):
+            exact = self._index(home, _stem).get(_stem(path))
+            found = exact or self._index(home, plain_stem).get(plain_stem(path), [])
+            fit = _IN_ITS_HOME - 2 * rank + bool(exact)
+            if name and len(found) > 1:
+                found = [image for image in found if _ending(self._paths[image]) == _ending(name)]
+            is_one_picture = len(found) == 1 or len({folder_of(self._paths[it]) for it in found}) == 1
+            if is_one_picture and (name is None or len(found) == 1):
+                return [Match(image, fit) for image in found]
+        match = None if name is None else self._find_anywhere(path, name)
+        return [match] if match else []
+
+    def find_without_affixes(self, path: str, taken: set[int]) -> list[Match]:
+        """Return the images that are not `taken`, and whose names differ from a sidecar's by affixes."""
+        for home in self._homes.get(folder_of(path), ()):
+            namesakes = self._index(home, bare_stem).get(bare_stem(path), [])
+            found = [image for image in namesakes if image not in taken]
+            # A mask may serve both a.jpg and a.png, but only one of img_1 and photo_1.
+            if len({without_image_ending(self._paths[image]).lower() for image in found}) == 1:
+                return [Match(image, 0) for image in found]
+        return []
+
+    def _find_anywhere(self, path: str, name: str) -> Match | None:
+        catalogue = self._images.catalogue
+        folder, stem = folder_of(path), _stem(path)
+        context = NameContext(folder if self._images is self._listing else "", split_of_path(folder))
+        in_folder = child_path(folder, stem)
+        for spelling in in_folder + _ending(name), in_folder, stem + _ending(name), stem:
+            with suppress(AmbiguousImageError):
+                match = catalogue.find(spelling, context)
+                if match and self._may_match[match.file]:
+                    return match._replace(fit=match.fit + _BY_OWN_NAME)
+        try:
+            return catalogue.find(name, context) or catalogue.find(stem, context)
+        except AmbiguousImageError as error:
+            raise DataError(f"{self._listing.where(path)}: {error}") from error
+
+    def _index(self, home: Home, key: Callable[[str], str]) -> dict[str, list[int]]:
+        if (home, key) not in self._indexes:
+            index = defaultdict(list)
+            images = self._images_in(home)
+            for image, path in zip(images.tolist(), self._paths.take(images), strict=True):
+                index[key(path)].append(image)
+            self._indexes[home, key] = dict(index)
+        return self._indexes[home, key]
+
+    def _images_in(self, folders: Sequence[str]) -> Indices:
+        files = self._images.tree.files_in(folders)
+        return np.asarray(files[self._may_match[files]])
+
+
+def plain_stem(path: str) -> str:
+    """Return a file's name without case or ending. A sidecar may keep its image's ending: `a.jpg.png`."""
+    return folded(without_image_ending(_stem(path)))
+
+
+def bare_stem(path: str) -> str:
+    """Return the `plain_stem` without the affixes that say whether it is an image or a mask."""
+    return _AFFIXES.sub("", plain_stem(path))
+
+
+def _stem(path: str) -> str:
+    return name_of(path).rpartition(".")[0]
+
+
+def _ending(name: str) -> str:
+    return name[len(without_image_ending(name)) :]

@@ -1,0 +1,54 @@
+"""The endings and folder names by which images, archives and labels are known."""
+
+import re
+
+from tfprep.dataset.splits import SPLIT_CLUE
+
+ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
+WORKBOOK_ENDING = r"\.(?:xls[xm]?|ods)"
+ASIDE = re.compile(r"anno(?:tations?)?|labels?|lists?|meta(?:data)?|splits?", re.IGNORECASE)
+"""Folders of labels, whose images lie beside them."""
+
+IMAGE_ENDING = (
+    r"\.(?:jpe?g|jpe|jfif|mpo|a?png|gif|bmp|dib|tiff?|webp|avif|hei[cf]|hif|p[bgpn]m|jp2|j2k|tga|ico|pcx)"
+)
+
+PAPERWORK_ENDING = (
+    r"(?:\.(?:md|rst|pdf|docx?|html?|bib|cff|log|url|py|ipynb|m|r|sh|bat|ps1|js|toml|cfg|ini|md5|sha\d*)"
+    r"|(?:^|(?<=[/\0]))(?:readme|licen[cs]e|copying|notice|citation|makefile|dockerfile)[^\0/]*)"
+)
+"""Files about a dataset, and code. They hold neither images nor labels."""
+DATA_ENDING = (
+    rf"(?:{WORKBOOK_ENDING}|\.(?:txt|lst|list|[ct]sv|jsonl?|ndjson|geojson|xml|ya?ml|names|cls|pts"
+    r"|mat|np[yz]|pkl|pickle|h5|hdf5|parquet|arrow))"
+)
+"""Files that may hold labels or splits."""
+NOT_IMAGE_ENDING = f"{PAPERWORK_ENDING}|{DATA_ENDING}"
+_IMAGE_NAME = re.compile(IMAGE_ENDING + r"\Z", re.IGNORECASE)
+OF_SPLITS = re.compile("split|partition|train.?test|setid", re.IGNORECASE)
+NAMED_FOR_SPLITS = rf"(?:{SPLIT_CLUE}|{OF_SPLITS.pattern})[^\0/]*"
+"""A pattern for the end of a file's stem. Searching a listing for it spares a look at every label file."""
+MASK_WORD = (
+    r"masks?|label(?:s|ids)?|ann(?:s|ots?|otations?)?|gts?|gtfine|(?:ground)?truths?|"
+    r"seg(?:s|maps?|mentations?)?|segmentationclass|trimaps?|targets?|manual"
+)
+IMAGE_WORD = r"images?|imgs?|jpegimages|leftimg8bit|photos?|frames?|inputs?|originals?|rgb|sat"
+"""Like `MASK_WORD`, a word in the name of a file or folder that says what it is."""
+NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed|test(?:[-_ ]?images)?", re.IGNORECASE)
+"""Folders that are there only because a loader wants images one level down."""
+
+
+def is_image_name(name: str) -> bool:
+    return bool(_IMAGE_NAME.search(name))
+
+
+def without_image_ending(name: str) -> str:
+    return _IMAGE_NAME.sub("", name)
+
+
+def folder_of(path: str) -> str:
+    return path.rpartition("/")[0]
+
+
+def name_of(path: str) -> str:
+    return path.rpartition("/")[2]

@@ -1,0 +1,62 @@
+"""The splits that the arguments give: `SPLIT=SOURCE`, or the sources' own names."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfprep.dataset.splits import (
+    DEFAULT_SPLIT,
+    is_training,
+    split_of_folder,
+    split_of_name,
+    splits_of_files,
+    splits_of_folders,
+)
+from tfprep.errors import DataError, some_of
+from tfprep.sources.model import Source
+from tfprep.storage.location import Location
+
+
+def with_argument_splits(
+    sources: Sequence[Source], places: Sequence[Location], given: Sequence[str | None]
+) -> list[Source]:
+    """Put each source in the split that is `given` for it.
+
+    Of several sources, one without splits goes by its name, so that `data/train data/val` are not mixed.
+    """
+    by_name = _splits_by_name(sources, places, given) if len(sources) > 1 else {}
+    divided = []
+    for source, place, split in zip(sources, places, given, strict=True):
+        if split is None and not _splits_in(source):
+            split = by_name.get(place.name)
+        divided.append(source if split is None else _as_split(source, split, place))
+    return divided
+
+
+def _splits_by_name(
+    sources: Sequence[Source], places: Sequence[Location], given: Sequence[str | None]
+) -> dict[str, str | None]:
+    """Return the splits that the names of the sources give, of those that have at most one split."""
+    triples = zip(sources, places, given, strict=True)
+    parts = [place for source, place, split in triples if split is None and len(_splits_in(source)) < 2]
+    names = [place.name for place in parts]
+    splits = splits_of_folders(names) if all(place.is_dir() for place in parts) else splits_of_files(names)
+    if any(split and is_training(split) for split in splits.values()):
+        return splits
+    # In `convert photos val`, the source without such a name is the one to train on.
+    return {
+        name: split for name, split in splits.items() if split_of_name(split or "") or split_of_folder(name)
+    }
+
+
+def _splits_in(source: Source) -> set[str]:
+    return {part.split for part in source.parts if part.split}
+
+
+def _as_split(source: Source, split: str, place: Location) -> Source:
+    own = dict.fromkeys(part.split or DEFAULT_SPLIT for part in source.parts)
+    if len(own) > 1:
+        raise DataError(
+            f"{split}={place}: this source has splits of its own ({some_of(own)}). "
+            f"Leave out `{split}=`, or give the folder or file of one split."
+        )
+    return replace(source, parts=[replace(part, split=split) for part in source.parts])

@@ -1,0 +1,203 @@
+"""A Hugging Face dataset card: the configurations, splits and features in the YAML of README.md."""
+
+import posixpath
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from functools import cache
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+
+from tfprep.dataset.splits import checked_split
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SplitWarning
+from tfprep.errors import DataError, some_of
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.text import UTF_8, ascii_head, tidied
+from tfprep.sources.tables.sheet import LABEL_NAMES, plain
+from tfprep.storage.files import File
+
+DEFAULT_CONFIGURATION = "default"
+
+_FRONT_MATTER = re.compile(r"\s*---[ \t]*[\r\n]+(.*?)[\r\n]---", re.DOTALL)
+_WRAPPERS = "feature", "dtype", "list", "sequence", "large_list", "struct", "class_label"
+_DEEPEST = 8
+
+
+def declared_images(features: Mapping[str, Any]) -> list[str]:
+    return [name for name, it in features.items() if isinstance(it, dict) and it.get("_type") == "Image"]
+
+
+def declared_names(features: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
+    """Return the class names of each column that is a `ClassLabel`, a list of them, or objects with one."""
+    found = {column: _names(feature, _DEEPEST) for column, feature in features.items()}
+    return {column: names for column, names in found.items() if names}
+
+
+def _names(feature: object, depth: int) -> tuple[str, ...]:
+    """Find a feature's class names. Each release of `datasets`, and the card, wraps them in its own way."""
+    if isinstance(feature, list):  # A list of one feature, or the card's fields of a struct.
+        feature = _by_name(feature) or {"feature": next(iter(feature), None)}
+    if not (depth and isinstance(feature, dict)):
+        return ()
+    names = feature.get("names")
+    if isinstance(names, dict):
+        names = [names.get(str(number)) for number in range(len(names))]
+    if isinstance(names, list) and all(isinstance(name, str) for name in names):
+        return tuple(tidied(name) or str(number) for number, name in enumerate(names))
+    labels = [key for known in LABEL_NAMES for key in feature if known.fullmatch(plain(key))]
+    return next(filter(None, (_names(feature.get(key), depth - 1) for key in (*_WRAPPERS, *labels))), ())
+
+
+def _by_name(fields: object) -> dict[str, Any]:
+    return {it["name"]: it for it in _mappings(fields) if isinstance(it.get("name"), str)}
+
+
+def _listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else [value]
+
+
+def _mappings(value: object) -> list[dict[str, Any]]:
+    return [item for item in _listed(value) if isinstance(item, dict)]
+
+
+class DataFiles(NamedTuple):
+    """The card's word on which files make a split of a configuration."""
+
+    configuration: str
+    split: str | None
+    pattern: str
+    """A glob for paths in the source."""
+
+    def matches(self, path: str) -> bool:
+        return bool(_glob(self.pattern).fullmatch(path))
+
+    @property
+    def folder(self) -> str:
+        """The folder in which the pattern starts."""
+        return re.split(r"[*?[]", self.pattern)[0].rpartition("/")[0]
+
+
+@dataclass(frozen=True)
+class DatasetCard:
+    """The YAML at the top of a README.md. A card that is absent says nothing."""
+
+    where: str = ""
+    stored: Mapping[str, Any] = field(default_factory=dict)
+    file: File | None = None
+    """Set if the card lies in the source. One outside it gives splits and names, but leaves no file out."""
+    below: str = ""
+    """For a card outside the source, the folder that leads from it to the source's files."""
+
+    @classmethod
+    def find(cls, listing: Listing) -> Self:
+        """Read the card at the top of the source, or above it if that is a `data` folder or a file."""
+        for file in () if listing.alone else listing.shallow(r"(?:^|(?<=[/\0]))readme\.md", 0):
+            return cls(listing.where(file.path), _front_matter(listing, file), file)
+        folder = listing.location.parent if listing.alone else listing.location
+        below = "data" if folder.name == "data" else ""
+        place = (folder.parent if below else folder) / "README.md"
+        if listing.is_pattern or not (listing.alone or (below and not listing.tree.is_archive)):
+            return cls()
+        outside = listing.inputs.file(place)
+        return cls(str(place), _front_matter(listing, outside), below=below) if outside else cls()
+
+    def class_names(self, column: str, configuration: str) -> tuple[str, ...]:
+        """Return a column's class names: those of this configuration, or those that all agree on."""
+        infos = _mappings(self.stored.get("dataset_info"))
+        own = [info for info in infos if info.get("config_name") == configuration] or infos
+        found = {declared_names(_by_name(info.get("features"))).get(column, ()) for info in own}
+        return found.pop() if len(found) == 1 else ()
+
+    def data_files(self, listing: Listing) -> list[DataFiles]:
+        """Return the rules of the configuration to read: the default, or the only one that has files here.
+
+        Raises `DataError` if several have, and none is the default.
+        """
+        rules = list(self.all_data_files())
+        paths = listing.tree.files.paths
+        present = dict.fromkeys(rule.configuration for rule in rules if any(map(rule.matches, paths)))
+        if len(present) > 1 and DEFAULT_CONFIGURATION not in present:
+            if self.file is None:
+                return []
+            first = next(iter(present))
+            raise several_configurations(
+                listing, present, [it.folder for it in rules if it.configuration == first]
+            )
+        chosen = DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in present else next(iter(present), None)
+        return [rule for rule in rules if rule.configuration == chosen]
+
+    def all_data_files(self) -> Iterator[DataFiles]:
+        for config in _mappings(self.stored.get("configs")):
+            is_default = str(config.get("default")).lower() == "true"
+            name = DEFAULT_CONFIGURATION if is_default else str(config.get("config_name"))
+            for entry in _listed(config.get("data_files", "**")):
+                is_split = isinstance(entry, dict)
+                split = checked_split(str(entry.get("split")), self.where) if is_split else None
+                for pattern in _listed(entry.get("path")) if is_split else [entry]:
+                    yield DataFiles(name, split, self._in_source(config.get("data_dir", ""), pattern))
+
+    def _in_source(self, data_dir: object, pattern: object) -> str:
+        folder = self.file.folder if self.file else ""
+        path = posixpath.normpath(posixpath.join(folder, str(data_dir), str(pattern)))
+        return path.removeprefix(f"{self.below}/") if self.below else path
+
+
+def without_other_configurations(listing: Listing) -> Listing:
+    """Return a source without the files that its card gives only to configurations that are not read."""
+    card = DatasetCard() if listing.alone else DatasetCard.find(listing)
+    chosen = card.data_files(listing) if card.file else []
+    others = [rule for rule in card.all_data_files() if chosen and rule not in chosen]
+    if not (others and card.file):
+        return listing
+
+    def is_other(path: str) -> bool:
+        is_read = path.lower().endswith("readme.md") or any(rule.matches(path) for rule in chosen)
+        return not is_read and any(rule.matches(path) for rule in others)
+
+    paths = listing.tree.files.paths
+    dropped = np.fromiter(map(is_other, paths), np.bool_, len(paths))
+    if dropped.any():
+        unread = some_of(paths.take(np.flatnonzero(dropped)), 3)
+        warn(SplitWarning.OTHER_CONFIGURATIONS, where=listing, name=chosen[0].configuration, paths=unread)
+    return replace(listing, tree=listing.tree.without(dropped))
+
+
+def several_configurations(listing: Listing, names: Iterable[str], folders: Iterable[str]) -> DataError:
+    """Return the error for a source with no default configuration. `folders` are those of the first."""
+    return DataError(
+        f"{listing}: it has several configurations ({some_of(names)}). Give the folder or the files "
+        f"of one, such as {listing.where(posixpath.commonpath(list(folders)))}, or of each that you want."
+    )
+
+
+@cache
+def _glob(pattern: str) -> re.Pattern[str]:
+    """Compile a glob, in which only `**` crosses folders."""
+    wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
+    pieces = re.findall(r"\*\*/?|\[[\w. -]+\]|.", pattern, re.DOTALL)
+    plain = [piece if len(piece) > 2 and piece[0] == "[" else re.escape(piece) for piece in pieces]
+    try:
+        return re.compile("".join(map(wildcards.get, pieces, plain)))
+    except re.error:  # A range such as [9-0] matches nothing.
+        return re.compile(re.escape(pattern))
+
+
+def _front_matter(listing: Listing, file: File) -> dict[str, Any]:
+    if b"---" not in ascii_head(file, 64):
+        return {}
+    import yaml
+
+    match = _FRONT_MATTER.match(listing.read_text(file, stated=UTF_8))
+    if not (match and re.search(r"(?m)^(?:dataset_info|configs)\s*:", match[1])):
+        return {}
+    try:
+        # This loader makes only text, lists and mappings, so the classes `no` and `007` keep their names.
+        stored = yaml.load(match[1].replace("\xa0", " "), yaml.BaseLoader)
+    except (yaml.YAMLError, RecursionError) as error:
+        raise DataError(
+            f"{listing.where(file.path)}: the YAML at its top, which names the classes and splits, is not "
+            f"valid ({' '.join(str(error).split())[:200]}). Correct it, or remove the file."
+        ) from error
+    return stored if isinstance(stored, dict) else {}

@@ -1,0 +1,249 @@
+"""The one reader of files that assign images to splits.
+
+meta/train.txt         splits.json                 list_eval_partition.txt    ImageSets/Main/train.txt
+apple_pie/1005649      {"train": ["a.jpg"], ...}   000001.jpg 0               000012
+"""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
+from tfprep.errors import DataError, MissingExtraError
+from tfprep.sources.opening.catalogue import Catalogue
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import ASIDE, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
+from tfprep.sources.opening.text import UTF_8, ascii_head, trimmed
+from tfprep.sources.tables.finding import (
+    ENDING,
+    candidates,
+    image_column,
+    joining_columns,
+    list_split,
+    names_images,
+    open_tables,
+    without_unions,
+)
+from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned
+from tfprep.sources.tables.sheet_files import is_list
+from tfprep.sources.tables.split_column import SplitColumn, split_column_of_list
+from tfprep.storage.files import Directory, File
+from tfprep.storage.location import Location
+
+_NUMBERED_NAMES = "images.txt"
+_MAY_LIST = re.compile(rf"(?:{ENDING}|\.json)$", re.IGNORECASE)
+_MOST_JSON_FILES = 100
+# The first list in the file holds text, and lies at most one object deep. That rules out annotations.
+_JSON_NAMES = re.compile(rb'[^\[{]*(?:\{(?:[^\[{]|\[\s*\])*)?\[\s*"')
+_IMAGE_SETS = re.compile("(?:^|/)ImageSets/", re.IGNORECASE)
+_BOX_SETS = "Main/", ""
+_MASK_SETS = "Segmentation/", *_BOX_SETS
+
+
+class Candidate(NamedTuple):
+    """A file that may be a list."""
+
+    file: File
+    where: str
+    is_outside: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class SplitList:
+    """A list of one split's images, or a table that gives each image its split."""
+
+    table: Table
+    column: int
+    """The column that names the images."""
+    split: str | SplitColumn
+    key: Table | None = None
+    """Where the list has only numbers, the table that gives each its name, as CUB's `images.txt` does."""
+    is_part: bool = False
+    """Whether its name is no split's, and it only lies beside lists whose names are."""
+
+    @property
+    def files(self) -> list[File]:
+        return [table.sheet.file for table in (self.table, self.key) if table]
+
+    def names(self) -> Iterator[tuple[Row, str]]:
+        """Yield each row with the name of its image."""
+        numbered = {row.cell(0): row.cell(1) for row in self.key.rows()} if self.key else None
+        for row in self.table.rows():
+            name = row.cell(self.column)
+            yield row, name if numbered is None else numbered.get(name, "")
+
+    def split_of(self, row: Row) -> str:
+        return self.split if isinstance(self.split, str) else self.split.read(self.table, row)
+
+    def warn_of_codes(self) -> None:
+        if isinstance(self.split, SplitColumn):
+            self.split.warn_of_codes(self.table.sheet.where)
+
+
+def files_within(listing: Listing, *, for_masks: bool = False) -> list[Candidate]:
+    """Return the files in a source that may be lists. Of VOC's ImageSets, only one task's count."""
+    if listing.alone:
+        return []
+    files = candidates(listing) + listing.shallow(rf"{NAMED_FOR_SPLITS}\.json", 2)[:_MOST_JSON_FILES]
+    files = [file for file in files if not _IMAGE_SETS.search(file.path)]
+    for folder in _MASK_SETS if for_masks else _BOX_SETS:
+        texts = listing.ending(rf"ImageSets/{folder}[^\0/]+\.txt")
+        if image_sets := [file for file in texts if is_split_word(file.name[: -len(".txt")])]:
+            files += image_sets
+            break
+    return [Candidate(file, listing.where(file.path)) for file in files]
+
+
+def files_around(listing: Listing) -> list[Candidate]:
+    """Return the likely lists beside a source, or in a folder such as `meta` there."""
+    top = listing.location.absolute().parent
+    if listing.alone and ASIDE.fullmatch(top.name):
+        top = top.parent
+    found = []
+    folders: list[Location] = [top]
+    with suppress(OSError):  # The user did not name these folders, and may have no right to list them.
+        for folder in folders:
+            for entry in folder.children():
+                if entry.is_dir and folder is top and (ASIDE.fullmatch(entry.path) or entry.path == "Eval"):
+                    folders.append(folder / entry.path)
+                elif (
+                    not entry.is_dir and _MAY_LIST.search(entry.path) and entry.path != listing.location.name
+                ):
+                    file = File(Directory(folder), entry.path, entry.size, entry.stamp)
+                    found.append(Candidate(file, str(folder / entry.path), is_outside=True))
+    return found
+
+
+def is_json_list(file: File) -> bool:
+    """Return whether a JSON file is named for splits, and starts as a list of names does."""
+    return _is_named_for_splits(file) and bool(_JSON_NAMES.match(ascii_head(file)))
+
+
+class ListFinder:
+    """Opens lists. `catalogue` gives the images that they may name, and is called only if needed."""
+
+    def __init__(self, listing: Listing, catalogue: Callable[[], Catalogue]) -> None:
+        self._listing = listing
+        self._catalogue = catalogue
+
+    def open(self, files: Sequence[Candidate]) -> list[SplitList]:
+        """Return those of the files that do assign splits."""
+        tables = [
+            table for candidate in files if self._may_assign(candidate) for table in self._tables(candidate)
+        ]
+        found = (self._as_list(table, files) for table in without_unions(tables))
+        lists = list(filter(None, found))
+        # Food-101 has each list both as text and as JSON.
+        in_text = [it.split for it in lists if is_list(it.table.sheet.file)]
+        lists = [it for it in lists if not (isinstance(it.table.sheet, _JsonNames) and it.split in in_text)]
+        return [*lists, *self._other_parts(lists, files)]
+
+    def open_declared(self, file: File, split: str) -> SplitList:
+        """Open a file that is known to list one split's images."""
+        [table, *_] = open_tables(self._listing, file, self._catalogue())
+        columns = joining_columns(table, self._catalogue())
+        return SplitList(table, columns[0] if columns else 0, split)
+
+    def _may_assign(self, candidate: Candidate) -> bool:
+        file = candidate.file
+        is_table = not (is_list(file) or candidate.is_outside or file.name.lower().endswith(".json"))
+        if not file.size or not (is_table or _is_named_for_splits(file)):
+            return False
+        # A text file that is named as an image is that image's caption or annotation.
+        is_sidecar = not is_split_word(_stem(file)) and self._catalogue().holds(_stem(file))
+        return not is_sidecar
+
+    def _tables(self, candidate: Candidate) -> list[Table]:
+        file = candidate.file
+        try:
+            if file.name.lower().endswith(".json"):
+                return _json_tables(self._listing, file, candidate.where)
+            return open_tables(self._listing, file, self._catalogue(), candidate.where)
+        except (DataError, MissingExtraError):
+            # Without such a list, test images would be trained on.
+            if is_list(file) and _is_named_for_splits(file) and not candidate.is_outside:
+                raise
+            return []
+
+    def _as_list(self, table: Table, files: Sequence[Candidate]) -> SplitList | None:
+        catalogue = self._catalogue()
+        column = split_column_of_list(table)
+        if column and (key := self._key_of(table, files)):
+            return SplitList(table, 0, column, key)
+        if not names_images(table, catalogue, has_classes=bool(self._listing.class_folders)):
+            return None
+        if column:
+            others = [at for at in joining_columns(table, catalogue) if at != column.place]
+            named = others[0] if len(others) == 1 else image_column(table, None, catalogue, self._listing)
+            return SplitList(table, named if others else 0, column)
+        split = list_split(table.sheet.file)
+        if split is None:
+            return None
+        place = image_column(table, None, catalogue, self._listing) if table.width > 1 else 0
+        return SplitList(table, place, split)
+
+    def _key_of(self, table: Table, files: Sequence[Candidate]) -> Table | None:
+        for candidate in files:
+            for key in self._tables(candidate) if candidate.file.name == _NUMBERED_NAMES else ():
+                if key.width == 2 and all(map(str.isdecimal, key.values(0) + table.values(0))):
+                    return key
+        return None
+
+    def _other_parts(self, lists: Sequence[SplitList], files: Sequence[Candidate]) -> Iterator[SplitList]:
+        """Yield the bare lists of images that lie beside those of splits, such as `unseen.txt`."""
+        named = [it.table.sheet.file for it in lists if isinstance(it.split, str)]
+        folders = {(file.store, file.folder) for file in named}
+        for candidate in files:
+            file = candidate.file
+            is_beside = (file.store, file.folder) in folders and is_list(file) and file.size
+            if not is_beside or _is_named_for_splits(file) or not SPLIT_NAME.fullmatch(_stem(file)):
+                continue
+            for table in self._tables(candidate):
+                names = table.values(0) if table.width == 1 else []
+                if names and all(map(self._catalogue().holds, names)):
+                    yield SplitList(table, 0, _stem(file).lower(), is_part=True)
+
+
+def _stem(file: File) -> str:
+    return file.name.rpartition(".")[0]
+
+
+def _is_named_for_splits(file: File) -> bool:
+    return bool(list_split(file) or OF_SPLITS.search(file.name))
+
+
+class _JsonNames(Sheet):
+    def __init__(self, file: File, where: str, keys: list[str], rows: list[list[str]]) -> None:
+        super().__init__(file, where)
+        self.keys = keys
+        self._rows = rows
+
+    def rows(self) -> Iterator[Row]:
+        return (Row(number, cleaned(cells)) for number, cells in enumerate(self._rows, 1))
+
+
+def _json_tables(listing: Listing, file: File, where: str) -> list[Table]:
+    """Return the names in a JSON file as a table: one list, a list for each class, or one for each split."""
+    if not is_json_list(file):
+        return []
+    try:
+        stored = json.loads(trimmed(listing.text.read(file, where, stated=UTF_8)))
+    except (ValueError, RecursionError):  # It is then left over, like any file that is not read.
+        return []
+    groups = stored.items() if isinstance(stored, dict) else [("", stored)]
+    lists = {key: names for key, names in groups if isinstance(names, list)}
+    splits = {key: split for key in lists if (split := split_of_name(key))}
+    if list_split(file) and len(splits) < 2:  # One of its classes may be `train`.
+        rows = [[str(name)] for names in lists.values() for name in names]
+        return [Table.find(_JsonNames(file, where, ["image"], rows), None, is_image_name)]
+    if "train" in splits.values():
+        splits = {key: split for key, split in splits.items() if split != "trainval"}
+    rows = [[str(name), split] for key, split in splits.items() for name in lists[key]]
+    listed = {name for name, _ in rows}
+    for key in lists if splits else ():
+        if not split_of_name(key) and SPLIT_NAME.fullmatch(key):
+            rows += [[name, key] for name in lists[key] if isinstance(name, str) and name not in listed]
+    return [Table.find(_JsonNames(file, where, ["image", "split"], rows), None, is_image_name)]

@@ -1,0 +1,225 @@
+"""The one resolver: gives every sample its split, whatever the format.
+
+Statements come first: the name of an annotation file, a column, a dataset's own description, and lists. A
+sample that two of them claim is kept out of train. Folders, and then the images' own names, decide only what
+statements leave open.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.dataset.report import Note
+from tfprep.dataset.splits import (
+    DEFAULT_SPLIT,
+    SPLIT_WORD_START,
+    is_held_out,
+    is_training,
+    same_split,
+    split_of_name,
+)
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SplitWarning
+from tfprep.errors import DataError, counted, some_of
+from tfprep.sources.entries import Contents, Entries
+from tfprep.sources.join import without_annotation
+from tfprep.sources.ledger import Ledger
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.splits.claims import UNCLAIMED, Claims, SampleIndex
+from tfprep.sources.splits.paths import Groups, by_folders, by_image_names
+from tfprep.sources.splits.statements import Statement, declared_splits, listed_splits
+
+NOT_LISTED = "in no split's list"
+
+
+def divide(listing: Listing, contents: Contents, batches: Sequence[Entries], ledger: Ledger) -> list[Entries]:
+    """Return the entries in batches of one split each. That is None for what is train by default.
+
+    Entries that belong to no split are rejected. Raises `DataError` where lists contradict each other.
+    """
+    return _Resolver(listing, contents, batches, ledger).run()
+
+
+class _Resolver:
+    def __init__(
+        self, listing: Listing, contents: Contents, batches: Sequence[Entries], ledger: Ledger
+    ) -> None:
+        self._listing = listing
+        self._contents = contents
+        self._ledger = ledger
+        self._samples = SampleIndex(batches, contents.images or listing)
+        self._claims = Claims(len(self._samples))
+        self._kept = np.ones(len(self._samples), np.bool_)
+
+    def run(self) -> list[Entries]:
+        self._follow_entries()
+        if self._samples.have_paths:
+            self._follow_paths()
+        self._keep_shared_images_out_of_train()
+        return self._claims.divided(self._samples, self._kept)
+
+    def _follow_entries(self) -> None:
+        """Follow each entry's own split and its file's. A file that is held out holds out all of it."""
+        for entries, numbers in self._samples.each_batch():
+            if entries.splits is not None and not _is_named_holdout(entries.split):
+                for split in filter(None, dict.fromkeys(entries.splits)):
+                    self._claims.fill(split, numbers[entries.splits == split])
+            if entries.split:
+                self._claims.fill(entries.split, numbers)
+
+    def _follow_paths(self) -> None:
+        """Follow all that speaks of the samples by their paths, and settle what nothing speaks of."""
+        listing, samples, claims = self._listing, self._samples, self._claims
+        states_splits = bool(claims.splits)
+        declared = declared_splits(listing, self._contents, samples, self._ledger)
+        folders = {} if declared else self._open_folders()
+        is_open = claims.codes == UNCLAIMED
+        for split, own in folders.items():
+            is_open[own] = split is None
+        is_divided = claims.holds_out() or bool(declared) or any(map(is_held_out, folders))
+        listed = listed_splits(listing, samples, self._ledger, is_divided=is_divided)
+        if is_divided and not is_open.any():  # A list of the training images would add nothing.
+            listed = [statement for statement in listed if is_held_out(statement.split)]
+        self._follow_statements([*declared, *listed])
+
+        is_complete = bool(declared) or any(is_training(statement.split) for statement in listed)
+        if listed:
+            folders = {} if declared else self._open_folders()
+        if is_complete:
+            folders = {split: own for split, own in folders.items() if _is_named_holdout(split)}
+        self._follow_groups(folders)
+        if not claims.holds_out() and self._may_go_by_names() and not is_complete:
+            self._follow_groups(by_image_names(samples, self._kept))
+        self._settle_unclaimed(is_complete=is_complete, states_splits=states_splits, has_lists=bool(listed))
+
+    def _open_folders(self) -> Groups:
+        """Group the unclaimed samples by their folders, and train's too if nothing is held out yet."""
+        listing, claims = self._listing, self._claims
+        is_named = listing.split or (not listing.only and split_of_name(listing.location.name))
+        if listing.alone and is_named:
+            return {}
+        is_unclaimed = claims.codes == UNCLAIMED
+        may_divide_train = self._may_go_by_names() and not claims.holds_out()
+        among = is_unclaimed | may_divide_train
+        groups = by_folders(self._samples, among) if among.any() else {}
+        # One folder's name says little if it is only the start of paths from elsewhere.
+        is_trusted = not listing.alone and (self._samples.files >= 0).all() and is_unclaimed[among].all()
+        return groups if len(groups) > 1 or is_trusted or claims.holds_out() else {}
+
+    def _may_go_by_names(self) -> bool:
+        return self._listing.only and not self._listing.split
+
+    def _follow_groups(self, groups: Groups) -> None:
+        for split, own in groups.items():
+            if split is None:
+                continue
+            if is_held_out(split):
+                self._claims.force(split, own)
+            else:
+                self._claims.fill(split, own)
+
+    def _follow_statements(self, statements: Sequence[Statement]) -> None:
+        claims = self._claims
+        whole = [statement for statement in statements if not statement.is_part]
+        is_stated = np.zeros(len(self._samples), np.bool_)
+        is_contested = np.zeros(len(self._samples), np.bool_)
+        for statement in whole if _are_folds(whole) else _without_copies(whole):
+            contested = claims.claim(statement.split, statement.samples)
+            is_contested[contested] |= is_stated[contested]
+            is_stated[statement.samples] = True
+        for statement in statements:
+            if statement.is_part:
+                claims.fill(statement.split, statement.samples)
+        if is_contested.any():
+            self._settle_overlap(whole, self._names(is_contested))
+
+    def _settle_overlap(self, statements: Sequence[Statement], contested: Sequence[str]) -> None:
+        listing = self._listing
+        files = some_of(dict.fromkeys(statement.file for statement in statements))
+        if _are_folds(statements):
+            raise DataError(
+                f"{listing}: its lists ({files}) put {min(contested)} in several splits, as folds do. "
+                f"Give one list for each split, as in train=LIST test=LIST --images {listing.images}."
+            )
+        has_train = any(is_training(statement.split) for statement in statements)
+        if has_train and not self._claims.is_training().any():
+            raise DataError(
+                f"{listing}: {files} hold out every image of train, so that split would be empty. "
+                "Correct the lists, or remove those that do not apply."
+            )
+        count = counted(len(contested), "image")
+        warn(SplitWarning.LISTED_TWICE, where=listing, files=files, count=count, example=min(contested))
+
+    def _settle_unclaimed(self, *, is_complete: bool, states_splits: bool, has_lists: bool) -> None:
+        """Reject what is in no split where train is listed too. Otherwise it is train."""
+        is_unclaimed = self._claims.codes == UNCLAIMED
+        marks = [
+            np.zeros(len(it), np.bool_) if it.is_unannotated is None else it.is_unannotated
+            for it in self._samples.batches
+        ]
+        if states_splits and not is_unclaimed[~np.concatenate(marks)].any():
+            # Where splits share a folder, an image without an entry could belong to any.
+            self._reject(is_unclaimed, without_annotation(self._contents.noun))
+        elif is_complete:
+            self._reject(is_unclaimed, NOT_LISTED)
+        elif has_lists and is_unclaimed.any():
+            self._claims.fill(DEFAULT_SPLIT, np.flatnonzero(is_unclaimed))
+            count = counted(int(is_unclaimed.sum()), "image")
+            warn(SplitWarning.UNLISTED_IN_TRAIN, where=self._listing, count=count)
+
+    def _keep_shared_images_out_of_train(self) -> None:
+        """Where files of several splits name one image, drop its entries in train and in other parts."""
+        files, claims = self._samples.files, self._claims
+        if len(claims.splits) < 2 or not any(entries.file for entries in self._samples.batches):
+            return
+        is_file = self._kept & (files >= 0)
+        firmness = np.where(claims.codes == UNCLAIMED, 0, claims.firmness()[claims.codes])
+        firmest = np.full(files.max() + 2, -1, np.int64)
+        np.maximum.at(firmest, files[is_file], firmness[is_file])
+        is_outranked = is_file & (firmness < firmest[files])
+        self._kept &= ~is_outranked
+        leaked = sorted(set(self._names(is_outranked & (firmness == 0))))
+        if not leaked:
+            return
+        if not (self._kept & (firmness == 0)).any():
+            raise DataError(
+                f"{self._listing}: every image of train is also in a held-out split, so train would be "
+                "empty. Give only the files that differ as the sources."
+            )
+        paths = some_of(dict.fromkeys(entries.file for entries in self._samples.batches if entries.file))
+        count = counted(len(leaked), "image")
+        warn(SplitWarning.LISTED_TWICE, where=self._listing, files=paths, count=count, example=leaked[0])
+
+    def _reject(self, chosen: NDArray[np.bool_], reason: str) -> None:
+        self._ledger.notes += [Note(name, "rejected", reason) for name in dict.fromkeys(self._names(chosen))]
+        self._kept &= ~chosen
+
+    def _names(self, chosen: NDArray[np.bool_]) -> list[str]:
+        names = []
+        for entries, numbers in self._samples.each_batch() if chosen.any() else ():
+            names += entries.items.take(np.flatnonzero(chosen[numbers])).names()
+        return names
+
+
+def _are_folds(statements: Sequence[Statement]) -> bool:
+    """Return whether several lists give one split, as train1.txt and train2.txt do."""
+    kinds = [statement.split.rstrip("0123456789") for statement in statements if not statement.is_declared]
+    return len(set(kinds)) < len(kinds)
+
+
+def _without_copies(statements: Sequence[Statement]) -> list[Statement]:
+    """Leave out a split that has the same images as another, as `val` has in many a data.yaml."""
+    kept: list[Statement] = []
+    for statement in sorted(statements, key=lambda it: not it.is_declared and is_held_out(it.split)):
+        same = [other for other in kept if np.array_equal(other.samples, statement.samples)]
+        if not same:
+            kept.append(statement)
+        elif not same_split(same[0].split, statement.split):
+            warn(SplitWarning.SAME_IMAGES, where=statement.where, split=statement.split, other=same[0].split)
+    return [statement for statement in statements if any(statement is other for other in kept)]
+
+
+def _is_named_holdout(split: str | None) -> bool:
+    """Return whether a split is held out under a usual name, such as `val` or `test_public`."""
+    return split is not None and is_held_out(split) and bool(SPLIT_WORD_START.match(split))

@@ -1,0 +1,181 @@
+"""Finds the samples that lists, a format's own description or a dataset card assign to each split."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.dataset.report import Note
+from tfprep.dataset.splits import is_held_out, split_of_folder, split_of_name
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SplitWarning
+from tfprep.errors import DataError, some_of
+from tfprep.sources.entries import Contents
+from tfprep.sources.ledger import Ledger
+from tfprep.sources.model import Indices
+from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext, reported_name
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.splits.card import DatasetCard
+from tfprep.sources.splits.claims import SampleIndex
+from tfprep.sources.splits.lists import ListFinder, SplitList, files_around, files_within
+from tfprep.sources.tables.sheet_files import is_list
+from tfprep.storage.files import Directory, File
+
+MISSING_IMAGE = "listed image is missing"
+
+
+class Statement(NamedTuple):
+    """Says that some samples are in a split."""
+
+    split: str
+    samples: Indices
+    file: str
+    """The path of the file that says so."""
+    where: str
+    is_declared: bool = False
+    """Whether it comes from the dataset's own description, which covers the whole dataset."""
+    is_part: bool = False
+    """Whether it is a list with another name beside those of splits. It takes only what they leave."""
+
+
+def declared_splits(
+    listing: Listing, contents: Contents, samples: SampleIndex, ledger: Ledger
+) -> list[Statement]:
+    """Return the splits that the format's own description gives, or else those of a dataset card."""
+    if not contents.declared_splits:
+        return list(_card_splits(listing, samples))
+    images = contents.images or listing
+    statements = []
+    for split, places, written, where in contents.declared_splits:
+        found = [_samples_at(images, place, split, samples, ledger) for place in places]
+        if any(map(len, found)):
+            statements.append(
+                Statement(split, np.unique(np.concatenate(found)), where, where, is_declared=True)
+            )
+        else:
+            warn(SplitWarning.DECLARED_SPLIT_ABSENT, where=where, split=split, paths=written)
+    if not statements:
+        paths = some_of(declared.written for declared in contents.declared_splits)
+        raise DataError(f"{where}: no images are at {paths} in {images}. Correct the paths in this file.")
+    return statements
+
+
+def listed_splits(
+    listing: Listing, samples: SampleIndex, ledger: Ledger, *, is_divided: bool
+) -> list[Statement]:
+    """Return what the lists in a source say. For a single file or an archive, lists beside it count too.
+
+    Raises `DataError` if a folder that is not `is_divided` has its lists just outside.
+    """
+    finder = ListFinder(listing, lambda: samples.catalogue)
+    has_masks = any(
+        it.masks is not None or (it.objects and it.objects.all.has_masks) for it in samples.batches
+    )
+    lists = finder.open([it for it in files_within(listing, for_masks=has_masks) if not ledger.has(it.file)])
+    if not (lists or is_divided) and _may_look_around(listing):
+        lists = _lists_around(listing, finder)
+    statements: list[Statement] = []
+    for split_list in lists:
+        for file in split_list.files:
+            _use(listing, ledger, file)
+        split_list.warn_of_codes()
+        statements += _read(split_list, listing, samples, ledger)
+    return [it for it in statements if not (it.is_part and len(it.samples) == len(samples))]
+
+
+def _may_look_around(listing: Listing) -> bool:
+    """Return whether lists outside the source can be about it. A `train.csv` may hold other rows too."""
+    if listing.split or not listing.only or listing.is_pattern:
+        return False
+    name = listing.location.name
+    if listing.location.is_dir():
+        return split_of_folder(name) is None
+    split = split_of_name(name)
+    return split is None or not (is_held_out(split) or is_list(listing.tree.files[0]))
+
+
+def _lists_around(listing: Listing, finder: ListFinder) -> list[SplitList]:
+    lists = finder.open(files_around(listing))
+    # Beside the table that was chosen, other tables with labels are other versions of it.
+    versions = [it for it in lists if listing.alone and isinstance(it.split, str) and it.table.width > 1]
+    if versions and not split_of_name(listing.location.name):
+        warn(SplitWarning.TABLES_BESIDE_UNUSED, where=listing, paths=_places(versions))
+    lists = [it for it in lists if it not in versions]
+    if lists and listing.location.is_dir():
+        raise DataError(
+            f"{listing}: {_places(lists)} assign its images to splits, and lie outside it. Give "
+            f"{listing.location.absolute().parent} as the source, or train={listing} to train on them all."
+        )
+    return lists
+
+
+def _places(lists: Sequence[SplitList]) -> str:
+    return some_of(split_list.table.sheet.where for split_list in lists)
+
+
+def _use(listing: Listing, ledger: Ledger, file: File) -> None:
+    if listing.tree.find(file.path) == file or not isinstance(file.store, Directory):
+        ledger.store(file)
+    else:
+        listing.inputs.file(file.store.root / file.path)
+
+
+def _read(
+    split_list: SplitList, listing: Listing, samples: SampleIndex, ledger: Ledger
+) -> Iterator[Statement]:
+    """Yield a statement for each split in a list, and report the names that have no image."""
+    sheet = split_list.table.sheet
+    images: dict[str, list[int]] = defaultdict(list)
+    for row, name in split_list.names():
+        match = None
+        if samples.catalogue.holds(name):  # The other cells of a footnote mean nothing.
+            split = split_list.split_of(row)
+            try:
+                match = samples.catalogue.find(name, NameContext(listing.near(sheet.file), split))
+            except AmbiguousImageError as error:
+                raise DataError(f"{split_list.table.at(row)}: {error}") from error
+        if match:
+            images[split].append(match.file)
+        elif not listing.catalogue.holds(name):  # Otherwise the report has it already.
+            place = f"{sheet.file.path}: row {row.number}"
+            ledger.notes.append(
+                Note(reported_name(name) or sheet.file.path, "rejected", MISSING_IMAGE, place)
+            )
+    for split, own in images.items():
+        yield Statement(
+            split, samples.with_images(own), sheet.file.path, sheet.where, False, split_list.is_part
+        )
+
+
+def _samples_at(
+    listing: Listing, place: str | File, split: str, samples: SampleIndex, ledger: Ledger
+) -> Indices:
+    """Return the samples in a folder, or those that a list names."""
+    if isinstance(place, str):
+        rows = listing.tree.below(place)
+        return np.flatnonzero((samples.files >= rows.start) & (samples.files < rows.stop))
+    ledger.store(place)
+    split_list = ListFinder(listing, lambda: samples.catalogue).open_declared(place, split)
+    found = [statement.samples for statement in _read(split_list, listing, samples, ledger)]
+    return np.concatenate([np.zeros(0, np.int64), *found])
+
+
+def _card_splits(listing: Listing, samples: SampleIndex) -> Iterator[Statement]:
+    """Yield the splits that a card gives loose images, or the files that annotate them."""
+    if listing.alone or not (samples.files >= 0).all():  # Containers follow the card as they are chosen.
+        return
+    card = DatasetCard.find(listing)
+    rules = [rule for rule in card.data_files(listing) if rule.split]
+    if not any(is_held_out(rule.split) for rule in rules):
+        return
+    found: dict[str, NDArray[np.bool_]] = {}
+    for rule in rules:
+        matches = np.fromiter(map(rule.matches, samples.paths()), np.bool_)
+        for entries, numbers in samples.each_batch():
+            matches[numbers] |= bool(entries.file) and rule.matches(entries.file)
+        if matches.any():
+            found[str(rule.split)] = found.get(str(rule.split), False) | matches
+    for split, matches in found.items():
+        yield Statement(split, np.flatnonzero(matches), card.where, card.where, is_declared=True)

@@ -1,0 +1,1 @@
+"""Tables in any file format, and what their columns hold. Formats and split lists both read them."""

@@ -1,0 +1,132 @@
+"""Finds the tables and lists among a source's images, and the columns in them that name images."""
+
+import re
+from collections.abc import Sequence
+
+from tfprep.dataset import layout
+from tfprep.dataset.splits import SPLIT_CLUE, same_split, split_of_folder, split_of_name
+from tfprep.errors import DataError
+from tfprep.sources.opening.catalogue import Catalogue
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import WORKBOOK_ENDING, is_image_name
+from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table
+from tfprep.sources.tables.sheet_files import LIST_ENDING, is_list, open_sheets
+from tfprep.storage.files import File
+
+_TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"
+ENDING = f"(?:{_TABLE_ENDING}|{LIST_ENDING})"
+
+_MOST_TABLES = 100
+_FEW_LISTS = 20
+_NOT_LABELS = re.compile(rf".*submission.*|~\$.*|{re.escape(layout.REPORT)}", re.IGNORECASE)
+_LIST_NAME = "label|list|annot|truth|gt|attr|ident|images|split|partition"
+_OF_CLASSES = re.compile(r"(?:class\w*|labels?|\w*names|\w*map\w*|words|synsets?)\.\w+", re.IGNORECASE)
+# Detection formats keep a text file for each image or class in these.
+_OF_OTHER_FORMATS = re.compile(r"(?:^|/)ImageSets/Main/[^/]+_(?:train|val|trainval|test)\.txt$")
+
+
+def candidates(listing: Listing) -> list[File]:
+    """Return the files near the top of a folder that may be tables or lists, the shallowest first."""
+    # Where label files are many, only a search of the listing finds the few lists among them quickly.
+    are_few = len(listing.shallow_files(LIST_ENDING, 2)) <= _FEW_LISTS
+    lists = LIST_ENDING if are_few else rf"(?:{SPLIT_CLUE}|{_LIST_NAME})[^\0/]*{LIST_ENDING}"
+    files = listing.shallow(f"{_TABLE_ENDING}|{lists}", 2)
+
+    def may_be_table(file: File) -> bool:
+        is_misplaced = file.folder in listing.class_folders or _OF_OTHER_FORMATS.search(file.path)
+        return (
+            bool(file.size) and not _NOT_LABELS.fullmatch(file.name) and not (is_list(file) and is_misplaced)
+        )
+
+    kept = filter(may_be_table, files)
+    return sorted(kept, key=lambda file: file.path.count("/"))[:_MOST_TABLES]
+
+
+def list_split(file: File) -> str | None:
+    """Return the split in a list's own name, such as `TrainImages.txt` or `testlist01.txt`."""
+    return split_of_name(file.name) or split_of_folder(re.sub(r"list0?|\.\w+$", "", file.name))
+
+
+def open_tables(listing: Listing, file: File, catalogue: Catalogue, where: str | None = None) -> list[Table]:
+    """Return the table in a text file, or those in a workbook."""
+    return [
+        Table.find(
+            sheet, listing.options.image_column, lambda cell: is_image_name(cell) or catalogue.holds(cell)
+        )
+        for sheet in open_sheets(file, where or listing.where(file.path), listing.text, catalogue.holds)
+    ]
+
+
+def names_images(table: Table, catalogue: Catalogue, *, has_classes: bool) -> bool:
+    """Return whether a table is about these images. A text file may be anything, so it has to show more."""
+    columns, file = joining_columns(table, catalogue), table.sheet.file
+    if not is_list(file) or list_split(file):
+        return bool(columns)
+    if catalogue.holds(file.name.rpartition(".")[0]):  # One image's caption or boxes.
+        return False
+    named = [list(filter(catalogue.holds, table.values(column))) for column in columns]
+    # A bare number is as likely a class's id as an image's name.
+    is_unsure = _OF_CLASSES.fullmatch(file.name) or has_classes
+    return any(
+        2 * len(names) > min(len(table.sample), len(catalogue.paths) // 2)
+        and not (is_unsure and all(map(str.isdecimal, names)))
+        for names in named
+    )
+
+
+def is_bare_list(table: Table, images: Listing) -> bool:
+    """Return whether a table has only names, or names with a running number, as ImageNet's lists do."""
+    if table.width != 2 or table.names or not is_list(table.sheet.file):
+        return table.width == 1
+    counting = [str(number) for number in range(1, len(table.sample) + 1)]
+    if counting not in (table.values(0), table.values(1)) or not images.class_folders:
+        return False
+    if counting == table.values(0):
+        return images.catalogue.holds(table.sample[0].cell(1))
+    # With one image from each class folder, the numbers may be the classes.
+    return len({name.rpartition("/")[0] for name in table.values(0)}) < len(counting)
+
+
+def without_unions(tables: Sequence[Table]) -> list[Table]:
+    """Leave out a `trainval` table where there is one for train, which it repeats."""
+    has_train = any(same_split(table.sheet.split, "train") for table in tables)
+    return [table for table in tables if not (has_train and table.sheet.split == "trainval")]
+
+
+def joining_columns(table: Table, catalogue: Catalogue) -> list[int]:
+    """Return the columns in which the first rows name images that exist."""
+    return [column for column in range(table.width) if any(map(catalogue.holds, set(table.values(column))))]
+
+
+def image_column(table: Table, name: str | None, catalogue: Catalogue, images: Listing) -> int:
+    """Return the column that names the images: the one called `name`, or else the likeliest."""
+    if name is not None:
+        return table.require(name, "--image-column")
+    joining = joining_columns(table, catalogue)
+    labels = [column for names in LABEL_NAMES for column in table.matching(names)]
+    named = [table.matching(names) for names in IMAGE_NAMES]
+    choices = (
+        *([column for column in columns if column in joining] for columns in named),
+        named[0][:1] if len(joining) != 1 or joining[0] in labels else [],
+        [column for column in joining if column not in labels],
+        named[1][:1],
+    )
+    if not (found := next(filter(None, choices), None)):
+        raise DataError(
+            f"{table.sheet.where}: no column ({table.listed(range(table.width))}) names an image in "
+            f"{images}. Give --images the folder of the images, or name the column with "
+            "--image-column."
+        )
+    # Of `id` and `path` for one file, the fuller spelling says most.
+    fullest = max(found, key=lambda column: sum(map(len, table.values(column))))
+    same = all(row.cell(column) in row.cell(fullest) for row in table.sample for column in found)
+    if not same and not (
+        table.names or any("." in cell for column in found[1:] for cell in table.values(column))
+    ):
+        return found[0]  # The later ones are integer labels, which look like ids.
+    if not same:
+        raise DataError(
+            f"{table.sheet.where}: the columns {table.listed(found)} all name images. "
+            "Choose one with --image-column."
+        )
+    return fullest
