@@ -15,6 +15,7 @@ from tfprep.batcher.assemble.images import (
 )
 from tfprep.batcher.assemble.small_files import SmallFiles
 from tfprep.batcher.assemble.transform import SampleTransform, TransformError
+from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.options import Transform
 from tfprep.batcher.order.chunk import CheckStop, RecordChunk, SampleSeed
 from tfprep.errors import DataError
@@ -74,6 +75,7 @@ class BatchAssembler:
     """Whether its images are so small that decoding them is like parsing."""
     holds_gil: bool = False
     """Whether its work leaves the GIL only for moments, so that a second thread would slow it down."""
+    _floats: BufferPool = field(default_factory=BufferPool, init=False, repr=False, compare=False)
     _parser: Parser = field(init=False, repr=False, compare=False)
 
     def __post_init__(self) -> None:
@@ -142,7 +144,7 @@ class BatchAssembler:
             if not self.mixed_shapes:
                 require_one_shape(batch[key])
             if self.normalization or self.channels_first:
-                batch[key] = model_input(batch[key], self.normalization, self.channels_first)
+                batch[key] = model_input(batch[key], self.normalization, self.channels_first, self._floats)
         return batch
 
     def _unpadded(

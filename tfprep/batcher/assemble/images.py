@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 import numpy as np
 
 from tfprep.batcher.assemble.small_files import SmallFiles
+from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.order.chunk import CheckStop, SampleSeed
 from tfprep.dataset.sample import raw_image
 from tfprep.errors import DataError, UsageError
@@ -54,6 +55,7 @@ class ImageReader:
     augment: Augmentation | None = None
     """It varies `recipe`, so it needs one."""
     small_files: SmallFiles = field(default_factory=SmallFiles, repr=False, compare=False)
+    _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False)
 
     def read(
         self, columns: Mapping[str, Column], seeds: Sequence[SampleSeed], check_stop: CheckStop
@@ -67,7 +69,7 @@ class ImageReader:
         if stored.ndim == 4 and self.recipe is None and self.channels in (None, stored.shape[3]):
             return BatchImages(stored, None)
 
-        stack = _ImageStack(len(stored))
+        stack = _ImageStack(len(stored), self._buffers)
         if self.recipe:
             with lent_resizer(self.recipe.filter) as resizer:
                 geometries = _BatchPainter(self, self.recipe, stored, seeds, stack, resizer).paint(check_stop)
@@ -173,10 +175,12 @@ def padded_images(pixels: Column) -> BatchImages:
     return BatchImages(canvas, geometries)
 
 
-def model_input(pixels: Column, normalization: Normalization | None, channels_first: bool) -> Column:
+def model_input(
+    pixels: Column, normalization: Normalization | None, channels_first: bool, buffers: BufferPool
+) -> Column:
     """Return images of [N, H, W, C] with the values and the order of axes that a model takes."""
     if pixels.dtype == object:
-        return ragged(model_input(image[None], normalization, channels_first)[0] for image in pixels)
+        return ragged(model_input(image[None], normalization, channels_first, buffers)[0] for image in pixels)
     ordered = np.moveaxis(pixels, 3, 1) if channels_first else pixels
     if normalization is None:
         return np.ascontiguousarray(ordered)
@@ -185,7 +189,7 @@ def model_input(pixels: Column, normalization: Normalization | None, channels_fi
             f"normalize takes uint8 pixels, and transform returned {pixels.dtype}. Scale them in only one."
         )
     normalization.check_channels(pixels.shape[3])
-    values = np.empty(ordered.shape, np.float32)
+    values = buffers.take((4 * pixels.size,)).view(np.float32).reshape(ordered.shape)
     normalization.apply_into(pixels, values, channels_first)
     return values
 
@@ -193,8 +197,9 @@ def model_input(pixels: Column, normalization: Normalization | None, channels_fi
 class _ImageStack:
     """Copies each image into the batch as it comes, while it is still in the processor's cache."""
 
-    def __init__(self, count: int) -> None:
+    def __init__(self, count: int, buffers: BufferPool) -> None:
         self._count = count
+        self._buffers = buffers
         self._dense: Pixels | None = None
         self._images: dict[int, Pixels] = {}
         self._mixed = False
@@ -227,7 +232,7 @@ class _ImageStack:
 
     def _is_dense_with(self, shape: tuple[int, ...]) -> bool:
         if self._dense is None:
-            self._dense = np.empty((self._count, *shape), np.uint8)
+            self._dense = self._buffers.take((self._count, *shape))
         self._mixed |= shape != self._dense.shape[1:]
         return not self._mixed
 

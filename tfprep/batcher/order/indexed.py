@@ -12,6 +12,7 @@ from typing import BinaryIO, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.options import DEFAULT_CAPACITY_BYTES, ReadOptions
 from tfprep.batcher.order.chunk import (
     SMALL_RECORD_BYTES,
@@ -90,10 +91,10 @@ class ShareIndex:
                 found += file.read_ranges([place[1:] for place in own])
         return unframe_ranges(ByteRanges.of([found[place] for place in np.argsort(rows).tolist()]))
 
-    def read_large(self, ids: NDArray[np.int64], check_stop: CheckStop) -> ByteRanges:
+    def read_large(self, ids: NDArray[np.int64], buffers: BufferPool, check_stop: CheckStop) -> ByteRanges:
         """`read` for local shards, with no copy of the records."""
         sizes = self.bounds[ids + 1] - self.bounds[ids]
-        records = ByteRanges.end_to_end(np.empty(sizes.sum(), np.uint8), sizes)
+        records = ByteRanges.end_to_end(buffers.take((int(sizes.sum()),)), sizes)
         arrays, crcs = records.arrays(), [0] * len(ids)
         shards, _, offsets = self.origins(ids).T.tolist()
         for shard, own in groupby(sorted(zip(shards, offsets, range(len(ids)), strict=True)), itemgetter(0)):
@@ -146,6 +147,7 @@ class IndexedReader:
         fits = size <= DEFAULT_CAPACITY_BYTES if options.capacity is None else len(index) <= options.capacity
         self._is_small = size <= len(index) * SMALL_RECORD_BYTES
         self._holds_all = fits and self._is_small
+        self._buffers = BufferPool()
         # Threads that make many short system calls at once spend their time handing the GIL to and fro.
         self._small_reads = threading.Lock()
         self._held: NDArray[np.uint8] | None = None
@@ -176,7 +178,7 @@ class IndexedReader:
         if self._is_small:
             with self._small_reads:
                 return index.read(ids, self._check_stop)
-        return index.read_large(ids, self._check_stop)
+        return index.read_large(ids, self._buffers, self._check_stop)
 
 
 def _fill(target: NDArray[np.uint8], file: Location, stream: BinaryIO, offset: int) -> None:

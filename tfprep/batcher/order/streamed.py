@@ -9,6 +9,7 @@ from typing import TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.options import DEFAULT_CAPACITY_BYTES, ReadOptions
 from tfprep.batcher.order.chunk import (
     SMALL_RECORD_BYTES,
@@ -38,6 +39,7 @@ class StreamedReader:
         self._share = share
         self._options = options
         self._check_stop = check_stop
+        self._buffers = BufferPool()
 
     def rest_of_epoch(self, start: Position, chunk_records: int) -> Iterator[tuple[int, Fetch]]:
         """Yield the length and the fetch of each chunk."""
@@ -75,7 +77,8 @@ class StreamedReader:
         lengths = np.fromiter(map(len, payloads), np.int64, len(payloads))
         if lengths.mean() <= SMALL_RECORD_BYTES:
             return ByteRanges.of(payloads)
-        joined = np.concatenate([np.frombuffer(payload, np.uint8) for payload in payloads])
+        joined = self._buffers.take((int(lengths.sum()),))
+        np.concatenate([np.frombuffer(payload, np.uint8) for payload in payloads], out=joined)
         return ByteRanges.end_to_end(joined, lengths)
 
 

@@ -1,0 +1,34 @@
+"""Large arrays whose memory is used again once nothing refers to them."""
+
+import math
+import weakref
+from collections import deque
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+_SPARE_BUFFERS = 2
+
+
+class BufferPool:
+    """Lends memory. The system zeroes what is new, which takes a tenth as long as decoding JPEGs into it."""
+
+    def __init__(self) -> None:
+        self._spare: deque[NDArray[np.uint8]] = deque(maxlen=_SPARE_BUFFERS)
+
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return BufferPool, ()
+
+    def take(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+        """Return an uninitialised array that shares no living array's memory. Any thread may call this."""
+        size = math.prod(shape)
+        memory = None
+        with suppress(IndexError):
+            memory = self._spare.pop()
+        if memory is None or not size <= len(memory) <= 2 * size:
+            memory = np.empty(size + size // 4, np.uint8)  # Room for a larger one is free until it is used.
+        # NumPy takes an array over a memoryview for the owner, so every view of it keeps `lent` alive.
+        lent = np.frombuffer(memory.data, np.uint8, size)
+        weakref.finalize(lent, self._spare.append, memory).atexit = False
+        return lent.reshape(shape)
