@@ -11,8 +11,7 @@ from tfprep.errors import UsageError, require_at_least
 from tfprep.progress import Progress
 from tfprep.runners.cores import usable_cores
 from tfprep.runners.pool import ProcessPool
-from tfprep.runners.task import Done, Task, tasks_at_once
-from tfprep.runners.task import TaskContext as TaskContext
+from tfprep.runners.task import Done, Task, TaskContext, tasks_at_once
 from tfprep.storage.location import Location
 
 _T = TypeVar("_T")

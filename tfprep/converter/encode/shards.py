@@ -26,7 +26,8 @@ from tfprep.progress import Progress
 from tfprep.records.compression import compressing
 from tfprep.runners.memory import release_free_memory
 from tfprep.runners.pool import Crashed, ProcessPool
-from tfprep.runners.runner import Runner, TaskContext, progress_counter
+from tfprep.runners.runner import Runner, progress_counter
+from tfprep.runners.task import TaskContext
 from tfprep.storage.location import Location, for_each
 from tfprep.version import VERSION
 

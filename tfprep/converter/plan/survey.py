@@ -18,7 +18,8 @@ from tfprep.images.prepare import Rejected
 from tfprep.images.recipe import Recipe
 from tfprep.progress import Progress
 from tfprep.runners.pool import Crashed
-from tfprep.runners.runner import Runner, TaskContext, progress_counter
+from tfprep.runners.runner import Runner, progress_counter
+from tfprep.runners.task import TaskContext
 from tfprep.sources.items import ListedImages
 from tfprep.sources.model import Items
 
