@@ -196,12 +196,11 @@ def test_a_readme_fails_no_run(tmp_path):
         converted(tmp_path, {"a/readme.png": "x"}, on_bad="fail")
 
 
-def test_the_encoding_of_the_classes_file_is_given_or_warned_of(tmp_path):
+def test_the_encoding_of_the_classes_file_must_be_given(tmp_path):
     source, classes = arrays(tmp_path / "a.npz", [0, 1]), tmp_path / "classes.txt"
     classes.write_bytes("café\nthé\n".encode("cp1252"))
-    for _ in range(2):  # An up-to-date run repeats it.
-        [warning] = raw(source, tmp_path / "out", classes=classes).warnings
-        assert "--text-encoding" in warning
+    with pytest.raises(tfprep.DataError, match="--text-encoding cp1252"):
+        raw(source, tmp_path / "out", classes=classes)
     classes.write_bytes("猫\n狗\n".encode("gbk"))
     result = raw(source, tmp_path / "out", classes=classes, text_encoding="gbk")
     assert (result.manifest.classes, result.warnings) == (("猫", "狗"), ())

@@ -136,11 +136,11 @@ def test_classes_in_a_file_may_repeat(export, tmp_path):
     assert export(classes=tmp_path / "names").card.classes == ("crane", "bée", "crane")
 
 
-def test_classes_in_a_legacy_encoding_give_a_warning(export, tmp_path):
+def test_classes_in_a_legacy_encoding_need_it_named(export, tmp_path):
     (tmp_path / "names").write_bytes("ant\nbée\nfly\n".encode("cp1252"))
-    result = export(classes=tmp_path / "names")
-    assert result.card.classes == ("ant", "bée", "fly")
-    assert "save it as UTF-8" in result.warnings[0]
+    with pytest.raises(DataError, match="--text-encoding cp1252"):
+        export(classes=tmp_path / "names")
+    assert export(classes=tmp_path / "names", text_encoding="cp1252").card.classes == ("ant", "bée", "fly")
 
 
 def test_other_models_keep_their_outputs(export, data, tmp_path):

@@ -160,7 +160,7 @@ def test_options_check_themselves(options):
         SourceOptions(**options)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-be"])
 def test_class_names(tmp_path, encoding):
     write(tmp_path, {"classes.txt": "zebra \r\n\r\ncafé noir\r007".encode(encoding)})
     assert read_class_names(locate(tmp_path / "classes.txt")) == ("zebra", "café noir", "007")

@@ -25,7 +25,7 @@ BOXES = "filename,class,xmin,ymin,xmax,ymax\n"
 
 SAVED = {
     "clean": CLEAN,
-    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32", "cp1252")},
+    **{name: CLEAN.encode(name) for name in ("utf-8-sig", "utf-16", "utf-16-le", "utf-32")},
     **{f"delimiter {name!r}": CLEAN.replace(",", name) for name in (";", "\t", "|", " , ")},
     "crlf": CLEAN.replace("\n", "\r\n"),
     "cr": CLEAN.replace("\n", "\r"),

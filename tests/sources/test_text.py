@@ -2,15 +2,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from tests.support.diagnostics import codes
 from tests.support.drawn import labelme_json, shape
 from tests.support.sources import coco_json, labels, photos, read_files, samples, voc_xml, write
-from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, UsageError
 from tfprep.sources.class_names import read_class_names
-from tfprep.sources.opening.text import TextReader
+from tfprep.sources.opening.text import decoded
 from tfprep.sources.options import SourceOptions
-from tfprep.storage.files import CHUNK_BYTES
 from tfprep.storage.locate import locate
 
 BOX = "0 0.5 0.5 0.2 0.2"
@@ -32,17 +29,13 @@ NAMED_CAFE = {
 
 @given(st.text(st.characters(codec="utf-8", exclude_characters="\ufeff\0"), max_size=40))
 def test_valid_utf_8_is_read_as_utf_8(text):
-    reader = TextReader()
-    assert reader.decode(text.encode(), "a") == text
-    with collecting() as warnings:
-        reader.warn(lambda table: True)
-    assert not warnings
+    assert decoded(text.encode(), "a", None) == text
 
 
 @pytest.mark.parametrize("text", ["é\n", "cat", "x\tcat ©;", "id,label\r\n1,Größe"])
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-32"])
 def test_short_text_in_each_encoding(text, encoding):
-    assert TextReader().decode(text.encode(encoding), "a") == text
+    assert decoded(text.encode(encoding), "a", None) == decoded(text.encode(encoding), "a", "gbk") == text
 
 
 @pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
@@ -69,15 +62,14 @@ def test_a_datasets_labels_are_read_to_the_letter(tmp_path, files, names):
 
 
 @pytest.mark.parametrize("files", NAMED_CAFE.values(), ids=NAMED_CAFE)
-@pytest.mark.parametrize(("encoding", "warnings"), [("utf-8", 0), ("cp1252", 1)])
-def test_a_legacy_encoding_gives_a_warning(tmp_path, files, encoding, warnings):
-    saved = {name: text.encode(encoding) for name, text in files.items()}
-    source = read_files(tmp_path, photos("a.jpg") | saved)
-    assert labels(source) == {"a.jpg": "café"}
-    assert codes(source.warnings).count("READ_AS_WINDOWS_1252") == warnings
+def test_a_legacy_encoding_must_be_named(tmp_path, files):
+    saved = photos("a.jpg") | {name: text.encode("cp1252") for name, text in files.items()}
+    with pytest.raises(DataError, match="--text-encoding cp1252"):
+        read_files(tmp_path, saved)
+    assert labels(read_files(tmp_path, saved, text_encoding="cp1252")) == {"a.jpg": "café"}
 
 
-@pytest.mark.parametrize("kind", ["table", "class file", "labelme"])
+@pytest.mark.parametrize("kind", ["table", "class file"])
 def test_the_named_encoding_is_used(tmp_path, kind):
     saved = {name: text.replace("café", "猫").encode("gbk") for name, text in NAMED_CAFE[kind].items()}
     source = read_files(tmp_path, photos("a.jpg") | saved, text_encoding="gbk")
@@ -94,10 +86,16 @@ def test_the_named_encoding_reaches_every_format(tmp_path, files):
 
 
 @pytest.mark.parametrize("kind", ["coco", "voc", "yaml"])
-def test_annotations_in_utf_8_outweigh_the_flag_with_a_warning(tmp_path, kind):
+def test_annotations_in_utf_8_outweigh_the_flag(tmp_path, kind):
     source = read_files(tmp_path, photos("a.jpg") | NAMED_CAFE[kind], text_encoding="gbk")
     assert labels(source) == {"a.jpg": "café"}
-    assert codes(source.warnings) == ["READ_AS_UTF_8"]
+    assert not source.warnings
+
+
+@pytest.mark.parametrize("encoding", ["gbk", "shift_jis"])
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, encoding):
+    text = f'<?xml version="1.0" encoding="{encoding}"?>' + voc_xml("a.jpg", ("猫", 1, 2, 3, 4))
+    assert labels(read_files(tmp_path, photos("a.jpg") | {"a.xml": text.encode(encoding)})) == {"a.jpg": "猫"}
 
 
 def test_an_image_inside_a_labelme_file_is_read_in_the_named_encoding(tmp_path):
@@ -110,24 +108,15 @@ def test_an_image_inside_a_labelme_file_is_read_in_the_named_encoding(tmp_path):
 
 def test_a_class_file_in_gbk(tmp_path):
     path = locate(write(tmp_path, {"c": "猫\n狗\n".encode("gbk")}) / "c")
-    with collecting() as warnings:
-        assert read_class_names(path, encoding="gbk") == ("猫", "狗")
-    assert not warnings
-    with collecting() as warnings:
-        read_class_names(path)
-    assert codes(warnings) == ["READ_AS_WINDOWS_1252"]
+    assert read_class_names(path, encoding="gbk") == ("猫", "狗")
     with pytest.raises(DataError, match="not valid UTF-8"):
-        read_class_names(path, encoding="utf-8")
+        read_class_names(path)
 
 
-@pytest.mark.parametrize("encoding", ["utf-8", "cp1252"])
-@pytest.mark.parametrize("offset", [-1, 100])
-def test_a_tables_first_accent_may_come_late(tmp_path, monkeypatch, encoding, offset):
-    monkeypatch.setattr("tfprep.sources.opening.text._BLOCK_BYTES", CHUNK_BYTES)
-    start = "file,label\na.jpg,cat\n" + (" " * 999 + "\n") * (CHUNK_BYTES // 1000 - 1)
-    table = start.ljust(CHUNK_BYTES + offset - len("b.jpg,caf"), "\n") + "b.jpg,café\n"
-    source = read_files(tmp_path, photos("a.jpg", "b.jpg") | {"labels.csv": table.encode(encoding)})
-    assert labels(source) == {"a.jpg": "cat", "b.jpg": "café"}
+def test_a_tables_first_accent_may_come_late(tmp_path):
+    table = "file,label\n" + "a.jpg,cat\n" * 2000 + "b.jpg,café\n"
+    with pytest.raises(DataError, match="--text-encoding"):
+        read_files(tmp_path, photos("a.jpg", "b.jpg") | {"labels.csv": table.encode("cp1252")})
 
 
 @pytest.mark.parametrize("name", ["", "klingon", "base64", "rot13"])

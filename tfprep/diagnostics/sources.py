@@ -4,14 +4,6 @@ from tfprep.diagnostics import Code
 
 
 class TextWarning(Code):
-    READ_AS_WINDOWS_1252 = (
-        "{files} is not UTF-8, and is read as Windows-1252. If names look wrong, name its encoding with "
-        "--text-encoding (such as gbk or utf-16-le), or save it as UTF-8."
-    )
-    READ_AS_UTF_8 = (
-        "{files} is valid UTF-8, and is read as that rather than as {encoding}. "
-        "If names look wrong, save it as UTF-8."
-    )
     NAMES_WITH_SPACES = "{where}: its names are taken with the spaces around them, as in a labels.txt."
 
 

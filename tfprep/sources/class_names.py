@@ -13,7 +13,7 @@ from tfprep.schema.annotations.masks import IGNORE
 from tfprep.sources.model import MaskNames
 from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.text import TextReader, not_text, text_lines, tidied
+from tfprep.sources.opening.text import not_text, read_text, text_lines, tidied
 from tfprep.storage.files import Directory, File
 from tfprep.storage.location import Location
 
@@ -60,9 +60,7 @@ def read_class_names(
         found = "no such file" if entry is None else "this is a directory"
         raise DataError(f"{location}: {found}. Give --classes a text file with one class name a line.")
     file = File(Directory(location.parent), location.name, entry.size, entry.stamp)
-    reader = TextReader(encoding)
-    text = reader.read(file, str(location))
-    reader.warn(lambda table: True)
+    text = read_text(file, str(location), encoding)
     lines = tuple(text.removesuffix("\n").split("\n"))
     if location.name == layout.LABELS and (location.parent / layout.MANIFEST).is_file() and _is_bare(lines):
         return lines

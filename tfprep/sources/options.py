@@ -86,7 +86,7 @@ class SourceOptions:
     label_separator: str | None = None
     keep_columns: tuple[str, ...] = ()
     text_encoding: str | None = None
-    """The encoding of tables, annotations and class files. Detected if None."""
+    """The encoding of tables, annotations and class files that are not Unicode."""
     masks: "PathArg | None" = None
     """The folder or archive of the semantic masks."""
     wants_masks: bool | None = None

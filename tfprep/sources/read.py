@@ -71,7 +71,6 @@ def _read_listing(listing: Listing) -> Source:
         from tfprep.sources.leftovers import check_leftovers
 
         check_leftovers(listing, ledger, source.parts, has_annotations=not contents.goes_by_paths)
-    listing.text.warn(lambda table: listing.alone or ledger.has(table))
     ledger.watch_folders()
     return source
 

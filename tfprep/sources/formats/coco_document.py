@@ -20,7 +20,7 @@ from tfprep.sources.formats.coco_objects import CocoAnnotation, packed
 from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.objects import REGION_LABELS, ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.text import UTF_8, tidied
+from tfprep.sources.opening.text import tidied
 from tfprep.sources.tables.split_column import SplitFields
 from tfprep.storage.files import File
 from tfprep.storage.strings import Strings
@@ -96,7 +96,7 @@ class CocoDocument:
         return notes
 
     def _parse(self) -> Any:
-        text = self._listing.read_text(self._file, MAX_JSON_BYTES, UTF_8)
+        text = self._listing.read_document(self._file, MAX_JSON_BYTES)
         try:
             stored = parse_json(text, partial(packed, objects=self._objects, skipped=self._skipped))
         except AnnotationError as error:

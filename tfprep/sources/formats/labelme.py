@@ -39,7 +39,7 @@ from tfprep.sources.model import ImageFiles, Indices
 from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import without_image_ending
-from tfprep.sources.opening.text import TextReader, tidied
+from tfprep.sources.opening.text import decoded_document, tidied
 from tfprep.sources.splits.lists import is_json_list
 from tfprep.sources.tables.split_column import SplitFields
 from tfprep.storage.files import Files
@@ -82,10 +82,12 @@ class EmbeddedImages(ImageFiles):
         return ListedImages(self.files, self.prefix).identity()
 
     def read(self) -> Iterator[bytes | OSError]:
-        decode = TextReader(self.text_encoding).decode
         for path, data in zip(self.files.paths, self.files.read(), strict=True):
             try:
-                yield data if isinstance(data, OSError) else _embedded(_parsed(decode(data, path)))
+                if isinstance(data, OSError):
+                    yield data
+                else:
+                    yield _embedded(_parsed(decoded_document(data, path, self.text_encoding)))
             except AnnotationError as error:
                 raise DataError(f"{path} changed while it was being read. Run convert again.") from error
 
@@ -149,8 +151,7 @@ class _LabelMeReader:
 
     def _documents(self) -> Iterator[_Document]:
         documents = []
-        # Old releases of LabelMe write the system's encoding, whatever JSON prescribes.
-        texts = texts_of(self._listing, self._files, MAX_JSON_BYTES, stated=None)
+        texts = texts_of(self._listing, self._files, MAX_JSON_BYTES)
         for place, (path, read_text) in enumerate(zip(self._files.paths, texts, strict=True)):
             stored: dict[str, Any] = {}
             try:

@@ -31,7 +31,6 @@ from tfprep.sources.formats.table.choosing import table_splits
 from tfprep.sources.model import NO_MASK, MaskNames
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, is_image_name, name_of
-from tfprep.sources.opening.text import UTF_8
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard, several_configurations
 from tfprep.sources.splits.files import splits_of_containers
 from tfprep.sources.tables.columns import Columns
@@ -129,10 +128,7 @@ def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
     for file in listing.shallow(r"id2label\.json", 1):
         where = listing.where(file.path)
         try:
-            lines = [
-                f"{number}: {name}"
-                for number, name in parse_json(listing.read_text(file, stated=UTF_8)).items()
-            ]
+            lines = [f"{number}: {name}" for number, name in parse_json(listing.read_document(file)).items()]
         except (AnnotationError, AttributeError) as error:
             raise DataError(f'{where}: it is not JSON such as {{"0": "road"}}. Correct the file.') from error
         return parse_mask_names(lines, where), file

@@ -33,7 +33,7 @@ from tfprep.sources.items import ListedImages
 from tfprep.sources.model import NO_MASK
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import is_image_name
-from tfprep.sources.opening.text import UTF_8
+from tfprep.sources.opening.text import decoded_document
 from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.files import splits_of_containers
 from tfprep.sources.tables.cells import whole_number
@@ -214,7 +214,7 @@ class _MemberSheet(Sheet):
             try:
                 if isinstance(data, OSError):
                     raise AnnotationError(data.strerror)
-                text = self.listing.text.decode(data, f"{self.where}: {path}", UTF_8)
+                text = decoded_document(data, f"{self.where}: {path}", self.listing.options.text_encoding)
                 self._cells[at] |= (
                     self._json_cells(text, self._cells[at]) if field == "json" else {field: text}
                 )
@@ -276,7 +276,7 @@ def _warn_of_failed_downloads(listing: Listing, files: Files) -> None:
     failed = 0
     for file in files:
         with suppress(AnnotationError, KeyError, TypeError, ValueError):
-            stats = parse_json(listing.read_text(file, stated=UTF_8))
+            stats = parse_json(listing.read_document(file))
             failed += int(stats["count"]) - int(stats["successes"])
     if failed > 0:
         warn(FormatWarning.DOWNLOADS_FAILED, where=listing, count=counted(failed, "image"))

@@ -235,7 +235,7 @@ class _YoloReader:
 def _sampled_texts(root: Listing, files: Files) -> Iterator[str]:
     filled = np.flatnonzero(files.sizes > 0)
     for text in texts_of(root, files.take(filled[:: len(filled) // _SAMPLED + 1])):
-        with suppress(AnnotationError):
+        with suppress(AnnotationError, DataError):
             yield text()
 
 

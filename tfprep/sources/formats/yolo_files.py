@@ -22,7 +22,7 @@ from tfprep.schema.labels import PERSON, Skeleton
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate
 from tfprep.sources.objects import Corners, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.text import UTF_8, ascii_head, text_lines, tidied, trimmed
+from tfprep.sources.opening.text import ascii_head, text_lines, tidied, trimmed
 from tfprep.storage.files import File
 
 MAX_YAML_BYTES = 4 * 10**6
@@ -64,9 +64,7 @@ class YoloConfig:
     @classmethod
     def read(cls, listing: Listing, file: File) -> Self:
         where = listing.where(file.path)
-        stored = _load(
-            listing.read_text(file, MAX_YAML_BYTES, UTF_8).rstrip("\x1a").replace("\xa0", " "), where
-        )
+        stored = _load(listing.read_document(file, MAX_YAML_BYTES).rstrip("\x1a").replace("\xa0", " "), where)
         if not isinstance(stored, dict) or not stored.keys() & {"names", "nc", "train"}:
             raise DataError(f"{where}: it has no `names`. List the classes, as in `names: [cat, dog]`.")
         splits = {

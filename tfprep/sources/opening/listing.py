@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
@@ -21,7 +21,7 @@ from tfprep.sources.opening.names import (
     WORKBOOK_ENDING,
     name_of,
 )
-from tfprep.sources.opening.text import MAX_TEXT_BYTES, TextReader
+from tfprep.sources.opening.text import MAX_TEXT_BYTES, decoded_document, read_text, whole_file
 from tfprep.sources.opening.unpack import plain_head
 from tfprep.sources.options import SourceOptions
 from tfprep.storage.files import Directory, File, Files, Span
@@ -47,7 +47,6 @@ class Listing:
     """Whether a single file was given."""
     options: SourceOptions
     inputs: Inputs
-    text: TextReader
     named: bool = True
     """Whether the user named it. The folder around a file may hold much besides the source."""
     only: bool = True
@@ -90,10 +89,16 @@ class Listing:
         self.inputs.use(file)
         return self.inputs.unpacker.span(file, self.where(file.path), remote=remote)
 
-    def read_text(self, file: File, limit: int = MAX_TEXT_BYTES, stated: str | None = None) -> str:
-        """Return a file's text, as `TextReader.read` does. The run then depends on the file."""
+    def read_text(self, file: File) -> str:
+        """Return the text of a list or a class file. The run then depends on the file."""
         self.inputs.use(file)
-        return self.text.read(file, self.where(file.path), limit, stated)
+        return read_text(file, self.where(file.path), self.options.text_encoding)
+
+    def read_document(self, file: File, limit: int = MAX_TEXT_BYTES) -> str:
+        """Like `read_text`, for JSON, YAML or XML."""
+        self.inputs.use(file)
+        where = self.where(file.path)
+        return decoded_document(whole_file(file, where, limit), where, self.options.text_encoding)
 
     def head(self, file: File, size: int) -> bytes:
         """Return the start of a file's decompressed content. Empty for a broken link."""
@@ -154,13 +159,11 @@ class Listing:
         other = open_listing(location, self.options, self.inputs)
         if other.alone:
             raise DataError(f"{other}: {flag} must be a folder or an archive, and this is another file.")
-        return replace(other, text=self.text)
+        return other
 
     def around(self, folder: Location) -> "Listing":
         """List a folder that the user did not name."""
-        return Listing(
-            folder, self.inputs.directory(folder), False, self.options, self.inputs, self.text, named=False
-        )
+        return Listing(folder, self.inputs.directory(folder), False, self.options, self.inputs, named=False)
 
     def near(self, file: File) -> str:
         """Return a file's folder if the images are in the same tree, since its own are probably near."""
@@ -225,9 +228,7 @@ def open_listing(
         tree, alone = builder.build(), True
     elif may_be_pattern and is_pattern(location):
         tree = TreeBuilder(Directory(location), str(location)).build()
-        return Listing(
-            location, tree, False, options, inputs, TextReader(options.text_encoding), is_pattern=True
-        )
+        return Listing(location, tree, False, options, inputs, is_pattern=True)
     else:
         raise DataError(f"{location}: no such file or directory.{_near_misses(location)} Check the path.")
     for depth in range(MAX_NESTING + 1):
@@ -241,7 +242,7 @@ def open_listing(
                 "Unpack it, and convert the result."
             )
         tree, alone = _unwrapped(inner), False
-    return Listing(location, tree, alone, options, inputs, TextReader(options.text_encoding))
+    return Listing(location, tree, alone, options, inputs)
 
 
 def _near_misses(location: Location) -> str:

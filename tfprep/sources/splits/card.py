@@ -14,7 +14,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SplitWarning
 from tfprep.errors import DataError, some_of
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.text import UTF_8, ascii_head, tidied
+from tfprep.sources.opening.text import ascii_head, tidied
 from tfprep.sources.tables.sheet import LABEL_NAMES, plain
 from tfprep.storage.files import File
 
@@ -189,7 +189,7 @@ def _front_matter(listing: Listing, file: File) -> dict[str, Any]:
         return {}
     import yaml
 
-    match = _FRONT_MATTER.match(listing.read_text(file, stated=UTF_8))
+    match = _FRONT_MATTER.match(listing.read_document(file))
     if not (match and re.search(r"(?m)^(?:dataset_info|configs)\s*:", match[1])):
         return {}
     try:

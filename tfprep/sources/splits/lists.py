@@ -16,7 +16,7 @@ from tfprep.errors import DataError, MissingExtraError
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import ASIDE, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
-from tfprep.sources.opening.text import UTF_8, ascii_head, trimmed
+from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
 from tfprep.sources.tables.finding import (
     ENDING,
     candidates,
@@ -230,7 +230,9 @@ def _json_tables(listing: Listing, file: File, where: str) -> list[Table]:
     if not is_json_list(file):
         return []
     try:
-        stored = json.loads(trimmed(listing.text.read(file, where, stated=UTF_8)))
+        stored = json.loads(
+            trimmed(decoded_document(whole_file(file, where), where, listing.options.text_encoding))
+        )
     except (ValueError, RecursionError):  # It is then left over, like any file that is not read.
         return []
     groups = stored.items() if isinstance(stored, dict) else [("", stored)]

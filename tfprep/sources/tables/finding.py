@@ -53,7 +53,9 @@ def open_tables(listing: Listing, file: File, catalogue: Catalogue, where: str |
         Table.find(
             sheet, listing.options.image_column, lambda cell: is_image_name(cell) or catalogue.holds(cell)
         )
-        for sheet in open_sheets(file, where or listing.where(file.path), listing.text, catalogue.holds)
+        for sheet in open_sheets(
+            file, where or listing.where(file.path), listing.options.text_encoding, catalogue.holds
+        )
     ]
 
 

@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from tfprep.dataset.splits import is_split_word
 from tfprep.errors import DataError, import_extra
 from tfprep.sources.opening.names import IMAGE_ENDING, WORKBOOK_ENDING, is_image_name
-from tfprep.sources.opening.text import MAX_LINE_CHARACTERS, TextReader, not_text, stream_lines, trimmed
+from tfprep.sources.opening.text import MAX_LINE_CHARACTERS, not_text, stream_lines, trimmed
 from tfprep.sources.tables.sheet import SAMPLE_ROWS, Row, Sheet, cleaned, is_heading, is_number
 from tfprep.storage.files import File
 from tfprep.text import byte_size, from_spreadsheet_cell
@@ -38,16 +38,16 @@ def is_list(file: File) -> bool:
     return bool(re.search(LIST_ENDING + "$", file.name, re.IGNORECASE))
 
 
-def open_sheets(file: File, where: str, reader: TextReader, holds: Callable[[str], bool]) -> list[Sheet]:
+def open_sheets(file: File, where: str, encoding: str | None, holds: Callable[[str], bool]) -> list[Sheet]:
     """Return the sheet in a text file, or those in a workbook. `holds` knows the images' names."""
     if re.search(WORKBOOK_ENDING + "$", file.name, re.IGNORECASE):
         return _open_workbook(file, where)
-    return [_open_text(file, where, reader, holds)]
+    return [_open_text(file, where, encoding, holds)]
 
 
-def _open_text(file: File, where: str, reader: TextReader, holds: Callable[[str], bool]) -> Sheet:
+def _open_text(file: File, where: str, encoding: str | None, holds: Callable[[str], bool]) -> Sheet:
     """Open a text file as the kind of table that its first lines show."""
-    text = _Text(file, where, reader.table_encoding(file, where))
+    text = _Text(file, where, encoding)
     lines = list(islice(filter(trimmed, text.lines()), SAMPLE_ROWS))
     if any("\0" in trimmed(line) for line in lines):
         raise not_text(where)
@@ -66,10 +66,10 @@ def _open_text(file: File, where: str, reader: TextReader, holds: Callable[[str]
 class _Text(NamedTuple):
     file: File
     where: str
-    encoding: str
+    encoding: str | None
 
     def lines(self) -> Iterator[str]:
-        return stream_lines(self.file, self.encoding, self.where)
+        return stream_lines(self.file, self.where, self.encoding)
 
 
 class _DelimitedSheet(Sheet):

@@ -8,7 +8,6 @@ from typing import Any
 from xml.etree.ElementTree import Element
 
 import numpy as np
-from charset_normalizer.utils import any_specified_encoding
 from defusedxml import DefusedXmlException
 from defusedxml.ElementTree import ParseError, fromstring
 
@@ -17,11 +16,11 @@ from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.entries import Sidecars
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
-from tfprep.sources.opening.text import MAX_TEXT_BYTES, UTF_8, ascii_head, tidied, trimmed
+from tfprep.sources.opening.text import MAX_TEXT_BYTES, ascii_head, decoded_document, tidied, trimmed
 from tfprep.storage.files import Files
 from tfprep.storage.strings import Strings
 
-_DECLARATION = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf)[^>]*""", re.IGNORECASE)
+_CONTROL = re.compile(rb"[\0-\x08]")
 _SNIFFED = 32
 
 
@@ -40,27 +39,23 @@ def sniffed(files: Files) -> Iterator[tuple[str, bytes]]:
         yield file.path, ascii_head(file)
 
 
-def texts_of(
-    listing: Listing, files: Files, limit: int = MAX_TEXT_BYTES, stated: str | None = UTF_8
-) -> Iterator[Callable[[], str]]:
-    """Yield for each file a function that returns its text, or raises `AnnotationError`."""
+def texts_of(listing: Listing, files: Files, limit: int = MAX_TEXT_BYTES) -> Iterator[Callable[[], str]]:
+    """Yield for each file a function that returns its text, as `text_of` does."""
     contents = files.take(np.flatnonzero(files.sizes <= limit)).read()
     for path, size in zip(files.paths, files.sizes.tolist(), strict=True):
-        yield partial(
-            text_of, listing, path, next(contents) if size <= limit else OSError("too large"), stated
-        )
+        yield partial(text_of, listing, path, next(contents) if size <= limit else OSError("too large"))
 
 
-def text_of(listing: Listing, path: str, data: bytes | OSError, stated: str | None = UTF_8) -> str:
-    """Decode a file, in the encoding that it declares if it is XML. Raise `AnnotationError` for no text."""
+def text_of(listing: Listing, path: str, data: bytes | OSError) -> str:
+    """Decode a file. Raise `AnnotationError` for no text, and `DataError` for another encoding."""
     if isinstance(data, OSError):
         raise AnnotationError(data.strerror or str(data))
-    if declaration := _DECLARATION.match(data):
-        stated = any_specified_encoding(declaration[0]) or stated
     try:
-        return listing.text.decode(data, listing.where(path), stated)
+        return decoded_document(data, listing.where(path), listing.options.text_encoding)
     except DataError as error:
-        raise AnnotationError("it is not text, or needs another --text-encoding") from error
+        if _CONTROL.search(data):
+            raise AnnotationError("it is not text") from error
+        raise
 
 
 def parse_json(text: str, hook: Callable[[dict[str, Any]], object] | None = None) -> Any:
