@@ -13,6 +13,7 @@ from tfprep.converter.history.receipts import EncodeStats, Receipt
 from tfprep.converter.plan.planner import ConvertPlan, PlannedSplit
 from tfprep.dataset.manifest import Manifest, Shard, Split
 from tfprep.dataset.report import Note, why_rejected
+from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, counted, some_of
 
 OTHER_LABEL = "same image with another label"
@@ -183,9 +184,11 @@ def _in_id_order(plan: ConvertPlan, counts: Mapping[str, int]) -> dict[str, int]
 
 def _encoding_warnings(settings: EncodeSettings, total: EncodeStats) -> Iterator[str]:
     if settings.is_annotated:
-        from tfprep.converter.encode.annotations import annotation_warnings
+        from tfprep.converter.encode.annotations import warn_of_annotations
 
-        yield from annotation_warnings(total.notes)
+        with collecting() as warnings:
+            warn_of_annotations(total.notes)
+        yield from warnings
     pngs, jpegs = total.formats.get("png", 0), total.formats.get("jpeg", 0)
     if 0 < pngs <= jpegs and settings.schema and settings.schema.roles.label:
         yield (

@@ -13,3 +13,17 @@ class PlanWarning(Code):
         "steps. The manifest has only the second, so export would prepare images otherwise than training "
         "saw them. Convert the original images instead."
     )
+
+
+class EncodeWarning(Code):
+    ANNOTATIONS_OF_OTHER_SIZE = (
+        "The annotations of {count} state another size than the image has ({files}). Their coordinates are "
+        "taken as they stand. If the images were resized after they were annotated, convert the originals."
+    )
+    MASKS_OF_OTHER_SIZE = (
+        "Left out {count} with a mask of another size ({files}). Resize those masks by nearest neighbour."
+    )
+    MASKS_ASSUMED_UPRIGHT = (
+        "The masks of {count} with an EXIF rotation fit either way ({files}), and are taken as drawn on the "
+        "upright image. If batch-preview shows otherwise, give each mask the EXIF tag of its image."
+    )

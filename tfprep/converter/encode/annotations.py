@@ -1,7 +1,7 @@
 """Moves one sample's boxes, outlines, keypoints and mask as its image was moved, and encodes them."""
 
 from collections import Counter
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
@@ -13,6 +13,8 @@ from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
 from tfprep.converter.history.image_cache import EncodedMasks
 from tfprep.converter.history.receipts import unreadable
 from tfprep.dataset.report import Note
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import EncodeWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.id_maps import Ids
 from tfprep.images.mask_files import read_mask
@@ -35,18 +37,10 @@ ASSUMED_UPRIGHT = "mask taken as drawn on the upright image"
 MASK_OF_OTHER_SIZE = "mask of another size"
 NO_OUTLINE = "object without an outline"
 
-_ADVICE = {
-    DRAWN_ON_OTHER_SIZE: (
-        "The annotations of {count} state another size than the image has ({files}). Their coordinates are "
-        "taken as they stand. If the images were resized after they were annotated, convert the originals."
-    ),
-    MASK_OF_OTHER_SIZE: (
-        "Left out {count} with a mask of another size ({files}). Resize those masks by nearest neighbour."
-    ),
-    ASSUMED_UPRIGHT: (
-        "The masks of {count} with an EXIF rotation fit either way ({files}), and are taken as drawn on the "
-        "upright image. If batch-preview shows otherwise, give each mask the EXIF tag of its image."
-    ),
+_WARNINGS = {
+    DRAWN_ON_OTHER_SIZE: EncodeWarning.ANNOTATIONS_OF_OTHER_SIZE,
+    MASK_OF_OTHER_SIZE: EncodeWarning.MASKS_OF_OTHER_SIZE,
+    ASSUMED_UPRIGHT: EncodeWarning.MASKS_ASSUMED_UPRIGHT,
 }
 
 _Made: TypeAlias = tuple[FeatureValues, list[tuple[int, int]]]
@@ -239,11 +233,12 @@ class SampleAnnotations:
         return ids
 
 
-def annotation_warnings(notes: Sequence[Note]) -> Iterator[str]:
-    """Yield a warning for each doubt about the annotations."""
-    for reason, advice in _ADVICE.items():
-        if files := sorted({note.file for note in notes if note.reason == reason}):
-            yield advice.format(count=counted(len(files), "image"), files=some_of(files, 3))
+def warn_of_annotations(notes: Sequence[Note]) -> None:
+    """Give a warning for each doubt about the annotations."""
+    for reason, code in _WARNINGS.items():
+        files = sorted({note.file for note in notes if note.reason == reason})
+        if files:
+            warn(code, count=counted(len(files), "image"), files=some_of(files, 3))
 
 
 def _unusable(name: str, why: Rejected) -> _UnusableMaskError:
