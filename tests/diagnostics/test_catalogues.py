@@ -12,7 +12,8 @@ from tfprep import diagnostics
 for module in pkgutil.iter_modules(diagnostics.__path__):
     import_module(f"tfprep.diagnostics.{module.name}")
 
-CATALOGUES = [it for it in diagnostics.Code.__subclasses__() if it.__module__.startswith("tfprep.")]
+KINDS = diagnostics.Code, diagnostics.Remark
+CATALOGUES = [it for kind in KINDS for it in kind.__subclasses__() if it.__module__.startswith("tfprep.")]
 CODES = {f"{it.__name__}.{name}": code for it in CATALOGUES for name, code in it.__members__.items()}
 NODES = [
     node
