@@ -8,6 +8,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, examples, manifest, pngs, raw, report
+from tests.support.diagnostics import said
 from tests.support.remote_runs import photo_files
 from tests.support.sources import write
 
@@ -132,7 +133,7 @@ def test_shard_size_sets_the_count_and_no_shard_is_planned_empty(tmp_path):
     assert all(15_000 < shard.bytes < 22_000 for shard in sized)
     few = raw(arrays(tmp_path / "b.npz", [0, 1]), tmp_path / "few", shards=5)
     assert [shard.records for shard in few.manifest.splits["train"].shards] == [1, 1]
-    assert "2 shards, not 5" in few.warnings[0]
+    assert "2 shards, not 5" in said(few.remarks, "FEWER_SHARDS")
 
 
 def test_blocks_and_single_records_are_the_same_bytes(tmp_path):

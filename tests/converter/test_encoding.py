@@ -5,6 +5,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import examples, manifest
+from tests.support.diagnostics import said
 from tests.support.masks import photo, png
 from tests.support.pictures import noise, saved
 from tests.support.sources import write
@@ -15,13 +16,14 @@ from tfprep.images.recipe import Recipe
 from tfprep.storage.locate import locate
 
 
-def test_pngs_among_jpegs_get_a_warning_whose_cure_keeps_the_jpegs(tmp_path):
+def test_pngs_among_jpegs_get_a_remark_whose_cure_keeps_the_jpegs(tmp_path):
     files = {"cat/a.jpg": photo(0), "cat/b.jpg": photo(1), "dog/c.jpg": png(noise(8, 8, 3))}
     source, out = write(tmp_path / "s", files), tmp_path / "out"
-    [warning] = tfprep.convert(source, out).warnings
-    assert "1 PNG among 2 JPEGs" in warning
-    assert "--encoding keep-jpeg" in warning
-    assert not tfprep.convert(source, out, encoding="keep-jpeg", shuffle=False).warnings
+    result = tfprep.convert(source, out)
+    assert result.warnings == ()
+    remark = said(result.remarks, "PNGS_AMONG_JPEGS")
+    assert all(text in remark for text in ("1 PNG", "2 JPEGs", "--encoding keep-jpeg"))
+    assert not tfprep.convert(source, out, encoding="keep-jpeg", shuffle=False).diagnostics
     *kept, converted = (record["image/encoded"][0] for record in examples(out))
     assert kept == [photo(0), photo(1)]
     assert converted.startswith(b"\xff\xd8")

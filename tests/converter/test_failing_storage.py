@@ -11,6 +11,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, pngs, raw, report
+from tests.support.diagnostics import said
 from tests.support.remote_runs import read_files
 from tests.support.sources import tarred, write, zipped
 from tests.support.weeks import SPLIT, photos
@@ -111,7 +112,8 @@ def test_links_to_a_drive_that_is_gone_fail_a_later_run(source, out, tmp_path):
         tfprep.convert(source, out)
     assert dataset(out) == whole
     (source / "emu").unlink()
-    assert "had 12 records, and the source now gives 8" in tfprep.convert(source, out).warnings[0]
+    warning = said(tfprep.convert(source, out).warnings, "SOURCE_SHRANK")
+    assert all(text in warning for text in ("12 records", " 8."))
 
 
 def test_a_link_that_was_always_broken_is_reported_and_tried_again(source, tmp_path):
@@ -150,10 +152,10 @@ def test_an_empty_split_says_why(tmp_path):
         tfprep.convert(write(tmp_path / "source", files), tmp_path / "out")
 
 
-@pytest.mark.parametrize(("name", "warned"), [("all", True), ("v1.0", True), ("a+b", True), ("all-2", False)])
-def test_a_split_name_that_tfds_cannot_load_is_warned_of(tmp_path, name, warned):
-    warnings = raw({name: arrays(tmp_path / "a.npz", [0, 1])}, tmp_path / "out").warnings
-    assert [f"cannot load a split named {name!r}" in warning for warning in warnings] == [True] * warned
+@pytest.mark.parametrize(("name", "count"), [("all", 1), ("v1.0", 1), ("a+b", 1), ("all-2", 0)])
+def test_a_split_name_that_tfds_cannot_load_gets_a_remark(tmp_path, name, count):
+    remarks = raw({name: arrays(tmp_path / "a.npz", [0, 1])}, tmp_path / "out").remarks
+    assert [(it.code, repr(name) in it) for it in remarks] == [("SPLIT_NAME_NOT_FOR_TFDS", True)] * count
 
 
 def test_numpy_scalars_and_shuffle_0_give_the_same_dataset(tmp_path):

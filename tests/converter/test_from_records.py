@@ -5,6 +5,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, examples, labels_by_name, manifest, raw, report
+from tests.support.diagnostics import codes, said
 from tests.support.masks import (
     MASK,
     bands,
@@ -115,7 +116,7 @@ def test_targets_and_kept_columns_come_along(tmp_path, old, new):
     assert tfprep.convert(old, new, size=8).manifest.targets == ("age",)
     assert [by_name(new)["b.jpg"][key] for key in ("age", "site", "visit")] == [[7], [b"y"], [4]]
     [warning] = tfprep.convert(old, tmp_path / "raw", size=8, schema="raw").warnings
-    assert warning.endswith("left out: image/filename.")
+    assert (warning.code, warning.endswith(": image/filename.")) == ("FEATURES_LEFT_OUT", True)
 
 
 def test_raw_records_stay_raw_or_become_files(tmp_path, old, new):
@@ -166,7 +167,7 @@ def test_deeplab_records_with_a_bad_one_and_features_of_their_own(old, new):
     result = tfprep.convert(old, new, size=(6, 9))
     [example] = examples(new)
     assert (ids_in_order(ids_of(example[MASK][0])), example["city"]) == ([0, 3, 255], [b"Ulm"])
-    assert any(warning.endswith("left out: tags.") for warning in result.warnings)
+    assert said(result.warnings, "FEATURES_LEFT_OUT").endswith(": tags.")
     assert [line["file"] for line in report(new)] == ["train.tfrecord#1"]
 
 
@@ -213,7 +214,7 @@ def test_a_second_recipe_is_composed_or_warned_of(tmp_path, old, new):
     tfprep.convert(photos(tmp_path / "s", a=1, b=1), old, size=6, fit="crop")
     result = tfprep.convert(old, new, size=3)
     assert (result.manifest.recipe, result.warnings) == (Recipe((3, 3), "crop"), ())
-    assert "no one recipe does both" in tfprep.convert(old, new, size=(2, 4)).warnings[0]
+    assert codes(tfprep.convert(old, new, size=(2, 4)).warnings) == ["RECIPES_DO_NOT_COMPOSE"]
 
 
 @pytest.mark.parametrize(("converted", "options"), [(True, {}), (True, {"size": 8}), (False, {})])
@@ -223,7 +224,7 @@ def test_merged_detection_data_repeats_no_source_id(tmp_path, new, converted, op
         sources = [tfprep.convert(source, tmp_path / f"{source.name}-old").out for source in sources]
     result = tfprep.convert(sources, new, **options)
     assert sorted(example["image/source_id"][0] for example in examples(new)) == [b"1", b"2", b"3", b"4"]
-    assert sum("image/source_id" in warning for warning in result.warnings) == 1
+    assert codes(result.diagnostics).count("IMAGE_IDS_MOVED") == 1
 
 
 def test_copied_labels_are_not_called_missing(old, new, capsys):

@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 import tfprep
 from tests.support.converted import pngs
+from tests.support.diagnostics import codes
 from tests.support.pictures import noise, saved
 from tests.support.sources import write
 from tests.support.weeks import SPLIT, picture, splits_by_name
@@ -57,7 +58,7 @@ def test_a_group_that_an_earlier_run_divided_is_named_and_resplit_joins_it(tmp_p
     [warning] = tfprep.convert(source, out, **BY_PATIENT).warnings
     assert divided
     assert all(f"'{name}' (train and val)" in warning for name in divided)
-    assert "--resplit" in warning
+    assert (warning.code, "--resplit" in warning) == ("GROUPS_ACROSS_KEPT_SPLITS", True)
     assert splits_by_name(out) == before
     assert tfprep.convert(source, out, **BY_PATIENT, resplit=True).warnings == ()
     assert all(len(own) == 1 for own in sides(out).values())
@@ -65,9 +66,11 @@ def test_a_group_that_an_earlier_run_divided_is_named_and_resplit_joins_it(tmp_p
 
 def test_a_group_in_two_of_the_sources_own_splits_is_named(tmp_path):
     source = write(tmp_path / "source", pngs("train/p1_a.png", "train/p2_a.png", "val/p2_b.png", "val/x.png"))
-    unmatched, divided = tfprep.convert(source, tmp_path / "out", group_pattern=r"p\d").warnings
-    assert "does not match 1 path, such as val/x.png" in unmatched
-    assert divided.startswith("1 group lies in more than one split: 'p2' (train and val). The source's own")
+    warnings = tfprep.convert(source, tmp_path / "out", group_pattern=r"p\d").warnings
+    unmatched, divided = warnings
+    assert codes(warnings) == ["PATHS_WITHOUT_GROUP", "GROUPS_ACROSS_SOURCE_SPLITS"]
+    assert all(text in unmatched for text in ("1 path", "val/x.png"))
+    assert all(text in divided for text in ("1 group", "'p2' (train and val)"))
 
 
 @pytest.mark.parametrize(

@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 import tfprep
 from tests.support.converted import arrays, examples, labels_by_name, manifest, pngs, raw, report
+from tests.support.diagnostics import codes, said
 from tests.support.sources import write
 
 
@@ -23,10 +24,9 @@ def test_one_sorted_class_map_serves_all_splits(tmp_path):
     )
     assert (tmp_path / "out/labels.txt").read_text() == "B\na\nb\né\n"
     assert labels_by_name(tmp_path / "out", "val") == {"val/b/4.png": [2], "val/a/5.png": [1]}
-    warnings = "\n".join(result.warnings)
-    assert "'B' and 'b' differ only by case" in warnings
-    assert "train split has no sample of: a." in warnings
-    assert "val split has no sample of: B, é." in warnings
+    assert "'B' and 'b'" in said(result.warnings, "CLASSES_DIFFER_BY_CASE")
+    assert ": a." in said(result.warnings, "TRAIN_LACKS_CLASSES")
+    assert ": B, é." in said(result.remarks, "SPLIT_LACKS_CLASSES")
 
 
 def test_a_class_file_pins_the_order_and_a_label_outside_it_names_its_row(tmp_path):
@@ -64,7 +64,7 @@ def test_an_integer_label_with_no_class_is_an_error(tmp_path, labels, options):
 def test_numbered_folders_sort_as_text_with_a_warning(tmp_path):
     result = converted(tmp_path, pngs("2/a.png", "10/b.png"))
     assert result.manifest.classes == ("10", "2")
-    assert "sort as text" in result.warnings[0]
+    assert codes(result.warnings) == ["NUMBERS_SORTED_AS_TEXT"]
 
 
 def test_unlabelled_samples_never_become_class_0(tmp_path):
@@ -165,7 +165,9 @@ def test_minus_one_is_no_label_unless_it_is_a_class(tmp_path, labels, classes, i
     result = raw(arrays(tmp_path / "a.npz", labels), tmp_path / "out", classes=classes, shuffle=False)
     assert [example["label"][0] for example in examples(tmp_path / "out")] == ids
     assert len(report(tmp_path / "out")) == len(labels) - len(ids)
-    assert bool(result.warnings) == (classes is None)
+    code = "MINUS_ONE_AS_NO_LABEL" if len(ids) < len(labels) else "NEGATIVE_LABELS_AS_NAMES"
+    unused = ["CLASSES_UNUSED"] if 1 not in ids else []
+    assert codes(result.diagnostics) == ([] if classes else [code, *unused])
 
 
 def test_a_test_split_of_minus_ones_shifts_no_id(tmp_path):

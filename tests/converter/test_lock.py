@@ -8,6 +8,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, labels_by_name, pngs, raw
+from tests.support.diagnostics import codes, said
 from tests.support.remote_runs import read_files
 from tests.support.sources import write
 from tests.support.weeks import SPLIT, photos, splits_by_name
@@ -117,7 +118,7 @@ def test_an_edited_line_moves_its_sample_with_a_warning(convert, lock, tmp_path)
     lock.write_text(lock.read_text().replace('" val ', '" train ', 1))
     result = convert()
     assert result.manifest.splits["val"].records == 3
-    assert "moves 1 sample" in result.warnings[-1]
+    assert "1 sample" in said(result.warnings, "LOCK_MOVES_SAMPLES")
 
 
 @pytest.mark.parametrize(
@@ -166,7 +167,7 @@ def test_other_shares_need_resplit_which_keeps_the_ids(convert, source):
 def test_a_run_without_split_takes_the_ids_and_keeps_the_lines(convert, lock):
     convert()
     text = lock.read_text()
-    assert "only the class ids" in convert("whole", split=None).warnings[0]
+    assert codes(convert("whole", split=None).warnings) == ["LOCKED_SPLITS_UNUSED"]
     assert lock.read_text() == text
 
 
@@ -187,7 +188,7 @@ def test_options_cannot_move_a_locked_id_in_silence(convert, lock, options):
     lock.write_text(
         "".join(line for line in lock.read_text().splitlines(True) if not line.startswith("class"))
     )
-    assert "Class ids changed" in convert(**options).warnings[0]
+    assert "CLASS_IDS_CHANGED_UNDER_LOCK" in codes(convert(**options).warnings)
 
 
 def test_a_limited_run_locks_every_sample(tmp_path, lock):

@@ -8,6 +8,7 @@ from PIL import Image, ImageFilter
 
 import tfprep
 from tests.support.converted import dataset, manifest, report
+from tests.support.diagnostics import said
 from tests.support.masks import (
     SIZE,
     bands,
@@ -95,23 +96,26 @@ def test_255_is_ignore_in_every_mask_if_any_has_other_ids(convert):
     result, found = convert(pairs(a=bands(0, 255), b=bands(0, 1, 2, 255)))
     assert found == {"a": [0, 255], "b": [0, 1, 2, 255]}
     assert result.manifest.classes == ("0", "1", "2")
-    assert any("other values are in images/b.jpg" in warning for warning in result.warnings)
+    assert "images/b.jpg" in said(result.warnings, "WHITE_AS_IGNORE")
 
 
 @pytest.mark.parametrize(
-    ("names", "doubt"), [("crack", "leaves out the background"), ("a\nb\nc", "class, 'b'")]
+    ("names", "code", "fact"),
+    [("crack", "MASK_IDS_BEYOND_NAMES", "0 to 0"), ("a\nb\nc", "WHITE_AS_SECOND_CLASS", "'b'")],
 )
-def test_a_list_of_names_that_does_not_fit_the_masks_gets_a_warning(convert, names, doubt):
+def test_a_list_of_names_that_does_not_fit_the_masks_gets_a_warning(convert, names, code, fact):
     result, _ = convert(pairs(a=bands(0, 255)) | {"classes.txt": names})
-    assert doubt in result.warnings[0]
+    assert fact in said(result.warnings, code)
 
 
 def test_grey_levels_become_classes_once_they_are_named(convert):
     files = pairs(a=bands(255, 128, 0))
     result, found = convert(files)
     assert found == {"a": [255, 128, 0]}
-    assert any("give --classes" in warning for warning in result.warnings)
-    assert convert(files, classes=["sea", "shore", "land"])[1] == {"a": [2, 1, 0]}
+    assert "0, 128, 255" in said(result.warnings, "GREY_LEVELS_AS_IDS")
+    result, found = convert(files, classes=["sea", "shore", "land"])
+    assert found == {"a": [2, 1, 0]}
+    assert "128 is shore" in said(result.remarks, "GREY_LEVELS_NAMED")
 
 
 def test_colours_have_one_stated_order_for_the_whole_dataset(convert, tmp_path):
@@ -119,7 +123,7 @@ def test_colours_have_one_stated_order_for_the_whole_dataset(convert, tmp_path):
     result, found = convert(files)
     assert found == {"a": [3, 0], "b": [2, 1, 3], "c": [0]}
     assert result.manifest.classes == ("#000000", "#0000c8", "#00c800", "#c80000")
-    assert any("#0000c8 is 1" in warning for warning in result.warnings)
+    assert "#0000c8 is 1" in said(result.warnings, "COLOURS_NUMBERED")
     assert convert(files, classes=list(reversed(result.manifest.classes)))[1]["b"] == [1, 2, 0]
     with pytest.raises(DataError, match=r"2 classes, and the masks have 4 colours.*labelmap\.txt"):
         convert(files, classes=["a", "b"])
@@ -182,7 +186,8 @@ def test_inexact_masks_of_black_and_white_are_sharpened_and_named(convert, tmp_p
     assert (masks["jpeg"] == disc(1)).all()
     assert (masks["soft"] != disc(1)).sum() < 10
     assert [line["action"] for line in report(tmp_path / "out")] == ["repaired", "repaired", "rejected"]
-    assert any("became black or white" in warning for warning in result.warnings)
+    assert "2 images" in said(result.remarks, "MASKS_SHARPENED")
+    assert "images/three.jpg" in said(result.warnings, "MASKS_UNUSABLE")
 
 
 def test_one_grey_edge_does_not_turn_white_into_ignore(convert):
@@ -211,7 +216,7 @@ def test_masks_follow_the_exif_rotation(convert, tmp_path):
     assert len(found) == 18
     assert all((mask == upright).all() for mask in stored_masks(tmp_path / "out").values())
     assert result.findings.reasons["repaired"]["mask taken as drawn on the upright image"] == 3
-    assert any("fit either way" in warning for warning in result.warnings)
+    assert "3 images" in said(result.warnings, "MASKS_ASSUMED_UPRIGHT")
 
 
 def test_a_split_is_stratified_by_the_classes_in_the_masks(tmp_path):

@@ -41,7 +41,7 @@ def test_labels_are_matched_by_name(tmp_path, way):
             (week / "manifest.json").unlink()
             shutil.rmtree(week / ".tfprep")
     [warning] = tfprep.convert(source, out).warnings
-    assert "week1 have changed" in warning
+    assert (warning.code, "week1" in warning) == ("CLASS_IDS_MOVED", True)
     assert meanings(out) == expected
     assert manifest(out)["splits"]["train"]["class_counts"] == {"ants": 4, "aphids": 2, "bees": 4}
     if way != "tfds":

@@ -9,6 +9,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, pngs, raw
+from tests.support.diagnostics import codes
 from tests.support.remote_runs import photo_files, read_files
 from tests.support.sources import tarred, write
 from tfprep.converter import run
@@ -125,7 +126,8 @@ def test_other_peoples_files_need_overwrite_and_go_only_if_in_the_way(source, tm
         raw(source, out)
     assert read_files(out) == {name: b"theirs"}
     result = raw(source, out, overwrite=True)
-    assert ((out / name).read_bytes() == b"theirs") == survives == bool(result.warnings)
+    assert ((out / name).read_bytes() == b"theirs") == survives
+    assert codes(result.warnings) == (["OTHER_SHARDS_REMAIN"] if survives else [])
 
 
 def test_dropping_a_split_needs_overwrite(source, out):

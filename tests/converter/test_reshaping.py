@@ -8,6 +8,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, examples, labels_by_name, manifest, pngs, raw, report
+from tests.support.diagnostics import said
 from tests.support.pictures import opened, saved
 from tests.support.sources import coco_json, voc_xml, write
 from tests.support.weeks import SPLIT, photos, splits_by_name
@@ -202,6 +203,7 @@ def test_look_alike_classes_are_named_in_any_source_and_the_advice_works(tmp_pat
     xml = voc_xml("a.png", ("dog", 1, 1, 4, 4), (other, 1, 1, 4, 4), ("c++", 1, 1, 4, 4), ("c", 1, 1, 4, 4))
     source = write(tmp_path / "voc", pngs("a.png") | {"a.xml": xml})
     [warning] = tfprep.convert(source, out).warnings
+    assert warning.code == ("CLASSES_DIFFER_BY_CASE" if other == "Dog" else "CLASSES_LOOK_ALIKE")
     shown = repr(other)[1:-1]
     assert all(text in warning for text in ("'dog'", repr(other), "--rename-class"))
     assert tfprep.convert(source, tmp_path / "merged", rename_classes={shown: "dog"}).warnings == ()
@@ -226,7 +228,7 @@ def test_a_class_list_may_name_two_ids_alike(tmp_path, out):
     assert [example["label"][0] for example in examples(out)] == [2, 1, 0]
     assert tfprep.verify(out).ok
     result = tfprep.convert(write(tmp_path / "birds", pngs("crane/1.png", "emu/2.png")), out, classes=names)
-    assert "ids 0 and 2 share the name 'crane'" in result.warnings[0]
+    assert "'crane' (0 and 2)" in said(result.warnings, "IDS_SHARE_A_NAME")
 
 
 def test_a_datasets_own_labels_work_as_classes(tmp_path, out):

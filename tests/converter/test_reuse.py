@@ -12,6 +12,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, report
+from tests.support.diagnostics import said
 from tests.support.faults import Disk, Killed
 from tests.support.masks import bands, coco, pairs, photo, png, rectangle
 from tests.support.pictures import as_shot, exif, noise, saved
@@ -223,4 +224,4 @@ def test_emptied_folders_do_not_replace_a_whole_dataset(tmp_path, remembers):
     assert tfprep.convert(source, out, overwrite=True).to_json()["records"] == 5
     for file in sorted((source / "ant").iterdir())[1:]:
         file.unlink()
-    assert "had 5 records" in tfprep.convert(source, out).warnings[-1]
+    assert "5 records" in said(tfprep.convert(source, out).warnings, "SOURCE_SHRANK")

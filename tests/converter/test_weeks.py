@@ -13,6 +13,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, examples, raw
+from tests.support.diagnostics import codes, said
 from tests.support.faults import Disk, Killed
 from tests.support.weeks import SPLIT, photos, picture, splits_by_content, splits_by_name
 from tfprep.converter.plan import survey
@@ -102,16 +103,15 @@ def test_other_shares_or_another_seed_divide_afresh_with_a_warning(
     if memory_is_lost:
         shutil.rmtree(out / ".tfprep")
     [warning] = tfprep.convert(source, out, **{"split": SPLIT, **change}).warnings
-    assert "was divided as train=0.8,val=0.2 with seed 0" in warning
+    assert warning.code == "DIVIDED_OTHERWISE_BEFORE"
+    assert all(text in warning for text in ("train=0.8,val=0.2", "seed 0"))
     tfprep.convert(source, tmp_path / "fresh", **{"split": SPLIT, **change})
     assert dataset(out) == dataset(tmp_path / "fresh")
 
 
 def test_dividing_what_was_all_train_gets_a_warning(source, out):
     tfprep.convert(source, out)
-    [warning] = tfprep.convert(source, out, split=SPLIT).warnings
-    assert "had an undivided train split" in warning
-    assert "Do not score a model that was trained before" in warning
+    assert codes(tfprep.convert(source, out, split=SPLIT).warnings) == ["UNDIVIDED_BEFORE"]
     assert not tfprep.convert(source, out, split=SPLIT).warnings
 
 
@@ -157,10 +157,10 @@ def test_a_changed_class_id_is_warned_of_once(source, out):
     photos(source, start=100, cow=2)
     for dry_run in True, False:
         [warning] = tfprep.convert(source, out, dry_run=dry_run).warnings
-        assert "dog from 1 to 2" in warning
+        assert (warning.code, "dog from 1 to 2" in warning) == ("CLASS_IDS_CHANGED", True)
     assert tfprep.convert(source, out).warnings == ()
     (source / "cow").rename(source / "deer")
-    assert "1 from cow to deer" in tfprep.convert(source, out).warnings[0]
+    assert "1 from cow to deer" in said(tfprep.convert(source, out).warnings, "CLASS_IDS_RENAMED")
 
 
 @pytest.mark.parametrize("start", ["with its memory", "without one", "and a --resplit that dies"])

@@ -161,7 +161,12 @@ def show_conversion(conversion: "Conversion", *, quiet: bool, log_placement: boo
         for shard, worker in sorted(conversion.placement.items()):
             output.note(f"{shard}: {worker}")
     if not quiet:
-        lines = [*_splits(conversion), *_contents(conversion.manifest), *_changes(conversion)]
+        lines = [
+            *_splits(conversion),
+            *_contents(conversion.manifest),
+            *_changes(conversion),
+            *conversion.remarks,
+        ]
         output.note("\n".join([_headline(conversion), *(f"  {line}" for line in lines)]))
         if findings.files["repaired"]:
             output.note(_noted(conversion, "repaired"))

@@ -127,60 +127,59 @@ def convert(
         label_pattern=label_pattern,
         group=group,
     )
-    with collecting() as warnings:
-        class_names = _class_names(classes, text_encoding)
-    options = ConvertOptions(
-        schema=schema,
-        recipe=Recipe(
-            size=parse_size(size),
-            fit=fit,
-            filter=filter,
-            max_side=max_side,
-            short_side=short_side,
-            crop_fraction=crop_fraction,
-            channels=3 if channels is None else channels,
-            encoding=encoding,
-            quality=quality,
-        ),
-        channels=channels,
-        max_pixels=max_pixels,
-        fractions=parse_fractions(split),
-        classes=class_names,
-        first_label=first_label,
-        shards=shards,
-        shard_bytes=parse_byte_size(DEFAULT_SHARD_SIZE if shard_size is None else shard_size),
-        prefix=prefix,
-        seed=seed,
-        shuffle=shuffle,
-        compression=compression,
-        on_bad=on_bad,
-        keep_ids=keep_ids,
-        class_edits=ClassEdits(
-            parse_renames(rename_classes if isinstance(rename_classes, Mapping) else _listed(rename_classes)),
-            _listed(only_classes),
-            _listed(drop_classes),
-        ),
-        limit=limit,
-        group_pattern=group_pattern,
-        group_similar=group_similar,
-        resplit=resplit,
-    )
-    if schema and SCHEMAS[schema].roles.raw and encoding != "auto":
-        raise UsageError(f"--schema {schema} stores pixels, so --encoding has no effect. Leave one out.")
-    request = ConvertRequest(
-        sources=_sources(source),
-        out=locate(out),
-        reading=reading,
-        options=options,
-        running=RunnerOptions(workers, scheduler, _listed(place), soft_placement),
-        overwrite=overwrite,
-        depfile=None if depfile is None else locate(depfile),
-        lock=None if lock is None else locate(lock),
-        other_inputs=[class_file] if class_file else [],
-        warnings=warnings,
-    )
-    with ExitStack() as stack:
-        run = ConvertRun(request, progress, stack)
+    with collecting() as diagnostics, ExitStack() as stack:
+        options = ConvertOptions(
+            schema=schema,
+            recipe=Recipe(
+                size=parse_size(size),
+                fit=fit,
+                filter=filter,
+                max_side=max_side,
+                short_side=short_side,
+                crop_fraction=crop_fraction,
+                channels=3 if channels is None else channels,
+                encoding=encoding,
+                quality=quality,
+            ),
+            channels=channels,
+            max_pixels=max_pixels,
+            fractions=parse_fractions(split),
+            classes=_class_names(classes, text_encoding),
+            first_label=first_label,
+            shards=shards,
+            shard_bytes=parse_byte_size(DEFAULT_SHARD_SIZE if shard_size is None else shard_size),
+            prefix=prefix,
+            seed=seed,
+            shuffle=shuffle,
+            compression=compression,
+            on_bad=on_bad,
+            keep_ids=keep_ids,
+            class_edits=ClassEdits(
+                parse_renames(
+                    rename_classes if isinstance(rename_classes, Mapping) else _listed(rename_classes)
+                ),
+                _listed(only_classes),
+                _listed(drop_classes),
+            ),
+            limit=limit,
+            group_pattern=group_pattern,
+            group_similar=group_similar,
+            resplit=resplit,
+        )
+        if schema and SCHEMAS[schema].roles.raw and encoding != "auto":
+            raise UsageError(f"--schema {schema} stores pixels, so --encoding has no effect. Leave one out.")
+        request = ConvertRequest(
+            sources=_sources(source),
+            out=locate(out),
+            reading=reading,
+            options=options,
+            running=RunnerOptions(workers, scheduler, _listed(place), soft_placement),
+            overwrite=overwrite,
+            depfile=None if depfile is None else locate(depfile),
+            lock=None if lock is None else locate(lock),
+            other_inputs=[class_file] if class_file else [],
+        )
+        run = ConvertRun(request, progress, stack, diagnostics)
         return run.rehearse() if dry_run else run.perform()
 
 

@@ -1,4 +1,4 @@
-"""Adds up the receipts into the manifest, the report and the warnings, which `tfprep.convert` returns."""
+"""Adds up the receipts into the manifest and the report, and holds what `tfprep.convert` returns."""
 
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -13,8 +13,9 @@ from tfprep.converter.history.receipts import EncodeStats, Receipt
 from tfprep.converter.plan.planner import ConvertPlan, PlannedSplit
 from tfprep.dataset.manifest import Manifest, Shard, Split
 from tfprep.dataset.report import Note, why_rejected
-from tfprep.diagnostics import collecting
-from tfprep.errors import DataError, counted, some_of
+from tfprep.diagnostics import Diagnostic, warn
+from tfprep.diagnostics.convert import EncodeWarning, ShardRemark
+from tfprep.errors import DataError, counted
 
 OTHER_LABEL = "same image with another label"
 OTHER_SPLIT = "same image in another split"
@@ -25,7 +26,6 @@ class DatasetContents(NamedTuple):
 
     manifest: Manifest
     notes: Sequence[Note]
-    warnings: Sequence[str]
 
 
 class EmptySplitError(DataError):
@@ -41,7 +41,6 @@ class Findings:
     """The number of files for each action of the report."""
     reasons: Mapping[str, Mapping[str, int]]
     """The number of lines in the report for each action and reason, commonest first."""
-    warnings: Sequence[str]
     left_out: Mapping[str, int] = field(default_factory=dict)
     """The number of samples that were left out for their `class`, and by the `limit`."""
 
@@ -52,7 +51,7 @@ class Findings:
             notes = [note for note in contents.notes if note.action == action]
             files[action] = len({note.file for note in notes})
             reasons[action] = dict(Counter(note.reason for note in notes).most_common())
-        return cls(plan.format, files, reasons, list(contents.warnings), plan.left_out)
+        return cls(plan.format, files, reasons, plan.left_out)
 
 
 @dataclass(frozen=True)
@@ -62,14 +61,13 @@ class Conversion:
     out: str
     manifest: Manifest
     findings: Findings
+    diagnostics: Sequence[Diagnostic]
     up_to_date: bool = False
     dry_run: bool = False
     placement: Mapping[str, str] = field(default_factory=dict)
     """The worker that wrote each shard. Shards that an earlier run finished are left out."""
     kept: Mapping[str, int] = field(default_factory=dict)
     """For each split that `--split` made, the number of records that have it from an earlier run."""
-    changes: Sequence[str] = ()
-    """Warnings of what differs from the last run. An up-to-date run has none."""
     reused: int = 0
     """The number of records whose images an earlier run encoded."""
 
@@ -79,8 +77,13 @@ class Conversion:
         return {name: self.manifest.splits[name].records - kept for name, kept in self.kept.items()}
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        return (*self.findings.warnings, *self.changes)
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        return tuple(it for it in self.diagnostics if not it.is_remark)
+
+    @property
+    def remarks(self) -> tuple[Diagnostic, ...]:
+        """What is merely good to know."""
+        return tuple(it for it in self.diagnostics if it.is_remark)
 
     def __fspath__(self) -> str:
         return self.out
@@ -101,7 +104,8 @@ class Conversion:
             "up_to_date": self.up_to_date,
             "dry_run": self.dry_run,
             "placement": dict(sorted(self.placement.items())),
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
+            "remarks": list(map(str, self.remarks)),
         }
 
 
@@ -120,17 +124,12 @@ def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt]) -> DatasetContent
     manifest = replace(plan.manifest, splits=splits)
     total = EncodeStats.total(list(all_stats.values()))
     notes = [*plan.notes, *total.notes]
-    warnings = [*plan.warnings, *_missing_class_warnings(plan, manifest)]
-    if schema := plan.settings.schema:
-        warnings += _encoding_warnings(plan.settings, total)
+    if plan.settings.schema:
+        _warn_of_encoding(plan.settings, total)
         notes += _find_duplicates(plan, all_stats)
         if len(total.shapes) == 1:
             manifest = replace(manifest, image_shape=min(total.shapes))
-        elif schema.roles.raw:
-            warnings.append(
-                "The images differ in size, so they cannot be batched as stored. Consider --size."
-            )
-    return DatasetContents(manifest, sorted(notes), warnings)
+    return DatasetContents(manifest, sorted(notes))
 
 
 def count_kept(plan: ConvertPlan, receipts: Mapping[str, Receipt] | None = None) -> dict[str, int]:
@@ -157,9 +156,7 @@ def forecast(plan: ConvertPlan) -> DatasetContents:
         for name, split in plan.splits.items()
     }
     manifest = replace(plan.manifest, splits=splits)
-    return DatasetContents(
-        manifest, sorted(plan.notes), [*plan.warnings, *_missing_class_warnings(plan, manifest)]
-    )
+    return DatasetContents(manifest, sorted(plan.notes))
 
 
 def _planned_counts(plan: ConvertPlan, split: PlannedSplit) -> Counter[str]:
@@ -182,30 +179,16 @@ def _in_id_order(plan: ConvertPlan, counts: Mapping[str, int]) -> dict[str, int]
     return {name: counts[name] for name in plan.manifest.classes if counts.get(name)}
 
 
-def _encoding_warnings(settings: EncodeSettings, total: EncodeStats) -> Iterator[str]:
+def _warn_of_encoding(settings: EncodeSettings, total: EncodeStats) -> None:
     if settings.is_annotated:
         from tfprep.converter.encode.annotations import warn_of_annotations
 
-        with collecting() as warnings:
-            warn_of_annotations(total.notes)
-        yield from warnings
+        warn_of_annotations(total.notes)
     pngs, jpegs = total.formats.get("png", 0), total.formats.get("jpeg", 0)
     if 0 < pngs <= jpegs and settings.schema and settings.schema.roles.label:
-        yield (
-            f"The dataset has {counted(pngs, 'PNG')} among {counted(jpegs, 'JPEG')}. A "
-            "reader that expects only JPEG, such as Model Garden's classifier, stops there. "
-            "--encoding keep-jpeg stores all as JPEG, and leaves sound JPEGs as they are."
-        )
-
-
-def _missing_class_warnings(plan: ConvertPlan, manifest: Manifest) -> Iterator[str]:
-    expected = [name for name in manifest.classes if name not in plan.classes.vacant]
-    for name, split in manifest.splits.items():
-        missing = [label for label in expected if label not in split.class_counts]
-        if missing and split.class_counts:
-            yield f"The {name} split has no sample of: {some_of(missing)}."
-        elif missing and any(other.class_counts for other in manifest.splits.values()):
-            yield f"The {name} split has no labels."
+        warn(ShardRemark.PNGS_AMONG_JPEGS, pngs=counted(pngs, "PNG"), jpegs=counted(jpegs, "JPEG"))
+    if settings.raw and len(total.shapes) > 1:
+        warn(EncodeWarning.RAW_SIZES_DIFFER)
 
 
 class _Copy(NamedTuple):

@@ -4,7 +4,7 @@ import os
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import cached_property, partial
 from itertools import chain
 from pathlib import Path
@@ -18,6 +18,7 @@ from tfprep.converter.history.assignments import History
 from tfprep.converter.history.last_run import LastRun, dataset_key, decisions_in_out
 from tfprep.converter.history.receipts import UNREADABLE
 from tfprep.converter.options import ConvertOptions
+from tfprep.converter.plan.class_warnings import warn_of_missing_classes
 from tfprep.converter.plan.planner import ConvertPlan, make_plan
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.publish.commit import commit
@@ -34,7 +35,8 @@ from tfprep.converter.result import Conversion, EmptySplitError, Findings, add_u
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.sidecars import dataset_files
-from tfprep.diagnostics import collecting
+from tfprep.diagnostics import Diagnostic, repeat, warn
+from tfprep.diagnostics.convert import ChangeWarning
 from tfprep.errors import DataError, UsageError
 from tfprep.progress import Progress
 from tfprep.runners.runner import Runner, RunnerOptions, open_runner
@@ -63,8 +65,6 @@ class ConvertRequest:
     lock: Location | None
     other_inputs: Sequence[Location]
     """Files that the options were read from."""
-    warnings: Sequence[str]
-    """What reading those files gave rise to."""
 
     def __post_init__(self) -> None:
         if self.depfile:
@@ -79,21 +79,32 @@ class ConvertRequest:
         beside = filter(None, [self.reading.images, self.reading.masks])
         return [*(source for _, source in self.sources), *map(locate, beside)]
 
-    def digest(self) -> str:
-        """Return a digest of all that decides the dataset and the depfile, apart from the inputs' content."""
+    def digest(self, diagnostics: Sequence[Diagnostic]) -> str:
+        """Return a digest of all that decides the dataset and the depfile, apart from the inputs' content.
+
+        `diagnostics` are those of reading the options. They count, so that none is repeated once it is cured.
+        """
         splits = [split for split, _ in self.sources]
         places = [str(place.absolute()) for place in self.places]
         spelled = self.depfile and (self.depfile, self.sources, self.out, self.other_inputs, os.getcwd())
         lock = self.lock and (self.lock, os.getcwd())
-        decisive = toolchain(), splits, places, self.reading, self.options, self.warnings, spelled, lock
+        decisive = toolchain(), splits, places, self.reading, self.options, tuple(diagnostics), spelled, lock
         return xxh3_128_hexdigest(ascii(decisive).encode())
 
 
 class ConvertRun:
-    """Carries out one request. `stack` closes whatever it opens."""
+    """Carries out one request. `stack` closes whatever it opens, and `diagnostics` is being collected."""
 
-    def __init__(self, request: ConvertRequest, progress: Progress | None, stack: ExitStack) -> None:
+    def __init__(
+        self,
+        request: ConvertRequest,
+        progress: Progress | None,
+        stack: ExitStack,
+        diagnostics: Sequence[Diagnostic],
+    ) -> None:
         self._request = request
+        self._digest = request.digest(diagnostics)
+        self._diagnostics = diagnostics
         self._progress = progress
         self._destination = Destination(request.out)
         self._stack = stack
@@ -107,13 +118,14 @@ class ConvertRun:
         runner = self._stack.enter_context(open_runner(RunnerOptions(self._request.running.workers), ()))
         plan = self._plan(runner)
         contents = forecast(plan)
+        warn_of_missing_classes(contents.manifest, plan.classes.vacant)
         return Conversion(
             str(self._request.out),
             contents.manifest,
             Findings.of(plan, contents),
+            tuple(self._diagnostics),
             dry_run=True,
             kept=count_kept(plan),
-            changes=plan.changes,
         )
 
     def perform(self) -> Conversion:
@@ -136,6 +148,7 @@ class ConvertRun:
             useful = (receipt.key for receipt in staged.receipts.values() if receipt.stats.sizes.any())
             destination.forget_all_but({*useful, *destination.state.keys.values()})
             raise
+        warn_of_missing_classes(contents.manifest, plan.classes.vacant)
         memory = self._remembered(plan, staged, contents.manifest)
         confirm_claim()
         if self._lock:  # Before the manifest, which Make must find newer.
@@ -146,19 +159,20 @@ class ConvertRun:
         findings = Findings.of(plan, contents)
         is_final = UNREADABLE not in findings.reasons["rejected"]  # Otherwise the next run tries again.
         state = PublishState(
-            request=request.digest() if is_final else "",
+            request=self._digest if is_final else "",
             inputs=self._inputs.fingerprints(),
             findings=asdict(findings),
+            diagnostics=[it for it in self._diagnostics if it.code not in ChangeWarning.__members__],
         )
         changed = commit(destination, staged, contents, state, memory)
         return Conversion(
             str(request.out),
             contents.manifest,
             findings,
+            tuple(self._diagnostics),
             up_to_date=is_final and not changed,
             placement=staged.workers,
             kept=count_kept(plan, staged.receipts),
-            changes=plan.changes,
             reused=staged.reused,
         )
 
@@ -172,31 +186,26 @@ class ConvertRun:
     def _unchanged(self) -> Conversion | None:
         """The last run's result, if it still stands. This lists the source, and reads none of it."""
         destination, state = self._destination, self._destination.state
-        if state.request != self._request.digest() or not destination.is_as_published():
+        if state.request != self._digest or not destination.is_as_published():
             return None
         if any(self._inputs.fingerprint(locate(place)) != known for place, known in state.inputs.items()):
             return None
         if (manifest := destination.read_manifest()) is None:
             return None
+        repeat(state.diagnostics)
         divided = self._request.options.fractions
         kept = {name: split.records for name, split in manifest.splits.items() if name in divided}
         return Conversion(
             str(destination.root),
             manifest,
             Findings(**state.findings),
+            tuple(self._diagnostics),
             up_to_date=True,
             kept=kept,
             reused=manifest.records,
         )
 
     def _plan(self, runner: Runner) -> ConvertPlan:
-        with collecting() as warnings:
-            plan = self._checked_plan(runner)
-        return replace(
-            plan, warnings=list(dict.fromkeys([*self._request.warnings, *warnings, *plan.warnings]))
-        )
-
-    def _checked_plan(self, runner: Runner) -> ConvertPlan:
         request = self._request
         lock = self._lock.decisions if self._lock else None
         source = read_source(request.sources, request.reading, self._inputs)
@@ -221,15 +230,10 @@ class ConvertRun:
         files = dataset_files(planned)
         check_names(request.out, files)
         check_links(self._destination, self._last, self._inputs.broken_links(), planned)
-        if not request.overwrite and (loss := self._large_loss(plan, planned)):
-            check_emptied_folders(self._destination, self._last, self._inputs, loss)
+        self._check_shrinkage(plan, planned)
         self._refuse_replacing_inputs({*files, *self._destination.owned})
-        warnings = self._destination.check_replaceable(planned, overwrite=request.overwrite)
-        return replace(
-            plan,
-            warnings=[*plan.warnings, *warnings],
-            changes=[*plan.changes, *self._shrinkage_warnings(plan, planned)],
-        )
+        self._destination.check_replaceable(planned, overwrite=request.overwrite)
+        return plan
 
     @cached_property
     def _lock(self) -> "LockFile | None":
@@ -243,13 +247,8 @@ class ConvertRun:
     def _last(self) -> LastRun | None:
         return LastRun.of(self._destination)
 
-    def _shrinkage_warnings(self, plan: ConvertPlan, planned: Manifest) -> Iterator[str]:
-        """A missing drive looks like deleted files, so a large loss is at least named."""
-        if loss := self._large_loss(plan, planned):
-            yield f"{loss} If you removed nothing, check that all of it is there."
-
-    def _large_loss(self, plan: ConvertPlan, planned: Manifest) -> str | None:
-        """Return a sentence that counts the records, if over a quarter of them are gone.
+    def _check_shrinkage(self, plan: ConvertPlan, planned: Manifest) -> None:
+        """Warn if over a quarter of the records are gone, since a missing drive looks like deleted files.
 
         Samples that the options now leave out are not gone. Those that they left out before hide no loss.
         """
@@ -257,8 +256,10 @@ class ConvertRun:
         newly_left_out = max(0, sum(plan.left_out.values()) - sum(findings.get("left_out", {}).values()))
         before, now = old.records if old else 0, planned.records + newly_left_out
         if now >= _WORRYING_SHARE * before:
-            return None
-        return f"{self._request.out} had {before:,} records, and the source now gives {now:,}."
+            return
+        if not self._request.overwrite:
+            check_emptied_folders(self._destination, self._last, self._inputs, before, now)
+        warn(ChangeWarning.SOURCE_SHRANK, out=self._request.out, before=before, now=now)
 
     def _refuse_changed_inputs(self) -> None:
         """Images are not to blame for their rejection if the archive that holds them changed meanwhile."""

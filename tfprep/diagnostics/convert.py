@@ -1,17 +1,101 @@
-"""The warnings of planning and writing a dataset."""
+"""The warnings and remarks of planning and writing a dataset.
 
-from tfprep.diagnostics import Code
+An up-to-date run repeats all of them but those of `ChangeWarning`.
+"""
+
+from tfprep.diagnostics import Code, Remark
+
+_MERGE = "If they are one, merge them with --rename-class OLD=NEW."
+_DO_NOT_SCORE = "Do not score a model that was trained before on the new splits."
+_SMALL_SPLIT = "The {split} split has {actual:.0%} of the samples, not {asked:.0%}: "
+_MOVED_IDS = "Class ids changed since the last run: {moves}. A model that was trained before has the old ids."
 
 
-class PlanWarning(Code):
-    NEGATIVE_LABELS_AS_NAMES = "The label {label} cannot be an id, so the labels are taken as names."
+class ClassWarning(Code):
     MINUS_ONE_AS_NO_LABEL = (
         "The label -1 is taken as no label. If it is a class, list all the labels in --classes."
     )
-    RECIPES_DO_NOT_COMPOSE = (
-        "The images of {names} were already resized, cropped or made grey, and no one recipe does both "
-        "steps. The manifest has only the second, so export would prepare images otherwise than training "
-        "saw them. Convert the original images instead."
+    IDS_SHARE_A_NAME = "Several ids share a name: {names}. Such a label gets the first of them."
+    CLASSES_DIFFER_BY_CASE = (
+        "The classes {names} differ only by case or spacing, and get different ids. " + _MERGE
+    )
+    CLASSES_LOOK_ALIKE = "{names} look alike, and are taken as {count} classes. " + _MERGE
+    MORE_CLASSES_LOOK_ALIKE = "The names in {count} of classes look alike too."
+    NUMBERS_SORTED_AS_TEXT = (
+        "The class names are numbers but sort as text ({names}), as in Keras, so they are not the ids. "
+        "Give --classes to choose the order, or --keep-ids to make them the ids."
+    )
+    TRAIN_LACKS_CLASSES = (
+        "The train split has no sample of: {classes}. Another split has some, and a model cannot learn "
+        "them. Check the labels, or leave them out with --drop-class."
+    )
+
+
+class ClassRemark(Remark):
+    NEGATIVE_LABELS_AS_NAMES = "The label {label} cannot be an id, so the labels are taken as names."
+    IDS_SHIFTED = (
+        "The source's labels count from {start}, and the ids from {first}: each id is its label {change}."
+    )
+    SPLIT_LACKS_CLASSES = "The {split} split has no sample of: {classes}."
+    SPLIT_HAS_NO_LABELS = "The {split} split has no labels."
+    CLASSES_UNUSED = "No split has a sample of: {classes}."
+
+
+class LegendWarning(Code):
+    MASK_IDS_BEYOND_NAMES = (
+        "{origin} names the ids 0 to {last}, and the masks go up to {highest}. "
+        "If it leaves out the background, add that as its first line."
+    )
+    WHITE_AS_SECOND_CLASS = "The masks have only 0 and 255, so white is taken as the second class, {name!r}."
+    WHITE_AS_IGNORE = (
+        'Many masks have only 0 and 255, but other values are in {files}. So 255 is "ignore", and no class. '
+        "If white is a class, correct or remove those files."
+    )
+    GREY_LEVELS_AS_IDS = (
+        'The masks\' values ({values}) are kept as ids, and 255 is "ignore". If they are grey levels, '
+        "give --classes a file with a name for each, from dark to light."
+    )
+    ID_255_AS_IGNORE = (
+        'The masks have ids above 255, and 255 itself is "ignore" all the same. '
+        "If it is a class, give it another id in the masks."
+    )
+    COLOURS_NUMBERED = (
+        "The masks' colours are numbered by red, then green, then blue: {order}. "
+        "To choose, put a labelmap.txt in the source, with lines such as road:128,64,128."
+    )
+    MASKS_UNUSABLE = "Left out {count} ({files}): {reason}."
+
+
+class LegendRemark(Remark):
+    PALETTES_DISAGREE = "The masks' palettes disagree, so their colours count, and not their indexes."
+    GREY_LEVELS_NAMED = "The masks' grey levels are taken in the order of {origin}: {order}."
+    VOC_COLOURS = "The masks' colours are Pascal VOC's, and get its ids."
+    MASKS_SHARPENED = "The masks of {count} ({files}) are JPEGs or blurred. Each pixel became black or white."
+    ID_255_SKIPPED = 'In a mask 255 is "ignore", so the classes from there on move up by one.'
+
+
+class DivisionWarning(Code):
+    """About `--split` and groups."""
+
+    PATHS_WITHOUT_GROUP = (
+        "--group-pattern does not match {count}, such as {example}. Each counts as a group of its own."
+    )
+    GROUPS_ACROSS_KEPT_SPLITS = (
+        "{count} in more than one split: {groups}. "
+        "Samples keep the splits that they had: --resplit divides them afresh."
+    )
+    GROUPS_ACROSS_SOURCE_SPLITS = (
+        "{count} in more than one split: {groups}. "
+        "The source's own splits stay as they are: correct them there."
+    )
+    SPLIT_SMALL_AS_KEPT = _SMALL_SPLIT + "samples keep their splits. --resplit divides them afresh."
+    SPLIT_SMALL_FOR_GROUPS = _SMALL_SPLIT + "each group stays together."
+    SPLIT_SMALL_FOR_COPIES = (
+        _SMALL_SPLIT
+        + "identical images stay together, and the only sample of a class goes to the largest split."
+    )
+    LOCKED_SPLITS_UNUSED = (
+        "{lock} holds splits, which only --split {shares} uses. This run took only the class ids from it."
     )
 
 
@@ -26,4 +110,47 @@ class EncodeWarning(Code):
     MASKS_ASSUMED_UPRIGHT = (
         "The masks of {count} with an EXIF rotation fit either way ({files}), and are taken as drawn on the "
         "upright image. If batch-preview shows otherwise, give each mask the EXIF tag of its image."
+    )
+    RECIPES_DO_NOT_COMPOSE = (
+        "The images of {names} were already resized, cropped or made grey, and no one recipe does both "
+        "steps. The manifest has only the second, so export would prepare images otherwise than training "
+        "saw them. Convert the original images instead."
+    )
+    RAW_SIZES_DIFFER = "The images differ in size, so they cannot be batched as stored. Consider --size."
+
+
+class ShardWarning(Code):
+    OTHER_SHARDS_REMAIN = "{out} still holds shards that tfprep did not write: {files}."
+
+
+class ShardRemark(Remark):
+    FEWER_SHARDS = "The {split} split gets {count}, not {asked}: one for each sample."
+    SPLIT_NAME_NOT_FOR_TFDS = (
+        "TensorFlow Datasets cannot load a split named {split!r}. If you use it, choose a name of letters, "
+        "digits, _ and - other than 'all'."
+    )
+    PNGS_AMONG_JPEGS = (
+        "The dataset has {pngs} among {jpegs}. A reader that expects only JPEG, such as Model Garden's "
+        "classifier, stops there. --encoding keep-jpeg stores all as JPEG, and leaves sound JPEGs as they "
+        "are."
+    )
+
+
+class ChangeWarning(Code):
+    """What differs from the last run. Only the run that finds the change gives these."""
+
+    CLASS_IDS_CHANGED = _MOVED_IDS + " --lock FILE keeps the ids from now on."
+    CLASS_IDS_CHANGED_UNDER_LOCK = _MOVED_IDS
+    CLASS_IDS_RENAMED = "Class ids changed their names since the last run: {renames}."
+    LOCK_MOVES_SAMPLES = "{lock} moves {count} of {out} to another split. " + _DO_NOT_SCORE
+    DIVIDED_OTHERWISE_BEFORE = (
+        "{out} was divided as {shares} with seed {seed}, so its samples do not keep their splits. "
+        + _DO_NOT_SCORE
+    )
+    UNDIVIDED_BEFORE = (
+        "{out} had an undivided {split} split, so its samples do not keep their splits. " + _DO_NOT_SCORE
+    )
+    SOURCE_SHRANK = (
+        "{out} had {before:,} records, and the source now gives {now:,}. "
+        "If you removed nothing, check that all of it is there."
     )

@@ -1,15 +1,14 @@
-"""One map from the source's labels to class ids for all splits, and the warnings about its names and ids."""
+"""One map from the source's labels to class ids for all splits."""
 
-import re
-import unicodedata
 from collections import Counter, defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_edits import new_class_names
+from tfprep.converter.plan.class_warnings import warn_of_text_order
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import PlanWarning
+from tfprep.diagnostics.convert import ClassRemark, ClassWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes, Label
 from tfprep.sources.model import Part, Source
@@ -21,10 +20,6 @@ MAX_CLASS_ID = 10_000_000
 _UNUSED_IDS = 25_000
 """How many ids may be unused, beyond ten for each used one. Any part of ImageNet-21k stays within it."""
 
-_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[_-]+(?=[^\W\d_])|\s+")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
-_MOST_LOOK_ALIKES = 10
-
 
 @dataclass(frozen=True)
 class ClassMap:
@@ -32,7 +27,6 @@ class ClassMap:
     """Each name is one line of valid UTF-8."""
     by_label: Mapping[str, Label]
     """Keyed as the source spells its labels. A label that the options drop is absent."""
-    warnings: tuple[str, ...] = ()
     vacant: frozenset[str] = frozenset()
     """The names that only hold an id's place, so that no sample of them is expected."""
 
@@ -45,7 +39,7 @@ def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source
         return source
     if negative != ["-1"] or labels == {"-1", "1"} or "-1" in (pinned or ()):
         if not pinned:
-            warn(PlanWarning.NEGATIVE_LABELS_AS_NAMES, label=negative[0])
+            warn(ClassRemark.NEGATIVE_LABELS_AS_NAMES, label=negative[0])
         return replace(source, numbered=False)
 
     def unlabelled(part: Part) -> Part:
@@ -53,7 +47,7 @@ def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source
         objects = part.objects and part.objects.without({"-1"})
         return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
-    warn(PlanWarning.MINUS_ONE_AS_NO_LABEL)
+    warn(ClassWarning.MINUS_ONE_AS_NO_LABEL)
     return replace(source, parts=list(map(unlabelled, source.parts)))
 
 
@@ -72,10 +66,14 @@ def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap
     if options.classes is not None and (classes := _by_class_file(source, spelled, origins, options, first)):
         return classes
     if source.numbered:
-        return _edited(_by_number(origins, source, options.classes, first), options)
+        numbered = _by_number(origins, source, options.classes, first)
+        classes = _edited(numbered, options)
+        _remark_on_shift(source, numbered, classes)
+        return classes
     names = tuple(map(printable, sorted({*source.classes, *origins})))
     classes = _edited(_by_name(spelled, origins, Classes(names, first)), options, by_name=True)
-    return replace(classes, warnings=tuple(_order_warnings(classes.listed.names)))
+    warn_of_text_order(classes.listed.names)
+    return classes
 
 
 def _name(source: Source, label: str) -> str:
@@ -87,7 +85,7 @@ def _by_name(spelled: Mapping[str, str], origins: Mapping[str, str], listed: Cla
     lines = defaultdict(list)
     for number, name in zip(listed.ids, listed.names, strict=True):
         lines[name].append(Label(number, name))
-    by_label, warnings = {}, {}
+    by_label, shared = {}, {}
     for label, name in spelled.items():
         if not (found := lines.get(name) or lines.get(name.strip())):
             raise DataError(
@@ -97,8 +95,10 @@ def _by_name(spelled: Mapping[str, str], origins: Mapping[str, str], listed: Cla
         by_label[label] = found[0]
         if len(found) > 1:
             ids = " and ".join(str(line.id) for line in found)
-            warnings[name] = f"The ids {ids} share the name {name!r}. That label gets the first of them."
-    return ClassMap(listed, by_label, tuple(warnings.values()))
+            shared[name] = f"{name!r} ({ids})"
+    if shared:
+        warn(ClassWarning.IDS_SHARE_A_NAME, names=some_of(shared.values()))
+    return ClassMap(listed, by_label)
 
 
 def _by_class_file(
@@ -156,12 +156,22 @@ def _by_number(
         pinned = [*declared, *map(str, range(lowest + len(declared), max(numbers.values(), default=-1) + 1))]
     names = tuple(map(printable, pinned))
     by_label = {label: Label(n + shift, names[n - lowest]) for label, n in numbers.items()}
+    return ClassMap(Classes(names, first), by_label)
+
+
+def _remark_on_shift(source: Source, numbered: ClassMap, edited: ClassMap) -> None:
+    """Say how far the ids are from the source's integer labels, unless class edits moved them again."""
+    if not edited.by_label:
+        return
+    if any(label.id != numbered.by_label[key].id for key, label in edited.by_label.items()):
+        return
     start = _first_id(source)
-    change = f"{'+' if shift > start else '-'} {abs(shift - start)}"
-    moved = (
-        f"The source's labels count from {start}, and the ids from {first}: each id is its label {change}."
-    )
-    return ClassMap(Classes(names, first), by_label, (moved,) if shift != start else ())
+    key, label = next(iter(edited.by_label.items()))
+    assert label.id is not None
+    shift = label.id - (start + int(key))
+    if shift:
+        change = f"+ {shift}" if shift > 0 else f"- {-shift}"
+        warn(ClassRemark.IDS_SHIFTED, start=start, first=edited.listed.first, change=change)
 
 
 def _first_id(source: Source) -> int:
@@ -259,59 +269,4 @@ def _edited(classes: ClassMap, options: ConvertOptions, *, by_name: bool = False
     labels = {place: Label(number, names[place]) for number, place in enumerate(order, listed.first)}
     by_label = {label: labels[places[old.id]] for label, old in classes.by_label.items() if old.id in places}
     listed = Classes(tuple(names[place] for place in order), listed.first)
-    closed_up = any(label.id != place for place, label in labels.items())
-    return ClassMap(listed, by_label, () if closed_up else classes.warnings, frozenset(gaps.values()))
-
-
-def look_alike_warnings(names: Iterable[str]) -> Iterator[str]:
-    """Warn of classes that differ only by case, spacing, Unicode form, quotes or a closing mark."""
-    spellings = defaultdict(list)
-    for name in dict.fromkeys(names):
-        plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
-        spellings[_WORD_BREAK.sub(" ", plain).strip(" '\"").rstrip(" .,;:。") or name].append(name)
-    groups = [alike for alike in spellings.values() if len(alike) > 1]
-    for alike in groups[:_MOST_LOOK_ALIKES]:
-        listed = " and ".join(map(repr, alike))
-        if len({name.strip().casefold() for name in alike}) == 1:
-            found = f"The classes {listed} differ only by case or spacing, and get different ids."
-        else:
-            found = (
-                f"{listed} look alike, and are taken as {'two' if len(alike) == 2 else 'several'} classes."
-            )
-        yield f"{found} If they are one, merge them with --rename-class OLD=NEW."
-    if more := len(groups[_MOST_LOOK_ALIKES:]):
-        yield f"The names in {counted(more, 'more set')} of classes look alike too."
-
-
-def _order_warnings(names: Sequence[str]) -> Iterator[str]:
-    if all(name.isdecimal() and len(name) < 19 for name in names) and list(names) != sorted(names, key=int):
-        yield (
-            f"The class names are numbers but sort as text ({some_of(names)}), as in Keras, so they are not "
-            "the ids. Give --classes to choose the order, or --keep-ids to make them the ids."
-        )
-
-
-def changed_id_warnings(old: Classes, new: Classes, *, can_lock: bool, renames: bool) -> Iterator[str]:
-    """Warn where a model that was trained with the old ids would misread the new ones.
-
-    `renames` says that the options name the classes, so that a new name for an id is no surprise.
-    """
-    before, after = old.by_name(), new.by_name()
-    moved = [
-        f"{name} from {before[name].id} to {label.id}"
-        for name, label in after.items()
-        if name in before and before[name].id != label.id
-    ]
-    reused = [
-        f"{label.id} from {name} to {heir}"
-        for name, label in before.items()
-        if name not in after and (heir := new.name(label.id or 0)) is not None and heir not in before
-    ]
-    if moved:
-        advice = " --lock FILE keeps the ids from now on." if can_lock else ""
-        yield (
-            f"Class ids changed since the last run: {some_of(moved)}. "
-            f"A model that was trained before has the old ids.{advice}"
-        )
-    if reused and not renames:
-        yield f"Class ids changed their names since the last run: {some_of(reused)}."
+    return ClassMap(listed, by_label, frozenset(gaps.values()))

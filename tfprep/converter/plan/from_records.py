@@ -7,7 +7,7 @@ from tfprep.converter.options import ConvertOptions, Schema
 from tfprep.dataset.manifest import Manifest, agreed_recipe
 from tfprep.dataset.profile import Profile
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import PlanWarning
+from tfprep.diagnostics.convert import EncodeWarning
 from tfprep.errors import some_of
 from tfprep.images.recipe import Recipe
 from tfprep.schema.table import SCHEMAS
@@ -41,7 +41,7 @@ def settle_records(source: Source, options: ConvertOptions) -> tuple[Source, Con
         recipe, is_true = _described(manifests, replace(options.recipe, channels=channels))
         recorded = replace(recorded, recipe=recipe)
         if not is_true or any(it.channels < channels for it in earlier):
-            warn(PlanWarning.RECIPES_DO_NOT_COMPOSE, names=some_of(manifests))
+            warn(EncodeWarning.RECIPES_DO_NOT_COMPOSE, names=some_of(manifests))
     return replace(source, recorded=recorded), options
 
 

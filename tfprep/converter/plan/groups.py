@@ -10,6 +10,8 @@ from tfprep.converter.history.assignments import UNKNOWN, Keys, find, no_keys, t
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.survey import SampleSurvey
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import DivisionWarning
 from tfprep.errors import UsageError, counted, some_of
 from tfprep.images.similar import connected, similar_pairs
 from tfprep.sources.model import Indices
@@ -24,9 +26,8 @@ class Groups(NamedTuple):
     """For each sample, the position of the first in its group."""
     keys: Keys
     """For each sample, the key of its group's name, by which a later run knows the group."""
-    warnings: tuple[str, ...]
 
-    def straddling_warnings(self, splits: Mapping[str, Selection], divided: Collection[str]) -> Iterator[str]:
+    def warn_of_leaks(self, splits: Mapping[str, Selection], divided: Collection[str]) -> None:
         """Warn of groups that have samples in several splits. `divided` are those that `--split` made."""
         leaders = {name: np.unique(self.leaders[samples.order]) for name, samples in splits.items()}
         found, counts = np.unique(np.concatenate(list(leaders.values())), return_counts=True)
@@ -38,13 +39,12 @@ class Groups(NamedTuple):
         for place, name in enumerate(self._names(self.samples[found])):
             own = [split for split, has in sides.items() if has[place]]
             (kept if set(own) <= set(divided) else given).append(f"{name} ({' and '.join(own)})")
-        for names, advice in (
-            (kept, "Samples keep the splits that they had: --resplit divides them afresh."),
-            (given, "The source's own splits stay as they are: correct them there."),
+        for names, code in (
+            (kept, DivisionWarning.GROUPS_ACROSS_KEPT_SPLITS),
+            (given, DivisionWarning.GROUPS_ACROSS_SOURCE_SPLITS),
         ):
             if names:
-                count = counted(len(names), "group lies", "groups lie")
-                yield f"{count} in more than one split: {some_of(names, 10)}. {advice}"
+                warn(code, count=counted(len(names), "group lies", "groups lie"), groups=some_of(names, 10))
 
     def _names(self, leaders: Selection) -> Iterator[str]:
         own = leaders.detached()
@@ -56,7 +56,7 @@ class Groups(NamedTuple):
 
 def find_groups(samples: Selection, options: ConvertOptions, survey: SampleSurvey) -> Groups:
     """Return the groups that the options ask for. Where several flags do, their groups are joined."""
-    named, warnings = [], []
+    named = []
     if any(part.groups is not None for part in samples.parts):
         cells = (cell for part in samples.parts for cell in part.groups or [""] * len(part))
         named.append(np.fromiter(map(text_key, cells), np.uint64))
@@ -67,10 +67,7 @@ def find_groups(samples: Selection, options: ConvertOptions, survey: SampleSurve
             example = alone[:1].names()[0]
             if len(alone) == len(samples):
                 raise UsageError(f"--group-pattern matches no path, such as {example}. Correct the pattern.")
-            warnings.append(
-                f"--group-pattern does not match {counted(len(alone), 'path')}, such as {example}. "
-                "Each counts as a group of its own."
-            )
+            warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(alone), "path"), example=example)
         named.append(keys)
     pairs = list(map(equal_pairs, named))
     if options.group_similar:
@@ -79,7 +76,7 @@ def find_groups(samples: Selection, options: ConvertOptions, survey: SampleSurve
         pairs.append(images[similar_pairs(list(filter(None, prints)))])
     keys = named[0] if named else no_keys(len(samples))
     leaders = connected(len(samples), np.concatenate(pairs))
-    return Groups(samples, options.group_pattern, leaders, keys, tuple(warnings))
+    return Groups(samples, options.group_pattern, leaders, keys)
 
 
 def equal_pairs(keys: Keys) -> Indices:

@@ -1,12 +1,14 @@
 """Finds the values in each mask, and decides once for the whole dataset which class each stands for."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import pairwise
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import LegendRemark, LegendWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.mask_files import (
     FIRST_COLOUR,
@@ -79,7 +81,6 @@ class LegendChoice(NamedTuple):
     legend: MaskLegend
     names: Sequence[str]
     """The classes in id order, as far as they have names."""
-    warnings: Sequence[str] = ()
 
 
 def choose_legend(masks: Mapping[str, ExactMask], names: MaskNames, *, some_two_tone: bool) -> LegendChoice:
@@ -90,15 +91,10 @@ def choose_legend(masks: Mapping[str, ExactMask], names: MaskNames, *, some_two_
     choice = _choice(masks, names, some_two_tone)
     count, highest = len(names.names), choice.legend.highest_id
     if 0 < count <= highest:
-        warning = (
-            f"{names.origin} names the ids 0 to {count - 1}, and the masks go up to {highest}. "
-            "If it leaves out the background, add that as its first line."
-        )
+        warn(LegendWarning.MASK_IDS_BEYOND_NAMES, origin=names.origin, last=count - 1, highest=highest)
     elif count > 2 and not names.colours and choice.legend.ids.get(WHITE) == highest == 1:
-        warning = f"The masks have only 0 and 255, so white is taken as the second class, {names.names[1]!r}."
-    else:
-        return choice
-    return choice._replace(warnings=[*choice.warnings, warning])
+        warn(LegendWarning.WHITE_AS_SECOND_CLASS, name=names.names[1])
+    return choice
 
 
 def _choice(masks: Mapping[str, ExactMask], names: MaskNames, some_two_tone: bool) -> LegendChoice:
@@ -117,11 +113,9 @@ def _choice(masks: Mapping[str, ExactMask], names: MaskNames, some_two_tone: boo
         )
     if _were_renumbered(paletted):
         plain = {file: ExactMask(mask.shown, mask.shown, 0) for file, mask in masks.items()}
+        warn(LegendRemark.PALETTES_DISAGREE)
         choice = _choice(plain, names, some_two_tone=False)
-        warning = "The masks' palettes disagree, so their colours count, and not their indexes."
-        return LegendChoice(
-            replace(choice.legend, reading=Reading.SHOWN), choice.names, [warning, *choice.warnings]
-        )
+        return LegendChoice(replace(choice.legend, reading=Reading.SHOWN), choice.names)
     if has_colours:
         return _by_colour(shown, paletted, names)
     return _by_id(masks, names)
@@ -162,7 +156,6 @@ def _were_renumbered(paletted: Collection[ExactMask]) -> bool:
 def _by_id(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
     values = sorted({value for mask in masks.values() if not _has_colours(mask) for value in mask.stored})
     ids: dict[int, int | None] = {value: None if value == IGNORE else value for value in values}
-    warnings: list[str] = []
     are_levels = len(values) > 2 and all(high - low >= _LEVEL_GAP for low, high in pairwise(values))
     if _lists_values(names, values):
         ids = {IGNORE: None, **_listed_ids(names)}
@@ -171,30 +164,23 @@ def _by_id(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
     elif are_levels and len(names.names) == len(values):
         ids = {value: number for number, value in enumerate(values)}
         order = some_of((f"{value} is {name}" for value, name in zip(values, names.names, strict=True)), 12)
-        warnings.append(f"The masks' grey levels are taken in the order of {names.origin}: {order}.")
+        warn(LegendRemark.GREY_LEVELS_NAMED, origin=names.origin, order=order)
     else:
-        warnings += _id_warnings(masks, values, names, are_levels)
-    return LegendChoice(MaskLegend(Reading.STORED, ids), names.names, warnings)
+        _warn_of_ids(masks, values, names, are_levels)
+    return LegendChoice(MaskLegend(Reading.STORED, ids), names.names)
 
 
-def _id_warnings(
+def _warn_of_ids(
     masks: Mapping[str, ExactMask], values: Sequence[int], names: MaskNames, are_levels: bool
-) -> Iterator[str]:
+) -> None:
     others = [file for file, mask in masks.items() if not set(mask.stored) <= {0, WHITE}]
-    if sum(mask.stored[-1] == WHITE and set(mask.stored) <= {0, WHITE} for mask in masks.values()) >= len(
-        others
-    ):
-        yield (
-            f"Many masks have only 0 and 255, but other values are in {some_of(others, 3)}. So 255 is "
-            '"ignore", and no class. If white is a class, correct or remove those files.'
-        )
+    black_and_white = sum(set(mask.stored) in ({WHITE}, {0, WHITE}) for mask in masks.values())
+    if black_and_white >= len(others):
+        warn(LegendWarning.WHITE_AS_IGNORE, files=some_of(others, 3))
     elif are_levels and not names.names:
-        yield (
-            f'The masks\' values ({some_of(values, 12)}) are kept as ids, and 255 is "ignore". If they are '
-            "grey levels, give --classes a file with a name for each, from dark to light."
-        )
+        warn(LegendWarning.GREY_LEVELS_AS_IDS, values=some_of(values, 12))
     if values[-1] > IGNORE and IGNORE in values:
-        yield 'The masks have ids above 255, and 255 itself is "ignore" all the same.'
+        warn(LegendWarning.ID_255_AS_IGNORE)
 
 
 def _lists_values(names: MaskNames, values: Collection[int]) -> bool:
@@ -220,17 +206,18 @@ def _by_colour(shown: Collection[int], paletted: Collection[ExactMask], names: M
         return LegendChoice(MaskLegend(Reading.SHOWN, _void_ignored(indexes)), names.names)
     if is_voc and (_VOC_VOID in colours or max(map(_VOC_IDS.__getitem__, colours)) < len(names.names)):
         legend = MaskLegend(Reading.SHOWN, _void_ignored({colour: _VOC_IDS[colour] for colour in colours}))
-        return LegendChoice(legend, names.names, ["The masks' colours are Pascal VOC's, and get its ids."])
-    advice = "To choose, put a labelmap.txt in the source, with lines such as road:128,64,128."
+        warn(LegendRemark.VOC_COLOURS)
+        return LegendChoice(legend, names.names)
     if names.names and len(names.names) != len(colours):
         raise DataError(
             f"{names.origin} names {counted(len(names.names), 'class', 'classes')}, and the masks have "
-            f"{counted(len(colours), 'colour')} ({some_of(codes)}), so it is unknown which is which. {advice}"
+            f"{counted(len(colours), 'colour')} ({some_of(codes)}), so it is unknown which is which. "
+            "To choose, put a labelmap.txt in the source, with lines such as road:128,64,128."
         )
     order = (f"{code} is {name}" for code, name in zip(codes, names.names or range(len(codes)), strict=True))
-    warning = f"The masks' colours are numbered by red, then green, then blue: {some_of(order, 12)}. {advice}"
+    warn(LegendWarning.COLOURS_NUMBERED, order=some_of(order, 12))
     legend = MaskLegend(Reading.SHOWN, {colour: number for number, colour in enumerate(colours)})
-    return LegendChoice(legend, names.names or codes, [warning])
+    return LegendChoice(legend, names.names or codes)
 
 
 def _void_ignored(ids: Mapping[int, int]) -> dict[int, int | None]:

@@ -1,6 +1,6 @@
 """Gives a source of masks its labels, and fits a class map to what a mask can hold."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -20,7 +20,8 @@ from tfprep.converter.plan.mask_legend import (
 from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.dataset.report import Note
-from tfprep.diagnostics import Diagnostic, repeat
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import LegendRemark, LegendWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.mask_files import WHITE, MaskLegend, Reading, colour_of
 from tfprep.images.prepare import Rejected
@@ -74,7 +75,7 @@ def label_masks(
     labeller = _Labeller(choice.legend, sharpens and choice.legend.reading is Reading.TWO_TONE)
     parts = [labeller.labelled(part, own) for part, own in zip(source.parts, summaries, strict=True)]
     labeller.require_every_split(parts)
-    repeat(Diagnostic(text, "MASKS") for text in (*choice.warnings, *labeller.warnings()))
+    labeller.warn_of_notes()
     unnamed = range(len(choice.names), choice.legend.highest_id + 1) if options.classes is None else ()
     return replace(
         source,
@@ -132,14 +133,14 @@ class _Labeller:
                 f"masks can be used ({reasons}). Correct the masks."
             )
 
-    def warnings(self) -> Iterator[str]:
+    def warn_of_notes(self) -> None:
         for reason in dict.fromkeys(note.reason for note in self.notes):
             files = [note.file for note in self.notes if note.reason == reason]
-            images = f"{counted(len(files), 'image')} ({some_of(files, 3)})"
+            count, examples = counted(len(files), "image"), some_of(files, 3)
             if reason == SHARPENED:
-                yield f"The masks of {images} are JPEGs or blurred. Each pixel became black or white."
+                warn(LegendRemark.MASKS_SHARPENED, count=count, files=examples)
             else:
-                yield f"Left out {images}: {reason}."
+                warn(LegendWarning.MASKS_UNUSABLE, count=count, files=examples, reason=reason)
 
     def _values(self, summary: MaskSummary) -> Sequence[int] | Rejected:
         if isinstance(summary, Rejected):
@@ -167,6 +168,7 @@ def fit_mask_ids(settings: EncodeSettings, classes: ClassMap) -> tuple[EncodeSet
     used = map(str, settings.mask.legend.ids.values()) if settings.mask.legend else classes.by_label
     if any(classes.by_label[label].id == IGNORE for label in used if label in classes.by_label):
         classes = _without_id_255(classes)
+        warn(LegendRemark.ID_255_SKIPPED)
     wide = SemanticMask.is_wide(classes.listed)
     return replace(settings, mask=MaskSettings(settings.mask.legend, wide, background)), classes
 
@@ -193,8 +195,4 @@ def _without_id_255(classes: ClassMap) -> ClassMap:
             key: label._replace(id=label.id + 1) if label.id and label.id >= IGNORE else label
             for key, label in classes.by_label.items()
         },
-        warnings=(
-            *classes.warnings,
-            'In a mask 255 is "ignore", so the classes from there on move up by one.',
-        ),
     )

@@ -3,7 +3,7 @@
 import math
 import re
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
@@ -14,13 +14,8 @@ from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.assignments import History
 from tfprep.converter.options import ConvertOptions, format_fractions
 from tfprep.converter.plan.class_edits import differing_source_ids, without_dropped_classes
-from tfprep.converter.plan.classes import (
-    ClassMap,
-    changed_id_warnings,
-    look_alike_warnings,
-    map_classes,
-    without_negative_ids,
-)
+from tfprep.converter.plan.class_warnings import warn_of_changed_ids, warn_of_look_alikes
+from tfprep.converter.plan.classes import ClassMap, map_classes, without_negative_ids
 from tfprep.converter.plan.schema import choose_settings, describe_dataset, first_label
 from tfprep.converter.plan.selection import Selection, permutation
 from tfprep.converter.plan.stratify import strata_of, stratified_choice
@@ -30,6 +25,7 @@ from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import DivisionWarning, ShardRemark
 from tfprep.diagnostics.sources import RecordWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes
@@ -65,9 +61,6 @@ class ConvertPlan:
     manifest: Manifest
     """It has no splits yet, since they are known only once the images are read."""
     notes: Sequence[Note]
-    warnings: Sequence[str]
-    changes: Sequence[str]
-    """Warnings of what differs from the last run."""
     left_out: Mapping[str, int]
     """The number of samples that the options leave out, for each reason."""
     splitter: "Splitter | None"
@@ -110,8 +103,8 @@ def make_plan(
             raise DataError(f"The {name} split would be empty. {_why_empty(notes, left_out['class'])}")
 
     survey = new_survey(everything)
-    splitter, of_splits = _split(everything, splits, classes, options, history, survey)
-    warnings = [*classes.warnings, *look_alike_warnings(classes.listed.names), *of_splits]
+    warn_of_look_alikes(classes.listed.names)
+    splitter = _split(everything, splits, classes, options, history, survey)
 
     planned = {}
     for name in sorted(splits, key=lambda name: (name != DEFAULT_SPLIT, name.startswith("test"), name)):
@@ -121,17 +114,14 @@ def make_plan(
             lots = name_keys(samples, options.seed)
             samples = samples[stratified_choice(strata_of(samples, classes.by_label), lots, options.limit)]
         planned[name] = _plan_split(name, samples, settings, options)
-    warnings += _shard_warnings(planned, settings, options)
+    _remark_on_shards(planned, settings, options)
     manifest = describe_dataset(source, settings, classes, options)
     if source_ids := differing_source_ids(source, classes.listed, options.class_edits):
         manifest = replace(manifest, source_ids=source_ids)
     renames = bool(options.class_edits.renames or options.classes)
-    changes = [
-        *changed_id_warnings(
-            history.out.classes, manifest.class_list, can_lock=not history.lock, renames=renames
-        ),
-        *(splitter.changes if splitter else ()),
-    ]
+    warn_of_changed_ids(
+        history.out.classes, manifest.class_list, has_lock=bool(history.lock), renames=renames
+    )
     return ConvertPlan(
         source.format,
         settings,
@@ -139,8 +129,6 @@ def make_plan(
         planned,
         manifest,
         notes,
-        warnings,
-        changes,
         left_out,
         splitter,
         survey,
@@ -207,8 +195,8 @@ def _split(
     options: ConvertOptions,
     history: History,
     survey: SampleSurvey,
-) -> "tuple[Splitter | None, list[str]]":
-    """Apply `--split` to `splits`, and check their groups. Return the splitter, if any, and the warnings."""
+) -> "Splitter | None":
+    """Apply `--split` to `splits`, and check their groups. Return the splitter, if any."""
     groups = splitter = None
     if options.asks_for_groups(everything.parts):
         from tfprep.converter.plan.groups import find_groups
@@ -224,15 +212,12 @@ def _split(
         samples = _take_train(splits, options)
         splitter = Splitter(samples, strata_of(samples, classes.by_label), groups, options, history, survey)
         splits |= splitter.splits
-    warnings = [*groups.warnings, *groups.straddling_warnings(splits, options.fractions)] if groups else []
-    if splitter:
-        warnings += splitter.warnings
-    elif history.lock and (rows := history.lock.assignments):
-        warnings.append(
-            f"{history.lock.where} holds splits, which only --split {format_fractions(rows.shares)} uses. "
-            "This run took only the class ids from it."
-        )
-    return splitter, warnings
+    elif history.lock and history.lock.assignments:
+        shares = format_fractions(history.lock.assignments.shares)
+        warn(DivisionWarning.LOCKED_SPLITS_UNUSED, lock=history.lock.where, shares=shares)
+    if groups:
+        groups.warn_of_leaks(splits, options.fractions)
+    return splitter
 
 
 def _take_train(splits: dict[str, Selection], options: ConvertOptions) -> Selection:
@@ -269,15 +254,12 @@ def _plan_split(
     return PlannedSplit(samples, shards)
 
 
-def _shard_warnings(
+def _remark_on_shards(
     splits: Mapping[str, PlannedSplit], settings: EncodeSettings, options: ConvertOptions
-) -> Iterator[str]:
+) -> None:
     for name, split in splits.items():
         if options.shards and len(split.shards) < options.shards:
             shards = counted(len(split.shards), "shard")
-            yield f"The {name} split gets {shards}, not {options.shards}: one for each sample."
+            warn(ShardRemark.FEWER_SHARDS, split=name, count=shards, asked=options.shards)
         if settings.schema and settings.compression == "none" and not _TFDS_SPLIT.fullmatch(name):
-            yield (
-                f"TensorFlow Datasets cannot load a split named {name!r}. If you use it, choose a name of "
-                "letters, digits, _ and - other than 'all'."
-            )
+            warn(ShardRemark.SPLIT_NAME_NOT_FOR_TFDS, split=name)

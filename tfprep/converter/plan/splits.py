@@ -1,6 +1,6 @@
 """`--split`: samples that were seen before keep their splits, and the new ones are dealt out."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -13,6 +13,8 @@ from tfprep.converter.plan.groups import Groups, equal_pairs
 from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.stratify import divide
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import ChangeWarning, DivisionWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.similar import connected
 from tfprep.sources.items import ListedImages
@@ -53,9 +55,8 @@ class Splitter:
         self._refuse_empty_splits()
         if history.lock and options.limit:  # The lock lists samples that encoding will not read.
             survey.digests(samples)
-        self.warnings = list(self._share_warnings())
-        self.changes = list(self._change_warnings(history))
-        """Warnings about this run alone, which an up-to-date run does not repeat."""
+        self._warn_of_small_splits()
+        self._warn_of_changes(history)
 
     @property
     def splits(self) -> dict[str, Selection]:
@@ -168,32 +169,34 @@ class Splitter:
             )
         raise DataError(f"--split leaves {some_of(empty)} empty: {cause}")
 
-    def _share_warnings(self) -> Iterator[str]:
+    def _warn_of_small_splits(self) -> None:
+        if self._is_kept.any():
+            code = DivisionWarning.SPLIT_SMALL_AS_KEPT
+        elif self._groups:
+            code = DivisionWarning.SPLIT_SMALL_FOR_GROUPS
+        else:
+            code = DivisionWarning.SPLIT_SMALL_FOR_COPIES
         total = len(self.samples)
-        for (name, count), share in zip(self._counts.items(), self.shares.values(), strict=True):
+        for name, count in self._counts.items():
+            share = self.shares[name]
             if count < 0.7 * share * total - 1:
-                if self._is_kept.any():
-                    cause = "samples keep their splits. --resplit divides them afresh"
-                elif self._groups:
-                    cause = "each group stays together"
-                else:
-                    cause = "twins stay together, and the only sample of a class goes to the largest split"
-                yield f"The {name} split has {count / total:.0%} of the samples, not {share:.0%}: {cause}."
+                warn(code, split=name, actual=count / total, asked=share)
 
-    def _change_warnings(self, history: History) -> Iterator[str]:
-        consequence = "Do not score a model that was trained before on the new splits."
+    def _warn_of_changes(self, history: History) -> None:
+        out, old = history.out.where, history.out.assignments
         if self._from_lock and self._from_out and history.lock:
             before = self._from_out.splits
-            if moved := int(np.count_nonzero((before != UNKNOWN) & (before != self._splits))):
-                yield (
-                    f"{history.lock.where} moves {counted(moved, 'sample')} of {history.out.where} "
-                    f"to another split. {consequence}"
-                )
-        elif (old := history.out.assignments) is not None and not (self._from_out or self._options.resplit):
-            how = f"was divided as {format_fractions(old.shares, 2)} with seed {old.seed}"
-            if len(old.shares) == 1:
-                how = f"had an undivided {some_of(old.shares)} split"
-            yield f"{history.out.where} {how}, so its samples do not keep their splits. {consequence}"
+            moved = int(np.count_nonzero((before != UNKNOWN) & (before != self._splits)))
+            if moved:
+                count = counted(moved, "sample")
+                warn(ChangeWarning.LOCK_MOVES_SAMPLES, lock=history.lock.where, count=count, out=out)
+        if old is None or self._from_out or self._options.resplit:
+            return
+        if len(old.shares) == 1:
+            warn(ChangeWarning.UNDIVIDED_BEFORE, out=out, split=some_of(old.shares))
+        else:
+            shares = format_fractions(old.shares, 2)
+            warn(ChangeWarning.DIVIDED_OTHERWISE_BEFORE, out=out, shares=shares, seed=old.seed)
 
 
 def _first_settled(count: int, answers: Sequence[Indices]) -> Indices:

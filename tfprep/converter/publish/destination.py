@@ -1,9 +1,9 @@
 """OUT as a run finds it: what is there, whose it is, and what may be replaced."""
 
 import json
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import cached_property
 from itertools import takewhile
 from typing import Any, Self
@@ -15,6 +15,8 @@ from tfprep.converter.history.receipts import Receipt
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest, NewerFormatError
 from tfprep.dataset.sidecars import dataset_files
+from tfprep.diagnostics import Diagnostic, warn
+from tfprep.diagnostics.convert import ShardWarning
 from tfprep.errors import DataError, TfprepError, some_of
 from tfprep.storage.local import UNPUBLISHED_NAME
 from tfprep.storage.location import Entry, Location, for_each
@@ -42,9 +44,13 @@ class PublishState:
     """A digest of the manifest, whose stamp says nothing because it is freshened for Make."""
     findings: Mapping[str, Any] = field(default_factory=dict)
     """What the summary of an up-to-date run repeats."""
+    diagnostics: Sequence[Diagnostic] = ()
+    """The warnings and remarks that it repeats."""
 
     def write(self, file: Location) -> None:
-        file.write_bytes(json.dumps(asdict(self)).encode())
+        stored = asdict(self)
+        stored["diagnostics"] = [(it, it.code, it.is_remark) for it in self.diagnostics]
+        file.write_bytes(json.dumps(stored).encode())
         file.parent.sync()
 
     @classmethod
@@ -52,6 +58,7 @@ class PublishState:
         """An empty state if the file is absent or unusable."""
         try:
             state = cls(**json.loads(file.read_bytes()))
+            state = replace(state, diagnostics=[Diagnostic(*row) for row in state.diagnostics])
             mappings = state.stamps, state.keys, state.inputs, state.findings
             if all(isinstance(each, dict) for each in mappings) and all(map(_stays_inside, state.stamps)):
                 return state
@@ -159,15 +166,16 @@ class Destination:
             and all(self._is_untouched(name) for name in self.state.stamps if name != layout.MANIFEST)
         )
 
-    def check_replaceable(self, planned: Manifest, *, overwrite: bool) -> list[str]:
+    def check_replaceable(self, planned: Manifest, *, overwrite: bool) -> None:
         """Raise if publishing would lose a split or touch others' files. With `overwrite`, only warn."""
         files = dataset_files(planned)
         foreign = sorted(set(self.present) - self.owned)
         strays = [name for name in foreign if layout.looks_like_shard(name)]
         if overwrite:
-            if not (left := [name for name in strays if name not in files]):
-                return []
-            return [f"{self.root} still holds shards that tfprep did not write: {some_of(left)}."]
+            left = [name for name in strays if name not in files]
+            if left:
+                warn(ShardWarning.OTHER_SHARDS_REMAIN, out=self.root, files=some_of(left))
+            return
         advice = "Choose another OUT, or add --overwrite."
         try:
             old = self.read_manifest()
@@ -186,7 +194,6 @@ class Destination:
                 f"{self.root} holds a dataset with the split {some_of(dropped)}, which this run would drop. "
                 f"Convert all splits together, as in train=A val=B. Otherwise: {advice.lower()}"
             )
-        return []
 
     def finished(self, file: str, key: str, codec_key: str) -> Receipt | None:
         """Return this shard's receipt, if a run with the same codecs left it whole, staged or in place."""

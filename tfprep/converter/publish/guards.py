@@ -105,8 +105,10 @@ def _local_folders(inputs: Inputs) -> Iterator[tuple[str, bool]]:
             yield from ((f"{root}/{it}" if it else root, bool(tree.below(it))) for it in tree.folders)
 
 
-def check_emptied_folders(destination: Destination, last: LastRun | None, inputs: Inputs, loss: str) -> None:
-    """Refuse a large `loss` of samples where folders that held some are empty, as a mount point may be."""
+def check_emptied_folders(
+    destination: Destination, last: LastRun | None, inputs: Inputs, before: int, now: int
+) -> None:
+    """Refuse a large loss of records where folders that held some are empty, as a mount point may be."""
     old = destination.old_manifest
     empty = [folder for folder, is_filled in _local_folders(inputs) if not is_filled]
     if last and last.folders:
@@ -119,7 +121,8 @@ def check_emptied_folders(destination: Destination, last: LastRun | None, inputs
         emptied = [folder for folder in empty if os.path.basename(folder) in names]
     if emptied:
         raise DataError(
-            f"{loss} These folders are now empty: {some_of(emptied, 3)}. The dataset is unchanged. "
+            f"{destination.root} had {before:,} records, and the source now gives {now:,}. "
+            f"These folders are now empty: {some_of(emptied, 3)}. The dataset is unchanged. "
             "Bring their files back, or add --overwrite to go on without them."
         )
 
