@@ -13,7 +13,7 @@ from tests.support.diagnostics import codes
 from tests.support.pictures import noise, saved
 from tests.support.sources import write
 from tests.support.weeks import SPLIT, picture, splits_by_name
-from tfprep.converter.history.assignments import UNKNOWN
+from tfprep.converter.history.digests import UNKNOWN
 from tfprep.converter.plan.stratify import divide
 from tfprep.images.resize import resize
 

@@ -20,6 +20,7 @@ from tests.support.sources import npz, write
 from tests.support.weeks import photos
 from tfprep.cli.convert import show_conversion
 from tfprep.converter.encode import shards
+from tfprep.converter.history.destination import Destination
 from tfprep.images import prepare
 from tfprep.schema.annotations import masks
 
@@ -137,7 +138,7 @@ def replace_the_shard(out, monkeypatch):
 
 def replace_it_unnoticed(out, monkeypatch):
     replace_the_shard(out, monkeypatch)
-    monkeypatch.setattr(shards.Destination, "_is_untouched", lambda destination, name: True)
+    monkeypatch.setattr(Destination, "_is_untouched", lambda destination, name: True)
 
 
 def upgrade(out, monkeypatch):

@@ -13,8 +13,9 @@ from typing import TYPE_CHECKING
 from xxhash import xxh3_128_hexdigest
 
 from tfprep.converter.encode.records import encode_chunk
-from tfprep.converter.encode.shards import StagedShards, refuse_rejections, stage_shards, toolchain
+from tfprep.converter.encode.shards import refuse_rejections, toolchain
 from tfprep.converter.history.assignments import History
+from tfprep.converter.history.destination import Destination, PublishState
 from tfprep.converter.history.last_run import LastRun, dataset_key, decisions_in_out
 from tfprep.converter.history.receipts import UNREADABLE
 from tfprep.converter.options import ConvertOptions
@@ -23,7 +24,6 @@ from tfprep.converter.plan.planner import ConvertPlan, make_plan
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.publish.commit import commit
 from tfprep.converter.publish.depfile import check_depfile, write_depfile
-from tfprep.converter.publish.destination import Destination, PublishState
 from tfprep.converter.publish.guards import (
     check_emptied_folders,
     check_links,
@@ -31,6 +31,7 @@ from tfprep.converter.publish.guards import (
     check_out,
     filled_folders,
 )
+from tfprep.converter.publish.staging import StagedShards, stage_shards
 from tfprep.converter.result import Conversion, EmptySplitError, Findings, add_up, count_kept, forecast
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
@@ -152,8 +153,7 @@ class ConvertRun:
         memory = self._remembered(plan, staged, contents.manifest)
         confirm_claim()
         if self._lock:  # Before the manifest, which Make must find newer.
-            self._lock.update(plan.locked_classes, plan.splitter)
-            self._inputs.fingerprint(self._lock.file)
+            self._update_lock(self._lock, plan)
         if request.depfile:
             self._write_depfile(request.depfile, plan)
         findings = Findings.of(plan, contents)
@@ -292,6 +292,16 @@ class ConvertRun:
         for place in self._request.places:
             if place.exists():
                 yield place.absolute()
+
+    def _update_lock(self, lock: "LockFile", plan: ConvertPlan) -> None:
+        from tfprep.converter.history.lock_file import DividedSamples
+
+        splitter, divided = plan.splitter, None
+        if splitter:
+            names = splitter.samples.each_name()
+            divided = DividedSamples(names, splitter.present(), splitter.absent(for_lock=True))
+        lock.update(plan.locked_classes, divided)
+        self._inputs.fingerprint(lock.file)
 
     def _write_depfile(self, depfile: Location, plan: ConvertPlan) -> None:
         out = Path(str(self._request.out))

@@ -8,12 +8,13 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest, xxh3_128
+from xxhash import xxh3_128
 
 from tfprep.converter.encode.settings import EncodeSettings
+from tfprep.converter.history.digests import digest
 from tfprep.converter.history.image_cache import CachedImage, ImageCache, cache_entry, cache_json
 from tfprep.converter.history.receipts import EncodeStats, Shape, unreadable
-from tfprep.converter.plan.selection import Selection
+from tfprep.converter.selection import Selection
 from tfprep.dataset.report import Note
 from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_pixels
 from tfprep.images.recipe import Recipe, Size
@@ -29,9 +30,6 @@ UNLABELLED = Label(keys.NO_LABEL, "")
 """The class of a sample in an unlabelled split beside labelled ones, as in TensorFlow Datasets."""
 
 _LARGEST_IMAGE = MAX_RECORD_BYTES - 2**24
-
-digest: Callable[[Any], int] = xxh3_64_intdigest
-"""Tells samples apart. Among 100 million, the odds of any two being confused are 1 in 3,700."""
 
 
 @dataclass(frozen=True)
@@ -74,7 +72,9 @@ def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
     encoder = _Encoder(chunk.settings, chunk.classes)
     cached: Iterator[CachedImage | None] = repeat(None)
     if chunk.cached is not None:
-        cached = iter(chunk.cached[np.argsort(chunk.samples.order)].read(chunk.settings))
+        schema, recipe = chunk.settings.schema, chunk.settings.recipe
+        assert schema, "copied records are not cached"
+        cached = iter(chunk.cached[np.argsort(chunk.samples.order)].read(schema, recipe))
     for part in chunk.samples.parts:
         encoder.add(part, list(islice(cached, len(part))))
     records = chunk.samples.arrange(encoder.records)

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.converter.plan.selection import Selection
+from tfprep.converter.selection import Selection
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.recipe import Recipe
 from tfprep.schema.labels import Label, Skeleton

@@ -3,42 +3,15 @@
 import math
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_64_intdigest
 
+from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys
 from tfprep.dataset.manifest import Manifest
 from tfprep.schema.labels import Classes
 from tfprep.sources.model import Indices
-from tfprep.text import printable
-
-Keys: TypeAlias = NDArray[np.uint64]
-"""A 64-bit digest for each of some things. 0 stands for none."""
-
-UNKNOWN = -1
-"""In place of a split's number, or of a row's."""
-
-
-def text_key(text: str, seed: int = 0) -> int:
-    """Return the key of a name. It is the same for the name as a record or a lock file spells it."""
-    return xxh3_64_intdigest((text if text.isprintable() else printable(text)).encode(), seed) if text else 0
-
-
-def no_keys(count: int = 0) -> Keys:
-    return np.zeros(count, np.uint64)
-
-
-def find(wanted: Keys, keys: Keys) -> Indices:
-    """Return the first place of each wanted key among `keys`, or `UNKNOWN`."""
-    if not len(keys):
-        return np.full(len(wanted), UNKNOWN)
-    order = np.argsort(keys, kind="stable")
-    places = order.take(np.searchsorted(keys[order], wanted), mode="clip")
-    del order
-    places[(keys[places] != wanted) | (wanted == 0)] = UNKNOWN
-    return places
 
 
 @dataclass(frozen=True)

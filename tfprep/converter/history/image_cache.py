@@ -15,12 +15,13 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_hexdigest, xxh3_64_intdigest
 
-from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.receipts import Receipt
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.prepare import Prepared, Rejected
+from tfprep.images.recipe import Recipe
 from tfprep.parser.encode import FeatureValues
 from tfprep.records.framing import unframe
+from tfprep.schema.table import RecordSchema
 from tfprep.sources.model import Indices
 from tfprep.storage.location import Location
 from tfprep.storage.strings import Strings
@@ -62,7 +63,9 @@ def cache_entry(digest: int, text: str, record: bytes) -> str:
     return xxh3_64_hexdigest(record, xxh3_64_intdigest(text.encode(), digest)) + text
 
 
-def _read_entry(entry: str, digest: int, record: bytes, settings: EncodeSettings) -> CachedImage | None:
+def _read_entry(
+    entry: str, digest: int, record: bytes, schema: RecordSchema, recipe: Recipe
+) -> CachedImage | None:
     """Return what the entry and its record hold, or None if either is not as it was written."""
     from tfprep.parser.decode import as_array, read_message, stored_list  # A first run needs no protobuf.
 
@@ -70,11 +73,10 @@ def _read_entry(entry: str, digest: int, record: bytes, settings: EncodeSettings
         return None
     if not record:
         return CachedImage(digest, Rejected(*json.loads(text)))
-    assert settings.schema, "copied records are not cached"
     format, height, width, orientation, repairs, *of_masks = json.loads(text)
     stored = read_message(unframe(record)).context.feature
-    data = stored_list(stored[str(settings.schema.roles.image)])[1][0]
-    recipe, geometry = settings.recipe, plan_geometry(settings.recipe, (height, width))
+    data = stored_list(stored[str(schema.roles.image)])[1][0]
+    geometry = plan_geometry(recipe, (height, width))
     image = Prepared(data, format, *geometry.canvas, recipe.channels, geometry, tuple(repairs), orientation)
     if not of_masks:
         return CachedImage(digest, image)
@@ -125,7 +127,7 @@ class ImageCache:
             :
         ]  # Less the unused shards.
 
-    def read(self, settings: EncodeSettings) -> list[CachedImage | None]:
+    def read(self, schema: RecordSchema, recipe: Recipe) -> list[CachedImage | None]:
         """Read the records. A sample gets None if it has none, or if that is gone or has changed."""
         found: list[CachedImage | None] = [None] * len(self.places)
         for number, shard in self.shards.items():
@@ -138,7 +140,7 @@ class ImageCache:
                 continue
             for row in rows.tolist():
                 found[row] = _read_entry(
-                    self.cache_entries[row], int(self.digests[row]), records.get(row, b""), settings
+                    self.cache_entries[row], int(self.digests[row]), records.get(row, b""), schema, recipe
                 )
         return found
 

@@ -11,12 +11,11 @@ from typing import NamedTuple, Self
 import numpy as np
 from xxhash import xxh3_64, xxh3_64_hexdigest
 
-from tfprep.converter.encode.records import digest
-from tfprep.converter.history.assignments import Assignments, Decisions, Keys, no_keys, text_key
+from tfprep.converter.history.assignments import Assignments, Decisions
+from tfprep.converter.history.destination import Destination
+from tfprep.converter.history.digests import DigestCache, Keys, digest, no_keys, text_key
 from tfprep.converter.history.receipts import Receipt
 from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.survey import DigestCache
-from tfprep.converter.publish.destination import Destination
 from tfprep.dataset.manifest import Manifest, Shard
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.errors import DataError

@@ -10,18 +10,17 @@ A name is a JSON string. A sample's line ends with the digest of its bytes, and 
 
 import json
 import re
-from collections import Counter
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
-from tfprep.converter.history.assignments import Assignments, Decisions, text_key
-from tfprep.converter.options import ConvertOptions, format_fractions, parse_fractions
-from tfprep.converter.plan.classes import ClassMap
-from tfprep.converter.plan.splits import Splitter
-from tfprep.errors import DataError, UsageError, some_of
-from tfprep.schema.labels import Classes, Label
+from tfprep.converter.history.assignments import Assignments, Decisions
+from tfprep.converter.history.digests import text_key
+from tfprep.converter.options import format_fractions, parse_fractions
+from tfprep.errors import DataError, UsageError
+from tfprep.schema.labels import Classes
 from tfprep.storage.location import Location
 from tfprep.text import printable
 
@@ -35,7 +34,15 @@ _SAMPLE = re.compile(
 _SETTING = re.compile(r"(?P<key>seed(?=\s+[0-9]{1,20}$)|split)\s+(?P<value>.+)")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 
-_FORGET = "or delete its `class` lines to let the ids change"
+
+class DividedSamples(NamedTuple):
+    """What `--split` decided in this run."""
+
+    names: Iterator[str]
+    """The name of each sample in `present`."""
+    present: Assignments
+    absent: Assignments
+    """The samples that are gone, and may come back."""
 
 
 class LockFile:
@@ -55,12 +62,12 @@ class LockFile:
             str(file), self._parsed.classes(), self._parsed.assignments(), is_new=not text.strip()
         )
 
-    def update(self, classes: Classes, splitter: Splitter | None) -> None:
+    def update(self, classes: Classes, divided: DividedSamples | None) -> None:
         """Write what a run has decided. An unchanged file keeps its time, so that Make settles."""
         classes = classes or self.decisions.classes
         lines = {f"class {_quoted(name)} {n}" for n, name in zip(classes.ids, classes.names, strict=True)}
-        if splitter:
-            lines.update(self._split_lines(splitter))
+        if divided:
+            lines.update(self._split_lines(divided))
         else:
             lines.update(line for line in self._lines if line.startswith(("sample", "seed", "split")))
         lines.update(line for line in self._lines if line.startswith("#") and line != HEADER)
@@ -76,13 +83,13 @@ class LockFile:
                 stream.write(text.encode(errors="surrogateescape"))
         target.parent.sync()
 
-    def _split_lines(self, splitter: Splitter) -> Iterator[str]:
-        present, absent = splitter.present(), splitter.absent(for_lock=True)
+    def _split_lines(self, divided: DividedSamples) -> Iterator[str]:
+        present, absent = divided.present, divided.absent
         yield f"seed {present.seed}"
         yield f"split {format_fractions(present.shares)}"
         wanted = set(absent.names.tolist())
         spelled = {key: name for name in self._parsed.names if (key := text_key(name)) in wanted}
-        yield from _sample_lines(splitter.samples.each_name(), present)
+        yield from _sample_lines(divided.names, present)
         yield from _sample_lines((spelled.get(key, "") for key in absent.names.tolist()), absent)
 
 
@@ -180,73 +187,3 @@ class _Parser:
 
     def _fault(self, number: int, text: str) -> DataError:
         return DataError(f"{self.where}: line {number} {text}")
-
-
-def with_locked_ids(
-    classes: ClassMap, lock: Decisions, in_out: Classes, options: ConvertOptions, *, copied: bool
-) -> ClassMap:
-    """Give each class the id that the lock has for it, and new classes the ids that follow.
-
-    Where the options or copied records decide the ids, they must agree with the lock. A new lock may start
-    from the classes `in_out`.
-    """
-    is_decided = copied or options.keep_ids or options.classes is not None
-    listed, locked = classes.listed, lock.classes
-    if lock.is_new and not is_decided and _continues(listed, in_out, options):
-        locked = in_out
-    if not (listed and locked) or listed == locked:
-        return classes
-    if is_decided:
-        decider = "the records" if copied else "--keep-ids" if options.keep_ids else "--classes"
-        _require_agreement(classes, lock, decider)
-        return classes
-    if listed.first != locked.first:
-        raise DataError(
-            f"{lock.where} has class ids from {locked.first}, and this run from {listed.first}. "
-            f"Give --first-label {locked.first}, {_FORGET}."
-        )
-    names, current = list(locked.names), set(listed.names)
-    for old, new in options.class_edits.renames.items():  # A renamed class keeps its id.
-        if old in names and old not in current and new in current and new not in names:
-            names[names.index(old)] = new
-    ids = {key: number for number, key in enumerate(_distinct(names), locked.first)}
-    moved: dict[int | None, Label] = {}
-    for number, key in zip(listed.ids, _distinct(listed.names), strict=True):
-        moved[number] = Label(ids.setdefault(key, locked.first + len(ids)), key[0])
-    return replace(
-        classes,
-        listed=Classes(tuple(name for name, _ in ids), locked.first),
-        by_label={label: moved[old.id] for label, old in classes.by_label.items()},
-        vacant=classes.vacant | (frozenset(names) - current if options.class_edits else frozenset()),
-    )
-
-
-def _continues(classes: Classes, earlier: Classes, options: ConvertOptions) -> bool:
-    """Return whether a new lock should start from the ids that OUT has."""
-    shared = set(classes.names) & set(earlier.names)
-    is_same_task = shared == set(earlier.names) if options.class_edits else 2 * len(shared) >= len(earlier)
-    return is_same_task and classes.first == earlier.first
-
-
-def _require_agreement(classes: ClassMap, lock: Decisions, decider: str) -> None:
-    locked = dict(zip(_distinct(lock.classes.names), lock.classes.ids, strict=True))
-    moved = [
-        f"{key[0]} from {locked[key]} to {number}"
-        for key, number in zip(_distinct(classes.listed.names), classes.listed.ids, strict=True)
-        if locked.get(key, number) != number and key[0] not in classes.vacant
-    ]
-    if moved:
-        raise DataError(
-            f"{lock.where}: {decider} would change its class ids: {some_of(moved)}. "
-            f"Make them agree, {_FORGET}."
-        )
-
-
-def _distinct(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Number the occurrences of each name, since two classes may share one."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for name in names:
-        keys.append((name, seen[name]))
-        seen[name] += 1
-    return keys

@@ -6,10 +6,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfprep.converter.history.assignments import UNKNOWN, Keys, find, no_keys, text_key
+from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys, text_key
 from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.survey import SampleSurvey
+from tfprep.converter.selection import Selection
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import DivisionWarning
 from tfprep.errors import UsageError, counted, some_of

@@ -17,8 +17,8 @@ from tfprep.converter.plan.mask_legend import (
     choose_legend,
     summarize_mask,
 )
-from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.survey import SampleSurvey
+from tfprep.converter.selection import Selection
 from tfprep.dataset.report import Note
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark, LegendWarning

@@ -16,10 +16,11 @@ from tfprep.converter.options import ConvertOptions, format_fractions
 from tfprep.converter.plan.class_edits import differing_source_ids, without_dropped_classes
 from tfprep.converter.plan.class_warnings import warn_of_changed_ids, warn_of_look_alikes
 from tfprep.converter.plan.classes import ClassMap, map_classes, without_negative_ids
+from tfprep.converter.plan.locked_ids import with_locked_ids
 from tfprep.converter.plan.schema import choose_settings, describe_dataset, first_label
-from tfprep.converter.plan.selection import Selection, permutation
 from tfprep.converter.plan.stratify import strata_of, stratified_choice
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
+from tfprep.converter.selection import Selection, permutation
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.report import Note, why_rejected
@@ -140,8 +141,6 @@ def _classes(source: Source, settings: EncodeSettings, options: ConvertOptions, 
     classes = map_classes(source, options, first_label(source, settings, options))
     if history.lock is None:
         return classes
-    from tfprep.converter.history.lock_file import with_locked_ids
-
     return with_locked_ids(
         classes, history.lock, history.out.classes, options, copied=settings.schema is None
     )

@@ -7,12 +7,13 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.converter.history.assignments import UNKNOWN, Assignments, Decisions, History, Keys, find, no_keys
+from tfprep.converter.history.assignments import Assignments, Decisions, History
+from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys
 from tfprep.converter.options import ConvertOptions, format_fractions
 from tfprep.converter.plan.groups import Groups, equal_pairs
-from tfprep.converter.plan.selection import Selection
 from tfprep.converter.plan.stratify import divide
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
+from tfprep.converter.selection import Selection
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ChangeWarning, DivisionWarning
 from tfprep.errors import DataError, UsageError, counted, some_of

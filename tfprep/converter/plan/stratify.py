@@ -6,8 +6,8 @@ from collections.abc import Mapping, Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.converter.history.assignments import UNKNOWN, Keys
-from tfprep.converter.plan.selection import Selection, permutation
+from tfprep.converter.history.digests import UNKNOWN, Keys
+from tfprep.converter.selection import Selection, permutation
 from tfprep.schema.labels import Label
 from tfprep.sources.model import Indices
 

@@ -5,15 +5,15 @@ from contextlib import closing
 from dataclasses import dataclass
 from functools import cached_property, partial
 from itertools import chain
-from typing import Any, NamedTuple, TypeAlias, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from tfprep.converter.encode.records import digest, preparer
-from tfprep.converter.history.assignments import Keys, find, no_keys, text_key
+from tfprep.converter.encode.records import preparer
+from tfprep.converter.history.digests import DigestCache, Keys, digest, find, no_keys, text_key
 from tfprep.converter.history.receipts import CRASHES_DECODER, unreadable
-from tfprep.converter.plan.selection import Selection, slices_weighing
+from tfprep.converter.selection import Selection, slices_weighing
 from tfprep.images.prepare import Rejected
 from tfprep.images.recipe import Recipe
 from tfprep.progress import Progress
@@ -32,13 +32,6 @@ _OPEN_FILE_BYTES = 4096
 _T = TypeVar("_T")
 _Measure: TypeAlias = Callable[[Items, bytes], _T | Rejected]
 """Turns a sample's bytes into a small value. It pickles."""
-
-
-class DigestCache(NamedTuple):
-    """The digest of each version of a sample that a run has read."""
-
-    versions: Keys
-    digests: Keys
 
 
 class SampleSurvey:

@@ -14,9 +14,9 @@ from dataclasses import replace
 
 from xxhash import xxh3_128_hexdigest
 
-from tfprep.converter.encode.shards import StagedShards
+from tfprep.converter.history.destination import Destination, PublishState
 from tfprep.converter.history.last_run import LastRun
-from tfprep.converter.publish.destination import Destination, PublishState
+from tfprep.converter.publish.staging import StagedShards
 from tfprep.converter.result import DatasetContents
 from tfprep.dataset import layout
 from tfprep.dataset.report import format_report

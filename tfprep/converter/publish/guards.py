@@ -4,9 +4,9 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from itertools import islice
 
-from tfprep.converter.history.assignments import text_key
+from tfprep.converter.history.destination import Destination
+from tfprep.converter.history.digests import text_key
 from tfprep.converter.history.last_run import LastRun
-from tfprep.converter.publish.destination import Destination
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError, some_of

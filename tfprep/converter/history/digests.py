@@ -1,0 +1,47 @@
+"""The 64-bit digests by which a later run recognises a sample's bytes, its name and its group."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+from tfprep.sources.model import Indices
+from tfprep.text import printable
+
+Keys: TypeAlias = NDArray[np.uint64]
+"""A 64-bit digest for each of some things. 0 stands for none."""
+
+UNKNOWN = -1
+"""In place of a split's number, or of a row's."""
+
+digest: Callable[[Any], int] = xxh3_64_intdigest
+"""Tells samples apart. Among 100 million, the odds of any two being confused are 1 in 3,700."""
+
+
+class DigestCache(NamedTuple):
+    """The digest of each version of a sample that a run has read."""
+
+    versions: Keys
+    digests: Keys
+
+
+def text_key(text: str, seed: int = 0) -> int:
+    """Return the key of a name. It is the same for the name as a record or a lock file spells it."""
+    return xxh3_64_intdigest((text if text.isprintable() else printable(text)).encode(), seed) if text else 0
+
+
+def no_keys(count: int = 0) -> Keys:
+    return np.zeros(count, np.uint64)
+
+
+def find(wanted: Keys, keys: Keys) -> Indices:
+    """Return the first place of each wanted key among `keys`, or `UNKNOWN`."""
+    if not len(keys):
+        return np.full(len(wanted), UNKNOWN)
+    order = np.argsort(keys, kind="stable")
+    places = order.take(np.searchsorted(keys[order], wanted), mode="clip")
+    del order
+    places[(keys[places] != wanted) | (wanted == 0)] = UNKNOWN
+    return places

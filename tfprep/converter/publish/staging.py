@@ -1,0 +1,117 @@
+"""Writes a plan's shards into the staging folder, one task each, and reuses what earlier runs finished."""
+
+from collections.abc import Callable, Collection, Iterator
+from contextlib import closing
+from dataclasses import dataclass, field, replace
+from functools import cache
+
+import numpy as np
+from xxhash import xxh3_128_hexdigest
+
+from tfprep.converter.encode.records import SampleChunk
+from tfprep.converter.encode.settings import EncodeSettings
+from tfprep.converter.encode.shards import ShardTask, refuse_rejections, toolchain
+from tfprep.converter.history.destination import Destination
+from tfprep.converter.history.image_cache import ImageCache, uncompressed
+from tfprep.converter.history.receipts import Receipt
+from tfprep.converter.plan.planner import ConvertPlan, PlannedShard
+from tfprep.converter.selection import Selection
+from tfprep.progress import Progress
+from tfprep.runners.memory import release_free_memory
+from tfprep.runners.runner import Runner, progress_counter
+from tfprep.storage.location import for_each
+
+
+@dataclass
+class StagedShards:
+    """The finished shards of a plan. Both mappings are keyed by the shard's final name."""
+
+    receipts: dict[str, Receipt] = field(default_factory=dict)
+    workers: dict[str, str] = field(default_factory=dict)
+    """Who wrote each shard that this run made."""
+
+    @property
+    def reused(self) -> int:
+        """The number of records whose images an earlier run encoded."""
+        return sum(
+            receipt.stats.reused if file in self.workers else len(receipt.stats.record_sizes)
+            for file, receipt in self.receipts.items()
+        )
+
+
+def stage_shards(
+    plan: ConvertPlan,
+    destination: Destination,
+    runner: Runner,
+    *,
+    stop_at_rejection: bool,
+    progress: Progress | None,
+) -> StagedShards:
+    def work(shard: PlannedShard) -> SampleChunk:
+        return SampleChunk.of(plan.settings, shard.samples.detached(), plan.classes.by_label)
+
+    def finished(key: str) -> Receipt | None:
+        receipt = destination.finished(shards[key].file, key, codec_key)
+        return receipt.without_cache_entries() if receipt and receipt.is_final else None
+
+    codec_key = _codec_key(plan.settings)
+    shards = {_key(shard.file, work(shard)): shard for shard in plan.shards}
+    destination.forget_all_but({*shards, *destination.state.keys.values()})
+    staged = StagedShards()
+    for shard, receipt in zip(shards.values(), for_each(destination.root, shards, finished), strict=True):
+        if receipt:
+            if stop_at_rejection:
+                refuse_rejections(receipt.stats.notes)
+            staged.receipts[shard.file] = receipt
+
+    unfinished = {key: shard for key, shard in shards.items() if shard.file not in staged.receipts}
+    cached = _image_cache(plan, unfinished.values(), destination, codec_key)
+    advance = progress_counter("converting", sum(len(shard.samples) for shard in plan.shards), progress)
+    if staged.receipts:
+        advance(sum(len(receipt.stats.sizes) for receipt in staged.receipts.values()))
+
+    def tasks() -> Iterator[ShardTask]:
+        for key, shard in unfinished.items():
+            chunk = replace(work(shard), cached=cached(shard.samples) if cached else None)
+            target, receipt = destination.staged_file(key), destination.receipt_file(key)
+            release_free_memory()  # Of planning, and of the shard before.
+            yield ShardTask(key, codec_key, chunk, target.absolute(), receipt.absolute(), stop_at_rejection)
+
+    with closing(runner.run(tasks(), advance, len(unfinished))) as results:
+        for done in results:
+            file = shards[done.result.key].file
+            staged.receipts[file], staged.workers[file] = done.result, done.worker
+    return staged
+
+
+def _image_cache(
+    plan: ConvertPlan, shards: Collection[PlannedShard], destination: Destination, codec_key: str
+) -> Callable[[Selection], ImageCache] | None:
+    """Return a function that looks samples of these shards up in the old dataset. None if it is of no use."""
+    if not shards or not plan.settings.needs_codecs(samples := next(iter(shards)).samples):
+        return None
+    if (images := ImageCache.of(destination.published(codec_key))) is None:
+        return None
+    order = np.sort(np.concatenate([shard.samples.order for shard in shards]))
+    plan.survey.digests(replace(samples, order=order), "finding changes")
+    readable = cache(uncompressed)
+
+    def lookup(samples: Selection) -> ImageCache:
+        found, scratch = images.lookup(plan.survey.known_digests(samples)), destination.scratch.absolute()
+        return replace(
+            found, shards={n: readable(it, scratch / f"old-{n}") for n, it in found.shards.items()}
+        )
+
+    return lookup
+
+
+def _codec_key(settings: EncodeSettings) -> str:
+    """A digest of all that decides a stored image, apart from the source's bytes."""
+    return xxh3_128_hexdigest(
+        ascii((toolchain(), settings.recipe, settings.raw, settings.max_pixels)).encode()
+    )
+
+
+def _key(file: str, work: SampleChunk) -> str:
+    """A digest of all that decides a shard's bytes."""
+    return xxh3_128_hexdigest(ascii((toolchain(), file, work.identity())).encode())
