@@ -1,7 +1,6 @@
 """A later run encodes only what changed, and writes the bytes that a clean build does."""
 
 import itertools
-import json
 import os
 import random
 import shutil
@@ -192,14 +191,6 @@ def test_the_same_bytes_in_another_shape_are_another_image(tmp_path):
     assert tfprep.convert(source, out).reused == 2
     source.write_bytes(npz(x_train=images.reshape(2, 2, 8), y_train=np.array([1, 0])))
     assert tfprep.convert(source, out).manifest.image_shape == (2, 8, 1)
-
-
-def test_images_are_reused_by_a_receipt_whose_entries_are_one_text(tmp_path):
-    tfprep.convert(source := photos(tmp_path / "s", a=2, b=2), out := tmp_path / "out")
-    [receipt] = (out / ".tfprep/receipts").iterdir()
-    stored = json.loads(receipt.read_text())
-    receipt.write_text(json.dumps(stored | {"memos": "".join(stored["memos"])}))
-    assert tfprep.convert(photos(source, start=9, b=1), out).reused == 4
 
 
 def test_the_summary_counts_what_was_reused(tmp_path, capsys):

@@ -112,16 +112,15 @@ class Receipt:
         """Return None if it is absent or unusable. The shard is then made again."""
         try:
             stored = json.loads(file.read_bytes())
-            pieces = stored.get("memos", "")  # An older receipt has one text.
             stats = EncodeStats(
                 sizes=np.frombuffer(base64.b64decode(stored["sizes"]), "<i8"),
                 digests=np.frombuffer(base64.b64decode(stored["digests"]), "<u8"),
                 class_counts=dict(stored["class_counts"]),
                 shapes=frozenset((height, width, channels) for height, width, channels in stored["shapes"]),
                 notes=tuple(Note(*note) for note in stored["notes"]),
-                formats=dict(stored.get("formats", ())),
-                cache_entries=(pieces,) if isinstance(pieces, str) else tuple(map(str, pieces)),
+                formats=dict(stored["formats"]),
+                cache_entries=tuple(map(str, stored["memos"])),
             )
-            return cls(stored["key"], stored["size"], stored["crc32c"], stats, stored.get("maker", ""))
+            return cls(stored["key"], stored["size"], stored["crc32c"], stats, stored["maker"])
         except (FileNotFoundError, ValueError, LookupError, TypeError):
             return None
