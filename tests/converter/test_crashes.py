@@ -158,7 +158,8 @@ import os, tfprep.images.prepare as module
 prepare = module.prepare_file
 module.prepare_file = lambda data, recipe, **k: os._exit(9) if data == b"!" else prepare(data, recipe, **k)
 """
-    monkeypatch.setenv("PYTHONPATH", str(write(tmp_path / "site", {"sitecustomize.py": faulty_decoder})))
+    site = write(tmp_path / "site", {"sitecustomize.py": faulty_decoder})
+    monkeypatch.setenv("PYTHONPATH", str(site), prepend=os.pathsep)
     good = pngs("a/1.png", "a/2.png", "b/4.png")
     tfprep.convert(write(tmp_path / "source", good | {"b/3.png": b"!"}), tmp_path / "out")
     assert report(tmp_path / "out") == [
