@@ -42,7 +42,7 @@ def detection(root, skeleton=HANDS):
         record, masks, boxes = spotted(size)
         points = np.zeros((2, 2, 3), np.float32)  # Only the left hand is labelled, in the square's centre.
         points[:, 0] = np.c_[(boxes[:, :2] + boxes[:, 2:]) / 2, [2, 2]]
-        for kind, annotation in zip(kinds, (boxes, masks, points), strict=True):
+        for kind, annotation in zip(kinds, (boxes, [mask.copy for mask in masks], points), strict=True):
             record |= kind.encode(annotation)
         records.append(record | {keys.BOX_LABEL: [1, 2]})
     extra = kinds[1].features | kinds[2].features

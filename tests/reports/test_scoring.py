@@ -319,6 +319,7 @@ def test_map_equals_that_of_pycocotools_on_the_original_file(shared, tmp_path):
             "boxes": np.stack([y, x, y + height, x + width], 1) / ([image["height"], image["width"]] * 2),
             "scores": np.array([it["score"] for it in own]),
             "class_ids": np.array([ids[coco.cats[it["category_id"]]["name"]].id for it in own]),
+            "classes": np.array([coco.cats[it["category_id"]]["name"].encode() for it in own], object),
         }
         scorer.add(Truth.of(sample, profile), Answer(outputs, card))
         results += own

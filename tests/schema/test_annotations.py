@@ -1,6 +1,7 @@
 """The suite that all kinds of annotation share."""
 
 import io
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -9,21 +10,24 @@ from hypothesis import strategies as st
 from PIL import Image
 
 from tests.support.pictures import distance, noise
+from tfprep.batcher.assemble.annotations import stacked
 from tfprep.errors import DataError
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.id_maps import read_ids
 from tfprep.images.recipe import Recipe
 from tfprep.images.transform import apply_geometry, apply_recipe
 from tfprep.parser import decode_example, encode_example
-from tfprep.schema.annotations import KINDS, follow_image
 from tfprep.schema.annotations.boxes import Boxes
+from tfprep.schema.annotations.features import KINDS, ObjectFeatures
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask
+from tfprep.schema.annotations.moving import move_mask, move_objects, objects_in_view
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Skeleton
+from tfprep.schema.objects import Objects, object_column
 
 SKELETON = Skeleton.of_names(["nose", "left_eye", "right_eye"], [(0, 1)])
-ALL = (SemanticMask(), ObjectMasks(), Boxes(), Keypoints(SKELETON))
+ALL = (ObjectMasks(), Boxes(), Keypoints(SKELETON))
 SPOT = 12
 
 sides = st.integers(30, 70)
@@ -35,17 +39,26 @@ recipes = st.one_of(
 
 
 def marked(size, top, left):
-    """An image and its annotations, all of one bright square."""
+    """An image, its semantic mask and its objects, all of one bright square."""
     spot = np.zeros(size, np.uint8)
     spot[top : top + SPOT, left : left + SPOT] = 1
     centre = [(top + SPOT / 2) / size[0], (left + SPOT / 2) / size[1], 2]
-    return spot[..., None].repeat(3, 2) * 255, {
-        "mask": spot * 7,
-        "masks": spot[None],
-        "boxes": (np.array([[top, left, top + SPOT, left + SPOT]]) / (size * 2)).astype(np.float32),
-        "keypoints": np.array([[centre, [0, 0, 0], [0, 0, 0]]], np.float32),
-        "box_labels": np.array([7]),
-    }
+    objects = Objects(
+        boxes=(np.array([[top, left, top + SPOT, left + SPOT]]) / (size * 2)).astype(np.float32),
+        labels=np.array([7]),
+        fields={"difficult": np.array([1.0])},
+        masks=object_column([lambda: spot]),
+        keypoints=np.array([[centre, [0, 0, 0], [0, 0, 0]]], np.float32),
+        skeleton=SKELETON,
+    )
+    return spot[..., None].repeat(3, 2) * 255, spot * 7, objects
+
+
+def stored_features(objects):
+    features = {}
+    for kind in ALL:
+        features |= kind.encode(getattr(objects, kind.key))
+    return decode_example(encode_example(features))
 
 
 def extent(shown):
@@ -59,12 +72,16 @@ def test_the_suite_has_every_kind():
 
 @given(recipes, st.tuples(sides, sides), st.data(), st.sampled_from([(), (0,), (1,), (0, 1)]))
 def test_a_spot_stays_together_in_the_image_and_in_every_kind(recipe, size, data, flips):
-    image, sample = marked(size, *(data.draw(st.integers(0, side - SPOT)) for side in size))
+    image, mask, objects = marked(size, *(data.draw(st.integers(0, side - SPOT)) for side in size))
     geometry = plan_geometry(recipe, size)._replace(flipped_axes=flips)
     bright = apply_geometry(image, recipe, geometry)[..., 0] > 127
-    follow_image(sample, ALL, geometry, ["box_labels"])
+    objects = objects_in_view(objects, geometry)
+    sample = {kind.key: kind.as_array(objects, geometry.canvas) for kind in ALL}
+    assert {*map(len, sample.values()), len(objects.labels), len(objects.fields["difficult"])} == {
+        len(objects)
+    }
+    sample["mask"] = move_mask(mask, geometry)
     assert sample["mask"].shape == bright.shape
-    assert len({len(sample[key]) for key in ("masks", "boxes", "keypoints", "box_labels")}) == 1
     if bright.sum() < 9:
         assert (sample["mask"] == 7).sum() <= 2 * max(geometry.canvas)
         return
@@ -80,31 +97,58 @@ def test_a_spot_stays_together_in_the_image_and_in_every_kind(recipe, size, data
 
 @pytest.mark.parametrize("kind", ALL, ids=lambda kind: kind.key)
 def test_each_kind_reads_what_it_writes(kind):
-    value = marked((30, 40), 3, 5)[1][kind.key]
-    stored = decode_example(encode_example(kind.encode(value)))
-    assert stored.keys() == kind.features.keys()
-    assert np.array_equal(kind.decode(stored, (30, 40)), value)
+    *_, objects = marked((30, 40), 3, 5)
+    assert kind.encode(getattr(objects, kind.key)).keys() == kind.features.keys()
+    decoded = ObjectFeatures(ALL).decode(stored_features(objects), (30, 40))
+    assert np.array_equal(kind.as_array(decoded, (30, 40)), kind.as_array(objects, (30, 40)))
+
+
+@pytest.mark.parametrize("kind", [kind for kind in ALL if kind.key != "boxes"], ids=lambda kind: kind.key)
+def test_each_kind_may_be_left_empty_but_not_differ_from_the_boxes(kind):
+    *_, objects = marked((30, 40), 3, 5)
+    stored = stored_features(objects)
+    empty = ObjectFeatures(ALL).decode(stored | {name: stored[name][:0] for name in kind.features}, (30, 40))
+    assert (len(empty), len(kind.as_array(empty, (30, 40))), list(kind.marks(empty))) == (1, 0, [])
+    with pytest.raises(DataError, match="1 box, but 2"):
+        ObjectFeatures(ALL).decode(
+            stored | {name: np.tile(stored[name], 2) for name in kind.features}, (30, 40)
+        )
+
+
+def test_a_semantic_mask_reads_what_it_writes():
+    _, mask, _ = marked((30, 40), 3, 5)
+    stored = decode_example(encode_example(SemanticMask().encode(mask)))
+    assert np.array_equal(SemanticMask().decode(stored[SemanticMask().feature], (30, 40)), mask)
+
+
+@given(recipes, st.tuples(sides, sides))
+def test_objects_in_pixels_move_as_those_in_fractions_do(recipe, size):
+    *_, fractions = marked(size, 9, 11)
+    boxes, keypoints = fractions.boxes * (size * 2), fractions.keypoints * (*size, 1)
+    pixels = replace(fractions, boxes=boxes, keypoints=keypoints, in_pixels=True)
+    one, other = (move_objects(it, plan_geometry(recipe, size)) for it in (fractions, pixels))
+    assert one.boxes == pytest.approx(other.boxes, abs=1e-6)
+    assert one.keypoints == pytest.approx(other.keypoints, abs=1e-6)
 
 
 def test_padding_is_ignored_and_a_point_cropped_away_is_invisible():
-    sample = marked((30, 60), 0, 10)[1]
-    padded = SemanticMask().follow(sample["mask"], plan_geometry(Recipe((60, 60), "pad"), (30, 60)))
+    _, mask, objects = marked((30, 60), 0, 10)
+    padded = move_mask(mask, plan_geometry(Recipe((60, 60), "pad"), (30, 60)))
     assert set(padded[:15].flat) == set(padded[45:].flat) == {IGNORE}
-    follow_image(sample, ALL, plan_geometry(Recipe((30, 20), "crop"), (30, 60)))
-    assert (len(sample["boxes"]), sample["keypoints"].any()) == (1, False)
+    objects = objects_in_view(objects, plan_geometry(Recipe((30, 20), "crop"), (30, 60)))
+    assert (len(objects), objects.keypoints.any()) == (1, False)
 
 
 def test_a_batch_of_narrow_and_wide_masks_keeps_every_id():
     masks = np.full((1, 1), 3, np.uint8), np.full((1, 2), 300, np.uint16)
-    assert SemanticMask().padded(masks).tolist() == [[[3, IGNORE]], [[300, 300]]]
+    assert stacked(SemanticMask.key, masks).tolist() == [[[3, IGNORE]], [[300, 300]]]
 
 
 def test_a_mirror_image_swaps_left_and_right():
     points = np.array([[[0.5, 0.5, 2], [0.25, 0.75, 1], [0, 0, 0]]], np.float32)
+    objects = replace(marked((30, 30), 0, 0)[2], keypoints=points)
     geometry = plan_geometry(Recipe(), (8, 8))._replace(flipped_axes=(1,))
-    assert Keypoints(SKELETON).follow(points, geometry).tolist() == [
-        [[0.5, 0.5, 2], [0, 0, 0], [0.25, 0.25, 1]]
-    ]
+    assert move_objects(objects, geometry).keypoints.tolist() == [[[0.5, 0.5, 2], [0, 0, 0], [0.25, 0.25, 1]]]
 
 
 def test_pairs_follow_from_the_usual_names():
@@ -125,7 +169,7 @@ def test_ids_are_read_exactly(mode, most):
 def test_a_mask_of_another_size_is_named():
     stored = decode_example(encode_example(SemanticMask().encode(np.zeros((4, 5), np.uint8))))
     with pytest.raises(DataError, match=r"4x5 mask .* 5x4 image"):
-        SemanticMask().decode(stored, (5, 4))
+        SemanticMask().decode(stored[SemanticMask().feature], (5, 4))
 
 
 def test_outlines_become_masks():

@@ -19,13 +19,17 @@ from tfprep.parser.decode import NOT_AN_EXAMPLE, decode_example
 from tfprep.parser.infer import Schema, Survey
 from tfprep.parser.parse import rows_alike
 from tfprep.parser.roles import Roles
-from tfprep.parser.spec import Values
+from tfprep.parser.spec import FeatureSpec, Values
 from tfprep.records.reader import read_blocks
-from tfprep.schema.annotations import kinds_of
-from tfprep.schema.annotations.kind import AnnotationKind
+from tfprep.schema.annotations.features import ObjectFeatures
+from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import PERSON, Classes, Skeleton
+from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.storage.location import Location
 
+COLORSPACE = "image/colorspace"
+
+_ABOUT_THE_FILE = (keys.FORMAT, keys.SHA256, keys.SOURCE_ID, keys.RAW_PIXELS, keys.MASK_FORMAT, COLORSPACE)
 _MASKS_TRIED = 4
 
 
@@ -67,13 +71,64 @@ class Profile:
         return bool(self.manifest and self.manifest.multi_label and self.roles.label)
 
     @property
+    def label_shape(self) -> tuple[int | None, ...]:
+        """That of one record's class ids, for records that have some: () for a single one."""
+        if self.multi_label or self.roles.label is None:
+            return (None,)
+        return self.schema.features[self.roles.label].spec.shape
+
+    @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """Height, width and channels, where all images are known to have the same."""
         return (self.manifest and self.manifest.image_shape) or self.roles.raw_shape
 
+    @property
+    def has_image(self) -> bool:
+        return self.roles.image is not None
+
+    @property
+    def targets(self) -> tuple[str, ...]:
+        """The features that hold numbers to predict."""
+        return self.roles.targets
+
     @cached_property
-    def annotations(self) -> tuple[AnnotationKind, ...]:
-        return kinds_of(self.roles, self.classes, self.skeleton)
+    def mask(self) -> SemanticMask | None:
+        """Where the records keep their semantic mask, if they have one."""
+        feature = self.roles.mask
+        return SemanticMask(feature, SemanticMask.is_wide(self.classes)) if feature else None
+
+    @cached_property
+    def objects(self) -> ObjectFeatures | None:
+        """Where the records keep their boxes and all that belongs to them, if they have any."""
+        return (
+            ObjectFeatures.of(self.roles, self.skeleton, self._object_fields()) if self.roles.boxes else None
+        )
+
+    @property
+    def annotation_keys(self) -> list[str]:
+        """The names in a batch of all that is drawn on the image."""
+        found = [self.mask.key] if self.mask else []
+        if self.objects:
+            found += [kind.key for kind in self.objects.kinds]
+        return found
+
+    @property
+    def field_features(self) -> list[str]:
+        """The features that hold the objects' `OBJECT_FIELDS`."""
+        return [spec.name for spec in self.objects.fields.values()] if self.objects else []
+
+    @cached_property
+    def other_features(self) -> list[str]:
+        """The features that play no role, in order of name: kept columns, and whatever else others store."""
+        used = set(self.roles.by_feature())
+        used -= set(self.roles.keypoints)  # They play their role only if a skeleton was found for them.
+        if self.objects:
+            used.update(name for kind in self.objects.kinds for name in kind.features)
+            used.update(self.field_features)
+        stated = self.manifest.extra_features if self.manifest else {}
+        if self.has_image:  # A kept column may have one of these names, such as `pixels`.
+            used.update(name for name in _ABOUT_THE_FILE if name not in stated)
+        return sorted({*self.schema.features, *stated} - used)
 
     @cached_property
     def skeleton(self) -> Skeleton | None:
@@ -94,7 +149,7 @@ class Profile:
     @property
     def counts_pixels(self) -> bool:
         """Whether the classes are those of a mask. Beside a label, a mask's ids have no names."""
-        return bool(self.roles.mask) and not self.has_labels
+        return bool(self.mask) and not self.has_labels
 
     @property
     def has_labels(self) -> bool:
@@ -140,15 +195,29 @@ class Profile:
             f"{self.data.name}: split {self.split!r} holds no records. Check the path and --split."
         )
 
+    def _object_fields(self) -> dict[str, FeatureSpec]:
+        """Find each field under its own feature, and in other people's records under their usual names."""
+        found = {}
+        for name, own_feature, _ in OBJECT_FIELDS:
+            usual = [
+                f"{group}/{prefix}{name}" for group in ("image/object", "objects") for prefix in ("", "is_")
+            ]
+            for candidate in [own_feature] if self.manifest else [own_feature, *usual]:
+                feature = self.schema.features.get(candidate)
+                if feature and feature.kind != "bytes":
+                    found[name] = FeatureSpec(candidate, feature.kind, (None,))
+                    break
+        return found
+
 
 def profile_of(data: Data, split: str | None = None) -> Profile:
     """Profile a split, by default `train` or the only one. Damaged and missing files are passed over."""
     split, shards = data.select(split)
     profile = _profile(data, split, shards)
-    if profile.roles.image or not profile.schema.records or len(datasets := _datasets(shards)) == 1:
+    if profile.has_image or not profile.schema.records or len(datasets := _datasets(shards)) == 1:
         return profile
     own = {place: _profile(data, split, its) for place, its in list(datasets.items())[: SAMPLE.shards]}
-    images = {it.roles.image: place for place, it in reversed(own.items()) if it.roles.image}
+    images = {it.roles.image: place for place, it in reversed(own.items()) if it.has_image}
     if len(images) < 2:
         return profile
     found = ", and ".join(f"{place} has {name!r}" for name, place in sorted(images.items()))
@@ -156,9 +225,7 @@ def profile_of(data: Data, split: str | None = None) -> Profile:
         f"The datasets keep their images under different features: {found}. "
         "Read them one at a time, or convert them with the same --schema."
     )
-    return replace(
-        profile, schema=next(it.schema for it in own.values() if it.roles.image), conflict=conflict
-    )
+    return replace(profile, schema=next(it.schema for it in own.values() if it.has_image), conflict=conflict)
 
 
 def _datasets(shards: Sequence[ShardFile]) -> dict[Location, list[ShardFile]]:

@@ -1,25 +1,31 @@
-"""One record, decoded through a profile: its classes, its image, its annotations and its file name."""
+"""One record, decoded through a profile: its image, labels, objects, mask, targets and other features."""
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError, counted
+from tfprep.images.colour import without_alpha
 from tfprep.images.decode import ImageInfo, decode, probe, raw_pixels
+from tfprep.images.encode import encode
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Size
+from tfprep.parser import keys
 from tfprep.parser.decode import as_array, read_message, stored_list
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import Kind
 from tfprep.parser.tensors import read_tensor
-from tfprep.schema.annotations.kind import Annotation, AnnotationKind
-from tfprep.schema.annotations.masks import IGNORE, SemanticMask, pixel_counts
-from tfprep.schema.labels import Classes, Label
+from tfprep.schema.annotations.features import unpaired_error
+from tfprep.schema.annotations.kind import Annotation
+from tfprep.schema.annotations.masks import IGNORE, pixel_counts
+from tfprep.schema.labels import NO_CLASS, Classes, Label
+from tfprep.schema.objects import Objects, object_column
 
 
 def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int | None = None) -> Pixels:
@@ -67,34 +73,10 @@ class Sample:
         names = self.values(self._roles.filename, "bytes")
         return str(names[0].decode(errors="backslashreplace")) if names else ""
 
-    def targets(self) -> dict[str, float]:
-        """Return the numbers to predict, by name. Raises `DataError` unless each is one finite number."""
-        found = {name: self.values(name, "float32") for name in self._roles.targets}
-        for name, values in found.items():
-            if len(values) != 1:
-                raise DataError(f"it has {counted(len(values), 'number')} for the target {name!r}")
-            if not math.isfinite(values[0]):
-                raise DataError(f"it has {values[0]} for the target {name!r}")
-        return {name: values[0] for name, values in found.items()}
-
-    def labels(self) -> list[Label]:
-        """Return the class of each box, or where there are no boxes the classes of the record."""
-        roles, classes = self._roles, self._profile.classes
-        if self._profile.counts_boxes:
-            return classes.labels(
-                self.values(roles.box_labels, "int64"), self.values(roles.box_texts, "bytes")
-            )
-        return classes.record_labels(
-            self.values(roles.label, "int64"), self.values(roles.label_text, "bytes"), hot=roles.label_is_hot
-        )
-
-    def class_counts(self) -> Mapping[Label, int]:
-        """Count the record's classes, as a manifest does. Raises `DataError` for a mask that is bad."""
-        if not self._profile.counts_pixels:
-            return Counter(self.labels())
-        if (image := self.image_info()) is None:
-            raise DataError("it has no readable image")
-        return mask_classes(self.annotations(image[1:])[SemanticMask.key], self._profile.classes)
+    @property
+    def source_id(self) -> bytes:
+        """The image's id in its source, such as COCO's. Empty if the record has none."""
+        return next(iter(self.values(keys.SOURCE_ID, "bytes")), b"")
 
     def image_info(self) -> ImageInfo | None:
         """Read the image's header, or for raw pixels the record's sizes."""
@@ -106,29 +88,119 @@ class Sample:
             return None
         return ImageInfo("raw", *self._raw_size()) if self._roles.raw else probe(image)
 
+    def size(self) -> Size:
+        """Return the image's height and width, without decoding it. Raises `DataError` if it has none."""
+        info = self.image_info()
+        if info is None:
+            raise DataError("it has no readable image")
+        return info.height, info.width
+
+    @property
+    def stated_size(self) -> tuple[int, ...]:
+        """The height and the width that the record's own features give, as far as it has them."""
+        return *self._number(self._roles.height), *self._number(self._roles.width)
+
+    @property
+    def stated_channels(self) -> int | None:
+        return next(iter(self._number(self._roles.channels)), None)
+
+    def stored_image(self) -> bytes:
+        """Return `image`. Raises `DataError` if there is none."""
+        image = self.image
+        if image is None:
+            raise DataError(f"it has no image in {self._roles.image!r}")
+        return image
+
+    def image_file(self) -> bytes:
+        """Return the stored file, or a PNG of raw pixels. Raises `DataError`."""
+        return encode(without_alpha(self.pixels()), "png") if self._roles.raw else self.stored_image()
+
     def pixels(self) -> Pixels:
         """Decode the image. Raises `DataError` if it is missing, damaged, or not of the size stated."""
-        roles = self._roles
-        if (image := self.image) is None:
-            raise DataError(f"it has no image in {roles.image!r}")
-        if roles.raw:
-            return raw_image(image, roles, self._raw_size(), *self._number(roles.channels))
-        pixels = decode(image)
-        stated = (*self._number(roles.height), *self._number(roles.width))
+        image = self.stored_image()
+        if self._roles.raw:
+            return raw_image(image, self._roles, self._raw_size(), self.stated_channels)
+        pixels, stated = decode(image), self.stated_size
         if len(stated) == 2 and stated != pixels.shape[:2]:
             raise DataError("its image is {}x{}, but it states {}x{}".format(*pixels.shape[:2], *stated))
         return pixels
 
-    def annotations(self, size: Size, kinds: Sequence[AnnotationKind] | None = None) -> dict[str, Annotation]:
-        """Decode these kinds, or all, for an image of this size. Raises `DataError` for a bad one."""
-        found = {}
-        for kind in self._profile.annotations if kinds is None else kinds:
-            stored = {it.name: as_array(it.kind, self.values(it.name, it.kind)) for it in kind.specs}
-            try:
-                found[kind.key] = kind.decode(stored, size)
-            except DataError as error:
-                raise DataError(f"it {error}") from error
-        return found
+    def stored_labels(self, *, of_boxes: bool) -> tuple[Sequence[int], Sequence[bytes]]:
+        """Return the class ids and names as they are stored, of the boxes or of the whole record."""
+        roles = self._roles
+        if of_boxes:
+            return self.values(roles.box_labels, "int64"), self.values(roles.box_texts, "bytes")
+        return self.values(roles.label, "int64"), self.values(roles.label_text, "bytes")
+
+    def record_labels(self, fallback: Classes | None = None) -> list[Label]:
+        """Return the classes of the whole record. `fallback` names the ids if nothing else does."""
+        ids, texts = self.stored_labels(of_boxes=False)
+        classes = self._profile.classes
+        if fallback is not None and not (classes or texts):
+            classes = fallback
+        return classes.record_labels(ids, texts, hot=self._roles.label_is_hot)
+
+    def labels(self) -> list[Label]:
+        """Return the class of each box, or where boxes have none the classes of the record."""
+        if self._profile.counts_boxes:
+            return self._profile.classes.labels(*self.stored_labels(of_boxes=True))
+        return self.record_labels()
+
+    def class_counts(self) -> Mapping[Label, int]:
+        """Count the record's classes, as a manifest does. Raises `DataError` for a mask that is bad."""
+        mask = self.mask() if self._profile.counts_pixels else None
+        return Counter(self.labels()) if mask is None else mask_classes(mask, self._profile.classes)
+
+    def mask(self) -> Annotation | None:
+        """Decode the semantic mask, if the records have one. Raises `DataError` for a bad one."""
+        stored = self._profile.mask
+        return stored.decode(self.values(stored.feature, "bytes"), self.size()) if stored else None
+
+    def objects(self, fields: Collection[str] | None = None) -> Objects:
+        """Return the objects, with these of their fields or all. Raises `DataError` for bad ones.
+
+        Where boxes have no classes of their own, they take the record's. Without any they are `NO_CLASS`.
+        """
+        features = self._profile.objects
+        if features is None:
+            return Objects.empty()
+        if fields is not None:
+            features = features.with_fields(fields)
+        stored = {it.name: as_array(it.kind, self.values(it.name, it.kind)) for it in features.specs}
+        objects = features.decode(stored, self.size())
+        labels = self.labels()
+        if len(labels) == 1 and not self._profile.counts_boxes:
+            labels *= len(objects)
+        if len(labels) != len(objects):
+            labels = [NO_CLASS] * len(objects)
+        return replace(objects, labels=object_column(labels))
+
+    def require_labels(self, objects: Objects) -> None:
+        """Raise `DataError` if the record's boxes ought to have classes, and these of them have none."""
+        if NO_CLASS in objects.labels.tolist():
+            count = len(self.labels())
+            if self._profile.counts_boxes or count:
+                raise unpaired_error(len(objects), counted(count, "label"))
+
+    def targets(self) -> dict[str, float]:
+        """Return the numbers to predict, by name. Raises `DataError` unless each is one finite number."""
+        found = {name: self.values(name, "float32") for name in self._profile.targets}
+        for name, values in found.items():
+            if len(values) != 1:
+                raise DataError(f"it has {counted(len(values), 'number')} for the target {name!r}")
+            if not math.isfinite(values[0]):
+                raise DataError(f"it has {values[0]} for the target {name!r}")
+        return {name: values[0] for name, values in found.items()}
+
+    def number(self, name: str) -> float:
+        """Return the one float or integer in a feature, or NaN if it holds anything else."""
+        values = self.values(name, "float32") or self.values(name, "int64")
+        return float(values[0]) if len(values) == 1 else math.nan
+
+    def features(self, names: Iterable[str]) -> dict[str, Sequence[Any]]:
+        """Return the values of features such as `Profile.other_features`, each of its usual type."""
+        known = self._profile.schema.features
+        return {name: self.values(name, known[name].kind) for name in names if name in known}
 
     def values(self, name: str | None, kind: Kind) -> Sequence[Any]:
         if name is None:

@@ -19,6 +19,7 @@ from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.kind import Annotation, Mark
 from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Label
+from tfprep.schema.objects import SCORE, Objects, object_column
 from tfprep.storage.location import Location
 
 _T = TypeVar("_T")
@@ -98,18 +99,20 @@ class Answer:
         """Return a classifier's classes from the likeliest, or the class of each of a detector's boxes."""
         return self.card.class_list.labels(self.outputs["class_ids"].tolist(), list(self.outputs["classes"]))
 
+    def objects(self) -> Objects:
+        """Return a detector's boxes, with the field `SCORE`."""
+        return Objects(self.outputs["boxes"], object_column(self.labels()), {SCORE: self.outputs["scores"]})
+
     def mask(self) -> Annotation:
         return read_ids(self.outputs[MASK_BYTES])
 
     def marks(self) -> Iterator[Mark]:
         """Yield what draws the answer on its image."""
-        classes = self.card.class_list
         if self.card.task == "segment":
-            yield from SemanticMask().marks(self.mask(), (), classes)
+            yield from SemanticMask.marks(self.mask(), self.card.class_list)
         elif self.card.task == "detect":
-            sure = self.outputs["scores"] >= SURE_SCORE
-            labels = [label for label, shown in zip(self.labels(), sure, strict=True) if shown]
-            yield from Boxes().marks(self.outputs["boxes"][sure], labels, classes)
+            objects = self.objects()
+            yield from Boxes().marks(objects.take(objects.fields[SCORE] >= SURE_SCORE))
 
     def notes(self) -> list[str]:
         """Return what marks cannot show, as lines of a caption."""

@@ -29,6 +29,7 @@ FeatureValues: TypeAlias = dict[str, FeatureValue]
 _TEXT_TYPES = (bytes, str, bytearray, memoryview)
 _INTEGER_TYPES = (int, np.integer, np.bool_)
 _NUMBER_TYPES = (*_INTEGER_TYPES, float, np.floating)
+_STORED_FLOAT = np.dtype("<f4")
 
 
 def encode_example(features: Mapping[str, FeatureValue]) -> bytes:
@@ -124,6 +125,8 @@ def _entry(name: str, value: FeatureValue) -> Sequence[bytes]:
         return _run_head(name, BYTES_LIST, len(value)), value
     if type(value) is int:
         return (_integer_entry(name, value),)
+    if type(value) is np.ndarray and value.dtype == _STORED_FLOAT and value.size:
+        return _run_head(name, FLOAT_LIST, value.nbytes), value.tobytes()
     kind, pieces = _stored_list(name, value)
     return _list_head(name, kind, sum(map(len, pieces))), *pieces
 
@@ -174,7 +177,7 @@ def _list_content(kind: int, items: Sequence[Any]) -> Sequence[bytes]:
         return pieces
     if kind == FLOAT_LIST:
         with np.errstate(over="ignore"):  # Beyond float32 is infinity, as in protobuf.
-            run = np.array(items, "<f4").tobytes()
+            run = np.array(items, _STORED_FLOAT).tobytes()
     else:
         run = b"".join([varint(int(item)) for item in items])
     return (_head(FIELD_1, len(run)), run) if run else ()

@@ -86,6 +86,15 @@ class Roles:
     channels_first: bool = False
     """Whether raw images are stored plane by plane, rather than pixel by pixel."""
 
+    def by_feature(self) -> dict[str, str]:
+        """Return the role of each feature that plays one, such as `image` or `boxes`."""
+        found: dict[str, str] = {}
+        for role, value in vars(self).items():
+            for name in value if isinstance(value, tuple) else [value]:
+                if isinstance(name, str):
+                    found.setdefault(name, role)
+        return found
+
 
 class Inferred(NamedTuple):
     """What the names and the values of some features tell."""
@@ -120,6 +129,9 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
         return [
             name for name, spec in specs.items() if spec.kind == kind and is_per_object(name) == per_object
         ]
+
+    def of_boxes(kind: Kind) -> list[str]:
+        return [name for name in lists(kind, per_object=True) if _may_belong_to(boxes, name, examples)]
 
     height, width, channels = (
         _best(single("int64"), names) for names in (_HEIGHT_NAMES, _WIDTH_NAMES, _CHANNEL_NAMES)
@@ -157,8 +169,8 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
         label_text=_best(texts, _LABEL_TEXT_NAMES),
         filename=_best(single("bytes"), _FILENAME_NAMES),
         boxes=boxes,
-        box_labels=_best(lists("int64", per_object=True), _BOX_LABEL_NAMES) if boxes else None,
-        box_texts=_best(lists("bytes", per_object=True), _BOX_TEXT_NAMES) if boxes else None,
+        box_labels=_best(of_boxes("int64"), _BOX_LABEL_NAMES),
+        box_texts=_best(of_boxes("bytes"), _BOX_TEXT_NAMES),
         object_masks=keys.OBJECT_MASK if boxes and keys.OBJECT_MASK in image_files else None,
         keypoints=points if boxes else (),
         mask=_best([name for name in files if name != image], _MASK_NAMES) if image else None,
@@ -255,6 +267,19 @@ def _boxes(specs: _Specs, examples: _Examples) -> tuple[str, ...]:
     whole = [name for name in numbers if all(len(example.get(name, ())) % 4 == 0 for example in examples)]
     best = _best(whole, _BOX_NAMES)
     return (best,) if best else ()
+
+
+def _may_belong_to(boxes: Sequence[str], name: str, examples: _Examples) -> bool:
+    """Tell whether a list may describe these boxes. In Open Images, `objects/label` describes the image."""
+    if not boxes:
+        return False
+    if name.split("/")[0] == boxes[0].split("/")[0]:
+        return True
+    for example in examples:
+        count = sum(len(example.get(corner, ())) for corner in boxes) // 4
+        if len(example.get(name, ())) not in (0, count):
+            return False
+    return True
 
 
 def _are_fractions(examples: _Examples, names: Sequence[str]) -> bool:

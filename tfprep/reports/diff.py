@@ -2,7 +2,7 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeAlias
 
@@ -15,11 +15,10 @@ from tfprep.dataset.profile import Profile
 from tfprep.dataset.resolve import Data, DataArg, open_data
 from tfprep.dataset.sample import Sample
 from tfprep.errors import some_of
-from tfprep.parser import keys
 from tfprep.progress import Progress
 from tfprep.reports.scan import scan_samples
-from tfprep.schema.annotations.kind import Annotation, Mark, Tint
-from tfprep.schema.annotations.masks import MaskSummaries
+from tfprep.schema.annotations.kind import Mark, Tint
+from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Label
 
 _Change: TypeAlias = dict[str, Any]
@@ -166,47 +165,47 @@ def _named_as(
 def _digests(
     sample: Sample, profile: Profile
 ) -> tuple[str, int, list[Label], tuple[tuple[str, _Detail], ...]]:
-    roles, labels = profile.roles, sample.labels()
-    skipped = {roles.label, roles.label_text, roles.box_labels, roles.box_texts, roles.filename, roles.image}
-    skipped |= {keys.SOURCE_ID, *(name for kind in profile.annotations for name in kind.features)}
-    if roles.image:  # These only describe the image.
-        skipped |= {roles.height, roles.width, roles.channels, keys.FORMAT}
+    plain = sorted({*profile.other_features, *profile.targets, *profile.field_features})
     details = {
-        name: (_digest(values), b"") if (values := sample.values(name, it.kind)) else _NOTHING
-        for name, it in profile.schema.features.items()
-        if name not in skipped
+        name: (_digest(values), b"") if values else _NOTHING
+        for name, values in sample.features(plain).items()
     }
-    if (image := sample.image) is None:  # A record of a table is told by its values.
-        return sample.filename, _digest([it for it in details.items() if it[1] != _NOTHING]), labels, ()
-    if profile.annotations and (info := sample.image_info()):
-        kinds = MaskSummaries.among(profile.annotations, _digest_of_pixels)
-        annotations = sample.annotations((info.height, info.width), kinds)
-        for kind in kinds:  # Classes count by name, so a new numbering changes nothing.
-            annotation = annotations[kind.key]
-            objects = labels if len(labels) == len(annotation) else [Label(None, "")] * len(annotation)
-            if isinstance(kind, MaskSummaries):
-                named = zip((label.name for label in objects), annotation, strict=True)
-                details[kind.key] = _digest(sorted(named)), b""
-            else:
-                details[kind.key] = _detail_of(list(kind.marks(annotation, objects, profile.classes)))
-    return sample.filename, xxh3_64_intdigest(image), labels, tuple(details.items())
+    image = sample.image
+    if image is None:  # A record of a table is told by its values.
+        stated = [item for item in details.items() if item[1] != _NOTHING]
+        return sample.filename, _digest(stated), sample.labels(), ()
+    if profile.annotation_keys and sample.image_info():
+        details |= _annotation_details(sample, profile)
+    return sample.filename, xxh3_64_intdigest(image), sample.labels(), tuple(details.items())
+
+
+def _annotation_details(sample: Sample, profile: Profile) -> dict[str, _Detail]:
+    """Sum up what is drawn. Marks have their classes by name, so a new numbering changes nothing."""
+    details = {}
+    mask = sample.mask()
+    if mask is not None:
+        details[SemanticMask.key] = _detail_of(SemanticMask.marks(mask, profile.classes))
+    if profile.objects:
+        objects = sample.objects(fields=())
+        for kind in profile.objects.kinds:
+            details[kind.key] = _detail_of(kind.marks(objects))
+    return details
 
 
 def _digest(value: object) -> int:
     return xxh3_64_intdigest(ascii(value).encode())
 
 
-def _digest_of_pixels(pixels: Annotation) -> int:
-    return xxh3_64_intdigest(pixels.tobytes())
-
-
-def _detail_of(marks: Sequence[Mark]) -> _Detail:
-    """Sum up marks, whatever their order."""
-    tints = sorted((it.label.name, _digest_of_pixels(it.pixels)) for it in marks if isinstance(it, Tint))
-    shapes = sorted(
-        (it for it in marks if not isinstance(it, Tint)),
-        key=lambda it: (it.label.name, [round(value, 4) for value in it[:-1]]),
-    )
+def _detail_of(marks: Iterable[Mark]) -> _Detail:
+    """Sum up marks, whatever their order. Only one mask at a time is in memory."""
+    tints, shapes = [], []
+    for mark in marks:
+        if isinstance(mark, Tint):
+            tints.append((mark.label.name, xxh3_64_intdigest(mark.pixels.tobytes())))
+        else:
+            shapes.append(mark)
+    tints.sort()
+    shapes.sort(key=lambda it: (it.label.name, [round(value, 4) for value in it[:-1]]))
     coordinates = np.array([value for it in shapes for value in it[:-1]], np.float32)
     return _digest((tints, [(it.label.name, len(it)) for it in shapes])), coordinates.tobytes()
 

@@ -17,7 +17,7 @@ from tfprep.dataset.resolve import Data, DataArg, locate_all
 from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, UsageError, counted, some_of
-from tfprep.images.colour import on_white, without_alpha
+from tfprep.images.colour import on_white
 from tfprep.images.decode import decode
 from tfprep.images.encode import encode
 from tfprep.images.prepare import Rejected, prepare_file
@@ -313,10 +313,8 @@ def _profile_of(name: str, contents: Sequence[bytes | Exception]) -> Profile:
 
 def _from_record(name: str, payload: bytes, profile: Profile) -> _InputImage:
     sample = Sample(payload, profile)
-    image = _InputImage(sample.filename or name, sample.image or b"", payload)
+    image = _InputImage(sample.filename or name, example=payload)
     try:
-        return (
-            image._replace(file=encode(without_alpha(sample.pixels()), "png")) if profile.roles.raw else image
-        )
+        return image if sample.image is None else image._replace(file=sample.image_file())
     except DataError as error:
         return image._replace(error=str(error))

@@ -23,6 +23,10 @@ class Label(NamedTuple):
         return self.id is None, self.id or 0, self.name
 
 
+NO_CLASS = Label(None, "")
+"""The label of a box whose record gives it none."""
+
+
 @dataclass(frozen=True)
 class Classes:
     """Class names in id order. It is false where the data has no list of classes."""

@@ -1,6 +1,7 @@
 """`Objects`: the boxes of an image and all that belongs to them, as columns."""
 
-from collections.abc import Callable, Mapping, Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -10,9 +11,16 @@ from numpy.typing import NDArray
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.spec import Kind
+from tfprep.schema.labels import Skeleton
 
 Column: TypeAlias = NDArray[Any]
 """An array whose first axis has an item for each object."""
+
+LazyMask: TypeAlias = Callable[[], NDArray[np.uint8]]
+"""Draws or decodes one object's mask, as 0 and 1. A photo's masks all at once could fill memory."""
+
+SCORE = "score"
+"""The field that a model's answers have."""
 
 
 class ObjectField(NamedTuple):
@@ -38,15 +46,17 @@ class Objects:
     boxes: Column
     """[n, 4]: ymin, xmin, ymax and xmax. As a source states them, they may pass the edges or be empty."""
     labels: Column
-    """Each object's class, as its source spells it."""
+    """Each object's class: its text in a source, and its `Label` in a `Sample` or a model's answer."""
     fields: Mapping[str, Column] = field(default_factory=dict)
     """Further values by name, such as those of `OBJECT_FIELDS`. NaN is a value that was not stated."""
     masks: Column | None = None
-    """Each object's `Outline`, or None for one that has none."""
+    """In a source each object's `Outline`, or None for one that has none. From then on its `LazyMask`."""
     keypoints: Column | None = None
     """[n, K, 3]: y, x and visibility, in the units of the boxes. A point that is not labelled is all 0."""
     in_pixels: bool = False
     """Whether the boxes are in pixels, rather than fractions of the image's size. An area always is."""
+    skeleton: Skeleton | None = None
+    """What the keypoints mean. A source has one for all its objects, and leaves this None."""
 
     @classmethod
     def empty(cls) -> Self:
@@ -56,7 +66,23 @@ class Objects:
         return len(self.boxes)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
-        return self._with_columns(lambda column: column[rows])
+        return replace(
+            self,
+            boxes=self.boxes[rows],
+            labels=self.labels[rows],
+            fields={name: column[rows] for name, column in self.fields.items()},
+            masks=None if self.masks is None else self.masks[rows],
+            keypoints=None if self.keypoints is None else self.keypoints[rows],
+        )
+
+    def only_boxes(self) -> Self:
+        """Return the boxes with their labels and fields, and nothing else that is drawn."""
+        return type(self)(self.boxes, self.labels, self.fields, in_pixels=self.in_pixels)
+
+    def stated_fields(self, row: int) -> dict[str, float]:
+        """Return the values that one object has."""
+        values = {name: float(column[row]) for name, column in self.fields.items()}
+        return {name: value for name, value in values.items() if not math.isnan(value)}
 
     def pixel_boxes(self, size: Size) -> NDArray[np.float64]:
         """Return [n, 2, 2]: the (y, x) of each box's two corners, in pixels of an image of this size."""
@@ -98,15 +124,10 @@ class Objects:
             in_pixels=in_pixels,
         )
 
-    def _with_columns(self, change: Callable[[Column], Column]) -> Self:
-        return replace(
-            self,
-            boxes=change(self.boxes),
-            labels=change(self.labels),
-            fields={name: change(column) for name, column in self.fields.items()},
-            masks=None if self.masks is None else change(self.masks),
-            keypoints=None if self.keypoints is None else change(self.keypoints),
-        )
+
+def object_column(items: Iterable[object]) -> Column:
+    """Return a column of Python objects. `np.array` would take tuples apart."""
+    return np.fromiter(items, object)
 
 
 def _joined(columns: Sequence[Column | None], lengths: Sequence[int], filler: object) -> Column | None:

@@ -15,10 +15,19 @@ from tfprep.parser.decode import decode_example, read_message, stored_list
 from tfprep.parser.encode import encode_example
 from tfprep.parser.roles import Roles
 from tfprep.records.framing import OVERHEAD, FrameError, unframe
+from tfprep.schema.objects import Objects, object_column
 from tfprep.schema.table import RecordSchema
+from tfprep.sources.figures import outline_of_mask
 from tfprep.sources.items import Stretches, identity_of
 from tfprep.sources.model import ImageFiles, Indices, Items, Payloads, PixelRows
 from tfprep.storage.strings import Strings
+
+
+def with_outlines(objects: Objects) -> Objects:
+    """Return a sample's objects with run lengths for masks, as a source has them. Many such fit in memory."""
+    if objects.masks is None:
+        return objects
+    return replace(objects, masks=object_column(outline_of_mask(mask()) for mask in objects.masks))
 
 
 @dataclass(frozen=True)

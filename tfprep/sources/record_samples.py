@@ -1,6 +1,5 @@
 """Makes a source of images and labels out of anyone's records, so that they can be converted anew."""
 
-import re
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -8,7 +7,6 @@ from itertools import groupby
 from typing import Any, NamedTuple, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.report import Note, why_rejected
@@ -17,17 +15,15 @@ from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import Diagnostic, repeat, warn
 from tfprep.diagnostics.sources import RecordWarning
-from tfprep.errors import DataError, UsageError, counted, some_of
+from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.mask_files import MaskLegend, Reading
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.roles import is_per_object
 from tfprep.parser.spec import Kind
-from tfprep.schema.annotations.boxes import Boxes
-from tfprep.schema.annotations.keypoints import Keypoints
-from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask
-from tfprep.schema.labels import Classes, Label
-from tfprep.schema.objects import OBJECT_FIELDS, Objects
+from tfprep.schema.annotations.masks import IGNORE
+from tfprep.schema.labels import NO_CLASS, Classes, Label
+from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes import (
     MOST_FRACTION,
@@ -37,24 +33,23 @@ from tfprep.sources.boxes import (
     image_id,
     shifted,
 )
-from tfprep.sources.figures import outline_of_mask
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import ExtraType, Items, Labels, Origin, Part, Recorded, Source
 from tfprep.sources.objects import UNNAMED_CLASS, ObjectLists
-from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords
+from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords, with_outlines
 from tfprep.sources.relabel import APART, union_of_classes
 from tfprep.storage.strings import Strings
 
 _LONGEST_CELL = 4096  # A plan holds every kept value in memory.
-_OF_THE_OLD_FILE = {keys.FORMAT, keys.SHA256, keys.RAW_PIXELS, keys.MASK_FORMAT, "image/colorspace"}
 
 BAD_RECORD = "record cannot be used"
 
 _MOST_UNNAMED_IDS = 25_000
+_NO_OBJECTS = Objects.empty()
 
 
 class _RecordRow(NamedTuple):
-    """One record as a sample. Its objects are labelled by `labels`, which has one for each."""
+    """One record as a sample. Where it has objects, `labels` has one for each."""
 
     filename: str
     shape: tuple[int, int, int] | None
@@ -100,15 +95,10 @@ class _RowReader:
 
     @cached_property
     def unread(self) -> list[str]:
-        """The features that play no role, and are not made anew with the image."""
-        roles = self.profile.roles
-        read = {
-            *(roles.image, roles.height, roles.width, roles.channels, roles.filename),
-            *(roles.label, roles.label_text, roles.box_labels, roles.box_texts),
-            *(name for kind in self.profile.annotations for name in kind.features),
-            *(name for name, _ in self._box_fields.values()),
-        }
-        return [name for name in self.profile.schema.features if name not in read | _OF_THE_OLD_FILE]
+        """The features that can come along only as columns or, in the image's id, as that."""
+        profile = self.profile
+        names = {*profile.other_features, *profile.targets, keys.SOURCE_ID}
+        return [name for name in profile.schema.features if name in names]
 
     @cached_property
     def columns(self) -> dict[str, Kind]:
@@ -122,72 +112,52 @@ class _RowReader:
 
     def read(self, payload: bytes, columns: Collection[str]) -> _RecordRow:
         """Return the record with those of `columns` that it has. Raises `DataError` for a bad record."""
-        sample, roles = Sample(payload, self.profile), self.profile.roles
-        if not (image := sample.image):
-            raise DataError(f"it has no image in {roles.image!r}")
-        shape = sample.pixels().shape if roles.raw else None
-        size, found = (0, 0), {}
-        if self.profile.annotations:
-            if (info := sample.image_info()) is None:
-                raise DataError("it has no readable image")
-            size = info.height, info.width
-            found = sample.annotations(size)
+        profile = self.profile
+        sample = Sample(payload, profile)
+        image = sample.image
+        if not image:
+            raise DataError(f"it has no image in {profile.roles.image!r}")
+        shape = sample.pixels().shape if profile.roles.raw else None
+        size = sample.size() if profile.annotation_keys else (0, 0)
+        is_turned = sample.stated_size == (size[1], size[0])
+        objects = _source_objects(sample)
         sample.targets()
-        labels = self._labels(sample, found)
-        stated = [*sample.values(roles.height, "int64"), *sample.values(roles.width, "int64")]
-        cells = {name: sample.values(name, self.columns[name]) for name in columns if name in self.columns}
+        cells = sample.features(name for name in columns if name in self.columns)
         return _RecordRow(
             filename=sample.filename.replace("\0", ""),
             shape=shape and (shape[0], shape[1], shape[2]),
-            drawn_size=(size[1], size[0]) if stated == [size[1], size[0]] else size,
+            drawn_size=(size[1], size[0]) if is_turned else size,
             image_bytes=len(image),
-            mask_bytes=sum(map(len, sample.values(roles.mask, "bytes"))),
-            labels=labels,
-            objects=self._objects(sample, found) if roles.boxes else Objects.empty(),
-            image_id=image_id(sample.values(keys.SOURCE_ID, "bytes")),
+            mask_bytes=sum(map(len, sample.values(profile.mask.feature, "bytes"))) if profile.mask else 0,
+            labels=self._labels(sample, objects),
+            objects=objects,
+            image_id=image_id([sample.source_id]),
             cells={name: values[0] for name, values in cells.items() if _is_cell(values)},
         )
 
-    def _labels(self, sample: Sample, found: Mapping[str, NDArray[Any]]) -> tuple[Label, ...]:
-        classes = self.profile.classes
-        if SemanticMask.key in found:
-            labels = list(mask_classes(found[SemanticMask.key], classes))
-        elif Boxes.key in found and not self.profile.counts_boxes:
-            labels = [Label(None, UNNAMED_CLASS)] * len(found[Boxes.key])
+    def _labels(self, sample: Sample, objects: Objects) -> tuple[Label, ...]:
+        classes, mask = self.profile.classes, sample.mask()
+        if mask is not None:
+            labels = list(mask_classes(mask, classes))
+        elif self.profile.objects:
+            labels = [Label(None, UNNAMED_CLASS) if it == NO_CLASS else it for it in objects.labels]
         else:
             labels = sample.labels()
-        if Boxes.key in found and len(labels) != (boxes := len(found[Boxes.key])):
-            raise DataError(f"it has {counted(len(labels), 'label')} for {counted(boxes, 'box', 'boxes')}")
         if classes and (odd := [label.id for label in labels if label.id not in classes.ids]):
             raise DataError(f"its class id {odd[0]} is not among its dataset's classes")
         return tuple(labels)
 
-    def _objects(self, sample: Sample, found: Mapping[str, NDArray[Any]]) -> Objects:
-        corners = found[Boxes.key].astype(np.float64)
-        columns = {
-            field: np.array(sample.values(name, kind), np.float64)
-            for field, (name, kind) in self._box_fields.items()
-        }
-        columns["outline"] = np.fromiter(map(outline_of_mask, found.get(ObjectMasks.key, ())), object)
-        columns["keypoints"] = np.array(found.get(Keypoints.key, ()), np.float64)
-        for field, values in columns.items():
-            if len(values) not in (0, len(corners)):
-                boxes = counted(len(corners), "box", "boxes")
-                raise DataError(f"it has {boxes}, and {counted(len(values), 'value')} of their {field}")
-        stated = {field: values for field, values in columns.items() if len(values)}
-        masks, keypoints = stated.pop("outline", None), stated.pop("keypoints", None)
-        in_pixels = len(corners) > 0 and bool((corners.max(axis=1) > MOST_FRACTION).all())
-        return Objects(corners, np.full(len(corners), "", object), stated, masks, keypoints, in_pixels)
 
-    @cached_property
-    def _box_fields(self) -> dict[str, tuple[str, Kind]]:
-        """For each optional field of a box, the feature that has it and its type."""
-        return {
-            field: (name, feature.kind)
-            for field, _, _ in (OBJECT_FIELDS if self.profile.roles.boxes else ())
-            for name, feature in self.profile.schema.features.items()
-            if re.fullmatch(rf"(image/object|objects)/(is_)?{field}", name) and feature.kind != "bytes"
-        }
+def _source_objects(sample: Sample) -> Objects:
+    """Return a record's objects as a source states them, but for their labels."""
+    objects = sample.objects()
+    if not len(objects):
+        return _NO_OBJECTS
+    sample.require_labels(objects)
+    boxes = objects.boxes.astype(np.float64)
+    keypoints = None if objects.keypoints is None else objects.keypoints.astype(np.float64)
+    in_pixels = bool((boxes.max(axis=1) > MOST_FRACTION).all())
+    return replace(with_outlines(objects), boxes=boxes, keypoints=keypoints, in_pixels=in_pixels)
 
 
 def _is_cell(values: Sequence[Any]) -> bool:
@@ -203,7 +173,7 @@ def profiles_of(source: Source) -> list[Profile]:
     for (name, split), own in origins.items():
         shards = {split or DEFAULT_SPLIT: tuple(origin.shard for origin in own)}
         profile = profiles[name, split] = profile_of(Data(name, shards, own[0].manifest, own[0].classes))
-        if not profile.roles.image:
+        if not profile.has_image:
             raise UsageError(
                 f"{name}: no image was found in these records, so the schema, image, class and group options "
                 "cannot apply. Leave those out, and the records are copied."
@@ -254,12 +224,12 @@ def as_samples(
         classes=naming.classes.names,
         numbered=naming.numbered,
         extra_types=columns,
-        targets=[name for name in profiles[0].roles.targets if name in columns],
+        targets=[name for name in profiles[0].targets if name in columns],
         skeleton=agreed_skeleton(
             {it.profile.data.name: it.profile.skeleton for it in readers if it.profile.roles.keypoints}
         ),
         source_ids=distinct_ids(pair for manifest in manifests for pair in manifest.source_ids.items()),
-        mask_legend=naming.legend() if readers[0].profile.roles.mask else None,
+        mask_legend=naming.legend() if readers[0].profile.mask else None,
         recorded=Recorded(naming.classes.first, any(manifest.multi_label for manifest in manifests)),
         notes=notes,
     )
@@ -282,7 +252,7 @@ def _naming(readers: Sequence[_RowReader], used: Collection[Label]) -> _Naming:
     """Keep the records' ids where each means one class throughout, and else match the classes by name."""
     lists = {reader.profile.data.name: reader.profile.classes for reader in readers}
     listed = {Label(*pair) for own in lists.values() for pair in zip(own.ids, own.names, strict=True)}
-    every, has_masks = {*listed, *used}, bool(readers[0].profile.roles.mask)
+    every, has_masks = {*listed, *used}, bool(readers[0].profile.mask)
     names = {label.id: label.name for label in every if label.id is not None}
     is_named = bool(listed) or any(label.name != str(label.id) for label in used)
     if not (is_named or has_masks):
@@ -335,7 +305,7 @@ class _Run:
         if roles.mask:
             sizes = np.array([row.mask_bytes for row in rows])
             return replace(part, masks=RecordFiles(self.records, roles.mask, names, sizes))
-        if not roles.boxes:
+        if not self.reader.profile.objects:
             return part
         objects = Objects.concatenate([row.objects.in_fractions(row.drawn_size) for row in rows])
         objects = replace(objects, labels=np.array([label for own in labels for label in own], object))
@@ -368,10 +338,10 @@ def _origin(part: Part) -> Origin:
 def _refuse_mixtures(readers: Sequence[_RowReader]) -> None:
     kinds = {}
     for profile in (reader.profile for reader in readers):
-        if profile.roles.mask or profile.roles.boxes or profile.has_labels:
-            kind = "masks" if profile.roles.mask else "boxes" if profile.roles.boxes else "class labels"
+        if profile.mask or profile.objects or profile.has_labels:
+            kind = "masks" if profile.mask else "boxes" if profile.objects else "class labels"
             kinds[kind] = profile.data.name
-    if "masks" in kinds and (bare := [it.profile for it in readers if not it.profile.roles.mask]):
+    if "masks" in kinds and (bare := [it.profile for it in readers if not it.profile.mask]):
         kinds[f"none in its {bare[0].split} split"] = bare[0].data.name
     require_one_kind(kinds, f"One dataset cannot hold both. {APART}")
 

@@ -2,12 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
 
+from tfprep.batcher.assemble.annotations import AnnotationReader, stacked
 from tfprep.batcher.assemble.images import (
-    BatchImages,
     ImageReader,
     model_input,
     padded_images,
@@ -20,13 +20,12 @@ from tfprep.batcher.options import Transform
 from tfprep.batcher.order.chunk import CheckStop, RecordChunk, SampleSeed
 from tfprep.errors import DataError
 from tfprep.images.normalize import Normalization
-from tfprep.parser.columns import Column, MismatchError, RowError, padded, ragged
+from tfprep.parser.columns import Column, MismatchError, RowError, padded
 from tfprep.parser.keys import NO_LABEL
 from tfprep.parser.parse import Parser
 from tfprep.parser.spec import FeatureSpec
-from tfprep.schema.annotations import follow_image
 from tfprep.schema.annotations.boxes import Boxes
-from tfprep.schema.annotations.kind import AnnotationKind
+from tfprep.schema.annotations.masks import SemanticMask
 
 Batch: TypeAlias = dict[str, Column]
 
@@ -55,10 +54,8 @@ class BatchAssembler:
     plain: Mapping[str, FeatureSpec] = field(default_factory=dict)
     """The features that are delivered as parsed."""
     filename: str | None = None
-    annotations: Sequence[AnnotationKind] = ()
+    annotations: AnnotationReader = field(default_factory=AnnotationReader)
     """They belong to the image under `IMAGE`, which is then the only one."""
-    per_object: tuple[str, ...] = ()
-    """The keys in `plain` that have a value for each object."""
     class_ids: range | None = None
     """The columns of `MULTI_HOT`, where there is one."""
     targets: tuple[str, ...] = ()
@@ -86,6 +83,13 @@ class BatchAssembler:
         """The images that their readers take without a copy."""
         features = {it.feature for it in self.images.values() if not (it.raw and it.raw.serialized)}
         return features - {spec.name for spec in self.plain.values()}
+
+    @property
+    def keys(self) -> list[str]:
+        """The keys of a batch in their order, before any transform, and without the lengths."""
+        optional = {MULTI_HOT: self.class_ids is not None, TARGET: self.targets, FILENAME: self.filename}
+        present = [key for key, is_present in optional.items() if is_present]
+        return [*self.images, *self.plain, *self.annotations.keys, *present]
 
     def keeping_pixels(self, records: int, capacity: int | None) -> Self:
         """Return an assembler that decodes small files only once, if that many records fit the capacity."""
@@ -128,18 +132,18 @@ class BatchAssembler:
     ) -> Batch:
         batch = self._unpadded(columns, seeds, check_stop)
         if self.transform:
-            paired = (Boxes.key, BOX_LABELS) if self.annotations and BOX_LABELS in self.plain else ()
+            paired = (Boxes.key, BOX_LABELS) if self.annotations.objects and BOX_LABELS in self.plain else ()
             transform = SampleTransform(self.transform, self.images, self._variable_keys, paired)
             batch = transform.apply(batch, seeds, check_stop)
         # From here on any key may be absent, since a transform can drop it.
         images = [key for key in self.images if key in batch]
         if self.pad:
             self._pad(batch, images)
-        for kind in self.annotations:
+        for key in self.annotations.keys:
             # What covers the whole image is one array whenever the images are.
-            is_dense = not kind.per_object and IMAGE in batch and batch[IMAGE].dtype != object
-            if (self.pad or is_dense) and kind.key in batch and batch[kind.key].dtype == object:
-                batch[kind.key] = kind.padded(list(batch[kind.key]))
+            is_dense = key == SemanticMask.key and IMAGE in batch and batch[IMAGE].dtype != object
+            if (self.pad or is_dense) and key in batch and batch[key].dtype == object:
+                batch[key] = stacked(key, list(batch[key]))
         for key in images:
             if not self.mixed_shapes:
                 require_one_shape(batch[key])
@@ -154,8 +158,8 @@ class BatchAssembler:
         images = {key: reader.read(columns, seeds, check_stop) for key, reader in self.images.items()}
         batch = {key: it.pixels for key, it in images.items()}
         batch |= {key: columns[spec.name] for key, spec in self.plain.items()}
-        if self.annotations:
-            batch |= self._annotations(columns, images[IMAGE])
+        if self.annotations.keys:
+            batch |= self.annotations.read(columns, images[IMAGE])
         if self.class_ids is not None:
             batch[MULTI_HOT] = _multi_hot(batch[LABEL], self.class_ids)
         if self.targets:
@@ -165,28 +169,10 @@ class BatchAssembler:
             batch[FILENAME] = np.array(names, object)
         return batch
 
-    def _annotations(self, columns: Mapping[str, Column], images: BatchImages) -> Batch:
-        """Decode and move one record's annotations at a time: masks are large until they are resized."""
-        samples = []
-        for row, pixels in enumerate(images.pixels):
-            size = images.geometries[row].source if images.geometries else pixels.shape[:2]
-            sample: dict[str, Any] = {key: columns[self.plain[key].name][row] for key in self.per_object}
-            try:
-                for kind in self.annotations:
-                    sample[kind.key] = kind.decode(
-                        {it.name: columns[it.name][row] for it in kind.specs}, size
-                    )
-            except DataError as error:
-                raise RowError(row, f"{error}. Read them with --feature.") from error
-            if images.geometries:
-                follow_image(sample, self.annotations, images.geometries[row], self.per_object)
-            samples.append(sample)
-        return {key: ragged(sample[key] for sample in samples) for key in samples[0]}
-
     @property
     def _variable_keys(self) -> list[str]:
         lists = [key for key, spec in self.plain.items() if spec.is_variable or spec.sequence]
-        return [*lists, *(kind.key for kind in self.annotations if kind.per_object)]
+        return [*lists, *self.annotations.object_keys]
 
     def _pad(self, batch: Batch, images: Sequence[str]) -> None:
         """Pad the images and the plain features, and add the lengths if they are wanted."""
@@ -194,9 +180,8 @@ class BatchAssembler:
             if self.lengths:
                 batch[f"{key}/length"] = np.array([image.shape[:2] for image in batch[key]], np.int64)
             batch[key], geometries = padded_images(batch[key])
-            for kind in self.annotations:
-                if geometries and kind.key in batch:
-                    batch[kind.key] = ragged(map(kind.follow, batch[kind.key], geometries))
+            if geometries:
+                self.annotations.follow_padding(batch, geometries)
         for key in self._variable_keys:
             if key in batch and self.lengths:
                 batch[f"{key}/length"] = np.fromiter(map(len, batch[key]), np.int64)

@@ -72,7 +72,7 @@ class ImageReader:
         stack = _ImageStack(len(stored), self._buffers)
         if self.recipe:
             with lent_resizer(self.recipe.filter) as resizer:
-                geometries = _BatchPainter(self, self.recipe, stored, seeds, stack, resizer).paint(check_stop)
+                geometries = _BatchPainter(self, stored, seeds, stack, resizer).paint(check_stop)
             return BatchImages(stack.result(), geometries)
         for row, image in enumerate(stored):
             check_stop()
@@ -80,6 +80,14 @@ class ImageReader:
                 pixels = self.pixels(row, image)
                 stack.put(row, with_channels(pixels, self.channels or pixels.shape[2]))
         return BatchImages(stack.result(), None)
+
+    def geometry(self, source: Size, seed: SampleSeed | None) -> Geometry | None:
+        """Return how an image of this size is moved, or None if none is. Only augmentation needs `seed`."""
+        if self.recipe is None:
+            return None
+        if self.augment and seed:
+            return self.augment.plan(self.recipe, source, bytes(seed))
+        return plan_geometry(self.recipe, source)
 
     def _small_files(self, files: Sequence[_Stored]) -> Pixels | None:
         """Return [N, H, W, C] for files that can be decoded as a block."""
@@ -105,7 +113,6 @@ class _BatchPainter:
     """Puts each image of one batch on the stack as the recipe and the augmentation have it."""
 
     reader: ImageReader
-    recipe: Recipe
     stored: Column
     seeds: Sequence[SampleSeed]
     stack: "_ImageStack"
@@ -143,11 +150,10 @@ class _BatchPainter:
         return painting(pixels, self.resizer, geometry, canvas)
 
     def _plan(self, row: int, source: Size) -> Geometry:
-        if augment := self.reader.augment:
-            self._geometries[row] = augment.plan(self.recipe, source, bytes(self.seeds[row]))
-        else:
-            self._geometries[row] = plan_geometry(self.recipe, source)
-        return self._geometries[row]
+        geometry = self.reader.geometry(source, self.seeds[row] if self.reader.augment else None)
+        assert geometry, "a painter's reader has a recipe"
+        self._geometries[row] = geometry
+        return geometry
 
 
 def require_one_shape(pixels: Column) -> None:

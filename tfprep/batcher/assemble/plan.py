@@ -6,19 +6,18 @@ from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from tfprep.batcher.assemble.annotations import AnnotationReader
 from tfprep.batcher.assemble.assembler import (
     BOX_LABELS,
     FILENAME,
     IMAGE,
     LABEL,
-    MULTI_HOT,
-    TARGET,
     BatchAssembler,
 )
 from tfprep.batcher.assemble.images import ImageReader
 from tfprep.batcher.assemble.recipe import reading_recipe, recipe_warnings
 from tfprep.batcher.options import ContentOptions
-from tfprep.dataset.profile import Profile
+from tfprep.dataset.profile import COLORSPACE, Profile
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.decode import decode
 from tfprep.images.geometry import plan_geometry
@@ -28,13 +27,9 @@ from tfprep.parser.decode import decode_example
 from tfprep.parser.parse import as_sequences
 from tfprep.parser.roles import is_per_object
 from tfprep.parser.spec import FeatureSpec
-from tfprep.schema.annotations.keypoints import Keypoints
 
 _IMAGES_TRIED = 32
 _THUMBNAIL_SIDE = 64
-
-# They describe the stored image or repeat a label, so they say nothing about the decoded batch.
-_LEFT_OUT = (keys.FORMAT, keys.SHA256, keys.SOURCE_ID, keys.RAW_PIXELS)
 
 _COORDINATES = re.compile(
     r"(^|[/_])(b?box(es)?|[xy]_?(min|max)|keypoints?(/[xy])?|landmarks?)$", re.IGNORECASE
@@ -45,9 +40,9 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
     """Return the assembler for these options. Raises if they mean nothing for these records."""
     if options.features is None:
         profile.require_one_layout()
-        if profile.roles.label or profile.roles.box_labels or profile.roles.mask:
+        if profile.roles.label or profile.roles.box_labels or profile.mask:
             profile.data.require_same_classes()
-        assembler = plan_usual_keys(profile, options, _other_specs(profile))
+        assembler = _plan_usual_keys(profile, options)
     else:
         assembler = _plan_named_features(profile, options, options.features)
     if not assembler.specs:
@@ -94,71 +89,79 @@ def _only_decodes_thumbnails(profile: Profile, assembler: BatchAssembler) -> boo
     return False
 
 
-def plan_usual_keys(
-    profile: Profile, options: ContentOptions, others: Sequence[FeatureSpec]
-) -> BatchAssembler:
-    """Put the features that play a role under the usual keys, and `others` under their own names."""
-    roles, multi_label = profile.roles, profile.multi_label
-    specs: list[FeatureSpec] = []
-    images, plain = {}, {}
-    if roles.image:
-        images[IMAGE], specs = _usual_image(profile, options, roles.image)
-    if roles.label:
-        shape = (None,) if multi_label else profile.schema.features[roles.label].spec.shape
-        plain[LABEL] = FeatureSpec(
-            roles.label, "int64", shape, default=keys.NO_LABEL if None in shape else None
-        )
-    if roles.box_labels:
-        plain[BOX_LABELS] = FeatureSpec(roles.box_labels, "int64", (None,), default=keys.NO_LABEL)
-    if roles.filename:
-        specs.append(FeatureSpec(roles.filename, "bytes", default=b""))
-    specs += [spec for kind in profile.annotations for spec in kind.specs]
-    specs += [FeatureSpec(name, "float32", default=math.nan) for name in roles.targets]
+def plan_image(profile: Profile, options: ContentOptions) -> BatchAssembler:
+    """Return the assembler of the records' image alone, or of nothing where they have none."""
+    if profile.roles.image is None:
+        return BatchAssembler([])
+    reader, specs = _usual_image(profile, options, profile.roles.image)
+    return BatchAssembler(specs, images={IMAGE: reader})
 
-    taken = {*images, *plain, *(kind.key for kind in profile.annotations)}
-    optional = {FILENAME: roles.filename, MULTI_HOT: multi_label, TARGET: roles.targets}
-    taken |= {key for key, present in optional.items() if present}
-    for spec in others:
+
+def _plan_usual_keys(profile: Profile, options: ContentOptions) -> BatchAssembler:
+    """Put the features that have a usual key under that, and the others under their own names."""
+    image, filename = plan_image(profile, options), profile.roles.filename
+    # The objects' fields are plain features here, so that they keep their names and types.
+    annotations = AnnotationReader(profile.mask, profile.objects and profile.objects.with_fields(()))
+    usual = replace(
+        image,
+        plain=_label_specs(profile),
+        filename=filename,
+        annotations=annotations,
+        class_ids=profile.classes.ids if profile.multi_label else None,
+        targets=profile.targets,
+    )
+    plain, taken = dict(usual.plain), set(usual.keys)
+    for spec in _own_name_specs(profile):
         key = spec.name
         while key in taken:
             key += "_"
         taken.add(key)
         plain[key] = spec
-    return BatchAssembler(
+    specs = list(image.specs)
+    if filename:
+        specs.append(FeatureSpec(filename, "bytes", default=b""))
+    specs += annotations.specs
+    specs += [FeatureSpec(name, "float32", default=math.nan) for name in profile.targets]
+    lists = {key: spec.name for key, spec in plain.items() if spec.is_variable and is_per_object(spec.name)}
+    return replace(
+        usual,
         specs=list({spec.name: spec for spec in (*specs, *plain.values())}.values()),
         inferred=profile.manifest is None,
-        images=images,
         plain=plain,
-        filename=roles.filename,
-        annotations=profile.annotations,
-        per_object=tuple(key for key, spec in plain.items() if spec.is_variable and is_per_object(spec.name)),
-        class_ids=profile.classes.ids if multi_label else None,
-        targets=roles.targets,
+        annotations=replace(annotations, lists=lists),
         pad=options.pad,
         lengths=options.lengths,
         warnings=profile.warnings,
     )
 
 
-def _other_specs(profile: Profile) -> Sequence[FeatureSpec]:
-    """Return the features that play no role."""
-    roles = profile.roles
-    used: set[str | None] = {name for kind in profile.annotations for name in kind.features}
+def _label_specs(profile: Profile) -> dict[str, FeatureSpec]:
+    label, box_labels = profile.roles.label, profile.roles.box_labels
+    specs = {}
+    if label:
+        shape = profile.label_shape
+        specs[LABEL] = FeatureSpec(label, "int64", shape, default=keys.NO_LABEL if None in shape else None)
+    if box_labels:
+        specs[BOX_LABELS] = FeatureSpec(box_labels, "int64", (None,), default=keys.NO_LABEL)
+    return specs
+
+
+def _own_name_specs(profile: Profile) -> list[FeatureSpec]:
+    """Return the features that play no role, and those whose role has no usual key."""
+    names: set[str | None] = {*profile.other_features, *profile.field_features}
     if profile.manifest:
-        has_objects = any(kind.per_object for kind in profile.annotations)
         return [
-            FeatureSpec(name, kind, (None,) if has_objects and is_per_object(name) else ())
+            FeatureSpec(name, kind, (None,) if profile.objects and is_per_object(name) else ())
             for name, kind in profile.manifest.extra_features.items()
-            if name not in {*used, roles.filename, *roles.targets}
+            if name in names
         ]
-    used |= {roles.image, roles.height, roles.width, roles.channels, roles.box_labels}
-    if roles.image:
-        used |= {roles.label, roles.filename, *_LEFT_OUT}
-    else:  # A table keeps its column names. The label and the file name come under the usual keys as well.
-        used |= {roles.label, roles.filename} & {LABEL, FILENAME}
-    return [
-        feature.array or feature.spec for name, feature in profile.schema.features.items() if name not in used
-    ]
+    roles = profile.roles
+    names |= {roles.label_text, roles.box_texts, COLORSPACE}
+    if (
+        not profile.has_image
+    ):  # A table keeps its column names, even of those that come under a usual key too.
+        names |= {roles.label, roles.filename} - {LABEL, FILENAME}
+    return [it.array or it.spec for name, it in profile.schema.features.items() if name in names]
 
 
 def _plan_named_features(
@@ -223,14 +226,16 @@ def _augment_warnings(profile: Profile, options: ContentOptions, assembler: Batc
     """Name the annotations that augmentation would make wrong."""
     if (augment := options.augment) is None:
         return
-    for kind in assembler.annotations:
-        if isinstance(kind, Keypoints) and not kind.skeleton.pairs and (augment.flip or augment.vflip):
-            yield (
-                f"{profile.data.name} does not say which keypoints are left and right of each other, so a "
-                "flip cannot swap them. If the objects have two sides, leave out the flip, or convert again "
-                "from a source that has `flip_idx`, or names such as left_eye and right_eye."
-            )
-    owned = {spec.name for kind in profile.annotations for spec in kind.specs}
+    skeleton = profile.skeleton if assembler.annotations.objects else None
+    if skeleton and not skeleton.pairs and (augment.flip or augment.vflip):
+        yield (
+            f"{profile.data.name} does not say which keypoints are left and right of each other, so a "
+            "flip cannot swap them. If the objects have two sides, leave out the flip, or convert again "
+            "from a source that has `flip_idx`, or names such as left_eye and right_eye."
+        )
+    owned = {profile.mask.feature} if profile.mask else set()
+    if profile.objects:
+        owned.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
     names = [spec.name for spec in assembler.plain.values()]
     if unmoved := [name for name in names if name in owned or _COORDINATES.search(name)]:
         cure = "Leave out `features`" if options.features and owned else "Use `transform` in its place"

@@ -3,12 +3,14 @@
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from tfprep.converter.encode.boxes import place_objects
 from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
 from tfprep.converter.history.image_cache import EncodedMasks
 from tfprep.converter.history.receipts import unreadable
@@ -22,12 +24,13 @@ from tfprep.images.orientation import UPRIGHT, turn_points, turn_upright, uprigh
 from tfprep.images.prepare import Prepared, Rejected
 from tfprep.images.recipe import Size
 from tfprep.parser.encode import FeatureValues
-from tfprep.schema.annotations.boxes import Boxes, place_objects
+from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask, pixel_counts
+from tfprep.schema.annotations.moving import move_mask
 from tfprep.schema.annotations.outlines import Outline
-from tfprep.schema.labels import Label, Skeleton
-from tfprep.schema.objects import OBJECT_FIELDS, Objects
+from tfprep.schema.labels import Label
+from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
 from tfprep.sources.model import Part
 from tfprep.sources.objects import BACKGROUND_LABEL
 
@@ -42,6 +45,10 @@ _WARNINGS = {
     MASK_OF_OTHER_SIZE: EncodeWarning.MASKS_OF_OTHER_SIZE,
     ASSUMED_UPRIGHT: EncodeWarning.MASKS_ASSUMED_UPRIGHT,
 }
+
+_BOXES = Boxes()
+_OUTLINE = "outline"
+"""The field that keeps what each mask is drawn from, to tell whether an earlier run's masks still hold."""
 
 _Made: TypeAlias = tuple[FeatureValues, list[tuple[int, int]]]
 """The features of some masks, and the number of pixels of each class id."""
@@ -91,23 +98,40 @@ class SampleAnnotations:
             inputs = mask, turn, objects.boxes.tolist(), _shapes(objects), classes
             self._add_masks(old, inputs, lambda: self._semantic(mask, self._drawn(mask, objects, turn)))
             return
-        geometry = self.image.geometry
-        placed, faults = place_objects(objects, geometry)
+        placed, faults = place_objects(self._with_stored_columns(objects, turn), self.image.geometry)
         self.repairs += faults
         labels = [self.classes[label] for label in placed.labels]
-        self.class_counts.update(label.name for label in labels)
+        for label in labels:
+            self.class_counts[label.name] += 1
         assert self.settings.schema
-        self.features |= Boxes().encode(placed.boxes)
+        self.features |= _BOXES.encode(placed.boxes)
+        self.features |= self.settings.schema.label_features(labels)
         for name, feature, kind in OBJECT_FIELDS:
             if feature in self.settings.extra_features:
-                values = placed.fields.get(name, np.zeros(len(placed)))
+                values = placed.fields[name]
                 self.features[feature] = np.where(np.isnan(values), 0, values).astype(kind)
-        self.features |= self.settings.schema.label_features(labels)
-        if self.settings.object_masks:
-            self._add_masks(old, (turn, _shapes(placed)), lambda: self._object_masks(placed, turn))
-        if skeleton := self.settings.skeleton:
-            points = Keypoints(skeleton).follow(_points(placed, skeleton, geometry.source), geometry)
-            self.features |= Keypoints(skeleton).encode(points)
+        if placed.masks is not None:
+            masks, shapes = placed.masks, list(zip(placed.labels, placed.fields[_OUTLINE], strict=True))
+            self._add_masks(old, (turn, shapes), lambda: (ObjectMasks().encode(masks), []))
+        if placed.skeleton and placed.keypoints is not None:
+            self.features |= Keypoints(placed.skeleton).encode(placed.keypoints)
+
+    def _with_stored_columns(self, objects: Objects, turn: int) -> Objects:
+        """Return the objects with just the columns that the dataset stores, and with masks to be drawn."""
+        settings, count = self.settings, len(objects)
+        fields = {}
+        for name, feature, _ in OBJECT_FIELDS:
+            if feature in settings.extra_features:
+                fields[name] = objects.fields[name] if name in objects.fields else np.full(count, np.nan)
+        masks = keypoints = None
+        if settings.object_masks:
+            shapes = _shapes(objects)
+            masks = object_column(partial(self._object_mask, *shape, turn) for shape in shapes)
+            fields[_OUTLINE] = object_column(outline for _, outline in shapes)
+        if settings.skeleton:
+            unlabelled = np.zeros((count, len(settings.skeleton.names), 3))
+            keypoints = unlabelled if objects.keypoints is None else objects.keypoints
+        return replace(objects, fields=fields, masks=masks, keypoints=keypoints, skeleton=settings.skeleton)
 
     def _add_mask_file(self, name: str, data: bytes | OSError, labels: Collection[str]) -> None:
         """Add the semantic mask in a file, which has the classes `labels`."""
@@ -166,14 +190,9 @@ class SampleAnnotations:
             self.repairs.append((ASSUMED_UPRIGHT, name))
         return mask
 
-    def _object_masks(self, objects: Objects, turn: int) -> _Made:
-        kind = ObjectMasks()
-        masks = (self._object_mask(label, outline, turn) for label, outline in _shapes(objects))
-        return kind.encode(kind.follow(mask, self.image.geometry) for mask in masks), []
-
     def _semantic(self, settings: MaskSettings, ids: Ids) -> _Made:
         kind = SemanticMask(wide=settings.wide)
-        mask = kind.follow(ids, self.image.geometry)
+        mask = move_mask(ids, self.image.geometry)
         return kind.encode(mask), [pair for pair in pixel_counts(mask).items() if pair[0] != IGNORE]
 
     def _is_as_stored(self, size: Size) -> bool:
@@ -268,10 +287,3 @@ def _turned(objects: Objects, stored: Size, orientation: int) -> Objects:
     keypoints = objects.keypoints.copy()
     keypoints[..., :2] = turn_points(keypoints[..., :2], extent, orientation)
     return replace(turned, keypoints=keypoints)
-
-
-def _points(objects: Objects, skeleton: Skeleton, size: Size) -> NDArray[np.float64]:
-    """Return the keypoints as fractions of the image's size. Objects without any have none labelled."""
-    if objects.keypoints is None:
-        return np.zeros((len(objects), len(skeleton.names), 3))
-    return objects.keypoints / (*size, 1) if objects.in_pixels else objects.keypoints

@@ -75,7 +75,7 @@ def extract(
     profiles = [profile_of(found, name) for name in splits]
     for profile in profiles:
         profile.require_examples()
-        if not profile.roles.image:
+        if not profile.has_image:
             raise DataError(
                 f"{found.name}: the records of {profile.split} hold no image. See `tfprep inspect`."
             )

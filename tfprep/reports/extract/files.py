@@ -10,33 +10,20 @@ import numpy as np
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError
-from tfprep.images.colour import without_alpha
-from tfprep.images.encode import encode
 from tfprep.images.id_maps import encode_ids
 from tfprep.images.recipe import Size
-from tfprep.parser import keys
-from tfprep.parser.spec import Kind
-from tfprep.schema.annotations.boxes import Boxes
-from tfprep.schema.annotations.keypoints import Keypoints
-from tfprep.schema.annotations.kind import Annotation
-from tfprep.schema.annotations.masks import MaskSummaries, ObjectMasks, SemanticMask, pixel_counts
+from tfprep.schema.annotations.masks import pixel_counts
 from tfprep.schema.labels import Label
+from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.sources.opening.names import without_image_ending
 from tfprep.sources.opening.text import composed
+from tfprep.sources.record_items import with_outlines
 from tfprep.storage.tree import is_clutter
 
 _ENDINGS = {"jpeg": (".jpg", ".jpeg"), "tiff": (".tif", ".tiff"), "jpeg 2000": (".jp2",), "netpbm": (".pnm",)}
 _UNSAFE = re.compile(r'[\x00-\x1f\x7f/\\:*?"<>|]')
 _DEVICE = re.compile(r"(con|prn|aux|nul|com\d|lpt\d)(\.|$)", re.IGNORECASE)
 _LONGEST_NAME_BYTES = 200
-# Convert makes these again from the image.
-_DERIVED = (keys.FORMAT, keys.SHA256, keys.SOURCE_ID, keys.RAW_PIXELS, "image/colorspace")
-
-# COCO has no field for these. CVAT writes and reads them as `attributes`.
-_ATTRIBUTES = {keys.BOX_DIFFICULT: "difficult", keys.BOX_TRUNCATED: "truncated"}
-COCO_FEATURES = (keys.BOX_AREA, keys.BOX_IS_CROWD, *_ATTRIBUTES)
-"""The features without a role that `coco_object` keeps."""
-
 _MOST_DECIMALS = 17
 
 
@@ -55,41 +42,30 @@ class ExtractedSample(NamedTuple):
     labels: Sequence[Label]
     mask: ExtractedMask | None
     """The semantic mask."""
-    annotations: Mapping[str, Annotation]
-    """Those of the objects. Each one's mask is its run lengths, since many samples wait in memory."""
+    objects: Objects
+    """Their masks are outlines, since many samples wait in memory."""
+    source_id: bytes
     columns: Mapping[str, Sequence[Any]]
-    """The values of `other_features`, and of the image's id."""
-
-
-def other_features(profile: Profile) -> dict[str, Kind]:
-    """Return the features that play no role, with their types. Targets are among them."""
-    roles = profile.roles
-    used = {roles.image, roles.height, roles.width, roles.channels, roles.filename, *_DERIVED}
-    used |= {roles.label, roles.label_text, roles.box_labels, roles.box_texts}
-    used.update(name for kind in profile.annotations for name in kind.features)
-    return {name: feature.kind for name, feature in profile.schema.features.items() if name not in used}
+    """The values of its targets, and of the features that play no role."""
 
 
 def extracted_sample(sample: Sample, profile: Profile) -> ExtractedSample:
-    if (image := sample.image) is None or (info := sample.image_info()) is None:
-        raise DataError(f"it has no image in {profile.roles.image!r}")
-    if profile.roles.raw:
-        image, info = encode(without_alpha(sample.pixels()), "png"), info._replace(format="png")
-    size = info.height, info.width
-    features: dict[str, Kind] = {**other_features(profile), keys.SOURCE_ID: "bytes"}
-    columns = {name: sample.values(name, kind) for name, kind in features.items()}
-    annotations = sample.annotations(size, MaskSummaries.among(profile.annotations, _run_lengths))
-    ids = annotations.pop(SemanticMask.key, None)
-    mask = None if ids is None else ExtractedMask(encode_ids(ids), list(pixel_counts(ids)))
+    image, info = sample.image_file(), sample.image_info()
+    if info is None:
+        raise DataError("it has no readable image")
+    ids, objects = sample.mask(), sample.objects()
+    sample.require_labels(objects)
     return ExtractedSample(
-        sample.filename, image, info.format, size, sample.labels(), mask, annotations, columns
+        name=sample.filename,
+        image=image,
+        format="png" if profile.roles.raw else info.format,
+        size=(info.height, info.width),
+        labels=sample.labels(),
+        mask=None if ids is None else ExtractedMask(encode_ids(ids), list(pixel_counts(ids))),
+        objects=with_outlines(objects),
+        source_id=sample.source_id,
+        columns=sample.features([*profile.other_features, *profile.targets]),
     )
-
-
-def _run_lengths(mask: Annotation) -> Annotation:
-    """Return COCO's run lengths: column by column, starting with a run of zeros."""
-    edges = np.flatnonzero(np.diff(mask.ravel("F"), prepend=np.uint8(0), append=np.uint8(2)))
-    return np.diff(edges, prepend=0).astype(np.uint32)
 
 
 def safe_name(text: str) -> str:
@@ -127,47 +103,46 @@ class FileTree:
         return stem + ending
 
 
-def coco_object(sample: ExtractedSample, row: int) -> dict[str, Any]:
+def coco_object(objects: Objects, row: int, size: Size) -> dict[str, Any]:
     """Return an annotation without its ids. A mask's run lengths stay an array, which takes less memory."""
-    own = {name: values[row] for name in COCO_FEATURES if row < len(values := sample.columns.get(name, ()))}
-    height, width = sample.size
-    top, left, bottom, right = corners = sample.annotations[Boxes.key][row].tolist()
+    fields = objects.stated_fields(row)
+    height, width = size
+    top, left, bottom, right = corners = objects.boxes[row].tolist()
     bbox = _shortest(
         [left * width, top * height, (right - left) * width, (bottom - top) * height],
         lambda x, y, w, h: [y / height, x / width, (y + h) / height, (x + w) / width],
         corners,
     )
-    described: dict[str, Any] = {"bbox": bbox, "iscrowd": own.get(keys.BOX_IS_CROWD, 0)}
+    described: dict[str, Any] = {"bbox": bbox, "iscrowd": int(bool(fields.pop("is_crowd", 0)))}
     mask_area = 0
-    if ObjectMasks.key in sample.annotations:
-        runs = sample.annotations[ObjectMasks.key][row]
-        described["segmentation"] = {"size": sample.size, "counts": runs}
+    if objects.masks is not None:
+        runs = np.frombuffer(objects.masks[row].runs, np.uint32)
+        described["segmentation"] = {"size": size, "counts": runs}
         mask_area = int(runs[1::2].sum())
-    described["area"] = own.get(keys.BOX_AREA) or mask_area or bbox[2] * bbox[3]
-    if Keypoints.key in sample.annotations:
-        points = sample.annotations[Keypoints.key][row].tolist()
+    described["area"] = fields.pop("area", 0) or mask_area or bbox[2] * bbox[3]
+    if objects.keypoints is not None:
+        points = objects.keypoints[row].tolist()
         described["keypoints"] = [
             number
             for y, x, visibility in points
             for number in (_in_pixels(x, width), _in_pixels(y, height), int(visibility))
         ]
         described["num_keypoints"] = sum(visibility > 0 for _, _, visibility in points)
-    if attributes := {name: bool(own[feature]) for feature, name in _ATTRIBUTES.items() if feature in own}:
-        described["attributes"] = attributes
+    if fields:  # COCO has no place of its own for the others. CVAT writes and reads them so.
+        flags = {field.name for field in OBJECT_FIELDS if field.kind == "int64"}
+        described["attributes"] = {name: bool(it) if name in flags else it for name, it in fields.items()}
     return described
 
 
-def yolo_numbers(sample: ExtractedSample, row: int) -> str:
+def yolo_numbers(objects: Objects, row: int) -> str:
     """Return what follows the class id in a line of a label file."""
-    top, left, bottom, right = corners = sample.annotations[Boxes.key][row].tolist()
+    top, left, bottom, right = corners = objects.boxes[row].tolist()
     box = _shortest(
         [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top],
         lambda x, y, w, h: [y - h / 2, x - w / 2, y + h / 2, x + w / 2],
         corners,
     )
-    points = (
-        sample.annotations[Keypoints.key][row][:, [1, 0, 2]] if Keypoints.key in sample.annotations else ()
-    )
+    points = () if objects.keypoints is None else objects.keypoints[row][:, [1, 0, 2]]
     return " ".join(np.format_float_positional(number, trim="-") for number in (*box, *np.ravel(points)))
 
 

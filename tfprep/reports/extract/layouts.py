@@ -15,14 +15,11 @@ from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.splits import split_of_folder
 from tfprep.errors import DataError, UsageError, some_of
-from tfprep.parser import keys
 from tfprep.reports.extract import ExtractFormat
 from tfprep.reports.extract.files import (
-    COCO_FEATURES,
     ExtractedSample,
     FileTree,
     coco_object,
-    other_features,
     safe_name,
     yolo_numbers,
 )
@@ -31,9 +28,8 @@ from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask
 from tfprep.schema.labels import PERSON, Classes, Skeleton
+from tfprep.sources.objects import UNNAMED_CLASS
 from tfprep.text import spreadsheet_cell
-
-_UNNAMED = "object"
 
 
 class FileLayout(ABC):
@@ -46,8 +42,12 @@ class FileLayout(ABC):
     def __init__(self, files: FileTree, profiles: Sequence[Profile]) -> None:
         self.files = files
         self.profiles = profiles
-        self.present = {kind.key for profile in profiles for kind in profile.annotations}
-        self.others = dict.fromkeys(name for profile in profiles for name in other_features(profile))
+        self.present = {key for profile in profiles for key in profile.annotation_keys}
+        self.others: dict[str, None] = {}
+        """What only some layouts hold: the features without a role, targets, and the objects' fields."""
+        for profile in profiles:
+            names = sorted([*profile.other_features, *profile.targets, *profile.field_features])
+            self.others.update(dict.fromkeys(names))
 
     def obstacle(self) -> str | None:
         """Say why this layout cannot hold the records, if it cannot."""
@@ -62,7 +62,7 @@ class FileLayout(ABC):
         """Write the files that describe all the samples."""
 
     def kept_features(self) -> Sequence[str]:
-        """Name those of the features without a role that the layout holds."""
+        """Name those of `others` that the layout holds."""
         return ()
 
     def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
@@ -85,7 +85,7 @@ class _ClassFolders(FileLayout):
     format = "folder"
 
     def obstacle(self) -> str | None:
-        if any(profile.multi_label or profile.roles.targets for profile in self.profiles):
+        if any(profile.multi_label or profile.targets for profile in self.profiles):
             return "a folder can stand for one class only"
         names = dict.fromkeys(name for profile in self.profiles for name in _known_names(profile))
         odd = [name for name in names if not _names_a_folder(name)]
@@ -157,7 +157,7 @@ class _LabelTable(FileLayout):
     def flags(self) -> Sequence[str]:
         kept = self.kept_features()
         # The order of the targets is that of a batch's columns, so the flags must repeat it.
-        targets = [name for name in self.profiles[0].roles.targets if name in kept]
+        targets = [name for name in self.profiles[0].targets if name in kept]
         flags = [("--target", name) for name in targets]
         flags += [("--keep-column", name) for name in kept if name not in targets]
         return [word for flag in flags for word in flag]
@@ -175,11 +175,11 @@ class _CocoJson(FileLayout):
         self._highest_id = 0
 
     def kept_features(self) -> Sequence[str]:
-        return COCO_FEATURES
+        return [name for profile in self.profiles for name in profile.field_features]
 
     def add(self, place: RecordPlace, sample: ExtractedSample) -> None:
         split, (height, width) = safe_name(place.split), sample.size
-        stated = next(iter(sample.columns[keys.SOURCE_ID]), b"")
+        stated = sample.source_id
         is_usable = stated.isdigit() and len(stated) < 19 and int(stated) not in self._images[split]
         number = int(stated) if is_usable else self._highest_id + 1
         self._highest_id = max(self._highest_id, number)
@@ -187,11 +187,11 @@ class _CocoJson(FileLayout):
         self._images[split][number] = {"id": number, "file_name": name, "height": height, "width": width}
         for row, label in enumerate(_object_names(place, sample)):
             described = {"id": len(self._objects[split]) + 1, "image_id": number, "category_id": label}
-            self._objects[split].append(described | coco_object(sample, row))
+            self._objects[split].append(described | coco_object(sample.objects, row, sample.size))
 
     def finish(self, classes: Classes) -> None:
         manifest, skeleton = self.profiles[0].manifest, self.profiles[0].skeleton
-        ids = {name: label.id for name, label in (classes or Classes((_UNNAMED,), 1)).by_name().items()}
+        ids = {name: label.id for name, label in (classes or Classes((UNNAMED_CLASS,), 1)).by_name().items()}
         if manifest and manifest.source_ids.keys() == ids.keys():
             ids = dict(manifest.source_ids)
         points = skeleton and {
@@ -233,13 +233,14 @@ class _YoloFiles(FileLayout):
         split = safe_name(place.split)
         name = self.files.write_image(f"{split}/images", sample, str(place))
         self._rows[f"{split}/labels/{Path(name).stem}.txt"] = [
-            (label, yolo_numbers(sample, row)) for row, label in enumerate(_object_names(place, sample))
+            (label, yolo_numbers(sample.objects, row))
+            for row, label in enumerate(_object_names(place, sample))
         ]
 
     def finish(self, classes: Classes) -> None:
         import yaml
 
-        names = classes.names or (_UNNAMED,)
+        names = classes.names or (UNNAMED_CLASS,)
         ids = {name: number for number, name in enumerate(names)}
         for path, rows in self._rows.items():
             self.files.write(path, "".join(f"{_id_of(label, ids)} {row}\n" for label, row in rows).encode())
@@ -291,13 +292,11 @@ def _cell(values: Sequence[Any]) -> str:
 
 
 def _object_names(place: RecordPlace, sample: ExtractedSample) -> Sequence[str]:
-    count = len(sample.annotations.get(Boxes.key, ()))
-    if (counts := {*map(len, sample.annotations.values()), len(sample.labels) or count}) != {count}:
+    if sample.labels and not len(sample.objects):
         raise DataError(
-            f"{place}: its lists of objects differ in length ({some_of(sorted(counts))}). "
-            "`tfprep verify --images` lists all such records."
+            f"{place}: it has a class but no box, so its class would be lost. Read it with tfprep.batches."
         )
-    return [label.name for label in sample.labels] or [_UNNAMED] * count
+    return [label.name or UNNAMED_CLASS for label in sample.objects.labels]
 
 
 def _id_of(name: str, ids: dict[str, Any]) -> int:

@@ -206,7 +206,7 @@ class Census:
             except DataError:
                 self.foreign_payloads += times
                 continue
-            if profile.roles.image:
+            if profile.has_image:
                 self._survey_sample(Sample(payload, profile), times)
 
     def _survey_sample(self, sample: Sample, times: int) -> None:

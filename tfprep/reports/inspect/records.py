@@ -88,10 +88,7 @@ class RecordInspection:
 
     def role(self, feature: str) -> str | None:
         """Return the feature's role, such as `image`, `label` or `boxes`, or None if it has none."""
-        roles = asdict(self.schema.roles)
-        return next(
-            (role for role, it in roles.items() if feature in (it if isinstance(it, tuple) else [it])), None
-        )
+        return self.schema.roles.by_feature().get(feature)
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -193,7 +190,7 @@ def _training_stats(
 ) -> TrainingStats:
     """Decode every image of the split. Raises `DataError` if it has none, or a bad one."""
     profiles = [it for it in profiles_by_dataset(data, split) if it.payloads]
-    if not profiles or not all(it.roles.image for it in profiles):
+    if not profiles or not all(it.has_image for it in profiles):
         raise DataError(f"{data.name}: split {split} has no uint8 images to measure. Leave out --stats.")
     recipes = [it.manifest.recipe for it in profiles if it.manifest]
     channels = max((recipe.channels for recipe in recipes if recipe), default=1)

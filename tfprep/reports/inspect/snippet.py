@@ -88,9 +88,7 @@ def tf_data_snippet(data: Data, split: str | None = None) -> str:
             next(read_blocks(shard.location), None)
         raise DataError(f"{data.name}: split {split} has no Examples with features. Try `tfprep inspect`.")
     parsing = (
-        _image_parsing(profile, features, images)
-        if profile.roles.image
-        else _plain_parsing(profile, features)
+        _image_parsing(profile, features, images) if profile.has_image else _plain_parsing(profile, features)
     )
     compression = _compression(profile)
     splits = {
@@ -218,15 +216,15 @@ def _image_parsing(profile: Profile, found: Mapping[str, FeatureSummary], images
     body = _ParserLines(profile, found, images)
     body.add_image()
     roles = profile.roles
-    if roles.boxes:
+    if profile.objects:
         body.add_objects()
     elif label := roles.label or roles.label_text:
         body.add_label(label)
-    if roles.mask:
-        body.add_mask(roles.mask)
-    if roles.targets:
-        body.outputs["target"] = f"tf.stack([{', '.join(map(body.read, roles.targets))}])"
-    if roles.boxes or len(body.outputs) > 2:
+    if profile.mask:
+        body.add_mask(profile.mask.feature)
+    if profile.targets:
+        body.outputs["target"] = f"tf.stack([{', '.join(map(body.read, profile.targets))}])"
+    if profile.objects or len(body.outputs) > 2:
         result = "{" + ", ".join(f"{key!r}: {value}" for key, value in body.outputs.items()) + "}"
     else:
         result = ", ".join(body.outputs.values())
@@ -248,7 +246,7 @@ class _ParserLines:
         self._size = next(iter(images.sizes)) if self._fixed else _FALLBACK_SIZE
         self._crops = False
         # A crop would cut boxes, so images that have them are resized whole.
-        if recipe and recipe.short_side and not recipe.size and not profile.roles.boxes:
+        if recipe and recipe.short_side and not recipe.size and not profile.objects:
             side = max(1, round(_CENTRE * recipe.short_side))
             self._crops, self._size = True, (side, side)
 

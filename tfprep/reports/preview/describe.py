@@ -3,30 +3,25 @@
 import copy
 import sys
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from typing import Any
 
-import numpy as np
-
-from tfprep.batcher.assemble.assembler import BOX_LABELS, FILENAME, LABEL, TARGET, Batch
 from tfprep.batcher.options import ContentOptions, ReadOptions
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.pipeline import Batches
 from tfprep.dataset.resolve import DataArg, open_data
-from tfprep.dataset.sample import mask_classes
 from tfprep.errors import counted, some_of
 from tfprep.progress import Progress
 from tfprep.reports.drawing.document import Heading
 from tfprep.reports.drawing.tile import Tile
-from tfprep.reports.preview.assembler import BOX_TEXTS, LABEL_TEXT, PreviewAssembler, Previewed, Thumbnail
+from tfprep.reports.preview.assembler import PreviewAssembler, Previewed
+from tfprep.reports.preview.sample import SampleView, Thumbnail
 from tfprep.reports.preview.split_classes import SplitClasses
 from tfprep.reports.preview.view import BatchView, ColumnType
 from tfprep.reports.values import as_line, brief
-from tfprep.schema.annotations.kind import Mark
-from tfprep.schema.annotations.masks import SemanticMask
-from tfprep.schema.labels import Classes, Label
+from tfprep.schema.labels import Label
 from tfprep.text import printable
 
 # Each thread holds an image at its full size. A shuffle buffer takes the memory of the second.
@@ -105,7 +100,7 @@ class Preview:
         if records is not None and read.epochs:
             total = min(total, records * read.epochs)
         for part in parts:
-            done += part.records
+            done += len(part.samples)
             progress("reading", min(done, total), total if total <= sys.maxsize else None)
             yield part
 
@@ -127,59 +122,37 @@ class Preview:
         batch = _Gathered()
         for part in parts:
             batch.types.append(dict(part.types))
-            for row in range(part.records):
+            for row in range(len(part.samples)):
                 self._add_record(batch, part, row, shown=batch.records < most_shown)
                 batch.records += 1
         return batch
 
     def _add_record(self, batch: _Gathered, part: Previewed, row: int, *, shown: bool) -> None:
-        profile, usual = self._profile, part.usual
-        record = {key: column[row] for key, column in usual.items()}
-        labels = profile.classes.record_labels(
-            *_lists(record, LABEL, LABEL_TEXT), hot=profile.roles.label_is_hot
-        )
-        objects = profile.classes.labels(*_lists(record, BOX_LABELS, BOX_TEXTS))
-        counted_labels = objects if profile.counts_boxes else labels
-        batch.classes.update(counted_labels)
-        if profile.counts_pixels and SemanticMask.key in record:
-            mask, (height, width) = record[SemanticMask.key], part.thumbnails[row].size
-            for label, pixels in mask_classes(mask, profile.classes).items():
-                batch.classes[label] += pixels * height * width // mask.size
-        if key := next((key for key in (BOX_LABELS, LABEL) if key in record), None):
-            batch.ids.append(record[key].tolist())
-        elif BOX_TEXTS in record or LABEL_TEXT in record:
-            batch.names.append([label.name for label in counted_labels])
-        if FILENAME in record:
-            batch.filenames.append(record[FILENAME])
-        if TARGET in record:
-            batch.targets.append([brief(value) for value in record[TARGET]])
-        if shown and part.thumbnails:
-            batch.tiles.append(self._tile(record, part.thumbnails[row], labels, objects))
+        sample = part.samples[row]
+        batch.classes.update(sample.classes)
+        if sample.ids is not None:
+            batch.ids.append(sample.ids)
+        elif sample.names is not None:
+            batch.names.append(sample.names)
+        if sample.filename is not None:
+            batch.filenames.append(sample.filename)
+        if sample.targets:
+            batch.targets.append([brief(value) for value in sample.targets.values()])
+        if shown and sample.thumbnail:
+            batch.tiles.append(self._tile(sample, sample.thumbnail))
         elif shown:
             batch.rows.append(tuple(as_line(brief(column[row])) for column in part.batch.values()))
 
-    def _tile(
-        self, record: Batch, thumbnail: Thumbnail, labels: Sequence[Label], objects: Sequence[Label]
-    ) -> Tile:
-        targets = zip(self._profile.roles.targets, record.get(TARGET, ()), strict=False)
+    def _tile(self, sample: SampleView, thumbnail: Thumbnail) -> Tile:
         return Tile.of(
             thumbnail.pixels,
             self._classes.palette,
-            labels=labels,
-            marks=self._marks(record, objects),
-            notes=[f"{name} {as_line(brief(value))}" for name, value in targets],
-            filename=str(record.get(FILENAME, "")),
+            labels=sample.labels,
+            marks=sample.marks,
+            notes=[f"{name} {as_line(brief(value))}" for name, value in sample.targets.items()],
+            filename=sample.filename or "",
             size=thumbnail.size,
         )
-
-    def _marks(self, record: Batch, objects: Sequence[Label]) -> Iterator[Mark]:
-        profile = self._profile
-        for kind in (kind for kind in profile.annotations if kind.key in record):
-            annotation = record[kind.key]
-            fitting = objects if len(objects) == len(annotation) else [Label(None, "")] * len(annotation)
-            yield from kind.marks(
-                annotation, fitting, profile.classes if profile.counts_pixels else Classes()
-            )
 
     def _view(self, number: int, batch: _Gathered) -> BatchView:
         names: list[Any] = batch.names
@@ -203,9 +176,3 @@ class Preview:
             tiles=tuple(batch.tiles),
             rows=() if batch.tiles else tuple(batch.rows),
         )
-
-
-def _lists(record: Batch, *keys: str) -> Iterator[list[Any]]:
-    """Yield the record's values under each key, which are none if the key is absent."""
-    for key in keys:
-        yield np.ravel(np.asarray(record[key], object)).tolist() if key in record else []

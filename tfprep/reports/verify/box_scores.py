@@ -2,31 +2,33 @@
 
 import io
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
-from tfprep.errors import DataError, import_extra
+from tfprep.errors import import_extra
+from tfprep.images.recipe import Size
 from tfprep.models.card import Card
 from tfprep.models.exports import SURE_SCORE, Answer
-from tfprep.parser import keys
 from tfprep.reports.verify.scores import MAP, Confusion, Score, Scorer, Truth
-from tfprep.schema.annotations.boxes import Boxes
+from tfprep.schema.labels import NO_CLASS, Label
+from tfprep.schema.objects import SCORE, Objects, object_column
 
 _NO_BOX = "(no box)"
 _LEAST_OVERLAP = 0.5
 
 
-class _ImageBoxes(NamedTuple):
-    boxes: NDArray[np.float64]
-    """[n, 4]: left, top, width and height in pixels."""
-    names: Sequence[str]
-    values: Sequence[float]
-    """The score of each of an answer's boxes, or whether each of a record's is a crowd."""
+class _ScoredImage(NamedTuple):
+    """Both sets of objects are in pixels, and their labels are the names that they are counted under."""
+
+    id: int
+    stored: Objects
+    given: Objects
 
 
 class BoxScorer(Scorer):
@@ -37,31 +39,20 @@ class BoxScorer(Scorer):
     def __init__(self, card: Card, profile: Profile) -> None:
         super().__init__(card, profile)
         self._rle = import_extra("pycocotools.mask", "coco", "Scoring a detector")
-        self._images: list[tuple[int, _ImageBoxes, _ImageBoxes]] = []
+        self._images: list[_ScoredImage] = []
 
     def add(self, truth: Truth, answer: Answer) -> float:
-        if Boxes.key not in truth.annotations:
+        if truth.objects is None:
             return 0
-        sample, rows = truth.sample, truth.annotations["rows"].tolist()
-        labels, crowds = sample.labels(), sample.values(keys.BOX_IS_CROWD, "int64")
-        if self.profile.counts_boxes and len(labels) <= max(rows, default=-1):
-            raise DataError("it has more boxes than labels")
-        stored = _ImageBoxes(
-            _in_pixels(truth.annotations[Boxes.key], truth),
-            [
-                self.label_name(labels[row]) if labels else self.answer_name(self.card.first_label)
-                for row in rows
-            ],
-            [crowds[row] if row < len(crowds) else 0 for row in rows],
-        )
-        names = list(map(self.answer_name, answer.outputs["class_ids"].tolist()))
-        given = _ImageBoxes(
-            _in_pixels(answer.outputs["boxes"], truth), names, answer.outputs["scores"].tolist()
-        )
-        number = next(
-            (int(it) for it in sample.values(keys.SOURCE_ID, "bytes") if it.isdigit() and len(it) < 19), 0
-        )
-        self._images.append((number, stored, given))
+        truth.sample.require_labels(truth.objects)
+        crowds = truth.objects.fields.get("is_crowd", np.zeros(len(truth.objects)))
+        stored = replace(truth.objects, fields={"is_crowd": crowds})
+        stored = _in_pixels(stored, map(self._stored_name, stored.labels), truth.size)
+        given = answer.objects()
+        given = _in_pixels(given, (self.answer_name(label.id) for label in given.labels), truth.size)
+        source_id = truth.sample.source_id
+        number = int(source_id) if source_id.isdigit() and len(source_id) < 19 else 0
+        self._images.append(_ScoredImage(number, stored, given))
         self.labelled += 1
         self._confusion += (own := self._matched(stored, given))
         return own.wrong()
@@ -70,14 +61,14 @@ class BoxScorer(Scorer):
         from pycocotools.cocoeval import COCOeval
 
         # Boxes of equal score rank by their image's id, so the source's order gives the source's figure.
-        images = sorted(self._images, key=lambda image: image[0])
-        counts = Counter(name for _, stored, _ in images for name in stored.names)
+        images = sorted(self._images, key=lambda image: image.id)
+        counts = Counter(name for image in images for name in image.stored.labels)
         if not counts:
             return None
         names = self._in_order(set(counts))
         with redirect_stdout(io.StringIO()):
-            stored = _as_coco([own for _, own, _ in images], names, are_answers=False)
-            given = _as_coco([own for _, _, own in images], names, are_answers=True)
+            stored = _as_coco([image.stored for image in images], names)
+            given = _as_coco([image.given for image in images], names)
             evaluation = COCOeval(stored, given, "bbox")
             evaluation.params.areaRng, evaluation.params.maxDets = evaluation.params.areaRng[:1], [100]
             evaluation.evaluate()
@@ -94,43 +85,64 @@ class BoxScorer(Scorer):
             self.metric, float(precision[precision >= 0].mean()), self.labelled, 0, per_class, self._confusion
         )
 
-    def _matched(self, stored: _ImageBoxes, given: _ImageBoxes) -> Confusion:
+    def _stored_name(self, label: Label) -> str:
+        """Boxes without a class are all of the export's first."""
+        return self.answer_name(self.card.first_label) if label == NO_CLASS else self.label_name(label)
+
+    def _matched(self, stored: Objects, given: Objects) -> Confusion:
         """Pair each sure box with the free one that it overlaps most, whatever their classes."""
         pairs = Confusion()
-        free = np.ones(len(stored.names), np.bool_)
-        overlaps = np.reshape(
-            self._rle.iou(given.boxes, stored.boxes, stored.values), (len(given.names), len(free))
-        )
-        for row in sorted(range(len(given.names)), key=lambda row: -given.values[row]):
-            if given.values[row] < SURE_SCORE:
+        scores, is_crowd = given.fields[SCORE].tolist(), stored.fields["is_crowd"] != 0
+        free = np.ones(len(stored), np.bool_)
+        overlaps = self._rle.iou(_coco_boxes(given), _coco_boxes(stored), is_crowd.tolist())
+        overlaps = np.reshape(overlaps, (len(given), len(stored)))
+        for row in sorted(range(len(given)), key=lambda row: -scores[row]):
+            if scores[row] < SURE_SCORE:
                 break
-            if (overlaps[row] * free).max(initial=0) < _LEAST_OVERLAP:
-                pairs[_NO_BOX, given.names[row]] += 1
-            elif not stored.values[best := int((overlaps[row] * free).argmax())]:
+            free_overlaps = overlaps[row] * free
+            if free_overlaps.max(initial=0) < _LEAST_OVERLAP:
+                pairs[_NO_BOX, given.labels[row]] += 1
+                continue
+            best = free_overlaps.argmax()
+            if not is_crowd[best]:
                 free[best] = False
-                pairs[stored.names[best], given.names[row]] += 1
-        pairs.update(
-            (stored.names[row], _NO_BOX) for row in np.flatnonzero(free).tolist() if not stored.values[row]
-        )
+                pairs[stored.labels[best], given.labels[row]] += 1
+        pairs.update((name, _NO_BOX) for name in stored.labels[free & ~is_crowd])
         return pairs
 
 
-def _in_pixels(boxes: NDArray[np.float32], truth: Truth) -> NDArray[np.float64]:
-    top, left, bottom, right = (np.nan_to_num(boxes).astype(np.float64) * (truth.size * 2)).T
+def _in_pixels(objects: Objects, names: Iterable[str], size: Size) -> Objects:
+    """Return the objects in pixels of an image of this size, and with these names for labels."""
+    boxes = np.nan_to_num(objects.boxes).astype(np.float64) * (*size, *size)
+    return replace(objects, boxes=boxes, labels=object_column(names), in_pixels=True)
+
+
+def _coco_boxes(objects: Objects) -> NDArray[np.float64]:
+    """Return [n, 4]: left, top, width and height."""
+    top, left, bottom, right = objects.boxes.T
     return np.stack([left, top, right - left, bottom - top], axis=1)
 
 
-def _as_coco(images: Sequence[_ImageBoxes], names: Sequence[str], are_answers: bool) -> Any:
+def _as_coco(images: Sequence[Objects], names: Sequence[str]) -> Any:
     from pycocotools.coco import COCO
 
     ids = {name: number for number, name in enumerate(names)}
-    boxes = [
-        {"image_id": number, "category_id": ids[name], "bbox": box, "area": max(0, box[2] * box[3])}
-        | ({"score": value, "iscrowd": 0} if are_answers else {"iscrowd": value})
-        for number, image in enumerate(images)
-        for box, name, value in zip(image.boxes.tolist(), image.names, image.values, strict=True)
-        if name in ids
-    ]
+    boxes = []
+    for number, objects in enumerate(images):
+        for row, box in enumerate(_coco_boxes(objects).tolist()):
+            if objects.labels[row] not in ids:
+                continue
+            fields = objects.stated_fields(row)
+            boxes.append(
+                {
+                    "image_id": number,
+                    "category_id": ids[objects.labels[row]],
+                    "bbox": box,
+                    "area": max(0, box[2] * box[3]),
+                    "score": fields.get(SCORE, 0),
+                    "iscrowd": int(bool(fields.get("is_crowd"))),
+                }
+            )
     coco = COCO()
     coco.dataset = {
         "images": [{"id": number} for number in range(len(images))],

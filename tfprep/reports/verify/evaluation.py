@@ -248,12 +248,11 @@ def _data_warnings(card: Card, profile: Profile, *, chose_split: bool) -> Iterat
 
 def _task_of(profile: Profile) -> Task | None:
     """Return the task that the records could score."""
-    roles = profile.roles
     stored: dict[Task, object] = {
-        "detect": roles.boxes,
-        "segment": roles.mask,
-        "regress": roles.targets,
-        "classify": roles.label,
+        "detect": profile.objects,
+        "segment": profile.mask,
+        "regress": profile.targets,
+        "classify": profile.roles.label,
     }
     return next((task for task, features in stored.items() if features), None)
 

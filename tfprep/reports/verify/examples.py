@@ -22,11 +22,9 @@ from tfprep.parser.decode import stored_list
 from tfprep.parser.roles import is_per_object
 from tfprep.protos.example import Feature, SequenceExample
 from tfprep.records.reader import Block, Record
-from tfprep.schema.annotations.boxes import Boxes
-from tfprep.schema.annotations.keypoints import IN_SIGHT, Keypoints
+from tfprep.schema.annotations.features import ObjectFeatures, unpaired_error
+from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.kind import Annotation
-from tfprep.schema.annotations.masks import MaskSummaries, SemanticMask
-from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED
 
 _PIECES_OF_A_BLOCK = 8
@@ -97,19 +95,16 @@ class ExampleCheck:
 
     def _check_sample(self, sample: Sample, features: Mapping[str, Feature]) -> RecordFindings:
         """Raise `DataError` at the first fault, since the later ones tend to follow from it."""
-        if not self.profile.roles.image:
+        if not self.profile.has_image:
             return RecordFindings()
         if self.manifest:
             _require_features(features, self.manifest)
         pixels = sample.pixels()
-        kinds = MaskSummaries.among(self.profile.annotations, len)  # They need only decode.
-        annotations = sample.annotations(pixels.shape[:2], kinds)
-        if Boxes.key in annotations:
-            self._require_one_for_each_box(features, len(annotations[Boxes.key]))
-        if Keypoints.key in annotations:
-            self._require_keypoints(sample, annotations[Keypoints.key], len(annotations[Boxes.key]))
+        mask = sample.mask()
+        if self.profile.objects:
+            self._require_sound_objects(sample, self.profile.objects)
         sample.targets()
-        classes = self._pixel_counts(annotations[SemanticMask.key]) if self.profile.counts_pixels else {}
+        classes = self._pixel_counts(mask) if mask is not None and self.profile.counts_pixels else {}
         if not self.manifest:
             return RecordFindings(images=1)
         self._require_shape(sample, pixels, self.manifest)
@@ -126,11 +121,18 @@ class ExampleCheck:
             )
         return {label.name: count for label, count in counts.items()} if classes else {}
 
-    def _require_keypoints(self, sample: Sample, points: Annotation, boxes: int) -> None:
-        sets, each, _ = points.shape
-        if sets != boxes and (sets or self.profile.manifest):
-            found = f"{counted(sets, 'set')} of {counted(each, 'keypoint')}"
-            raise DataError(f"it has {counted(boxes, 'box', 'boxes')}, but {found}")
+    def _require_sound_objects(self, sample: Sample, features: ObjectFeatures) -> None:
+        objects = sample.objects()
+        for mask in () if objects.masks is None else objects.masks:
+            mask()  # It need only decode.
+        self._require_one_for_each_box(sample.message.context.feature, len(objects))
+        for kind in features.kinds:  # Convert leaves no list empty.
+            if self.profile.manifest and getattr(objects, kind.key) is None:
+                raise unpaired_error(len(objects), kind.describe(0))
+        if objects.keypoints is not None:
+            self._require_keypoints(sample, objects.keypoints)
+
+    def _require_keypoints(self, sample: Sample, points: Annotation) -> None:
         if unknown := set(sample.values(keys.KEYPOINT_VISIBILITY, "int64")) - {*range(IN_SIGHT + 1)}:
             raise DataError(f"it has a keypoint of visibility {min(unknown)}, where 0, 1 or 2 is needed")
         if not self.profile.manifest:
@@ -144,10 +146,10 @@ class ExampleCheck:
             )
 
     def _require_one_for_each_box(self, features: Mapping[str, Feature], boxes: int) -> None:
+        """Check the lists that decoding passes over, or lets be empty."""
         roles = self.profile.roles
         group = roles.boxes[0].rpartition("bbox")[0]  # Such as `image/object/` or `objects/`.
-        exact = {roles.box_labels, roles.box_texts, roles.object_masks}
-        exact.update(it.feature for it in OBJECT_FIELDS)
+        exact = {roles.box_labels, roles.box_texts, roles.object_masks, *self.profile.field_features}
         for name in sorted(name for name in features if name.startswith(group) and name not in roles.boxes):
             length = len(stored_list(features[name])[1])
             if name in exact:  # Other writers leave a list empty where they have nothing to say.
@@ -156,18 +158,17 @@ class ExampleCheck:
                 beside = is_per_object(group) and "/" not in name.removeprefix(group)
                 fits = not beside or (length % boxes if boxes else length) == 0
             if not fits:
-                found = counted(length, "value")
-                raise DataError(f"it has {counted(boxes, 'box', 'boxes')}, but {found} in {name!r}")
+                raise unpaired_error(boxes, f"{counted(length, 'value')} in {name!r}")
 
     def _require_shape(self, sample: Sample, pixels: Pixels, manifest: Manifest) -> None:
         height, width, depth = pixels.shape
-        stated = sample.values(self.profile.roles.channels, "int64")
+        stated = sample.stated_channels
 
         def has_channels(channels: int) -> bool:  # A grey file may be stored as it is in a colour dataset.
-            return int(stated[0]) == channels if stated else depth <= channels
+            return depth <= channels if stated is None else stated == channels
 
         def contradiction(claim: str) -> DataError:
-            shape = f"{height}x{width}x{stated[0] if stated else depth}"
+            shape = f"{height}x{width}x{depth if stated is None else stated}"
             return DataError(f"its image is {shape}, but the manifest's {claim}")
 
         if (shape := manifest.image_shape) and not (shape[:2] == (height, width) and has_channels(shape[2])):

@@ -52,7 +52,7 @@ def verify_leaks(
 
 
 def _look(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], bytes]:
-    if not profile.roles.image:
+    if not profile.has_image:
         raise DataError("--leaks compares pictures, and these records hold none")
     labels = () if profile.counts_boxes else tuple(sample.labels())
     return sample.filename, labels, fingerprint(sample.pixels())

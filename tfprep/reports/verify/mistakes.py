@@ -10,7 +10,9 @@ from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile
 from tfprep.reports.verify.evaluation import Evaluation, Mistake
 from tfprep.reports.verify.scores import Score
-from tfprep.schema.labels import Label
+from tfprep.schema.annotations.boxes import Boxes
+from tfprep.schema.annotations.kind import Mark
+from tfprep.schema.annotations.masks import SemanticMask
 
 _MOST_IN_THE_MATRIX = 20
 _MOST_IN_THE_TABLE = 100
@@ -37,7 +39,7 @@ def _sections(run: Evaluation, score: Score) -> Iterator[Section]:
         f"Each {noun}", [TextTable([noun, *next(iter(figures.values()))], rows)], ["the worst first"]
     )
     palette = Palette(run.profile.classes.names)
-    groups = [_tiles(mistake, run.profile, palette) for mistake in run.mistakes if run.profile.roles.image]
+    groups = [_tiles(mistake, run.profile, palette) for mistake in run.mistakes if run.profile.has_image]
     grids = [TileGrid([tile for group in groups for tile in group], group=len(groups[0]))] if groups else []
     yield Section("Worst mistakes", grids, [counted(len(run.mistakes), "record")])
 
@@ -65,19 +67,18 @@ def _matrix(score: Score) -> Section:
 
 def _tiles(mistake: Mistake, profile: Profile, palette: Palette) -> list[Tile]:
     """Return one tile, or for boxes and masks the record's beside the answer's."""
-    _, number, (sample, _, annotations), answer = mistake
+    _, number, truth, answer = mistake
+    sample = truth.sample
     pixels, name = sample.pixels(), sample.filename or f"record {number:,}"
     if answer.card.task in ("classify", "regress"):
         stored = [f"{it} {value:.4g}" for it in answer.card.targets for value in sample.values(it, "float32")]
         notes = [*stored, *(f"taken for {note}" for note in answer.notes())]
         return [Tile.of(pixels, palette, labels=sample.labels(), notes=notes, filename=name)]
-    objects = sample.labels() or [Label(None, "")] * len(annotations["rows"])
-    marks = (
-        mark
-        for kind in profile.annotations
-        if kind.key in annotations
-        for mark in kind.marks(annotations[kind.key], objects, profile.classes)
-    )
+    marks: list[Mark] = []
+    if truth.mask is not None:
+        marks += SemanticMask.marks(truth.mask, profile.classes)
+    if truth.objects is not None:
+        marks += Boxes().marks(truth.objects)
     return [
         Tile.of(pixels, palette, marks=marks, notes=["labelled"], filename=name),
         Tile.of(pixels, palette, marks=answer.marks(), notes=["answered"], filename=name),

@@ -6,7 +6,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from statistics import fmean
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -17,12 +17,11 @@ from tfprep.images.geometry import Geometry
 from tfprep.images.recipe import Size
 from tfprep.models.card import Card
 from tfprep.models.exports import Answer
-from tfprep.schema.annotations import follow_image
-from tfprep.schema.annotations.boxes import Boxes
-from tfprep.schema.annotations.masks import IGNORE, SemanticMask
+from tfprep.schema.annotations.kind import Annotation
+from tfprep.schema.annotations.masks import IGNORE
+from tfprep.schema.annotations.moving import move_mask, objects_in_view
 from tfprep.schema.labels import Label
-
-_SCORED_KINDS = (Boxes, SemanticMask)
+from tfprep.schema.objects import Objects
 
 _UNSEEN = "(cropped away)"
 
@@ -70,21 +69,24 @@ class Truth(NamedTuple):
     """A record, with its boxes or its mask on the image that the export was given."""
 
     sample: Sample
-    size: Size
-    annotations: dict[str, Any]
-    """Beside the kinds, `rows` has the place of each box among the record's own."""
+    size: Size = (0, 0)
+    objects: Objects | None = None
+    mask: Annotation | None = None
 
     @classmethod
     def of(cls, sample: Sample, profile: Profile, geometry: Geometry | None = None) -> Self:
         """`geometry` is what was done to the record's image before it was sent. Raises `DataError`."""
-        kinds = [kind for kind in profile.annotations if isinstance(kind, _SCORED_KINDS)]
-        if not kinds or (info := sample.image_info()) is None:
-            return cls(sample, (0, 0), {})
-        annotations = sample.annotations((info.height, info.width), kinds)
-        annotations["rows"] = np.arange(len(annotations.get(Boxes.key, ())))
-        if geometry:
-            follow_image(annotations, kinds, geometry, ["rows"])
-        return cls(sample, geometry.canvas if geometry else (info.height, info.width), annotations)
+        if not (profile.annotation_keys and sample.image_info()):
+            return cls(sample)
+        objects = sample.objects(fields=["is_crowd"]).only_boxes() if profile.objects else None
+        mask = sample.mask()
+        if geometry is None:
+            return cls(sample, sample.size(), objects, mask)
+        if objects is not None:
+            objects = objects_in_view(objects, geometry)
+        if mask is not None:
+            mask = move_mask(mask, geometry)
+        return cls(sample, geometry.canvas, objects, mask)
 
 
 class Confusion(Counter[tuple[str, str]]):
@@ -228,10 +230,7 @@ class ClassScorer(Scorer):
 
     def _names(self, truth: Truth) -> list[str]:
         """Return the classes of the whole record, and not of its boxes. A negative id is no class."""
-        roles, sample = self.profile.roles, truth.sample
-        ids, texts = sample.values(roles.label, "int64"), sample.values(roles.label_text, "bytes")
-        classes = self.profile.classes if self.profile.classes or texts else self.card.class_list
-        labels = classes.record_labels(ids, texts, hot=roles.label_is_hot)
+        labels = truth.sample.record_labels(fallback=self.card.class_list)
         return [self.label_name(label) for label in labels if (label.id or 0) >= 0]
 
 
@@ -241,7 +240,8 @@ class MaskScorer(Scorer):
     metric = MIOU
 
     def add(self, truth: Truth, answer: Answer) -> float:
-        if (mask := truth.annotations.get(SemanticMask.key)) is None:
+        mask = truth.mask
+        if mask is None:
             return 0
         if (given := answer.mask()).shape != mask.shape:
             raise DataError("its mask is {}x{}, and the answer is {}x{}".format(*mask.shape, *given.shape))
@@ -286,10 +286,10 @@ class NumberScorer(Scorer):
     def add(self, truth: Truth, answer: Answer) -> float:
         errors = []
         for name, pairs in self._pairs.items():
-            stored = truth.sample.values(name, "float32") or truth.sample.values(name, "int64")
-            if len(stored) == 1 and np.isfinite(stored[0]):
-                pairs.append((stored[0], float(answer.outputs[name])))
-                errors.append(np.nan_to_num(abs(pairs[-1][1] - stored[0]), nan=np.inf))
+            stored = truth.sample.number(name)
+            if math.isfinite(stored):
+                pairs.append((stored, float(answer.outputs[name])))
+                errors.append(np.nan_to_num(abs(pairs[-1][1] - stored), nan=np.inf))
         self.labelled += bool(errors)
         return float(max(errors, default=0))
 

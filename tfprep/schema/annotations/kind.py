@@ -1,18 +1,19 @@
-"""What every kind of annotation provides, and the marks that it is drawn with."""
+"""What every kind of annotation of objects provides, and the marks that it is drawn with."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any, ClassVar, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.images.geometry import Geometry
+from tfprep.errors import counted
 from tfprep.images.recipe import Size
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
-from tfprep.schema.labels import Classes, Label, Skeleton
+from tfprep.schema.labels import Label, Skeleton
+from tfprep.schema.objects import Column, Objects
 
 Annotation: TypeAlias = NDArray[Any]
 """One image's annotation of one kind, as a batch holds it."""
@@ -59,18 +60,14 @@ Mark: TypeAlias = Rectangle | Tint | Line | Dot
 
 
 class AnnotationKind(ABC):
-    """One kind of annotation, bound to the features that hold it in some records."""
+    """One column of `Objects`, bound to the features that hold it in some records."""
 
     key: ClassVar[str]
-    """Its name in a batch."""
-    per_object: ClassVar[bool]
-    """Whether its first axis has an item for each box."""
-    filler: ClassVar[int] = 0
-    """What pads it."""
+    """Its name in `Objects` and in a batch."""
 
     @classmethod
     @abstractmethod
-    def of(cls, roles: Roles, classes: Classes, skeleton: Skeleton | None) -> Self | None:
+    def of(cls, roles: Roles, skeleton: Skeleton | None) -> Self | None:
         """Return this kind for records with these roles, or None if they do not have it."""
 
     @property
@@ -84,37 +81,21 @@ class AnnotationKind(ABC):
         return {spec.name: spec.kind for spec in self.specs}
 
     @abstractmethod
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Annotation:
-        """Return the annotation in one record's `specs`, whose image has this size.
-
-        Raises `DataError` with a message that continues "record 7 ...".
-        """
+    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
+        """Return the column in one record's `specs`, whose image has this size. Raises `DataError`."""
 
     @abstractmethod
-    def encode(self, annotation: Annotation) -> dict[str, FeatureValue]:
+    def encode(self, column: Column) -> dict[str, FeatureValue]:
         """Return the features that `decode` reads."""
 
     @abstractmethod
-    def follow(self, annotation: Annotation, geometry: Geometry) -> Annotation:
-        """Return the annotation on the canvas of `geometry`. No object is dropped."""
+    def as_array(self, objects: Objects, size: Size) -> Annotation:
+        """Return the column as a batch holds it, for an image of this size. It is empty if it is absent."""
 
     @abstractmethod
-    def marks(self, annotation: Annotation, objects: Sequence[Label], classes: Classes) -> Iterator[Mark]:
-        """Yield what draws the annotation. `objects` has a label for each box."""
+    def marks(self, objects: Objects) -> Iterator[Mark]:
+        """Yield what draws the column, in the colours of the objects' labels."""
 
-    def padded(self, annotations: Sequence[Annotation]) -> Annotation:
-        """Stack the annotations of a batch, padding each axis at its end."""
-        shape = np.max([annotation.shape for annotation in annotations], axis=0).tolist()
-        dtype = np.result_type(*{annotation.dtype for annotation in annotations})
-        stack = np.full((len(annotations), *shape), self.filler, dtype)
-        for row, annotation in zip(stack, annotations, strict=True):
-            row[tuple(map(slice, annotation.shape))] = annotation
-        return stack
-
-
-def to_canvas(points: NDArray[np.float64], geometry: Geometry) -> NDArray[np.float64]:
-    """Turn (y, x) in pixels of the source into pixels of the canvas. Points may land outside it."""
-    crop, paste = geometry.crop, geometry.paste
-    scale = paste.height / crop.height, paste.width / crop.width
-    moved: NDArray[np.float64] = (points - crop[:2]) * scale + paste[:2]
-    return moved
+    def describe(self, count: int) -> str:
+        """Say that a record has this many of them, for a message."""
+        return f"{counted(count, 'value')} in {self.specs[0].name!r}"

@@ -1,22 +1,23 @@
 """Masks: one of class ids for a whole image, [H, W], and one of 0 and 1 for each object, uint8 [n, H, W]."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.errors import DataError
-from tfprep.images.geometry import Geometry
-from tfprep.images.id_maps import encode_ids, move_ids, read_ids
+from tfprep.images.id_maps import encode_ids, read_ids
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
-from tfprep.parser.spec import FeatureSpec, Kind
+from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Tint
 from tfprep.schema.labels import Classes, Label, Skeleton
+from tfprep.schema.objects import Column, Objects, object_column
 
 IGNORE = 255
 """The id of pixels that belong to no class, such as padding. It is never a class, however many there are."""
@@ -26,34 +27,28 @@ _BACKGROUND_NAMES = ("background", "bg")
 
 
 @dataclass(frozen=True)
-class SemanticMask(AnnotationKind):
+class SemanticMask:
+    """The class of each pixel. It belongs to the image, and to no object."""
+
     feature: str = keys.MASK
     wide: bool = False
     """Whether the ids are uint16, because some class has one above 255. Otherwise they are uint8."""
 
     key = "mask"
-    per_object = False
-    filler = IGNORE
-
-    @classmethod
-    def of(cls, roles: Roles, classes: Classes, skeleton: Skeleton | None) -> Self | None:
-        return cls(roles.mask, cls.is_wide(classes)) if roles.mask else None
+    """Its name in a batch."""
 
     @staticmethod
     def is_wide(classes: Classes) -> bool:
         return classes.ids.stop > IGNORE + 1
 
     @property
-    def specs(self) -> tuple[FeatureSpec, ...]:
-        return (FeatureSpec(self.feature, "bytes", (None,)),)
+    def spec(self) -> FeatureSpec:
+        return FeatureSpec(self.feature, "bytes", (None,))
 
-    @property
-    def features(self) -> dict[str, Kind]:
-        return {self.feature: "bytes", keys.MASK_FORMAT: "bytes"}
-
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Annotation:
-        if len(files := stored[self.feature]) != 1:
-            raise DataError(f"has {len(files)} masks in {self.feature!r}, and needs one")
+    def decode(self, files: Sequence[bytes], size: Size) -> Annotation:
+        """Return the mask in a record's feature, whose image has this size. Raises `DataError`."""
+        if len(files) != 1:
+            raise DataError(f"it has {len(files)} masks in {self.feature!r}, and needs one")
         ids = _stored_ids(files[0], self.feature, size)
         return ids.astype(np.uint16 if self.wide or ids.max() > IGNORE else np.uint8, copy=False)
 
@@ -61,10 +56,8 @@ class SemanticMask(AnnotationKind):
         ids: Annotation = annotation.astype(np.uint16 if self.wide else np.uint8, copy=False)
         return {self.feature: encode_ids(ids), keys.MASK_FORMAT: "png"}
 
-    def follow(self, annotation: Annotation, geometry: Geometry) -> Annotation:
-        return move_ids(annotation, geometry, IGNORE)
-
-    def marks(self, annotation: Annotation, objects: Sequence[Label], classes: Classes) -> Iterator[Mark]:
+    @staticmethod
+    def marks(annotation: Annotation, classes: Classes) -> Iterator[Mark]:
         for label in classes.labels(list(pixel_counts(annotation))):
             if label.id == IGNORE:
                 yield Tint(annotation == IGNORE, Label(keys.NO_LABEL, "ignore"))
@@ -77,59 +70,38 @@ class ObjectMasks(AnnotationKind):
     feature: str = keys.OBJECT_MASK
 
     key = "masks"
-    per_object = True
 
     @classmethod
-    def of(cls, roles: Roles, classes: Classes, skeleton: Skeleton | None) -> Self | None:
+    def of(cls, roles: Roles, skeleton: Skeleton | None) -> Self | None:
         return cls(roles.object_masks) if roles.object_masks else None
 
     @property
     def specs(self) -> tuple[FeatureSpec, ...]:
         return (FeatureSpec(self.feature, "bytes", (None,)),)
 
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Annotation:
-        masks = np.zeros((len(stored[self.feature]), *size), np.uint8)
-        for mask, file in zip(masks, stored[self.feature], strict=True):
-            mask[:] = self.decode_one(file, size)
-        return masks
+    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
+        """Return a `LazyMask` for each file. A bad file raises `DataError` only when its turn comes."""
+        return object_column(partial(self._decode_one, file, size) for file in stored[self.feature])
 
-    def decode_one(self, file: bytes, size: Size) -> Annotation:
-        """Return one object's mask. A photo's masks can fill memory if they are decoded all at once."""
+    def encode(self, column: Column) -> dict[str, FeatureValue]:
+        return {self.feature: object_column(encode_ids(mask()) for mask in column)}
+
+    def as_array(self, objects: Objects, size: Size) -> Annotation:
+        masks = () if objects.masks is None else objects.masks
+        stack = np.empty((len(masks), *size), np.uint8)
+        for row, mask in enumerate(masks):
+            stack[row] = mask()
+        return stack
+
+    def marks(self, objects: Objects) -> Iterator[Mark]:
+        if objects.masks is not None:
+            for mask, label in zip(objects.masks, objects.labels, strict=True):
+                yield Tint(mask() > 0, label)
+
+    def _decode_one(self, file: bytes, size: Size) -> NDArray[np.uint8]:
         if not file:  # Other tools store an empty value for an object with no mask.
             return np.zeros(size, np.uint8)
         return (_stored_ids(file, self.feature, size) > 0).view(np.uint8)
-
-    def encode(self, annotation: Iterable[Annotation]) -> dict[str, FeatureValue]:
-        """The masks may come one at a time, so that only one need be in memory."""
-        return {self.feature: np.array([encode_ids(mask) for mask in annotation], object)}
-
-    def follow(self, annotation: Annotation, geometry: Geometry) -> Annotation:
-        return move_ids(annotation, geometry, 0)
-
-    def marks(self, annotation: Annotation, objects: Sequence[Label], classes: Classes) -> Iterator[Mark]:
-        return (Tint(mask > 0, label) for mask, label in zip(annotation, objects, strict=False))
-
-
-@dataclass(frozen=True)
-class MaskSummaries(ObjectMasks):
-    """Keeps only a summary of each object's mask, so that one mask at a time is in memory."""
-
-    summarize: Callable[[Annotation], object] = field(kw_only=True)
-
-    @classmethod
-    def among(
-        cls, kinds: Iterable[AnnotationKind], summarize: Callable[[Annotation], object]
-    ) -> list[AnnotationKind]:
-        """Return the kinds, with summaries in place of any object masks."""
-        return [
-            cls(kind.feature, summarize=summarize) if isinstance(kind, ObjectMasks) else kind
-            for kind in kinds
-        ]
-
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Annotation:
-        return np.fromiter(
-            (self.summarize(self.decode_one(file, size)) for file in stored[self.feature]), object
-        )
 
 
 def is_background(name: str) -> bool:
@@ -149,12 +121,12 @@ def _stored_ids(file: bytes, feature: str, size: Size) -> NDArray[Any]:
     try:
         ids = read_ids(file)
     except DataError as error:
-        raise DataError(f"has a bad mask in {feature!r}: {error}") from error
+        raise DataError(f"it has a bad mask in {feature!r}: {error}") from error
     if ids.ndim == 3:
         colours = ids[..., : 3 if ids.shape[2] >= 3 else 1]
         if (colours != colours[..., :1]).any():
-            raise DataError(f"has a mask of colours in {feature!r}, where ids are needed")
+            raise DataError(f"it has a mask of colours in {feature!r}, where ids are needed")
         ids = ids[..., 0]
     if ids.shape != size:
-        raise DataError("has a {}x{} mask in {!r} for a {}x{} image".format(*ids.shape, feature, *size))
+        raise DataError("it has a {}x{} mask in {!r} for a {}x{} image".format(*ids.shape, feature, *size))
     return ids

@@ -1,0 +1,77 @@
+"""Puts a source's objects on the stored image, and says which boxes had to be clipped or dropped."""
+
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.images.geometry import Geometry
+from tfprep.images.recipe import Size
+from tfprep.schema.annotations.moving import move_objects
+from tfprep.schema.objects import Column, Objects
+
+CLIPPED = "box clipped to the image"
+EMPTY = "empty box dropped"
+CROPPED_AWAY = "box outside the crop dropped"
+
+# In pixels. Fractions written with six decimals pass the edge by less, which is no fault worth reporting.
+_TOLERANCE = 0.05
+_LEAST_SIDE = 1e-6  # A smaller fraction would be nothing in float32.
+
+
+def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[tuple[str, str]]]:
+    """Clip the boxes to their image, move the objects with it, and drop those of which nothing is left.
+
+    Also returns a reason and a detail for each box that was clipped or dropped. An `area` is then in stored
+    pixels, and is the box's own where it was not stated.
+    """
+    stated = objects.pixel_boxes(geometry.source)
+    inside = np.fmin(np.fmax(stated, 0), geometry.source)  # These turn NaN into 0.
+    is_whole = (stated == inside).all()
+    if not is_whole:
+        objects = _with_pixel_boxes(objects, inside, geometry.source)
+    placed = move_objects(objects, geometry)
+    new_sides = placed.boxes[:, 2:] - placed.boxes[:, :2]
+
+    # Most images have no fault, and on a few boxes each further NumPy call costs more than its arithmetic.
+    faults: list[tuple[str, str]] = []
+    if not is_whole or new_sides.min(initial=1) < _LEAST_SIDE:
+        reasons = _reasons(stated, inside, new_sides)
+        for row in np.flatnonzero(reasons).tolist():
+            faults.append((reasons[row], _described(objects.labels[row], stated[row], geometry.source)))
+        kept = (reasons != EMPTY) & (reasons != CROPPED_AWAY)
+        placed, inside = placed.take(kept), inside[kept]
+    if "area" in placed.fields:
+        placed = replace(placed, fields={**placed.fields, "area": _areas(placed, inside, geometry.canvas)})
+    return placed, faults
+
+
+def _with_pixel_boxes(objects: Objects, corners: NDArray[np.float64], size: Size) -> Objects:
+    keypoints = objects.keypoints
+    if keypoints is not None and not objects.in_pixels:
+        keypoints = keypoints * (*size, 1)
+    return replace(objects, boxes=corners.reshape(-1, 4), keypoints=keypoints, in_pixels=True)
+
+
+def _reasons(stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides: Column) -> Column:
+    """Return what became of each box, or "" for a sound one."""
+    reasons = np.full(len(stated), "", object)
+    reasons[np.linalg.norm(stated - inside, axis=(1, 2)) > _TOLERANCE] = CLIPPED
+    reasons[new_sides.min(axis=1) < _LEAST_SIDE] = CROPPED_AWAY
+    has_area = (inside[:, 0] < inside[:, 1]).all(axis=1)
+    reasons[~(has_area & np.isfinite(stated).all(axis=(1, 2)))] = EMPTY
+    return reasons
+
+
+def _areas(placed: Objects, old_corners: NDArray[np.float64], canvas: Size) -> Column:
+    """Scale each stated area as its box was scaled."""
+    heights, widths = (placed.boxes[:, 2:] - placed.boxes[:, :2]).T
+    old_heights, old_widths = (old_corners[:, 1] - old_corners[:, 0]).T
+    box_areas: Column = heights * widths * canvas[0] * canvas[1]
+    scaled: Column = placed.fields["area"] * box_areas / (old_heights * old_widths)
+    return np.where(np.isnan(scaled), box_areas, scaled)
+
+
+def _described(label: str, corners: NDArray[np.float64], size: Size) -> str:
+    where = ", ".join(f"{value:g}" for value in corners[:, ::-1].ravel())
+    return f"{label} at ({where}) in an image {size[1]} wide and {size[0]} high"
