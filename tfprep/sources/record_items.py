@@ -15,7 +15,7 @@ from tfprep.parser.decode import decode_example, read_message, stored_list
 from tfprep.parser.encode import encode_example
 from tfprep.parser.roles import Roles
 from tfprep.records.framing import OVERHEAD, FrameError, unframe
-from tfprep.schema.objects import Objects, object_column
+from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.figures import outline_of_mask
 from tfprep.sources.items import Stretches, identity_of
@@ -66,8 +66,9 @@ class Rewrite:
         features[self.label] = np.array([number for number, _ in labels], np.int64)
         if text:
             features[text] = np.array([name for _, name in labels], object)
-        for key in self.absent:
-            features[key] = np.zeros(len(labels), np.int64)
+        for field in OBJECT_FIELDS:
+            if field.feature in self.absent:
+                features[field.feature] = np.zeros(len(labels), field.kind)
         if keys.BOX_AREA in self.absent:
             top, left, bottom, right = (features[key] for key in keys.BOX_CORNERS)
             pixels = features[keys.HEIGHT] * features[keys.WIDTH]
