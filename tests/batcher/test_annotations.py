@@ -7,6 +7,7 @@ import pytest
 
 import tfprep
 from tests.support.batching import write_dataset
+from tests.support.diagnostics import python_warning
 from tests.support.pictures import saved
 from tfprep.parser import keys
 from tfprep.schema.annotations.boxes import Boxes
@@ -104,7 +105,7 @@ def test_a_flip_of_keypoints_without_pairs_is_a_warning(tmp_path):
     assert tfprep.batches(detection(tmp_path / "paired"), augment="flip").warnings == ()
     unpaired = detection(tmp_path / "unpaired", replace(HANDS, pairs=()))
     assert tfprep.batches(unpaired, augment="shift").warnings == ()
-    with pytest.warns(UserWarning, match="a flip cannot swap them"):
+    with python_warning("FLIP_WITHOUT_PAIRS"):
         tfprep.batches(unpaired, augment="flip")
 
 

@@ -6,6 +6,7 @@ from PIL import Image
 
 import tfprep
 from tests.support.batching import write_dataset, write_shard
+from tests.support.diagnostics import python_warning, said
 from tests.support.pictures import noise, saved, scene
 from tfprep.images.decode import decode
 from tfprep.images.recipe import Recipe
@@ -238,14 +239,12 @@ def test_sequence_examples(tmp_path, features):
 
 
 def test_a_name_that_no_record_has_is_a_warning(tmp_path):
-    [warning] = tfprep.batches(foreign(tmp_path, [{"tags": 1}]), features="tag=int64:var").warnings
-    assert "'tag'. They have tags" in warning
-
-
-def test_a_record_unlike_the_sample_is_an_error(tmp_path):
-    data = foreign(tmp_path, [{"path": "ab", "x": 1}] * 1000 + [{"path": "cd", "x": [1, 2]}])
-    with pytest.raises(tfprep.DataError, match=r"record 1000 .* inferred from the first records"):
-        list(tfprep.batches(data))
+    data = foreign(tmp_path, [{"tags": 1}])
+    for read in tfprep.batches, tfprep.samples:
+        with python_warning("FEATURE_NOT_SEEN", "'tag'") as caught:
+            found = read(data, features="tag=int64:var")
+        assert "tags" in said(found.warnings, "FEATURE_NOT_SEEN")
+        assert caught[0].filename == __file__
 
 
 @pytest.mark.parametrize(

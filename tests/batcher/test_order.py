@@ -10,6 +10,7 @@ import pytest
 
 import tfprep
 from tests.support.batching import labels, numbered, write_dataset, write_shard
+from tests.support.diagnostics import codes
 from tfprep.batcher import read_records
 from tfprep.batcher.options import ReadOptions
 from tfprep.batcher.order.chunk import Position
@@ -185,7 +186,7 @@ def test_more_workers_than_records(tmp_path):
     write_dataset(tmp_path, numbered(2))
     shares = [tfprep.batches(tmp_path, part=(index, 3)) for index in range(3)]
     assert list(map(labels, shares)) == [[], [0], [1]]
-    assert "make no batch" in shares[0].warnings[0]
+    assert codes(shares[0].warnings) == ["SHARE_IS_EMPTY"]
 
 
 def test_a_cluster_gives_shares_to_workers_alone(datasets, monkeypatch):

@@ -4,6 +4,7 @@ import pytest
 
 import tfprep
 from tests.support.batching import labels, write_dataset
+from tests.support.diagnostics import codes
 from tests.support.pictures import noise, saved
 from tfprep.images.recipe import Recipe
 from tfprep.parser import keys
@@ -40,7 +41,7 @@ def test_labels_that_mean_different_classes_are_refused_under_the_usual_keys(tmp
     with pytest.raises(tfprep.DataError, match="different classes"):
         tfprep.batches(data)
     named = tfprep.batches(data, features=[f"{keys.ENCODED}=image"])
-    assert "different classes" in named.warnings[0]
+    assert codes(named.warnings) == ["DATASET_CLASSES_DIFFER"]
     assert [len(batch[keys.ENCODED]) for batch in named] == [6]
 
 

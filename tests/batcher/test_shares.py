@@ -8,9 +8,11 @@ import pytest
 import tfprep
 from tests.support.batching import labels, numbered, write_dataset
 from tests.support.converted import arrays, raw
+from tests.support.diagnostics import codes, python_warning
 from tfprep.batcher.options import ReadOptions
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.dataset.resolve import open_data
+from tfprep.diagnostics import collecting
 
 
 def stored_as(way, root, make):
@@ -61,7 +63,7 @@ def test_a_fixed_share_of_few_classes_is_a_warning_that_shuffle_parts_ends(tmp_p
     data = stored_as(
         way, tmp_path / "out", lambda root, **it: raw(source, root, shuffle=False, shards=4, **it)
     )
-    with pytest.warns(UserWarning, match="only 2 of the 8 classes.*shuffle_parts=True") as caught:
+    with python_warning("SHARE_HAS_FEW_CLASSES", "2 of the 8") as caught:
         batches = tfprep.batches(data, part=(1, 4), shuffle=shuffle)
     assert [(it.filename, str(it.message)) for it in caught] == [(__file__, *batches.warnings)]
     assert len(set(labels(batches))) == 2
@@ -71,7 +73,7 @@ def test_a_fixed_share_of_few_classes_is_a_warning_that_shuffle_parts_ends(tmp_p
 
 def test_a_sample_that_skips_classes_still_tells_a_share_in_class_order(tmp_path):
     raw(arrays(tmp_path / "a.npz", sorted([*range(2400)] * 2)), tmp_path / "out", shuffle=False)
-    with pytest.warns(UserWarning, match="only 1,200 of the 2,400 classes"):
+    with python_warning("SHARE_HAS_FEW_CLASSES", "1,200 of the 2,400"):
         tfprep.batches(tmp_path / "out", part=(0, 2))
 
 
@@ -88,10 +90,12 @@ def test_a_share_of_mixed_records_is_no_warning_though_it_is_small(tmp_path, way
 @pytest.mark.parametrize(
     ("options", "reason"),
     [
-        ({"drop_remainder": True}, "no batch of 32, and --drop-remainder drops a smaller one"),
-        ({"part": (4, 9)}, "0 records, which make no batch. Use fewer workers"),
+        ({"drop_remainder": True}, "NO_WHOLE_BATCH"),
+        ({"part": (4, 9)}, "SHARE_IS_EMPTY"),
     ],
 )
 def test_the_reason_why_there_is_no_batch(tmp_path, way, options, reason):
     data = stored_as(way, tmp_path, lambda root, **it: write_dataset(root, numbered(3), shards=1, **it))
-    assert reason in RecordOrder(open_data(data), None, ReadOptions(**options)).no_batch_reason
+    with collecting() as warnings:
+        RecordOrder(open_data(data), None, ReadOptions(**options)).warn_of_no_batch()
+    assert codes(warnings) == [reason]

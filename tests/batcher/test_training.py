@@ -6,6 +6,7 @@ from PIL import Image
 
 import tfprep
 from tests.support.batching import images_by_label, pictures, write_dataset, write_shard
+from tests.support.diagnostics import python_warning
 from tests.support.pictures import distance, noise, saved, scene
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
@@ -74,7 +75,7 @@ def test_a_crop_fraction_is_of_the_original_and_never_applied_twice(tmp_path, st
 
 
 def test_a_crop_fraction_beyond_the_stored_one_is_a_warning(tmp_path):
-    with pytest.warns(UserWarning, match="only the central 0.5"):
+    with python_warning("CROPPED_ALREADY", "0.5"):
         tfprep.batches(stored_by(tmp_path, Recipe(crop_fraction=0.5), scene()), crop_fraction=0.9)
 
 
@@ -119,7 +120,7 @@ def test_images_that_are_named_move_together_and_coordinates_that_cannot_are_a_w
     files = [saved(noise(9, 9, 3, seed=seed), "PNG") for seed in range(4)]
     write_shard(tmp_path / "a.tfrecord", [{"left": it, "right": it, "box/xmin": 3.0} for it in files])
     named = ["left=image", "right=image", "box/xmin=float32"]
-    with pytest.warns(UserWarning, match="box/xmin will come as stored"):
+    with python_warning("COORDINATES_UNMOVED", "box/xmin"):
         [batch] = tfprep.batches(tmp_path, features=named, size=6, augment=ALL)
     assert np.array_equal(batch["left"], batch["right"])
 

@@ -4,6 +4,7 @@ import os
 
 import pytest
 
+from tests.support.diagnostics import python_warning
 from tests.support.records import write_dataset, write_records
 from tfprep.dataset.resolve import open_data
 from tfprep.errors import DataError, UsageError
@@ -38,9 +39,10 @@ def test_some_shards_of_a_dataset_keep_its_classes(tmp_path):
 
 
 def test_datasets_with_different_classes_get_a_warning_and_no_names(tmp_path):
-    data = open_data([write_dataset(tmp_path / "a"), write_dataset(tmp_path / "b", classes=("ant", "bee"))])
+    roots = write_dataset(tmp_path / "a"), write_dataset(tmp_path / "b", classes=("ant", "bee"))
+    with python_warning("DATASET_CLASSES_DIFFER"):
+        data = open_data(roots)
     assert (data.classes.names, data.manifest, len(data.splits["train"])) == ((), None, 4)
-    assert "different classes" in data.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -91,7 +93,9 @@ def test_shards_are_told_from_their_neighbours(tmp_path):
 
 def test_a_gap_in_a_numbered_series(tmp_path):
     touch_shards(tmp_path, "a-00000-of-00003", "a-00002-of-00003", "b-00001-of-00002", "b-00002-of-00002")
-    assert [file.name for file in open_data(tmp_path).missing] == ["a-00001-of-00003"]
+    with python_warning("SHARDS_MISSING", "a-00001-of-00003"):
+        data = open_data(tmp_path)
+    assert [file.name for file in data.missing] == ["a-00001-of-00003"]
     assert open_data(tmp_path / "a-00000-of-00003").missing == {}
 
 
@@ -102,9 +106,9 @@ def test_tfds_gives_splits_counts_and_class_names(tmp_path):
     features = {"featuresDict": {"features": {"label": {"classLabel": {"numClasses": "2"}}}}}
     (tmp_path / "features.json").write_text(json.dumps(features))
     (tmp_path / "label.labels.txt").write_text("cat\nsea lion\n")
-    data = open_data(tmp_path)
+    with python_warning("SPLIT_WITHOUT_SHARDS", "'train'"):
+        data = open_data(tmp_path)
     assert (data.classes.names, data.splits["extra"][0].records, data.missing) == (("cat", "sea lion"), 1, {})
-    assert "'train'" in data.warnings[0]
 
 
 def test_an_unknown_split_lists_the_choices(tmp_path):

@@ -77,23 +77,28 @@ def test_pixels_of_other_types_keep_their_values(dtype, scale, sides):
 
 
 @pytest.mark.parametrize(
-    ("record", "said"),
+    ("record", "code", "named"),
     [
         (
             {"image_raw": np.full(192, 0.5, "<f4").tobytes()},
-            "guess. To confirm or correct it, give --feature image_raw=float32@bytes:8x8x3",
+            "PIXELS_GUESSED",
+            "image_raw=float32@bytes:8x8x3",
         ),
-        ({"image_raw": noise(20, 20, 3).tobytes(), "height": 20, "width": 20}, "order of the axes"),
-        ({"image_raw": noise(20, 20, 4).tobytes(), "height": 20, "width": 20}, "state the type"),
-        ({"image_raw": noise(1009).tobytes()}, "read as bytes"),
-        ({"image": image_file(9, 9), "bbox": [1.0, 2.0, 5.0, 8.0]}, "in pixels"),
-        ({"image": image_file(9, 9), "xmin": 1, "ymin": 2, "xmax": 5, "ymax": 8}, "in pixels"),
-        ({"image": image_file(9, 9), "mask": image_file(9, 9)}, "not class ids"),
+        ({"image_raw": noise(20, 20, 3).tobytes(), "height": 20, "width": 20}, "PIXELS_GUESSED", "axes"),
+        ({"image_raw": noise(20, 20, 4).tobytes(), "height": 20, "width": 20}, "PIXELS_GUESSED", "the type"),
+        ({"image_raw": noise(1009).tobytes()}, "PIXELS_UNKNOWN", "image_raw"),
+        ({"image": image_file(9, 9), "bbox": [1.0, 2.0, 5.0, 8.0]}, "STORED_BOXES_IN_PIXELS", "bbox"),
+        (
+            {"image": image_file(9, 9), "xmin": 1, "ymin": 2, "xmax": 5, "ymax": 8},
+            "STORED_BOXES_IN_PIXELS",
+            "xmin",
+        ),
+        ({"image": image_file(9, 9), "mask": image_file(9, 9)}, "MASK_IS_A_PICTURE", "'mask'"),
     ],
 )
-def test_what_is_assumed_is_said(tmp_path, record, said):
+def test_what_is_assumed_is_said(tmp_path, record, code, named):
     [warning] = profiled(tmp_path, record).warnings
-    assert said in warning
+    assert (warning.code, named in warning) == (code, True)
 
 
 @pytest.mark.parametrize("axes", [(0, 1, 2), (2, 0, 1)])

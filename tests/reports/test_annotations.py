@@ -10,10 +10,12 @@ import pytest
 import tfprep
 from tests.batcher.test_odd_records import USUAL, odd_record
 from tests.support.annotated import IDS, OBJECT, png, posed, segmented
+from tests.support.diagnostics import printed
 from tests.support.pictures import noise, saved
 from tests.support.records import image_file, write_records
 from tfprep.batcher.options import ContentOptions, ReadOptions
 from tfprep.cli.record_views import show_records
+from tfprep.diagnostics.batches import OrderWarning
 from tfprep.images.augment import Augmentation
 from tfprep.parser import keys
 from tfprep.parser.spec import parse_specs
@@ -92,7 +94,7 @@ def test_a_preview_holds_no_batch_of_whole_images(tmp_path):
 
 def test_no_batch_has_a_reason(tmp_path, cli):
     done = cli("batch-preview", stored(tmp_path, *[{"x": 1}] * 5), "--drop-remainder", "--epochs", 10**9)
-    assert "give a smaller --batch-size" in done.stderr
+    assert printed(done.stderr, OrderWarning.NO_WHOLE_BATCH)
 
 
 def test_a_record_unlike_the_sample_is_previewed(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 
 import tfprep
 from tests.support.converted import arrays, pngs, raw
+from tests.support.diagnostics import codes
 from tests.support.records import image_file, write_records
 from tests.support.remote_runs import write_files
 
@@ -77,7 +78,8 @@ def test_another_writers_records_of_the_same_samples_are_the_same(tmp_path):
         ("cat/5.png", ["dog"], ["cat"])
     ]
     assert (found.unchanged, found.classes) == (11, [])
-    assert [it.partition(" has ")[2] for it in found.warnings] == ["id, so that is not compared."]
+    assert codes(found.warnings) == ["FEATURES_NOT_COMPARED"]
+    assert " id," in found.warnings[0]
 
 
 def test_records_without_names_are_listed_in_order_with_the_column_that_differs(cli, tmp_path):

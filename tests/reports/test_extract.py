@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 
 import tfprep
 from tests.support.converted import arrays, pngs, raw
+from tests.support.diagnostics import codes
 from tests.support.masks import bands, coco, pairs, photo, rectangle
 from tests.support.records import image_file, write_records
 from tests.support.remote_runs import read_files, write_files
@@ -179,7 +180,7 @@ def test_pairs_that_coco_cannot_hold_are_named(tmp_path):
     data = tfprep.convert(
         write(tmp_path / "source", files), tmp_path / "data", keep_keypoints=True, workers=1
     )
-    assert "--format yolo keeps them" in tfprep.extract(data, tmp_path / "coco").warnings[0]
+    assert codes(tfprep.extract(data, tmp_path / "coco").warnings) == ["COCO_LOSES_PAIRS"]
     assert not tfprep.extract(data, tmp_path / "yolo", format="yolo").warnings
     back = tfprep.convert(tmp_path / "yolo", tmp_path / "back", keep_keypoints=True, workers=1)
     assert back.manifest.keypoints.pairs == ((0, 1),)
@@ -193,14 +194,14 @@ def test_links_that_yolo_cannot_hold_are_named(tmp_path):
     document["categories"][0]["skeleton"] = [[1, 2]]
     source = write(tmp_path / "source", files | {"annotations.json": json.dumps(document)})
     data = tfprep.convert(source, tmp_path / "data", keep_keypoints=True, workers=1)
-    assert "--format coco keeps them" in tfprep.extract(data, tmp_path / "yolo", format="yolo").warnings[-1]
+    assert "YOLO_LOSES_LINKS" in codes(tfprep.extract(data, tmp_path / "yolo", format="yolo").warnings)
     assert not tfprep.extract(data, tmp_path / "coco").warnings
 
 
 def test_ignore_that_would_come_back_as_a_class_is_named(tmp_path):
     source = write(tmp_path / "source", pairs(a=bands(0, 0)))
     data = tfprep.convert(source, tmp_path / "data", size=16, fit="pad", classes=["sky", "road"], workers=1)
-    assert "take it for class 1" in tfprep.extract(data, tmp_path / "files").warnings[0]
+    assert codes(tfprep.extract(data, tmp_path / "files").warnings) == ["MASKS_OF_ONLY_IGNORE"]
 
 
 def test_targets_come_back_in_their_order(cli, tmp_path):
@@ -209,6 +210,6 @@ def test_targets_come_back_in_their_order(cli, tmp_path):
     _, out = again(cli, data, tmp_path)
     assert_same_samples(data, out)
     swapped = tfprep.convert(tmp_path / "source", tmp_path / "swapped", targets=["age", "width"], workers=1)
-    assert tfprep.diff(data, swapped).warnings == (
-        "The targets come in another order: width, age, and now age, width.",
-    )
+    found = tfprep.diff(data, swapped)
+    assert codes(found.warnings) == ["TARGETS_REORDERED"]
+    assert list(map(type, found.to_json()["warnings"])) == [str]

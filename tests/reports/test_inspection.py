@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 
 import tfprep
+from tests.support.diagnostics import said
 from tests.support.records import image_file, write_dataset, write_records
 
 
@@ -63,8 +64,8 @@ def test_odd_records_are_warned_of(tmp_path):
     write_records(tmp_path / "a.tfrecord", [b"\xff\x00\xfe", {"x": 1}, {"x": 1.5}])
     found = tfprep.inspect(tmp_path)
     assert found.samples[0].features == {"<payload>": "<3 B of binary data>"}
-    assert "1 payload that cannot be parsed" in found.warnings[0]
-    assert "1 as int64, 1 as float32" in found.warnings[1]
+    assert "1 payload" in said(found.warnings, "NOT_EXAMPLES")
+    assert "1 as int64, 1 as float32" in said(found.warnings, "FEATURE_OF_SEVERAL_TYPES")
 
 
 def test_damage_is_reported_beside_what_is_intact(tmp_path, cli):

@@ -5,8 +5,10 @@ import pytest
 from PIL import Image, ImageOps
 
 import tfprep
+from tests.support.diagnostics import codes, printed
 from tests.support.pictures import noise, saved
 from tests.support.records import write_records
+from tfprep.diagnostics.reports import VerifyWarning
 
 
 def picture(seed):
@@ -39,7 +41,8 @@ def test_copies_across_splits_fail_and_are_drawn(cli, tmp_path):
         ("train", "1.jpg", "val", "<b>mirrored.jpg"),
         ("train", "2.jpg", "val", "squashed.jpg"),
     ]
-    assert "different labels in 1 pair: 2.jpg (0) and squashed.jpg (1)" in done.stderr
+    conflicts = printed(done.stderr, VerifyWarning.COPIES_LABELLED_DIFFERENTLY)
+    assert "1 pair: 2.jpg (0) and squashed.jpg (1)" in conflicts
     page = (tmp_path / "leaks.html").read_text()
     assert (page.count("<img"), "<b>mirrored" in page, "&lt;b&gt;mirrored" in page) == (6, False, True)
 
@@ -55,7 +58,7 @@ def test_no_leak_is_ok_and_one_split_says_so(tmp_path):
         write(tmp_path, {"train": [("a", picture(0), 0), ("b", picture(0), 0)]}), leaks=True
     )
     assert (found.ok, found.to_json()["leaks"]) == (True, [])
-    assert "nothing can leak" in found.warnings[0]
+    assert codes(found.warnings)[0] == "NO_SPLITS_TO_COMPARE"
 
 
 def test_records_without_pictures_do_not_pass(tmp_path):

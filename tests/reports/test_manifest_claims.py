@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 
 import tfprep
+from tests.support.diagnostics import codes
 from tests.support.records import image_file, write_records
 from tfprep.dataset.resolve import open_data
 from tfprep.parser import keys
@@ -107,9 +108,8 @@ def test_datasets_that_disagree_keep_their_own_classes(made, full):
     )
     assert verified.ok
     for warnings in (found.warnings, verified.warnings):
-        assert "different classes" in warnings[0]
-        assert "The recipes differ" in warnings[1]
-    assert "The schemas differ" in tfprep.inspect([made / "raw", made / "image"]).warnings[0]
+        assert codes(warnings)[:2] == ["DATASET_CLASSES_DIFFER", "DATASET_RECIPES_DIFFER"]
+    assert codes(tfprep.inspect([made / "raw", made / "image"]).warnings)[0] == "DATASET_SCHEMAS_DIFFER"
 
 
 def test_foreign_ids_are_not_named_by_the_dataset_beside_them(made, tmp_path):

@@ -10,8 +10,11 @@ import pytest
 from PIL import Image, ImageDraw
 
 import tfprep
+from tests.support.diagnostics import codes, printed
 from tests.support.records import image_file, write_records
 from tfprep.batcher.options import ContentOptions, ReadOptions
+from tfprep.diagnostics import collecting
+from tfprep.diagnostics.reports import PreviewWarning
 from tfprep.parser.spec import parse_specs
 from tfprep.reports.drawing.lettering import Lettering, system_fonts
 from tfprep.reports.drawing.tile import class_colour
@@ -51,7 +54,9 @@ def published(path, data, **options):
     heading, views = preview(data, **options)
     for view in views:
         file.add(view)
-    return file.publish(heading)
+    with collecting() as warnings:
+        file.publish(heading)
+    return warnings
 
 
 def colours(path):
@@ -69,7 +74,7 @@ def test_json_is_what_training_gets(photos, cli):
     assert [line["labels"] for line in lines] == [batch["label"].tolist() for batch in batches]
     assert [line["filenames"] for line in lines] == [batch["filename"].tolist() for batch in batches]
     assert lines[2]["features"]["image"] == {"dtype": "uint8", "shape": [2, 8, 6, 3]}
-    assert "stored in class order" in done.stderr
+    assert printed(done.stderr, PreviewWarning.STORED_IN_CLASS_ORDER)
 
 
 def test_a_worker_sees_its_share(photos, cli, tmp_path):
@@ -189,7 +194,7 @@ def test_records_without_images_are_a_table(tmp_path):
 def test_a_file_says_what_it_leaves_out(tmp_path):
     write_records(tmp_path / "a.tfrecord", [{"x": 1}] * 40)
     [warning] = published(tmp_path / "sheet.png", tmp_path, batch_size=1)
-    assert "first 32 batches" in warning
+    assert (warning.code, "32" in warning) == ("BATCHES_NOT_DRAWN", True)
 
 
 def drawn(lettering, text):
@@ -233,4 +238,4 @@ def test_public_records_preview_with_no_flags(shared, name):
     found = Preview(shared / "records" / name, None, ReadOptions(), ContentOptions())
     [view] = found.views(1, lambda: 32)
     assert len(view.rows if name.startswith("tfx") else view.tiles) == 32
-    assert not any("class order" in warning for warning in found.heading.warnings)
+    assert not {"STORED_IN_CLASS_ORDER", "STARTS_WITH_ONE_CLASS"} & {*codes(found.warnings)}

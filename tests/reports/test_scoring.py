@@ -15,6 +15,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import tfprep
+from tests.support.diagnostics import codes, printed, said
 from tests.support.known_models import red_rectangle
 from tests.support.onnx_models import colour_classifier, known_model, onnx_model
 from tests.support.pictures import saved
@@ -23,6 +24,7 @@ from tests.support.remote_runs import write_files
 from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics.reports import PredictWarning
 from tfprep.images.id_maps import read_ids
 from tfprep.models.card import Card
 from tfprep.models.exports import Answer
@@ -74,7 +76,7 @@ def test_predict_takes_what_convert_takes_and_a_bad_image_costs_one_row(cli, col
         "more.zip/x.bmp": "a-red",
         "more.zip/y.tif": "a-red",
     }
-    assert "1 image got no answer" in done.stderr
+    assert "cut.jpg" in printed(done.stderr, PredictWarning.IMAGES_UNANSWERED)
     assert (tmp_path / "a.html").read_text().count("<img") == 4
     assert (
         cli("predict", colours[1].path, "=a.gif", cwd=tmp_path / "new").stdout.splitlines()[1][:8]
@@ -121,7 +123,7 @@ def test_predict_names_what_it_passes_over_and_draws_after_its_pipe_has_closed(c
     ]
     done = subprocess.run(command, stdout=writer, stderr=subprocess.PIPE, text=True, check=True)
     os.close(writer)
-    assert "passed over 1 file beside the images (train.tfrecord)" in done.stderr
+    assert "(train.tfrecord)" in printed(done.stderr, PredictWarning.FILES_NOT_PREDICTED)
     assert (tmp_path / "a.html").read_text().count("<img") == 1
     rows = tfprep.predict(colours[1], [tmp_path / "preview.png", tmp_path / "train.tfrecord"])
     assert [row.get("error") for row in rows] == [None, "the record holds no image"]
@@ -160,7 +162,7 @@ def test_a_classifier_that_answers_nan_passes_no_gate_and_names_no_class(colours
 
 @pytest.mark.parametrize(
     ("first", "warning"),
-    [(None, "Nothing was scored"), (1, "the label 3, but the export's ids run from 0 to 2")],
+    [(None, "NOTHING_SCORED"), (1, "IDS_BEYOND_THE_EXPORT")],
 )
 def test_records_without_labels_or_with_other_ids_get_a_warning(colours, tmp_path, first, warning):
     records = [
@@ -168,7 +170,7 @@ def test_records_without_labels_or_with_other_ids_get_a_warning(colours, tmp_pat
         for n, colour in enumerate(COLOURS.values())
     ]
     write_records(tmp_path / "val.tfrecord", records)
-    assert warning in tfprep.verify(colours[1], data=tmp_path / "val.tfrecord").warnings[0]
+    assert codes(tfprep.verify(colours[1], data=tmp_path / "val.tfrecord").warnings)[0] == warning
 
 
 def test_records_that_were_fitted_another_way_get_a_warning(colours, tmp_path):
@@ -176,13 +178,23 @@ def test_records_that_were_fitted_another_way_get_a_warning(colours, tmp_path):
         tmp_path, {f"{k}/1.png": image_file(colour=v) for k, v in COLOURS.items()}, size=8, fit="pad"
     )
     [warning] = tfprep.verify(colours[1], data=data).warnings
-    assert "stored with --fit pad, and the export would stretch" in warning
+    assert (warning.code, "--fit pad" in warning, "stretch" in warning) == (
+        "STORED_WITH_OTHER_FIT",
+        True,
+        True,
+    )
 
 
 def test_an_export_without_a_task_says_why_labelled_records_get_no_score(colours, tmp_path):
     export = tfprep.export(tmp_path / "base", model=colour_classifier(tmp_path / "m.onnx"), normalize="unit")
     found = tfprep.verify(export, data=colours[0], split="val")
-    assert (found.score, found.warnings[0].endswith("--task classify.")) == (None, True)
+    assert (found.score, "--task classify" in said(found.warnings, "EXPORT_HAS_NO_TASK")) == (None, True)
+
+
+def test_inspect_describes_a_model_with_a_fault_and_warns_of_it(tmp_path):
+    model = colour_classifier(tmp_path / "m.onnx", external=True)
+    (tmp_path / "m.onnx.data").unlink()
+    assert "m.onnx.data" in said(tfprep.inspect(model).warnings, "MODEL_FAILS_VERIFY")
 
 
 def test_a_good_mean_iou_on_few_records_is_no_chance():
@@ -200,7 +212,7 @@ def test_a_classifier_gets_precision_recall_and_a_page(colours, tmp_path):
     }
     page = (tmp_path / "a.html").read_text()
     assert (page.count("<img"), "Confusion matrix" in page, "&lt;odd&gt;" in page) == (1, True, True)
-    assert "Add --split val" in tfprep.verify(export, data=data).warnings[0]
+    assert "--split val" in said(tfprep.verify(export, data=data).warnings, "SCORED_ON_TRAIN")
     assert "nothing to judge" in tfprep.verify(export, data=data, min_map=0).faults[0]
 
 
@@ -209,7 +221,7 @@ def test_a_new_class_does_not_shift_the_others(colours, tmp_path):
         f"{name}/1.png": image_file(colour=colour) for name, colour in {"a": (0, 0, 0), **COLOURS}.items()
     }
     found = tfprep.verify(colours[1], data=converted(tmp_path, files))
-    assert (found.accuracy, "can never get them right" in found.warnings[0]) == (0.75, True)
+    assert (found.accuracy, codes(found.warnings)[0]) == (0.75, "EXPORT_LACKS_CLASSES")
 
 
 def test_a_wrong_normalization_is_named(tmp_path):
@@ -229,10 +241,8 @@ def test_a_wrong_normalization_is_named(tmp_path):
         tmp_path / "base", model=model, data=data, normalize="imagenet", activation="softmax"
     )
     chance, advice = tfprep.verify(export, data=data).warnings
-    assert "no better than always giving one answer" in chance
-    assert advice.startswith(
-        "With --normalize none, the accuracy on 10 of these records is 1.0000, not 0.5000"
-    )
+    assert codes([chance, advice]) == ["SCORES_AT_CHANCE", "BETTER_NORMALIZATION"]
+    assert all(value in advice for value in ("--normalize none", " 10 ", "1.0000", "0.5000"))
 
 
 def test_a_segmenter_gets_its_mean_iou_and_its_masks(cli, tmp_path):
@@ -293,6 +303,7 @@ def test_pixels_that_were_taken_for_fractions_fail_without_a_gate(tmp_path):
     assert "--box-units pixels" in fault
     run = PredictRun(wrong, tmp_path / "source/a.png", None, None)
     assert (len(list(run.rows(None))), run.warnings) == (1, [fault])
+    assert codes(run.warnings) == ["BOXES_BEYOND_THE_IMAGE"]
     right = tfprep.verify(tfprep.export(tmp_path / "right", box_units="pixels", **options), data=data)
     assert (right.ok, right.score) == (True, pytest.approx(1))
 

@@ -8,6 +8,7 @@ import sys
 import pytest
 
 import tfprep
+from tests.support.diagnostics import said
 from tests.support.records import image_file, write_dataset, write_records
 from tfprep.dataset import layout
 from tfprep.parser import encode_sequence_example
@@ -104,7 +105,7 @@ def test_every_file_is_checked_whatever_the_others_are(tmp_path):
     assert str(found.faults[101]).endswith("c.tfrecord: it has 200 more faults.")
     assert "gzip stream is cut short" in str(found.faults[102])
     assert "b-00001-of-00002: the file is missing" in str(found.faults[103])
-    assert "d.tfrecord holds no records" in found.warnings[-1]
+    assert "d.tfrecord" in said(found.warnings, "SHARD_IS_EMPTY")
 
 
 def test_images_are_decoded_on_request(tmp_path):

@@ -13,6 +13,7 @@ from tfprep.batcher.order.shards import pinned_split
 from tfprep.batcher.pipeline import Batches
 from tfprep.batcher.samples import Samples
 from tfprep.dataset.resolve import DataArg, open_data
+from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.errors import UsageError
 from tfprep.images.augment import AugmentArg, Augmentation
 from tfprep.images.normalize import Normalization, Normalize, NumbersArg
@@ -105,10 +106,12 @@ def batches(
         normalization=Normalization.from_options(normalize, mean, std),
         channels_first=channels_first,
     )
-    order = RecordOrder(open_data(data), split, read)
-    assembler = plan_batches(order.profile, content).keeping_pixels(order.share.records or 0, read.capacity)
-    result = Batches(order, assembler, content)
-    _warn_caller(result.warnings)
+    with collecting() as found:
+        order = RecordOrder(open_data(data), split, read)
+        assembler = plan_batches(order.profile, content)
+        result = Batches(order, assembler.keeping_pixels(order.share.records or 0, read.capacity), content)
+    result.warnings = tuple(found)
+    _warn_caller(found)
     return result
 
 
@@ -153,21 +156,25 @@ def samples(
         normalization=Normalization.from_options(normalize, mean, std),
         channels_first=channels_first,
     )
-    result = Samples(open_data(data), split, content, seed, epoch)
-    _warn_caller(result.warnings)
+    with collecting() as found:
+        result = Samples(open_data(data), split, content, seed, epoch)
+    result.warnings = tuple(found)
+    _warn_caller(found)
     return result
 
 
 @checked_arguments
 def read_records(data: DataArg, *, split: str | None = None) -> Iterator[bytes]:
     """The payload of each record of a split, in the order stored, with every checksum checked."""
-    with pinned_split(open_data(data), split) as (_, shards):
+    with collecting():  # Payloads have no classes, and a shard that this split lacks is an error.
+        found = open_data(data)
+    with pinned_split(found, split) as (_, shards):
         return (record.payload for shard in shards for block in shard.blocks() for record in block.records())
 
 
-def _warn_caller(texts: Iterable[str]) -> None:
-    for text in texts:
-        warnings.warn(text, stacklevel=4)  # Past this function, the public one, and `checked_arguments`.
+def _warn_caller(diagnostics: Iterable[Diagnostic]) -> None:
+    for diagnostic in diagnostics:
+        warnings.warn(diagnostic, stacklevel=4)  # Past this, the public function and `checked_arguments`.
 
 
 def _chosen_part(

@@ -35,9 +35,6 @@ class Assembler(Protocol[_Item]):
     def holds_gil(self) -> bool:
         """Whether one thread is faster than several, which would only hand the GIL to and fro."""
 
-    @property
-    def warnings(self) -> tuple[str, ...]: ...
-
     def assemble(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[_Item]: ...
 
 

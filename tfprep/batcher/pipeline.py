@@ -11,6 +11,8 @@ from tfprep.batcher.loop import Assembler, Loop
 from tfprep.batcher.options import ContentOptions
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.state import Cursor, StateFormat
+from tfprep.diagnostics import Diagnostic, collecting, warn
+from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import UsageError
 
 _Item = TypeVar("_Item")
@@ -32,7 +34,8 @@ class Batches(Generic[_Item]):
         self.first_label = order.profile.classes.first
         self.records = order.records
         """How many records an epoch delivers. None where the files do not say."""
-        self.warnings = order.warnings + assembler.warnings
+        self.warnings: tuple[Diagnostic, ...] = ()
+        """Those that `tfprep.batches` collected, and any that a loop has given since."""
         self._order = order
         self._assembler = assembler
         self._states = StateFormat(order, content or ContentOptions())
@@ -42,12 +45,15 @@ class Batches(Generic[_Item]):
         self._latest: Loop[_Item] | None = None
         self._stepped: Iterator[_Item] | None = None
         self._loops: weakref.WeakSet[Loop[_Item]] = weakref.WeakSet()
-        self.warnings += self._repetition_warnings()
+        self._warn_of_repetition()
 
     def __iter__(self) -> Iterator[_Item]:
-        for warning in self._repetition_warnings():
-            self.warnings += (warning,)
-            warnings.warn(warning, stacklevel=2)
+        with collecting() as found:
+            self._warn_of_repetition()
+        for warning in found:
+            if warning not in self.warnings:
+                self.warnings += (warning,)
+                warnings.warn(warning, stacklevel=2)
         if self._stepped is not None:
             return self._stepped
         if self._closed:
@@ -105,15 +111,10 @@ class Batches(Generic[_Item]):
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loops=weakref.WeakSet())
 
-    def _repetition_warnings(self) -> tuple[str, ...]:
-        """Return a warning, once, if the workers of a DataLoader are sure to read the same records."""
+    def _warn_of_repetition(self) -> None:
+        """Warn if the workers of a DataLoader are sure to read the same records."""
         get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
-        if not (get_worker_info and (worker := get_worker_info())):
-            return ()
+        worker = get_worker_info() if get_worker_info else None
         shares = self._order.options.part[1] if os.getpid() == self._maker else 1
-        warning = (
-            f"tfprep.batches runs in {worker.num_workers} DataLoader workers with no `part` of their own, so "
-            "they repeat each other's records. Call it in each with part=(worker.id, worker.num_workers), "
-            "or use tfprep.samples, or num_workers=0: it has threads of its own."
-        )
-        return (warning,) if shares < worker.num_workers and warning not in self.warnings else ()
+        if worker and shares < worker.num_workers:
+            warn(OrderWarning.WORKERS_REPEAT_RECORDS, workers=worker.num_workers)

@@ -20,6 +20,7 @@ from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of
 from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import Data
+from tfprep.diagnostics import Diagnostic
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.records.compression import sniff
 from tfprep.records.index import read_index, scan_sizes
@@ -43,7 +44,8 @@ class Samples:
         self.classes = profile.classes.names
         """Class names in id order, where the data has them."""
         self.first_label = profile.classes.first
-        self.warnings = data.warnings + self._assembler.warnings
+        self.warnings: tuple[Diagnostic, ...] = ()
+        """Those that `tfprep.samples` collected."""
         self._name = data.name
 
     def __len__(self) -> int:

@@ -1,11 +1,11 @@
 """`tfprep batch-preview`."""
 
 from contextlib import closing
-from dataclasses import replace
 from typing import TYPE_CHECKING, cast
 
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, OUTPUT_PANEL, QUIET, SHOW_VERSION, argument, option, switch
+from tfprep.diagnostics import collecting
 from tfprep.errors import counted, require_at_least
 
 if TYPE_CHECKING:
@@ -90,7 +90,8 @@ def command(
         augment=Augmentation.parse(augment),
     )
     preview = Preview(data, split, read, content)
-    output.warn(preview.heading.warnings)
+    first_warnings = preview.heading.warnings
+    output.warn(first_warnings)
     if file:
         _publish(preview, batches, file, as_json=as_json, quiet=quiet)
     elif as_json:
@@ -99,8 +100,7 @@ def command(
                 output.json_result(view.to_json())
     else:
         _print(preview, batches, quiet=quiet)
-    if preview.no_batch:
-        output.warn([preview.no_batch])
+    output.warn(preview.heading.warnings[len(first_warnings) :])
 
 
 def _print(preview: "Preview", batches: int, *, quiet: bool) -> None:
@@ -130,8 +130,9 @@ def _publish(preview: "Preview", batches: int, file: "PreviewFile", *, as_json: 
             file.add(view)
             described.append(view.to_json())
     heading = preview.heading
-    explained = replace(heading, warnings=(*heading.warnings, *filter(None, [preview.no_batch])))
-    output.warn(file.publish(explained))
+    with collecting() as warnings:
+        file.publish(heading)
+    output.warn(warnings)
     if not quiet:
         output.note(f"{counted(len(described), 'batch', 'batches')} of {heading.title}: {heading.details}")
     if as_json:

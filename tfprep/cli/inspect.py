@@ -4,6 +4,7 @@ import typer
 
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, OUTPUT_PANEL, QUIET, SHOW_VERSION, argument, option, switch
+from tfprep.diagnostics import collecting
 from tfprep.errors import UsageError
 
 EXAMPLE = "tfprep inspect 'downloads/*.tfrecord'"
@@ -66,9 +67,9 @@ def _show_snippet(paths: list[str], split: str | None, as_json: bool) -> None:
 
     if model := model_among(locate_all(paths)):
         raise UsageError(f"--snippet is for records, and {model} is a model. Leave it out.")
-    data = open_data(paths)
-    code = tf_data_snippet(data, split)
-    output.warn(data.warnings)
+    with collecting() as warnings:
+        code = tf_data_snippet(open_data(paths), split)
+    output.warn(warnings)
     if as_json:
         output.json_result({"snippet": code})
     else:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
 from tfprep.dataset import layout
+from tfprep.diagnostics.records import DatasetWarning
 from tfprep.errors import DataError
 from tfprep.images.recipe import Recipe
 from tfprep.parser import keys
@@ -262,14 +263,18 @@ def agreed_recipe(
 
     Raises `DataError` if they differ in a field that is not among the `overridden` ones.
     """
+    if conflict := recipe_conflict(manifests, overridden):
+        raise DataError(DatasetWarning.DATASET_RECIPES_DIFFER.value.format(found=conflict))
+    return next((it.recipe for it in manifests.values() if it and it.recipe), None)
+
+
+def recipe_conflict(manifests: Mapping[str, Manifest | None], overridden: Collection[str] = ()) -> str | None:
+    """Say how the datasets' recipes differ, if they do in a field that is not `overridden`."""
     recipes = {name: it.recipe for name, it in manifests.items() if it and it.recipe}
-    if differing := [name for name in _differing_fields(recipes.values()) if name not in overridden]:
-        found = ", and ".join(f"{name} has {_flags(recipe, differing)}" for name, recipe in recipes.items())
-        raise DataError(
-            f"The recipes differ: {found}. No one preprocessing matches them all. "
-            "Convert their images again with the same flags."
-        )
-    return next(iter(recipes.values()), None)
+    differing = [name for name in _differing_fields(recipes.values()) if name not in overridden]
+    if not differing:
+        return None
+    return ", and ".join(f"{name} has {_flags(recipe, differing)}" for name, recipe in recipes.items())
 
 
 def _differing_fields(recipes: Collection[Recipe | None]) -> list[str]:

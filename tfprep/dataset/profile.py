@@ -10,6 +10,8 @@ import numpy as np
 from tfprep.dataset.manifest import Manifest, agreed_recipe, combined_manifest
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.dataset.sampling import GLANCE, SAMPLE, sample_payloads
+from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
+from tfprep.diagnostics.records import RoleWarning
 from tfprep.errors import DataError
 from tfprep.images.id_maps import read_ids
 from tfprep.images.recipe import Recipe
@@ -49,8 +51,8 @@ class Profile:
     """Set where the datasets keep their images under different features. `schema` is then the first's."""
 
     @property
-    def warnings(self) -> tuple[str, ...]:
-        """What was assumed about other people's records. Whoever relies on the roles shows these."""
+    def warnings(self) -> tuple[Diagnostic, ...]:
+        """What was assumed about other people's records. Whoever relies on the roles repeats these."""
         return self.schema.warnings
 
     @property
@@ -266,11 +268,10 @@ def _without_picture_mask(schema: Schema, payloads: Sequence[bytes]) -> Schema:
         with suppress(DataError):
             for file in decode_example(payload).get(str(name), ())[:1]:
                 if isinstance(file, bytes) and _is_picture(file):
-                    warning = (
-                        f"Feature {name!r} holds colours or JPEGs, not class ids, so it is read as bytes."
-                    )
-                    roles = replace(schema.roles, mask=None)
-                    return replace(schema, roles=roles, warnings=(*schema.warnings, warning))
+                    with collecting() as warnings:
+                        repeat(schema.warnings)
+                        warn(RoleWarning.MASK_IS_A_PICTURE, name=name)
+                    return replace(schema, roles=replace(schema.roles, mask=None), warnings=tuple(warnings))
     return schema
 
 

@@ -11,6 +11,8 @@ from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.splits import DEFAULT_SPLIT, split_of_folder, splits_of_files
 from tfprep.dataset.tfds_info import TfdsInfo, read_tfds_info
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.records import DatasetWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.records.reader import holds_records
 from tfprep.schema.labels import Classes
@@ -55,7 +57,6 @@ class Data:
     """The directories of the tfprep datasets that are here as a whole."""
     missing: Mapping[Location, str] = field(default_factory=dict)
     """The files that a numbered series or a TFDS description lacks, each with its split."""
-    warnings: tuple[str, ...] = ()
     class_conflict: str | None = None
     """How the directories disagree on what the ids mean, if they do."""
 
@@ -280,15 +281,16 @@ def _from_names(folder: _Folder) -> Data:
 
     absent = [name for name in info.shards if folder.whole and name not in folder.names]
     missing = sorted({*folder.gaps, *(name for name in absent if split_of[name] in splits)})
-    warnings = [f"{root} lacks {counted(len(missing), 'shard')}: {some_of(missing, 3)}."] if missing else []
+    if missing:
+        count = counted(len(missing), "shard")
+        warn(DatasetWarning.SHARDS_MISSING, root=root, count=count, names=some_of(missing, 3))
     for split in sorted({split_of[name] for name in absent} - splits.keys()):
-        warnings.append(f"{root} describes a split {split!r}, but holds none of its shards.")
+        warn(DatasetWarning.SPLIT_WITHOUT_SHARDS, root=root, split=split)
     return Data(
         str(root),
         {split: tuple(shards) for split, shards in splits.items()},
         classes=classes,
         missing={root / name: split_of[name] for name in missing},
-        warnings=tuple(warnings),
     )
 
 
@@ -297,13 +299,12 @@ def _merged(name: str, parts: Sequence[Data]) -> Data:
     for part in parts:
         for split, shards in part.splits.items():
             splits[split] = splits.get(split, ()) + shards
-    warnings = [warning for part in parts for warning in part.warnings]
     conflict = None
     if (classes := Classes.agreed(part.classes for part in parts)) is None:
         named = {part.classes: part.name for part in parts if part.classes}
         found = "; ".join(f"{name} has {some_of(it.names)} from id {it.first}" for it, name in named.items())
-        conflict = f"The datasets have different classes, so their labels do not mean the same: {found}."
-        warnings.append(conflict)
+        conflict = DatasetWarning.DATASET_CLASSES_DIFFER.value.format(found=found)
+        warn(DatasetWarning.DATASET_CLASSES_DIFFER, found=found)
     return Data(
         name,
         splits,
@@ -311,7 +312,6 @@ def _merged(name: str, parts: Sequence[Data]) -> Data:
         classes or Classes(),
         tuple(root for part in parts for root in part.datasets),
         {file: split for part in parts for file, split in part.missing.items()},
-        tuple(warnings),
         conflict,
     )
 

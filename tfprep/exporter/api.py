@@ -6,7 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from tfprep.arguments import checked_arguments
-from tfprep.diagnostics import collecting, warn
+from tfprep.diagnostics import collecting, repeat, warn
 from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError, UsageError, require_at_least
 from tfprep.exporter.onnx.triton import CONFIG_FILE, is_served_by_triton
@@ -171,7 +171,6 @@ def export(
             for name, content in built.base_files.items():
                 (serving.base / name).write_bytes(content)
             pruned = prune_versions(folder, files.graph_name, keep, spare=opened.location) if keep else []
-    about_data = (*profile.data.warnings, *profile.warnings) if profile else ()
     return ExportResult(
         path=str(folder),
         version=int(folder.name),
@@ -183,7 +182,7 @@ def export(
         pruned=tuple(map(str, pruned)),
         serve_command=built.serve_command,
         curl_command=built.curl_command(folder),
-        warnings=(*about_data, *warnings),
+        warnings=tuple(warnings),
     )
 
 
@@ -217,4 +216,5 @@ def _profile_all_splits(data: "DataArg") -> "Profile":
         raise DataError(
             f"{dataset.name}: it holds no intact Examples. Give --data records that are Examples."
         )
+    repeat(profile.warnings)
     return profile

@@ -125,19 +125,19 @@ class BoxUnitsCheck:
     """Notices a detector whose pixels were taken for fractions, which clips its boxes to the far edge."""
 
     def __init__(self) -> None:
-        self._beyond = self._images = 0
+        self.images = 0
+        """How many have a box."""
+        self.beyond = 0
+        """In how many of those the best box lies wholly outside the image."""
 
     def add(self, answer: Answer) -> None:
         if answer.card.task == "detect" and len(scores := answer.outputs["scores"]):
-            self._images += 1
-            self._beyond += bool(answer.outputs["boxes"][scores.argmax(), :2].max() >= 1)
+            self.images += 1
+            self.beyond += bool(answer.outputs["boxes"][scores.argmax(), :2].max() >= 1)
 
-    def faults(self) -> Iterator[str]:
-        if 2 * self._beyond > self._images:
-            yield (
-                f"The best box lies wholly outside the image in {self._beyond:,} of the {self._images:,} "
-                "that have one. If the model answers in pixels, export it again with --box-units pixels."
-            )
+    @property
+    def fails(self) -> bool:
+        return 2 * self.beyond > self.images
 
 
 def answers_of(outputs: Tensors, card: Card, count: int, unbatched: Collection[str] = ()) -> list[Answer]:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from tfprep.arguments import checked_arguments
+from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example, read_message, stored_list
 from tfprep.parser.roles import Roles, find_roles, is_per_object
@@ -56,7 +57,7 @@ class Schema:
     features: Mapping[str, FeatureSummary]
     """In order of name."""
     roles: Roles
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
     """What was assumed or passed over in finding the roles."""
 
     @property
@@ -106,9 +107,10 @@ class Survey:
         features = {name: tally.summary(name, self._records) for name, tally in tallies if tally.kinds}
         specs = {name: feature.spec for name, feature in features.items() if feature.steps is None}
         images = [name for name, feature in features.items() if feature.is_image]
-        roles, arrays, warnings = find_roles(specs, images, self._kept)
+        with collecting() as warnings:
+            roles, arrays = find_roles(specs, images, self._kept)
         features |= {name: replace(features[name], array=spec) for name, spec in arrays.items()}
-        return Schema(self._records, features, roles, warnings)
+        return Schema(self._records, features, roles, tuple(warnings))
 
 
 @dataclass

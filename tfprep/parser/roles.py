@@ -7,6 +7,8 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.records import RoleWarning
 from tfprep.errors import some_of
 from tfprep.parser import keys
 from tfprep.parser.raw_images import RawLayout, StatedSize, sized_layout, unsized_layout
@@ -102,8 +104,6 @@ class Inferred(NamedTuple):
     roles: Roles
     arrays: _Specs
     """How to read the bytes that are arrays of numbers, and are not the uint8 image."""
-    warnings: tuple[str, ...]
-    """What was assumed or passed over, and what to give instead."""
 
 
 def is_per_object(name: str) -> bool:
@@ -140,21 +140,17 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
     image = _best([name for name in files if not _best([name], _MASK_NAMES)] or files, (*_IMAGE_NAMES, ".*"))
     stored = {name: _single_bytes(examples, name) for name in single("bytes") if name not in files}
     arrays = {name: spec for name, values in stored.items() if (spec := _tensor_spec(name, values))}
-    found = Inferred(Roles(image=image, height=height, width=width, channels=channels), {}, ())
+    found = Inferred(Roles(image=image, height=height, width=width, channels=channels), {})
     if image is None and (name := _best(list(stored), _IMAGE_NAMES)):
         roles = replace(found.roles, image=name)
         found = _tensor_image(roles, stored[name]) if name in arrays else _raw_image(roles, name, examples)
     image = found.roles.image
     boxes = _boxes(specs, examples)
-    warnings = found.warnings
     if image and boxes and not _are_fractions(examples, boxes):
-        warnings += (
-            f"The boxes in {some_of(map(repr, boxes), 4)} are in pixels, not fractions of the image's size. "
-            "They are read as plain numbers: they are not drawn, and do not follow a resize or a flip.",
-        )
+        warn(RoleWarning.STORED_BOXES_IN_PIXELS, names=some_of(map(repr, boxes), 4))
     points = _POINTS if set(_POINTS) <= set(lists("float32", per_object=True)) else ()
     if points and not _are_fractions(examples, points):
-        warnings += (f"The keypoints in {points[0]!r} are in pixels, so they are read as plain numbers.",)
+        warn(RoleWarning.STORED_POINTS_IN_PIXELS, name=points[0])
         points = ()
     boxes = boxes if image and _are_fractions(examples, boxes) else ()
     label = _best(lists("int64", per_object=False), _LABEL_NAMES)
@@ -176,7 +172,7 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
         mask=_best([name for name in files if name != image], _MASK_NAMES) if image else None,
     )
     arrays = {name: spec for name, spec in arrays.items() if name != image} | dict(found.arrays)
-    return Inferred(roles, arrays, warnings)
+    return Inferred(roles, arrays)
 
 
 def _best(names: Sequence[str], patterns: Sequence[str]) -> str | None:
@@ -213,9 +209,9 @@ def _tensor_image(roles: Roles, values: Sequence[bytes]) -> Inferred:
                 (height, width, channels), *others = shapes
                 shape = None if others else (height, width, channels)
                 return Inferred(
-                    replace(roles, raw=True, raw_shape=shape, serialized=True, channels_first=first), {}, ()
+                    replace(roles, raw=True, raw_shape=shape, serialized=True, channels_first=first), {}
                 )
-    return Inferred(Roles(), {}, ())
+    return Inferred(Roles(), {})
 
 
 def _raw_image(roles: Roles, name: str, examples: _Examples) -> Inferred:
@@ -228,32 +224,32 @@ def _raw_image(roles: Roles, name: str, examples: _Examples) -> Inferred:
     sizes = [StatedSize(*(int(it[number][0]) for number in numbers)) for it in examples if sized]
     layout = sized_layout(images, sizes) if sized else unsized_layout(images)
     if layout is None or (layout.type == "uint8" and layout.shape[2] > 4):
-        unknown = (
-            f"Feature {name!r} is no image file, and nothing tells the type and shape of its pixels, so "
-            f"it is read as bytes. Name them if you know them, as in --feature {name}=uint8:48x64x3."
-        )
-        return Inferred(Roles(), {}, (unknown,) if max(map(len, images), default=0) > _LONGEST_TEXT else ())
-    warnings = (_assumption(name, layout),) if layout.guessed or layout.channels_first else ()
-    if layout.type == "uint8":
-        shape = None if sized else layout.shape
-        return Inferred(
-            replace(roles, raw=True, raw_shape=shape, channels_first=layout.channels_first), {}, warnings
-        )
+        if max(map(len, images), default=0) > _LONGEST_TEXT:
+            warn(RoleWarning.PIXELS_UNKNOWN, name=name)
+        return Inferred(Roles(), {})
     spec = layout.spec(name)
-    if len(set(sizes)) > 1:
+    if layout.type != "uint8" and len(set(sizes)) > 1:
         spec = replace(spec, shape=(None,))
-        warnings = (f"The {layout.type} images in {name!r} differ in size, so each is read flat, as {spec}.",)
-    return Inferred(Roles(), {name: spec}, warnings)
+        warn(RoleWarning.PIXELS_READ_FLAT, type=layout.type, name=name, spec=spec)
+    else:
+        _warn_of_assumptions(name, layout)
+    if layout.type != "uint8":
+        return Inferred(Roles(), {name: spec})
+    shape = None if sized else layout.shape
+    return Inferred(replace(roles, raw=True, raw_shape=shape, channels_first=layout.channels_first), {})
 
 
-def _assumption(name: str, layout: RawLayout) -> str:
-    height, width, channels = layout.shape
-    found = f"Feature {name!r} is read as {height}x{width}x{channels} {layout.type} pixels"
-    if layout.channels_first:
-        found += ", stored channels first as their values suggest"
-    if layout.guessed:
-        found += f". The records do not state the {' or the '.join(layout.guessed)}, so this is a guess"
-    return f"{found}. To confirm or correct it, give --feature {layout.spec(name)} or your own spec."
+def _warn_of_assumptions(name: str, layout: RawLayout) -> None:
+    if layout.guessed and layout.channels_first:
+        code = RoleWarning.PIXELS_GUESSED_CHANNELS_FIRST
+    elif layout.guessed:
+        code = RoleWarning.PIXELS_GUESSED
+    elif layout.channels_first:
+        code = RoleWarning.PIXELS_CHANNELS_FIRST
+    else:
+        return
+    shape, unstated = "x".join(map(str, layout.shape)), " or the ".join(layout.guessed)
+    warn(code, name=name, shape=shape, type=layout.type, unstated=unstated, spec=layout.spec(name))
 
 
 def _boxes(specs: _Specs, examples: _Examples) -> tuple[str, ...]:

@@ -1,10 +1,12 @@
 """`tfprep.inspect` and `tfprep.verify`, which each take either records or a model."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from tfprep.arguments import checked_arguments
 from tfprep.dataset.resolve import DataArg, locate_all, open_data
+from tfprep.diagnostics import collecting
 from tfprep.errors import UsageError, require_at_least
 from tfprep.models.find import find_onnx, is_model
 from tfprep.progress import Progress
@@ -42,12 +44,15 @@ def inspect(
 
         if stats:
             raise UsageError(f"--stats is for records, and {model} is a model. Leave it out.")
-        return inspect_model(model)
+        with collecting() as warnings:
+            described = inspect_model(model)
+        return replace(described, warnings=tuple(warnings))
     from tfprep.reports.inspect.records import inspect_records
 
-    return inspect_records(
-        open_data(places), split=split, samples=samples, full=full, stats=stats, progress=progress
-    )
+    with collecting() as warnings:
+        data = open_data(places)
+        found = inspect_records(data, split=split, samples=samples, full=full, stats=stats, progress=progress)
+    return replace(found, warnings=tuple(warnings))
 
 
 @checked_arguments
@@ -105,7 +110,7 @@ def verify(
 
     drawing = DrawingFile(page) if page else None
     checked = verify_records(places, split=None, images=images, progress=progress)
-    return verify_leaks(open_data(places), checked, drawing, progress) if checked.ok else checked
+    return verify_leaks(places, checked, drawing, progress) if checked.ok else checked
 
 
 def model_among(places: Sequence[Location]) -> Location | None:

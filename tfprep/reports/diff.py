@@ -2,8 +2,8 @@
 
 import posixpath
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -14,6 +14,8 @@ from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.resolve import Data, DataArg, open_data
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import collecting, warn
+from tfprep.diagnostics.reports import DiffWarning
 from tfprep.errors import some_of
 from tfprep.progress import Progress
 from tfprep.reports.scan import scan_samples
@@ -53,7 +55,8 @@ class DatasetDiff:
     warnings: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        return {**{it.name: getattr(self, it.name) for it in fields(self)}, "warnings": list(self.warnings)}
+        values = {it.name: getattr(self, it.name) for it in fields(self)}
+        return values | {"warnings": list(map(str, self.warnings))}
 
 
 class _Digested(NamedTuple):
@@ -95,21 +98,22 @@ def diff(old: DataArg, new: DataArg, *, progress: Progress | None = None) -> Dat
 
     Samples are the same if their stored images are, or else their file names. Classes are compared by name.
     """
-    old_data, new_data = open_data(old), open_data(new)
+    with collecting() as warnings:
+        found = _compare(open_data(old), open_data(new), progress)
+    return replace(found, warnings=tuple(warnings))
+
+
+def _compare(old_data: Data, new_data: Data, progress: Progress | None) -> DatasetDiff:
     (before, old_ids), (after, new_ids) = _read(old_data, "old", progress), _read(new_data, "new", progress)
     if not old_data.classes:
         before, old_ids = _named_as(before, old_ids, new_ids)
     if not new_data.classes:
         after, new_ids = _named_as(after, new_ids, old_ids)
     old_features, new_features = ({name for it in side for name, _ in it.details} for side in (before, after))
-    warnings = [
-        *old_data.warnings,
-        *new_data.warnings,
-        *_manifest_warnings(old_data.manifest, new_data.manifest),
-    ]
+    _warn_of_manifests(old_data.manifest, new_data.manifest)
     for data, own in (old_data, old_features - new_features), (new_data, new_features - old_features):
         if own and before and after:
-            warnings.append(f"Only {data.name} has {some_of(sorted(own))}, so that is not compared.")
+            warn(DiffWarning.FEATURES_NOT_COMPARED, data=data.name, names=some_of(sorted(own)))
     shared = old_features & new_features
     pairs: list[tuple[_Digested, _Digested]] = []
     for key in _MATCHES:
@@ -135,7 +139,6 @@ def diff(old: DataArg, new: DataArg, *, progress: Progress | None = None) -> Dat
             if old_ids.get(name) != new_ids.get(name)
         ],
         unchanged=len(pairs) - len({id(b) for _, b in (*changed, *relabelled, *moved, *renamed)}),
-        warnings=tuple(warnings),
     )
 
 
@@ -242,10 +245,10 @@ def _pair_off(
     return [record for records in waiting.values() for record in records], unpaired
 
 
-def _manifest_warnings(old: Manifest | None, new: Manifest | None) -> Iterator[str]:
+def _warn_of_manifests(old: Manifest | None, new: Manifest | None) -> None:
     if old is None or new is None:
         return
     if (old.schema, old.recipe) != (new.schema, new.recipe):
-        yield "The datasets differ in schema or recipe, so the same picture may be stored as another image."
+        warn(DiffWarning.STORED_DIFFERENTLY)
     if old.targets != new.targets and set(old.targets) == set(new.targets):
-        yield f"The targets come in another order: {some_of(old.targets)}, and now {some_of(new.targets)}."
+        warn(DiffWarning.TARGETS_REORDERED, old=some_of(old.targets), new=some_of(new.targets))

@@ -1,12 +1,13 @@
 """What verify and inspect find wrong with files and datasets."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tfprep.dataset.manifest import agreed_recipe
+from tfprep.dataset.manifest import recipe_conflict
 from tfprep.dataset.resolve import Data, ShardFile
-from tfprep.errors import DataError, some_of
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.records import DatasetWarning
+from tfprep.errors import some_of
 from tfprep.records.reader import Damage
 from tfprep.storage.location import Location
 
@@ -64,13 +65,12 @@ def size_fault(shard: ShardFile, size: int) -> Fault | None:
     return Fault.of(shard.location, f"it has {size:,} bytes, and the manifest says {shard.size:,}")
 
 
-def disagreements(data: Data) -> Iterator[str]:
-    """Yield a warning if the datasets differ in schema or recipe. `data.warnings` covers their classes."""
+def warn_of_disagreements(data: Data) -> None:
+    """Warn if the datasets differ in schema or recipe. `open_data` has warned of their classes."""
     manifests = data.manifests_of(shard for shards in data.splits.values() for shard in shards)
     schemas = {manifest.schema: name for name, manifest in manifests.items() if manifest}
     if len(schemas) > 1:
-        yield f"The schemas differ: {some_of(f'{name} has {schema}' for schema, name in schemas.items())}."
-    try:
-        agreed_recipe(manifests)
-    except DataError as error:
-        yield str(error)
+        found = some_of(f"{name} has {schema}" for schema, name in schemas.items())
+        warn(DatasetWarning.DATASET_SCHEMAS_DIFFER, found=found)
+    if conflict := recipe_conflict(manifests):
+        warn(DatasetWarning.DATASET_RECIPES_DIFFER, found=conflict)

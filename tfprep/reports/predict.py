@@ -15,7 +15,8 @@ from tfprep.arguments import checked_arguments
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.resolve import Data, DataArg, locate_all
 from tfprep.dataset.sample import Sample
-from tfprep.diagnostics import collecting
+from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
+from tfprep.diagnostics.reports import PredictWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.colour import on_white
 from tfprep.images.decode import decode
@@ -79,7 +80,6 @@ class _NamedItems:
     items: Items
     prefix: str = ""
     """What goes before each item's name, to make it a path as the user would type it."""
-    warnings: Sequence[str] = ()
 
 
 @checked_arguments
@@ -112,8 +112,8 @@ class PredictRun:
         self.card = self._export.card
         outputs = self.card.targets or self._export.signatures[PREDICT_EXAMPLES].outputs
         self.outputs = list(map(_key_of, outputs))
-        self.warnings: list[str] = []
-        """Complete once `rows` has ended."""
+        self.warnings: list[Diagnostic] = []
+        """Empty until `rows` has ended."""
         self._palette, self._box_units = Palette(self.card.classes), BoxUnitsCheck()
 
     def rows(self, progress: Progress | None) -> Iterator[Row]:
@@ -124,9 +124,10 @@ class PredictRun:
                 lambda: locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfprep-")))
             )
             inputs = Inputs(scratch, [self._drawing.location] if self._drawing else [], progress)
-            listed = [it for place in self._places for it in _list_images(place, self._split, inputs)]
+            # A block that spanned a `yield` would collect the caller's warnings too.
+            with collecting() as warnings:
+                listed = [it for place in self._places for it in _list_images(place, self._split, inputs)]
             self._require_examples_where_needed(listed)
-            self.warnings += (warning for it in listed for warning in it.warnings)
             total = sum(len(it.items) for it in listed)
             if progress:
                 progress("loading the model", 0, None)
@@ -141,7 +142,7 @@ class PredictRun:
                 done += len(batch)
                 if progress:
                     progress("predicting", done, total)
-        self._finish(done, bad)
+        self._finish(done, bad, warnings)
 
     def _require_examples_where_needed(self, listed: Sequence[_NamedItems]) -> None:
         if self.card.features and not all(isinstance(it.items, Payloads) for it in listed):
@@ -209,21 +210,28 @@ class PredictRun:
             **{_key_of(name): _plain(name, value) for name, value in answer.outputs.items()},
         }
 
-    def _finish(self, done: int, bad: Sequence[str]) -> None:
+    def _finish(self, done: int, bad: Sequence[str], of_listing: Sequence[Diagnostic]) -> None:
         if len(bad) == done:
             raise DataError(f"No image could be used: {some_of(bad, 3)}. Each row says why.")
-        if bad:
-            self.warnings.append(
-                f"{counted(len(bad), 'image')} got no answer: {some_of(bad, 3)}. Each row says why."
-            )
-        self.warnings += self._box_units.faults()
-        if self._drawing:
-            heading = Heading(
-                some_of(self._places, 3), f"answered by {self._export.location}", tuple(self.warnings)
-            )
-            shown = [f"the first {len(self._tiles):,}"] * (len(self._tiles) < done - len(bad))
-            section = Section("Answers", [TileGrid(self._tiles)], [counted(done - len(bad), "image"), *shown])
-            self.warnings += self._drawing.write(heading, [section])
+        with collecting() as warnings:
+            repeat(of_listing)
+            if bad:
+                warn(
+                    PredictWarning.IMAGES_UNANSWERED, count=counted(len(bad), "image"), names=some_of(bad, 3)
+                )
+            units = self._box_units
+            if units.fails:
+                warn(PredictWarning.BOXES_BEYOND_THE_IMAGE, beyond=units.beyond, images=units.images)
+            if self._drawing:
+                self._draw(self._drawing, done - len(bad), warnings)
+        self.warnings = warnings
+
+    def _draw(self, file: DrawingFile, answered: int, warnings: Sequence[str]) -> None:
+        heading = Heading(some_of(self._places, 3), f"answered by {self._export.location}", tuple(warnings))
+        facts = [counted(answered, "image")]
+        if len(self._tiles) < answered:
+            facts.append(f"the first {len(self._tiles):,}")
+        file.write(heading, [Section("Answers", [TileGrid(self._tiles)], facts)])
 
 
 def _key_of(output: str) -> str:
@@ -270,12 +278,11 @@ def _image_files(place: Location, inputs: Inputs) -> _NamedItems | None:
             unread.append(files[at].path)
     if not is_image.any():
         return None
-    warning = (
-        f"{place}: passed over {counted(len(unread), 'file')} beside the images ({some_of(unread, 3)}). "
-        "To have records or an archive read, give their own path."
-    )
+    if unread:
+        count = counted(len(unread), "file")
+        warn(PredictWarning.FILES_NOT_PREDICTED, place=place, count=count, names=some_of(unread, 3))
     prefix = str(place).removesuffix(place.name) if listing.alone else f"{place}/"
-    return _NamedItems(ListedImages(files.take(np.flatnonzero(is_image))), prefix, [warning] * bool(unread))
+    return _NamedItems(ListedImages(files.take(np.flatnonzero(is_image))), prefix)
 
 
 def _read_images(listed: _NamedItems) -> Iterator[_InputImage]:

@@ -13,7 +13,7 @@ from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.dataset.splits import DEFAULT_SPLIT
-from tfprep.diagnostics import Diagnostic, repeat, warn
+from tfprep.diagnostics import repeat, warn
 from tfprep.diagnostics.sources import RecordWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.mask_files import MaskLegend, Reading
@@ -212,7 +212,7 @@ def as_samples(
     shifts = id_shifts(parts, lambda part: _origin(part).name)
     manifests = [profile.manifest for profile in profiles if profile.manifest]
     kept = {*columns, *([keys.SOURCE_ID] if has_ids else [])}
-    repeat(Diagnostic(warning, "RECORDS") for profile in profiles for warning in profile.warnings)
+    repeat(warning for profile in profiles for warning in profile.warnings)
     if any(shifts):
         warn(RecordWarning.IMAGE_IDS_MOVED)
     if any(row.objects.in_pixels for row in rows):

@@ -67,7 +67,6 @@ class BatchAssembler:
     """Whether images that differ in shape may stay a ragged array."""
     normalization: Normalization | None = None
     channels_first: bool = False
-    warnings: tuple[str, ...] = ()
     decodes_blocks: bool = False
     """Whether its images are so small that decoding them is like parsing."""
     holds_gil: bool = False

@@ -15,9 +15,11 @@ from tfprep.batcher.assemble.assembler import (
     BatchAssembler,
 )
 from tfprep.batcher.assemble.images import ImageReader
-from tfprep.batcher.assemble.recipe import reading_recipe, recipe_warnings
+from tfprep.batcher.assemble.recipe import reading_recipe, warn_of_stored_crop
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import COLORSPACE, Profile
+from tfprep.diagnostics import repeat, warn
+from tfprep.diagnostics.batches import ContentWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.decode import decode
 from tfprep.images.geometry import plan_geometry
@@ -42,6 +44,7 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
         profile.require_one_layout()
         if profile.roles.label or profile.roles.box_labels or profile.mask:
             profile.data.require_same_classes()
+        repeat(profile.warnings)
         assembler = _plan_usual_keys(profile, options)
     else:
         assembler = _plan_named_features(profile, options, options.features)
@@ -56,13 +59,13 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
     for reader in assembler.images.values():
         if options.normalization and reader.channels:
             options.normalization.check_channels(reader.channels)
-    warnings = *recipe_warnings(profile, options), *_augment_warnings(profile, options, assembler)
+    warn_of_stored_crop(profile, options)
+    _warn_of_unmoved_annotations(profile, options, assembler)
     return replace(
         assembler,
         transform=options.transform,
         normalization=options.normalization,
         channels_first=options.channels_first,
-        warnings=assembler.warnings + warnings,
         decodes_blocks=not options.transform and _only_decodes_thumbnails(profile, assembler),
         holds_gil=not options.transform and _only_moves_thumbnails(profile, assembler),
     )
@@ -131,7 +134,6 @@ def _plan_usual_keys(profile: Profile, options: ContentOptions) -> BatchAssemble
         annotations=replace(annotations, lists=lists),
         pad=options.pad,
         lengths=options.lengths,
-        warnings=profile.warnings,
     )
 
 
@@ -169,17 +171,15 @@ def _plan_named_features(
 ) -> BatchAssembler:
     found = profile.schema.features
     specs = as_sequences(specs, [name for name, feature in found.items() if feature.steps])
+    for spec in specs:  # A misspelt name that may be absent would otherwise give empty values in silence.
+        if spec.name not in found and (spec.is_variable or spec.sequence or spec.default is not None):
+            warn(ContentWarning.FEATURE_NOT_SEEN, name=spec.name, found=some_of(found, 12))
     return BatchAssembler(
         specs=specs,
         images={it.name: _file_reader(profile, options, it.name) for it in specs if it.type == "image"},
         plain={it.name: it for it in specs if it.type != "image"},
         pad=options.pad,
         lengths=options.lengths,
-        warnings=tuple(  # A misspelt name that may be absent would otherwise give empty values in silence.
-            f"None of the first records has a feature {it.name!r}. They have {some_of(found, 12)}."
-            for it in specs
-            if it.name not in found and (it.is_variable or it.sequence or it.default is not None)
-        ),
     )
 
 
@@ -222,24 +222,21 @@ def _sampled_channels(payloads: Sequence[bytes], name: str) -> Iterator[int]:
                     yield decode(value).shape[2]
 
 
-def _augment_warnings(profile: Profile, options: ContentOptions, assembler: BatchAssembler) -> Iterator[str]:
+def _warn_of_unmoved_annotations(
+    profile: Profile, options: ContentOptions, assembler: BatchAssembler
+) -> None:
     """Name the annotations that augmentation would make wrong."""
     if (augment := options.augment) is None:
         return
     skeleton = profile.skeleton if assembler.annotations.objects else None
     if skeleton and not skeleton.pairs and (augment.flip or augment.vflip):
-        yield (
-            f"{profile.data.name} does not say which keypoints are left and right of each other, so a "
-            "flip cannot swap them. If the objects have two sides, leave out the flip, or convert again "
-            "from a source that has `flip_idx`, or names such as left_eye and right_eye."
-        )
+        warn(ContentWarning.FLIP_WITHOUT_PAIRS, data=profile.data.name)
     owned = {profile.mask.feature} if profile.mask else set()
     if profile.objects:
         owned.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
     names = [spec.name for spec in assembler.plain.values()]
-    if unmoved := [name for name in names if name in owned or _COORDINATES.search(name)]:
-        cure = "Leave out `features`" if options.features and owned else "Use `transform` in its place"
-        yield (
-            f"--augment moves the image, but {some_of(unmoved, 4)} will come as stored and no longer match "
-            f"it. {cure} to move them too."
-        )
+    unmoved = [name for name in names if name in owned or _COORDINATES.search(name)]
+    if unmoved and options.features and owned:
+        warn(ContentWarning.NAMED_ANNOTATIONS_UNMOVED, names=some_of(unmoved, 4))
+    elif unmoved:
+        warn(ContentWarning.COORDINATES_UNMOVED, names=some_of(unmoved, 4))

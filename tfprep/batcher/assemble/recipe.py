@@ -5,6 +5,8 @@ from dataclasses import fields
 
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import Profile
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.batches import ContentWarning
 from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Recipe, Size
 
@@ -41,15 +43,14 @@ def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
     )
 
 
-def recipe_warnings(profile: Profile, options: ContentOptions) -> list[str]:
-    """Say where the stored images no longer hold what the options ask for."""
-    asked = options.crop_fraction
-    if asked and asked > (kept := _stored(profile, ["crop_fraction"]).crop_fraction):
-        return [
-            f"--crop-fraction is {asked:g}, but {profile.data.name} holds only the central {kept:g} of each "
-            "side, so that is what the batches show. Convert the images again to see more."
-        ]
-    return []
+def warn_of_stored_crop(profile: Profile, options: ContentOptions) -> None:
+    """Warn if the stored images no longer hold what the options ask for."""
+    if options.crop_fraction:
+        kept = _stored(profile, ["crop_fraction"]).crop_fraction
+        if options.crop_fraction > kept:
+            warn(
+                ContentWarning.CROPPED_ALREADY, asked=options.crop_fraction, data=profile.data.name, kept=kept
+            )
 
 
 def _stored(profile: Profile, needed: Collection[str]) -> Recipe:

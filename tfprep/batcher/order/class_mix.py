@@ -13,6 +13,8 @@ from tfprep.batcher.order.streamed import portion_runs
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.sampling import SAMPLE
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import DataError
 from tfprep.schema.labels import Label
 
@@ -20,10 +22,10 @@ _FEW = 2 / 3
 """Of the classes that as many records, drawn from the whole split, would show."""
 
 
-def few_classes_warning(profile: Profile, share: Share, index: ShareIndex | None) -> str | None:
+def warn_of_few_classes(profile: Profile, share: Share, index: ShareIndex | None) -> None:
     """Judge a share by a sample of it. Splits that convert shuffled need no look."""
     if not profile.has_labels or (profile.manifest and profile.manifest.shuffled):
-        return None
+        return
     wanted = max(1, min(SAMPLE.records, SAMPLE.bytes // profile.record_bytes))
     labels: list[list[Label]] = []
     with suppress(DataError):  # Damage is reported, with its place, when its turn comes.
@@ -31,19 +33,15 @@ def few_classes_warning(profile: Profile, share: Share, index: ShareIndex | None
     seen = {label.name for record in labels for label in record}
     counts = _class_counts(profile)
     if not seen or counts.total() < 2 * len(counts):  # Labels that hardly repeat are not classes.
-        return None
+        return
     if index and len(labels) < len(index) and _in_class_order(labels):
         # A sample from end to end of records in class order passes over the classes between its own.
         held, expected = max(len(seen), _id_span(labels[0][0], labels[-1][0])), float(len(counts))
     else:
         chances = np.array(list(counts.values())) / max(1, counts.total())
         held, expected = len(seen), float((1 - (1 - chances) ** len(labels)).sum())
-    if held > _FEW * expected:
-        return None
-    return (
-        f"This share of {profile.split!r} seems to hold only {held:,} of the {len(counts):,} classes, and it "
-        "is the same in every epoch. To train, give every worker shuffle_parts=True and the same seed."
-    )
+    if held <= _FEW * expected:
+        warn(OrderWarning.SHARE_HAS_FEW_CLASSES, split=profile.split, held=held, classes=len(counts))
 
 
 def _class_counts(profile: Profile) -> Counter[str]:

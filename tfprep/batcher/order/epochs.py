@@ -5,13 +5,15 @@ from collections.abc import Iterator
 
 from tfprep.batcher.options import WHOLE, ReadOptions
 from tfprep.batcher.order.chunk import CheckStop, Fetch, Position
-from tfprep.batcher.order.class_mix import few_classes_warning
+from tfprep.batcher.order.class_mix import warn_of_few_classes
 from tfprep.batcher.order.indexed import IndexedReader, ShareIndex
 from tfprep.batcher.order.shards import pinned_split
 from tfprep.batcher.order.shares import share_of, with_counts
 from tfprep.batcher.order.streamed import StreamedReader
 from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import Data
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import DataError, counted
 
 
@@ -30,13 +32,10 @@ class RecordOrder:
             """The fixed share. One that is dealt anew has its length, and other portions."""
             reach = share_of(shards, WHOLE, equal=False) if options.deals_anew else self.share
             self._index = ShareIndex.load(reach) if options.shuffle else None
-            self.warnings = data.warnings
             if self.records == 0:
-                self.warnings += (self.no_batch_reason,)
+                self.warn_of_no_batch()
             elif is_shared and not options.deals_anew:
-                self.warnings += tuple(
-                    filter(None, [few_classes_warning(self.profile, self.share, self._index)])
-                )
+                warn_of_few_classes(self.profile, self.share, self._index)
 
     @property
     def records(self) -> int | None:
@@ -51,19 +50,18 @@ class RecordOrder:
         """Whether records are shuffled through a buffer, for want of an index."""
         return self.options.shuffle and self._index is None
 
-    @property
-    def no_batch_reason(self) -> str:
-        """Why a loop gave no batch, for a caller who has seen that."""
-        options, records = self.options, self.share.records
+    def warn_of_no_batch(self) -> None:
+        """Say why a loop gives no batch, for a caller who has seen that."""
+        options, records, split = self.options, self.share.records, self.profile.split
         is_shared = options.part != WHOLE
-        what = f"This share of {self.profile.split!r}" if is_shared else f"Split {self.profile.split!r}"
-        if records == 0 or not options.drop_remainder:
-            return f"{what} has 0 records, which make no batch." + " Use fewer workers." * is_shared
-        held = "too few records" if records is None else counted(records, "record")
-        return (
-            f"{what} has {held}, which make no batch of {options.batch_size:,}, and --drop-remainder drops "
-            "a smaller one. Leave that out, or give a smaller --batch-size."
-        )
+        if records != 0 and options.drop_remainder:
+            what = f"This share of {split!r}" if is_shared else f"Split {split!r}"
+            count = "too few records" if records is None else counted(records, "record")
+            warn(OrderWarning.NO_WHOLE_BATCH, what=what, count=count, size=options.batch_size)
+        elif is_shared:
+            warn(OrderWarning.SHARE_IS_EMPTY, split=split)
+        else:
+            warn(OrderWarning.SPLIT_IS_EMPTY, split=split)
 
     def fetches(
         self, start: Position, chunk_records: int, check_stop: CheckStop, end: int | None

@@ -4,6 +4,8 @@ import posixpath
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import DrawingWarning
 from tfprep.errors import UsageError, some_of
 from tfprep.reports.drawing.document import Heading, Section
 from tfprep.storage.location import Location
@@ -25,20 +27,16 @@ class DrawingFile:
     def _suffix(self) -> str:
         return posixpath.splitext(self.location.name)[1].lower()
 
-    def write(self, heading: Heading, sections: Sequence[Section]) -> list[str]:
-        """Replace the file all at once, and return warnings."""
+    def write(self, heading: Heading, sections: Sequence[Section]) -> None:
+        """Replace the file all at once."""
         from tfprep.reports.drawing.lettering import Lettering
         from tfprep.reports.drawing.page import write_page
         from tfprep.reports.drawing.sheet import draw_sheet
 
         if self._suffix != ".png":
             self.location.write_bytes(write_page(heading, sections), durable=False)
-            return []
+            return
         lettering = Lettering()
         self.location.write_bytes(draw_sheet(heading, sections, lettering), durable=False)
-        if not lettering.respelled:
-            return []
-        return [
-            f"No font on this machine has {some_of(sorted(lettering.respelled))}, so the sheet "
-            "spells them in Latin letters. Install the Noto fonts, or use --out FILE.html."
-        ]
+        if lettering.respelled:
+            warn(DrawingWarning.NO_FONT, letters=some_of(sorted(lettering.respelled)))

@@ -5,14 +5,15 @@ import shutil
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, get_args
 
 from tfprep.arguments import checked_arguments
 from tfprep.dataset import layout
 from tfprep.dataset.profile import Profile, profile_of
-from tfprep.dataset.resolve import DataArg, open_data
+from tfprep.dataset.resolve import Data, DataArg, open_data
+from tfprep.diagnostics import collecting
 from tfprep.errors import DataError, UsageError, require_choice, some_of
 from tfprep.progress import Progress
 from tfprep.reports.extract import ExtractFormat
@@ -37,7 +38,7 @@ class Extraction:
     """The number of images in each."""
     convert_command: str
     """The command that converts the files again, to the same classes, ids and columns."""
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
 
     def __fspath__(self) -> str:
         return self.out
@@ -49,7 +50,7 @@ class Extraction:
             "records": sum(self.splits.values()),
             "splits": dict(self.splits),
             "convert_command": self.convert_command,
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
         }
 
 
@@ -69,7 +70,14 @@ def extract(
     """
     if format is not None:
         require_choice("--format", format, get_args(ExtractFormat))
-    found = open_data(data)
+    with collecting() as warnings:
+        extraction = _extract(open_data(data), out, format, split, progress)
+    return replace(extraction, warnings=tuple(warnings))
+
+
+def _extract(
+    found: Data, out: PathArg, format: ExtractFormat | None, split: str | None, progress: Progress | None
+) -> Extraction:
     found.require_same_classes()
     splits = list(found.splits) if split is None else [found.select(split)[0]]
     profiles = [profile_of(found, name) for name in splits]
@@ -91,7 +99,8 @@ def extract(
         writer.finish(classes)
         flags = [*writer.flags(), *_class_flags(writer, classes, seen, Path(out)), *_image_flags(profiles[0])]
     command = shlex.join(["tfprep", "convert", *writer.sources(Path(out), splits), "OUT", *flags])
-    return Extraction(str(out), writer.format, dict(counts), command, (*found.warnings, *writer.warnings()))
+    writer.warn_of_losses()
+    return Extraction(str(out), writer.format, dict(counts), command)
 
 
 @contextmanager

@@ -5,7 +5,7 @@ import io
 import json
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -14,6 +14,8 @@ import numpy as np
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.splits import split_of_folder
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import ExtractWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.reports.extract import ExtractFormat
 from tfprep.reports.extract.files import (
@@ -76,9 +78,9 @@ class FileLayout(ABC):
         flags = {ObjectMasks.key: "--keep-masks", Keypoints.key: "--keep-keypoints"}
         return [flag for key, flag in flags.items() if key in self.present]
 
-    def warnings(self) -> Iterator[str]:
+    def warn_of_losses(self) -> None:
         if lost := [name for name in self.others if name not in self.kept_features()]:
-            yield f"The {self.format} layout leaves out these features: {some_of(lost)}."
+            warn(ExtractWarning.FEATURES_NOT_EXTRACTED, format=self.format, names=some_of(lost))
 
 
 class _ClassFolders(FileLayout):
@@ -117,10 +119,10 @@ class _MaskFolders(FileLayout):
             self.files.write(f"{split}/masks/{Path(name).stem}.png", sample.mask.png)
             self._ids.update(sample.mask.ids)
 
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
+    def warn_of_losses(self) -> None:
+        super().warn_of_losses()
         if self._ids - {0} == {IGNORE}:
-            yield 'The masks hold only 0 and 255. 255 is "ignore", but convert would take it for class 1.'
+            warn(ExtractWarning.MASKS_OF_ONLY_IGNORE)
 
 
 class _LabelTable(FileLayout):
@@ -210,14 +212,11 @@ class _CocoJson(FileLayout):
             text = json.dumps(document, default=np.ndarray.tolist)
             self.files.write(f"{split}/_annotations.coco.json", text.encode())
 
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
+    def warn_of_losses(self) -> None:
+        super().warn_of_losses()
         skeleton = self.profiles[0].skeleton
         if skeleton and skeleton.mirrored != Skeleton.of_names(skeleton.names).mirrored:
-            yield (
-                "COCO has no place for the left and right pairs, and the points' names do not tell them. "
-                "--format yolo keeps them."
-            )
+            warn(ExtractWarning.COCO_LOSES_PAIRS)
 
 
 class _YoloFiles(FileLayout):
@@ -251,11 +250,11 @@ class _YoloFiles(FileLayout):
             config["kpt_names"] = {number: list(skeleton.names) for number in ids.values()}
         self.files.write("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
 
-    def warnings(self) -> Iterator[str]:
-        yield from super().warnings()
+    def warn_of_losses(self) -> None:
+        super().warn_of_losses()
         skeleton = self.profiles[0].skeleton
         if skeleton and skeleton.edges and skeleton.names != PERSON.names:
-            yield "YOLO has no place for the links between keypoints. --format coco keeps them."
+            warn(ExtractWarning.YOLO_LOSES_LINKS)
 
 
 _LAYOUTS: tuple[type[FileLayout], ...] = (_ClassFolders, _MaskFolders, _LabelTable, _CocoJson, _YoloFiles)

@@ -4,6 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import InspectWarning
 from tfprep.errors import DataError
 from tfprep.models.card import EXTRA_DIR, Card
 from tfprep.models.find import ASSETS_DIR, VARIABLES_DIR, find_onnx
@@ -22,7 +24,7 @@ class ModelInspection:
     extra_assets: tuple[str, ...]
     card: Card | None
     """Only tfprep's exports have one."""
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
     frozen: bool = False
     tags: tuple[str, ...] = ()
     tensorflow_version: str = ""
@@ -54,7 +56,7 @@ class ModelInspection:
             "assets": list(self.assets),
             "extra_assets": list(self.extra_assets),
             **(self.card or Card()).to_json(),
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
         }
 
 
@@ -63,11 +65,13 @@ def inspect_model(location: Location) -> ModelInspection:
     if file := find_onnx(location):
         return _inspect_onnx(file)
     model = read_model(location)
-    card, warnings = None, list(file_faults(model))
+    for fault in file_faults(model):
+        warn(InspectWarning.MODEL_FAILS_VERIFY, fault=fault)
+    card = None
     try:
         card = model.read_card()
     except DataError as error:
-        warnings.append(str(error))
+        warn(InspectWarning.MODEL_FAILS_VERIFY, fault=error)
     variables, assets, extras = (
         {} if model.frozen else _file_sizes(model.location / name)
         for name in (VARIABLES_DIR, ASSETS_DIR, EXTRA_DIR)
@@ -83,26 +87,24 @@ def inspect_model(location: Location) -> ModelInspection:
         assets=tuple(assets),
         extra_assets=tuple(extras),
         card=card,
-        warnings=tuple(warnings),
     )
 
 
 def _inspect_onnx(file: Location) -> ModelInspection:
     from tfprep.models.onnx.model import byte_count, read_onnx, tensors_of
 
-    model, card, warnings = read_onnx(file), None, []
+    model, card = read_onnx(file), None
     try:
         card = model.read_card()
         model.weight_files()
     except DataError as error:
-        warnings.append(str(error))
+        warn(InspectWarning.MODEL_FAILS_VERIFY, fault=error)
     return ModelInspection(
         path=str(model.location),
         signatures={DEFAULT: model.signature},
         variable_bytes=sum(map(byte_count, tensors_of(model.proto.graph))),
         extra_assets=tuple(_file_sizes(model.location / EXTRA_DIR)) if model.location != file else (),
         card=card,
-        warnings=tuple(warnings),
         opset=model.opset,
         producer=f"{model.proto.producer_name} {model.proto.producer_version}".strip(),
     )

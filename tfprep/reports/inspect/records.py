@@ -1,7 +1,7 @@
 """Describing TFRecord files and datasets, and with `--stats` the numbers that training needs."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -12,11 +12,13 @@ from tfprep.dataset.manifest import Manifest, combined_manifest
 from tfprep.dataset.profile import Profile, stated_schema
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import repeat, warn
+from tfprep.diagnostics.reports import InspectWarning
 from tfprep.errors import DataError, counted
 from tfprep.parser.infer import FeatureSummary, Schema
 from tfprep.progress import Progress
 from tfprep.records.reader import ADVICE
-from tfprep.reports.faults import Fault, disagreements
+from tfprep.reports.faults import Fault, warn_of_disagreements
 from tfprep.reports.inspect.census import Census, ImageSummary, ShownRecord, SplitSummary, TargetSummary
 from tfprep.reports.scan import profiles_by_dataset, scan_samples
 from tfprep.schema.labels import Skeleton
@@ -57,7 +59,7 @@ class RecordInspection:
     samples: tuple[ShownRecord, ...]
     faults: tuple[Fault, ...]
     """The damage that was met on the way. Only verify looks for all of it."""
-    warnings: tuple[str, ...]
+    warnings: tuple[str, ...] = ()
     counts_pixels: bool = False
     keypoints: Skeleton | None = None
     targets: Mapping[str, TargetSummary] = field(default_factory=dict)
@@ -113,7 +115,7 @@ class RecordInspection:
             "images": self.images.to_json() if self.images else None,
             "samples": [asdict(sample) for sample in self.samples],
             "faults": [fault.to_json() for fault in self.faults],
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
         }
 
     def _feature_json(self, feature: FeatureSummary) -> dict[str, Any]:
@@ -147,6 +149,8 @@ def inspect_records(
     if stats and not census.faults:
         trained, _ = data.select(split)
         measured = _training_stats(data, trained, summaries[trained].class_counts, progress)
+    warn_of_disagreements(data)
+    _warn_of_odd_records(schema, census)
     return RecordInspection(
         name=data.name,
         manifest=manifest,
@@ -159,7 +163,6 @@ def inspect_records(
         images=census.images(),
         samples=tuple(census.samples),
         faults=tuple(census.faults),
-        warnings=(*data.warnings, *disagreements(data), *_warnings(schema, census)),
         counts_pixels=any(it.counts_pixels for it in census.profiles),
         keypoints=next((it.skeleton for it in census.profiles if it.skeleton), None),
         targets=census.targets,
@@ -167,22 +170,21 @@ def inspect_records(
     )
 
 
-def _warnings(schema: Schema, census: Census) -> Iterator[str]:
-    yield from dict.fromkeys(warning for profile in census.profiles for warning in profile.warnings)
+def _warn_of_odd_records(schema: Schema, census: Census) -> None:
+    for profile in census.profiles:
+        repeat(profile.warnings)
     if census.sizes is None:
-        yield "There are no records."
+        warn(InspectWarning.NO_RECORDS)
     if census.foreign_payloads:
-        yield f"Found {counted(census.foreign_payloads, 'payload')} that cannot be parsed as an Example."
+        warn(InspectWarning.NOT_EXAMPLES, count=counted(census.foreign_payloads, "payload"))
     if census.bad_images:
-        found = counted(census.bad_images, "record")
-        yield f"Found {found} without a readable image. `tfprep verify --images` lists them."
+        warn(InspectWarning.BAD_STORED_IMAGES, count=counted(census.bad_images, "record"))
     if census.bad_masks:
-        found = counted(census.bad_masks, "record")
-        yield f"The masks of {found} are bad, and are not counted. `tfprep verify --images` lists them."
+        warn(InspectWarning.BAD_STORED_MASKS, count=counted(census.bad_masks, "record"))
     for name, feature in schema.features.items():
         if len(feature.kinds) > 1:
             kinds = ", ".join(f"{count:,} as {kind}" for kind, count in feature.kinds.items())
-            yield f"Feature {name!r} has more than one type: {kinds}."
+            warn(InspectWarning.FEATURE_OF_SEVERAL_TYPES, name=name, kinds=kinds)
 
 
 def _training_stats(

@@ -46,7 +46,6 @@ class PreviewAssembler:
 
     def __init__(self, profile: Profile, options: ContentOptions) -> None:
         asked = plan_batches(profile, options)
-        self.warnings = asked.warnings
         self._profile = profile
         self._named = options.features is not None
         self._keys = asked.keys

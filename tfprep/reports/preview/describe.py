@@ -12,6 +12,7 @@ from tfprep.batcher.options import ContentOptions, ReadOptions
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.pipeline import Batches
 from tfprep.dataset.resolve import DataArg, open_data
+from tfprep.diagnostics import collecting, repeat
 from tfprep.errors import counted, some_of
 from tfprep.progress import Progress
 from tfprep.reports.drawing.document import Heading
@@ -47,10 +48,14 @@ class Preview:
     """Describes the batches that `tfprep.batches` gives for the same options."""
 
     def __init__(self, data: DataArg, split: str | None, read: ReadOptions, content: ContentOptions) -> None:
-        self._order = order = RecordOrder(open_data(data), split, read)
-        self._profile = profile = order.profile
+        with collecting() as warnings:
+            self._order = order = RecordOrder(open_data(data), split, read)
+            self._profile = profile = order.profile
+            assembler = PreviewAssembler(profile, content)
+            self._classes = classes = SplitClasses(profile)
+        self.warnings = warnings
+        """If `views` finds no batch, it adds the reason."""
         self._pad = content.pad
-        assembler = PreviewAssembler(profile, content)
         # The order does not depend on the batch size, so images are read singly and put in batches here.
         in_a_part = 1 if assembler.has_pixel_work else read.batch_size
         self._parts_in_a_batch = min(read.batch_size // in_a_part, sys.maxsize)
@@ -63,9 +68,6 @@ class Preview:
             threads=read.threads or (1 if order.uses_buffer else _THREADS),
         )
         self._batches = Batches(in_parts, assembler)
-        self._classes = classes = SplitClasses(profile)
-        self.no_batch: str | None = None
-        """Why there is no batch, once `views` has found none and the heading does not say."""
 
         details = [f"split {profile.split}"]
         if others := [name for name in profile.data.splits if name != profile.split]:
@@ -79,8 +81,12 @@ class Preview:
             details.append("augmented")
         if classes.estimated_from:
             details.append(f"the split's class mix is that of {counted(classes.estimated_from, 'record')}")
-        warnings = tuple(map(printable, (*self._batches.warnings, *classes.warnings)))
-        self.heading = Heading(printable(profile.data.name), printable(", ".join(details)), warnings)
+        self._details = ", ".join(details)
+
+    @property
+    def heading(self) -> Heading:
+        warnings = tuple(map(printable, self.warnings))
+        return Heading(printable(self._profile.data.name), printable(self._details), warnings)
 
     def views(
         self, count: int, most_shown: Callable[[], int], progress: Progress | None = None
@@ -115,8 +121,11 @@ class Preview:
                     yield batch
             if not made:  # No later epoch has more records.
                 break
-        if not made and (reason := self._order.no_batch_reason) not in self._order.warnings:
-            self.no_batch = reason
+        if not made:
+            with collecting() as warnings:
+                repeat(self.warnings)
+                self._order.warn_of_no_batch()
+            self.warnings = warnings
 
     def _gather(self, parts: Iterable[Previewed], most_shown: int) -> _Gathered:
         batch = _Gathered()

@@ -1,13 +1,15 @@
 """The classes of a whole split: their shares, their colours, and whether they are stored in order."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.sampling import SAMPLE, SURVEY, sample_payloads
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import PreviewWarning
 from tfprep.errors import DataError
 from tfprep.reports.drawing.document import ClassShare
 from tfprep.reports.drawing.tile import Palette
@@ -16,7 +18,6 @@ from tfprep.schema.labels import Label
 _FEW_CLASSES = 12
 _MOST_MASKS = 100
 _TELLING_RUN = 200  # So many records of one class are no chance, unless there is no other class.
-_RESHUFFLE = "A shuffle buffer will not mix them well. Run `tfprep convert` on them to shuffle across shards."
 
 
 class SplitClasses:
@@ -25,7 +26,6 @@ class SplitClasses:
     def __init__(self, profile: Profile) -> None:
         self.estimated_from: int | None = None
         """How many records were counted, if the split may have more."""
-        self.warnings: list[str] = []
         self._labels = profile.classes.by_name()
         self._counts: Counter[str] = Counter()
         if manifest := profile.data.manifest if profile.data.datasets else None:
@@ -85,17 +85,14 @@ class SplitClasses:
         if not profile.counts_boxes:
             names = [labels[0].name for labels in stored if len(labels) == 1]
             others = self.estimated_from is not None or len(self._counts) > 1
-            self.warnings += _order_warnings(profile.split, names, may_have_other_classes=others)
+            _warn_of_class_order(profile.split, names, may_have_other_classes=others)
 
 
-def _order_warnings(split: str, names: Sequence[str], *, may_have_other_classes: bool) -> Iterator[str]:
+def _warn_of_class_order(split: str, names: Sequence[str], *, may_have_other_classes: bool) -> None:
     if in_class_order(names):
-        yield f"The records of {split} are stored in class order. {_RESHUFFLE}"
+        warn(PreviewWarning.STORED_IN_CLASS_ORDER, split=split)
     elif may_have_other_classes and len(names) >= _TELLING_RUN and len(set(names)) == 1:
-        yield (
-            f"The first {len(names):,} records of {split} are all of class {names[0]}, "
-            f"so they may be stored in class order. {_RESHUFFLE}"
-        )
+        warn(PreviewWarning.STARTS_WITH_ONE_CLASS, count=len(names), split=split, name=names[0])
 
 
 def in_class_order(names: Sequence[str]) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfprep.diagnostics import collecting, repeat, warn
+from tfprep.diagnostics.reports import DrawingWarning
 from tfprep.errors import counted
 from tfprep.parser.columns import Column
 from tfprep.reports.drawing.document import (
@@ -109,15 +111,14 @@ class PreviewFile:
         else:
             self._left_out += 1
 
-    def publish(self, heading: Heading) -> list[str]:
-        """Write the file all at once, and return warnings."""
-        warnings = []
-        if self._left_out:
-            warnings.append(
-                f"Only the first {len(self._views)} batches are drawn, and {self._left_out:,} not."
-            )
+    def publish(self, heading: Heading) -> None:
+        """Write the file all at once."""
+        with collecting() as warnings:
+            if self._left_out:
+                warn(DrawingWarning.BATCHES_NOT_DRAWN, drawn=len(self._views), left_out=self._left_out)
+        repeat(warnings)
         heading = replace(heading, warnings=(*heading.warnings, *warnings))
-        return warnings + self._file.write(heading, list(map(_section, self._views)))
+        self._file.write(heading, list(map(_section, self._views)))
 
 
 def _section(batch: BatchView) -> Section:

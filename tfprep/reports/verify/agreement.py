@@ -7,6 +7,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import ScoreWarning
 from tfprep.errors import DataError
 from tfprep.models.card import Card
 from tfprep.models.exports import Session
@@ -22,11 +24,10 @@ _MOST_MEAN_DIFFERENCE = 0.02
 class SignatureComparison:
     """Sends the same records to every signature, each in the form that it takes."""
 
-    def __init__(self, card: Card, profile: Profile, warnings: list[str]) -> None:
+    def __init__(self, card: Card, profile: Profile) -> None:
         self.furthest: dict[str, float] = {}
         self._means: dict[str, list[float]] = {}
         self._form = parse_specs(card.features), card.recipe, RecordFormat.of(profile)
-        self._warnings = warnings
         self._only_examples = False
         # Boxes and masks lie on the image that was sent, so pixels that the recipe has moved get other ones.
         is_moved = not (card.recipe and profile.image_shape and profile.image_shape[:2] == card.recipe.size)
@@ -54,9 +55,7 @@ class SignatureComparison:
 
     def _leave_out(self, reason: str) -> None:
         self._only_examples = True
-        self._warnings.append(
-            f"The data can be sent only as Examples, so the other signatures go untried: {reason}"
-        )
+        warn(ScoreWarning.SIGNATURES_UNTRIED, reason=reason)
 
 
 def _gaps(method: str, outputs: Tensors, answers: Tensors) -> NDArray[Any]:

@@ -13,6 +13,8 @@ from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.splits import same_split
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import PredictWarning, ScoreWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.recipe import Recipe
 from tfprep.iterables import batched
@@ -24,7 +26,7 @@ from tfprep.records.reader import read_records
 from tfprep.reports.scan import listed_records
 from tfprep.reports.verify.agreement import SignatureComparison
 from tfprep.reports.verify.box_scores import BoxScorer
-from tfprep.reports.verify.presets import Reservoir, better_preset
+from tfprep.reports.verify.presets import Reservoir, warn_of_better_preset
 from tfprep.reports.verify.scores import (
     ACCURACY,
     MAP,
@@ -60,7 +62,6 @@ class Mistake(NamedTuple):
 @dataclass
 class Evaluation:
     profile: Profile
-    warnings: list[str]
     records: int = 0
     score: Score | None = None
     """None where the export has no task, or the records nothing to judge it by."""
@@ -112,7 +113,9 @@ class Evaluation:
                 f"{some_of(self.disagreeing)} and {PREDICT_EXAMPLES} disagree. "
                 "Is the model random, as with dropout or augmentation left on?"
             )
-        yield from self.box_units.faults()
+        if self.box_units.fails:
+            words = PredictWarning.BOXES_BEYOND_THE_IMAGE.value
+            yield words.format(beyond=self.box_units.beyond, images=self.box_units.images)
         if self.not_finite or (self.score and not math.isfinite(self.score.value)):
             yield "The model answers with numbers that are not finite. Check its training for NaN."
             return
@@ -154,9 +157,10 @@ def evaluate(
     data.require_same_classes()
     profile, card = profile_of(data, split), export.card
     profile.require_examples()
-    run = Evaluation(profile, list(_data_warnings(card, profile, chose_split=split is not None)))
+    _warn_of_data(card, profile, chose_split=split is not None)
+    run = Evaluation(profile)
     scorer = _SCORERS[card.task](card, profile) if card.task else None
-    comparison, drawn = SignatureComparison(card, profile, run.warnings), Reservoir()
+    comparison, drawn = SignatureComparison(card, profile), Reservoir()
     signature, total = export.signatures[PREDICT_EXAMPLES], listed_records(profile.shards)
     if progress:
         progress("loading the model", 0, None)
@@ -176,16 +180,15 @@ def evaluate(
                 progress("running", run.records, total)
         if scorer:
             run.score = score = scorer.score()
-            run.warnings += scorer.warnings
             gate = gates.get(scorer.metric.flag)
             if not score and not gates:
-                run.warnings.append(f"Nothing was scored. That needs {scorer.metric.needs}.")
+                warn(ScoreWarning.NOTHING_SCORED, needs=scorer.metric.needs)
             if score and score.is_chance and not run.not_finite:
-                run.warnings.append(_chance_warning(score))
+                _warn_of_chance(score)
             if score and (
                 score.is_chance or (gate is not None and not score.metric.passes(score.value, gate))
             ):
-                run.warnings += better_preset(session, scorer, drawn.payloads, progress)
+                warn_of_better_preset(session, scorer, drawn.payloads, progress)
     run.mistakes.sort(reverse=True)
     run.differences, run.disagreeing = comparison.furthest, comparison.disagreeing()
     return run
@@ -222,28 +225,27 @@ def _has_nan(values: Any) -> bool:
     return np.asarray(values).dtype.kind == "f" and bool(np.isnan(values).any())
 
 
-def _chance_warning(score: Score) -> str:
+def _warn_of_chance(score: Score) -> None:
     is_better = not score.metric.passes(score.baseline, score.value)
-    advice = " Check --box-format, --box-units and --first-label." if score.metric == MAP else ""
-    return (
-        f"The model does {'hardly' if is_better else 'no'} better than always giving one answer: its "
-        f"{score.metric.title} on {counted(score.labelled, 'record')} is {score.value:.4f}, "
-        f"against {score.baseline:.4f}.{advice}"
+    warn(
+        ScoreWarning.DETECTS_AT_CHANCE if score.metric == MAP else ScoreWarning.SCORES_AT_CHANCE,
+        little="hardly" if is_better else "no",
+        metric=score.metric.title,
+        count=counted(score.labelled, "record"),
+        value=score.value,
+        baseline=score.baseline,
     )
 
 
-def _data_warnings(card: Card, profile: Profile, *, chose_split: bool) -> Iterator[str]:
+def _warn_of_data(card: Card, profile: Profile, *, chose_split: bool) -> None:
     held_out = [it for it in profile.data.splits if any(same_split(it, kind) for kind in _HELD_OUT)]
     if held_out and same_split(profile.split, "train") and not chose_split:
-        yield f"This scores {profile.split}, which the model has learned. Add --split {held_out[0]}."
+        warn(ScoreWarning.SCORED_ON_TRAIN, split=profile.split, held_out=held_out[0])
     if card.model and not card.task and (task := _task_of(profile)):
-        yield f"The export keeps the model's own outputs, so it is not scored. Export it with --task {task}."
+        warn(ScoreWarning.EXPORT_HAS_NO_TASK, task=task)
     stored, served = _fit_of(profile.manifest.recipe if profile.manifest else None), _fit_of(card.recipe)
     if card.task and stored and served and stored != served:
-        yield (
-            f"The records were stored with --fit {stored}, and the export would {served} the originals, "
-            "so it may score differently on those. Score it on records that were converted without --size."
-        )
+        warn(ScoreWarning.STORED_WITH_OTHER_FIT, stored=stored, served=served)
 
 
 def _task_of(profile: Profile) -> Task | None:

@@ -9,8 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.resolve import Data
+from tfprep.dataset.resolve import Data, open_data
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import collecting, repeat, warn
+from tfprep.diagnostics.reports import VerifyWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.similar import connected, fingerprint, similar_pairs
 from tfprep.progress import Progress
@@ -23,6 +25,7 @@ from tfprep.reports.scan import profiles_by_dataset, scan_samples
 from tfprep.reports.verify.copies import CopyPair, PictureCopy
 from tfprep.reports.verify.records import RecordVerification
 from tfprep.schema.labels import Label
+from tfprep.storage.location import Location
 
 _MOST_PAIRS_DRAWN = MOST_TILES // 4
 _ADVICE = (
@@ -31,21 +34,28 @@ _ADVICE = (
 
 
 def verify_leaks(
-    data: Data, checked: RecordVerification, out: DrawingFile | None, progress: Progress | None
+    places: Sequence[Location],
+    checked: RecordVerification,
+    out: DrawingFile | None,
+    progress: Progress | None,
 ) -> RecordVerification:
     """Add the leaks to a verification that found the data sound, and draw them to `out`."""
-    splits = sorted(data.splits, key=lambda split: not split.startswith("train"))
-    copies, fingerprints = [], []
-    for place, (name, labels, edges) in scan_samples(data, _look, "comparing", progress, splits):
-        copies.append(PictureCopy(place, name, labels))
-        fingerprints.append(edges)
-    pairs = [CopyPair(copies[a], copies[b]) for a, b in _pairs(fingerprints, copies)]
-    leaks = tuple(pair for pair in pairs if pair.a.place.split != pair.b.place.split)
-    conflicts = tuple(pair for pair in pairs if _labels_differ(pair))
-    warnings = [*checked.warnings, *_warnings(data, conflicts)]
-    if out:
-        details = f"{counted(len(leaks), 'leak')} among {counted(len(copies), 'image')} in {some_of(splits)}"
-        warnings += out.write(Heading(data.name, details, tuple(warnings)), _sections(data, leaks, conflicts))
+    with collecting() as warnings:
+        repeat(checked.warnings)
+        data = open_data(places)
+        splits = sorted(data.splits, key=lambda split: not split.startswith("train"))
+        copies, fingerprints = [], []
+        for place, (name, labels, edges) in scan_samples(data, _look, "comparing", progress, splits):
+            copies.append(PictureCopy(place, name, labels))
+            fingerprints.append(edges)
+        pairs = [CopyPair(copies[a], copies[b]) for a, b in _pairs(fingerprints, copies)]
+        leaks = tuple(pair for pair in pairs if pair.a.place.split != pair.b.place.split)
+        conflicts = tuple(pair for pair in pairs if _labels_differ(pair))
+        _warn_of_findings(data, conflicts)
+        if out:
+            among = f"among {counted(len(copies), 'image')} in {some_of(splits)}"
+            details = f"{counted(len(leaks), 'leak')} {among}"
+            out.write(Heading(data.name, details, tuple(warnings)), _sections(data, leaks, conflicts))
     found = replace(checked, leaks=leaks, conflicts=conflicts, warnings=tuple(warnings))
     message = f"{data.name}: {counted(len(leaks), 'pair')} of records show the same picture in two splits."
     return replace(found, faults=(Fault(data.name, message),), advice=_ADVICE) if leaks else found
@@ -73,15 +83,16 @@ def _labels_differ(pair: CopyPair) -> bool:
     return bool(one and other and one != other)
 
 
-def _warnings(data: Data, conflicts: Sequence[CopyPair]) -> Iterator[str]:
+def _warn_of_findings(data: Data, conflicts: Sequence[CopyPair]) -> None:
     if len(data.splits) < 2:
-        yield f"{data.name} has only the split {some_of(data.splits)}, so nothing can leak between splits."
+        warn(VerifyWarning.NO_SPLITS_TO_COMPARE, data=data.name, split=some_of(data.splits))
     if conflicts:
         examples = (
             " and ".join(f"{copy.file} ({some_of(it.name for it in copy.labels)})" for copy in pair)
             for pair in conflicts
         )
-        yield f"Copies have different labels in {counted(len(conflicts), 'pair')}: {some_of(examples, 2)}."
+        count = counted(len(conflicts), "pair")
+        warn(VerifyWarning.COPIES_LABELLED_DIFFERENTLY, count=count, examples=some_of(examples, 2))
 
 
 def _sections(data: Data, leaks: Sequence[CopyPair], conflicts: Sequence[CopyPair]) -> list[Section]:

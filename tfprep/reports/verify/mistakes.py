@@ -19,14 +19,12 @@ _MOST_IN_THE_TABLE = 100
 _RIGHT, _WRONG = (46, 158, 91), (214, 64, 74)
 
 
-def draw_evaluation(file: DrawingFile, path: str, run: Evaluation, warnings: Sequence[str]) -> list[str]:
-    """Write the file, and return warnings about it."""
+def draw_evaluation(file: DrawingFile, path: str, run: Evaluation, warnings: Sequence[str]) -> None:
+    """Write the file, with these warnings at its head."""
     details = f"{counted(run.records, 'record')} of {run.split} in {run.profile.data.name}"
     if run.score:
         details = f"{run.score.metric.title} {run.score.value:.4f} on {details}"
-    return file.write(
-        Heading(path, details, tuple(warnings)), list(_sections(run, run.score)) if run.score else []
-    )
+    file.write(Heading(path, details, tuple(warnings)), list(_sections(run, run.score)) if run.score else [])
 
 
 def _sections(run: Evaluation, score: Score) -> Iterator[Section]:

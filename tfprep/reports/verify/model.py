@@ -79,32 +79,33 @@ def verify_model(
 
         for flag, gate in gates.items():
             METRICS[flag].check_gate(gate)
-    dataset = None if data is None else open_data(data)
+    with collecting() as warnings:
+        dataset = None if data is None else open_data(data)
+        found = _check_files(location, progress)
+        if dataset is not None and found.ok:
+            from tfprep.models.exports import open_export
+            from tfprep.reports.drawing.file import DrawingFile
+            from tfprep.reports.verify.evaluation import evaluate
+            from tfprep.reports.verify.mistakes import draw_evaluation
+
+            drawing, before_the_run = out and DrawingFile(out), tuple(warnings)
+            try:
+                evaluation = evaluate(open_export(location), dataset, split, gates, progress)
+            except RunError as error:
+                return replace(found, faults=(str(error),), warnings=before_the_run)
+            if drawing:
+                draw_evaluation(drawing, found.path, evaluation, warnings)
+            found = replace(found, evaluation=evaluation, faults=tuple(evaluation.faults(gates)))
+    return replace(found, warnings=tuple(warnings))
+
+
+def _check_files(location: Location, progress: Progress | None) -> ModelVerification:
     try:
-        file = find_onnx(location)
-        found = (
-            _check_onnx(file, location)
-            if file
-            else _check_saved_model(location, progress or (lambda *_: None))
-        )
+        if file := find_onnx(location):
+            return _check_onnx(file, location)
+        return _check_saved_model(location, progress or (lambda *_: None))
     except DataError as error:
         return ModelVerification(str(location), (str(error),))
-    if dataset is None or not found.ok:
-        return found
-    from tfprep.models.exports import open_export
-    from tfprep.reports.drawing.file import DrawingFile
-    from tfprep.reports.verify.evaluation import evaluate
-    from tfprep.reports.verify.mistakes import draw_evaluation
-
-    drawing = out and DrawingFile(out)
-    try:
-        evaluation = evaluate(open_export(location), dataset, split, gates, progress)
-    except RunError as error:
-        return replace(found, faults=(str(error),))
-    warnings = (*found.warnings, *dataset.warnings, *evaluation.warnings)
-    if drawing:
-        warnings += tuple(draw_evaluation(drawing, found.path, evaluation, warnings))
-    return replace(found, evaluation=evaluation, faults=tuple(evaluation.faults(gates)), warnings=warnings)
 
 
 def _check_onnx(file: Location, given: Location) -> ModelVerification:
@@ -158,10 +159,9 @@ def _check_saved_model(given: Location, progress: Progress) -> ModelVerification
         requests = []
         faults.append(str(error))
     faults += dict.fromkeys(_warmup_faults(model, requests))
-    with collecting() as warnings:
-        _warn_of_serving(model, graphs)
+    _warn_of_serving(model, graphs)
     return ModelVerification(
-        str(model.location), tuple(faults), tuple(warnings), tuple(model.signatures), len(requests)
+        str(model.location), tuple(faults), signatures=tuple(model.signatures), warmup_requests=len(requests)
     )
 
 

@@ -1,7 +1,7 @@
 """Finding the normalization that a model was trained with, when it scores badly with the export's."""
 
 import random
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import TypeAlias, get_args
 
@@ -9,6 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import collecting, warn
+from tfprep.diagnostics.reports import ScoreWarning
 from tfprep.errors import DataError
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.normalize import Normalization, Normalize
@@ -41,10 +43,10 @@ class Reservoir:
                 self.payloads[slot] = payload
 
 
-def better_preset(
+def warn_of_better_preset(
     session: Session, scorer: Scorer, payloads: Sequence[bytes], progress: Progress | None
-) -> Iterator[str]:
-    """Yield a warning that names the best preset on these records, if it is clearly better."""
+) -> None:
+    """Name the best preset on these records, if it is clearly better."""
     card, profile = scorer.card, scorer.profile
     recipe, own = card.record_recipe or card.recipe, card.normalization
     if recipe is None or own is None or card.features:
@@ -54,7 +56,8 @@ def better_preset(
         name: it for name, it in presets.items() if it and it != own and len(it.mean) <= recipe.channels
     }
     scores: dict[str, Score] = {}
-    with suppress(DataError):  # This is advice, and the verdict stands without it.
+    # This is advice, and the verdict stands without it. The trials' warnings would repeat the run's.
+    with suppress(DataError), collecting():
         cases = []
         for sample in (Sample(payload, profile) for payload in payloads):
             pixels = sample.pixels()
@@ -71,9 +74,13 @@ def better_preset(
     sign = -1 if metric.is_error else 1
     name = max(scores, key=lambda name: np.nan_to_num(sign * scores[name].value, nan=-np.inf))
     if metric.clearly_beats(scores[name].value, current.value) and not scores[name].is_chance:
-        yield (
-            f"With --normalize {name}, the {metric.title} on {current.labelled:,} of these records is "
-            f"{scores[name].value:.4f}, not {current.value:.4f}. Export the model again with that."
+        warn(
+            ScoreWarning.BETTER_NORMALIZATION,
+            name=name,
+            metric=metric.title,
+            count=current.labelled,
+            better=scores[name].value,
+            value=current.value,
         )
 
 

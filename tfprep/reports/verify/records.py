@@ -4,16 +4,18 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.resolve import Data, open_data
+from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
+from tfprep.diagnostics.reports import VerifyWarning
 from tfprep.errors import DataError, some_of
 from tfprep.progress import Progress
 from tfprep.records.reader import ADVICE
-from tfprep.reports.faults import Fault, Verification, disagreements
+from tfprep.reports.faults import Fault, Verification, warn_of_disagreements
 from tfprep.reports.verify.shards import ShardCheck, run_checks
 from tfprep.runners.cores import usable_cores
 from tfprep.storage.location import Location
@@ -35,7 +37,7 @@ class RecordVerification(Verification):
     """How many were checked, if that was asked for."""
     advice: str | None = None
     """What to do about the faults, where their messages do not say."""
-    warnings: tuple[str, ...] = ()
+    warnings: tuple[Diagnostic, ...] = ()
     leaks: "tuple[CopyPair, ...] | None" = None
     """Copies in two splits, if they were looked for. `a` is the one in `train`, if either is."""
     conflicts: "tuple[CopyPair, ...] | None" = None
@@ -51,7 +53,7 @@ class RecordVerification(Verification):
             "bytes": self.bytes,
             "images": self.images,
             "faults": [fault.to_json() for fault in self.faults],
-            "warnings": list(self.warnings),
+            "warnings": list(map(str, self.warnings)),
             **{key: [it.to_json() for it in pairs] for key, pairs in copies.items() if pairs is not None},
         }
 
@@ -60,14 +62,20 @@ def verify_records(
     places: Sequence[Location], *, split: str | None, images: bool, progress: Progress | None
 ) -> RecordVerification:
     """Read all of the data, and return every fault. Only a wrong argument or failing storage is raised."""
-    try:
-        data = open_data(places)
-    except DataError as error:
-        if not all(place.exists() for place in places):
-            raise
-        return RecordVerification((Fault(some_of(places), str(error)),))
+    with collecting() as warnings:
+        try:
+            data = open_data(places)
+        except DataError as error:
+            if not all(place.exists() for place in places):
+                raise
+            return RecordVerification((Fault(some_of(places), str(error)),))
+        found = _verify(data, split, images, progress)
+    return replace(found, warnings=tuple(warnings))
+
+
+def _verify(data: Data, split: str | None, images: bool, progress: Progress | None) -> RecordVerification:
     splits = data.splits if split is None else dict([data.select(split)])
-    warnings = [*data.warnings, *disagreements(data)]
+    warn_of_disagreements(data)
     threads = min(usable_cores(), _MOST_THREADS)
     checks: list[ShardCheck] = []
     decoded: list[tuple[str, list[ShardCheck]]] = []  # One for each split of each dataset.
@@ -83,17 +91,18 @@ def verify_records(
             for profile in profiles_by_dataset(data, name):
                 examples = ExampleCheck.of(profile, decoders)
                 checks += (own := [ShardCheck(shard, examples) for shard in profile.shards])
-                warnings += profile.warnings
+                repeat(profile.warnings)
                 if examples:
                     decoded.append((name, own))
                 else:
-                    warnings.append(f"No images were found in split {name}, so none were decoded.")
+                    warn(VerifyWarning.NO_IMAGES_TO_DECODE, split=name)
         run_checks(checks, threads, progress)
 
     faults = [fault for check in checks for fault in check.faults]
     faults += [fault for name, own in decoded for fault in _wrong_class_counts(name, own)]
     faults += [Fault.of(file, "the file is missing") for file in data.missing] + _extra_shards(data)
-    warnings += [f"{it.shard.location} holds no records." for it in checks if _is_oddly_empty(it)]
+    for check in filter(_is_oddly_empty, checks):
+        warn(VerifyWarning.SHARD_IS_EMPTY, shard=check.shard.location)
     _note_damage(checks)
     return RecordVerification(
         faults=tuple(faults),
@@ -102,7 +111,6 @@ def verify_records(
         bytes=sum(check.size for check in checks),
         images=sum(check.images for check in checks) if images else None,
         advice=_advice(checks),
-        warnings=tuple(dict.fromkeys(warnings)),
     )
 
 

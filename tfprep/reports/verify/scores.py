@@ -12,6 +12,8 @@ import numpy as np
 
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import ScoreWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.geometry import Geometry
 from tfprep.images.recipe import Size
@@ -134,19 +136,15 @@ class Scorer(ABC):
     def __init__(self, card: Card, profile: Profile) -> None:
         self.card, self.profile = card, profile
         self.labelled = 0
-        self.warnings: list[str] = []
         self._confusion = Confusion()
         stored = set(profile.classes.names or _sampled_names(profile))
         named = {label.name for label in card.class_list.by_name().values() if label.name != str(label.id)}
         self._by_name = bool(named & stored)
-        if named and (
-            strangers := sorted(name for name in stored - set(card.classes) if not name.isdecimal())
-        ):
-            outcome = "it can never get them right" if self._by_name else "classes are compared by id"
-            self.warnings.append(
-                f"The export lacks {counted(len(strangers), 'class', 'classes')} of {profile.data.name} "
-                f"({some_of(strangers, 3)}), so {outcome}."
-            )
+        strangers = sorted(name for name in stored - set(card.classes) if not name.isdecimal())
+        if named and strangers:
+            code = ScoreWarning.EXPORT_LACKS_CLASSES if self._by_name else ScoreWarning.CLASSES_COMPARED_BY_ID
+            count = counted(len(strangers), "class", "classes")
+            warn(code, count=count, data=profile.data.name, names=some_of(strangers, 3))
 
     def label_name(self, label: Label) -> str:
         """Return the name under which a record's label is counted."""
@@ -208,9 +206,11 @@ class ClassScorer(Scorer):
             return None
         own = self.card.class_list
         if own and (strangers := sorted(it for it in self._labels if it.isdecimal() and self._lacks(it))):
-            self.warnings.append(
-                f"The records have the label {some_of(strangers, 3)}, but the export's ids run from "
-                f"{own.ids[0]} to {own.ids[-1]}. If they count from another id, export with --first-label."
+            warn(
+                ScoreWarning.IDS_BEYOND_THE_EXPORT,
+                labels=some_of(strangers, 3),
+                first=own.ids[0],
+                last=own.ids[-1],
             )
         _, answers = self._confusion.totals()
         per_class = {
@@ -262,9 +262,7 @@ class MaskScorer(Scorer):
             return None
         stored, given = self._confusion.totals()
         if unseen := given.pop(_UNSEEN, 0):
-            self.warnings.append(
-                f"The recipe crops away {unseen / stored.total():.0%} of the pixels, which count as wrong."
-            )
+            warn(ScoreWarning.PIXELS_CROPPED_AWAY, share=unseen / stored.total())
         ious = {
             name: (shared := self._confusion[name, name]) / (stored[name] + given[name] - shared)
             for name in self._in_order({*stored, *given})
@@ -298,7 +296,7 @@ class NumberScorer(Scorer):
         if not columns:
             return None
         if absent := self._pairs.keys() - columns.keys():
-            self.warnings.append(f"The records have no {some_of(sorted(absent))}, so that goes unscored.")
+            warn(ScoreWarning.TARGETS_UNSCORED, names=some_of(sorted(absent)))
         errors = {name: float(np.abs(given - stored).mean()) for name, (stored, given) in columns.items()}
         baseline = fmean(np.abs(stored - np.median(stored)).mean() for stored, _ in columns.values())
         per_target = {

@@ -12,7 +12,7 @@ from tfprep.dataset import layout
 from tfprep.dataset.report import Note
 from tfprep.dataset.resolve import Data, ShardFile, open_data, relative_name, top_directory
 from tfprep.dataset.splits import DEFAULT_SPLIT, checked_split
-from tfprep.diagnostics import Diagnostic, repeat
+from tfprep.diagnostics import collecting, repeat
 from tfprep.errors import DataError, counted
 from tfprep.parser import keys
 from tfprep.parser.decode import read_message, stored_list
@@ -61,14 +61,14 @@ def read(listing: Listing) -> Contents:
         inputs.use_location(top_directory(place))
     elif not listing.alone and (listing.tree.is_archive or inputs.excludes_below(place)):
         place = ListedPath(listing)  # The listing leaves out an OUT that lies inside the source.
-    data = open_data(place)
+    with collecting() as warnings:
+        data = open_data(place)
     entries, notes = _read_data(data, top_directory(place), inputs)
     names = [
         relative_name(shard.location, top_directory(place)) for own in data.splits.values() for shard in own
     ]
     used = list(filter(None, map(listing.tree.find, names)))
-    warnings = [warning for warning in data.warnings if warning != data.class_conflict]  # Merging settles it.
-    repeat(Diagnostic(warning, "RECORDS") for warning in warnings)
+    repeat(warning for warning in warnings if warning != data.class_conflict)  # Merging settles that.
     # A manifest accounts for its whole directory.
     return Contents(entries, used=used, ignored=[listing.tree.files] if data.datasets else [], notes=notes)
 

@@ -1,0 +1,40 @@
+"""The warnings about stored records, which any command that reads them may give."""
+
+from tfprep.diagnostics import Code
+
+_READ_AS = "Feature {name!r} is read as {shape} {type} pixels"
+_CHANNELS_FIRST = ", stored channels first as their values suggest"
+_GUESS = ". The records do not state the {unstated}, so this is a guess"
+_CONFIRM = ". To confirm or correct it, give --feature {spec} or your own spec."
+
+
+class DatasetWarning(Code):
+    SHARDS_MISSING = "{root} lacks {count}: {names}."
+    SPLIT_WITHOUT_SHARDS = "{root} describes a split {split!r}, but holds none of its shards."
+    DATASET_CLASSES_DIFFER = (
+        "The datasets have different classes, so their labels do not mean the same: {found}."
+    )
+    DATASET_RECIPES_DIFFER = (
+        "The recipes differ: {found}. No one preprocessing matches them all. "
+        "Convert their images again with the same flags."
+    )
+    DATASET_SCHEMAS_DIFFER = "The schemas differ: {found}."
+
+
+class RoleWarning(Code):
+    """What was assumed or passed over in finding the roles of other people's features."""
+
+    STORED_BOXES_IN_PIXELS = (
+        "The boxes in {names} are in pixels, not fractions of the image's size. "
+        "They are read as plain numbers: they are not drawn, and do not follow a resize or a flip."
+    )
+    STORED_POINTS_IN_PIXELS = "The keypoints in {name!r} are in pixels, so they are read as plain numbers."
+    MASK_IS_A_PICTURE = "Feature {name!r} holds colours or JPEGs, not class ids, so it is read as bytes."
+    PIXELS_UNKNOWN = (
+        "Feature {name!r} is no image file, and nothing tells the type and shape of its pixels, so "
+        "it is read as bytes. Name them if you know them, as in --feature {name}=uint8:48x64x3."
+    )
+    PIXELS_READ_FLAT = "The {type} images in {name!r} differ in size, so each is read flat, as {spec}."
+    PIXELS_GUESSED = _READ_AS + _GUESS + _CONFIRM
+    PIXELS_CHANNELS_FIRST = _READ_AS + _CHANNELS_FIRST + _CONFIRM
+    PIXELS_GUESSED_CHANNELS_FIRST = _READ_AS + _CHANNELS_FIRST + _GUESS + _CONFIRM
