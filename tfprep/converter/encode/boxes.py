@@ -27,15 +27,12 @@ def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[t
     """
     stated = objects.pixel_boxes(geometry.source)
     inside = np.fmin(np.fmax(stated, 0), geometry.source)  # These turn NaN into 0.
-    is_whole = (stated == inside).all()
-    if not is_whole:
-        objects = _with_pixel_boxes(objects, inside, geometry.source)
-    placed = move_objects(objects, geometry)
+    placed = move_objects(objects, geometry, inside)
     new_sides = placed.boxes[:, 2:] - placed.boxes[:, :2]
 
     # Most images have no fault, and on a few boxes each further NumPy call costs more than its arithmetic.
     faults: list[tuple[str, str]] = []
-    if not is_whole or new_sides.min(initial=1) < _LEAST_SIDE:
+    if (stated != inside).any() or new_sides.min(initial=1) < _LEAST_SIDE:
         reasons = _reasons(stated, inside, new_sides)
         for row in np.flatnonzero(reasons).tolist():
             faults.append((reasons[row], _described(objects.labels[row], stated[row], geometry.source)))
@@ -44,13 +41,6 @@ def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[t
     if "area" in placed.fields:
         placed = replace(placed, fields={**placed.fields, "area": _areas(placed, inside, geometry.canvas)})
     return placed, faults
-
-
-def _with_pixel_boxes(objects: Objects, corners: NDArray[np.float64], size: Size) -> Objects:
-    keypoints = objects.keypoints
-    if keypoints is not None and not objects.in_pixels:
-        keypoints = keypoints * (*size, 1)
-    return replace(objects, boxes=corners.reshape(-1, 4), keypoints=keypoints, in_pixels=True)
 
 
 def _reasons(stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides: Column) -> Column:

@@ -29,23 +29,29 @@ def objects_in_view(objects: Objects, geometry: Geometry) -> Objects:
     return move_objects(objects, geometry)
 
 
-def move_objects(objects: Objects, geometry: Geometry) -> Objects:
-    """Return every object on the canvas, in fractions. Coordinates keep their type, and masks stay lazy."""
+def move_objects(objects: Objects, geometry: Geometry, corners: NDArray[np.float64] | None = None) -> Objects:
+    """Return every object on the canvas, in fractions. Coordinates keep their type, and masks stay lazy.
+
+    `corners` take the place of the objects' own `pixel_boxes`.
+    """
+    if corners is None:
+        corners = objects.pixel_boxes(geometry.source)
+    boxes = _moved_boxes(corners, geometry).astype(objects.boxes.dtype, copy=False)
     masks = objects.masks
     if masks is not None:
         masks = object_column(partial(_moved_mask, mask, geometry) for mask in masks)
-    boxes, keypoints = _moved_boxes(objects, geometry), _moved_keypoints(objects, geometry)
+    keypoints = _moved_keypoints(objects, geometry)
     return replace(objects, boxes=boxes, masks=masks, keypoints=keypoints, in_pixels=False)
 
 
-def _moved_boxes(objects: Objects, geometry: Geometry) -> Column:
-    corners = _on_canvas(objects.pixel_boxes(geometry.source), geometry)
+def _moved_boxes(corners: NDArray[np.float64], geometry: Geometry) -> Column:
+    corners = _on_canvas(corners, geometry)
     if geometry.crops:
         corners = corners.clip(*geometry.visible.corners)
     corners /= geometry.canvas
     for axis in geometry.flipped_axes:
         corners[:, :, axis] = 1 - corners[:, ::-1, axis]
-    return corners.reshape(-1, 4).astype(objects.boxes.dtype, copy=False)
+    return corners.reshape(-1, 4)
 
 
 def _moved_keypoints(objects: Objects, geometry: Geometry) -> Column | None:
