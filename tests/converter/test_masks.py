@@ -162,7 +162,7 @@ def test_each_faulty_mask_is_named_and_changes_no_other(convert, tmp_path):
         coloured=bands(RED, GREEN),
         cut=png(bands(0, 9))[:50],
     )
-    result, found = convert(files | {"images/alone.jpg": photo(99)})
+    result, found = convert(files | {"images/alone.jpg": photo(99)}, on_bad="skip")
     assert found == {"good": [0, 9], "fine": [9, 4]}
     assert len(result.manifest.classes) == 10
     assert {line["file"][7:-4]: line["reason"].partition(":")[0] for line in report(tmp_path / "out")} == {
@@ -323,7 +323,7 @@ def test_ade20k_in_miniature(convert):
         "images/training/ADE_train_1.jpg": photo(),
         "annotations/training/ADE_train_1.png": png(bands(2, 0)),
     }
-    result, found = convert(files)
+    result, found = convert(files, schema="segmentation")
     assert result.manifest.classes == ("0", "wall", "building, edifice")
     assert found == {"ADE_train_1": [2, 0]}
 

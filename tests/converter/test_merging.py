@@ -112,5 +112,7 @@ def test_a_gap_in_an_archived_series_fails_as_in_a_folder(tmp_path):
     shards = sorted(named(tmp_path / "all", "a", ["cat", "dog"], shards=3).glob("*.tfrecord"))
     files = {shard.name: shard.read_bytes() for shard in shards[::2]}
     for source in write(tmp_path / "folder", files), write(tmp_path, {"a.zip": zipped(files)}) / "a.zip":
-        with pytest.raises(tfprep.DataError, match=r"^train-00001-of-00003\.tfrecord: shard is missing"):
-            tfprep.convert(source, tmp_path / "out", on_bad="fail")
+        with pytest.raises(tfprep.DataError, match=r"lacks 1 shard \(train-00001-of-00003\.tfrecord\)"):
+            tfprep.convert(source, tmp_path / "out", on_bad="skip")
+    picked = tfprep.convert(tmp_path / "folder/*.tfrecord", tmp_path / "out")
+    assert picked.manifest.records == 3

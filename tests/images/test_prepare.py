@@ -12,7 +12,7 @@ from PIL import Image, ImageFile
 
 from tests.support import pictures
 from tests.support.pictures import jpeg_claiming, noise, opened, png_header, png_of, saved, scene
-from tfprep.errors import DataError
+from tfprep.errors import DataError, MissingExtraError
 from tfprep.images import other_formats, prepare
 from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_file, prepare_pixels
 from tfprep.images.recipe import DEFAULT_MAX_PIXELS, Recipe
@@ -188,9 +188,8 @@ def test_a_bug_is_not_a_bad_image(monkeypatch):
 
 def test_heif_without_its_extra_says_so(monkeypatch):
     monkeypatch.setitem(sys.modules, "pillow_heif", None)
-    rejected = prepare_file(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", Recipe())
-    assert rejected.reason == "HEIF needs the heif extra"
-    assert "pip install" in rejected.detail
+    with pytest.raises(MissingExtraError, match="pip install"):
+        prepare_file(b"\0\0\0\x18ftypheic\0\0\0\0mif1heic", Recipe())
 
 
 @pytest.mark.filterwarnings("error")

@@ -157,7 +157,7 @@ def test_public_tables(tf, shared, tmp_path):
 def test_every_public_image_is_a_record_or_named(tf, shared, tmp_path, folder, kept):
     source = shared / "images" / folder
     files = {path.name: path.read_bytes() for path in source.rglob("*") if path.is_file()}
-    tfprep.convert(write(tmp_path / "flat", files), out := tmp_path / "out")
+    tfprep.convert(write(tmp_path / "flat", files), out := tmp_path / "out", on_bad="skip")
     names = [e["image/filename"][0].decode() for e in parsed(tf, out) if decoded(tf, e).size]
     rejected = [line["file"] for line in report(out) if line["action"] == "rejected"]
     assert len(names) == kept

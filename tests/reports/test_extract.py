@@ -58,8 +58,8 @@ def test_raw_pixels_in_splits_of_any_name(cli, tmp_path):
 @pytest.mark.parametrize(
     ("source", "options", "format"),
     [
-        ("detection/yolo-seg", {}, "yolo"),
-        ("detection/yolo-seg", {"keep_masks": True}, None),
+        ("detection/yolo-seg", {"schema": "detection"}, "yolo"),
+        ("detection/yolo-seg", {}, None),
         ("detection/yolo-pose", {"keep_keypoints": True}, "coco"),
         ("detection/yolo-pose", {"keep_keypoints": True}, "yolo"),
         ("segmentation/voc-palette", {}, None),

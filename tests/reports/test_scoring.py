@@ -5,6 +5,7 @@ import csv
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 import zipfile
@@ -85,6 +86,24 @@ def test_predict_takes_what_convert_takes_and_a_bad_image_costs_one_row(cli, col
     assert (
         "No image could be used" in cli("predict", colours[1].path, tmp_path / "new/cut.jpg", code=1).stderr
     )
+
+
+def test_predict_has_a_budget_for_bad_images(cli, colours, tmp_path):
+    write_files(tmp_path / "new", {"a.png": image_file(), **{f"{at}.jpg": b"" for at in range(6)}})
+    refused = cli("predict", colours[1].path, tmp_path / "new", code=1)
+    assert "6 of 7 images" in refused.stderr
+    assert len(tfprep.predict(colours[1].path, tmp_path / "new", on_bad="skip")) == 7
+    with pytest.raises(tfprep.DataError, match=r"0\.jpg: empty file"):
+        tfprep.predict(colours[1].path, tmp_path / "new", on_bad="fail")
+
+
+def test_predict_counts_the_records_that_a_dataset_has_lost(colours, tmp_path):
+    data = shutil.copytree(colours[0].out, tmp_path / "data")
+    [shard] = data.glob("val-*.tfrecord")
+    shard.write_bytes(shard.read_bytes()[:500])
+    assert len(tfprep.predict(colours[1].path, data, split="train")) == 9
+    with pytest.raises(tfprep.DataError, match="of 10 images got no answer"):
+        tfprep.predict(colours[1].path, data, split="val")
 
 
 def test_predict_takes_records_and_arrays(colours, tmp_path):

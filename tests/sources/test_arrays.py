@@ -203,4 +203,4 @@ def test_emnist_is_turned_upright(tmp_path):
     images = pixels(2, 28, 28)
     source = read_files(tmp_path, {"emnist-letters-train-images-idx3-ubyte": idx(images.swapaxes(1, 2))})
     assert np.array_equal(block(source)[..., 0], images)
-    assert "EMNIST_TURNED" in codes(source.warnings)
+    assert "EMNIST_TURNED" in codes(source.remarks)

@@ -78,7 +78,9 @@ def test_voc_beside_its_images(tmp_path):
         "test/other.xml": b'<?xml version="1.0" encoding="gbk"?>'
         + voc_xml("a.jpg", ("猫", *BOX)).encode("gbk"),
     }
-    source = read_files(tmp_path, files | photos("train/a.jpg", "train/empty.jpg", "test/a.jpg"))
+    source = read_files(
+        tmp_path, files | photos("train/a.jpg", "train/empty.jpg", "test/a.jpg"), keep_unannotated=True
+    )
     assert [(sample.split, sample.name, sample.boxes) for sample in samples(source)] == [
         ("test", "test/a.jpg", (("猫", *BOX),)),
         ("train", "train/a.jpg", (("café", 1.5, 2, 3, 4),)),
@@ -161,7 +163,8 @@ def test_yolo_beside_its_images_without_names(tmp_path):
 
 
 def test_captions_beside_photos_are_not_yolo(tmp_path):
-    assert read_files(tmp_path, photos("a/1.jpg", "b/1.jpg") | {"a/1.txt": "2 cats"}).format == "folder"
+    with pytest.raises(DataError, match=r"a/1\.txt.*--keep-column txt"):
+        read_files(tmp_path, photos("a/1.jpg", "b/1.jpg") | {"a/1.txt": "2 cats"})
 
 
 @pytest.mark.parametrize("tail", ["0.9", "0.1 0.1 2", "0.1 0.1 2 0.9 0.9 1"])

@@ -26,7 +26,18 @@ from tests.support.drawn import (
     outlines_of,
     shape,
 )
-from tests.support.sources import labels, photo, photos, read, read_files, reasons, samples, splits, zipped
+from tests.support.sources import (
+    BOXES_ALONE,
+    labels,
+    photo,
+    photos,
+    read,
+    read_files,
+    reasons,
+    samples,
+    splits,
+    zipped,
+)
 from tfprep.errors import DataError
 
 SIZE = 20, 30
@@ -113,7 +124,7 @@ def test_shapes_of_one_label_and_group_are_one_object(tmp_path):
     source = labelme(tmp_path, *shapes, keep_masks=True)
     assert corners_of(source) == [("cat", 0, 0, 21, 13), ("dog", 1, 1, 2, 2), ("cat", 0, 0, 10, 10)]
     assert outlines_of(source)[0].mask(SIZE).sum() == 101
-    assert "REGIONS_SKIPPED" in codes(source.warnings)
+    assert "REGIONS_SKIPPED" in codes(source.remarks)
     semantic = labelme(tmp_path, *shapes, wants_masks=True)
     assert list(objects_of(semantic).labels) == [it["label"] for it in shapes]
     assert labels(semantic) == {"a.jpg": "cat+dog"}
@@ -134,16 +145,16 @@ def test_points_join_their_group_or_the_shape_around_them(tmp_path):
     source = labelme(tmp_path, *shapes, keep_keypoints=True)
     assert (source.skeleton.names, source.skeleton.pairs) == (("left_eye", "right_eye"), ((0, 1),))
     assert keypoints_of(source) == [[[2, 1, 2], [0, 0, 0]], [[0, 0, 0], [7, 25, 2]]]
-    plain = labelme(tmp_path, *shapes)
+    plain = labelme(tmp_path, *shapes, **BOXES_ALONE)
     assert (corners_of(plain), keypoints_of(plain)) == (corners_of(source), [None, None])
-    assert "POINTS_SKIPPED" in codes(plain.warnings)
+    assert "POINTS_SKIPPED" in codes(plain.remarks)
 
 
-def test_points_alone_name_the_flag_that_reads_them(tmp_path):
+def test_points_alone_get_a_box_around_them(tmp_path):
     face = shape("nose", "point", 5, 6), shape("chin", "point", 7, 12)
-    with pytest.raises(DataError, match="Give --keep-keypoints"):
-        labelme(tmp_path, *face)
-    assert corners_of(labelme(tmp_path, *face, keep_keypoints=True)) == [("object", 5, 6, 7, 12)]
+    with pytest.raises(DataError, match="Leave out --schema"):
+        labelme(tmp_path, *face, **BOXES_ALONE)
+    assert corners_of(labelme(tmp_path, *face)) == [("object", 5, 6, 7, 12)]
     heads = labelme(tmp_path, *[shape("head", "point", 5, 6)] * 2, keep_keypoints=True)
     assert corners_of(heads) == [("head", 4.5, 5.5, 5.5, 6.5)] * 2
 
@@ -170,7 +181,7 @@ def test_a_cvat_skeleton_has_its_names_and_links(tmp_path):
 def test_attributes_are_stored_or_named(tmp_path):
     source = labelme(tmp_path, {**SQUARE, "flags": {"difficult": True, "male": True, "old": False}})
     assert fields_of(source, "difficult")[0] == (1,)
-    assert said(source.warnings, "ATTRIBUTES_SKIPPED").endswith(": male.")
+    assert said(source.remarks, "ATTRIBUTES_SKIPPED").endswith(": male.")
 
 
 def test_labelme_flags_alone_are_class_labels(tmp_path):
@@ -195,7 +206,7 @@ def test_cvat_tags_are_labels_if_alone_or_asked_for(tmp_path):
     assert labels(cvat(tmp_path, tag)) == {"images/a.jpg": "day"}
     both = cvat(tmp_path, tag, cvat_box("cat"), labels=declared)
     assert (labels(both), both.classes) == ({"images/a.jpg": "cat"}, ["cat"])
-    assert "TAGS_SKIPPED" in codes(both.warnings)
+    assert "TAGS_SKIPPED" in codes(both.remarks)
     asked = cvat(tmp_path, tag, cvat_box("cat"), labels=declared, label_column="tags")
     assert (labels(asked), asked.classes) == ({"images/a.jpg": "day"}, ["day"])
 

@@ -51,7 +51,6 @@ def test_what_is_in_no_class_is_named(tmp_path):
     assert reasons(source) == {
         "docs/1.jpg": "outside the split folders",
         "train/loose.jpg": "outside the class folders",
-        "train/other/a.bin": "in a folder without images",
     }
 
 
@@ -175,7 +174,7 @@ def test_bad_class_names(tmp_path, files, message):
 
 
 def test_annotations_in_an_unknown_format_are_named(tmp_path):
-    source = read_files(tmp_path, photos("train/images/a.jpg") | {"train/labelTxt/a.txt": "gsd:0.1"})
-    assert "train/labelTxt/a.txt" in said(source.warnings, "SIDECARS_UNREAD")
+    with pytest.raises(DataError, match=r"train/labelTxt/a\.txt"):
+        read_files(tmp_path, photos("train/images/a.jpg") | {"train/labelTxt/a.txt": "gsd:0.1"})
     with pytest.raises(DataError, match="not start as COCO, LabelMe, VOC or CVAT"):
         read_files(tmp_path, {"labels.json": '{"a.jpg": "cat"}'}, "labels.json")

@@ -6,7 +6,6 @@ import struct
 import pytest
 
 import tfprep
-from tests.support.diagnostics import codes, said
 from tests.support.sources import labels, parquet, photos, read_files, write, zipped
 from tfprep.errors import DataError
 
@@ -40,11 +39,11 @@ def test_every_command_names_it(tmp_path, name):
         tfprep.export(tmp_path / "export", model=file, normalize="unit")
 
 
-@each_file
+@pytest.mark.parametrize("name", [name for name in FILES if not name.endswith(".json")])
 def test_a_stray_file_stops_no_dataset(tmp_path, name):
-    source = read_files(tmp_path, {**CLASSES, name: FILES[name][0]})
+    source = read_files(tmp_path, {**CLASSES, f"stray-{name}": FILES[name][0]})
     assert list(labels(source).values()) == ["cat", "dog"]
-    assert bool(source.warnings) == name.endswith(".json")
+    assert source.warnings == []
 
 
 @pytest.mark.parametrize(
@@ -57,16 +56,17 @@ def test_a_stray_file_stops_no_dataset(tmp_path, name):
     ids=["flowers", "cars", "label-studio"],
 )
 def test_labels_that_are_only_there_stop_the_run(tmp_path, files):
-    with pytest.raises(DataError, match=r"which convert does not read.* give --format folder"):
+    with pytest.raises(DataError, match=r"would not be read.* give --ignore"):
         read_files(tmp_path, files)
-    assert "FOREIGN_FILES_UNREAD" in codes(read_files(tmp_path, files, format="folder").warnings)
+    assert len(labels(read_files(tmp_path, files, format="folder"))) == 2
 
 
 @pytest.mark.parametrize(
     "files", [{**CLASSES, "test_list.mat": MATLAB}, {**photos("a.jpg"), "a.mat": MATLAB}]
 )
-def test_a_file_that_may_hold_labels_or_splits_is_warned_of(tmp_path, files):
-    assert "a MATLAB file" in said(read_files(tmp_path, files).warnings, "FOREIGN_FILES_UNREAD")
+def test_a_file_that_may_hold_labels_or_splits_stops_the_run(tmp_path, files):
+    with pytest.raises(DataError, match=r"\.mat .*loadmat"):
+        read_files(tmp_path, files)
 
 
 def test_the_routes_through_a_table_work(tmp_path):

@@ -87,7 +87,7 @@ def test_a_mask_is_never_taken_from_another_split(tmp_path):
 
 def test_two_folders_of_masks_need_the_flag(tmp_path):
     root = write(tmp_path / "drive", files("images/21.tif", "1st_manual/21_manual1.gif", "mask/21_mask.gif"))
-    with pytest.raises(DataError, match=r"1st_manual, mask .* --masks"):
+    with pytest.raises(DataError, match=r"1st_manual, .*mask\).* --masks"):
         read(tmp_path, root)
     assert paired(read(tmp_path, root, masks=root / "1st_manual")) == {
         "images/21.tif": (None, "21_manual1.gif")

@@ -13,7 +13,17 @@ from pycocotools import mask as coco_mask
 
 from tests.support.diagnostics import codes, said
 from tests.support.drawn import corners_of, fields_of, keypoints_of, objects_of, outlines_of
-from tests.support.sources import coco_json, photos, read, read_files, reasons, splits, voc_xml, write
+from tests.support.sources import (
+    BOXES_ALONE,
+    coco_json,
+    photos,
+    read,
+    read_files,
+    reasons,
+    splits,
+    voc_xml,
+    write,
+)
 from tfprep.errors import DataError
 
 BOX = [1, 2, 3, 4]
@@ -67,7 +77,7 @@ def test_run_lengths_give_the_mask_and_box_that_pycocotools_does(tmp_path_factor
 def test_a_coco_outline_gives_its_box_and_is_held_only_on_request(tmp_path, shape):
     plain, kept = (coco(tmp_path, {"segmentation": shape}, keep_masks=keep) for keep in (False, True))
     assert corners_of(plain) == corners_of(kept) == [("cat", 10, 10, 60, 40)]
-    assert (outlines_of(plain), codes(plain.warnings), kept.warnings) == ([None], ["OUTLINES_SKIPPED"], [])
+    assert (outlines_of(plain), codes(plain.remarks), kept.remarks) == ([None], ["OUTLINES_SKIPPED"], [])
     assert outlines_of(kept)[0].corners()[0].ravel().tolist() == TRIANGLE
     assert kept.parts[0].drawn_sizes.tolist() == [[50, 100]]
 
@@ -100,7 +110,7 @@ def test_coco_fields_beside_the_box(tmp_path):
     assert (first, turned[1]) == ((7.5, 1, 1), None)
     assert corners_of(source)[1] == ("cat", 4, 0, 6, 10)
     expected = {"ZERO_SCORES_SKIPPED", "SCORES_AS_CERTAIN", "IGNORE_AS_DIFFICULT", "AREAS_SKIPPED"}
-    assert expected <= set(codes(source.warnings))
+    assert expected <= set(codes(source.warnings + source.remarks))
     assert source.source_ids == {"cat": 1, "dog": 90}
 
 
@@ -167,7 +177,7 @@ def test_a_flag_with_nothing_to_keep_is_an_error(tmp_path, flag):
 def test_coco_results_are_named(tmp_path):
     results = json.dumps([{"image_id": 1, "category_id": 1, "bbox": BOX, "score": 0.5}])
     files = photos("a.jpg") | {"x.json": coco_text({"bbox": BOX}), "found.json": results}
-    assert "found.json" in said(read_files(tmp_path, files).warnings, "COCO_FILES_UNREAD")
+    assert "found.json" in said(read_files(tmp_path, files).remarks, "COCO_FILES_UNREAD")
     with pytest.raises(DataError, match="COCO results"):
         read_files(tmp_path, files, "found.json")
 
@@ -187,11 +197,11 @@ def test_advice_for_several_coco_files_keeps_each_in_its_split(tmp_path):
     ],
 )
 def test_yolo_pose(tmp_path, tail, config, points):
-    plain, kept = (yolo(tmp_path, f"{LINE} {tail}", config, keep_keypoints=keep) for keep in (False, True))
+    plain, kept = (yolo(tmp_path, f"{LINE} {tail}", config, **options) for options in (BOXES_ALONE, {}))
     assert corners_of(plain) == corners_of(kept) == [("cat", 0.4, 0.3, 0.6, 0.7)]
     assert (keypoints_of(plain), keypoints_of(kept)) == ([None], [points])
-    assert "KEYPOINTS_SKIPPED" in codes(plain.warnings)
-    assert "YOLO_WITHOUT_FLIPS" in codes(kept.warnings)
+    assert "KEYPOINTS_SKIPPED" in codes(plain.remarks)
+    assert "YOLO_WITHOUT_FLIPS" in codes(kept.remarks)
 
 
 def test_yolo_names_and_pairs_its_keypoints(tmp_path):
@@ -219,16 +229,16 @@ def test_yolo_says_when_an_outline_is_a_guess(tmp_path):
     turned = "0 0.5 0.1 0.9 0.5 0.5 0.9 0.1 0.5\n"
     source = yolo(tmp_path, turned, keep_masks=True)
     assert corners_of(source) == [("cat", 0.1, 0.1, 0.9, 0.9)]
-    assert "YOLO_ROWS_AS_OUTLINES" in codes(source.warnings)
+    assert "YOLO_ROWS_AS_OUTLINES" in codes(source.remarks)
     assert int(outlines_of(source)[0].mask((100, 200)).sum()) == pytest.approx(6400, rel=0.02)
-    assert "YOLO_ROWS_AS_OUTLINES" not in codes(yolo(tmp_path, turned + "0 0.1 0.1 0.2 0.1 0.2 0.2").warnings)
+    assert "YOLO_ROWS_AS_OUTLINES" not in codes(yolo(tmp_path, turned + "0 0.1 0.1 0.2 0.1 0.2 0.2").remarks)
 
 
 @pytest.mark.parametrize(("other", "count"), [("0.9", 1), ("7", 2), ("1", 2)])
 def test_a_yolo_zero_drops_its_box_only_if_it_is_a_confidence(tmp_path, other, count):
     source = yolo(tmp_path, f"{LINE} 0\n{LINE} {other}")
     assert len(objects_of(source)) == count
-    assert {"LAST_VALUES_SKIPPED", "SCORES_AS_CERTAIN"} & set(codes(source.warnings))
+    assert {"LAST_VALUES_SKIPPED", "SCORES_AS_CERTAIN"} & set(codes(source.warnings + source.remarks))
 
 
 @pytest.mark.parametrize("config", [{"data.yaml": "train: train.txt\nval: val.txt\nnc: 3"}, {}])
@@ -289,7 +299,7 @@ def test_voc_masks_are_named_or_kept(tmp_path):
         },
     }
     plain = read_files(tmp_path, files)
-    assert (plain.format, codes(plain.warnings)) == ("voc", ["MASKS_UNREAD", "VOC_OBJECT_MASKS_UNREAD"])
+    assert (plain.format, codes(plain.remarks)) == ("voc", ["VOC_OBJECT_MASKS_UNREAD"])
     assert read_files(tmp_path, files, wants_masks=True).format == "masks"
     kept = read_files(tmp_path, files, keep_masks=True)
     assert [outline.mask((1, 6)).tolist() for outline in outlines_of(kept)] == [
@@ -326,7 +336,7 @@ def test_real_outlines(tmp_path, shared, name, counts):
 def test_voc_names_the_attributes_that_it_leaves_out(tmp_path, elements, lost):
     xml = voc_xml("a.jpg", ("dog", 1, 2, 4, 6)).replace("</object>", elements + "</object>")
     source = read_files(tmp_path, photos("a.jpg") | {"a.xml": xml})
-    assert [it.rpartition("not stored: ")[2] for it in source.warnings] == ([f"{lost}."] if lost else [])
+    assert [it.rpartition("not stored: ")[2] for it in source.remarks] == ([f"{lost}."] if lost else [])
 
 
 def test_coco_keeps_cvats_flags_and_names_its_other_attributes(tmp_path):
@@ -334,4 +344,4 @@ def test_coco_keeps_cvats_flags_and_names_its_other_attributes(tmp_path):
     stored["annotations"][0]["attributes"] = {"difficult": True, "truncated": False, "occluded": True}
     source = read_files(tmp_path, photos("a.jpg") | {"a.json": json.dumps(stored)})
     assert fields_of(source, "difficult", "truncated") == [(1, 0), (None, None)]
-    assert [it.rpartition("not stored: ")[2] for it in source.warnings] == ["occluded."]
+    assert [it.rpartition("not stored: ")[2] for it in source.remarks] == ["occluded."]

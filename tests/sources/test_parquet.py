@@ -143,9 +143,22 @@ def test_a_split_column_divides_only_training_files(tmp_path):
     assert list(splits(read_files(tmp_path, files)).values()) == ["train", "val", "test"]
 
 
-def test_gaps_and_unnamed_files_are_warned_of(tmp_path):
-    source = read_files(tmp_path, {"train-00001-of-00003.parquet": shard("a"), "more.parquet": shard("b")})
-    assert "2 files" in said(source.warnings, "SERIES_INCOMPLETE")
+def test_a_split_that_is_partly_there_is_refused(tmp_path):
+    with pytest.raises(DataError, match="lacks 2 files"):
+        read_files(tmp_path / "1", {"train-00001-of-00003.parquet": shard("a"), "more.parquet": shard("b")})
+    card = "---\ndataset_info:\n  splits: [{name: train, num_examples: 9}, {name: b, num_examples: 9}]\n---"
+    with pytest.raises(DataError, match="train has 1 row, and its card gives it 9"):
+        read_files(tmp_path / "2", {"README.md": card, "train.parquet": shard("a")})
+    whole = read_files(tmp_path / "3", {"README.md": card.replace("9", "1"), "train.parquet": shard("a")})
+    assert list(splits(whole).values()) == ["train"]
+
+
+def test_files_that_the_saved_state_does_not_list_are_stale(tmp_path):
+    files = {"data-00000-of-00001.parquet": shard("a"), "data-00000-of-00002.parquet": shard("b")}
+    state = json.dumps({"_data_files": [{"filename": "data-00000-of-00001.parquet"}]})
+    assert list(labels(read_files(tmp_path, files | {"state.json": state}))) == [
+        "data-00000-of-00001.parquet#0"
+    ]
 
 
 @pytest.mark.parametrize("source", ["", "data", "data/train.parquet"])
@@ -187,7 +200,7 @@ configs:
 ---"""
     source = read_files(tmp_path, {"README.md": card, **{f"{name}.parquet": shard(name) for name in "abc"}})
     assert splits(source) == {"a.parquet#0": "train", "b.parquet#0": "test"}
-    assert "c.parquet" in said(source.warnings, "OTHER_CONFIGURATIONS")
+    assert "c.parquet" in said(source.remarks, "OTHER_CONFIGURATIONS")
 
 
 def test_several_configurations_are_not_mixed(tmp_path):
@@ -289,14 +302,14 @@ def test_a_column_of_masks(hf, tmp_path):
     assert not stored
     assert (out / "labels.txt").read_text().split() == NAMES
     assert [it["reason"] for it in report(out)] == ["image without a mask"]
-    assert "test.parquet" in said(result.warnings, "FILE_WITHOUT_MASKS")
+    assert "test.parquet" in said(result.remarks, "FILE_WITHOUT_MASKS")
 
 
 def test_masks_beside_labels_are_read_on_request(tmp_path):
     files = {"a.parquet": shard("a", label=["cat"], mask=embedded("m"))}
-    source = read_files(tmp_path, files)
-    assert source.parts[0].masks is None
-    assert "--label-column mask" in said(source.warnings, "IMAGE_COLUMNS_UNREAD")
+    with pytest.raises(DataError, match="--label-column mask"):
+        read_files(tmp_path, files)
+    assert read_files(tmp_path, files, ignore=("mask",)).parts[0].masks is None
     for options in {"label_column": "mask"}, {"wants_masks": True}:
         assert list(read_files(tmp_path, files, **options).parts[0].masks.read()) == [photo("m")]
 
@@ -386,7 +399,7 @@ def test_without_pyarrow_the_extra_is_named(tmp_path, monkeypatch):
 
 def test_the_public_set(shared, tmp_path):
     folder = shared / "containers" / "parquet"
-    assert "--keep-column text" in said(read(tmp_path, folder).warnings, "CAPTIONS_UNREAD")
+    assert "--keep-column text" in said(read(tmp_path, folder).remarks, "CAPTIONS_UNREAD")
     tfprep.convert(folder, out := tmp_path / "out", keep_columns=["text"])
     found = examples(out)
     assert len(found) == 49

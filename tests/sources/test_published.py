@@ -8,7 +8,7 @@ import pytest
 import tfprep
 from tests.support.converted import examples, pngs
 from tests.support.diagnostics import said
-from tests.support.sources import photo, photos, read, read_files, samples, voc_xml, write, zipped
+from tests.support.sources import photo, photos, read, read_files, reasons, samples, voc_xml, write, zipped
 from tfprep.errors import DataError
 
 
@@ -90,7 +90,10 @@ def test_oxford_pets(tmp_path):
         }
         assert found(read_files(tmp_path, files, **options)) == expected
     assert converted(tmp_path, files, **options) == expected
-    assert {name: it[0] for name, it in found(read_files(tmp_path, files, format="voc")).items()} == splits
+    assert {
+        name: it[0]
+        for name, it in found(read_files(tmp_path, files, format="voc", keep_unannotated=True)).items()
+    } == splits
 
 
 def test_tiny_imagenet(tmp_path):
@@ -213,7 +216,7 @@ def test_gtsrb_from_kaggle(tmp_path):
     }
     source = read_files(tmp_path, files)
     assert found(source) == {"a.png": ("train", "0"), "b.png": ("train", "10"), "c.png": ("test", "10")}
-    assert "Meta.csv" in said(source.warnings, "OTHER_TABLES_UNREAD")
+    assert (source.warnings, list(reasons(source))) == ([], ["Meta/0.png"])
 
 
 @pytest.mark.parametrize("given", ["", "fer2013.csv"])

@@ -309,8 +309,9 @@ def test_lists_beside_a_file_are_followed_and_those_beside_a_folder_stop_the_run
 @every_format
 def test_a_file_of_splits_that_is_not_understood_is_named(tmp_path, files_of):
     folds = {"splits.json": '[{"train": ["a.jpg"], "test": ["b.jpg"]}]'}  # As nnU-Net writes them.
-    assert "SPLIT_FILES_UNREAD" not in codes(read_files(tmp_path / "1", files_of("ab")).warnings)
-    assert "SPLIT_FILES_UNREAD" in codes(read_files(tmp_path / "2", files_of("ab") | folds).warnings)
+    with pytest.raises(DataError, match=r"splits\.json may assign splits"):
+        read_files(tmp_path, files_of("ab") | folds)
+    assert sum(map(len, read_files(tmp_path, files_of("ab") | folds, ignore=("splits.json",)).parts)) == 2
 
 
 @settings(max_examples=40)

@@ -88,7 +88,8 @@ def test_labels(tmp_path, text, options, expected, numbered):
         ('file,label\na,"x\nb,y', {}, "row 2 cannot be read"),
         ("file,label,split\na,x,../up", {}, "row 2: '../up' cannot name a split"),
         ("file,label,split\na,x,train\nb,x,", {}, "row 3: its split is blank"),
-        ("file,label,split\na,x,train\nz,x,val", {}, "row 3: .* val split .* would be empty"),
+        ("file,label,split\na,x,train\nz,x,val", {}, "val split .*row 3.* would be empty"),
+        ("file,label,x,y,r\na,cat,4,2,3", {}, "shapes in x, y would not be read"),
         ("a.jpg,5,6,3,4,cat", {}, "no header"),
         ("file,x,y\na,1,0\nb,-1,1", {}, "both 0 and -1"),
         (
@@ -167,8 +168,8 @@ def test_likely_mistakes_get_a_warning(tmp_path):
     files = {**ABC, "t.csv": "file,label,kg\na,x,1\nb,x,2.5\nc,x,?"}
     [warning] = read_files(tmp_path, files, keep_columns=("kg",)).warnings
     assert (warning.code, "'?'" in warning) == ("KEPT_AS_TEXT", True)
-    [warning] = read_files(tmp_path, {**ABC, "t.csv": "p,q\nu,v"}).warnings
-    assert (warning.code, "t.csv" in warning) == ("LABEL_FILES_UNREAD", True)
+    with pytest.raises(DataError, match=r"t\.csv may hold labels"):
+        read_files(tmp_path, {**ABC, "t.csv": "p,q\nu,v"})
 
 
 def test_kept_columns_have_one_type_in_all_splits(tmp_path):
@@ -278,7 +279,6 @@ def test_folders_and_a_table_without_a_header_make_one_dataset(tmp_path):
     [
         ("file,label\na,1.5\nb,2.25", "NUMBERS_AS_CLASSES"),
         ("file,text\na,one cat\nb,a dog\nc,two cats\nd,no dog", "CAPTIONS_AS_CLASSES"),
-        ("file,label,x,y,r\na,cat,1,2,3", "BOX_COLUMNS_UNREAD"),
     ],
 )
 def test_a_table_that_may_mean_something_else_gets_a_warning(tmp_path, text, code):

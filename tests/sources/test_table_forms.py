@@ -13,6 +13,8 @@ import tfprep
 from tests.support.diagnostics import codes, said
 from tests.support.pictures import noise, saved
 from tests.support.sources import (
+    BOXES_ALONE,
+    CLASSES_ALONE,
     labels,
     npz,
     photos,
@@ -134,12 +136,12 @@ def test_nested_boxes(tmp_path, objects, is_assumed):
         (
             '{"file": "a", "o": [{"xywh": [10, 20, 30, 40], "label": "cat", "mask": 1}]}',
             "cat",
-            ["NESTED_SHAPES_UNREAD"],
+            [],
         ),
     ],
 )
 def test_the_forms_of_a_box(tmp_path, text, label, warned):
-    source = read_files(tmp_path, photos("a.jpg") | {"t.csv": text}, wants_boxes=label != "object")
+    source = read_files(tmp_path, photos("a.jpg") | {"t.csv": text}, **BOXES_ALONE)
     assert samples(source)[0].boxes == ((label, 10, 20, 40, 60),)
     assert codes(source.warnings) == warned
 
@@ -150,7 +152,7 @@ def test_the_forms_of_a_box(tmp_path, text, label, warned):
         ("file,label,x,y,w,h\na,w,10,20,30,40", {"keep_columns": ("x",)}),
         ("file,label,xmin,ymin,xmax,ymax\na,w,10,20,30,40", {"targets": ("xmin", "ymin", "xmax", "ymax")}),
         ("file,h,w,x,y\na,0,1,0,0", {}),
-        ('{"file": "a", "label": "w", "bbox": [10, 20, 30, 40]}', {}),
+        ('{"file": "a", "label": "w", "bbox": [10, 20, 30, 40]}', CLASSES_ALONE),
     ],
 )
 def test_columns_that_serve_otherwise_give_no_boxes(tmp_path, text, options):
@@ -169,12 +171,11 @@ def test_a_test_folder_without_rows_is_no_background(tmp_path):
 @pytest.mark.parametrize(
     "text", ["file,label,x,y,w,h\na,cat,1,2,3,4", 'file,label,bbox\na,cat,"[1, 2, 3, 4]"']
 )
-def test_labels_beside_such_boxes_stay_classes_as_released_until_detection_is_asked_for(tmp_path, text):
+def test_boxes_beside_labels_are_read_unless_classes_are_asked_for(tmp_path, text):
     source = write(tmp_path / "data", {"a.jpg": saved(noise(9, 9, 3), "JPEG"), "t.csv": text})
-    classes = tfprep.convert(source, tmp_path / "classes")
-    assert "BOXES_NOT_ASKED_FOR" in codes(classes.warnings)
+    tfprep.convert(source, tmp_path / "classes", schema="image")
     assert next(tfprep.batches(tmp_path / "classes"))["label"].tolist() == [0]
-    tfprep.convert(source, tmp_path / "boxes", schema="detection")
+    tfprep.convert(source, tmp_path / "boxes")
     assert next(tfprep.batches(tmp_path / "boxes"))["box_labels"][0].tolist() == [1]
 
 
@@ -192,11 +193,10 @@ def test_a_confidence_of_0_gives_no_label(tmp_path):
 
 
 def test_a_long_mask_in_a_cell_is_named_and_is_no_label(tmp_path):
-    source = read_files(
-        tmp_path, ABC | {"t.csv": "ImageId,EncodedPixels\nb.jpg,\na.jpg," + "1234 5 " * 40_000}
-    )
-    assert set(labels(source).values()) == {""}
-    assert "EncodedPixels" in said(source.warnings, "MASK_COLUMNS_UNREAD")
+    files = ABC | {"t.csv": "ImageId,EncodedPixels\nb.jpg,\na.jpg," + "1234 5 " * 40_000}
+    with pytest.raises(DataError, match="EncodedPixels"):
+        read_files(tmp_path, files)
+    assert set(labels(read_files(tmp_path, files, **CLASSES_ALONE)).values()) == {""}
 
 
 def test_a_json_key_may_first_come_late(tmp_path):
@@ -280,9 +280,9 @@ def test_folds_are_refused(tmp_path):
         )
 
 
-def test_a_list_that_names_no_split_gets_a_warning(tmp_path):
-    [warning] = read_files(tmp_path, CLASSES | {"later.txt": "cat/1.jpg\ncat/2.jpg"}).warnings
-    assert (warning.code, "later.txt" in warning) == ("SPLIT_FILES_UNREAD", True)
+def test_a_list_that_names_no_split_stops_the_run(tmp_path):
+    with pytest.raises(DataError, match=r"later\.txt names some of the images"):
+        read_files(tmp_path, CLASSES | {"later.txt": "cat/1.jpg\ncat/2.jpg"})
 
 
 @pytest.mark.parametrize(
@@ -294,9 +294,10 @@ def test_a_list_that_names_no_split_gets_a_warning(tmp_path):
         {"val.txt": "99"},
     ],
 )
-def test_splits_that_are_not_read_get_a_warning(tmp_path, files):
-    [warning] = read_files(tmp_path, CLASSES | files).warnings
-    assert (warning.code, next(iter(files)) in warning) == ("SPLIT_FILES_UNREAD", True)
+def test_splits_that_are_not_read_stop_the_run(tmp_path, files):
+    with pytest.raises(DataError, match=f"{next(iter(files))} may assign splits"):
+        read_files(tmp_path, CLASSES | files)
+    assert codes(read_files(tmp_path, CLASSES | files, format="folder").warnings) == ["SPLIT_FILE_UNREAD"]
 
 
 def test_numbers_in_an_unknown_list_do_not_replace_class_folders(tmp_path):
@@ -309,8 +310,8 @@ def test_a_list_holds_rows_out_of_a_training_table(tmp_path):
     assert splits(source) == {"a.jpg": "train", "b.jpg": "val"}
 
 
-def test_class_lists_and_captions_are_no_tables(tmp_path):
-    texts = {"labels.txt": "1 cat\n2 hot dog", "cat/1.txt": "2 cats", "README.txt": "4 images"}
+def test_class_lists_and_paperwork_are_no_tables(tmp_path):
+    texts = {"labels.txt": "1 cat\n2 hot dog", "README.txt": "4 images"}
     source = read_files(tmp_path, CLASSES | texts)
     assert (source.format, source.warnings) == ("folder", [])
 

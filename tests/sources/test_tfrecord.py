@@ -47,8 +47,9 @@ def test_a_dataset_keeps_its_manifest_and_labels(tmp_path, files):
 def test_a_cut_between_records_and_a_missing_shard_are_reported(tmp_path):
     [note] = read_files(tmp_path, DATASET | {SHARD: LABELLED[0]}).notes
     assert note.full_reason == "shard is cut short: 2 records lost from the end, of 3"
-    [note] = read(tmp_path, write(tmp_path / "other", {"a-00000-of-00002": RECORDS})).notes
-    assert (note.file, note.reason) == ("a-00001-of-00002", "shard is missing")
+    assert note.lost == 2
+    with pytest.raises(DataError, match=r"lacks 1 shard \(a-00001-of-00002\)"):
+        read(tmp_path, write(tmp_path / "other", {"a-00000-of-00002": RECORDS}))
 
 
 def test_a_pattern_is_fingerprinted_by_its_matches(tmp_path):

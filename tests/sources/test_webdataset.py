@@ -76,8 +76,8 @@ def test_img2dataset_output(tmp_path):
         files[f"0000{number}_stats.json"] = json.dumps({"count": 3, "successes": successes})
     source = read(tmp_path, write(root, files))
     assert labels(source) == {"00001.tar/000.jpg": "", "00001.tar/001.jpg": ""}
-    assert "4 images" in said(source.warnings, "DOWNLOADS_FAILED")
-    assert "--keep-column caption" in said(source.warnings, "CAPTIONS_UNREAD")
+    assert "4 images" in said(source.remarks, "DOWNLOADS_FAILED")
+    assert "--keep-column caption" in said(source.remarks, "CAPTIONS_UNREAD")
     assert read(tmp_path, root, keep_columns=["caption"]).parts[0].extras == {"caption": ["a cat", "a dog"]}
 
 
@@ -93,10 +93,12 @@ def test_img2datasets_folders_are_no_classes(tmp_path):
 
 def test_bad_samples_are_named(tmp_path):
     members = {**photos("a.jpg", "b.jpg", "c.jpg"), "a.json": '{"label": 1}', "b.json": "{", "c.json": "{}"}
-    source = read_files(tmp_path, {"a.tar": tarred({**members, "d.json": "{}", "a.depth.npy": "x"})})
+    files = {"a.tar": tarred({**members, "d.json": "{}", "a.depth.npy": "x"})}
+    with pytest.raises(DataError, match=r"--ignore '\*\.depth\.npy'"):
+        read_files(tmp_path, files)
+    source = read_files(tmp_path, files, ignore=("*.depth.npy",))
     assert labels(source) == {"a.jpg": "1", "c.jpg": ""}
     assert list(reasons(source)) == ["d.json", "b.jpg"]
-    assert "depth.npy" in said(source.warnings, "MEMBERS_UNREAD")
 
 
 def test_keys_may_have_dots_and_folders(tmp_path):
@@ -131,7 +133,8 @@ LABELME = json.dumps({"imagePath": "a.jpg", "shapes": [{"label": "x", "points": 
     ],
 )
 def test_an_ordinary_tar_is_none(tmp_path, format, members):
-    assert read_files(tmp_path, {"a.tar": tarred(members)}).format == format
+    schema = {"wants_masks": False}  # It waives the captions.
+    assert read_files(tmp_path, {"a.tar": tarred(members)}, **schema).format == format
     with pytest.raises(DataError, match="Give each archive as a source"):
         read_files(tmp_path, {"n01440764.tar": tarred(members)})
 

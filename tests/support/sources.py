@@ -22,6 +22,11 @@ from tfprep.sources.options import SourceOptions
 from tfprep.sources.read import read_source
 from tfprep.storage.locate import locate
 
+BOXES_ALONE = {"wants_masks": False, "wants_boxes": True}
+"""The options of `--schema detection`."""
+CLASSES_ALONE = {"wants_masks": False}
+"""The options of `--schema image`."""
+
 
 class Sample(NamedTuple):
     split: str | None
@@ -34,6 +39,7 @@ class Sample(NamedTuple):
 @dataclass(frozen=True)
 class WarnedSource(Source):
     warnings: list = ()
+    remarks: list = ()
 
 
 def photo(name):
@@ -133,9 +139,10 @@ def read(tmp_path, *sources, inputs=None, **options):
     """Each source is a path, or (split, path)."""
     pairs = [source if isinstance(source, tuple) else (None, source) for source in sources]
     arguments = [(split, locate(path)) for split, path in pairs]
-    with collecting() as warnings:
+    with collecting() as said:
         source = read_source(arguments, SourceOptions(**options), inputs or new_inputs(tmp_path))
-    return WarnedSource(**vars(source), warnings=warnings)
+    warnings = [it for it in said if not it.is_remark]
+    return WarnedSource(**vars(source), warnings=warnings, remarks=[it for it in said if it.is_remark])
 
 
 def read_files(tmp_path, files, source="", **options):

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Literal
 
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, QUIET, SHOW_VERSION, argument, option, switch
-from tfprep.converter.options import DEFAULT_SHARD_SIZE, OnBad, Schema
+from tfprep.converter.options import DEFAULT_SHARD_SIZE, Schema
 from tfprep.dataset import layout
+from tfprep.dataset.losses import OnBad
 from tfprep.errors import UsageError, counted, some_of
 from tfprep.images.recipe import DEFAULT_MAX_PIXELS, DEFAULT_QUALITY, Encoding, Filter, Fit
 from tfprep.sources.options import FORMATS, Format
@@ -57,6 +58,9 @@ def command(
     images: str | None = option(
         _SOURCE, "DIR", "Where the images that a table or annotation file names are."
     ),
+    ignore: list[str] | None = option(
+        _SOURCE, "PATTERN", "Pass over the files that match, such as '*.json'. Repeats."
+    ),
     text_encoding: str | None = option(
         _SOURCE, "NAME", "The encoding of tables, annotations and class files, such as gbk."
     ),
@@ -72,9 +76,16 @@ def command(
         "NAME",
         "image (JPEG or PNG files), raw (pixels), detection or segmentation. Detected when left out.",
     ),
-    masks: str | None = option(_TASK, "DIR", "Where each image's mask of class ids is."),
+    masks: str | None = option(
+        _TASK, "DIR", "Where each image's mask of class ids is, or a pattern for their paths."
+    ),
     keep_masks: bool = switch(_TASK, "--keep-masks", "Store each box's mask too."),
     keep_keypoints: bool = switch(_TASK, "--keep-keypoints", "Store each box's keypoints too."),
+    keep_unannotated: bool = switch(
+        _TASK,
+        "--keep-unannotated",
+        "LabelMe and VOC: keep images without an annotation file, as showing no objects.",
+    ),
     targets: list[str] | None = option(
         _TASK, "COLUMN", "A column of numbers to predict. Repeats.", flag="--target"
     ),
@@ -118,7 +129,12 @@ def command(
     prefix: str | None = option(_SHARDS, "TEXT", "Start each shard's name with this."),
     no_shuffle: bool = switch(_SHARDS, "--no-shuffle", "Keep the source's order."),
     compression: Literal["none", "gzip", "zlib"] = option(_SHARDS, "NAME", "none, gzip or zlib.", "none"),
-    on_bad: OnBad = option(_RUN, "ACTION", "skip a bad file and report it, or fail.", "skip"),
+    on_bad: OnBad = option(
+        _RUN,
+        "ACTION",
+        "auto skips bad files unless they are a whole class or over 5% of a split; skip has no limit; fail.",
+        "auto",
+    ),
     overwrite: bool = switch(
         _RUN,
         "--overwrite",
@@ -141,7 +157,15 @@ def command(
         raise UsageError(f"convert got only {out}. Give a source, and then the directory to write, OUT.")
     for own in "sources", "no_shuffle", "log_placement", "as_json", "quiet", "version":
         del options[own]
-    for repeated in "keep_columns", "targets", "rename_classes", "only_classes", "drop_classes", "place":
+    for repeated in (
+        "ignore",
+        "keep_columns",
+        "targets",
+        "rename_classes",
+        "only_classes",
+        "drop_classes",
+        "place",
+    ):
         options[repeated] = options[repeated] or ()
 
     from tfprep.converter.api import convert

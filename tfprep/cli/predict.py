@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any
 
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, OUTPUT_PANEL, QUIET, SHOW_VERSION, argument, option
+from tfprep.dataset.losses import OnBad
 from tfprep.text import printable, spreadsheet_cell
 
 if TYPE_CHECKING:
@@ -30,13 +31,16 @@ def command(
     paths: list[str] = argument("PATH...", "Images, folders, archives or records."),
     split: str | None = option("Input", "NAME", "Of a dataset, this split alone."),
     out: str | None = option(OUTPUT_PANEL, "FILE", "Draw the answers in this .html or .png file."),
+    on_bad: OnBad = option(
+        "Input", "ACTION", "auto fails if over 5% of the images are bad; skip has no limit; fail.", "auto"
+    ),
     as_json: bool = JSON,
     quiet: bool = QUIET,
     version: bool = SHOW_VERSION,
 ) -> None:
     from tfprep.reports.predict import PredictRun
 
-    run = PredictRun(export, paths, split, out)
+    run = PredictRun(export, paths, split, out, on_bad)
     with output.progress("images", quiet=quiet, in_bytes=["unpacking"]) as progress:
         for number, row in enumerate(run.rows(progress)):
             with (

@@ -10,7 +10,6 @@ from tfprep.converter.options import (
     DEFAULT_SHARD_SIZE,
     ClassEdits,
     ConvertOptions,
-    OnBad,
     Schema,
     parse_byte_size,
     parse_fractions,
@@ -18,6 +17,7 @@ from tfprep.converter.options import (
 )
 from tfprep.converter.result import Conversion
 from tfprep.converter.run import ConvertRequest, ConvertRun
+from tfprep.dataset.losses import OnBad
 from tfprep.dataset.splits import SPLIT_NAME
 from tfprep.diagnostics import collecting
 from tfprep.errors import UsageError
@@ -75,6 +75,8 @@ def convert(
     masks: "PathArg | None" = None,
     keep_masks: bool = False,
     keep_keypoints: bool = False,
+    keep_unannotated: bool = False,
+    ignore: Sequence[str] = (),
     group: str | None = None,
     group_pattern: str | None = None,
     group_similar: bool = False,
@@ -87,7 +89,7 @@ def convert(
     seed: int = 0,
     shuffle: bool = True,
     compression: Literal["none", "gzip", "zlib"] = "none",
-    on_bad: OnBad = "skip",
+    on_bad: OnBad = "auto",
     dry_run: bool = False,
     overwrite: bool = False,
     depfile: "PathArg | None" = None,
@@ -123,6 +125,8 @@ def convert(
         wants_boxes=bool(roles and roles.box_labels),
         keep_masks=keep_masks,
         keep_keypoints=keep_keypoints,
+        keep_unannotated=keep_unannotated,
+        ignore=_listed(ignore),
         targets=_listed(targets),
         label_pattern=label_pattern,
         group=group,

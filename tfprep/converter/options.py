@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from tfprep.dataset.losses import OnBad
 from tfprep.dataset.splits import SPLIT_NAME
 from tfprep.errors import UsageError, require_at_least, require_choice, require_pattern
 from tfprep.images.recipe import Recipe
@@ -14,7 +15,6 @@ if TYPE_CHECKING:
     from tfprep.sources.model import Part
 
 Schema: TypeAlias = Literal["image", "raw", "detection", "segmentation"]
-OnBad: TypeAlias = Literal["skip", "fail"]
 
 DEFAULT_SHARD_SIZE = "128MB"
 """Large enough that opening a shard costs nothing, small enough to shuffle and share out by shard."""

@@ -8,9 +8,11 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfprep.converter.budget import refuse_losses
 from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.receipts import EncodeStats, Receipt
 from tfprep.converter.plan.planner import ConvertPlan, PlannedSplit
+from tfprep.dataset.losses import OnBad
 from tfprep.dataset.manifest import Manifest, Shard, Split
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.diagnostics import Diagnostic, warn
@@ -109,7 +111,7 @@ class Conversion:
         }
 
 
-def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt]) -> DatasetContents:
+def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt], on_bad: OnBad) -> DatasetContents:
     all_stats, splits = {}, {}
     for name, split in plan.splits.items():
         own = {shard.file: receipts[shard.file] for shard in split.shards}
@@ -121,6 +123,8 @@ def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt]) -> DatasetContent
             )
         shards = (Shard(file, len(r.stats.record_sizes), r.size, r.crc32c) for file, r in own.items())
         splits[name] = Split(tuple(shards), _in_id_order(plan, stats.class_counts))
+    if on_bad == "auto":
+        refuse_losses(plan, all_stats)
     manifest = replace(plan.manifest, splits=splits)
     total = EncodeStats.total(list(all_stats.values()))
     notes = [*plan.notes, *total.notes]

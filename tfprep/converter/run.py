@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 
 from xxhash import xxh3_128_hexdigest
 
+from tfprep.converter.budget import refuse_losses
 from tfprep.converter.encode.records import encode_chunk
 from tfprep.converter.encode.shards import refuse_rejections, toolchain
 from tfprep.converter.history.assignments import History
@@ -144,7 +145,7 @@ class ConvertRun:
         if not all(receipt.stats.sizes.all() for receipt in staged.receipts.values()):
             self._refuse_changed_inputs()
         try:
-            contents = add_up(plan, staged.receipts)
+            contents = add_up(plan, staged.receipts, request.options.on_bad)
         except EmptySplitError:
             useful = (receipt.key for receipt in staged.receipts.values() if receipt.stats.sizes.any())
             destination.forget_all_but({*useful, *destination.state.keys.values()})
@@ -226,6 +227,8 @@ class ConvertRun:
         plan = make_plan(source, options, history, survey)
         if request.options.on_bad == "fail":
             refuse_rejections(plan.notes)
+        elif request.options.on_bad == "auto" and plan.notes:
+            refuse_losses(plan)
         planned = forecast(plan).manifest
         files = dataset_files(planned)
         check_names(request.out, files)

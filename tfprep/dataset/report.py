@@ -16,6 +16,11 @@ class Note(NamedTuple):
     """A short fixed phrase, which the summary counts by."""
     detail: str = ""
     """The particulars of this file. Like the rest, it holds no absolute path."""
+    lost: int = 1
+    """How many samples a rejection costs: none for a file that was never one, such as an unlabelled image."""
+    split: str = ""
+    labels: tuple[str, ...] = ()
+    """The source's split and classes for what is lost, where they are known."""
 
     @property
     def full_reason(self) -> str:

@@ -1,6 +1,6 @@
-"""The warnings of reading a source."""
+"""The warnings and remarks of reading a source."""
 
-from tfprep.diagnostics import Code
+from tfprep.diagnostics import Code, Remark
 
 
 class TextWarning(Code):
@@ -9,23 +9,16 @@ class TextWarning(Code):
 
 class SplitWarning(Code):
     LISTED_TWICE = "{where}: {files} give {count}, such as {example}, two splits. Each is kept out of train."
-    SAME_IMAGES = "{where}: `{split}` has the same images as `{other}`, so it is left out."
-    UNLISTED_IN_TRAIN = "{where}: put {count} in train, since no split's list has them."
-    DECLARED_SPLIT_ABSENT = "{where}: `{split}` is {paths}, which holds no images, so it is left out."
     SPLIT_CODES = (
         "{where}: the splits are codes, read {meanings}. If that is wrong, write their names instead."
     )
     TABLES_BESIDE_UNUSED = (
         "{where}: the splits that {paths} assign are not used. Give those as the sources to keep them apart."
     )
-    OTHER_CONFIGURATIONS = (
-        "{where}: only the configuration {name} is read, and not {paths}. "
-        "To read other files, give them as the source."
+    SPLIT_FILE_UNREAD = (
+        "{where}: {paths} may assign splits, and is not read. To hold images out, list each split's images "
+        "in a train.txt, val.txt or test.txt at the top of the source."
     )
-    FILES_OUTSIDE_THE_CARD = (
-        "{where}: its card does not list {paths}. To read such a file, give it as a source."
-    )
-    SERIES_INCOMPLETE = "{where} lacks {count} of a numbered series: {paths}."
     FOLDER_OVERRULED = "{where}: file names give its split. If the folder's is right, give {split}={where}."
 
 
@@ -37,7 +30,6 @@ class LabelWarning(Code):
         "{where}: {label!r} is taken as one class. If it is several, give --label-separator {separator!r}."
     )
     PATTERN_MISSES = "{where}: --label-pattern finds no label for {count}, such as {example}."
-    LABELS_FROM_FOLDERS = "{where}: no column holds labels, so each image has that of its folder."
     ROWS_DIFFER = (
         "{where}: for {count}, several rows differ in their kept columns or targets. Each is a record."
     )
@@ -61,10 +53,6 @@ class ColumnWarning(Code):
         "{where}: nothing gives the class of each box, so all are 'object'. "
         "If a column does, name it with --label-column."
     )
-    NESTED_SHAPES_UNREAD = (
-        "{where}: only each object's box is read, and not its {names}. "
-        "To keep those, save the annotations as COCO."
-    )
     X_AS_CORNER = (
         "{where}: {columns} are taken as a box's top left corner and its size. "
         "For a centre, call them cx and cy; xmin and ymin say that this is right."
@@ -80,15 +68,6 @@ class ColumnWarning(Code):
     BBOX_AS_COCO = (
         "{where}: each box in {columns} is taken as x, y, width and height, as in COCO. "
         "If it is two corners, rename its key to xyxy; xywh says that this is right."
-    )
-    BOXES_NOT_ASKED_FOR = "{where}: {columns} gives no boxes. To read them, give --schema detection."
-    BOX_COLUMNS_UNREAD = (
-        "{where}: {columns} gives no boxes. For detection, write their corners in the columns xmin, ymin, "
-        "xmax and ymax."
-    )
-    MASK_COLUMNS_UNREAD = (
-        "{where}: the masks in {columns} are not read. "
-        "Give a folder of mask images with --masks, or store the text with --keep-column."
     )
     SPLIT_COLUMN_UNREAD = (
         "{where}: {columns} is not taken as the split. If it is, call it `split`, and fill it with train, "
@@ -110,26 +89,7 @@ class ShapeWarning(Code):
         "{where}: boxes are taken as pixels, but those of {count}, such as {example}, look like fractions of "
         "the image's size. Write all in one unit, or give each kind as a source."
     )
-    BACKGROUNDS_KEPT = "{where}: kept {count} with no {noun}, as showing no objects."
-    OUTLINES_SKIPPED = (
-        "{where}: only the box is stored of {count} with an outline. --keep-masks keeps the shape."
-    )
-    KEYPOINTS_SKIPPED = "{where}: the keypoints of {count} are left out. --keep-keypoints keeps them."
-    ATTRIBUTES_SKIPPED = "{where}: these attributes of objects are not stored: {names}."
-    ZERO_SCORES_SKIPPED = "{where}: skipped {count} with a score of 0."
     SCORES_AS_CERTAIN = "{where}: scores below 1, as a model predicts them, are taken as certain in {count}."
-    LAST_VALUES_SKIPPED = "{where}: the last value of {count} is not part of a box, and is left out."
-    IGNORE_AS_DIFFICULT = "{where}: `ignore` is stored as `difficult`, for {count}."
-    AREAS_SKIPPED = "{where}: an `area` that is no number is left out, for {count}."
-    LINKS_SKIPPED = "{where}: `skeleton` loses {count} without two keypoints to join."
-    PARTS_SKIPPED = "{where}: <part> is not read, which leaves out {count} of objects."
-    LINES_WIDENED = "{where}: a line counts as an object 10 pixels wide, for {count}."
-    REGIONS_SKIPPED = (
-        "{where}: skipped {count} labelled `__ignore__` or `_background_`. --schema segmentation draws them."
-    )
-    POINTS_SKIPPED = "{where}: points are left out, in {count}. --keep-keypoints keeps them."
-    POINTS_BOXED = "{where}: points that lie in no shape get a box around them, for {count}."
-    TAGS_SKIPPED = "{where}: the tags of {count} are left out. --label-column tags reads those instead."
 
 
 class FolderWarning(Code):
@@ -137,9 +97,6 @@ class FolderWarning(Code):
     ONE_CLASS = (
         "{where}: there is only one class, {name!r}. If its images are unlabelled, give that folder itself "
         "as the source."
-    )
-    MASKS_AS_CLASS = (
-        "{where}: its folders of images and masks are taken as classes. To read masks, give --masks."
     )
     MOSTLY_OUTSIDE_FOLDERS = (
         "{where}: most images lie outside its folders ({names}), so all are taken as unlabelled."
@@ -164,12 +121,47 @@ class FolderWarning(Code):
 class FormatWarning(Code):
     PIXELS_SCALED = "{where}: {type} values from 0 to {top} are scaled to 0-255."
     IDX_WITHOUT_LABELS = "{where} has no file of labels beside it, so its images are unlabelled."
-    EMNIST_TURNED = "{where}: EMNIST's images are stored transposed, and are turned upright."
-    CIFAR_WITHOUT_NAMES = "{where}: the file of class names is missing, so numbers name the classes."
     ARRAY_WITHOUT_LABELS = (
         "{where}: no array of labels goes with {name}, so its images are unlabelled. "
         "To name one, use --label-column."
     )
+    COCO_MAY_BE_CORNERS = (
+        "{where}: each `bbox` is read as x, y, width and height, and {count:,} of {total:,} pass the image's "
+        "edge. If they are two corners instead, correct the file."
+    )
+    NO_LABELS_FOUND = (
+        "{where}: no labels were found, so images are unlabelled. If they are in {columns}, name it with "
+        "--label-column."
+    )
+
+
+class RecordWarning(Code):
+    CLASS_IDS_MOVED = (
+        "The classes were matched by name, so the ids of {names} have changed. labels.txt has the new order."
+    )
+    BOXES_AS_PIXELS = (
+        "In some records the corners of the boxes are well above 1, so they are taken as pixels."
+    )
+    FEATURES_LEFT_OUT = "These features have no place in the new {schema} records, and are left out: {names}."
+
+
+class SourceRemark(Remark):
+    IGNORED = "{where}: --ignore passes over {count}."
+    CAPTIONS_UNREAD = (
+        "{where}: the images have no labels. To store their captions, give --keep-column {column}."
+    )
+    SPLIT_NOT_DOWNLOADED = "{where}: none of the images of `{split}` is here, so that split is left out."
+    SAME_IMAGES = "{where}: `{split}` has the same images as `{other}`, so it is left out."
+    UNLISTED_IN_TRAIN = "{where}: put {count} in train, since no split's list has them."
+    OTHER_CONFIGURATIONS = (
+        "{where}: only the configuration {name} is read, and not {paths}. "
+        "To read other files, give them as the source."
+    )
+    FILES_OUTSIDE_THE_CARD = (
+        "{where}: its card does not list {paths}. To read such a file, give it as a source."
+    )
+    LABELS_FROM_FOLDERS = "{where}: no column holds labels, so each image has that of its folder."
+    BACKGROUNDS_KEPT = "{where}: kept {count} with no {noun}, as showing no objects."
     COCO_FILES_UNREAD = "{where}: files of other tasks or of results are not read ({names})."
     COCO_KEYPOINTS_UNREAD = (
         "{where}: files of other tasks or of results are not read ({names}). "
@@ -180,14 +172,9 @@ class FormatWarning(Code):
         "To give it an id, list it in --classes."
     )
     COCO_IDS_MERGED = "{where}: ids with one name are one class, which merges {count}."
-    COCO_MAY_BE_CORNERS = (
-        "{where}: each `bbox` is read as x, y, width and height, and {count:,} of {total:,} pass the image's "
-        "edge. If they are two corners instead, correct the file."
-    )
     VOC_OBJECT_MASKS_UNREAD = (
         "{where}: SegmentationObject is not read. --keep-masks keeps each object's mask."
     )
-    OTHER_JSON_UNREAD = "{where}: JSON without LabelMe's `shapes` is not read ({paths})."
     YOLO_WITHOUT_NAMES = "{where}: no data.yaml or classes.txt names the classes. --classes gives them names."
     YOLO_NAMES_REPEAT = (
         "{where}: some ids share a name. They stay apart, and the classes keep the source's order."
@@ -199,54 +186,33 @@ class FormatWarning(Code):
     YOLO_WITHOUT_FLIPS = (
         "{where}: no `flip_idx` in data.yaml pairs left and right, so a flip swaps no keypoints."
     )
-    MASKS_UNREAD = "{where}: its masks are not read. --schema segmentation reads them."
-    OTHER_MASKS_UNREAD = "{where}: only one set of masks is read, and not {folders}."
-    NO_LABELS_FOUND = (
-        "{where}: no labels were found, so images are unlabelled. If they are in {columns}, name it with "
-        "--label-column."
-    )
-    CAPTIONS_UNREAD = (
-        "{where}: no labels were found, so images are unlabelled. To store the captions, give "
-        "--keep-column {column}."
-    )
     LOOSE_IMAGES_UNREAD = "{where}: {count} left out. To read those, give --format folder."
-    PARQUET_WITHOUT_IMAGES = "{where}: {paths} has no images, and is not read."
     FILE_WITHOUT_MASKS = "{where} has no masks, so it is left out."
-    IMAGE_COLUMNS_UNREAD = (
-        "{where}: the images in {names} are not read. If they are masks, give --label-column {mask}."
-    )
-    MEMBERS_UNREAD = "{where}: the members {names} are not read."
     DOWNLOADS_FAILED = "{where}: img2dataset could not fetch {count}, so they are not here."
-
-
-class LeftoverWarning(Code):
-    OTHER_TABLES_UNREAD = "{where}: {paths} also names its images, and is not read unless given."
-    SPLIT_FILES_UNREAD = (
-        "{where}: {paths} may assign splits, but none was read from there. To hold images out, list each "
-        "split's images in a train.txt, val.txt or test.txt at the top of the source."
-    )
-    LABEL_FILES_UNREAD = (
-        "{where}: no labels were recognised in {paths}. Give such a file as the source, or --format table, "
-        "coco or voc, to see why."
-    )
-    SIDECARS_UNREAD = (
-        "{where}: files such as {path} describe its images in a format that is not read. Save annotations as "
-        "COCO, VOC or YOLO. For captions beside the images, give --keep-column txt."
-    )
-    FOREIGN_FILES_UNREAD = (
-        "{where}: any labels or splits in {paths} are left out, since {kind} is not read. {route}"
-    )
-
-
-class RecordWarning(Code):
+    EMNIST_TURNED = "{where}: EMNIST's images are stored transposed, and are turned upright."
+    CIFAR_WITHOUT_NAMES = "{where}: the file of class names is missing, so numbers name the classes."
     IMAGE_IDS_MOVED = (
         "The sources give some images the same image/source_id, so those of the later sources have moved up. "
         "They no longer match the ids in their annotation files."
     )
-    CLASS_IDS_MOVED = (
-        "The classes were matched by name, so the ids of {names} have changed. labels.txt has the new order."
+
+
+class ShapeRemark(Remark):
+    OUTLINES_SKIPPED = (
+        "{where}: only the box is stored of {count} with an outline. --keep-masks keeps the shape."
     )
-    BOXES_AS_PIXELS = (
-        "In some records the corners of the boxes are well above 1, so they are taken as pixels."
+    KEYPOINTS_SKIPPED = "{where}: the keypoints of {count} are left out. --keep-keypoints keeps them."
+    ATTRIBUTES_SKIPPED = "{where}: these attributes of objects are not stored: {names}."
+    ZERO_SCORES_SKIPPED = "{where}: skipped {count} with a score of 0."
+    LAST_VALUES_SKIPPED = "{where}: the last value of {count} is not part of a box, and is left out."
+    IGNORE_AS_DIFFICULT = "{where}: `ignore` is stored as `difficult`, for {count}."
+    AREAS_SKIPPED = "{where}: an `area` that is no number is left out, for {count}."
+    LINKS_SKIPPED = "{where}: `skeleton` loses {count} without two keypoints to join."
+    PARTS_SKIPPED = "{where}: <part> is not read, which leaves out {count} of objects."
+    LINES_WIDENED = "{where}: a line counts as an object 10 pixels wide, for {count}."
+    REGIONS_SKIPPED = (
+        "{where}: skipped {count} labelled `__ignore__` or `_background_`. --schema segmentation draws them."
     )
-    FEATURES_LEFT_OUT = "These features have no place in the new {schema} records, and are left out: {names}."
+    POINTS_SKIPPED = "{where}: points are left out, in {count}. --keep-keypoints keeps them."
+    POINTS_BOXED = "{where}: points that lie in no shape get a box around them, for {count}."
+    TAGS_SKIPPED = "{where}: the tags of {count} are left out. --label-column tags reads those instead."

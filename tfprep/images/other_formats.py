@@ -18,7 +18,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from tfprep.errors import install_hint
+from tfprep.errors import import_extra
 from tfprep.images.colour import is_transparent, on_white
 from tfprep.images.orientation import UPRIGHT, read_orientation, turn_upright, upright_size
 from tfprep.images.picture import (
@@ -27,7 +27,6 @@ from tfprep.images.picture import (
     FROM_16_BITS,
     FROM_CMYK,
     FROM_NUMBERS,
-    NEEDS_HEIF,
     ON_WHITE,
     ROTATED,
     TOO_MANY_PIXELS,
@@ -179,10 +178,7 @@ def _reader(name: str) -> Any:
         _silence_libtiff()
     if name != "HEIF":
         return getattr(import_module(f"PIL.{_PLUGINS[name]}ImagePlugin"), f"{_PLUGINS[name]}ImageFile")
-    try:
-        return import_module("pillow_heif").HeifImageFile
-    except ImportError as error:
-        raise BadImageError(NEEDS_HEIF, install_hint("heif")) from error
+    return import_extra("pillow_heif", "heif", "Reading a HEIF image").HeifImageFile
 
 
 @cache

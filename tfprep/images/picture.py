@@ -19,7 +19,6 @@ TRUNCATED = "truncated"
 CORRUPT = "corrupt"
 TOO_MANY_PIXELS = "over the pixel limit"
 TOO_LARGE_TO_STORE = "too large for TensorFlow"
-NEEDS_HEIF = "HEIF needs the heif extra"
 
 # What was repaired, beside "converted from <format>".
 ROTATED = "EXIF rotation applied"

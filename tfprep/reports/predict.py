@@ -7,17 +7,19 @@ from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cache
 from itertools import chain, groupby
-from typing import Any, NamedTuple, TypeAlias
+from typing import Any, NamedTuple, TypeAlias, get_args
 
 import numpy as np
 
 from tfprep.arguments import checked_arguments
+from tfprep.dataset.losses import GO_ON, OnBad, is_over_budget
 from tfprep.dataset.profile import Profile
+from tfprep.dataset.report import Note
 from tfprep.dataset.resolve import Data, DataArg, locate_all
 from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
 from tfprep.diagnostics.reports import PredictWarning
-from tfprep.errors import DataError, UsageError, counted, some_of
+from tfprep.errors import DataError, UsageError, counted, require_choice, some_of
 from tfprep.images.colour import on_white
 from tfprep.images.decode import decode
 from tfprep.images.encode import encode
@@ -80,6 +82,8 @@ class _NamedItems:
     items: Items
     prefix: str = ""
     """What goes before each item's name, to make it a path as the user would type it."""
+    lost: Sequence[Note] = ()
+    """What the source should hold and does not, such as damaged records."""
 
 
 @checked_arguments
@@ -89,20 +93,31 @@ def predict(
     *,
     split: str | None = None,
     out: "PathArg | None" = None,
+    on_bad: OnBad = "auto",
     progress: Progress | None = None,
 ) -> list[Row]:
     """Run an export on image files, folders, archives or records, and return a dict for each image.
 
     Each has `file` and the export's outputs, or for a bad image `file` and `error`. `split` chooses one of a
-    dataset's, and `out` is an .html or .png file to draw the answers in.
+    dataset's, and `out` is an .html or .png file to draw the answers in. Unless `on_bad` is "skip", many
+    bad images are a `DataError`.
     """
-    return list(PredictRun(export, paths, split, out).rows(progress))
+    return list(PredictRun(export, paths, split, out, on_bad).rows(progress))
 
 
 class PredictRun:
     """One run. Making it checks the arguments, and loads no runtime."""
 
-    def __init__(self, export: PathArg, paths: DataArg, split: str | None, out: "PathArg | None") -> None:
+    def __init__(
+        self,
+        export: PathArg,
+        paths: DataArg,
+        split: str | None,
+        out: "PathArg | None",
+        on_bad: OnBad = "auto",
+    ) -> None:
+        require_choice("--on-bad", on_bad, get_args(OnBad))
+        self._on_bad = on_bad
         self._export = open_export(locate(export))
         self._places, self._split = locate_all(paths), split
         self._drawing = None if out is None else DrawingFile(locate(out))
@@ -117,7 +132,7 @@ class PredictRun:
         self._palette, self._box_units = Palette(self.card.classes), BoxUnitsCheck()
 
     def rows(self, progress: Progress | None) -> Iterator[Row]:
-        """Yield a row for each image, in order. Raises `DataError` at the end if no image was usable."""
+        """Yield a row for each image, in order. Raises `DataError` at the end if too many images were bad."""
         done, bad = 0, []
         with ExitStack() as stack:
             scratch = cache(
@@ -138,10 +153,18 @@ class PredictRun:
                 for _, alike in groupby(threads.map(self._served_file, batch), self._goes_as_example):
                     for image, answer in self._answered(session, list(alike)):
                         bad += [image.name] * (answer is None)
+                        if bad and self._on_bad == "fail":
+                            raise DataError(
+                                f"{image.name}: {image.error}. Mend or remove it, or give --on-bad skip."
+                            )
                         yield self._row(image, answer)
                 done += len(batch)
                 if progress:
                     progress("predicting", done, total)
+        for note in (note for it in listed for note in it.lost):
+            yield {"file": note.file, "error": note.full_reason}
+            done += note.lost
+            bad += [note.file] * note.lost
         self._finish(done, bad, warnings)
 
     def _require_examples_where_needed(self, listed: Sequence[_NamedItems]) -> None:
@@ -213,6 +236,12 @@ class PredictRun:
     def _finish(self, done: int, bad: Sequence[str], of_listing: Sequence[Diagnostic]) -> None:
         if len(bad) == done:
             raise DataError(f"No image could be used: {some_of(bad, 3)}. Each row says why.")
+        is_refused = is_over_budget(len(bad), done) if self._on_bad == "auto" else self._on_bad == "fail"
+        if bad and is_refused:
+            names = some_of(dict.fromkeys(bad), 3)
+            raise DataError(
+                f"{len(bad):,} of {done:,} images got no answer: {names}. Each row says why. {GO_ON}"
+            )
         with collecting() as warnings:
             repeat(of_listing)
             if bad:
@@ -258,11 +287,15 @@ def _list_images(place: Location, split: str | None, inputs: Inputs) -> list[_Na
     if split is None and not is_glob and (images := _image_files(place, inputs)):
         return [images]
     with collecting():  # The source's warnings are about its labels, which are not used.
-        parts = read_source([(None, place)], SourceOptions(), inputs).parts
+        source = read_source([(None, place)], SourceOptions(wants_masks=False), inputs)
+    parts = source.parts
     if not (chosen := [part for part in parts if split is None or (part.split or "train") == split.lower()]):
         splits = dict.fromkeys(part.split or "train" for part in parts)
         raise UsageError(f"{place} has no split {split!r}. Choose one with --split: {some_of(splits)}.")
-    return [_NamedItems(part.items) for part in chosen]
+    lost = [
+        it for it in source.notes if it.lost and (split is None or (it.split or "train") == split.lower())
+    ]
+    return [_NamedItems(part.items, lost=lost if part is chosen[-1] else ()) for part in chosen]
 
 
 def _image_files(place: Location, inputs: Inputs) -> _NamedItems | None:

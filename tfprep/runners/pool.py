@@ -39,6 +39,8 @@ class Crashed:
     """The process died while it had this item."""
 
     cause: str
+    was_killed: bool = False
+    """Whether it was ended from outside, as the system ends a process when memory runs out."""
 
 
 @dataclass(frozen=True, order=True)
@@ -165,7 +167,7 @@ class ProcessPool:
                 raise CancelledError from None
             if process.failed_to_start:
                 raise TfprepError(f"A worker process could not start ({cause}). Reinstall tfprep.") from None
-            return Crashed(cause)
+            return Crashed(cause, process.was_killed)
         self._idle.put(process)
         if failed:
             raise value
@@ -213,6 +215,10 @@ class _Process:
 
     def kill(self) -> None:
         self._popen.kill()
+
+    @property
+    def was_killed(self) -> bool:
+        return sys.platform != "win32" and self._popen.returncode == -signal.SIGKILL
 
     def reap(self) -> str:
         """Wait for the process to end, and say how it did."""

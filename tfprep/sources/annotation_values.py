@@ -4,7 +4,7 @@ import math
 from collections import Counter
 
 from tfprep.diagnostics import Code, warn
-from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark
 from tfprep.errors import counted, some_of
 from tfprep.images.recipe import Size
 from tfprep.sources.options import SourceOptions
@@ -21,16 +21,21 @@ class AnnotationError(ValueError):
 
 
 class SkipCounter:
-    """Counts what is skipped or assumed in a source's annotations, and gives one warning for each kind."""
+    """Counts what is skipped or assumed in a source's annotations, and speaks once of each kind."""
 
-    def __init__(self, options: SourceOptions) -> None:
-        self.keeps_outlines = options.keep_masks or bool(options.wants_masks)
-        self.keeps_keypoints = options.keep_keypoints
+    def __init__(self, options: SourceOptions, *, is_for_shapes: bool = False) -> None:
+        """A format that `is_for_shapes` keeps outlines and keypoints, unless a schema asks for less."""
+        keeps_all = is_for_shapes and not options.has_schema
+        self.asks_for_outlines = options.keep_masks or bool(options.wants_masks)
+        self.keeps_outlines = keeps_all or self.asks_for_outlines
+        self.keeps_keypoints = keeps_all or options.keep_keypoints
+        self.outlines = 0
+        """How many objects have an outline that says more than their box."""
         self._attributes: set[str] = set()
         self._counts: Counter[tuple[Code, str]] = Counter()
 
     def add(self, code: Code, noun: str, count: int = 1) -> None:
-        """Count cases of a warning whose fields are `where` and `count`."""
+        """Count cases of a code whose fields are `where` and `count`."""
         self._counts[code, noun] += count
 
     def add_attribute(self, name: str, value: object) -> None:
@@ -40,14 +45,15 @@ class SkipCounter:
 
     def wants_outline(self) -> bool:
         """Return whether to keep an outline that was found, and count it if not."""
+        self.outlines += 1
         if not self.keeps_outlines:
-            self.add(ShapeWarning.OUTLINES_SKIPPED, "object")
+            self.add(ShapeRemark.OUTLINES_SKIPPED, "object")
         return self.keeps_outlines
 
     def wants_keypoints(self) -> bool:
         """Return whether to keep an object's keypoints, and count it if not."""
         if not self.keeps_keypoints:
-            self.add(ShapeWarning.KEYPOINTS_SKIPPED, "object")
+            self.add(ShapeRemark.KEYPOINTS_SKIPPED, "object")
         return self.keeps_keypoints
 
     def warn(self, where: object) -> None:
@@ -55,7 +61,7 @@ class SkipCounter:
             if count:
                 warn(code, where=where, count=counted(count, noun))
         if self._attributes:
-            warn(ShapeWarning.ATTRIBUTES_SKIPPED, where=where, names=some_of(sorted(self._attributes)))
+            warn(ShapeRemark.ATTRIBUTES_SKIPPED, where=where, names=some_of(sorted(self._attributes)))
 
 
 def coordinate(value: object, name: str) -> float:

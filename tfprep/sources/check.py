@@ -9,7 +9,7 @@ import numpy as np
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import LabelWarning, ShapeWarning
+from tfprep.diagnostics.sources import LabelWarning, SourceRemark
 from tfprep.errors import DataError, counted
 from tfprep.sources.boxes import with_units
 from tfprep.sources.entries import Contents, Entries, Repeats
@@ -39,7 +39,7 @@ def checked_parts(
     if contents.repeats is Repeats.MERGED:
         sound = [_with_rows_merged(listing, entries) for entries in sound]
     if any(entries.objects is not None for entries in sound):
-        _warn_of_backgrounds(listing, contents, sound)
+        _count_backgrounds(listing, contents, sound)
         sound = [replace(it, objects=it.objects or ObjectLists.empty(len(it))) for it in sound]
     _warn_of_blank_groups(listing, sound)
     return with_units(list(map(_as_part, sound)), str(listing))
@@ -50,8 +50,8 @@ def _rejections(entries: Entries) -> list[Note]:
         if fault.error:
             raise fault.error
     names = entries.items.take(np.array(list(entries.faults), np.int64)).names() if entries.faults else []
-    pairs = zip(names, entries.faults.values(), strict=True)
-    return [Note(name, "rejected", fault.reason, fault.detail) for name, fault in pairs]
+    pairs = zip(names, entries.faults.items(), strict=True)
+    return [entries.rejection(row, name, fault) for name, (row, fault) in pairs]
 
 
 def _annotated_count(entries: Entries) -> int:
@@ -119,10 +119,10 @@ def _merged_labels(labels: Labels, samples: Sequence[int] | np.ndarray) -> Label
     return Labels.collect(map(united, codes.values()))
 
 
-def _warn_of_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
+def _count_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
     count = sum(len(entries) - _annotated_count(entries) for entries in batches)
     if count:
-        warn(ShapeWarning.BACKGROUNDS_KEPT, where=listing, count=counted(count, "image"), noun=contents.noun)
+        warn(SourceRemark.BACKGROUNDS_KEPT, where=listing, count=counted(count, "image"), noun=contents.noun)
 
 
 def _warn_of_blank_groups(listing: Listing, batches: Sequence[Entries]) -> None:

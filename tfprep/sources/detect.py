@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from importlib import import_module
 from typing import Protocol, cast
 
-from tfprep.diagnostics import warn
 from tfprep.errors import DataError, UsageError
 from tfprep.sources.entries import Contents, Evidence, Rank
 from tfprep.sources.opening.listing import Listing
@@ -36,9 +35,6 @@ def detect(listing: Listing) -> Format:
     chosen = [name for name in candidates if found[name].rank in tied]
     if len(chosen) > 1:
         raise _ambiguity(listing, chosen, found)
-    for name, evidence in found.items():
-        if name not in chosen and evidence.if_passed_over and strongest > evidence.rank:
-            warn(evidence.if_passed_over, where=listing)
     return chosen[0]
 
 

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.report import Note
-from tfprep.diagnostics import Code
+from tfprep.dataset.splits import split_of_path
 from tfprep.errors import DataError
 from tfprep.images.recipe import Size
 from tfprep.schema.labels import Skeleton
@@ -21,6 +21,7 @@ from tfprep.sources.annotation_values import NO_SIZE
 from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, SampleColumns
 from tfprep.sources.objects import ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 
@@ -56,8 +57,6 @@ class Evidence(NamedTuple):
 
     path: str
     rank: Rank = Rank.CONTENT
-    if_passed_over: Code | None = None
-    """The warning to give if another format is read instead. Its one field is `where`."""
 
 
 class EntryFault(NamedTuple):
@@ -67,6 +66,8 @@ class EntryFault(NamedTuple):
     detail: str = ""
     error: DataError | None = None
     """Set where the fault is the whole source's, and stops the run."""
+    is_loss: bool = True
+    """False where the entry is no part of the task, as an image that nobody drew a mask for."""
 
     @classmethod
     def of(cls, error: Exception, file: str) -> Self:
@@ -99,6 +100,8 @@ class Sidecars:
     """What each file calls its image, in formats that name it. The image may then lie anywhere."""
     has_affixes: bool = False
     """Whether the names may differ by a prefix or a suffix, as `a_mask.png` does from `a.jpg`."""
+    suffixes: tuple[str, ...] = ()
+    """Suffixes of the sidecars' names beyond the usual ones, in lower case."""
 
     def take(self, indices: Indices) -> Self:
         names = None if self.names is None else self.names.take(indices)
@@ -153,6 +156,14 @@ class Entries(SampleColumns):
     def where(self, kept: NDArray[np.bool_]) -> Self:
         return self if kept.all() else self.take(np.flatnonzero(kept))
 
+    def rejection(self, index: int, file: str, fault: EntryFault) -> Note:
+        """Return the report's line for an entry that is left out, under the name of `file`."""
+        stated = None if self.splits is None else self.splits[index]
+        split = stated or self.split or split_of_path(folder_of(file))
+        labels = self.labels.sets[self.labels.codes[index]]
+        lost = int(fault.is_loss)
+        return Note(file, "rejected", fault.reason, fault.detail, lost, split=split or "", labels=labels)
+
     def place(self, index: int) -> str:
         """Return where an entry is written, for the report."""
         return self.file if self.rows is None else f"{self.file}: row {self.rows[index]}"
@@ -174,6 +185,8 @@ class DeclaredSplit(NamedTuple):
     split: str
     places: Sequence[str | File]
     """Those of its folders and lists that are there."""
+    absent: Sequence[str]
+    """The others, as they are written."""
     written: str
     """How the description names them."""
     where: str

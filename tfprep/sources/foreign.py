@@ -1,11 +1,12 @@
 """Names the files of formats that tfprep does not read, such as MATLAB's, with the route for each."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 
 from tfprep.errors import DataError
 from tfprep.records.identify import FOREIGN_FORMATS, PYTORCH, ForeignFormat, foreign_format
 from tfprep.sources.opening.listing import Listing
+from tfprep.storage.files import File
 
 _HEAD_BYTES = 1 << 14
 _MOST_OPENED = 32
@@ -37,10 +38,16 @@ def foreign_files(listing: Listing) -> _Found:
     groups = [listing.tree.files] if listing.alone else [listing.ending(it.ending) for it in FOREIGN_FORMATS]
     for files in groups:
         for file in files.spread(_MOST_OPENED):
-            with suppress(OSError, DataError):  # A reader that needs this file will say what is wrong.
-                if known := foreign_format(listing.head(file, _HEAD_BYTES)):
-                    found.setdefault(known, []).append(file.path)
+            if known := foreign_format_of(listing, file):
+                found.setdefault(known, []).append(file.path)
     return found
+
+
+def foreign_format_of(listing: Listing, file: File) -> ForeignFormat | None:
+    try:
+        return foreign_format(listing.head(file, _HEAD_BYTES))
+    except (OSError, DataError):  # A reader that needs this file will say what is wrong.
+        return None
 
 
 def foreign_refusal(listing: Listing, found: _Found) -> DataError:

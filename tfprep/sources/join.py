@@ -2,11 +2,15 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from typing import TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.dataset.report import Note
-from tfprep.dataset.splits import is_split_word, split_of_path
+from tfprep.dataset.splits import is_split_word, same_split, split_of_path
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError
 from tfprep.sources.entries import BAD_ANNOTATION, Contents, Entries, EntryFault, ImageNames, Sidecars
 from tfprep.sources.items import ListedImages
@@ -19,11 +23,13 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, is_image_name
 from tfprep.storage.strings import Strings
 
+_Attached: TypeAlias = tuple[Entries, list[Note]]
+
 
 def join(listing: Listing, contents: Contents, ledger: Ledger) -> list[Entries]:
     """Return the entries that have an image, and one for each image that is a sample without an entry.
 
-    Raises `DataError` for an ambiguous name, and where a whole file or split finds no image.
+    Raises `DataError` for an ambiguous name, and where a whole file or split finds none of the images here.
     """
     held = [entries for entries in contents.entries if isinstance(entries.images, Items)]
     named = [entries for entries in contents.entries if not isinstance(entries.images, Items)]
@@ -54,11 +60,18 @@ class _Join:
         for own in matches:
             np.maximum.at(best_fits, own.images, own.fits)
         pairs = zip(named, matches, strict=True)
-        joined = [self._attach(entries, own, best_fits, is_all=not held) for entries, own in pairs]
+        attached = [self._attach(entries, own, best_fits) for entries, own in pairs]
+        joined = [entries for entries, _ in attached]
+        absent = self._splits_not_downloaded([*joined, *held], attached, is_annotated=best_fits >= 0)
+        for entries, (found, notes) in zip(named, attached, strict=True):
+            lost = [note for note in notes if note.split not in absent]
+            if not len(found) and (entries.file or not held) and (lost or not notes):
+                raise self._none_found(entries, notes)
+            self._ledger.notes += lost
         kept = self._keep_unannotated(annotated=np.flatnonzero(best_fits >= 0))
         if isinstance(named[0].images, Sidecars):
             return [self._in_order_of_images(joined[0], kept)]
-        return [*joined, *self._unannotated(kept, like=joined)]
+        return [*filter(len, joined), *self._unannotated(kept, like=joined)]
 
     def _match(self, entries: Entries) -> Matches:
         if isinstance(entries.images, Sidecars):
@@ -67,8 +80,8 @@ class _Join:
         assert isinstance(entries.images, ImageNames)
         return match_names(entries, entries.images, self._images, self._listing.where(entries.file))
 
-    def _attach(self, entries: Entries, matches: Matches, best_fits: Indices, *, is_all: bool) -> Entries:
-        """Return the entries that fit an image best, with those images. Reject the others."""
+    def _attach(self, entries: Entries, matches: Matches, best_fits: Indices) -> _Attached:
+        """Return the entries that fit an image best, with those images, and a rejection of each other."""
         is_best = matches.fits == best_fits[matches.images]
         rows, images = matches.entries[is_best], matches.images[is_best]
         is_lost = np.ones(len(entries), np.bool_)
@@ -77,16 +90,12 @@ class _Join:
         notes = [
             self._rejection(entries, row, outfitted.get(row)) for row in np.flatnonzero(is_lost).tolist()
         ]
-        self._ledger.notes += notes
         joined = entries.take(rows)
-        if not len(joined) and (is_all or entries.file):
-            raise self._none_found(entries, notes)
-        self._require_every_split(entries, joined)
         if isinstance(joined.images, Sidecars):
             joined = replace(joined, annotation_paths=joined.images.files.paths)
             joined = self._without_rivals(joined, images)
             images = np.unique(images)
-        return replace(joined, images=self._listed(images), indices=images)
+        return replace(joined, images=self._listed(images), indices=images), notes
 
     def _without_rivals(self, entries: Entries, images: Indices) -> Entries:
         """Return one sidecar for each image, in their order. Of several that fit alike, none is trusted."""
@@ -102,15 +111,18 @@ class _Join:
         reason = f"{noun} without an image"
         taken = "" if taken_image is None else f"{self._paths[taken_image]} has another {noun}"
         if isinstance(entries.images, ImageNames):
-            name = reported_name(entries.images.names[row]) or entries.file
-            return Note(name, "rejected", reason, "; ".join(filter(None, [entries.place(row), taken])))
+            name = entries.images.names[row]
+            place = "; ".join(filter(None, [entries.place(row), taken]))
+            fault = EntryFault(reason, place, is_loss=bool(name))
+            note = entries.rejection(row, reported_name(name) or entries.file, fault)
+            return note if is_image_name(name) else note._replace(labels=())  # It may be a row of totals.
         assert isinstance(entries.images, Sidecars)
         path, names = entries.images.files.paths[row], entries.images.names
         if row in entries.faults and not taken:
-            return Note(
-                path, "rejected", BAD_ANNOTATION, entries.faults[row].detail.removeprefix(f"{path}: ")
-            )
-        return Note(path, "rejected", reason, taken or reported_name(names[row] if names else ""))
+            fault = EntryFault(BAD_ANNOTATION, entries.faults[row].detail.removeprefix(f"{path}: "))
+        else:
+            fault = EntryFault(reason, taken or reported_name(names[row] if names else ""), is_loss=not taken)
+        return entries.rejection(row, path, fault)
 
     def _none_found(self, entries: Entries, notes: Sequence[Note]) -> DataError:
         contents = self._contents
@@ -123,18 +135,41 @@ class _Join:
         )
         return DataError(f"{self._listing}: no {contents.noun} here can be used ({cause}). {contents.advice}")
 
-    def _require_every_split(self, entries: Entries, joined: Entries) -> None:
-        """Refuse to lose a split that the entries state. A row of totals or a footnote states none."""
-        if entries.splits is None or joined.splits is None or not isinstance(entries.images, ImageNames):
-            return
-        found = {None, *joined.splits}
-        for row, split in enumerate(entries.splits):
-            if split not in found and (is_split_word(split) or is_image_name(entries.images.names[row])):
+    def _splits_not_downloaded(
+        self, found: Sequence[Entries], attached: Sequence[_Attached], is_annotated: NDArray[np.bool_]
+    ) -> set[str]:
+        """Return the splits that are annotated, and have no image here at all.
+
+        Raises `DataError` if there are images that could be theirs, since the names must then be wrong.
+        """
+        rejections = (note for _, notes in attached for note in notes if note.split)
+        # A cell in a row of totals or in a footnote is no split.
+        examples = {it.split: it for it in rejections if is_split_word(it.split) or is_image_name(it.file)}
+        present = {split for entries in found for split in self._splits_of(entries)} if examples else set()
+        absent = [split for split in examples if not any(same_split(split, it) for it in present)]
+        if not (absent and present):
+            return set()
+        is_spare = self._images.is_image & ~is_annotated & ~self._ledger.accounted(self._images)
+        spare = {split_of_path(folder_of(path)) for path in self._paths.take(np.flatnonzero(is_spare))}
+        for split in absent:
+            note = examples[split]
+            if any(it is None or same_split(it, split) for it in spare):
+                noun = self._contents.noun
                 raise DataError(
-                    f"{self._listing.where(entries.place(row))}: no {self._contents.noun} of the {split} "
-                    f"split has its image in {self._images}, so that split would be empty. "
-                    f"Add the images, or remove the {self._contents.noun}s."
+                    f"{self._listing}: no {noun} of the {split} split has its image in {self._images} "
+                    f"({note.file}: {note.full_reason}), so that split would be empty. "
+                    f"Add the images, or remove the {noun}s."
                 )
+            warn(SourceRemark.SPLIT_NOT_DOWNLOADED, where=self._listing, split=split)
+        return set(absent)
+
+    def _splits_of(self, entries: Entries) -> set[str | None]:
+        """Return the splits that joined entries state, or that their images' folders are named for."""
+        if not len(entries):
+            return set()
+        stated = {entries.split, *(() if entries.splits is None else entries.splits)}
+        paths = [*(entries.annotation_paths or ()), *entries.items.names()]
+        return stated | set(map(split_of_path, set(map(folder_of, paths))))
 
     def _keep_unannotated(self, annotated: Indices) -> Indices:
         """Return the images without an entry that the format keeps, and reject the others."""

@@ -33,9 +33,9 @@ class Ledger:
                 accounted[listing.tree.index(files.path)] = True
 
     def reject(self, files: Files, reason: str) -> None:
-        """Enter files that are left out, and report them."""
+        """Enter images that are no samples, and report them."""
         self.ignore(files)
-        self.notes += [Note(path, "rejected", reason) for path in files.paths]
+        self.notes += [Note(path, "rejected", reason, lost=0) for path in files.paths]
 
     def accounted(self, listing: Listing) -> NDArray[np.bool_]:
         """Return, for each file of the source or of its images, whether it has been entered."""
@@ -46,11 +46,9 @@ class Ledger:
         index = self._listing.tree.index(file.path)
         return index is not None and bool(self.accounted(self._listing)[index])
 
-    def leftovers(self, ending: str) -> Files:
-        """Return the source's files with this ending that nothing has entered, other than images."""
-        files = self._listing.ending(ending)
-        is_entered = self.accounted(self._listing)[self._listing.tree.indices(files)]
-        return files.take(np.flatnonzero(~is_entered))
+    def leftovers(self) -> Files:
+        """Return the source's files that nothing has entered."""
+        return self._listing.tree.files.take(np.flatnonzero(~self.accounted(self._listing)))
 
     def watch_folders(self) -> None:
         """Make the run depend on the folders in which a new file could change the dataset."""

@@ -92,6 +92,7 @@ class SidecarFinder:
 
     def __init__(self, sidecars: Sidecars, listing: Listing, images: Listing) -> None:
         self._homes = sidecars.homes
+        self._suffixes = sidecars.suffixes
         self._listing = listing
         self._images = images
         self._paths = images.tree.files.paths
@@ -115,8 +116,10 @@ class SidecarFinder:
 
     def find_without_affixes(self, path: str, taken: set[int]) -> list[Match]:
         """Return the images that are not `taken`, and whose names differ from a sidecar's by affixes."""
+        stem = plain_stem(path)
+        stem = min((stem.removesuffix(suffix) for suffix in self._suffixes), key=len, default=stem)
         for home in self._homes.get(folder_of(path), ()):
-            namesakes = self._index(home, bare_stem).get(bare_stem(path), [])
+            namesakes = self._index(home, bare_stem).get(_AFFIXES.sub("", stem), [])
             found = [image for image in namesakes if image not in taken]
             # A mask may serve both a.jpg and a.png, but only one of img_1 and photo_1.
             if len({without_image_ending(self._paths[image]).lower() for image in found}) == 1:
@@ -160,6 +163,13 @@ def plain_stem(path: str) -> str:
 def bare_stem(path: str) -> str:
     """Return the `plain_stem` without the affixes that say whether it is an image or a mask."""
     return _AFFIXES.sub("", plain_stem(path))
+
+
+def shared_ending(names: Sequence[str]) -> str:
+    """Return the longest ending that all the names have, and that starts where a word does."""
+    first = name_of(names[0])
+    endings = (first[start.start() :] for start in re.finditer(r"[-_. ][^\W\d]", first))
+    return next((ending for ending in endings if all(name.endswith(ending) for name in names)), "")
 
 
 def _stem(path: str) -> str:

@@ -85,6 +85,9 @@ class ObjectLists:
     def without(self, labels: set[str]) -> Self:
         return self.where(np.array([label not in labels for label in self.all.labels], np.bool_))
 
+    def without_outlines(self) -> Self:
+        return replace(self, all=replace(self.all, masks=None))
+
     def renamed(self, names: Mapping[str, str]) -> Self:
         labels = np.array([names[label] for label in self.all.labels], object)
         return replace(self, all=replace(self.all, labels=labels))

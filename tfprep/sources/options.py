@@ -54,9 +54,11 @@ FORMATS: dict[Format, FormatRow] = {
     "cifar": FormatRow("cifar", r"(?:_batch(?:_\d+)?|train|test)(?:\.bin)?", ("--label-column",)),
     "numpy": FormatRow("numpy_files", r"\.np[yz]", (*_COLUMNS, "--target")),
     "coco": FormatRow("coco", r"\.json", ("--images", *_SHAPES)),
-    "voc": FormatRow("voc", r"\.xml", ("--images", "--keep-masks")),
+    "voc": FormatRow("voc", r"\.xml", ("--images", "--keep-masks", "--keep-unannotated")),
     "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", _SHAPES),
-    "labelme": FormatRow("labelme", r"\.json", ("--images", "--label-column", *_SHAPES)),
+    "labelme": FormatRow(
+        "labelme", r"\.json", ("--images", "--label-column", *_SHAPES, "--keep-unannotated")
+    ),
     "cvat": FormatRow("cvat", r"\.xml", ("--images", "--label-column", *_SHAPES)),
     "masks": FormatRow("masks", None, ("--masks",)),
     "parquet": FormatRow("parquet", r"\.(?:parquet|pq|arrow|feather)", ("--images", *_ROW_FLAGS)),
@@ -95,10 +97,13 @@ class SourceOptions:
     """Whether the schema that was asked for is one of boxes."""
     keep_masks: bool = False
     keep_keypoints: bool = False
+    keep_unannotated: bool = False
     targets: tuple[str, ...] = ()
     label_pattern: str | None = None
     group: str | None = None
     """The column whose value says which samples belong together."""
+    ignore: tuple[str, ...] = ()
+    """Patterns for the files to pass over."""
 
     def __post_init__(self) -> None:
         if self.format is not None:
@@ -110,9 +115,20 @@ class SourceOptions:
         if isinstance(self.keep_columns, str):
             raise UsageError(f"keep_columns is the text {self.keep_columns!r}. Give a list of column names.")
         object.__setattr__(self, "keep_columns", tuple(dict.fromkeys(self.keep_columns)))
-        for flag, value in self.flags().items():
+        for flag, value in (*self.flags().items(), ("--ignore", self.ignore)):
             if value == "" or (isinstance(value, tuple) and "" in value):
                 raise UsageError(f"{flag} is empty. Is a shell or Make variable unset?")
+
+    @property
+    def has_schema(self) -> bool:
+        return self.wants_masks is not None
+
+    @property
+    def states_task(self) -> bool:
+        """Whether the options say what is to be read, so that other annotations are no surprise."""
+        return self.has_schema or any(
+            [self.format, self.label_column, self.label_pattern, self.targets, self.masks]
+        )
 
     def flags(self) -> dict[str, object]:
         """Return the given flags that only some formats take, with their values."""
@@ -125,6 +141,7 @@ class SourceOptions:
             "--masks": self.masks,
             "--keep-masks": self.keep_masks or None,
             "--keep-keypoints": self.keep_keypoints or None,
+            "--keep-unannotated": self.keep_unannotated or None,
             "--target": self.targets or None,
             "--label-pattern": self.label_pattern,
             "--group": self.group,

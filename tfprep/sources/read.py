@@ -64,15 +64,27 @@ def _read_listing(listing: Listing) -> Source:
         name = listing.options.format or detect(listing)
         if listing.only:  # Before reading, whose errors would hide this one.
             refuse_unused_flags(listing.options, {str(listing): name})
+        listing = _with_masks_set_aside(listing, name)
         contents = format_module(name).read(listing)
         ledger = _opened_ledger(listing, contents)
-        source = _source_of(name, listing, contents, ledger)
-    if not ledger.accounted(listing).all():
-        from tfprep.sources.leftovers import check_leftovers
+        entries = _joined_and_divided(listing, contents, ledger)
+        source = _source_of(name, listing, contents, entries, ledger)
+    if not (listing.alone or ledger.accounted(listing).all()):
+        from tfprep.sources.leftovers import refuse_leftovers
 
-        check_leftovers(listing, ledger, source.parts, has_annotations=not contents.goes_by_paths)
+        refuse_leftovers(listing, contents, entries, ledger)
     ledger.watch_folders()
     return source
+
+
+def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
+    """Keep another format from taking masks for photos, unless the user says that folders are classes."""
+    if name == "masks" or listing.options.format == "folder" or not listing.is_image.any():
+        return listing
+    from tfprep.sources.masks.find import find_masks
+
+    masks = find_masks(listing).files
+    return replace(listing, masks=masks) if len(masks) else listing
 
 
 def _opened_ledger(listing: Listing, contents: Contents) -> Ledger:
@@ -85,8 +97,10 @@ def _opened_ledger(listing: Listing, contents: Contents) -> Ledger:
     return ledger
 
 
-def _source_of(name: Format, listing: Listing, contents: Contents, ledger: Ledger) -> Source:
-    parts = checked_parts(listing, contents, _joined_and_divided(listing, contents, ledger), ledger)
+def _source_of(
+    name: Format, listing: Listing, contents: Contents, entries: Sequence[Entries], ledger: Ledger
+) -> Source:
+    parts = checked_parts(listing, contents, entries, ledger)
     source = Source(
         name,
         parts,

@@ -14,7 +14,7 @@ from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import repeat, warn
-from tfprep.diagnostics.sources import RecordWarning
+from tfprep.diagnostics.sources import RecordWarning, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.mask_files import MaskLegend, Reading
 from tfprep.images.recipe import Size
@@ -214,7 +214,7 @@ def as_samples(
     kept = {*columns, *([keys.SOURCE_ID] if has_ids else [])}
     repeat(warning for profile in profiles for warning in profile.warnings)
     if any(shifts):
-        warn(RecordWarning.IMAGE_IDS_MOVED)
+        warn(SourceRemark.IMAGE_IDS_MOVED)
     if any(row.objects.in_pixels for row in rows):
         warn(RecordWarning.BOXES_AS_PIXELS)
     _warn_of_lost_features(readers, schema, kept)
@@ -353,5 +353,7 @@ def _warn_of_lost_features(
     for roles in (reader.profile.roles for reader in readers):
         lost.update(filter(None, [roles.filename] if schema.roles.raw else ()))
         lost.update(() if schema.has_boxes else roles.boxes)
+    if schema.has_boxes:  # Every image gets a number, in place of any id that is none.
+        lost.discard(keys.SOURCE_ID)
     if lost := lost.difference(kept):
         warn(RecordWarning.FEATURES_LEFT_OUT, schema=schema.name, names=some_of(sorted(lost), 20))

@@ -7,7 +7,7 @@ from itertools import takewhile
 
 from tfprep.dataset.manifest import Manifest, agreed_recipe, combined_manifest
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import RecordWarning
+from tfprep.diagnostics.sources import RecordWarning, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.schema.labels import Classes
 from tfprep.schema.objects import OBJECT_FIELDS
@@ -47,7 +47,7 @@ def as_one_dataset(source: Source) -> Source:
     if classes and (schema := manifest.record_schema) and not (manifest.multi_label or schema.has_boxes):
         _refuse_partly_labelled(source.parts)
     if any(shifts):
-        warn(RecordWarning.IMAGE_IDS_MOVED)
+        warn(SourceRemark.IMAGE_IDS_MOVED)
     shift_of = {it.origin.name: shift for it, shift in zip(source.parts, shifts, strict=True) if it.origin}
     rewrites = {origin.name: _rewrite(origin, manifest, shift_of[origin.name]) for origin in origins}
 

@@ -12,7 +12,7 @@ import PIL
 import simplejpeg
 
 from tfprep.converter.encode.records import SampleChunk, encode_chunk
-from tfprep.converter.history.receipts import CRASHES_DECODER, EncodeStats, Receipt
+from tfprep.converter.history.receipts import EncodeStats, Receipt, crashing
 from tfprep.converter.selection import slices_weighing
 from tfprep.dataset.report import Note
 from tfprep.errors import DataError
@@ -75,7 +75,9 @@ class ShardTask:
         with closing(pool.map_chunks(encode_chunk, chunks, _singles)) as results:
             for chunk, result in results:
                 if isinstance(result, Crashed):
-                    note = Note(chunk.samples.names()[0], "rejected", CRASHES_DECODER, result.cause)
+                    [name] = chunk.samples.names()
+                    why = crashing(name, result)
+                    note = Note(name, "rejected", why.reason, why.detail)
                     yield b"", EncodeStats.of_rejection(note)
                 else:
                     yield result

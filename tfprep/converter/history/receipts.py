@@ -11,7 +11,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.report import Note
+from tfprep.errors import TfprepError
 from tfprep.images.prepare import Rejected
+from tfprep.runners.pool import Crashed
 from tfprep.storage.location import Location
 
 Shape: TypeAlias = tuple[int, int, int]
@@ -23,6 +25,16 @@ UNREADABLE = "cannot be read"
 def unreadable(error: OSError) -> Rejected:
     """Return the rejection of a file that could not be read. No later run takes its word for it."""
     return Rejected(UNREADABLE, error.strerror or "")
+
+
+def crashing(name: str, crash: Crashed) -> Rejected:
+    """Return the rejection of a file that crashed its process. Raise if the machine is to blame instead."""
+    if crash.was_killed:
+        raise TfprepError(
+            f"A worker process was killed while it read {name}, probably because memory ran out. "
+            "Use fewer --workers, or reject such large images with a lower --max-pixels."
+        )
+    return Rejected(CRASHES_DECODER, crash.cause)
 
 
 @dataclass(frozen=True)
@@ -99,7 +111,7 @@ class Receipt:
             "crc32c": self.crc32c,
             "class_counts": self.stats.class_counts,
             "shapes": sorted(self.stats.shapes),
-            "notes": self.stats.notes,
+            "notes": [(it.file, it.action, it.reason, it.detail) for it in self.stats.notes],
             "formats": self.stats.formats,
             "sizes": base64.b64encode(self.stats.sizes.astype("<i8", copy=False).tobytes()).decode(),
             "digests": base64.b64encode(self.stats.digests.astype("<u8", copy=False).tobytes()).decode(),

@@ -70,11 +70,14 @@ def warn_of_missing_classes(manifest: Manifest, vacant: Collection[str]) -> None
     if not used:
         return
     expected = [name for name in manifest.classes if name not in vacant]
+    schema = manifest.record_schema
+    # Rare objects often miss a split, and so do rare classes of pixels.
+    is_of_whole_images = not (schema and (schema.has_boxes or schema.roles.mask))
     for split_name, split in manifest.splits.items():
         missing = [name for name in expected if name in used and name not in split.class_counts]
         if not missing:
             continue
-        if split_name == DEFAULT_SPLIT:
+        if split_name == DEFAULT_SPLIT and (is_of_whole_images or not split.class_counts):
             warn(ClassWarning.TRAIN_LACKS_CLASSES, classes=some_of(missing))
         elif split.class_counts:
             warn(ClassRemark.SPLIT_LACKS_CLASSES, split=split_name, classes=some_of(missing))

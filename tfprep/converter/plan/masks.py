@@ -116,7 +116,8 @@ class _Labeller:
         samples = zip(part.items.names(), part.masks.names(), summaries, strict=True)
         for row, (image, mask, summary) in enumerate(samples):
             if isinstance(values := self._values(summary), Rejected):
-                self.notes.append(Note(image, "rejected", values.reason, f"{mask}: {values.detail}"))
+                detail = f"{mask}: {values.detail}"
+                self.notes.append(Note(image, "rejected", values.reason, detail, split=part.split or ""))
                 continue
             if isinstance(summary, InexactMask):
                 self.notes.append(Note(image, "repaired", SHARPENED, f"{mask}: {summary.reason}"))

@@ -27,7 +27,7 @@ from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import DivisionWarning, ShardRemark
-from tfprep.diagnostics.sources import RecordWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes
 from tfprep.sources.boxes import id_shifts, shifted
@@ -64,6 +64,9 @@ class ConvertPlan:
     notes: Sequence[Note]
     left_out: Mapping[str, int]
     """The number of samples that the options leave out, for each reason."""
+    offered: Mapping[str, int]
+    """The number of usable samples in each of the source's splits."""
+    selects_classes: bool
     splitter: "Splitter | None"
     survey: SampleSurvey
     locked_classes: Classes
@@ -99,10 +102,11 @@ def make_plan(
     for name, samples in splits.items():
         if settings.single_label:
             splits[name], unlabelled = _labelled(samples)
-            notes += (Note(file, "rejected", NO_LABEL) for file in unlabelled)
+            notes += (Note(file, "rejected", NO_LABEL, split=name) for file in unlabelled)
         if not len(samples):
             raise DataError(f"The {name} split would be empty. {_why_empty(notes, left_out['class'])}")
 
+    offered = {name: len(samples) for name, samples in splits.items()}
     survey = new_survey(everything)
     warn_of_look_alikes(classes.listed.names)
     splitter = _split(everything, splits, classes, options, history, survey)
@@ -131,6 +135,8 @@ def make_plan(
         manifest,
         notes,
         left_out,
+        offered,
+        bool(options.class_edits.only or options.class_edits.dropped),
         splitter,
         survey,
         lockable.listed,
@@ -158,7 +164,7 @@ def _numbered(source: Source) -> Source:
         own = [part for part in parts if part.split == split]
         shifts.update(zip(map(id, own), id_shifts(own, id), strict=True))
     if any(shifts.values()):
-        warn(RecordWarning.IMAGE_IDS_MOVED)
+        warn(SourceRemark.IMAGE_IDS_MOVED)
     return replace(source, parts=[shifted(part, shifts[id(part)]) for part in parts])
 
 

@@ -12,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from tfprep.converter.encode.records import preparer
 from tfprep.converter.history.digests import DigestCache, Keys, digest, find, no_keys, text_key
-from tfprep.converter.history.receipts import CRASHES_DECODER, unreadable
+from tfprep.converter.history.receipts import crashing, unreadable
 from tfprep.converter.selection import Selection, slices_weighing
 from tfprep.images.prepare import Rejected
 from tfprep.images.recipe import Recipe
@@ -143,7 +143,7 @@ class _ReadTask:
         in_pool = context.pool.map_chunks(work, chunks, _singles)
         with closing(in_pool if self.decodes else ((it, work(it)) for it in chunks)) as results:
             for chunk, found in results:
-                values += [Rejected(CRASHES_DECODER, found.cause)] if isinstance(found, Crashed) else found
+                values += [crashing(chunk.names()[0], found)] if isinstance(found, Crashed) else found
                 context.advance(len(chunk))
         return self.rows, values
 

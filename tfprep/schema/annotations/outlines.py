@@ -46,7 +46,9 @@ class Outline(NamedTuple):
 
     def mask(self, size: Size) -> NDArray[np.uint8]:
         """Return 0 and 1 for an image of this size. Raises `DataError` if the runs are of another size."""
-        coco = import_extra("pycocotools.mask", "coco", "Drawing an outline as a mask")
+        coco = import_extra(
+            "pycocotools.mask", "coco", "Storing outlines as masks, which --schema detection leaves out,"
+        )
         height, width = size
         if self.runs:
             if self.size != size:

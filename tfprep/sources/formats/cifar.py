@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.sources.class_names import parse_class_names
 from tfprep.sources.entries import Contents, Entries, Evidence
@@ -87,7 +87,7 @@ def read(listing: Listing) -> Contents:
         split = "test" if file.name.startswith("test") else "train"
         entries.append(Entries(images=rows, labels=numbered_labels(labels, where), split=split))
     if names_file is None:
-        warn(FormatWarning.CIFAR_WITHOUT_NAMES, where=listing)
+        warn(SourceRemark.CIFAR_WITHOUT_NAMES, where=listing)
     return Contents(entries, used=[*files, *filter(None, [names_file])], classes=classes, numbered=True)
 
 

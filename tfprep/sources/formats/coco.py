@@ -9,7 +9,7 @@ from collections.abc import Sequence
 
 from tfprep.dataset.splits import split_of_folder, splits_of_files
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import FormatWarning, SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import SkipCounter
 from tfprep.sources.boxes import agreed_skeleton, distinct_ids
@@ -25,6 +25,7 @@ _SIGN = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[\s*(?:\]|\{)')
 _FIELD = re.compile(rb'"(?:file_name|coco_url|category_id|supercategory|name)"')
 _RESULTS = re.compile(rb'[^\[{"]*\[\s*\{(?=.*?"image_id")(?=.*?"category_id")', re.DOTALL)
 _OTHER_TASK = re.compile(r"captions_|person_keypoints_|panoptic_|stuff_|image_info_|densepose_")
+_MASKS_OF_OTHER_TASKS = r"(?:panoptic|stuff)[^\0]*\.png"
 _KEYPOINTS = re.compile(r"key_?points", re.IGNORECASE)
 
 
@@ -53,7 +54,7 @@ def read(listing: Listing) -> Contents:
     return Contents(
         entries,
         used=files,
-        ignored=unread,
+        ignored=[*unread, listing.tree.ending(_MASKS_OF_OTHER_TASKS)],
         notes=[note for document in documents for note in document.unlisted_notes()],
         images=listing.images,
         advice="Give --images their folder, or give the other annotation files as the sources.",
@@ -102,19 +103,19 @@ def _chosen_files(listing: Listing) -> tuple[list[File], list[File]]:
 def _warn_of_unread(listing: Listing, unread: Sequence[File]) -> None:
     names = some_of(file.name for file in unread)
     if not listing.options.keep_keypoints and any(_KEYPOINTS.search(file.name) for file in unread):
-        warn(FormatWarning.COCO_KEYPOINTS_UNREAD, where=listing, names=names)
+        warn(SourceRemark.COCO_KEYPOINTS_UNREAD, where=listing, names=names)
     elif unread:
-        warn(FormatWarning.COCO_FILES_UNREAD, where=listing, names=names)
+        warn(SourceRemark.COCO_FILES_UNREAD, where=listing, names=names)
 
 
 def _warn_of_categories(listing: Listing, documents: Sequence[CocoDocument], classes: Sequence[str]) -> None:
     projects = sorted({name for it in documents for name in it.projects}.difference(classes))
     if projects:
-        warn(FormatWarning.COCO_PARENT_SKIPPED, where=listing, names=some_of(map(repr, projects)))
+        warn(SourceRemark.COCO_PARENT_SKIPPED, where=listing, names=some_of(map(repr, projects)))
     for document in documents:
         repeats = len(document.classes) - len(set(document.classes.values()))
         if repeats:
-            warn(FormatWarning.COCO_IDS_MERGED, where=document.where, count=counted(repeats, "id"))
+            warn(SourceRemark.COCO_IDS_MERGED, where=document.where, count=counted(repeats, "id"))
 
 
 def _warn_of_corners(where: str, entries: Entries) -> None:

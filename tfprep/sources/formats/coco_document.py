@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfprep.dataset.report import Note
-from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import Objects
@@ -165,7 +165,7 @@ class CocoDocument:
         pairs = [it for it in links if isinstance(it, list) and list(map(type, it)) == [int, int]]
         first = 0 if any(0 in pair for pair in pairs) else 1
         edges = [(a - first, b - first) for a, b in pairs if first <= min(a, b) and max(a, b) < count + first]
-        self._skipped.add(ShapeWarning.LINKS_SKIPPED, "link", len(links) - len(edges))
+        self._skipped.add(ShapeRemark.LINKS_SKIPPED, "link", len(links) - len(edges))
         return edges
 
     def _by_id(self, stored: object, key: str, fields: tuple[str, ...]) -> Mapping[str, str]:

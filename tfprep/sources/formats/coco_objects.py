@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark, ShapeWarning
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.sources.annotation_values import (
     AnnotationError,
@@ -56,7 +56,7 @@ def _is_denied(item: Mapping[str, Any], skipped: SkipCounter) -> bool:
     if not isinstance(score := item.get("score", item.get("confidence")), int | float):
         return False
     if score == 0:
-        skipped.add(ShapeWarning.ZERO_SCORES_SKIPPED, "annotation")
+        skipped.add(ShapeRemark.ZERO_SCORES_SKIPPED, "annotation")
     elif score < 1:
         skipped.add(ShapeWarning.SCORES_AS_CERTAIN, "annotation")
     return score == 0
@@ -80,7 +80,7 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
             outline, keeps_outline = Outline.of_polygons([turned]), True
     difficult, truncated = _flags(item, skipped)
     if ignored := is_set(item.get("ignore")):
-        skipped.add(ShapeWarning.IGNORE_AS_DIFFICULT, "object")
+        skipped.add(ShapeRemark.IGNORE_AS_DIFFICULT, "object")
     keypoints = keypoints if keeps_points else None
     objects.add(
         "",
@@ -121,7 +121,7 @@ def _area(value: object, skipped: SkipCounter) -> float | None:
     try:
         return None if value in (None, "", []) else coordinate(value, "an area")
     except AnnotationError:
-        skipped.add(ShapeWarning.AREAS_SKIPPED, "object")
+        skipped.add(ShapeRemark.AREAS_SKIPPED, "object")
         return None
 
 

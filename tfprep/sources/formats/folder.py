@@ -5,7 +5,7 @@ photos/dog/pups/2.jpg    photos/val/dog/2.jpg           photos/2.jpg
 """
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from itertools import islice
 
@@ -15,19 +15,23 @@ from tfprep.dataset.report import Note
 from tfprep.dataset.splits import split_of_path
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import FolderWarning
-from tfprep.errors import DataError, counted, some_of
+from tfprep.errors import DataError, MissingExtraError, counted, some_of
 from tfprep.records.identify import identify
 from tfprep.sources.entries import Contents, Entries, Evidence, Rank, Repeats
 from tfprep.sources.formats.folder_labels import table_of_labels
 from tfprep.sources.formats.folder_tree import ClassFolders
 from tfprep.sources.items import ListedImages
+from tfprep.sources.masks.find import find_masks
+from tfprep.sources.matching import plain_stem
 from tfprep.sources.model import Labels
 from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import ARCHIVE_ENDING
+from tfprep.sources.opening.names import ARCHIVE_ENDING, name_of
 from tfprep.sources.opening.text import composed
 from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.lists import ListFinder, SplitList, files_within
+from tfprep.sources.tables.finding import ENDING, candidates, open_tables, repeats_folders
+from tfprep.sources.tables.sheet_files import is_list
 from tfprep.storage.files import File
 
 _WORD_AND_NUMBER = re.compile(r"(?:^|/)([^\W\d][^\d./]*)[._-]\d+\.\w+$")
@@ -44,6 +48,8 @@ def read(listing: Listing) -> Contents:
         raise _no_images(listing)
     if listing.options.label_pattern:
         return _every_image(listing)
+    if listing.options.format is None:
+        _refuse_twins(listing)
     lists = _lists(listing)
     top, splits = "", _card_folders(listing, reader)
     if not splits:
@@ -54,11 +60,12 @@ def read(listing: Listing) -> Contents:
     _refuse_wrapper(listing, top, [*tables.values(), *(file for it in lists for file in it.files)])
     _warn_of_classes(listing, sorted(reader.classes), list(batches.values()))
     rejected = [(listing.tree.files.take(images), reason) for images, reason in reader.rejected]
+    notes = [Note(path, "rejected", reason, lost=0) for files, reason in rejected for path in files.paths]
     return Contents(
         list(batches.values()),
         used=list(tables.values()),
-        ignored=[files for files, _ in rejected],
-        notes=[Note(path, "rejected", reason) for files, reason in rejected for path in files.paths],
+        ignored=[*(files for files, _ in rejected), *_indexes(listing, reader.classes)],
+        notes=notes,
         images=listing,
         noun="row",
         keeps_unannotated=lambda folder, annotated: split_of_path(folder) is not None,
@@ -66,6 +73,28 @@ def read(listing: Listing) -> Contents:
         goes_by_paths=True,
         repeats=Repeats.MERGED if tables else Repeats.KEPT,
     )
+
+
+def _refuse_twins(listing: Listing) -> None:
+    """Refuse to take folders as classes if their files are versions of one another."""
+    for one, other in find_masks(listing).twins[:1]:
+        if one and other:
+            raise DataError(
+                f"{listing}: {one} and {other} hold versions of the same pictures, so they are no classes. "
+                f"Give one as the source, such as {listing.where(one)}, or --format folder if they are."
+            )
+
+
+def _indexes(listing: Listing, classes: Collection[str]) -> Iterator[File]:
+    """Yield the tables that go over the class folders again, such as Imagenette's and `n01/n01_boxes.txt`."""
+    for file in listing.ending(ENDING):
+        folder = name_of(file.folder)
+        if folder in classes and folder in file.name and not listing.catalogue.holds(plain_stem(file.name)):
+            yield file
+    for file in candidates(listing) if classes else ():
+        with suppress(DataError, MissingExtraError):
+            if not is_list(file) and all(map(repeats_folders, open_tables(listing, file, listing.catalogue))):
+                yield file
 
 
 def _every_image(listing: Listing) -> Contents:
@@ -135,8 +164,6 @@ def _warn_of_classes(listing: Listing, classes: Sequence[str], batches: Sequence
     lacking = [split for split in bare if not split.startswith("test")]
     if len(classes) == 1 and listing.only:
         warn(FolderWarning.ONE_CLASS, where=listing, name=classes[0])
-    elif {"images", "masks"} <= {name.lower() for name in classes}:
-        warn(FolderWarning.MASKS_AS_CLASS, where=listing)
     elif classes and lacking:
         warn(FolderWarning.SPLIT_WITHOUT_CLASSES, where=listing, splits=some_of(lacking))
     if len(classes) > 1:

@@ -94,7 +94,8 @@ class ClassFolders:
         return {folder: splits[_name(folder)] for folder in parts}
 
     def reject(self, rows: range, reason: str) -> None:
-        self.rejected.append((self._pictures([rows]), reason))
+        images = np.flatnonzero(self.listing.is_image[rows.start : rows.stop])
+        self.rejected.append((images + rows.start, reason))
 
     def _are_splits(self, named: Mapping[str, str], others: Sequence[str]) -> bool:
         """Return whether folders side by side are splits. A class may be called `train` too."""
@@ -188,9 +189,7 @@ class ClassFolders:
         """Return the class folders. An empty one counts too, so that ids agree with those of Keras."""
         filled = self._filled(folder)
         for path in sorted(set(self.listing.tree.children(folder)).difference(filled)):
-            if rows := self.listing.tree.below(path):
-                self.reject(rows, "in a folder without images")
-            else:
+            if not self.listing.tree.below(path):
                 self.classes.add(_name(path))
                 warn(FolderWarning.EMPTY_CLASS, where=self.listing.where(path))
         inner = (_name(path) for each in filled for path in self._filled(each))

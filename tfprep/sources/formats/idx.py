@@ -14,7 +14,7 @@ import numpy as np
 
 from tfprep.dataset.splits import splits_of_files
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import FormatWarning, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.records.identify import identify
 from tfprep.sources.entries import Contents, Evidence
@@ -72,7 +72,7 @@ def _upright(contents: Contents, listing: Listing) -> Contents:
     ]
     if len(turned) < len(contents.entries):
         return contents
-    warn(FormatWarning.EMNIST_TURNED, where=listing)
+    warn(SourceRemark.EMNIST_TURNED, where=listing)
     return replace(contents, entries=turned)
 
 

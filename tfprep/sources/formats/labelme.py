@@ -16,9 +16,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
-from tfprep.errors import DataError, some_of
+from tfprep.errors import DataError
 from tfprep.images.id_maps import read_ids
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, is_set, stated_size
@@ -40,7 +38,6 @@ from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import without_image_ending
 from tfprep.sources.opening.text import decoded_document, tidied
-from tfprep.sources.splits.lists import is_json_list
 from tfprep.sources.tables.split_column import SplitFields
 from tfprep.storage.files import Files
 from tfprep.storage.strings import Strings
@@ -122,7 +119,6 @@ class _LabelMeReader:
         self._maker = ObjectMaker(listing.options)
         self._fields = SplitFields()
         self._flags: dict[str, None] = {}
-        self._foreign: list[str] = []
 
     def read(self) -> Contents:
         listing, maker = self._listing, self._maker
@@ -136,15 +132,12 @@ class _LabelMeReader:
             entries.append(self._embedded_entries(inside, by_tags=by_tags))
         if not by_tags:
             maker.skipped.warn(listing)
-        if self._foreign:
-            warn(FormatWarning.OTHER_JSON_UNREAD, where=listing, paths=some_of(self._foreign))
-        has_backgrounds = not (by_tags or listing.alone or listing.options.wants_masks)
         return Contents(
             entries,
             used=[self._files_of(documents)],
             images=listing.images,
             advice="Correct the files, or give --images the folder of their images.",
-            keeps_unannotated=among_annotated if has_backgrounds else never,
+            keeps_unannotated=among_annotated if listing.options.keep_unannotated else never,
             classes=list(self._flags) if by_tags else [],
             skeleton=None if by_tags else maker.skeleton(),
         )
@@ -157,7 +150,6 @@ class _LabelMeReader:
             try:
                 text = read_text()
                 if '"shapes"' not in text and '"imagePath"' not in text and not self._finder.find(path, ""):
-                    self._foreign += [] if is_json_list(self._files[place]) else [path]
                     continue
                 stored = _parsed(text)
                 documents.append(self._document(place, stored))

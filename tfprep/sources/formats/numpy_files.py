@@ -6,7 +6,7 @@ train_images, train_labels, val_images    as MedMNIST does
 
 import io
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from tokenize import TokenError
@@ -25,6 +25,7 @@ from tfprep.sources.formats.shared.arrays import Array, ArrayPair, array_content
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.tables.split_column import SplitFields
+from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File
 from tfprep.storage.tree import child_path
 from tfprep.storage.zip import list_zip
@@ -77,12 +78,17 @@ def read(listing: Listing) -> Contents:
     ]
     contents = array_contents(pairs, listing.inputs.unpacker)
     contents = replace(contents, used=listing.shallow(_ENDING, 1))
+    read = {*images.values(), *labels.values(), *numbers}
+    others = list(_sound_arrays(listing, {name: file for name, file in members.items() if name not in read}))
     if len(pairs) == 1:
-        read = {*images.values(), *labels.values(), *numbers}
-        others = {name: file for name, file in members.items() if name not in read}
         [entries] = contents.entries
         stated = _stated_splits(listing, others, len(entries))
         contents = replace(contents, entries=[replace(entries, splits=stated)])
+    counts = set(map(len, contents.entries))
+    # Names and ids are text. Numbers for each image may be its labels, boxes or mask.
+    unread = [it.name for it in others if it.dtype.kind not in "US" and it.shape and it.shape[0] in counts]
+    route = "If it holds the labels, name it with --label-column, or with --target for numbers to predict."
+    refuse_unread(listing, str(listing), [] if targets else unread, route)
     if targets:
         return _with_targets(listing, contents, images, targets, array)
     for key in images.keys() - labels.keys():
@@ -90,15 +96,20 @@ def read(listing: Listing) -> Contents:
     return contents
 
 
-def _stated_splits(listing: Listing, arrays: Mapping[str, File], count: int) -> NDArray[np.object_] | None:
+def _sound_arrays(listing: Listing, files: Mapping[str, File]) -> Iterator[Array]:
+    for name, file in files.items():
+        with suppress(DataError):  # It is no part of the dataset, and may be anything.
+            yield _array(listing, name, file)
+
+
+def _stated_splits(listing: Listing, arrays: Sequence[Array], count: int) -> NDArray[np.object_] | None:
     """Return each image's split, if one of these arrays has a split's name for each."""
     texts = {}
-    for name, file in arrays.items():
-        with suppress(DataError, UnicodeError):  # It is no part of the dataset, and may be anything.
-            array = _array(listing, name, file)
+    for array in arrays:
+        with suppress(DataError, UnicodeError):
             if array.dtype.kind in "US" and array.shape == (count,):
                 values = np.concatenate(list(array.blocks())).astype(str)
-                texts[name_of(name).removesuffix(".npy")] = values.tolist()
+                texts[name_of(array.name).removesuffix(".npy")] = values.tolist()
     fields = SplitFields()
     for row in zip(*texts.values(), strict=True):
         fields.add(dict(zip(texts, row, strict=True)))

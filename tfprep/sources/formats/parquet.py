@@ -5,7 +5,9 @@ repo/README.md                            saved/dataset_dict.json               
 """
 
 import re
+import shlex
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from itertools import islice, takewhile
 
@@ -13,16 +15,16 @@ import numpy as np
 
 from tfprep.dataset.splits import split_of_folder, split_of_name
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning, SplitWarning
-from tfprep.errors import DataError, MissingExtraError, some_of
+from tfprep.diagnostics.sources import SourceRemark
+from tfprep.errors import DataError, MissingExtraError, counted, some_of
 from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.class_names import find_mask_names, parse_mask_names
-from tfprep.sources.entries import Contents, Evidence, Rank
+from tfprep.sources.entries import Contents, Entries, Evidence, Rank
 from tfprep.sources.formats.parquet_files import ArrowSheet, ImagePacker
 from tfprep.sources.formats.shared.containers import (
     ContainerReader,
+    count_loose_images,
     outweigh_images,
-    warn_of_loose_images,
     with_class_names,
 )
 from tfprep.sources.formats.shared.documents import parse_json
@@ -32,10 +34,11 @@ from tfprep.sources.model import NO_MASK, MaskNames
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, is_image_name, name_of
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard, several_configurations
-from tfprep.sources.splits.files import splits_of_containers
+from tfprep.sources.splits.files import partial_split, splits_of_containers
 from tfprep.sources.tables.columns import Columns
 from tfprep.sources.tables.finding import joining_columns
 from tfprep.sources.tables.sheet import IMAGE_NAMES, SAMPLE_ROWS, Table, plain
+from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File
 from tfprep.storage.strings import Strings
 
@@ -97,7 +100,18 @@ def _files(listing: Listing) -> list[File]:
             stem in listing.tree.folders and file.name[0].isdecimal()
         )
 
-    return [file for file in listing.ending(_ENDING) if not (_CACHE.fullmatch(file.name) or is_index(file))]
+    files = [file for file in listing.ending(_ENDING) if not (_CACHE.fullmatch(file.name) or is_index(file))]
+    return _without_stale(listing, files)
+
+
+def _without_stale(listing: Listing, files: Sequence[File]) -> list[File]:
+    """Leave out what an earlier `save_to_disk` left in a folder, and its `state.json` no longer lists."""
+    current: dict[str, set[str]] = {}
+    for state in listing.ending(r"(?:^|(?<=[/\0]))state\.json"):
+        with suppress(AnnotationError, KeyError, TypeError):  # Then it is another program's.
+            names = {it["filename"] for it in parse_json(listing.read_document(state))["_data_files"]}
+            current[state.folder] = names
+    return [file for file in files if file.name in current.get(file.folder, {file.name})]
 
 
 def _is_dataset(listing: Listing, sheet: ArrowSheet, files: Sequence[File]) -> bool:
@@ -168,6 +182,8 @@ class _ParquetReader:
         sheets = [ArrowSheet(self._listing, file) for file in files]
         has_images = any(sheet.image_columns for sheet in sheets)
         contents = self._read_held(sheets) if has_images else self._read_named(sheets)
+        stale = [file for file in self._listing.ending(_ENDING) if file not in files]
+        contents = replace(contents, ignored=[*contents.ignored, *stale])
         if self._has_masks:
             names, file = _mask_names(self._listing) or (None, None)
             return replace(contents, mask_names=names, used=[*contents.used, *filter(None, [file])])
@@ -182,15 +198,24 @@ class _ParquetReader:
         """Read files whose rows hold their images."""
         listing = self._listing
         holding = {sheet.file.path: sheet for sheet in sheets if sheet.image_columns}
-        if others := [sheet.file.path for sheet in sheets if not sheet.image_columns]:
-            warn(FormatWarning.PARQUET_WITHOUT_IMAGES, where=listing, paths=some_of(others, 3))
         splits = splits_of_containers(listing, self._card, [sheet.file for sheet in holding.values()])
         splits = self._one_configuration(splits)
         for path, split in splits.items():
             self._add(holding[path], split)
-        warn_of_loose_images(listing, len(self._packer.files))
+        count_loose_images(listing, len(self._packer.files))
         contents = self._reader.contents([*(holding[path].file for path in splits), *self._packer.files])
+        self._require_whole_splits(contents.entries)
         return replace(contents, ignored=[it.file for path, it in holding.items() if path not in splits])
+
+    def _require_whole_splits(self, batches: Sequence[Entries]) -> None:
+        """Refuse a split with fewer rows than the source's own card gives it."""
+        is_whole_source = self._card.file and not self._listing.options.ignore
+        sizes = self._card.split_sizes(self._configuration) if is_whole_source else {}
+        for split, size in sizes.items():
+            own = [entries for entries in batches if entries.split == split]
+            if own and (rows := sum(map(len, own))) < size:
+                finding = f"{split} has {counted(rows, 'row')}, and its card gives it {size:,}"
+                raise partial_split(self._listing, finding, own[0].file)
 
     def _one_configuration(self, splits: Mapping[str, str | None]) -> dict[str, str | None]:
         """Return the files of one configuration. Without a card, the folders above the splits name those."""
@@ -205,7 +230,7 @@ class _ParquetReader:
         if len(found) > 1 and name != DEFAULT_CONFIGURATION:
             raise several_configurations(listing, found, map(folder_of, found[name]))
         if unread := [path for path in splits if path not in found[name]]:
-            warn(SplitWarning.OTHER_CONFIGURATIONS, where=listing, name=name, paths=some_of(unread, 3))
+            warn(SourceRemark.OTHER_CONFIGURATIONS, where=listing, name=name, paths=some_of(unread, 3))
         self._configuration = name_of(name)
         return {path: split for path, split in splits.items() if path in found[name]}
 
@@ -225,7 +250,7 @@ class _ParquetReader:
         wants_mask = reader.wants_masks(columns, is_named=asks_mask)
         masks = self._packer.pack(sheet, mask) if mask and wants_mask else None
         if self._has_masks and (masks is None or not masks.sizes.any()):  # As in many a test split.
-            warn(FormatWarning.FILE_WITHOUT_MASKS, where=sheet.where)
+            warn(SourceRemark.FILE_WITHOUT_MASKS, where=sheet.where)
             return
         images = self._packer.pack(sheet, image)
         faults = dict.fromkeys(np.flatnonzero(images.sizes == 0).tolist(), "row without an image")
@@ -237,8 +262,8 @@ class _ParquetReader:
             self._note_names(sheet, table, columns)
             reader.warn_if_unlabelled(table, columns, binary)
         if others := [it for it in sheet.image_columns if it != image and (it != mask or masks is None)]:
-            names = some_of(others)
-            warn(FormatWarning.IMAGE_COLUMNS_UNREAD, where=self._listing, names=names, mask=mask or others[0])
+            route = f"If it holds masks, give --label-column {shlex.quote(mask or others[0])}."
+            refuse_unread(self._listing, sheet.where, others, route)
         reader.add(
             table, columns, split, images, masks=masks, faults=faults, paths=_paths(sheet, table, image)
         )

@@ -12,8 +12,10 @@ from tfprep.dataset import layout
 from tfprep.dataset.report import Note
 from tfprep.dataset.resolve import Data, ShardFile, open_data, relative_name, top_directory
 from tfprep.dataset.splits import DEFAULT_SPLIT, checked_split
-from tfprep.diagnostics import collecting, repeat
-from tfprep.errors import DataError, counted
+from tfprep.diagnostics import collecting, repeat, warn
+from tfprep.diagnostics.records import DatasetWarning
+from tfprep.diagnostics.sources import SourceRemark
+from tfprep.errors import DataError, counted, some_of
 from tfprep.parser import keys
 from tfprep.parser.decode import read_message, stored_list
 from tfprep.parser.roles import is_filename
@@ -28,12 +30,12 @@ from tfprep.sources.opening.listed_path import ListedPath
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.record_items import StoredRecords
+from tfprep.sources.splits.files import partial_split
 from tfprep.sources.tables.split_column import SplitFields, may_hold_splits
 from tfprep.storage.files import File, Span
 from tfprep.storage.location import Location
 from tfprep.storage.strings import Strings
 
-_MISSING = "shard is missing"
 _LONGEST_TEXT = 1024
 _NOT_RECORDS = re.compile(
     r".*\.(?:idx|index|json|txt|csv|py|md|crc|pbtxt|parquet|arrow|tar|tar\.gz|tgz)|events\.out\..*"
@@ -59,18 +61,43 @@ def read(listing: Listing) -> Contents:
     if listing.is_pattern:
         inputs.fingerprint(place)
         inputs.use_location(top_directory(place))
-    elif not listing.alone and (listing.tree.is_archive or inputs.excludes_below(place)):
-        place = ListedPath(listing)  # The listing leaves out an OUT that lies inside the source.
+    elif not listing.alone and _differs_from_its_folder(listing):
+        place = ListedPath(listing)
     with collecting() as warnings:
         data = open_data(place)
+    _refuse_missing_shards(listing, data, top_directory(place))
     entries, notes = _read_data(data, top_directory(place), inputs)
     names = [
         relative_name(shard.location, top_directory(place)) for own in data.splits.values() for shard in own
     ]
     used = list(filter(None, map(listing.tree.find, names)))
-    repeat(warning for warning in warnings if warning != data.class_conflict)  # Merging settles that.
+    # Merging settles a conflict of classes, and a split that was not downloaded is ordinary.
+    settled = DatasetWarning.DATASET_CLASSES_DIFFER.name, DatasetWarning.SPLIT_WITHOUT_SHARDS.name
+    repeat(warning for warning in warnings if warning.code not in settled)
     # A manifest accounts for its whole directory.
     return Contents(entries, used=used, ignored=[listing.tree.files] if data.datasets else [], notes=notes)
+
+
+def _differs_from_its_folder(listing: Listing) -> bool:
+    """Return whether a listing is an archive's, or leaves out ignored files or an OUT inside the source."""
+    leaves_out = bool(listing.options.ignore) or listing.inputs.excludes_below(listing.location)
+    return listing.tree.is_archive or leaves_out
+
+
+def _refuse_missing_shards(listing: Listing, data: Data, root: Location) -> None:
+    """Refuse a folder in which a split is only partly there. Files that the user picked are what is meant."""
+    if listing.alone or listing.is_pattern:
+        return
+    for split, shards in data.splits.items():
+        names = [relative_name(shard.location, root) for shard in shards]
+        present = list(filter(listing.tree.find, names))
+        gaps = [relative_name(file, root) for file, own in data.missing.items() if own == split]
+        missing = [name for name in (*names, *gaps) if name not in present and not listing.ignores(name)]
+        if present and missing:
+            finding = f"{split} lacks {counted(len(missing), 'shard')} ({some_of(missing, 3)})"
+            raise partial_split(listing, finding, present[0])
+        if not present:
+            warn(SourceRemark.SPLIT_NOT_DOWNLOADED, where=listing, split=split)
 
 
 def _is_named_as_shard(name: str) -> bool:
@@ -78,7 +105,8 @@ def _is_named_as_shard(name: str) -> bool:
 
 
 def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries], list[Note]]:
-    found, notes = [], []
+    found: list[Entries] = []
+    notes: list[Note] = []
     for folder in dict.fromkeys(shard.location.parent for own in data.splits.values() for shard in own):
         _input_file(folder / layout.MANIFEST, inputs)
     is_undivided = data.manifest is None and set(data.splits) == {DEFAULT_SPLIT}
@@ -87,17 +115,14 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
             name = relative_name(shard.location, root)
             file = _input_file(shard.location, inputs)
             if file is None:
-                lost = "" if shard.records is None else f"{counted(shard.records, 'record')} lost"
-                notes.append(Note(name, "rejected", _MISSING, lost))
                 continue
             scan = _ShardScan(shard, name)
             entries = scan.entries(file, inputs)
-            notes += scan.notes
+            notes += (note._replace(split="" if is_undivided else split) for note in scan.notes)
             if len(entries):
                 found.append(
                     replace(entries, split=None if is_undivided else checked_split(split, data.name))
                 )
-    notes += (Note(relative_name(file, root), "rejected", _MISSING) for file in data.missing)
     if not found:
         cause = f" ({notes[0].file}: {notes[0].full_reason})" if notes else ""
         raise DataError(f"{data.name}: no intact record is here{cause}. Check that these are TFRecord files.")
@@ -177,9 +202,12 @@ class _ShardScan:
             inputs.unpacker.admit(file)
             span = inputs.unpacker.write(self._reframed(self._blocks()), str(location))
         places = np.concatenate([np.empty((0, 3), np.int64), *self._places])
+        if self.notes and self.shard.records:
+            unnoted = max(0, self.shard.records - len(places) - len(self.notes))
+            self.notes[-1] = self.notes[-1]._replace(lost=1 + unnoted)
         if not self.notes and (expected := self.shard.records) is not None and len(places) < expected:
             lost = f"{counted(expected - len(places), 'record')} lost from the end, of {expected:,}"
-            self.notes.append(Note(self.name, "rejected", "shard is cut short", lost))
+            self.notes.append(Note(self.name, "rejected", "shard is cut short", lost, expected - len(places)))
         return StoredRecords(self.name, file.stamp, span, places)
 
     def _blocks(self) -> Iterator[Block]:

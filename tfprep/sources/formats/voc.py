@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning, ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.images.id_maps import read_ids
 from tfprep.schema.annotations.masks import IGNORE
@@ -71,14 +71,14 @@ def read(listing: Listing) -> Contents:
         used.append(listing.tree.ending(rf"{_OBJECT_MASKS}/[^\0/]+\.png"))
         entries = _with_object_masks(entries, *used)
     elif _has_folder(listing, _OBJECT_MASKS):
-        warn(FormatWarning.VOC_OBJECT_MASKS_UNREAD, where=listing)
+        warn(SourceRemark.VOC_OBJECT_MASKS_UNREAD, where=listing)
     return Contents(
         [entries],
         used=used,
         ignored=[listing.images.tree.ending(_MASK_FILES)],
         images=listing.images,
         advice="Correct the files, or give --images the folder of their images.",
-        keeps_unannotated=never if has_masks or listing.alone else among_annotated,
+        keeps_unannotated=among_annotated if listing.options.keep_unannotated else never,
     )
 
 
@@ -144,7 +144,7 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
     difficult, truncated = (
         int(is_set(text)) if (text := field(element, name)) else None for name in ("difficult", "truncated")
     )
-    skipped.add(ShapeWarning.PARTS_SKIPPED, "part", len(element.findall("{*}part")))
+    skipped.add(ShapeRemark.PARTS_SKIPPED, "part", len(element.findall("{*}part")))
     for name in "occluded", "pose":
         skipped.add_attribute(name, field(element, name))
     for attribute in element.iterfind("{*}attributes/{*}attribute"):  # As CVAT exports them.
@@ -189,7 +189,7 @@ def _with_object_masks(entries: Entries, documents: Files, masks: Files) -> Entr
     faults, masked = dict(entries.faults), {}
     for row, path in enumerate(documents.paths):
         if plain_stem(path) not in places:
-            faults.setdefault(row, EntryFault(f"image without a mask in {_OBJECT_MASKS}"))
+            faults.setdefault(row, EntryFault(f"image without a mask in {_OBJECT_MASKS}", is_loss=False))
         elif row not in faults:
             masked[row] = places[plain_stem(path)]
     files = masks.take(np.array(list(masked.values()), np.int64))

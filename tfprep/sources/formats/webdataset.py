@@ -15,7 +15,7 @@ import numpy as np
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import split_of_path, splits_of_files
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.class_names import parse_class_names
@@ -24,8 +24,8 @@ from tfprep.sources.entries import Contents, Evidence, Rank
 from tfprep.sources.formats.shared.containers import (
     ContainerReader,
     cell_text,
+    count_loose_images,
     outweigh_images,
-    warn_of_loose_images,
     with_class_names,
 )
 from tfprep.sources.formats.shared.documents import parse_json
@@ -38,6 +38,7 @@ from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.files import splits_of_containers
 from tfprep.sources.tables.cells import whole_number
 from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned
+from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 from tfprep.storage.tar import TarStore, list_tar
@@ -50,6 +51,7 @@ _NUMBERED_TAR = re.compile(rf"(?:.*[-_])?\d{{4,}}{_TAR_ENDING}")
 
 _TEXT_FIELD = re.compile(r"(?:.*\.)?(?:cls2?|class|label|te?xt|caption|id|index|inx|transcript)")
 _MASK_FIELD = re.compile(r"(?:mask|seg\w*|label|annotation)\.png")
+_READ_MEMBERS = "Of a sample, only its image, mask, class, text and JSON are read."
 _CLASS_LISTS = "classnames.txt", "classes.txt"
 _NO_SAMPLE = re.compile("|".join([*_CLASS_LISTS, r"\d+_stats\.json", r"\d+\.parquet"]))
 
@@ -73,13 +75,13 @@ def read(listing: Listing) -> Contents:
         reader.notes += [Note(f"{path}/{name}", "rejected", reason) for name, reason in tree.left_out]
         _add(reader, _MemberSheet(listing, tars[path], tree, path + "/"), split)
     if tars:
-        warn_of_loose_images(listing)
+        count_loose_images(listing)
         contents = reader.contents([*(tars[path] for path in splits), stats])
     else:
         for file in listing.tree.files.take(slice(1)):
             _add(reader, _MemberSheet(listing, file, listing.tree, ""), _own_split(listing))
         contents = reader.contents([_members(listing)])
-    return _with_class_names(listing, contents)
+    return _with_class_names(listing, replace(contents, ignored=[listing.ending(r"\d\.parquet")]))
 
 
 def _telling_file(listing: Listing) -> str | None:
@@ -92,7 +94,9 @@ def _telling_file(listing: Listing) -> str | None:
         return next(shards, None) or _telling_member(listing)
     for file in tars[:3]:  # img2dataset leaves a tar empty if all its downloads fail.
         try:
-            inner = replace(listing, location=listing.location / file.path, tree=_members_of(listing, file))
+            inner = replace(
+                listing, location=listing.location / file.path, tree=_members_of(listing, file), masks=None
+            )
         except DataError:
             if listing.is_image.any() and len(tars) == 1:
                 return None  # It is a stray file beside the images.
@@ -115,7 +119,8 @@ def _tars(listing: Listing) -> list[File]:
 
 
 def _members_of(listing: Listing, file: File) -> Tree:
-    return list_tar(listing.span(file, remote=True), listing.where(file.path), file.stamp)
+    tree = list_tar(listing.span(file, remote=True), listing.where(file.path), file.stamp)
+    return replace(listing, tree=tree, masks=None).without_ignored().tree
 
 
 def _own_split(listing: Listing) -> str | None:
@@ -248,13 +253,12 @@ def _add(reader: ContainerReader, sheet: _MemberSheet, split: str | None) -> Non
         masks = sheet.items(sheet.mask)
         lacking = (at for at, members in enumerate(sheet.samples.values()) if sheet.mask not in members)
         sheet.faults |= dict.fromkeys(lacking, NO_MASK)
-    elif sheet.mask:
-        warn(FormatWarning.MASKS_UNREAD, where=sheet.listing)
     if masks is None:
         reader.warn_if_unlabelled(table, columns)
-    known = {sheet.image, sheet.mask, "json", *sheet.keys}
-    if others := {field for members in sheet.samples.values() for field in members} - known:
-        warn(FormatWarning.MEMBERS_UNREAD, where=sheet.listing, names=some_of(sorted(others)))
+    known = {sheet.image, None if masks is None else sheet.mask, "json", *sheet.keys}
+    others = {field for members in sheet.samples.values() for field in members} - known
+    route = "To read the masks, give --schema segmentation." if sheet.mask in others else _READ_MEMBERS
+    refuse_unread(sheet.listing, sheet.where, [f"*.{field}" for field in sorted(others)], route)
     images = sheet.items(sheet.image)
     paths = images.files.paths.without_prefix(sheet.prefix)
     reader.add(table, columns, split, images, masks=masks, faults=sheet.faults, paths=paths)
@@ -279,7 +283,7 @@ def _warn_of_failed_downloads(listing: Listing, files: Files) -> None:
             stats = parse_json(listing.read_document(file))
             failed += int(stats["count"]) - int(stats["successes"])
     if failed > 0:
-        warn(FormatWarning.DOWNLOADS_FAILED, where=listing, count=counted(failed, "image"))
+        warn(SourceRemark.DOWNLOADS_FAILED, where=listing, count=counted(failed, "image"))
 
 
 def _keys_of(path: str) -> tuple[str, str]:

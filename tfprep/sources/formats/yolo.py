@@ -9,9 +9,10 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -19,7 +20,7 @@ import numpy as np
 
 from tfprep.dataset.splits import split_of_folder
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import ShapeRemark, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter
@@ -50,6 +51,8 @@ _YAML = r"\.ya?ml"
 _NAME_LISTS = r"(?:classes\.txt|\.names|\.labels)"
 _KEY = re.compile(rb"""(?m)(?:^|[\r{,\xbf\xfe\xff])[ \t]*["']?(names|nc|kpt_shape|train)["']?\s*:""")
 _IMAGES_FOLDER = re.compile(r"(^|.*/)(?:images?|imgs?|JPEGImages)/", re.IGNORECASE)
+_BY_PRODUCTS = r"\.npy|\.data|(?:^|(?<=[/\0]))notes\.json"
+"""Ultralytics' cached images, Darknet's settings, and Label Studio's list of the classes."""
 _SNIFFED = 32
 _SAMPLED = 256
 
@@ -85,7 +88,19 @@ def read(listing: Listing) -> Contents:
     name_lists = [] if config.names else root.shallow(_NAME_LISTS, 2)
     declared = _declared_splits(root, config, configs[0].folder) if configs else []
     contents = _YoloReader(root, config, _class_names(root, config, name_lists)).read()
-    return replace(contents, used=[*contents.used, *configs, *name_lists], declared_splits=declared)
+    return replace(
+        contents,
+        used=[*contents.used, *configs, *name_lists],
+        declared_splits=declared,
+        keeps_unannotated=partial(_holds_backgrounds, declared),
+    )
+
+
+def _holds_backgrounds(declared: Sequence[DeclaredSplit], folder: str, annotated: Collection[str]) -> bool:
+    """Return whether a folder's images without a label file show no objects, or are none of the dataset."""
+    places = [place for split in declared for place in split.places]
+    is_declared = any(isinstance(it, File) or f"{folder}/".startswith(f"{it}/".lstrip("/")) for it in places)
+    return folder in annotated or is_declared or bool(_IMAGES_FOLDER.match(folder + "/"))
 
 
 def _configs(listing: Listing) -> list[File]:
@@ -156,7 +171,7 @@ class _YoloReader:
         self._config = config
         self._names = names
         self._labels = _label_files(root)
-        self._skipped = SkipCounter(root.options)
+        self._skipped = SkipCounter(root.options, is_for_shapes=True)
         # Ids that share a name, as ImageNet's two cranes do, can be told apart only as numbers.
         self._repeats_names = names is not None and len(set(names.values())) < len(names)
         labels = {number: str(number) for number in names or ()} if self._repeats_names else names
@@ -165,7 +180,7 @@ class _YoloReader:
     def read(self) -> Contents:
         root, names = self._root, self._names
         entries = self._entries()
-        skeleton = self._skeleton() if root.options.keep_keypoints else None
+        skeleton = self._skeleton() if self._skipped.keeps_keypoints else None
         self._warn(skeleton)
         return Contents(
             [entries],
@@ -173,7 +188,7 @@ class _YoloReader:
             images=root,
             noun="label file",
             advice="A file labels/NAME.txt belongs to each images/NAME.jpg.",
-            keeps_unannotated=lambda folder, annotated: True,
+            ignored=[root.ending(_BY_PRODUCTS)],
             classes=self._classes(),
             numbered=names is None or self._repeats_names,
             skeleton=skeleton,
@@ -192,6 +207,12 @@ class _YoloReader:
         entries = builder.build(self._labels)
         if entries.objects is None or not len(entries.objects.all):
             raise self._no_boxes(list(entries.faults.values()))
+        outlines = self._skipped.outlines
+        # Tools leave a few outlines among the boxes that they export, and Ultralytics then reads only boxes.
+        is_of_boxes = 2 * outlines < len(entries.objects.all) and not self._skipped.asks_for_outlines
+        if is_of_boxes and entries.objects.all.has_masks:
+            self._skipped.add(ShapeRemark.OUTLINES_SKIPPED, "object", outlines)
+            return replace(entries, objects=entries.objects.without_outlines())
         return entries
 
     def _no_boxes(self, faults: list[EntryFault]) -> DataError:
@@ -212,7 +233,7 @@ class _YoloReader:
         return list(names.values())
 
     def _skeleton(self) -> Skeleton | None:
-        if self._parser.is_unsure:
+        if self._parser.is_unsure and self._root.options.keep_keypoints:
             raise DataError(
                 f"{self._root}: --keep-keypoints needs to know which values are keypoints. If the rows have "
                 "them, add their number and 2 to data.yaml, as in `kpt_shape: [17, 2]`."
@@ -222,13 +243,13 @@ class _YoloReader:
     def _warn(self, skeleton: Skeleton | None) -> None:
         root = self._root
         if self._names is None:
-            warn(FormatWarning.YOLO_WITHOUT_NAMES, where=root)
+            warn(SourceRemark.YOLO_WITHOUT_NAMES, where=root)
         elif self._repeats_names:
-            warn(FormatWarning.YOLO_NAMES_REPEAT, where=root)
+            warn(SourceRemark.YOLO_NAMES_REPEAT, where=root)
         if self._parser.is_unsure:
-            warn(FormatWarning.YOLO_ROWS_AS_OUTLINES, where=root)
+            warn(SourceRemark.YOLO_ROWS_AS_OUTLINES, where=root)
         if skeleton and not skeleton.pairs and not self._config.flip_order and len(skeleton.names) > 1:
-            warn(FormatWarning.YOLO_WITHOUT_FLIPS, where=root)
+            warn(SourceRemark.YOLO_WITHOUT_FLIPS, where=root)
         self._skipped.warn(root)
 
 
@@ -265,7 +286,8 @@ def _declared_splits(root: Listing, config: YoloConfig, base: str) -> list[Decla
     for split, paths in config.splits.items():
         found = [_place(root, base, posixpath.join(config.root, path), path) for path in paths]
         places = [place for place in found if place is not None]
-        declared.append(DeclaredSplit(split, places, some_of(paths), config.where))
+        absent = [path for path, place in zip(paths, found, strict=True) if place is None]
+        declared.append(DeclaredSplit(split, places, absent, some_of(paths), config.where))
     return declared
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.splits import is_split_word
-from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark, ShapeWarning
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.outlines import Outline
@@ -263,9 +263,9 @@ class RowParser:
     def _is_there(self, extra: float) -> bool:
         """Judge the value after a box: a confidence, or something else such as the number of a track."""
         if not self._has_confidence:
-            self._skipped.add(ShapeWarning.LAST_VALUES_SKIPPED, "row")
+            self._skipped.add(ShapeRemark.LAST_VALUES_SKIPPED, "row")
         elif extra == 0:
-            self._skipped.add(ShapeWarning.ZERO_SCORES_SKIPPED, "row")
+            self._skipped.add(ShapeRemark.ZERO_SCORES_SKIPPED, "row")
             return False
         else:
             self._skipped.add(ShapeWarning.SCORES_AS_CERTAIN, "row")

@@ -1,15 +1,19 @@
 """One SOURCE argument, opened: a folder, an archive or a single file, all seen as a tree."""
 
+import posixpath
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from fnmatch import translate
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.splits import is_split_word, splits_of_siblings
-from tfprep.errors import DataError, some_of
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SourceRemark
+from tfprep.errors import DataError, counted, some_of
 from tfprep.magic import image_format
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.inputs import Inputs, is_pattern
@@ -55,6 +59,8 @@ class Listing:
     """What `SPLIT=` says."""
     is_pattern: bool = False
     """Whether a quoted glob was given. The tree is then empty."""
+    masks: NDArray[np.int64] | None = None
+    """The files that are known to be masks, and so count as no images."""
 
     def __str__(self) -> str:
         return str(self.location)
@@ -109,14 +115,45 @@ class Listing:
         """Return, for each file of the tree, whether it is named as an image."""
         is_image = np.zeros(len(self.tree), np.bool_)
         is_image[self.tree.files.paths.ending(IMAGE_ENDING)] = True
-        return is_image
+        return self._without_masks(is_image)
 
     @cached_property
     def may_be_image(self) -> NDArray[np.bool_]:
         """Return, for each file of the tree, whether its name leaves open that it is an image."""
         may_be_image = np.ones(len(self.tree), np.bool_)
         may_be_image[self.tree.indices(self.ending(NOT_IMAGE_ENDING))] = False
-        return may_be_image
+        return self._without_masks(may_be_image)
+
+    def _without_masks(self, marks: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        if self.masks is not None:
+            marks[self.masks] = False
+        return marks
+
+    def matching(self, patterns: Sequence[str]) -> NDArray[np.bool_]:
+        """Return, for each file, whether a glob matches its name, its path or one of its folders."""
+        matches = self._compiled(patterns).match
+        return np.fromiter((bool(matches(path)) for path in self.tree.files.paths), np.bool_, len(self.tree))
+
+    def ignores(self, path: str) -> bool:
+        """Return whether `--ignore` passes over a path, or a name inside a container."""
+        patterns = self.options.ignore
+        return path in patterns or bool(patterns and self._compiled(patterns).match(path))
+
+    def _compiled(self, patterns: Sequence[str]) -> re.Pattern[str]:
+        """A path may start at the source, at any folder in it, or with the source as that was given."""
+        top = f"{posixpath.normpath(str(self.location))}/"
+        globs = [posixpath.normpath(pattern).removeprefix(top) for pattern in patterns]
+        forms = [start + glob + end for glob in globs for start in ("", "*/") for end in ("", "/*")]
+        return re.compile("|".join(map(translate, forms)))
+
+    def without_ignored(self) -> "Listing":
+        """Return the listing less what `--ignore` passes over."""
+        if self.alone or not self.options.ignore:
+            return self
+        is_ignored = self.matching(self.options.ignore)
+        if is_ignored.any():
+            warn(SourceRemark.IGNORED, where=self, count=counted(int(is_ignored.sum()), "file"))
+        return replace(self, tree=self.tree.without(is_ignored))
 
     @cached_property
     def image_folders(self) -> list[str]:
@@ -163,7 +200,8 @@ class Listing:
 
     def around(self, folder: Location) -> "Listing":
         """List a folder that the user did not name."""
-        return Listing(folder, self.inputs.directory(folder), False, self.options, self.inputs, named=False)
+        tree = self.inputs.directory(folder)
+        return Listing(folder, tree, False, self.options, self.inputs, named=False).without_ignored()
 
     def near(self, file: File) -> str:
         """Return a file's folder if the images are in the same tree, since its own are probably near."""
@@ -177,7 +215,8 @@ class Listing:
     @cached_property
     def _not_images(self) -> tuple[NDArray[np.int64], Strings]:
         """Return the other files' indices and paths. With these in their own buffer, a search is quick."""
-        indices = np.flatnonzero(~self.is_image)
+        is_other = ~self.is_image
+        indices = np.flatnonzero(self._without_masks(is_other))
         return indices, Strings.of(self.tree.files.paths.take(indices))
 
     def shallow(self, ending: str, depth: int) -> list[File]:
@@ -242,7 +281,7 @@ def open_listing(
                 "Unpack it, and convert the result."
             )
         tree, alone = _unwrapped(inner), False
-    return Listing(location, tree, alone, options, inputs)
+    return Listing(location, tree, alone, options, inputs).without_ignored()
 
 
 def _near_misses(location: Location) -> str:

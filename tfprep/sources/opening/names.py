@@ -14,14 +14,14 @@ IMAGE_ENDING = (
 )
 
 PAPERWORK_ENDING = (
-    r"(?:\.(?:md|rst|pdf|docx?|html?|bib|cff|log|url|py|ipynb|m|r|sh|bat|ps1|js|toml|cfg|ini|md5|sha\d*)"
+    r"(?:\.(?:md|rst|pdf|docx?|html?|bib|cff|log|url|py|ipynb|m|r|sh|bat|ps1|js|toml|cfg|ini|md5|sha\d*"
+    r"|xmp|aae|aux\.xml|ovr|prj|tfw|[jp]gw|wld|cache)"
     r"|(?:^|(?<=[/\0]))(?:readme|licen[cs]e|copying|notice|citation|makefile|dockerfile)[^\0/]*)"
 )
-"""Files about a dataset, and code. They hold neither images nor labels."""
-DATA_ENDING = (
-    rf"(?:{WORKBOOK_ENDING}|\.(?:txt|lst|list|[ct]sv|jsonl?|ndjson|geojson|xml|ya?ml|names|cls|pts"
-    r"|mat|np[yz]|pkl|pickle|h5|hdf5|parquet|arrow))"
-)
+"""Files about a dataset, code, and what cameras and viewers put beside images. None holds labels."""
+TEXT_ENDING = r"\.(?:txt|lst|list|[ct]sv|jsonl?|ndjson|geojson|odgt|xml|ya?ml|names|cls|pts)"
+CONTAINER_ENDING = r"\.(?:mat|np[yz]|pkl|pickle|h5|hdf5|parquet|arrow|feather|sqlite3?|db|rds)"
+DATA_ENDING = f"(?:{WORKBOOK_ENDING}|{TEXT_ENDING}|{CONTAINER_ENDING})"
 """Files that may hold labels or splits."""
 NOT_IMAGE_ENDING = f"{PAPERWORK_ENDING}|{DATA_ENDING}"
 _IMAGE_NAME = re.compile(IMAGE_ENDING + r"\Z", re.IGNORECASE)
@@ -29,7 +29,7 @@ OF_SPLITS = re.compile("split|partition|train.?test|setid", re.IGNORECASE)
 NAMED_FOR_SPLITS = rf"(?:{SPLIT_CLUE}|{OF_SPLITS.pattern})[^\0/]*"
 """A pattern for the end of a file's stem. Searching a listing for it spares a look at every label file."""
 MASK_WORD = (
-    r"masks?|label(?:s|ids)?|ann(?:s|ots?|otations?)?|gts?|gtfine|(?:ground)?truths?|"
+    r"masks?|label(?:s|(?:train)?ids)?|ann(?:s|ots?|otations?)?|gt(?:s|fine|coarse)?|(?:ground)?truths?|"
     r"seg(?:s|maps?|mentations?)?|segmentationclass|trimaps?|targets?|manual"
 )
 IMAGE_WORD = r"images?|imgs?|jpegimages|leftimg8bit|photos?|frames?|inputs?|originals?|rgb|sat"

@@ -59,4 +59,5 @@ def _as_split(source: Source, split: str, place: Location) -> Source:
             f"{split}={place}: this source has splits of its own ({some_of(own)}). "
             f"Leave out `{split}=`, or give the folder or file of one split."
         )
-    return replace(source, parts=[replace(part, split=split) for part in source.parts])
+    parts = [replace(part, split=split) for part in source.parts]
+    return replace(source, parts=parts, notes=[note._replace(split=split) for note in source.notes])

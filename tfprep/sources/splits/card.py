@@ -11,7 +11,7 @@ import numpy as np
 
 from tfprep.dataset.splits import checked_split
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SplitWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import ascii_head, tidied
@@ -110,6 +110,14 @@ class DatasetCard:
         found = {declared_names(_by_name(info.get("features"))).get(column, ()) for info in own}
         return found.pop() if len(found) == 1 else ()
 
+    def split_sizes(self, configuration: str) -> dict[str, int]:
+        """Return the number of examples that the card gives each split of a configuration."""
+        infos = _mappings(self.stored.get("dataset_info"))
+        own = [info for info in infos if len(infos) == 1 or info.get("config_name") == configuration]
+        splits = [split for info in own for split in _mappings(info.get("splits"))]
+        stated = {str(split.get("name")).lower(): str(split.get("num_examples")) for split in splits}
+        return {name: int(size) for name, size in stated.items() if size.isdecimal() and len(size) < 19}
+
     def data_files(self, listing: Listing) -> list[DataFiles]:
         """Return the rules of the configuration to read: the default, or the only one that has files here.
 
@@ -160,7 +168,7 @@ def without_other_configurations(listing: Listing) -> Listing:
     dropped = np.fromiter(map(is_other, paths), np.bool_, len(paths))
     if dropped.any():
         unread = some_of(paths.take(np.flatnonzero(dropped)), 3)
-        warn(SplitWarning.OTHER_CONFIGURATIONS, where=listing, name=chosen[0].configuration, paths=unread)
+        warn(SourceRemark.OTHER_CONFIGURATIONS, where=listing, name=chosen[0].configuration, paths=unread)
     return replace(listing, tree=listing.tree.without(dropped))
 
 

@@ -1,12 +1,15 @@
 """The splits of container files. A format needs them before it reads, since test files may lack labels."""
 
-from collections.abc import Sequence
+import glob
+import posixpath
+import shlex
+from collections.abc import Mapping, Sequence
 
 from tfprep.dataset.layout import gaps
 from tfprep.dataset.splits import SPLIT_NAME, is_held_out, same_split, split_of_folder, splits_of_files
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SplitWarning
-from tfprep.errors import counted, some_of
+from tfprep.diagnostics.sources import SourceRemark, SplitWarning
+from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.card import DatasetCard
@@ -29,14 +32,38 @@ def splits_of_containers(listing: Listing, card: DatasetCard, files: Sequence[Fi
             stated[path] = max(filter(None, splits), key=is_held_out, default=None)
     splits_by_path = stated if stated and card.file else by_name | stated
     if unread := [path for path in by_name if path not in splits_by_path]:
-        warn(SplitWarning.FILES_OUTSIDE_THE_CARD, where=listing, paths=some_of(unread, 3))
-    if not listing.alone and (missing := gaps(splits_by_path)):
-        count = counted(len(missing), "file")
-        warn(SplitWarning.SERIES_INCOMPLETE, where=listing, count=count, paths=some_of(missing, 3))
+        warn(SourceRemark.FILES_OUTSIDE_THE_CARD, where=listing, paths=some_of(unread, 3))
+    if not listing.alone:
+        _refuse_partial_splits(listing, card, splits_by_path)
     outer = _outer_split(listing)
     if outer and not listing.split and not any(same_split(outer, it) for it in splits_by_path.values()):
         warn(SplitWarning.FOLDER_OVERRULED, where=listing, split=outer)
     return dict(sorted(splits_by_path.items(), key=lambda item: is_held_out(item[1])))
+
+
+def partial_split(listing: Listing, finding: str, example: str) -> DataError:
+    """Return the error for a split that is only partly there. `example` is the path of one of its files."""
+    suffix = posixpath.splitext(example)[1]
+    name = "*" + suffix if suffix[1:].isalpha() else "*-of-*"
+    pattern = posixpath.join(glob.escape(str(listing)), *["*"] * example.count("/"), name)
+    route = f"give {shlex.quote(pattern)} as the source"
+    if listing.tree.is_archive:
+        route = "unpack it, and give those as the sources"
+    return DataError(
+        f"{listing}: {finding}. Fetch the rest. To convert only the files that are here, {route}."
+    )
+
+
+def _refuse_partial_splits(listing: Listing, card: DatasetCard, splits: Mapping[str, str | None]) -> None:
+    """Refuse a split that lacks files, by their own numbers or by the card's list."""
+    present = set(splits.values())
+    rules = card.data_files(listing) if card.file else []
+    listed = [it.pattern for it in rules if it.split in present and not any(map(it.matches, splits))]
+    missing = gaps(splits) or [pattern for pattern in listed if not glob.has_magic(pattern)]
+    missing = [path for path in missing if not listing.ignores(path)]
+    if missing:
+        finding = f"a split lacks {counted(len(missing), 'file')} ({some_of(missing, 3)})"
+        raise partial_split(listing, finding, next(iter(splits)))
 
 
 def _by_names(listing: Listing, paths: Sequence[str]) -> dict[str, str | None]:

@@ -27,10 +27,10 @@ from tfprep.sources.tables.finding import (
     open_tables,
     without_unions,
 )
-from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned
+from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned, is_number
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.sources.tables.split_column import SplitColumn, split_column_of_list
-from tfprep.storage.files import Directory, File
+from tfprep.storage.files import Directory, File, Files
 from tfprep.storage.location import Location
 
 _NUMBERED_NAMES = "images.txt"
@@ -117,6 +117,12 @@ def files_around(listing: Listing) -> list[Candidate]:
     return found
 
 
+def other_lists(listing: Listing, lists: Sequence[SplitList]) -> Files:
+    """Return the files that repeat these lists: in another form, as their union, or for VOC's other tasks."""
+    stems = "|".join(re.escape(_stem(file)) for it in lists for file in it.files)
+    return listing.ending(rf"ImageSets/[^\0]*|(?:{stems})\.(?:txt|json)|train_?val[^\0/]*")
+
+
 def is_json_list(file: File) -> bool:
     """Return whether a JSON file is named for splits, and starts as a list of names does."""
     return _is_named_for_splits(file) and bool(_JSON_NAMES.match(ascii_head(file)))
@@ -180,7 +186,7 @@ class ListFinder:
             named = others[0] if len(others) == 1 else image_column(table, None, catalogue, self._listing)
             return SplitList(table, named if others else 0, column)
         split = list_split(table.sheet.file)
-        if split is None:
+        if split is None or _has_rows_of_numbers(table, catalogue):
             return None
         place = image_column(table, None, catalogue, self._listing) if table.width > 1 else 0
         return SplitList(table, place, split)
@@ -205,6 +211,12 @@ class ListFinder:
                 names = table.values(0) if table.width == 1 else []
                 if names and all(map(self._catalogue().holds, names)):
                     yield SplitList(table, 0, _stem(file).lower(), is_part=True)
+
+
+def _has_rows_of_numbers(table: Table, catalogue: Catalogue) -> bool:
+    """Return whether rows of numbers lie between the names, as each image's boxes do in WIDER FACE."""
+    rows = [" ".join(row.cells).split() for row in table.sample if not any(map(catalogue.holds, row.cells))]
+    return any(len(words) > 3 and all(map(is_number, words)) for words in rows)
 
 
 def _stem(file: File) -> str:

@@ -20,7 +20,7 @@ from tfprep.dataset.splits import (
     split_of_name,
 )
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SplitWarning
+from tfprep.diagnostics.sources import SourceRemark, SplitWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.join import without_annotation
@@ -166,7 +166,7 @@ class _Resolver:
         elif has_lists and is_unclaimed.any():
             self._claims.fill(DEFAULT_SPLIT, np.flatnonzero(is_unclaimed))
             count = counted(int(is_unclaimed.sum()), "image")
-            warn(SplitWarning.UNLISTED_IN_TRAIN, where=self._listing, count=count)
+            warn(SourceRemark.UNLISTED_IN_TRAIN, where=self._listing, count=count)
 
     def _keep_shared_images_out_of_train(self) -> None:
         """Where files of several splits name one image, drop its entries in train and in other parts."""
@@ -192,7 +192,8 @@ class _Resolver:
         warn(SplitWarning.LISTED_TWICE, where=self._listing, files=paths, count=count, example=leaked[0])
 
     def _reject(self, chosen: NDArray[np.bool_], reason: str) -> None:
-        self._ledger.notes += [Note(name, "rejected", reason) for name in dict.fromkeys(self._names(chosen))]
+        names = dict.fromkeys(self._names(chosen))
+        self._ledger.notes += [Note(name, "rejected", reason, lost=0) for name in names]
         self._kept &= ~chosen
 
     def _names(self, chosen: NDArray[np.bool_]) -> list[str]:
@@ -216,7 +217,7 @@ def _without_copies(statements: Sequence[Statement]) -> list[Statement]:
         if not same:
             kept.append(statement)
         elif not same_split(same[0].split, statement.split):
-            warn(SplitWarning.SAME_IMAGES, where=statement.where, split=statement.split, other=same[0].split)
+            warn(SourceRemark.SAME_IMAGES, where=statement.where, split=statement.split, other=same[0].split)
     return [statement for statement in statements if any(statement is other for other in kept)]
 
 

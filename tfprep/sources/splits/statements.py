@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import is_held_out, split_of_folder, split_of_name
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SplitWarning
+from tfprep.diagnostics.sources import SourceRemark, SplitWarning
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Contents
 from tfprep.sources.ledger import Ledger
@@ -19,7 +19,7 @@ from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext, r
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.claims import SampleIndex
-from tfprep.sources.splits.lists import ListFinder, SplitList, files_around, files_within
+from tfprep.sources.splits.lists import ListFinder, SplitList, files_around, files_within, other_lists
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.storage.files import Directory, File
 
@@ -48,14 +48,19 @@ def declared_splits(
         return list(_card_splits(listing, samples))
     images = contents.images or listing
     statements = []
-    for split, places, written, where in contents.declared_splits:
+    for split, places, absent, _, where in contents.declared_splits:
         found = [_samples_at(images, place, split, samples, ledger) for place in places]
+        if any(map(len, found)) and absent:
+            raise DataError(
+                f"{where}: `{split}` is only partly here, since {some_of(absent)} is not in {images}. "
+                "Fetch the rest, or remove it from this file."
+            )
         if any(map(len, found)):
             statements.append(
                 Statement(split, np.unique(np.concatenate(found)), where, where, is_declared=True)
             )
         else:
-            warn(SplitWarning.DECLARED_SPLIT_ABSENT, where=where, split=split, paths=written)
+            warn(SourceRemark.SPLIT_NOT_DOWNLOADED, where=where, split=split)
     if not statements:
         paths = some_of(declared.written for declared in contents.declared_splits)
         raise DataError(f"{where}: no images are at {paths} in {images}. Correct the paths in this file.")
@@ -76,6 +81,8 @@ def listed_splits(
     lists = finder.open([it for it in files_within(listing, for_masks=has_masks) if not ledger.has(it.file)])
     if not (lists or is_divided) and _may_look_around(listing):
         lists = _lists_around(listing, finder)
+    if lists:
+        ledger.ignore(other_lists(listing, lists))
     statements: list[Statement] = []
     for split_list in lists:
         for file in split_list.files:
@@ -128,6 +135,8 @@ def _read(
     """Yield a statement for each split in a list, and report the names that have no image."""
     sheet = split_list.table.sheet
     images: dict[str, list[int]] = defaultdict(list)
+    own_split = split_list.split if isinstance(split_list.split, str) else ""
+    missing = []
     for row, name in split_list.names():
         match = None
         if samples.catalogue.holds(name):  # The other cells of a footnote mean nothing.
@@ -140,9 +149,9 @@ def _read(
             images[split].append(match.file)
         elif not listing.catalogue.holds(name):  # Otherwise the report has it already.
             place = f"{sheet.file.path}: row {row.number}"
-            ledger.notes.append(
-                Note(reported_name(name) or sheet.file.path, "rejected", MISSING_IMAGE, place)
-            )
+            file = reported_name(name) or sheet.file.path
+            missing.append(Note(file, "rejected", MISSING_IMAGE, place, split=own_split))
+    ledger.notes += missing
     for split, own in images.items():
         yield Statement(
             split, samples.with_images(own), sheet.file.path, sheet.where, False, split_list.is_part

@@ -148,12 +148,10 @@ def _has_lists(table: Table, column: int) -> bool:
     return any(cell.startswith("[") for cell in table.values(column))
 
 
-def _in_columns(table: Table, boxes: BoxColumns, named: Sequence[int] | None) -> BoxColumns | None:
+def _in_columns(table: Table, boxes: BoxColumns, named: Sequence[int] | None) -> BoxColumns:
     """Add the columns of the classes and areas to those of a row's list of boxes."""
     classes = named or [column for names in _CLASS_KEYS for column in table.matching(names)]
     lists = [column for column in classes if _has_lists(table, column)]
-    if classes and not lists and not table.sheet.delimiter:
-        return None  # Outside CSV, such boxes only show where the subject of an image's label is.
     found = {"label": lists or classes, "area": table.matching(_AREA)}
     fields = {name: columns[0] for name, columns in found.items() if columns}
     return _with_form(table, replace(boxes, fields={**boxes.fields, **fields}))

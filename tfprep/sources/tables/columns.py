@@ -28,8 +28,6 @@ class Columns:
     one_hot: Mapping[int, str] = field(default_factory=dict)
     """The class of each column, where there is one for each."""
     boxes: BoxColumns | None = None
-    boxes_aside: BoxColumns | None = None
-    """Boxes that are left unread, because they were not asked for and the table has labels."""
     confidence: int | None = None
     """Where it is 0, the row says that its label does not apply."""
     split: SplitColumn | None = None
@@ -74,8 +72,8 @@ def find_columns(
         named = _named_labels(table, options.label_column, may_lack=labelled_as is not None)
     free = [column for column in others if column not in columns.used]
     boxes = find_boxes(table, free, named)
-    if boxes and boxes.may_be_aside and not options.wants_boxes and (named or _known_label(table, others)):
-        columns = replace(columns, boxes_aside=boxes)
+    if boxes and boxes.may_be_aside and options.has_schema and not options.wants_boxes:
+        others = [column for column in others if column not in (*boxes.numbers, boxes.nested)]
     elif boxes and taken.isdisjoint(boxes.numbers):
         columns = replace(columns, boxes=boxes)
         if boxes.nested is not None:

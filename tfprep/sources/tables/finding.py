@@ -2,21 +2,24 @@
 
 import re
 from collections.abc import Sequence
+from itertools import permutations
 
 from tfprep.dataset import layout
-from tfprep.dataset.splits import SPLIT_CLUE, same_split, split_of_folder, split_of_name
+from tfprep.dataset.splits import SPLIT_CLUE, is_split_word, same_split, split_of_folder, split_of_name
 from tfprep.errors import DataError
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import WORKBOOK_ENDING, is_image_name
+from tfprep.sources.tables.boxes import CORNER_NAMES
 from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table
 from tfprep.sources.tables.sheet_files import LIST_ENDING, is_list, open_sheets
 from tfprep.storage.files import File
 
-_TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"
-ENDING = f"(?:{_TABLE_ENDING}|{LIST_ENDING})"
+TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"
+ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
 
 _MOST_TABLES = 100
+_MOST_COLUMNS = 100
 _FEW_LISTS = 20
 _NOT_LABELS = re.compile(rf".*submission.*|~\$.*|{re.escape(layout.REPORT)}", re.IGNORECASE)
 _LIST_NAME = "label|list|annot|truth|gt|attr|ident|images|split|partition"
@@ -30,7 +33,7 @@ def candidates(listing: Listing) -> list[File]:
     # Where label files are many, only a search of the listing finds the few lists among them quickly.
     are_few = len(listing.shallow_files(LIST_ENDING, 2)) <= _FEW_LISTS
     lists = LIST_ENDING if are_few else rf"(?:{SPLIT_CLUE}|{_LIST_NAME})[^\0/]*{LIST_ENDING}"
-    files = listing.shallow(f"{_TABLE_ENDING}|{lists}", 2)
+    files = listing.shallow(f"{TABLE_ENDING}|{lists}", 2)
 
     def may_be_table(file: File) -> bool:
         is_misplaced = file.folder in listing.class_folders or _OF_OTHER_FORMATS.search(file.path)
@@ -87,6 +90,18 @@ def is_bare_list(table: Table, images: Listing) -> bool:
         return images.catalogue.holds(table.sample[0].cell(1))
     # With one image from each class folder, the numbers may be the classes.
     return len({name.rpartition("/")[0] for name in table.values(0)}) < len(counting)
+
+
+def repeats_folders(table: Table) -> bool:
+    """Return whether the table only repeats each image's folder, as Imagenette's does."""
+    if table.width < 3 or not table.sample or any(map(table.matching, (*LABEL_NAMES, *CORNER_NAMES))):
+        return False
+    if any(is_split_word(cell) for cell in table.sample[0].cells):
+        return False
+    return any(
+        all(f"/{row.cell(label)}/" in f"/{row.cell(image)}" for row in table.sample)
+        for image, label in permutations(range(min(table.width, _MOST_COLUMNS)), 2)
+    )
 
 
 def without_unions(tables: Sequence[Table]) -> list[Table]:

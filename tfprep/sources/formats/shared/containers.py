@@ -8,14 +8,14 @@ from dataclasses import replace
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import is_held_out
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import FormatWarning, SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries, EntryFault
 from tfprep.sources.model import Items
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.tables.boxes import find_boxes
 from tfprep.sources.tables.cells import whole_number
-from tfprep.sources.tables.column_warnings import warn_of_columns
+from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Table
@@ -61,14 +61,12 @@ class ContainerReader:
             if label and table.lookup(label) is None and not (held_out and self._has_company()):
                 for name in label.split(","):
                     table.require(name.strip(), "--label-column")
-            # Without a schema, a container's boxes are read in any form.
-            wants_boxes = listing.options.wants_boxes or listing.options.wants_masks is None
-            options = replace(listing.options, label_column=label, wants_boxes=wants_boxes)
+            options = replace(listing.options, label_column=label)
             found = find_columns(table, options, images, labelled_as=classes or ["label"])
             self._columns[key] = replace(found, label_is_guess=False)
             # The image columns are read, whatever their names.
             others = ["" if at in images else name for at, name in enumerate(names)]
-            warn_of_columns(replace(table, names=others), found, needs_labels=False)
+            check_columns(replace(table, names=others), found, options, needs_labels=False)
         return replace(self._columns[key], split=None) if held_out else self._columns[key]
 
     def add(
@@ -101,7 +99,7 @@ class ContainerReader:
         if columns.has_labels or columns.targets or (columns.kept and not others):
             return
         if captions and not others:
-            warn(FormatWarning.CAPTIONS_UNREAD, where=self._listing, column=captions[0])
+            warn(SourceRemark.CAPTIONS_UNREAD, where=self._listing, column=captions[0])
         else:
             warn(
                 FormatWarning.NO_LABELS_FOUND, where=self._listing, columns=some_of(others, 12) or "a column"
@@ -157,7 +155,7 @@ def outweigh_images(listing: Listing, files: Sequence[File]) -> bool:
     return not listing.class_folders and (len(loose) <= _FEW_FIGURES or is_larger)
 
 
-def warn_of_loose_images(listing: Listing, files_read: int = 0) -> None:
+def count_loose_images(listing: Listing, files_read: int = 0) -> None:
     loose = int(listing.is_image.sum()) - files_read
     if loose > _FEW_FIGURES:
-        warn(FormatWarning.LOOSE_IMAGES_UNREAD, where=listing, count=counted(loose, "loose image"))
+        warn(SourceRemark.LOOSE_IMAGES_UNREAD, where=listing, count=counted(loose, "loose image"))

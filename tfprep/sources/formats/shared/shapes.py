@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.diagnostics.sources import ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark
 from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.outlines import Outline
@@ -60,7 +60,7 @@ class DrawnShape:
     @classmethod
     def of_line(cls, label: str, line: Points, skipped: SkipCounter) -> Self:
         """The box lies around the points, or around the stroke where those span no area."""
-        skipped.add(ShapeWarning.LINES_WIDENED, "line")
+        skipped.add(ShapeRemark.LINES_WIDENED, "line")
         polygons, (xmin, ymin, xmax, ymax) = stroke(line), extent([line])
         is_flat = bool(polygons) and (xmin == xmax or ymin == ymax)
         return cls(label, extent(polygons) if is_flat else (xmin, ymin, xmax, ymax), polygons)
@@ -90,7 +90,7 @@ class ObjectMaker:
     """Turns each image's shapes into boxes. The keypoints' names are known only when all images are done."""
 
     def __init__(self, options: SourceOptions) -> None:
-        self.skipped = SkipCounter(options)
+        self.skipped = SkipCounter(options, is_for_shapes=True)
         self._draws_regions = bool(options.wants_masks)
         self._names: dict[str, int] = {}
         self.loose_points = 0
@@ -108,7 +108,7 @@ class ObjectMaker:
         groups = {shape.group for shape in shapes if not shape.keypoints} - {None}
         for place, shape in enumerate(shapes):
             if shape.label in REGION_LABELS and not self._draws_regions:
-                self.skipped.add(ShapeWarning.REGIONS_SKIPPED, "region")
+                self.skipped.add(ShapeRemark.REGIONS_SKIPPED, "region")
             elif shape.keypoints and (shape.group in groups or not shape.corners):
                 loose.append(shape)
             else:
@@ -120,7 +120,7 @@ class ObjectMaker:
             self._attach(loose, drawn)
         else:
             self.loose_points += len(loose)
-            self.skipped.add(ShapeWarning.POINTS_SKIPPED, "shape", len(loose))
+            self.skipped.add(ShapeRemark.POINTS_SKIPPED, "shape", len(loose))
         builder = ObjectsBuilder()
         for own in drawn:
             self._add_object(builder, own, size)
@@ -136,7 +136,11 @@ class ObjectMaker:
                 builder.add(origin, tags, split=split, fault=fault)
             else:
                 builder.add(origin, objects=objects, size=size, split=split, fault=fault)
-        return builder.build(images, len(self._names))
+        entries = builder.build(images, len(self._names))
+        has_only_boxes = not (self.skipped.outlines or self.skipped.asks_for_outlines)
+        if entries.objects and has_only_boxes:
+            return replace(entries, objects=entries.objects.without_outlines())
+        return entries
 
     def skeleton(self, links: Iterable[tuple[str, str]] = ()) -> Skeleton | None:
         places = self._names
@@ -159,7 +163,7 @@ class ObjectMaker:
             names = [point.name for shape in shapes for point in shape.keypoints]
             are_one = len(shapes) > 1 and len(set(names)) == len(names)
             made = [[DrawnShape(UNNAMED_CLASS), *shapes]] if are_one else [[shape] for shape in shapes]
-            self.skipped.add(ShapeWarning.POINTS_BOXED, "object", len(made))
+            self.skipped.add(ShapeRemark.POINTS_BOXED, "object", len(made))
             objects += made
 
     def _add_object(self, objects: ObjectsBuilder, shapes: Sequence[DrawnShape], size: Size) -> None:
@@ -249,8 +253,8 @@ def labels_by_tags(listing: Listing, images: Collection[Drawing], maker: ObjectM
     if asked and not tagged:
         raise DataError(f"{listing}: no image has a tag or flag. Leave out --label-column {asked}.")
     if any(image.objects for image in images) and not asked:
-        maker.skipped.add(ShapeWarning.TAGS_SKIPPED, "image", tagged)
+        maker.skipped.add(ShapeRemark.TAGS_SKIPPED, "image", tagged)
         return False
     if maker.loose_points and not tagged:
-        raise DataError(f"{listing}: its shapes are all points, which make no box. Give --keep-keypoints.")
+        raise DataError(f"{listing}: its shapes are all points, which make no box. Leave out --schema.")
     return bool(tagged)

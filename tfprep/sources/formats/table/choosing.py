@@ -3,26 +3,29 @@
 import os
 import re
 from collections.abc import Sequence
-from itertools import permutations
 from pathlib import Path
 from typing import TypeAlias
 
-from tfprep.dataset.splits import is_split_word, same_split, split_of_file, split_of_path, with_other_names
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import LeftoverWarning
+from tfprep.dataset.splits import same_split, split_of_file, split_of_path, with_other_names
 from tfprep.errors import DataError, MissingExtraError, some_of
 from tfprep.sources.formats.table.pixels import pixel_columns
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import OF_SPLITS, is_image_name, name_of
 from tfprep.sources.tables.boxes import CORNER_NAMES
-from tfprep.sources.tables.finding import candidates, is_bare_list, names_images, open_tables, without_unions
+from tfprep.sources.tables.finding import (
+    candidates,
+    is_bare_list,
+    names_images,
+    open_tables,
+    repeats_folders,
+    without_unions,
+)
 from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.sources.tables.split_column import split_column_of_list
 from tfprep.storage.files import File
 from tfprep.storage.locate import locate
 
-_MOST_COLUMNS = 100
 # Files that hold the images themselves, of which a table of pixels would only be a copy.
 _CONTAINERS = r"(?:ubyte(?:\.gz)?|\.np[yz]|\.tfrec\w*|\.parquet|\.arrow)"
 
@@ -61,9 +64,6 @@ def choose_tables(listing: Listing, images: Listing) -> list[Table]:
     chosen = _narrowed(listing, without_unions(tables))
     if len(chosen) > 1 and not _one_for_each_split(chosen):
         raise _which_table(listing, chosen, images)
-    unread = [table.sheet.file.path for table in without_unions(tables) if table not in chosen]
-    if unread:
-        warn(LeftoverWarning.OTHER_TABLES_UNREAD, where=listing, paths=some_of(unread))
     return chosen
 
 
@@ -124,7 +124,7 @@ def _meant_tables(listing: Listing, images: Listing) -> tuple[list[Table], _Unop
     def is_meant(table: Table) -> bool:
         if may_hold_pixels and pixel_columns(table, options, images.catalogue):
             return True
-        if not may_name_images or (not (lenient or options.flags()) and _repeats_folders(table)):
+        if not may_name_images or (not (lenient or options.flags()) and repeats_folders(table)):
             return False
         is_headed = lenient and not is_list(table.sheet.file) and _is_headed_as_labels(table)
         return is_headed or _names_images(table, images)
@@ -190,18 +190,6 @@ def _which_table(listing: Listing, tables: Sequence[Table], images: Listing) -> 
     return DataError(
         f"{listing}: several tables name its images ({some_of(paths)}), and not one for each split. "
         f"Give the right ones as sources, as in {example}{folders}."
-    )
-
-
-def _repeats_folders(table: Table) -> bool:
-    """Return whether the table only repeats each image's folder, as Imagenette's does."""
-    if table.width < 3 or not table.sample or any(map(table.matching, (*LABEL_NAMES, *CORNER_NAMES))):
-        return False
-    if any(is_split_word(cell) for cell in table.sample[0].cells):
-        return False
-    return any(
-        all(f"/{row.cell(label)}/" in f"/{row.cell(image)}" for row in table.sample)
-        for image, label in permutations(range(min(table.width, _MOST_COLUMNS)), 2)
     )
 
 

@@ -23,7 +23,7 @@ from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.tables.column_warnings import warn_of_columns
+from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import MASK_NAMES, Columns, find_columns
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import LEAST_PIXELS, Row, Table, is_number, plain
@@ -132,7 +132,7 @@ class _PixelReader:
         self._has_read = True
         self._label_names += columns.label_names(table)
         self.classes |= dict.fromkeys(columns.one_hot.values())
-        warn_of_columns(table, columns)
+        check_columns(table, columns, listing.options, needs_labels=True)
         if not table.names and columns.label_is_guess and columns.label is not None:
             warn(ColumnWarning.HEADLESS_PIXELS, where=sheet.where, column=columns.label + 1)
         return columns

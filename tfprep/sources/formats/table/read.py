@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from tfprep.dataset.splits import same_split, split_of_path
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import LabelWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError
 from tfprep.sources.entries import (
     Contents,
@@ -34,7 +34,7 @@ from tfprep.sources.formats.table.choosing import (
 from tfprep.sources.formats.table.pixels import pixel_columns, read_pixels
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
-from tfprep.sources.tables.column_warnings import warn_of_columns
+from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.finding import ENDING, image_column
 from tfprep.sources.tables.rows import RowReader
@@ -114,7 +114,7 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
     """Read tables whose rows name image files."""
     by_paths = _is_labelled_by_paths(listing, plans, images)
     for plan in plans:
-        warn_of_columns(plan.table, plan.columns, needs_labels=not by_paths)
+        check_columns(plan.table, plan.columns, listing.options, needs_labels=not by_paths)
     classes = list(dict.fromkeys(name for plan in plans for name in plan.columns.one_hot.values()))
     are_names = bool(classes) or (by_paths and not listing.options.label_pattern)
     entries = [_entries(listing, plan) for plan in plans]
@@ -195,7 +195,7 @@ def _is_labelled_by_paths(listing: Listing, plans: Sequence[TablePlan], images: 
     # Whoever chose the table over the folders, and takes its captions, wants no classes.
     if options.targets or (options.format == "table" and options.keep_columns) or not images.class_folders:
         return False
-    warn(LabelWarning.LABELS_FROM_FOLDERS, where=listing)
+    warn(SourceRemark.LABELS_FROM_FOLDERS, where=listing)
     return True
 
 

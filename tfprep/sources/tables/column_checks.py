@@ -1,16 +1,18 @@
-"""Warns where the reading of a table's columns may be wrong."""
+"""Stops where a table's geometry would not be read, and warns where its columns may be misread."""
 
 import re
 
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ColumnWarning
-from tfprep.errors import some_of
+from tfprep.errors import DataError, some_of
+from tfprep.sources.options import SourceOptions
 from tfprep.sources.tables.boxes import BoxColumns
-from tfprep.sources.tables.cells import whole_number
+from tfprep.sources.tables.cells import truth, whole_number
 from tfprep.sources.tables.columns import MASK_NAMES, Columns
 from tfprep.sources.tables.sheet import Table, is_number, plain
 
-_BOX_NAMES = re.compile(r"b?box(es)?\w*|[xy](min|max|center|centre|c|tl|br|[012])?|c[xy]|left|top")
+_SHAPE_NAMES = re.compile(r"b?box(?:es)?|polygons?|keypoints|landmarks|wkt|\w*wktpix|regionshapeattributes")
+_COORDINATE_NAMES = re.compile(r"(?:b?box)?(?:[xy](?:min|max|center|centre|c|tl|br|\d+)?|c[xy]|left|top)")
 _FRACTION = re.compile(r"-?\d*[.,]\d*[1-9]\d*")
 _MEASURE = re.compile(
     r"(?:bone|real|apparent|steering)?(?:age|price|cost|weight|height|length|angle|count|score|mass|bmi|year"
@@ -21,8 +23,10 @@ _MOST_NUMBERED_CLASSES = 15
 """A column of no known name with more different numbers than this, not counting from 0 or 1, is a measure."""
 
 
-def warn_of_columns(table: Table, columns: Columns, *, needs_labels: bool = True) -> None:
+def check_columns(table: Table, columns: Columns, options: SourceOptions, *, needs_labels: bool) -> None:
     where = table.sheet.where
+    if not options.has_schema:
+        _refuse_unread_geometry(table, columns)
     if columns.boxes:
         _warn_of_boxes(table, columns.boxes)
     if columns.split:
@@ -31,15 +35,18 @@ def warn_of_columns(table: Table, columns: Columns, *, needs_labels: bool = True
         warn(ColumnWarning.NO_LABEL_COLUMN, where=where)
     if columns.label is not None and not columns.boxes:
         _warn_of_classes(table, columns.label, is_guess=columns.label_is_guess)
-    _warn_of_unused(table, columns)
+    if (
+        columns.split is None
+        and table.sheet.split is None
+        and (hints := _unread(table, columns, _SPLIT_HINT))
+    ):
+        warn(ColumnWarning.SPLIT_COLUMN_UNREAD, where=where, columns=table.listed(hints))
 
 
 def _warn_of_boxes(table: Table, boxes: BoxColumns) -> None:
     where = table.sheet.where
     if not boxes.has_classes:
         warn(ColumnWarning.BOXES_WITHOUT_CLASSES, where=where)
-    if boxes.unread_shapes:
-        warn(ColumnWarning.NESTED_SHAPES_UNREAD, where=where, names=some_of(boxes.unread_shapes))
     if boxes.assumption:
         warn(boxes.assumption, where=where, columns=table.listed(boxes.numbers or [boxes.nested or 0]))
 
@@ -61,17 +68,28 @@ def _warn_of_classes(table: Table, column: int, *, is_guess: bool) -> None:
         warn(ColumnWarning.CAPTIONS_AS_CLASSES, where=table.sheet.where, name=name, example=values[0])
 
 
-def _warn_of_unused(table: Table, columns: Columns) -> None:
-    def unused(names: re.Pattern[str]) -> str:
-        return table.listed(column for column in table.matching(names) if column not in columns.used)
+def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
+    def filled(names: re.Pattern[str]) -> list[int]:
+        """Return the unread columns of these names that hold more than a yes or a no."""
+        unread = _unread(table, columns, names)
+        return [at for at in unread if any(truth(cell) is None for cell in table.values(at))]
 
-    where = table.sheet.where
-    if aside := columns.boxes_aside:
-        found = [at for at in (*aside.numbers, aside.nested) if at is not None]
-        warn(ColumnWarning.BOXES_NOT_ASKED_FOR, where=where, columns=table.listed(found))
-    elif not columns.boxes and unused(_BOX_NAMES):
-        warn(ColumnWarning.BOX_COLUMNS_UNREAD, where=where, columns=unused(_BOX_NAMES))
-    if unused(MASK_NAMES):
-        warn(ColumnWarning.MASK_COLUMNS_UNREAD, where=where, columns=unused(MASK_NAMES))
-    if columns.split is None and table.sheet.split is None and unused(_SPLIT_HINT):
-        warn(ColumnWarning.SPLIT_COLUMN_UNREAD, where=where, columns=unused(_SPLIT_HINT))
+    coordinates = [] if columns.boxes else filled(_COORDINATE_NAMES)
+    shapes = filled(_SHAPE_NAMES) + (coordinates if len(coordinates) > 1 else [])
+    masks = [at for at in filled(MASK_NAMES) if any(re.search(r"\d|\.\w", it) for it in table.values(at))]
+    if columns.boxes and columns.boxes.unread_shapes:
+        names, route = some_of(columns.boxes.unread_shapes), "To keep them, save the annotations as COCO"
+    elif masks:
+        names, route = table.listed(masks), "For segmentation, give a folder of mask images with --masks"
+    elif shapes:
+        names, route = table.listed(shapes), "For boxes, name the columns xmin, ymin, xmax and ymax"
+    else:
+        return
+    raise DataError(
+        f"{table.sheet.where}: the shapes in {names} would not be read. {route}. "
+        f"To convert without them, give --schema {'detection' if columns.boxes else 'image'}."
+    )
+
+
+def _unread(table: Table, columns: Columns, names: re.Pattern[str]) -> list[int]:
+    return [column for column in table.matching(names) if column not in columns.used]

@@ -1,0 +1,251 @@
+"""Nothing in a source is lost, or taken for something else, without an error."""
+
+import json
+import re
+import shlex
+
+import numpy as np
+import pytest
+from PIL import Image, ImageDraw
+from typer.testing import CliRunner
+
+from tests.support.pictures import saved
+from tests.support.sources import parquet, tarred, voc_xml, write
+from tfprep.cli.app import app
+
+BOX = "0 0.5 0.5 0.2 0.2\n"
+
+
+def scene(number, size=(64, 48)):
+    """Smooth colours with a grain, as a photo has. The same number gives the same picture at any size."""
+    random = np.random.default_rng(number)
+    coarse = Image.fromarray(random.integers(20, 236, (4, 5, 3), np.uint8))
+    smooth = np.asarray(coarse.resize(size, Image.Resampling.BICUBIC))
+    return (smooth.clip(4, 250) + random.integers(0, 4, smooth.shape)).astype(np.uint8)
+
+
+def pictures(pattern, count=4, first=0, size=(64, 48)):
+    kind = "PNG" if pattern.endswith(".png") else "JPEG"
+    return {pattern.format(at): saved(scene(first + at, size), kind) for at in range(count)}
+
+
+def masks(pattern, *values, count=4):
+    def bands(at):
+        row = np.roll(np.repeat(np.uint8(values), 64)[:: len(values)], 3 * at)
+        return saved(np.tile(row, (48, 1)), "PNG")
+
+    return {pattern.format(at): bands(at) for at in range(count)}
+
+
+def drawings(pattern, first):
+    def strokes(number):
+        canvas = Image.new("L", (64, 48), 255)
+        ImageDraw.Draw(canvas).line(np.random.default_rng(number).integers(0, 48, 12).tolist(), 0, 2)
+        return saved(np.asarray(canvas), "PNG")
+
+    return {pattern.format(at): strokes(first + at) for at in range(6)}
+
+
+def each(pattern, content, count=4):
+    return dict.fromkeys(map(pattern.format, range(count)), content)
+
+
+def rows(header, line):
+    return header + "\n" + "".join(line.format(at) + "\n" for at in range(4))
+
+
+def shard(**columns):
+    return parquet(image=[{"bytes": it, "path": None} for it in pictures("{}.jpg", 2).values()], **columns)
+
+
+def arrays(tmp_path, **named):
+    np.savez(tmp_path / "arrays.npz", **named)
+    return (tmp_path / "arrays.npz").read_bytes()
+
+
+CLASSES = pictures("cat/{}.jpg") | pictures("dog/{}.jpg", first=10)
+YOLO = pictures("images/train/{}.jpg") | each("labels/train/{}.txt", BOX)
+
+
+@pytest.fixture
+def convert(tmp_path, monkeypatch):
+    """Run the command beside the folder `s`. Return its result, or the text of its error."""
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments):
+        done = CliRunner().invoke(app, ["convert", *arguments, "out", "--json"], catch_exceptions=False)
+        return " ".join(done.stderr.split()) if done.exit_code else json.loads(done.stdout)
+
+    return run
+
+
+def summary(result):
+    assert isinstance(result, dict), result
+    return result["schema"], result["records"]
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        pictures("{}.jpg") | masks("{}.png", 0, 255),
+        pictures("{}.jpg") | masks("{}_drawn.png", 0, 1, 2),
+        pictures("Training_Images/{}.jpg") | masks("Ground_Truth/{}.png", 0, 255),
+        pictures("A/{}.png") | masks("B/{}.png", 0, 3, 7),
+        pictures("{}.jpg") | masks("outlines/{}_lesion.png", 0, 255),
+        pictures("left/city/{}.jpg") | masks("drawn/city/{}.png", 0, 1),
+    ],
+    ids=lambda files: list(files)[-1],
+)
+def test_masks_are_known_by_their_content(tmp_path, convert, files):
+    write(tmp_path / "s", files)
+    assert summary(convert("s")) == ("segmentation", 4)
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        CLASSES,
+        drawings("cat/{}.png", 0) | drawings("dog/{}.png", 10),
+        pictures("with_mask/{}.jpg") | pictures("without_mask/{}.jpg", first=10),
+    ],
+    ids=["photos", "drawings", "named for masks"],
+)
+def test_numbered_files_in_each_folder_are_classes(tmp_path, convert, files):
+    write(tmp_path / "s", files)
+    result = convert("s")
+    assert (summary(result), len(result["classes"])) == (("image", len(files)), 2)
+
+
+def test_paperwork_and_code_pass_without_a_word(tmp_path, convert):
+    names = "README.md", "LICENSE", "download.sh", "notes.txt", "train.py", "cat/0.xmp", "SHA256SUMS.txt"
+    others = dict.fromkeys(names, "About cat/0.jpg") | {"notes.txt": "Taken in May."}
+    write(tmp_path / "s", CLASSES | others | {"sample_submission.csv": rows("id,label", "cat/{}.jpg,0")})
+    result = convert("s")
+    assert (summary(result), result["warnings"], result["rejected"]) == (("image", 8), [], 0)
+
+
+@pytest.mark.parametrize("pattern", ["dog", "dog/", "s/dog", "./dog/*", "d*"])
+def test_ignore_takes_a_path_as_people_type_it(tmp_path, convert, pattern):
+    write(tmp_path / "s", CLASSES | pictures("eel/{}.jpg", first=20))
+    assert convert("s", "--ignore", pattern)["classes"] == ["cat", "eel"]
+
+
+def test_an_image_that_nobody_annotated_is_no_background(tmp_path, convert):
+    write(tmp_path / "s", pictures("{}.jpg", 12) | {"0.xml": voc_xml("0.jpg", ("cat", 1, 2, 30, 40))})
+    result = convert("s")
+    assert (summary(result), result["rejected"]) == (("detection", 1), 11)
+    assert summary(convert("s", "--keep-unannotated")) == ("detection", 12)
+
+
+def test_a_split_that_was_not_downloaded_is_ordinary(tmp_path, convert):
+    table = rows("file,label", "train/{}.jpg,cat")
+    write(
+        tmp_path / "s",
+        pictures("train/{}.jpg") | {"train.csv": table, "val.csv": table.replace("train/", "val/v")},
+    )
+    result = convert("s")
+    assert (list(result["splits"]), result["rejected"]) == (["train"], 0)
+    assert any("`val`" in remark for remark in result["remarks"])
+
+
+REFUSALS = {
+    "two sets of masks": (
+        pictures("image_2/{}.png") | masks("semantic/{}.png", 0, 7) | masks("instance/{}.png", 0, 1, 2),
+        [("segmentation", 4)],
+    ),
+    "two sets in each split": (
+        {
+            path: data
+            for first, split in enumerate(["train", "val"])
+            for path, data in (
+                pictures(f"{split}/photos/{{}}.jpg", first=9 * first)
+                | masks(f"{split}/parts/{{}}.png", 0, 7)
+                | masks(f"{split}/wholes/{{}}.png", 0, 1)
+            ).items()
+        },
+        [("segmentation", 8)],
+    ),
+    "Cityscapes' two kinds of ids": (
+        pictures("leftImg8bit/train/ulm/ulm_{}_leftImg8bit.png")
+        | masks("gtFine/train/ulm/ulm_{}_gtFine_labelIds.png", 7, 8)
+        | masks("gtFine/train/ulm/ulm_{}_gtFine_labelTrainIds.png", 0, 1),
+        [("segmentation", 4)],
+    ),
+    "a folder of masks for each class": (
+        pictures("images/{}.jpg") | masks("masks/cup/{}.png", 0, 255) | masks("masks/disc/{}.png", 255, 0),
+        [("segmentation", 4)],
+    ),
+    "versions of one picture": (
+        pictures("HR/{}.png", size=(128, 96)) | pictures("LR/{}.png"),
+        [("image", 4), ("image", 8)],
+    ),
+    "masks beside a table": (
+        pictures("images/{}.jpg") | masks("areas/{}.png", 0, 1) | {"t.csv": rows("file,label", "{}.jpg,cat")},
+        [("segmentation", 4), ("image", 4)],
+    ),
+    "KITTI": (pictures("image_2/{}.png") | each("label_2/{}.txt", "Car 0 0 -1.5 5 7 30 20"), [("image", 4)]),
+    "captions": (CLASSES | each("cat/{}.txt", "a cat") | each("dog/{}.txt", "a dog"), [("image", 8)] * 2),
+    "JSON of no known format": (
+        pictures("{}.jpg") | {"it's [1].json": json.dumps({f"{at}.jpg": "cat" for at in range(4)})},
+        [("image", 4)],
+    ),
+    "WIDER FACE": (
+        pictures("WIDER_train/images/Parade/t{}.jpg")
+        | {"split/wider_face_train_bbx_gt.txt": rows("", "Parade/t{}.jpg\n1\n5 5 20 20 0 0 0 0 0 0 ")},
+        [("image", 4)],
+    ),
+    "run lengths": (
+        pictures("{}.jpg") | {"train.csv": rows("ImageId,ClassId,EncodedPixels", "{}.jpg,1,1 5 41 5")},
+        [("image", 4)],
+    ),
+    "labels in the wrong folder": (
+        YOLO | pictures("images/val/v{}.jpg", first=9) | each("labels/valid/v{}.txt", BOX),
+        [("detection", 8)],
+    ),
+    "splits in a pickle": (CLASSES | {"splits.pkl": b"\x80\x04."}, [("image", 8)]),
+    "two of eight shards": (
+        {f"data/train-0000{at}-of-00008.parquet": shard(label=[0, 1]) for at in (0, 3)},
+        [("image", 4)],
+    ),
+    "a column of masks": (
+        {
+            "a.parquet": shard(
+                label=[0, 1], mask=[{"bytes": it, "path": None} for it in masks("{}", 0, 1, count=2).values()]
+            )
+        },
+        [("segmentation", 2), ("image", 2)],
+    ),
+    "members that are masks": (
+        {"a.tar": tarred(pictures("{}.jpg") | each("{}.cls", "1") | masks("{}.mask.png", 0, 1))},
+        [("segmentation", 4), ("image", 4)],
+    ),
+    "most files are bad": (CLASSES | each("cat/x{}.jpg", b"", 20), [("image", 8)]),
+    "one level too high": ({f"pets/{path}": data for path, data in CLASSES.items()}, [("image", 8)]),
+}
+
+
+def advice_in(message):
+    """Yield the arguments of each command that a message suggests."""
+    if source := re.search(r"(?:Try|give|such as) ('[^']+'|s/[\w/]+)(?: as the source|,)", message):
+        yield shlex.split(source[1])
+    flag = r"--(?:ignore|masks|schema|format|on-bad|label-column|keep-column)"
+    value = r"""(?:'[^']*'|"[^"]*"|[\w/-]|\.(?=\w))+"""
+    for flags in re.findall(rf"(?:{flag} {value} ?)+", message):
+        yield ["s", *shlex.split(flags)]
+
+
+@pytest.mark.parametrize("name", REFUSALS)
+def test_the_advice_of_each_refusal_works(tmp_path, convert, name):
+    files, outcomes = REFUSALS[name]
+    write(tmp_path / "s", files)
+    message = convert("s")
+    assert isinstance(message, str)
+    assert not (tmp_path / "out/manifest.json").exists()
+    assert [summary(convert(*advice, "--overwrite")) for advice in advice_in(message)] == outcomes, message
+
+
+def test_an_array_with_a_row_for_each_image_is_not_lost(tmp_path, convert):
+    named = {"x": np.zeros((3, 8, 8), np.uint8), "y": [0, 1, 0], "boxes": np.ones((3, 4)), "mean": np.ones(8)}
+    write(tmp_path / "s", {"a.npz": arrays(tmp_path, **named)})
+    assert "--ignore a.npz/boxes." in convert("s")
+    assert summary(convert("s", "--ignore", "boxes")) == ("image", 3)

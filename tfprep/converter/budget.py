@@ -1,0 +1,133 @@
+"""`--on-bad auto`: refuses a dataset that has lost a class, or too many of a split's samples or boxes.
+
+Losses count in the source's own splits, so that the lots of `--split` decide nothing.
+"""
+
+import re
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from tfprep.converter.encode.boxes import EMPTY
+from tfprep.converter.history.receipts import EncodeStats
+from tfprep.converter.plan.planner import ConvertPlan
+from tfprep.converter.selection import Selection
+from tfprep.dataset.losses import GO_ON, is_over_budget
+from tfprep.dataset.report import Note, why_rejected
+from tfprep.dataset.splits import DEFAULT_SPLIT, same_split
+from tfprep.errors import DataError, some_of
+from tfprep.images.picture import NOT_AN_IMAGE
+from tfprep.sources.opening.names import is_image_name
+from tfprep.sources.tables.cells import whole_number
+
+_HAS_ENDING = re.compile(r"\.\w{1,8}$")
+
+
+@dataclass
+class _SplitLosses:
+    """What became of one of the source's splits."""
+
+    offered: int
+    """The samples that reached the plan."""
+    unplanned: list[Note] = field(default_factory=list)
+    """The rejections of those that did not."""
+    planned: int = 0
+    unstored: list[Note] = field(default_factory=list)
+    boxes: int = 0
+    empty_boxes: list[Note] = field(default_factory=list)
+    stored_classes: set[str] = field(default_factory=set)
+    lost_classes: set[str] = field(default_factory=set)
+    """The classes of what was lost."""
+
+
+def refuse_losses(plan: ConvertPlan, all_stats: Mapping[str, EncodeStats] | None = None) -> None:
+    """Raise `DataError` for losses past the budget. Without each split's stats, only the source's count."""
+    tallies = {name: _SplitLosses(count) for name, count in plan.offered.items()}
+    _add_source_losses(plan, tallies)
+    for name, split in plan.splits.items():
+        is_divided = plan.splitter is not None and name in plan.splitter.shares
+        tally = tallies[DEFAULT_SPLIT if is_divided else name]
+        _add_samples(plan, tally, split.samples, all_stats[name] if all_stats else None)
+    for name, tally in tallies.items():
+        _refuse_lost_samples(name, tally)
+        _refuse_lost_boxes(name, tally)
+    _refuse_lost_classes(tallies)
+
+
+def _add_source_losses(plan: ConvertPlan, tallies: Mapping[str, _SplitLosses]) -> None:
+    """Give each loss to its split, or to the largest if it has none that is known."""
+    largest = max(tallies, key=lambda name: tallies[name].offered)
+    for note in plan.notes:
+        if note.action != "rejected" or not note.lost:
+            continue
+        known = _class_names(plan, note.labels)
+        if plan.selects_classes and note.labels and not known:
+            continue
+        name = next((name for name in tallies if same_split(name, note.split or None)), largest)
+        tally = tallies.get(note.split, tallies[name])
+        tally.unplanned.append(note)
+        tally.lost_classes |= known or set(note.labels)
+
+
+def _add_samples(
+    plan: ConvertPlan, tally: _SplitLosses, samples: Selection, stats: EncodeStats | None
+) -> None:
+    tally.planned += len(samples)
+    sets, codes = samples.labels()
+    is_stored = np.ones(len(samples), np.bool_) if stats is None else stats.sizes > 0
+    for code in np.flatnonzero(np.bincount(codes[is_stored])):
+        tally.stored_classes |= _class_names(plan, sets[code])
+    if stats is None:
+        return
+    for code in np.unique(codes[~is_stored]):
+        tally.lost_classes |= _class_names(plan, sets[code])
+    tally.unstored += filter(_is_lost_image, stats.notes)
+    empty_boxes = [note for note in stats.notes if note.reason == EMPTY and note.action == "repaired"]
+    tally.empty_boxes += empty_boxes
+    tally.boxes += sum(stats.class_counts.values()) + len(empty_boxes)
+
+
+def _is_lost_image(note: Note) -> bool:
+    """A file in a class folder that is neither named as an image nor is one was never a sample."""
+    is_stray = note.reason == NOT_AN_IMAGE and _HAS_ENDING.search(note.file) and not is_image_name(note.file)
+    return note.action == "rejected" and not is_stray
+
+
+def _class_names(plan: ConvertPlan, labels: Iterable[str]) -> set[str]:
+    by_label = plan.classes.by_label
+    found = (by_label.get(label) or by_label.get(whole_number(label) or label) for label in labels)
+    return {label.name for label in found if label}
+
+
+def _refuse_lost_samples(name: str, tally: _SplitLosses) -> None:
+    unplanned = sum(note.lost for note in tally.unplanned)
+    total = tally.offered + unplanned
+    # With --limit, the samples that were tried stand for all.
+    expected = len(tally.unstored) * tally.offered / max(tally.planned, 1)
+    lost = unplanned + len(tally.unstored)
+    if is_over_budget(lost, total * lost / max(unplanned + expected, 1)):
+        why = why_rejected([*tally.unplanned, *tally.unstored])
+        tried = tally.planned + unplanned
+        raise DataError(f"The {name} split would lose {lost:,} of its {tried:,} samples. {why} {GO_ON}")
+
+
+def _refuse_lost_boxes(name: str, tally: _SplitLosses) -> None:
+    if is_over_budget(len(tally.empty_boxes), tally.boxes):
+        example = min(tally.empty_boxes)
+        raise DataError(
+            f"The {name} split would lose {len(tally.empty_boxes):,} of its {tally.boxes:,} boxes, which are "
+            f"empty or lie outside their image, as in {example.file} ({example.detail}). {GO_ON}"
+        )
+
+
+def _refuse_lost_classes(tallies: Mapping[str, _SplitLosses]) -> None:
+    """Refuse to lose a class from train, or from the whole dataset. A small test split may lack some."""
+    stored = {name for tally in tallies.values() for name in tally.stored_classes}
+    for split, tally in tallies.items():
+        lost = tally.lost_classes - (tally.stored_classes if split == DEFAULT_SPLIT else stored)
+        if lost:
+            raise DataError(
+                f"The {split} split would lose every sample of {some_of(map(repr, sorted(lost)))}. "
+                f"{why_rejected([*tally.unplanned, *tally.unstored])} {GO_ON}"
+            )

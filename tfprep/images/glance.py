@@ -1,0 +1,92 @@
+"""A quick look at an image file: enough to tell a mask from a photo, and a copy from another picture."""
+
+import io
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.images.decode import probe
+
+_MOST_PIXELS = 64 * 10**6
+_SIDE = 256
+_THUMBNAIL = 16
+_FEW_VALUES = 8
+_MOST_MASK_VALUES = 256
+_FRINGE = 32  # How far from black or white a JPEG's noise reaches.
+
+
+class Glance(NamedTuple):
+    height: int
+    width: int
+    values: int
+    """The number of different grey levels or colours among some of its pixels."""
+    solid_share: float
+    """The share of the pixels whose value fills an area somewhere, as no blend along an edge does."""
+    two_tone_share: float
+    """The share of the pixels that are nearly black or nearly white."""
+    is_lossy: bool
+    thumbnail: NDArray[np.float64]
+    """Its brightness, with a mean of 0 and a length of 1 unless it is blank."""
+    tint: NDArray[np.float64]
+    """The shares of red, green and blue in its light."""
+
+    @property
+    def is_grey(self) -> bool:
+        return bool(np.ptp(self.tint) < 1e-6)
+
+    @property
+    def is_mask(self) -> bool:
+        """Whether it has areas of a few exact values, or is a JPEG of black and white."""
+        if self.is_lossy:
+            return self.two_tone_share > 0.9
+        return self.values <= _FEW_VALUES or (self.values <= _MOST_MASK_VALUES and self.solid_share > 0.98)
+
+    def may_have_mask(self, mask: "Glance") -> bool:
+        """Whether this is a photo of the mask's proportions. A JPEG of a drawing is none."""
+        is_photo = not self.is_mask and (not mask.is_lossy or self.two_tone_share < 0.7)
+        return is_photo and self.has_shape_of(mask)
+
+    def has_shape_of(self, other: "Glance") -> bool:
+        """Whether the proportions agree, also if an EXIF tag turns one."""
+        own, others = sorted(self[:2]), sorted(other[:2])
+        return abs(own[0] * others[1] / (own[1] * others[0]) - 1) < 0.03
+
+
+def glance(data: bytes) -> Glance | None:
+    """Return None for a file that is no image that Pillow reads, or is very large."""
+    from PIL import Image
+
+    info = probe(data)
+    if info is None or info.height * info.width > _MOST_PIXELS:
+        return None
+    try:
+        with Image.open(io.BytesIO(data)) as image:
+            image.draft(None, (_SIDE, _SIDE))
+            step = max(1, max(image.size) // _SIDE)
+            stored = np.atleast_3d(np.asarray(image))[::step, ::step]
+            brightness = image.convert("F")
+            light = np.asarray(image.convert("RGB"))[::step, ::step].mean(axis=(0, 1)) + 1
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # Encoding will report it.
+        return None
+    _, values = np.unique(
+        stored.reshape(-1, stored.shape[2]) @ 1000.0 ** np.arange(stored.shape[2]), return_inverse=True
+    )
+    values = values.reshape(stored.shape[:2])
+    corners = values[:-1, :-1]
+    is_flat = (corners == values[1:, :-1]) & (corners == values[:-1, 1:]) & (corners == values[1:, 1:])
+    grey = np.asarray(brightness)[::step, ::step]
+    thumbnail = np.asarray(
+        brightness.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX), np.float64
+    ).ravel()
+    thumbnail = np.nan_to_num(thumbnail - thumbnail.mean())
+    return Glance(
+        info.height,
+        info.width,
+        values=int(values.max()) + 1,
+        solid_share=float(np.isin(values, corners[is_flat]).mean()),
+        two_tone_share=float(((grey < _FRINGE) | (grey > 255 - _FRINGE)).mean()),
+        is_lossy=info.format == "jpeg",
+        thumbnail=thumbnail / (np.linalg.norm(thumbnail) or 1),
+        tint=light / light.sum(),
+    )
