@@ -80,7 +80,7 @@ def command(
     class_ids: str | None = option(_BOXES, "NAME", "The output of class ids. Default: detection_classes."),
     count: str | None = option(_BOXES, "NAME", "The output that counts the boxes. Default: num_detections."),
     box_format: str | None = option(
-        _BOXES, "NAME", "The model's order: yxyx, xyxy or cxcywh. Default: yxyx."
+        _BOXES, "NAME", "The model's order: yxyx, xyxy, xywh or cxcywh. Default: yxyx."
     ),
     box_units: str | None = option(
         _BOXES, "NAME", "The model's units: fractions or pixels. Default: fractions."

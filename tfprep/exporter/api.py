@@ -6,6 +6,7 @@ from itertools import chain
 from typing import TYPE_CHECKING, Any
 
 from tfprep.arguments import checked_arguments
+from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.diagnostics import collecting, repeat, warn
 from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError, UsageError, require_at_least
@@ -14,9 +15,7 @@ from tfprep.exporter.open_model import open_model
 from tfprep.exporter.plan.export_plan import plan_export
 from tfprep.exporter.plan.options import (
     Activation,
-    BoxFormat,
     BoxOptions,
-    BoxUnits,
     InputOptions,
     OutputOptions,
     RecipeOptions,

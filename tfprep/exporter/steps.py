@@ -206,6 +206,9 @@ def _corners(head: Detector, boxes: V) -> V:
     if head.box_format == "cxcywh":
         centre, half = boxes.take([1, 0], 2), boxes.take([3, 2], 2) / 2
         return (centre - half).concat(centre + half, axis=2)
+    if head.box_format == "xywh":
+        start = boxes.take([1, 0], 2)
+        return start.concat(start + boxes.take([3, 2], 2), axis=2)
     return boxes.take([1, 0, 3, 2], 2) if head.box_format == "xyxy" else boxes
 
 

@@ -12,6 +12,8 @@ from tfprep.storage.location import Location
 
 EXTRA_DIR = "assets.extra"
 CARD_NAME = "tfprep.json"
+RECIPE_NAME = "tfprep-recipe.json"
+"""A card that lies beside a trained model, and says what training gave it."""
 FORMAT_VERSION = 2
 """This release writes this version, and reads every version up to it."""
 

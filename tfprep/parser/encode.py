@@ -119,12 +119,12 @@ def _row(constant: bytes) -> NDArray[np.uint8]:
 
 def _entry(name: str, value: FeatureValue) -> Sequence[bytes]:
     """The pieces of one entry in the map of features."""
+    if type(value) is int:
+        return _integer_entry(name, value)
     if type(value) is str and value.isascii():  # Other text may not encode, which needs a message.
         value = value.encode()
     if type(value) is bytes:
         return _run_head(name, BYTES_LIST, len(value)), value
-    if type(value) is int:
-        return (_integer_entry(name, value),)
     if type(value) is np.ndarray and value.dtype == _STORED_FLOAT and value.size:
         return _run_head(name, FLOAT_LIST, value.nbytes), value.tobytes()
     kind, pieces = _stored_list(name, value)
@@ -190,9 +190,9 @@ def _as_int64(numbers: NDArray[Any]) -> NDArray[np.int64]:
 
 
 @lru_cache(maxsize=4096)
-def _integer_entry(name: str, number: int) -> bytes:
+def _integer_entry(name: str, number: int) -> tuple[bytes]:
     _, pieces = _stored_list(name, number)
-    return _list_head(name, INT64_LIST, sum(map(len, pieces))) + b"".join(pieces)
+    return (_list_head(name, INT64_LIST, sum(map(len, pieces))) + b"".join(pieces),)
 
 
 @lru_cache(maxsize=4096)

@@ -3,10 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
+from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, counted
-from tfprep.exporter.plan.options import BoxFormat, BoxUnits, OutputOptions
+from tfprep.exporter.plan.options import OutputOptions
 from tfprep.images.recipe import Recipe
 from tfprep.models.card import Card
 from tfprep.models.signature import Shape, Signature, compatible, is_float, listed

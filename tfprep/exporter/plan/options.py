@@ -6,6 +6,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
+from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import UsageError, require_at_least, require_choice, some_of
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
@@ -20,8 +21,6 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 Activation: TypeAlias = Literal["auto", "softmax", "sigmoid", "none"]
-BoxFormat: TypeAlias = Literal["yxyx", "xyxy", "cxcywh"]
-BoxUnits: TypeAlias = Literal["fractions", "pixels"]
 
 _LARGEST_FIRST_LABEL = 1_000_000_000
 _LARGEST_BATCH = 65_536  # The warm-up holds a whole batch of this size.

@@ -1,0 +1,32 @@
+"""The ways in which four numbers make a box. tfprep's own is `yxyx`. It stays light for the command line."""
+
+from typing import TYPE_CHECKING, Any, Literal, TypeAlias
+
+if TYPE_CHECKING:
+    from numpy.typing import NDArray
+
+BoxFormat: TypeAlias = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
+"""Two corners with y or x first, the top left corner and the size, or the centre and the size."""
+BoxUnits: TypeAlias = Literal["fractions", "pixels"]
+
+CORNER_WEIGHTS: dict[BoxFormat, tuple[tuple[float, ...], ...]] = {
+    "yxyx": ((1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)),
+    "xyxy": ((0, 1, 0, 0), (1, 0, 0, 0), (0, 0, 0, 1), (0, 0, 1, 0)),
+    "xywh": ((0, 1, 0, 0), (1, 0, 0, 0), (0, 1, 0, 1), (1, 0, 1, 0)),
+    "cxcywh": ((0, 1, 0, -0.5), (1, 0, -0.5, 0), (0, 1, 0, 0.5), (1, 0, 0.5, 0)),
+}
+"""For ymin, xmin, ymax and xmax in turn, the weight that each of a format's numbers has in it."""
+
+
+def to_corners(numbers: "NDArray[Any]", box_format: BoxFormat) -> "NDArray[Any]":
+    """Return floats [..., 4] in some format as ymin, xmin, ymax and xmax."""
+    import numpy as np
+
+    return numbers @ np.array(CORNER_WEIGHTS[box_format], numbers.dtype).T
+
+
+def from_corners(corners: "NDArray[Any]", box_format: BoxFormat) -> "NDArray[Any]":
+    """Undo `to_corners`."""
+    import numpy as np
+
+    return corners @ np.linalg.inv(CORNER_WEIGHTS[box_format]).astype(corners.dtype).T
