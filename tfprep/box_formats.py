@@ -22,11 +22,13 @@ def to_corners(numbers: "NDArray[Any]", box_format: BoxFormat) -> "NDArray[Any]"
     """Return floats [..., 4] in some format as ymin, xmin, ymax and xmax."""
     import numpy as np
 
-    return numbers @ np.array(CORNER_WEIGHTS[box_format], numbers.dtype).T
+    weights = np.array(CORNER_WEIGHTS[box_format], numbers.dtype)
+    return np.asarray(numbers @ weights.T)
 
 
 def from_corners(corners: "NDArray[Any]", box_format: BoxFormat) -> "NDArray[Any]":
     """Undo `to_corners`."""
     import numpy as np
 
-    return corners @ np.linalg.inv(CORNER_WEIGHTS[box_format]).astype(corners.dtype).T
+    weights = np.linalg.inv(CORNER_WEIGHTS[box_format]).astype(corners.dtype)
+    return np.asarray(corners @ weights.T)
