@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfprep.arguments import checked_arguments
-from tfprep.batcher.assemble.assembler import Batch
 from tfprep.batcher.assemble.plan import plan_batches
 from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, Transform
 from tfprep.batcher.order.epochs import RecordOrder
@@ -59,7 +58,7 @@ def batches(
     shuffle_parts: bool = False,
     threads: int | None = None,
     capacity: int | None = None,
-) -> Batches[Batch]:
+) -> Batches:
     """Batches of NumPy arrays from a dataset or any TFRecord files, with every checksum checked.
 
     By default a batch has `image` (uint8 [N, H, W, C]), `label` (int64 [N]) and whatever else the records

@@ -1,7 +1,7 @@
 """One running loop: epochs of chunks, assembled into batches by a queue runner."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from typing import Generic, Protocol, TypeVar
 
 import numpy as np
@@ -62,7 +62,7 @@ class Loop(Generic[_Item]):
         """The start of the loop after this one."""
         return Cursor.at_start(self._first_epoch + (self._options.epochs or 1))
 
-    def items(self) -> Iterator[_Item]:
+    def items(self) -> Generator[_Item, None, None]:
         try:
             while self._position is not None and not self.closed:
                 yield from self._items_in_this_process(self._position)

@@ -5,28 +5,27 @@ import sys
 import warnings
 import weakref
 from collections.abc import Iterator, Mapping
-from typing import Any, Generic, Self, TypeVar
+from typing import Any, Self
 
-from tfprep.batcher.loop import Assembler, Loop
+from tfprep.batcher.assemble.assembler import Batch, BatchAssembler
+from tfprep.batcher.loop import Loop
 from tfprep.batcher.options import ContentOptions
 from tfprep.batcher.order.epochs import RecordOrder
+from tfprep.batcher.saved_recipe import save_recipe
 from tfprep.batcher.state import Cursor, StateFormat
 from tfprep.diagnostics import Diagnostic, collecting, warn
 from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import UsageError
+from tfprep.storage.location import PathArg
 
-_Item = TypeVar("_Item")
 
-
-class Batches(Generic[_Item]):
+class Batches:
     """What `tfprep.batches` returns. Loop over it, or call `next` on it.
 
     Threads start with a loop and end with it, however it is left. Another loop goes on to later epochs.
     """
 
-    def __init__(
-        self, order: RecordOrder, assembler: Assembler[_Item], content: ContentOptions | None = None
-    ) -> None:
+    def __init__(self, order: RecordOrder, assembler: BatchAssembler, content: ContentOptions) -> None:
         """`content` is what the assembler was planned for. A saved state is held to it."""
         self.split = order.profile.split
         self.classes = order.profile.classes.names
@@ -38,16 +37,17 @@ class Batches(Generic[_Item]):
         """Those that `tfprep.batches` collected, and any that a loop has given since."""
         self._order = order
         self._assembler = assembler
-        self._states = StateFormat(order, content or ContentOptions())
+        self._content = content
+        self._states = StateFormat(order, content)
         self._maker = os.getpid()
         self._closed = False
         self._next_loop = Cursor.at_start(order.options.first_epoch)
-        self._latest: Loop[_Item] | None = None
-        self._stepped: Iterator[_Item] | None = None
-        self._loops: weakref.WeakSet[Loop[_Item]] = weakref.WeakSet()
+        self._latest: Loop[Batch] | None = None
+        self._stepped: Iterator[Batch] | None = None
+        self._loops: weakref.WeakSet[Loop[Batch]] = weakref.WeakSet()
         self._warn_of_repetition()
 
-    def __iter__(self) -> Iterator[_Item]:
+    def __iter__(self) -> Iterator[Batch]:
         with collecting() as found:
             self._warn_of_repetition()
         for warning in found:
@@ -63,7 +63,7 @@ class Batches(Generic[_Item]):
         self._loops.add(loop)
         return loop.items()
 
-    def __next__(self) -> _Item:
+    def __next__(self) -> Batch:
         self._stepped = iter(self)
         return next(self._stepped)
 
@@ -90,6 +90,10 @@ class Batches(Generic[_Item]):
         for loop in list(self._loops):
             loop.close(UsageError("A state was loaded after this loop began. Load it before the loop."))
         self._next_loop, self._latest, self._stepped = cursor, None, None
+
+    def save_recipe(self, folder: PathArg) -> None:
+        """Write the classes, the recipe and the normalization into a model's folder, for `export` to find."""
+        save_recipe(folder, self._order.profile, self._content, self._assembler)
 
     def close(self) -> None:
         """End every loop and its threads. Any thread may call this."""

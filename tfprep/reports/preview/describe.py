@@ -4,13 +4,15 @@ import copy
 import sys
 from collections import Counter
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import closing
 from dataclasses import dataclass, field, replace
 from itertools import groupby, islice
 from typing import Any
 
+from tfprep.batcher.loop import Loop
 from tfprep.batcher.options import ContentOptions, ReadOptions
 from tfprep.batcher.order.epochs import RecordOrder
-from tfprep.batcher.pipeline import Batches
+from tfprep.batcher.state import Cursor
 from tfprep.dataset.resolve import DataArg, open_data
 from tfprep.diagnostics import collecting, repeat
 from tfprep.errors import counted, some_of
@@ -67,7 +69,7 @@ class Preview:
             equal_parts=read.parts_are_equal,
             threads=read.threads or (1 if order.uses_buffer else _THREADS),
         )
-        self._batches = Batches(in_parts, assembler)
+        self._loop = Loop(in_parts, assembler, Cursor.at_start(read.first_epoch))
 
         details = [f"split {profile.split}"]
         if others := [name for name in profile.data.splits if name != profile.split]:
@@ -95,7 +97,7 @@ class Preview:
 
         `progress` counts records, since one batch of large photos can take a minute.
         """
-        with self._batches as parts:
+        with closing(self._loop.items()) as parts:
             reported = self._reported(parts, count, progress) if progress else parts
             for number, batch in zip(range(count), self._gather_batches(reported, most_shown), strict=False):
                 yield self._view(number, batch)
