@@ -54,6 +54,27 @@ def test_the_usual_centre_crop_is_made_once(tmp_path, stored, asked):
     assert distance(found, np.asarray(expected)).max() <= 1
 
 
+@pytest.mark.parametrize(
+    ("stored", "asked", "done"),
+    [
+        (Recipe(), {"size": 30, "fit": "pad", "pad_value": 114}, Recipe((30, 30), "pad", pad_value=114)),
+        (Recipe((30, 30), "pad", pad_value=9), {"size": (30, 40)}, Recipe((30, 40), "pad", pad_value=9)),
+        (Recipe(), {"short_side": 32, "max_side": 36}, Recipe(short_side=32, max_side=36)),
+        (Recipe(short_side=48, max_side=60), {"short_side": 48}, Recipe()),
+    ],
+)
+def test_the_grey_and_the_limit_come_from_the_call_and_then_the_dataset(tmp_path, stored, asked, done):
+    source = scene(48, 72)
+    found = first_image(stored_by(tmp_path, stored, source), **asked)
+    assert np.array_equal(found, apply_recipe(apply_recipe(source, stored), done))
+
+
+def test_another_grey_than_the_stored_padding_is_refused(tmp_path):
+    data = stored_by(tmp_path, Recipe((20, 20), "pad"), scene(48, 72))
+    with pytest.raises(tfprep.DataError, match="--pad-value 114"):
+        tfprep.batches(data, size=20, pad_value=114)
+
+
 def test_a_fit_overrides_the_stored_short_side(tmp_path):
     data = stored_by(tmp_path, Recipe(short_side=32), scene(48, 72))
     expected = apply_recipe(first_image(data), Recipe((28, 28)))

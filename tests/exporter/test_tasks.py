@@ -66,7 +66,7 @@ AGES, BOTH = {"classes": (), "targets": ("age", "mass")}, {"targets": ("age", "m
 def test_the_task_and_the_card(export, outputs, options, task):
     result = export(outputs, **options)
     stored = json.loads(Path(result, "assets.extra/tfprep.json").read_text())
-    assert (result.card.task, stored["format_version"], result.warnings) == (task, 2, ())
+    assert (result.card.task, stored["format_version"], result.warnings) == (task, 3, ())
     assert Card.read(locate(result)) == result.card
     assert tfprep.verify(result).ok
 
@@ -148,7 +148,7 @@ def test_what_is_assumed_is_said(export, outputs, options, code, fact):
         (OTHER_DETECTOR, {"boxes": "s"}, DataError, r"needs numbers of \[N, K, 4\]"),
         (DETECTOR, {"task": "detect", "top_k": 2}, UsageError, "--top-k is of no use"),
         (DETECTOR, {"task": "detect", "own_outputs": True}, UsageError, "--own-outputs"),
-        (DETECTOR, {"box_format": "xywh"}, UsageError, "--box-format"),
+        (DETECTOR, {"box_format": "whxy"}, UsageError, "--box-format"),
         (MAP, {"task": "segment", "classes": ["a", "b"]}, DataError, "3 channels, and --classes has 2"),
         ({"y": ("Mul", (None, 64, 3))}, {"task": "segment"}, DataError, "another shape than the image"),
         ({"y": ("Mul", (None, 8, 8, 300))}, {"task": "segment"}, DataError, "no id above 255"),
@@ -184,6 +184,41 @@ def test_refusals(export, outputs, options, error, message):
 )
 def test_the_short_side_comes_from_the_dataset(export, stored, options, recipe):
     assert export(numbers(3), {"x": IMAGE}, {"recipe": stored}, **options).card.recipe == recipe
+
+
+@pytest.mark.parametrize(
+    ("stored", "options", "recipe"),
+    [
+        (Recipe(short_side=8, max_side=12), {}, Recipe(short_side=8, max_side=12)),
+        (Recipe(short_side=8, max_side=12), {"short_side": 6}, Recipe(short_side=6, max_side=12)),
+        (Recipe(max_side=12), {"short_side": 6}, Recipe(short_side=6)),
+        (
+            Recipe((8, 8), "pad", pad_value=9),
+            {"short_side": 6, "max_side": 7},
+            Recipe(short_side=6, max_side=7),
+        ),
+        (Recipe((8, 8), short_side=9), {"max_side": 7}, Recipe(max_side=7)),
+        (Recipe((8, 8), "pad", pad_value=9), {}, Recipe((8, 8), "pad", pad_value=9)),
+        (Recipe((8, 8), "pad", pad_value=9), {"pad_value": 0}, Recipe((8, 8), "pad")),
+    ],
+)
+def test_the_limit_and_the_grey_come_from_flags_and_then_the_dataset(export, stored, options, recipe):
+    free = {"x": ("float32", (None, None, None, 3))}
+    assert export(numbers(3), free, {"recipe": stored}, **options).card.recipe == recipe
+
+
+@pytest.mark.parametrize(
+    ("options", "flag"),
+    [
+        ({"short_side": 8, "max_side": 12}, "--max-side"),
+        ({"short_side": 8, "max_side": 7}, "--max-side 8 or more"),
+        ({"pad_value": 114}, "--fit pad"),
+        ({"fit": "pad", "pad_value": 256}, "--pad-value"),
+    ],
+)
+def test_a_limit_or_a_grey_that_cannot_apply_is_refused(export, options, flag):
+    with pytest.raises((UsageError, DataError), match=flag):
+        export(numbers(3), {"x": IMAGE}, **options)
 
 
 def test_class_names_in_another_encoding(export, tmp_path):

@@ -13,7 +13,7 @@ from PIL import Image
 
 from tests.support.pictures import distance, noise, over_white
 from tfprep.images import resize as resizing
-from tfprep.images.geometry import Window
+from tfprep.images.geometry import Window, is_at_short_side, plan_geometry
 from tfprep.images.recipe import Recipe
 from tfprep.images.resize import INTAKE, RGBX, Resizer, lent_resizer, resize, run
 from tfprep.images.transform import apply_recipe
@@ -114,10 +114,33 @@ def test_crop_takes_the_centre():
     assert np.array_equal(apply_recipe(pixels, Recipe(size=(4, 4), fit="crop")), pixels[:, 3:7])
 
 
-def test_pad_centres_on_black():
+@pytest.mark.parametrize("grey", [0, 114])
+def test_pad_centres_on_its_grey(grey):
     pixels = noise(4, 10, 3)
-    expected = np.pad(pixels, [(3, 3), (0, 0), (0, 0)])
-    assert np.array_equal(apply_recipe(pixels, Recipe(size=(10, 10), fit="pad")), expected)
+    expected = np.pad(pixels, [(3, 3), (0, 0), (0, 0)], constant_values=grey)
+    assert np.array_equal(apply_recipe(pixels, Recipe((10, 10), "pad", pad_value=grey)), expected)
+
+
+@pytest.mark.parametrize(
+    ("source", "resized"),
+    [
+        ((480, 640), (800, 1066)),
+        ((1080, 1920), (750, 1333)),
+        ((1242, 375), (1333, 402)),
+        ((329, 854), (514, 1332)),
+        ((500, 1334), (500, 1334)),
+        ((8000, 1), (1333, 1)),  # DETR's processor gives a width of 0, and fails.
+    ],
+)
+def test_a_limit_on_the_longer_side_gives_the_sizes_of_detrs_processor(source, resized):
+    assert plan_geometry(Recipe(short_side=800, max_side=1333), source).canvas == resized
+
+
+@given(sizes, st.integers(1, 40), st.none() | st.integers(0, 40))
+def test_a_short_side_knows_its_own_results(source, side, margin):
+    recipe = Recipe(short_side=side, max_side=None if margin is None else side + margin)
+    assert is_at_short_side(recipe, plan_geometry(recipe, source).canvas)
+    assert not is_at_short_side(recipe, (side + 1, side + 1))
 
 
 def test_white_comes_before_grey_and_both_before_resizing():

@@ -93,7 +93,8 @@ def test_a_short_side_with_every_filter(tf, tmp_path, files, photos, filter):
     "recipe",
     [
         Recipe((11, 6), "crop", crop_fraction=0.875),
-        Recipe((6, 11), "pad", crop_fraction=0.5),
+        Recipe((6, 11), "pad", crop_fraction=0.5, pad_value=114),
+        Recipe(short_side=12, max_side=15),
         Recipe(max_side=13),
         Recipe((7, 10), short_side=12),
         Recipe(short_side=5, crop_fraction=0.7),
@@ -106,6 +107,7 @@ def test_geometry_is_the_same_at_any_size(tf, tmp_path, recipe):
         (1, 300),
         (300, 1),
         (13, 13),
+        (8, 11),  # DETR's rounding leaves this one short of the limit.
         *((seeded.randint(1, 40), seeded.randint(1, 40)) for _ in range(60)),
     ]
     run = preprocessing(tf, tmp_path, recipe, session_loader)
@@ -248,6 +250,14 @@ def test_records_at_a_short_side_only_lose_their_edges(tf, tmp_path, stored_size
     wanted = stored(photo, Recipe((16, 16), short_side=20))
     assert np.array_equal(run("predict_examples", examples=[record.payload])["images"], [wanted])
     assert distance(run("predict_bytes", image_bytes=[photo])["images"][0], wanted).max() <= 1
+
+
+def test_a_model_of_integers_may_take_bgr(tf, tmp_path):
+    data = image_dataset(tmp_path / "data", recipe=Recipe())
+    run = serving_loader(tf, tfprep.export(tmp_path / "base", data=data, channel_order="bgr"))
+    pixels = noise(5, 7, 3)
+    [served] = run("predict_bytes", image_bytes=[saved(pixels, "PNG")])["images"]
+    assert np.array_equal(served, pixels[..., ::-1])
 
 
 def test_other_peoples_pixels_may_come_plane_by_plane(tf, tmp_path):

@@ -58,7 +58,8 @@ def test_every_fit_filter_and_channel_count(tmp_path, pictures, fit, filter, cha
     "recipe",
     [
         Recipe((11, 6), "crop", crop_fraction=0.875),
-        Recipe((6, 11), "pad", "bicubic", crop_fraction=0.5),
+        Recipe((6, 11), "pad", "bicubic", crop_fraction=0.5, pad_value=114),
+        Recipe(short_side=12, max_side=15),
         Recipe((7, 10), filter="lanczos", short_side=12, crop_fraction=0.9),
         Recipe(short_side=9),
         Recipe(max_side=13),
@@ -69,7 +70,7 @@ def test_every_fit_filter_and_channel_count(tmp_path, pictures, fit, filter, cha
 def test_geometry_is_the_same_at_any_size(tmp_path, recipe):
     seeded, run = random.Random(0), preprocessing(tmp_path, recipe)
     sizes = [(seeded.randint(1, 40), seeded.randint(1, 40)) for _ in range(60)]
-    for size in [(1, 1), (1, 300), (300, 1), (13, 13), *sizes]:
+    for size in [(1, 1), (1, 300), (300, 1), (13, 13), (8, 11), *sizes]:
         batch = noise(2, *size, 3)
         assert distance(run(batch), np.stack([apply_recipe(it, recipe) for it in batch])).max() <= 2, size
 
@@ -93,3 +94,22 @@ def test_normalization_is_that_of_training_in_either_channel_order(tmp_path, pre
     wanted = Normalization.from_options(preset, None, None).apply(pixels)
     served = stock_runtime(f"{result.path}/model.onnx")(images=pixels)["y"]
     np.testing.assert_array_equal(served, wanted if shape.endswith("3") else wanted.transpose(0, 3, 1, 2))
+
+
+@pytest.mark.parametrize(
+    ("dtype", "options", "wanted"),
+    [
+        ("uint8", {"channel_order": "bgr"}, [30, 20, 10]),
+        ("uint8", {"channel_order": "rgb"}, [10, 20, 30]),
+        ("float", {"channel_order": "bgr", "normalize": "none"}, [30, 20, 10]),
+        ("float", {"channel_order": "bgr", "mean": "3,2,10", "std": "3,2,1"}, [9, 9, 0]),
+        ("float", {"channel_order": "rgb", "normalize": "caffe"}, [-113.68, -96.779, -73.939]),
+        ("float", {"channel_order": "bgr", "normalize": "imagenet"}, [-1.28157, -1.68557, -1.94666]),
+    ],
+)
+def test_the_channel_order_keeps_a_preset_with_its_colours(tmp_path, dtype, options, wanted):
+    pixels = f"{dtype}[N, 1, 1, 3]"
+    model = onnx_model(tmp_path / "m.onnx", f"({pixels} x) => ({pixels} y) {{ y = Identity(x) }}")
+    result = tfprep.export(tmp_path / "base", model=model, own_outputs=True, **options)
+    served = stock_runtime(f"{result.path}/model.onnx")(images=np.uint8([[[[10, 20, 30]]]]))["y"]
+    np.testing.assert_allclose(served.ravel(), wanted, atol=1e-4)

@@ -10,7 +10,7 @@ import numpy as np
 from tfprep.errors import UsageError, require_at_least
 from tfprep.images.augment import Augmentation
 from tfprep.images.normalize import Normalization
-from tfprep.images.recipe import Filter, Fit, Recipe, Size
+from tfprep.images.recipe import Filter, Fit, Recipe, Size, require_padding
 from tfprep.parser.spec import FeatureSpec
 
 Transform: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[str, Any]]
@@ -86,6 +86,8 @@ class ContentOptions:
     filter: Filter | None = None
     channels: int | None = None
     short_side: int | None = None
+    max_side: int | None = None
+    pad_value: int | None = None
     crop_fraction: float | None = None
     augment: Augmentation | None = None
     transform: Transform | None = None
@@ -93,13 +95,15 @@ class ContentOptions:
     channels_first: bool = False
 
     def __post_init__(self) -> None:
-        names = ("size", "fit", "filter", "channels", "short_side", "crop_fraction")
+        names = ("size", "fit", "filter", "channels", "short_side", "max_side", "pad_value", "crop_fraction")
         Recipe(
             **{name: value for name in names if (value := getattr(self, name)) is not None}
         )  # It checks them.
-        resizes = self.size or self.short_side or (self.augment and self.augment.crop)
+        resizes = self.size or self.short_side or self.max_side or (self.augment and self.augment.crop)
         if (self.fit and not self.size) or (self.filter and not resizes):
             raise UsageError("--fit and --filter say how to resize. Give --size as well.")
+        if not self.size:
+            require_padding(self.pad_value, None)
         if self.lengths and not self.pad:
             raise UsageError("lengths=True tells what was padded. Give pad=True as well.")
         if self.features == ():
@@ -112,6 +116,7 @@ class ContentOptions:
             "--size": self.size,
             "--channels": self.channels,
             "--short-side": self.short_side,
+            "--max-side": self.max_side,
             "--crop-fraction": self.crop_fraction,
             "--augment": self.augment,
             "normalize": self.normalization,

@@ -82,11 +82,12 @@ def _followed_by(stored: Recipe, reading: Recipe) -> Recipe:
         cut = _cut_again(stored, stored.size, plan_geometry(reading, stored.size))
         return replace(cut, filter=reading.filter)
     fraction = stored.crop_fraction * reading.crop_fraction
-    if reading.size or reading.short_side:
+    if reading.size or reading.short_side or reading.max_side:
         return replace(
             stored,
             size=reading.size,
             fit=reading.fit,
+            pad_value=reading.pad_value,
             filter=reading.filter,
             short_side=reading.short_side,
             max_side=reading.max_side,

@@ -51,7 +51,8 @@ class StateFormat:
                 f"{profile.split!r}, or the dataset was replaced since. Read the same data, or start a "
                 f"whole epoch with first_epoch={cursor.position.epoch}."
             )
-        saved = state["options"]
+        # An option that the state's release did not have was not given.
+        saved = {**dict.fromkeys(vars(self.content), "None"), **state["options"]}
         if differing := {name: now for name, now in self._options().items() if saved.get(name) != now}:
             found = "; ".join(
                 f"{name} was {saved.get(name)}, and is {now}" for name, now in differing.items()

@@ -36,9 +36,13 @@ def command(
     ),
     size: str | None = option(_CONTENT, "N|HxW", "Resize the images."),
     fit: str | None = option(_CONTENT, "NAME", "stretch, crop or pad. Default: the dataset's."),
+    pad_value: int | None = option(_CONTENT, "N", "The grey of --fit pad. Default: the dataset's, or 0."),
     filter: str | None = option(_CONTENT, "NAME", "bilinear, bicubic or lanczos. Default: the dataset's."),
     short_side: int | None = option(
         _CONTENT, "N", "Resize the shorter side to this; --size cuts out the centre."
+    ),
+    max_side: int | None = option(
+        _CONTENT, "N", "The most pixels of the longer side, also with --short-side."
     ),
     crop_fraction: float | None = option(_CONTENT, "F", "Keep this share of each side, such as 0.875."),
     augment: list[str] | None = option(
@@ -86,6 +90,8 @@ def command(
         fit=cast("Fit | None", fit),  # The options check them.
         filter=cast("Filter | None", filter),
         short_side=short_side,
+        max_side=max_side,
+        pad_value=pad_value,
         crop_fraction=crop_fraction,
         augment=Augmentation.parse(augment),
     )

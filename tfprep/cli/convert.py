@@ -46,7 +46,9 @@ def command(
     fit: Fit = option(
         _COMMON, "NAME", "How --size meets another aspect ratio: stretch, crop or pad.", "stretch"
     ),
-    max_side: int | None = option(_COMMON, "N", "Shrink larger images, keeping the aspect ratio."),
+    max_side: int | None = option(
+        _COMMON, "N", "Shrink larger images, keeping the aspect ratio. It also limits --short-side."
+    ),
     split: str | None = option(
         _COMMON,
         "SHARES",
@@ -110,6 +112,7 @@ def command(
     short_side: int | None = option(
         _IMAGES, "N", "Resize the shorter side to this. --size then cuts out the centre."
     ),
+    pad_value: int = option(_IMAGES, "N", "The grey of --fit pad, from 0 to 255.", 0),
     crop_fraction: float = option(_IMAGES, "F", "Keep this share of each side, around the centre.", 1.0),
     filter: Filter = option(_IMAGES, "NAME", "bilinear, bicubic or lanczos.", "bilinear"),
     channels: int | None = option(_IMAGES, "1|3", "Grey or colour. Default: 3, but 1 for grey arrays."),

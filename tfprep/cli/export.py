@@ -47,13 +47,18 @@ def command(
     ),
     mean: str | None = option(_IMAGES, "X[,X,X]", "Subtract this, after --normalize unit or none."),
     std: str | None = option(_IMAGES, "X[,X,X]", "Then divide by this."),
+    channel_order: str | None = option(_IMAGES, "NAME", "rgb or bgr. Default: rgb, but bgr for caffe."),
     size: str | None = option(
         _IMAGES, "N|HxW", "Resize to this. Default: the model's input, or else the dataset's."
     ),
     fit: str | None = option(_IMAGES, "NAME", "stretch, crop or pad. Default: the dataset's."),
+    pad_value: int | None = option(_IMAGES, "N", "The grey of --fit pad. Default: the dataset's, or 0."),
     filter: str | None = option(_IMAGES, "NAME", "bilinear, bicubic or lanczos. Default: the dataset's."),
     short_side: int | None = option(
         _IMAGES, "N", "Resize the shorter side to this, then cut out the centre."
+    ),
+    max_side: int | None = option(
+        _IMAGES, "N", "The most pixels of the longer side, also with --short-side."
     ),
     crop_fraction: float | None = option(_IMAGES, "F", "Keep this share of each side, such as 0.875."),
     channels: int | None = option(

@@ -119,8 +119,11 @@ def _recipe_steps(recipe: Recipe) -> Iterator[str]:
         yield f"short side to {recipe.short_side}, {recipe.filter}"
         if recipe.size:
             yield f"central {recipe.size[0]}x{recipe.size[1]}"
+        if recipe.max_side:
+            yield f"at most {recipe.max_side} a side"
     elif recipe.size:
-        yield f"{recipe.fit} to {recipe.size[0]}x{recipe.size[1]}, {recipe.filter}"
+        grey = f" with {recipe.pad_value}" if recipe.fit == "pad" and recipe.pad_value else ""
+        yield f"{recipe.fit} to {recipe.size[0]}x{recipe.size[1]}{grey}, {recipe.filter}"
     elif recipe.max_side:
         yield f"at most {recipe.max_side} a side, {recipe.filter}"
 

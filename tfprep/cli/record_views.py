@@ -74,9 +74,11 @@ def _recipe(recipe: Recipe) -> str:
     resize = "sizes kept"
     if recipe.short_side:
         centre = ", then the central {}x{}".format(*recipe.size) if recipe.size else ""
-        resize = f"shorter side {recipe.short_side}{centre}, {recipe.filter}"
+        limit = f", longer side at most {recipe.max_side}" if recipe.max_side else ""
+        resize = f"shorter side {recipe.short_side}{limit}{centre}, {recipe.filter}"
     elif recipe.size:
-        resize = f"{recipe.fit} to {recipe.size[0]}x{recipe.size[1]}, {recipe.filter}"
+        grey = f" with {recipe.pad_value}" if recipe.fit == "pad" and recipe.pad_value else ""
+        resize = f"{recipe.fit} to {recipe.size[0]}x{recipe.size[1]}{grey}, {recipe.filter}"
     elif recipe.max_side:
         resize = f"longer side at most {recipe.max_side}, {recipe.filter}"
     if recipe.crop_fraction < 1:

@@ -30,6 +30,7 @@ from tfprep.images.recipe import (
     Recipe,
     SizeArg,
     parse_size,
+    require_padding,
 )
 from tfprep.progress import Progress
 from tfprep.runners.runner import RunnerOptions
@@ -49,6 +50,7 @@ def convert(
     schema: Schema | None = None,
     size: SizeArg | None = None,
     fit: Fit = "stretch",
+    pad_value: int = 0,
     filter: Filter = "bilinear",
     max_side: int | None = None,
     short_side: int | None = None,
@@ -110,6 +112,7 @@ def convert(
         raise UsageError("--shards and --shard-size both set the number of shards. Use one of them.")
     if lock == "":
         raise UsageError("--lock is empty. Is a shell or Make variable unset?")
+    require_padding(pad_value, fit)
     class_file = locate(classes) if isinstance(classes, str | os.PathLike) else None
     roles = SCHEMAS[schema].roles if schema and schema in SCHEMAS else None
     reading = SourceOptions(
@@ -144,6 +147,7 @@ def convert(
                 channels=3 if channels is None else channels,
                 encoding=encoding,
                 quality=quality,
+                pad_value=pad_value,
             ),
             channels=channels,
             max_pixels=max_pixels,

@@ -16,7 +16,7 @@ from tfprep.schema.labels import Classes, Skeleton
 from tfprep.schema.table import SCHEMAS, RecordSchema
 from tfprep.storage.location import Location
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """This release writes this version, and reads every version up to it."""
 
 _T = TypeVar("_T")

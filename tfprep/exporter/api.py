@@ -25,7 +25,7 @@ from tfprep.exporter.plan.options import (
 )
 from tfprep.exporter.targets import Endpoints, ServingOptions
 from tfprep.exporter.versions import check_base, locate_extras, prune_versions, publish_version
-from tfprep.images.normalize import Normalization, Normalize, NumbersArg
+from tfprep.images.normalize import ChannelOrder, Normalization, Normalize, NumbersArg
 from tfprep.images.recipe import Filter, Fit, SizeArg, parse_size
 from tfprep.models.card import CARD_NAME, EXTRA_DIR, Card, Task
 from tfprep.models.find import GRAPH_FILE, ONNX_FILE, versions
@@ -110,6 +110,9 @@ def export(
     warmup: bool = True,
     asset_extra: Mapping[str, PathArg] | None = None,
     short_side: int | None = None,
+    max_side: int | None = None,
+    pad_value: int | None = None,
+    channel_order: ChannelOrder | None = None,
     task: Task | None = None,
     boxes: str | None = None,
     scores: str | None = None,
@@ -129,11 +132,12 @@ def export(
     check has passed. Raises `UsageError` for options that are wrong or leave a choice open, and `DataError`
     for a model or dataset that cannot be served.
     """
-    recipe = RecipeOptions(parse_size(size), fit, filter, crop_fraction, channels, short_side)
-    specs = specs_with_defaults(features, feature_defaults)
-    inputs = InputOptions(
-        specs, constants or {}, recipe, Normalization.from_options(normalize, mean, std), batch_size
+    recipe = RecipeOptions(
+        parse_size(size), fit, filter, crop_fraction, channels, short_side, max_side, pad_value
     )
+    specs = specs_with_defaults(features, feature_defaults)
+    normalization = Normalization.from_options(normalize, mean, std, channel_order)
+    inputs = InputOptions(specs, constants or {}, recipe, normalization, batch_size, channel_order)
     with collecting() as warnings:
         outputs = OutputOptions(
             class_names(classes, text_encoding),

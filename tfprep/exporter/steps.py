@@ -47,7 +47,7 @@ class GraphGeometry(NamedTuple, Generic[V]):
 def build_geometry(recipe: Recipe, source: V) -> GraphGeometry[V]:
     """Work out what `recipe` does to one upright image of this size.
 
-    It repeats the integer arithmetic of `plan_geometry` step for step. A size that the recipe never changes
+    It repeats the arithmetic of `plan_geometry` step for step. A size that the recipe never changes
     is the very same value as the one before it.
     """
     size = source.constant(recipe.size, "int64") if recipe.size else None
@@ -58,7 +58,7 @@ def build_geometry(recipe: Recipe, source: V) -> GraphGeometry[V]:
         kept = _scaled(kept, round(recipe.crop_fraction * FRACTION_UNIT), FRACTION_UNIT)
 
     if recipe.short_side:
-        resized = recipe.short_side * kept // kept.reduce("Min", 0)
+        resized = _at_short_side(kept, recipe.short_side, recipe.max_side)
     elif size is not None:
         resized = _largest_within(kept, size) if recipe.fit == "pad" else size
     elif recipe.max_side:
@@ -68,6 +68,20 @@ def build_geometry(recipe: Recipe, source: V) -> GraphGeometry[V]:
     canvas = resized if size is None else size
     start = 0 - _half_to_even(resized - canvas) if recipe.short_side else (canvas - resized) // 2
     return GraphGeometry(source, (source - kept) // 2, kept, start, resized, canvas)
+
+
+def _at_short_side(shape: V, side: int, max_side: int | None) -> V:
+    short = shape.reduce("Min", 0)
+    unlimited = side * shape // short
+    if max_side is None:
+        return unlimited
+    long = shape.reduce("Max", 0)
+    exact = (max_side * short).cast("float64") / long.cast("float64")
+    new_short = exact.unary("Round").cast("int64")
+    new_long = (exact * long.cast("float64") / short.cast("float64")).cast("int64")
+    limited = new_short.where(shape.equals(short), new_long).at_least(1)
+    limited = shape.where(new_short.equals(short), limited)
+    return unlimited.where(long * side <= max_side * short, limited)
 
 
 def _half_to_even(length: V) -> V:

@@ -1,4 +1,4 @@
-"""Where a recipe puts an image's pixels. Integer arithmetic only, so that a graph can repeat it exactly."""
+"""Where a recipe puts an image's pixels, in arithmetic that a graph can repeat exactly."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -26,7 +26,7 @@ class Window(NamedTuple):
 
 
 class Geometry(NamedTuple):
-    """`crop` of the upright `source` is resized onto `paste` of a black `canvas`, which may then be flipped.
+    """`crop` of the upright `source` is resized onto `paste` of a plain `canvas`, which may then be flipped.
 
     `paste` may reach beyond the canvas, and what does so is cut off.
     """
@@ -67,7 +67,8 @@ def plan_geometry(recipe: Recipe, source: Size) -> Geometry:
     steps = round(recipe.crop_fraction * FRACTION_UNIT)
     kept = _scaled(kept[0], steps, FRACTION_UNIT), _scaled(kept[1], steps, FRACTION_UNIT)
     if recipe.short_side:
-        return _short_side_geometry(source, kept, recipe.short_side, recipe.size)
+        resized = _at_short_side(kept, recipe.short_side, recipe.max_side)
+        return _cut_from_centre(source, kept, resized, recipe.size or resized)
     if recipe.size:
         canvas = recipe.size
         resized = _largest_within(kept, canvas) if recipe.fit == "pad" else canvas
@@ -78,10 +79,29 @@ def plan_geometry(recipe: Recipe, source: Size) -> Geometry:
     return Geometry(source, _centred(kept, source), _centred(resized, canvas), canvas)
 
 
-def _short_side_geometry(source: Size, kept: Size, side: int, size: Size | None) -> Geometry:
-    """Resize, then cut out the centre, rounding as torchvision does: sizes down, and offsets half to even."""
-    resized = side * kept[0] // min(kept), side * kept[1] // min(kept)
-    canvas = size or resized
+def is_at_short_side(recipe: Recipe, size: Size) -> bool:
+    """Whether a recipe with a `short_side` and no `size` can give an image of this size."""
+    side, max_side = recipe.short_side or 0, recipe.max_side
+    if max_side and max(size) in (max_side - 1, max_side):
+        return min(size) <= side
+    return _at_short_side(size, side, max_side) == size
+
+
+def _at_short_side(shape: Size, side: int, max_side: int | None) -> Size:
+    """Round down as torchvision does. Where `max_side` decides, round as DETR's processor does."""
+    short, long = sorted(shape)
+    if max_side is None or long * side <= max_side * short:
+        return side * shape[0] // short, side * shape[1] // short
+    exact = max_side * short / long
+    if round(exact) == short:
+        return shape
+    new_short = max(1, round(exact))
+    new_long = max(1, int(exact * long / short))  # In floats, this is at times one less than `max_side`.
+    return (new_short, new_long) if shape[0] == short else (new_long, new_short)
+
+
+def _cut_from_centre(source: Size, kept: Size, resized: Size, canvas: Size) -> Geometry:
+    """Round the offsets half to even, as torchvision does."""
     top, left = (_half_to_even(resized[axis] - canvas[axis]) for axis in (0, 1))
     return Geometry(source, _centred(kept, source), Window(-top, -left, *resized), canvas)
 

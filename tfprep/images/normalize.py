@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, Self, TypeAlias, get_args
 
 import numpy as np
@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from tfprep.errors import UsageError, counted, require_choice
 
 Normalize: TypeAlias = Literal["none", "unit", "symmetric", "imagenet", "caffe"]
+ChannelOrder: TypeAlias = Literal["rgb", "bgr"]
 NumbersArg: TypeAlias = str | float | Sequence[float]
 
 _CACHED_VALUES = 150_000  # So many stay in the processor's cache from the first step to the last.
@@ -29,16 +30,21 @@ class Normalization:
     mean: tuple[float, ...] = (0,)
     std: tuple[float, ...] = (1,)
     bgr: bool = False
+    """Whether the channels are reversed first. `mean` and `std` are then in that order too."""
 
     @classmethod
     def from_options(
-        cls, name: Normalize | None, mean: NumbersArg | None, std: NumbersArg | None
+        cls,
+        name: Normalize | None,
+        mean: NumbersArg | None,
+        std: NumbersArg | None,
+        order: ChannelOrder | None = None,
     ) -> Self | None:
-        """Return what the flags ask for, or None if none was given."""
+        """Return what the flags ask for, or None if none was given. `mean` and `std` are in this `order`."""
         if name is not None:
             require_choice("--normalize", name, get_args(Normalize))
         if mean is None and std is None:
-            return None if name is None else cls(*_PRESETS[name])
+            return None if name is None else cls(*_PRESETS[name]).in_order(order)
         means, stds = _numbers("--mean", mean, 0), _numbers("--std", std, 1)
         if min(stds) <= 0:
             raise UsageError(f"--std is {std}. Each value must be above 0.")
@@ -48,7 +54,13 @@ class Normalization:
             raise UsageError(
                 "--mean and --std need a scale: --normalize unit for 0 to 1, or none for 0 to 255."
             )
-        return cls(_PRESETS[name][0], means, stds)
+        return cls(_PRESETS[name][0], means, stds, order == "bgr")
+
+    def in_order(self, order: ChannelOrder | None) -> Self:
+        """Return the same arithmetic for a model that takes this order. Each colour keeps its numbers."""
+        if order is None or self.bgr == (order == "bgr"):
+            return self
+        return replace(self, mean=self.mean[::-1], std=self.std[::-1], bgr=not self.bgr)
 
     def check_channels(self, channels: int | None) -> None:
         if any(len(values) not in (1, channels) for values in (self.mean, self.std)):
@@ -57,6 +69,8 @@ class Normalization:
                 f"The normalization is {self}, and the input has {found}. Give --mean and --std one value "
                 "for each channel, or use --normalize unit, symmetric or none."
             )
+        if self.bgr and channels != 3:
+            raise UsageError("--channel-order bgr is for an input of three channels. Leave it out.")
 
     def apply(self, pixels: NDArray[np.uint8]) -> NDArray[np.float32]:
         """Normalize [N, H, W, C] pixels in the float32 steps that an export takes."""

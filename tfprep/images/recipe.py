@@ -30,6 +30,7 @@ class Recipe:
     fit: Fit = "stretch"
     filter: Filter = "bilinear"
     max_side: int | None = None
+    """Alone, it shrinks larger images. With `short_side`, it limits the longer side."""
     crop_fraction: float = 1.0
     """The share of each side that is kept, around the centre, before resizing."""
     channels: int = 3
@@ -37,6 +38,8 @@ class Recipe:
     quality: int = DEFAULT_QUALITY
     short_side: int | None = None
     """The image is resized so that its shorter side has this length. `size` is then cut from its centre."""
+    pad_value: int = 0
+    """The grey of the canvas, where the image does not cover it."""
 
     def __post_init__(self) -> None:
         require_choice("--fit", self.fit, get_args(Fit))
@@ -52,6 +55,8 @@ class Recipe:
             raise UsageError(f"--crop-fraction is {self.crop_fraction}. It must be above 0 and at most 1.")
         if not 1 <= self.quality <= 100:
             raise UsageError(f"--quality is {self.quality}. It must be from 1 to 100.")
+        if not 0 <= self.pad_value <= 255:
+            raise UsageError(f"--pad-value is {self.pad_value}. It must be from 0 to 255.")
 
     def _check_short_side(self, side: int) -> None:
         require_at_least("--short-side", side, 1)
@@ -59,8 +64,11 @@ class Recipe:
             raise UsageError(
                 f"--short-side is {side}, over {DEFAULT_MAX_PIXELS:,} pixels. Give a smaller one."
             )
-        if self.max_side is not None:
-            raise UsageError("--short-side and --max-side both set the scale. Use one of them.")
+        if self.max_side is not None and self.max_side < side:
+            raise UsageError(
+                f"--max-side {self.max_side} limits the longer side to less than a --short-side of {side}. "
+                f"Give --max-side {side} or more."
+            )
         if self.fit == "pad":
             raise UsageError("--short-side cuts out the centre, so --fit pad cannot apply. Leave one out.")
         if self.size and max(self.size) > side:
@@ -84,6 +92,12 @@ class Recipe:
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         known = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
         return cls(**{**known, "size": parse_size(stored.get("size"))})
+
+
+def require_padding(pad_value: int | None, fit: Fit | None) -> None:
+    """Refuse a `--pad-value` that would have no effect."""
+    if pad_value and fit != "pad":
+        raise UsageError("--pad-value is the grey of --fit pad. Give that as well, with --size.")
 
 
 def parse_size(size: SizeArg | None) -> Size | None:

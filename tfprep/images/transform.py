@@ -23,7 +23,7 @@ def apply_geometry(pixels: Pixels, recipe: Recipe, geometry: Geometry) -> Pixels
         return with_channels(pixels, recipe.channels)
     canvas = np.empty((*geometry.canvas, recipe.channels), np.uint8)
     with lent_resizer(recipe.filter) as resizer:
-        run(painting(pixels, resizer, geometry, canvas))
+        run(painting(pixels, resizer, geometry, canvas, recipe.pad_value))
     return canvas
 
 
@@ -34,7 +34,9 @@ def place_to_decode(resizer: Resizer, geometry: Geometry, shape: tuple[int, int,
     return resizer.scratch(INTAKE if is_read_there else "decoded", *shape)
 
 
-def painting(pixels: Pixels, resizer: Resizer, geometry: Geometry, canvas: Pixels) -> list[Step]:
+def painting(
+    pixels: Pixels, resizer: Resizer, geometry: Geometry, canvas: Pixels, pad_value: int = 0
+) -> list[Step]:
     """Plan to fill a contiguous canvas, such as a row of a batch, with what `geometry` makes of the pixels.
 
     They are grey, RGB or RGBX, and are not read until the steps run.
@@ -47,19 +49,20 @@ def painting(pixels: Pixels, resizer: Resizer, geometry: Geometry, canvas: Pixel
         steps.append(partial(_make_grey, colour, pixels))
         crop = Window(0, 0, crop.height, crop.width)
     if crop[2:] == paste[2:]:
-        return [*steps, partial(_place, pixels[crop.slices], geometry, canvas)]
+        return [*steps, partial(_place, pixels[crop.slices], geometry, canvas, pad_value)]
     shape = paste.height, paste.width, min(pixels.shape[2], 3)
     if paste == (0, 0, *size) and shape == canvas.shape and 0 not in flipped_axes:
         return steps + resizer.steps(pixels, crop, canvas, mirror=1 in flipped_axes)
     resized = resizer.scratch("paste", *shape)
-    return [*steps, *resizer.steps(pixels, crop, resized), partial(_place, resized, geometry, canvas)]
+    steps += resizer.steps(pixels, crop, resized)
+    return [*steps, partial(_place, resized, geometry, canvas, pad_value)]
 
 
 def _make_grey(colour: Pixels, grey: Pixels) -> None:
     grey[:] = with_channels(colour, 1)
 
 
-def _place(pixels: Pixels, geometry: Geometry, canvas: Pixels) -> None:
+def _place(pixels: Pixels, geometry: Geometry, canvas: Pixels, pad_value: int) -> None:
     """Put pixels that have the size of `geometry.paste` on the canvas, and flip it."""
     _, _, paste, size, flipped_axes = geometry
     channels = canvas.shape[2]
@@ -69,7 +72,7 @@ def _place(pixels: Pixels, geometry: Geometry, canvas: Pixels) -> None:
         pixels = pixels[Window(shown.top - paste.top, shown.left - paste.left, *shown[2:]).slices]
         target = target[shown.slices]
         if shown[2:] != size:
-            canvas.fill(0)
+            canvas.fill(pad_value)
     if 1 in flipped_axes or pixels.shape[2] != channels:
         # NumPy would copy these a pixel at a time, which takes six times as long as a channel at a time.
         for channel in range(channels):

@@ -14,7 +14,7 @@ EXTRA_DIR = "assets.extra"
 CARD_NAME = "tfprep.json"
 RECIPE_NAME = "tfprep-recipe.json"
 """A card that lies beside a trained model, and says what training gave it."""
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 """This release writes this version, and reads every version up to it."""
 
 Task: TypeAlias = Literal["classify", "detect", "segment", "regress"]

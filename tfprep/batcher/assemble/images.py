@@ -147,7 +147,8 @@ class _BatchPainter:
         height, width, channels = pixels.shape
         geometry = geometry or self._plan(row, (height, width))
         canvas = self.stack.blank(row, (*geometry.canvas, self.reader.channels or min(channels, 3)))
-        return painting(pixels, self.resizer, geometry, canvas)
+        pad_value = self.reader.recipe.pad_value if self.reader.recipe else 0
+        return painting(pixels, self.resizer, geometry, canvas, pad_value)
 
     def _plan(self, row: int, source: Size) -> Geometry:
         geometry = self.reader.geometry(source, self.seeds[row] if self.reader.augment else None)

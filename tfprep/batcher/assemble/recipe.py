@@ -8,12 +8,13 @@ from tfprep.dataset.profile import Profile
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.batches import ContentWarning
 from tfprep.errors import DataError, UsageError
-from tfprep.images.recipe import Recipe, Size
+from tfprep.images.recipe import Fit, Recipe, Size, require_padding
 
 
 def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
     """Return how to crop and resize the stored images, or None to leave them as they are."""
-    if not (options.size or options.short_side or options.crop_fraction or options.augment):
+    scales = options.short_side or options.max_side
+    if not (options.size or scales or options.crop_fraction or options.augment):
         return None
     crops_at_random = bool(options.augment and options.augment.crop)
     size = options.size or (_stored_size(profile) if crops_at_random else None)
@@ -23,7 +24,7 @@ def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
             "of view. Give fewer pixels."
         )
     fit, filter, short_side = options.fit, options.filter, None
-    if size or options.short_side:
+    if size or scales:
         filter = filter or _stored(profile, ["filter"]).filter
     if options.short_side and not crops_at_random:
         short_side = _remaining_short_side(profile, options.short_side, size)
@@ -40,7 +41,34 @@ def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
         filter or "bilinear",
         crop_fraction=min(1.0, (options.crop_fraction or 1) / kept),
         short_side=short_side,
+        max_side=None if size else _max_side(profile, options),
+        pad_value=_pad_value(profile, options.pad_value, fit),
     )
+
+
+def _max_side(profile: Profile, options: ContentOptions) -> int | None:
+    """A stored limit on the longer side goes with any short side."""
+    if options.max_side or not options.short_side:
+        return options.max_side
+    recipes = (shard.manifest.recipe for shard in profile.shards if shard.manifest)
+    if not any(recipe and recipe.short_side and recipe.max_side for recipe in recipes):
+        return None
+    return _stored(profile, ["max_side"]).max_side
+
+
+def _pad_value(profile: Profile, asked: int | None, fit: Fit | None) -> int:
+    require_padding(asked, fit)
+    if fit != "pad":
+        return 0
+    stored = _stored(profile, ["pad_value"])
+    if asked is None:
+        return stored.pad_value
+    if stored.size and stored.fit == "pad" and asked != stored.pad_value:
+        raise DataError(
+            f"{profile.data.name} holds images that are padded with {stored.pad_value} already. "
+            f"Leave out --pad-value, or convert them again with --pad-value {asked}."
+        )
+    return asked
 
 
 def warn_of_stored_crop(profile: Profile, options: ContentOptions) -> None:

@@ -54,7 +54,7 @@ def composed(first: Recipe, second: Recipe) -> Recipe | None:
     if first.size is None:  # The first kept the picture's proportions.
         if second.size or second.short_side or not (first.max_side or first.short_side):
             return both
-        if first.max_side and second.max_side and second.crop_fraction == 1:
+        if first.max_side and not first.short_side and second.max_side and second.crop_fraction == 1:
             return replace(both, max_side=min(first.max_side, second.max_side))
         return None
     if second.size is None or second.short_side:
@@ -64,7 +64,7 @@ def composed(first: Recipe, second: Recipe) -> Recipe | None:
     (height, width), (new_height, new_width) = first.size, second.size
     side, rest = divmod((first.short_side or 0) * new_height, height)
     if height * new_width == width * new_height and second.crop_fraction == 1 and not rest:
-        return replace(both, fit=first.fit, short_side=side or None)
+        return replace(both, fit=first.fit, short_side=side or None, pad_value=first.pad_value)
     return None
 
 

@@ -28,7 +28,8 @@ def prepare_images(images: Value, image: ImageInput) -> tuple[Value, GraphGeomet
         shown = (0 - at.paste_start, at.canvas) if overflows else None
         images = _resize(images, at.crop_size, at.paste_size, shown, recipe.filter)
     if recipe.size and recipe.fit == "pad":
-        images = images.pad([0, 0, at.paste_start], [0, 0, at.canvas - at.paste_size - at.paste_start])
+        after = at.canvas - at.paste_size - at.paste_start
+        images = images.pad([0, 0, at.paste_start], [0, 0, after], recipe.pad_value)
     return images, at
 
 

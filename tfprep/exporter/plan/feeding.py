@@ -14,7 +14,7 @@ from tfprep.diagnostics.export import InputWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.image_input import ImageInput, plan_image, takes_images
 from tfprep.exporter.plan.options import InputOptions, feature_dtype, parse_value
-from tfprep.images.normalize import CHOICES, Normalization
+from tfprep.images.normalize import CHOICES, ChannelOrder, Normalization
 from tfprep.models.signature import (
     IMAGE_BYTES,
     IMAGES,
@@ -90,6 +90,7 @@ def plan_feeding(
         given = {chosen_input or next(iter(fed)): next(iter(given.values()))}
     plan = replace(plan, features=_features(fed, given, beside_image=plan.image is not None))
     plan = replace(plan, normalized=_normalized(plan, options.normalization))
+    plan = replace(plan, normalized=_in_channel_order(plan, options.channel_order))
     for name, feature in plan.features.items():
         needed_reshape(name, (plan.batch_size, *feature.shape), plan.inputs[name])
     return plan
@@ -195,6 +196,20 @@ def _normalized(plan: Feeding, asked: Normalization | None) -> dict[str, Normali
     for name in floats:
         asked.check_channels(channels[name])
     return dict.fromkeys(floats, asked)
+
+
+def _in_channel_order(plan: Feeding, order: ChannelOrder | None) -> Mapping[str, Normalization]:
+    """Return the normalizations with the image in this order. An input of integers gets one for BGR."""
+    if order is None:
+        return plan.normalized
+    if plan.image is None:
+        raise UsageError("--channel-order is for images, and no input is one. Drop it, or add NAME=image.")
+    name = plan.image.name
+    if order == "rgb" and name not in plan.normalized:
+        return plan.normalized
+    normalization = plan.normalized.get(name, Normalization()).in_order(order)
+    normalization.check_channels(plan.image.recipe.channels)
+    return {**plan.normalized, name: normalization}
 
 
 def _checked_constant(name: str, given: object, inputs: Mapping[str, TensorSpec]) -> NDArray[Any]:

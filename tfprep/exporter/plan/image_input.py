@@ -8,7 +8,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.export import InputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.options import InputOptions, RecipeOptions
-from tfprep.images.recipe import Recipe, Size
+from tfprep.images.recipe import Recipe, Size, require_padding
 from tfprep.models.record_format import RecordFormat
 from tfprep.models.signature import TensorSpec
 
@@ -70,13 +70,20 @@ def plan_image(name: str, spec: TensorSpec, inputs: InputOptions, profile: "Prof
             f"or convert the images with --channels {demand.channels}."
         )
     size = _size(takes, demand, options, recipe.size)
-    short_side = options.short_side or (None if options.fit else _stored_short_side(converted, size))
+    if size and options.max_side:
+        raise DataError(f"{takes}, and --max-side gives images of many sizes. Leave it out.")
+    require_padding(options.pad_value, recipe.fit)
+    short_side = options.short_side
+    if not (short_side or options.fit or options.max_side):
+        short_side = _stored_short_side(converted, size)
     if size and stored and size != stored and not options.size and not options.short_side:
         warn(InputWarning.RESIZED_FOR_MODEL, data=data, stored=_shown(stored), size=_shown(size))
     if size is None and spec.batch_size != 1:
         warn(InputWarning.NO_IMAGE_SIZE)
     max_side = None if size else recipe.max_side
     recipe = replace(recipe, size=size, max_side=max_side, short_side=short_side, channels=channels)
+    if recipe.fit != "pad":
+        recipe = replace(recipe, pad_value=0)
     records = RecordFormat.of(profile) if profile else RecordFormat()
     remaining = remaining_recipe(recipe, converted) if converted else None
     records = replace(records, key=inputs.image_key or records.key, recipe=remaining)

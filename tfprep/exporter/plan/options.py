@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import UsageError, require_at_least, require_choice, some_of
-from tfprep.images.normalize import Normalization
+from tfprep.images.normalize import ChannelOrder, Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
 from tfprep.models.card import Task
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
@@ -36,6 +36,8 @@ class RecipeOptions:
     crop_fraction: float | None = None
     channels: int | None = None
     short_side: int | None = None
+    max_side: int | None = None
+    pad_value: int | None = None
 
     def __post_init__(self) -> None:
         self.over(Recipe())
@@ -45,22 +47,27 @@ class RecipeOptions:
 
     def settled(self) -> list[str]:
         """Return the fields of a recipe on which the datasets have no say."""
-        replaced = ["max_side"] if self.size or self.short_side else []
-        if self.short_side:
-            replaced += ["fit"]
+        replaced = []
+        if self.size or self.short_side:
+            replaced += ["max_side"]
+        if self.max_side:
+            replaced += ["size", "short_side"]
+        if self.short_side or self.max_side:
+            replaced += ["fit", "pad_value"]
         elif self.fit:
             replaced += ["short_side"]
         return self.given() + replaced
 
     def over(self, recipe: Recipe) -> Recipe:
         """Return a dataset's recipe with these options in it. Its short side waits for the model's size."""
-        kept = replace(
-            recipe,
-            max_side=None if self.size or self.short_side else recipe.max_side,
-            fit="stretch" if self.short_side else recipe.fit,
-            size=None if self.short_side and max(recipe.size or (0,)) > self.short_side else recipe.size,
-            short_side=None,
-        )
+        kept = replace(recipe, short_side=None)
+        # A limit on the longer side goes with any short side. Shrinking larger images does not.
+        if self.size or (self.short_side and not recipe.short_side):
+            kept = replace(kept, max_side=None)
+        if self.short_side or self.max_side:
+            kept = replace(kept, fit="stretch")
+        if self.max_side or (self.short_side and max(recipe.size or (0,)) > self.short_side):
+            kept = replace(kept, size=None)
         return replace(kept, **{name: getattr(self, name) for name in self.given()})
 
 
@@ -71,9 +78,11 @@ class InputOptions:
     recipe: RecipeOptions = field(default_factory=RecipeOptions)
     normalization: Normalization | None = None
     batch_size: int | None = None
+    channel_order: ChannelOrder | None = None
 
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size)
+        require_choice("--channel-order", self.channel_order or "rgb", get_args(ChannelOrder))
         if sum(spec.type == "image" for spec in self.features) > 1:
             raise UsageError(
                 "--feature names several images. An export decodes one; read the others as bytes."

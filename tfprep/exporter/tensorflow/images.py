@@ -136,8 +136,8 @@ def _on_white(rgba: Tensor) -> Tensor:
 def _apply_geometry(rgb: Tensor, geometry: GraphGeometry[Tensor], recipes: Sequence[Recipe]) -> Tensor:
     """Return one upright uint8 [H, W, 3] image as the model gets it.
 
-    The geometry comes from one of `recipes`, which share their filter and channels. A step that none of
-    them can need is left out of the graph.
+    The geometry comes from one of `recipes`, which share their filter, channels and pad value. A step that
+    none of them can need is left out of the graph.
     """
     pixels, first = rgb, recipes[0]
     if any(recipe.fit == "crop" or recipe.crop_fraction < 1 for recipe in recipes):
@@ -151,7 +151,7 @@ def _apply_geometry(rgb: Tensor, geometry: GraphGeometry[Tensor], recipes: Seque
         before = geometry.paste_start
         after = geometry.canvas - geometry.paste_size - before
         margins = ops.stack([_and_channels(before, 0), _and_channels(after, 0)])
-        pixels = pixels.apply("Pad", margins.transpose(1, 0))
+        pixels = pixels.apply("PadV2", margins.transpose(1, 0), pixels.constant(first.pad_value, "uint8"))
     return pixels
 
 

@@ -246,7 +246,7 @@ class _ParserLines:
         self._size = next(iter(images.sizes)) if self._fixed else _FALLBACK_SIZE
         self._crops = False
         # A crop would cut boxes, so images that have them are resized whole.
-        if recipe and recipe.short_side and not recipe.size and not profile.objects:
+        if recipe and recipe.short_side and not (recipe.size or recipe.max_side or profile.objects):
             side = max(1, round(_CENTRE * recipe.short_side))
             self._crops, self._size = True, (side, side)
 

@@ -15,6 +15,7 @@ from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.decode import decode
+from tfprep.images.geometry import is_at_short_side
 from tfprep.images.picture import Pixels
 from tfprep.iterables import batched
 from tfprep.parser import keys
@@ -176,9 +177,9 @@ class ExampleCheck:
         if recipe := manifest.recipe:
             if recipe.size and recipe.size != (height, width):
                 raise contradiction("recipe has size {}x{}".format(*recipe.size))
-            if recipe.short_side and not recipe.size and recipe.short_side != min(height, width):
+            if recipe.short_side and not recipe.size and not is_at_short_side(recipe, (height, width)):
                 raise contradiction(f"recipe has short_side {recipe.short_side}")
-            if recipe.max_side and recipe.max_side < max(height, width):
+            if recipe.max_side and not recipe.short_side and recipe.max_side < max(height, width):
                 raise contradiction(f"recipe has max_side {recipe.max_side}")
             if not has_channels(recipe.channels):
                 raise contradiction(f"recipe has {counted(recipe.channels, 'channel')}")
