@@ -3,10 +3,12 @@
 import json
 import shutil
 
+import numpy as np
 import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, examples, manifest, pngs, raw
+from tests.support.pictures import saved
 from tests.support.sources import write, zipped
 
 WEEKS = {"week1": ["ants", "bees"], "week2": ["ants", "aphids", "bees"]}
@@ -116,3 +118,63 @@ def test_a_gap_in_an_archived_series_fails_as_in_a_folder(tmp_path):
             tfprep.convert(source, tmp_path / "out", on_bad="skip")
     picked = tfprep.convert(tmp_path / "folder/*.tfrecord", tmp_path / "out")
     assert picked.manifest.records == 3
+
+
+def figures(root, name, *, points=None, edges=(), keep_masks=False):
+    """A dataset of one box, which keeps its mask or these two keypoints."""
+    shapes = {"keypoints": [1, 1, 2, 3, 2, 2], "segmentation": [[0, 0, 4, 0, 4, 4]]}
+    coco = {
+        "images": [{"id": 1, "file_name": "a.png", "width": 8, "height": 6}],
+        "categories": [{"id": 1, "name": "ant", "keypoints": points or [], "skeleton": edges}],
+        "annotations": [{"id": 1, "image_id": 1, "category_id": 1, "bbox": [0, 0, 4, 4], **shapes}],
+    }
+    source = write(root / "sources" / name, {"c.json": json.dumps(coco)} | pngs("a.png"))
+    return tfprep.convert(source, root / name, keep_keypoints=bool(points), keep_masks=keep_masks)
+
+
+@pytest.mark.usefixtures("in_process")
+@pytest.mark.parametrize(
+    ("one", "other"),
+    [
+        ({"points": ["eye", "nose"]}, {"points": ["nose", "eye"]}),
+        ({}, {"points": ["eye", "nose"]}),
+        ({"keep_masks": True}, {}),
+    ],
+    ids=str,
+)
+def test_boxes_whose_keypoints_or_masks_differ_are_neither_copied_nor_batched_together(tmp_path, one, other):
+    both = [figures(tmp_path, "a", **one), figures(tmp_path, "b", **other)]
+    with pytest.raises(tfprep.DataError, match="differ in their keypoints or masks"):
+        tfprep.convert(both, tmp_path / "out")
+    with pytest.raises(tfprep.DataError, match="differ in their keypoints or masks"):
+        tfprep.batches(both)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_converting_anew_makes_up_no_masks(tmp_path):
+    both = [figures(tmp_path, "a", keep_masks=True), figures(tmp_path, "b")]
+    with pytest.raises(tfprep.DataError, match=r"a has boxes with masks, and .*b has boxes\."):
+        tfprep.convert(both, tmp_path / "out", size=4)
+
+
+@pytest.mark.usefixtures("in_process")
+def test_keypoints_that_are_only_joined_otherwise_are_kept(tmp_path):
+    points = ["eye", "nose"]
+    both = [figures(tmp_path, "a", points=points), figures(tmp_path, "b", points=points, edges=[[1, 2]])]
+    for data in both, tfprep.convert(both, tmp_path / "out"):
+        [batch] = tfprep.batches(data, pad=True)
+        assert (batch["keypoints"][:, 0, :, :2] * [6, 8]).round().tolist() == [[[1, 1], [2, 3]]] * 2
+
+
+@pytest.mark.usefixtures("in_process")
+def test_masks_of_two_depths_are_merged_only_by_storing_them_anew(tmp_path):
+    for count in 2, 300:
+        mask = np.zeros((6, 8), np.uint16)
+        mask[3:] = count - 1
+        files = pngs("images/a.png") | {"masks/a.png": saved(mask, "PNG")}
+        names = [f"class {number}" for number in range(count)]
+        tfprep.convert(write(tmp_path / f"source{count}", files), tmp_path / str(count), classes=names)
+    both = [tmp_path / "2", tmp_path / "300"]
+    with pytest.raises(tfprep.DataError, match=r"8 bits.*16 bits.*--schema segmentation"):
+        tfprep.convert(both, tmp_path / "out")
+    assert tfprep.verify(tfprep.convert(both, tmp_path / "out", schema="segmentation"), images=True).ok

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self, TypeVar
 
 from tfprep.dataset import layout
 from tfprep.diagnostics.records import DatasetWarning
-from tfprep.errors import DataError
+from tfprep.errors import DataError, some_of
 from tfprep.images.recipe import Recipe
 from tfprep.parser import keys
 from tfprep.parser.roles import Roles
@@ -250,10 +250,33 @@ def combined_manifest(manifests: Collection[Manifest | None]) -> Manifest | None
             if all(it.extra_features.get(name) == kind for it in others)
         },
         targets=tuple(name for name in first.targets if all(name in it.targets for it in others)),
-        keypoints=first.keypoints if all(it.keypoints == first.keypoints for it in others) else None,
+        keypoints=first.keypoints if len(set(map(_keypoint_names, known))) == 1 else None,
         source_ids=first.source_ids if all(it.source_ids == first.source_ids for it in others) else {},
         shuffled=False,  # One dataset follows the other.
     )
+
+
+def annotation_conflict(manifests: Mapping[str, Manifest | None]) -> str | None:
+    """Say how the keypoints or masks of the datasets' boxes differ, if they do."""
+    kinds = {}
+    for name, manifest in manifests.items():
+        if manifest and manifest.record_schema and manifest.record_schema.has_boxes:
+            kinds[_keypoint_names(manifest), keys.OBJECT_MASK in manifest.extra_features] = name
+    if len(kinds) < 2:
+        return None
+    found = []
+    for (points, has_masks), name in kinds.items():
+        keypoints = f"the keypoints {some_of(points, 20)}" if points else "no keypoints"
+        found.append(f"{name} has {keypoints} and {'masks' if has_masks else 'no masks'}")
+    return (
+        f"The datasets' boxes differ in their keypoints or masks: {'; '.join(found)}. Convert their images "
+        "with the same --keep-keypoints and --keep-masks, and the same keypoints in the same order."
+    )
+
+
+def _keypoint_names(manifest: Manifest) -> tuple[str, ...]:
+    """The edges between the points are only drawn, so datasets may differ in them."""
+    return manifest.keypoints.names if manifest.keypoints else ()
 
 
 def agreed_recipe(

@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from tfprep.dataset.manifest import Manifest, agreed_recipe, combined_manifest
+from tfprep.dataset.manifest import Manifest, agreed_recipe, annotation_conflict, combined_manifest
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.dataset.sampling import GLANCE, SAMPLE, sample_payloads
 from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
@@ -180,8 +180,9 @@ class Profile:
 
     def require_one_layout(self) -> None:
         """Raise a `DataError` unless the roles hold for the records of every dataset."""
-        if self.conflict:
-            raise DataError(self.conflict)
+        conflict = self.conflict or annotation_conflict(self.data.manifests_of(self.shards))
+        if conflict:
+            raise DataError(conflict)
 
     def require_examples(self) -> None:
         """Raise a `DataError` that says why, if the sample holds no Example."""

@@ -340,7 +340,7 @@ def _refuse_mixtures(readers: Sequence[_RowReader]) -> None:
     for profile in (reader.profile for reader in readers):
         if profile.mask or profile.objects or profile.has_labels:
             kind = "masks" if profile.mask else "boxes" if profile.objects else "class labels"
-            kinds[kind] = profile.data.name
+            kinds["boxes with masks" if profile.roles.object_masks else kind] = profile.data.name
     if "masks" in kinds and (bare := [it.profile for it in readers if not it.profile.mask]):
         kinds[f"none in its {bare[0].split} split"] = bare[0].data.name
     require_one_kind(kinds, f"One dataset cannot hold both. {APART}")

@@ -5,10 +5,11 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 from itertools import takewhile
 
-from tfprep.dataset.manifest import Manifest, agreed_recipe, combined_manifest
+from tfprep.dataset.manifest import Manifest, agreed_recipe, annotation_conflict, combined_manifest
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import RecordWarning, SourceRemark
 from tfprep.errors import DataError, some_of
+from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Classes
 from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED
@@ -91,6 +92,7 @@ def _shared_label(origins: Sequence[Origin]) -> str:
 def _shared_manifest(origins: Collection[Origin]) -> Manifest:
     manifests = {origin.name: origin.manifest for origin in origins if origin.manifest}
     agreed_recipe(manifests)
+    _refuse_different_annotations(manifests)
     shared = combined_manifest(manifests.values())
     assert shared, "the datasets have one schema"
     extras = dict(shared.extra_features)
@@ -104,6 +106,17 @@ def _shared_manifest(origins: Collection[Origin]) -> Manifest:
                 )
             extras[key] = kind
     return replace(shared, extra_features=extras)
+
+
+def _refuse_different_annotations(manifests: Mapping[str, Manifest]) -> None:
+    conflict = annotation_conflict(manifests)
+    if conflict:
+        raise DataError(conflict)
+    depths = {}
+    for name, manifest in manifests.items():
+        if manifest.record_schema and manifest.record_schema.roles.mask:
+            depths[f"masks of {16 if SemanticMask.is_wide(manifest.class_list) else 8} bits"] = name
+    require_one_kind(depths, "Add --schema segmentation, which stores them all anew.")
 
 
 def union_of_classes(datasets: Mapping[str, Classes]) -> Classes:
