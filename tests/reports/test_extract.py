@@ -5,15 +5,24 @@ import tracemalloc
 
 import numpy as np
 import pytest
+from PIL import ExifTags, Image
+from pycocotools import mask as coco_mask
 from pycocotools.coco import COCO
 
 import tfprep
 from tests.support.converted import arrays, pngs, raw
 from tests.support.diagnostics import codes
-from tests.support.masks import bands, coco, pairs, photo, rectangle
+from tests.support.masks import coco, photo, rectangle
+from tests.support.pictures import noise, saved
 from tests.support.records import image_file, write_records
 from tests.support.remote_runs import read_files, write_files
 from tests.support.sources import write
+from tfprep.reports.extract.polygons import polygon_of
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.reports.extract.writer import write_samples
+from tfprep.schema.labels import Classes, Label
+from tfprep.schema.objects import Objects, object_column
+from tfprep.sources.figures import extent, outline_of_mask
 
 
 def again(cli, data, folder, **options):
@@ -69,6 +78,11 @@ def test_raw_pixels_in_splits_of_any_name(cli, tmp_path):
 def test_annotations_come_back(cli, shared, tmp_path, source, options, format):
     data = tfprep.convert(shared / source, tmp_path / "data", max_side=64, workers=1, **options)
     assert_same_samples(data, again(cli, data, tmp_path, format=format)[1])
+
+
+def test_masks_come_back_from_yolo_outlines(cli, shared, tmp_path):
+    data = tfprep.convert(shared / "detection/yolo-seg", tmp_path / "data", workers=1)
+    assert_same_samples(data, again(cli, data, tmp_path, format="yolo")[1])
 
 
 def test_pycocotools_reads_other_peoples_boxes(shared, tmp_path):
@@ -181,7 +195,7 @@ def test_pairs_that_coco_cannot_hold_are_named(tmp_path):
         write(tmp_path / "source", files), tmp_path / "data", keep_keypoints=True, workers=1
     )
     assert codes(tfprep.extract(data, tmp_path / "coco").warnings) == ["COCO_LOSES_PAIRS"]
-    assert not tfprep.extract(data, tmp_path / "yolo", format="yolo").warnings
+    assert codes(tfprep.extract(data, tmp_path / "yolo", format="yolo").warnings) == ["YOLO_LACKS_VAL"]
     back = tfprep.convert(tmp_path / "yolo", tmp_path / "back", keep_keypoints=True, workers=1)
     assert back.manifest.keypoints.pairs == ((0, 1),)
 
@@ -198,10 +212,42 @@ def test_links_that_yolo_cannot_hold_are_named(tmp_path):
     assert not tfprep.extract(data, tmp_path / "coco").warnings
 
 
-def test_ignore_that_would_come_back_as_a_class_is_named(tmp_path):
-    source = write(tmp_path / "source", pairs(a=bands(0, 0)))
-    data = tfprep.convert(source, tmp_path / "data", size=16, fit="pad", classes=["sky", "road"], workers=1)
-    assert codes(tfprep.extract(data, tmp_path / "files").warnings) == ["MASKS_OF_ONLY_IGNORE"]
+@pytest.mark.parametrize("seed", range(40))
+def test_a_traced_polygon_covers_the_mask_and_reaches_the_box(seed):
+    random = np.random.default_rng(seed)
+    height, width = random.integers(1, 12, 2).tolist()
+    mask = (random.random((height, width)) < random.choice([0, 0.2, 0.6, 1])).astype(np.uint8)
+    polygon = polygon_of(outline_of_mask(mask), (0, 0, width, height))
+    drawn = coco_mask.decode(coco_mask.frPyObjects([polygon.ravel().tolist()], height, width))
+    np.testing.assert_array_equal(drawn[..., 0], mask)
+    assert extent([polygon]) == (0, 0, width, height)
+
+
+def test_samples_of_any_origin_are_written_with_their_scores(tmp_path):
+    moth = Label(0, "moth")
+    objects = Objects(
+        np.float32([[0.25, 0.25, 0.5, 0.75]]), object_column([moth]), {"score": np.array([0.5])}
+    )
+    sample = ExtractedSample("new/a.jpg", photo(), "jpeg", (24, 32), [moth], objects=objects)
+    description = SampleDescription(
+        Classes(("moth",)), has_labels=True, annotations=frozenset({"boxes"}), object_fields=["score"]
+    )
+    assert write_samples([("train", sample)], description, tmp_path).splits == {"train": 1}
+    [written] = COCO(tmp_path / "train/_annotations.coco.json").anns.values()
+    assert (written["bbox"], written["score"]) == ([8, 6, 16, 6], 0.5)
+
+
+def test_boxes_stay_on_an_image_whose_exif_tag_records_ignore(cli, tmp_path):
+    upside_down = Image.Exif()
+    upside_down[ExifTags.Base.Orientation] = 3
+    corners = {"ymin": [0.0], "xmin": [0.0], "ymax": [0.25], "xmax": [0.5]}
+    record = {f"image/object/bbox/{name}": value for name, value in corners.items()}
+    record |= {
+        "image/encoded": saved(noise(16, 16, 3), "JPEG", exif=upside_down),
+        "image/object/class/label": [1],
+    }
+    write_records(tmp_path / "data/train.tfrecord", [record])
+    assert_same_samples(tmp_path / "data", again(cli, tmp_path / "data", tmp_path)[1])
 
 
 def test_targets_come_back_in_their_order(cli, tmp_path):

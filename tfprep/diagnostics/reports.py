@@ -92,11 +92,14 @@ class DiffWarning(Code):
 
 class ExtractWarning(Code):
     FEATURES_NOT_EXTRACTED = "The {format} layout leaves out these features: {names}."
-    MASKS_OF_ONLY_IGNORE = (
-        'The masks hold only 0 and 255. 255 is "ignore", but convert would take it for class 1.'
-    )
     COCO_LOSES_PAIRS = (
         "COCO has no place for the left and right pairs, and the points' names do not tell them. "
         "--format yolo keeps them."
     )
     YOLO_LOSES_LINKS = "YOLO has no place for the links between keypoints. --format coco keeps them."
+    YOLO_LOSES_CROWDS = (
+        "YOLO has no mark for a crowd, so this leaves out {count} with that mark. --format coco keeps them."
+    )
+    YOLO_LACKS_VAL = (
+        "There is no split to validate on, so `val` in data.yaml is {split}. Make one with `convert --split`."
+    )

@@ -1,0 +1,59 @@
+"""What every layout of files has in common. Each has a folder for each split."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from pathlib import Path
+from typing import ClassVar
+
+from tfprep.errors import some_of
+from tfprep.reports.extract import ExtractFormat
+from tfprep.reports.extract.files import FileTree, safe_name
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.schema.labels import Classes
+
+
+class FileLayout(ABC):
+    format: ClassVar[ExtractFormat]
+    kinds: ClassVar[tuple[str, ...]] = ()
+    """The keys of the annotations that it holds. Samples must have the first."""
+    first_label: ClassVar[int] = 0
+    """The first id when convert reads it."""
+
+    def __init__(self, files: FileTree, description: SampleDescription) -> None:
+        self.files = files
+        self.description = description
+
+    def obstacle(self) -> str | None:
+        """Say why this layout cannot hold the samples, if it cannot."""
+        lost = sorted(self.description.annotations - set(self.kinds))
+        if lost:
+            return f"it has no place for {some_of(lost)}"
+        if self.kinds and not self.description.annotations:
+            return f"they have no {self.kinds[0]}"
+        return None
+
+    def kept_extras(self) -> Sequence[str]:
+        """Name those of the description's `extras` that the layout holds."""
+        return ()
+
+    @abstractmethod
+    def add(self, split: str, sample: ExtractedSample) -> None: ...
+
+    def finish(self, classes: Classes) -> None:  # noqa: B027
+        """Write the files that describe all the samples, and warn of what was lost."""
+
+    def class_list(self, classes: Classes) -> Sequence[str]:
+        """Return the lines of the file for `--classes`."""
+        return classes.names
+
+    def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
+        """Return the SOURCE arguments that read it back."""
+        return [f"{split}={out / safe_name(split)}" for split in splits]
+
+    @abstractmethod
+    def flags(self) -> Sequence[str]:
+        """Return the flags that tell convert what the files hold, so that it infers nothing."""
+
+    def image_schema(self) -> str:
+        """Return the schema for samples without annotations."""
+        return "raw" if self.description.is_raw else "image"

@@ -1,0 +1,82 @@
+"""Records as the samples that the writers take."""
+
+from collections.abc import Iterable, Sequence
+
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.sample import Sample
+from tfprep.errors import DataError
+from tfprep.images.encode import encode
+from tfprep.images.formats import open_image
+from tfprep.images.id_maps import encode_ids
+from tfprep.images.orientation import UPRIGHT
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.sources.record_items import with_outlines
+
+
+def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
+    """Describe the records of some splits together."""
+    first = profiles[0]
+    others = _distinct(name for profile in profiles for name in profile.other_features)
+    lists = [name for name in others if not all(_is_single(profile, name) for profile in profiles)]
+    with_objects = [profile.objects for profile in profiles if profile.objects]
+    return SampleDescription(
+        classes=first.classes,
+        likely_names=() if first.classes else _sampled_names(profiles),
+        has_labels=any(profile.has_labels for profile in profiles),
+        multi_label=any(profile.multi_label for profile in profiles),
+        annotations=frozenset(key for profile in profiles for key in profile.annotation_keys),
+        skeleton=first.skeleton,
+        object_fields=_distinct(name for objects in with_objects for name in objects.fields),
+        targets=first.targets,
+        columns=[name for name in others if name not in lists],
+        lists=lists,
+        source_ids=first.manifest.source_ids if first.manifest else {},
+        is_raw=first.roles.raw,
+        is_grey=_is_grey(first),
+    )
+
+
+def extracted_sample(sample: Sample, profile: Profile) -> ExtractedSample:
+    """Decode a record. Raises `DataError` for a bad one."""
+    info = sample.image_info()
+    if info is None:
+        raise DataError("it has no readable image")
+    image = sample.image_file()
+    format = "png" if profile.roles.raw else info.format
+    if profile.annotation_keys and format in ("jpeg", "png") and open_image(image).orientation != UPRIGHT:
+        # Readers of records ignore the EXIF tag. A reader of the file would turn it away from its boxes.
+        image, format = encode(sample.pixels(), "png"), "png"
+    ids = sample.mask()
+    objects = sample.objects()
+    sample.require_labels(objects)
+    return ExtractedSample(
+        name=sample.filename,
+        image=image,
+        format=format,
+        size=(info.height, info.width),
+        labels=sample.labels(),
+        mask=None if ids is None else encode_ids(ids),
+        objects=with_outlines(objects),
+        source_id=sample.source_id,
+        columns=sample.features([*profile.other_features, *profile.targets]),
+    )
+
+
+def _distinct(names: Iterable[str]) -> list[str]:
+    return list(dict.fromkeys(names))
+
+
+def _is_single(profile: Profile, name: str) -> bool:
+    feature = profile.schema.features.get(name)
+    return feature is None or feature.is_single
+
+
+def _sampled_names(profiles: Sequence[Profile]) -> list[str]:
+    samples = (Sample(payload, profile) for profile in profiles for payload in profile.payloads)
+    return _distinct(label.name for sample in samples for label in sample.labels())
+
+
+def _is_grey(profile: Profile) -> bool:
+    if profile.manifest and profile.manifest.recipe:
+        return profile.manifest.recipe.channels == 1
+    return profile.image_shape is not None and profile.image_shape[2] == 1

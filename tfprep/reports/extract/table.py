@@ -1,0 +1,107 @@
+"""The layout with a row for each image in `labels.csv`."""
+
+import csv
+import io
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tfprep.reports.extract.files import FileTree, safe_name
+from tfprep.reports.extract.layout import FileLayout
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.schema.labels import Classes, Label
+from tfprep.sources.opening.text import tidied
+from tfprep.sources.tables.cells import whole_number
+from tfprep.text import spreadsheet_cell
+
+_TABLE = "labels.csv"
+_SEPARATOR = "|"
+
+
+class _SampleRow(NamedTuple):
+    file: str
+    split: str
+    labels: Sequence[Label]
+    cells: list[str]
+
+
+class TableLayout(FileLayout):
+    format = "table"
+
+    def __init__(self, files: FileTree, description: SampleDescription) -> None:
+        super().__init__(files, description)
+        self._rows: list[_SampleRow] = []
+        # A blank column says that there are no labels. Convert would look in other columns, or at folders.
+        only_targets = description.targets and not (description.has_labels or description.columns)
+        self._has_label_column = not only_targets
+
+    def kept_extras(self) -> Sequence[str]:
+        return [*self.description.targets, *self.description.columns]
+
+    def add(self, split: str, sample: ExtractedSample) -> None:
+        folder = safe_name(split)
+        name = self.files.write_image(folder, sample)
+        cells = [_cell(sample.columns.get(column, ())) for column in self.kept_extras()]
+        self._rows.append(_SampleRow(f"{folder}/{name}", split, sample.labels, cells))
+
+    def finish(self, classes: Classes) -> None:
+        own = ["file", "split", "label"] if self._has_label_column else ["file", "split"]
+        lines = [[*map(self._heading, own), *self.kept_extras()]]
+        by_id = not _can_name_cells(classes.names)
+        for row in sorted(self._rows, key=lambda row: row.file):
+            texts = [str(label.id) if by_id else label.name for label in row.labels]
+            label_cells = [_label_cell(texts)] if self._has_label_column else []
+            lines.append([row.file, row.split, *label_cells, *row.cells])
+        text = io.StringIO()
+        csv.writer(text).writerows(map(spreadsheet_cell, line) for line in lines)
+        self.files.write(_TABLE, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark.
+
+    def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
+        return [str(out / _TABLE)]
+
+    def flags(self) -> Sequence[str]:
+        flags = ["--format", "table", "--schema", self.image_schema()]
+        flags += ["--image-column", self._heading("file")]
+        if self._has_label_column:
+            flags += ["--label-column", self._heading("label")]
+        if self.description.multi_label or any(len(row.labels) > 1 for row in self._rows):
+            flags += ["--label-separator", _SEPARATOR]
+        for name in self.description.targets:
+            flags += ["--target", name]
+        for name in self.description.columns:
+            flags += ["--keep-column", name]
+        return flags
+
+    def _heading(self, name: str) -> str:
+        """Return a heading for a column of the layout's own, which no column of the samples has."""
+        taken = {column.casefold() for column in self.kept_extras()}
+        while name in taken:
+            name = f"_{name}"
+        return name
+
+
+def _can_name_cells(names: Sequence[str]) -> bool:
+    """Tell whether each name, read from a cell, is that class and no other. `3.0` would be read as `3`."""
+    are_distinct = len({name.casefold() for name in names}) == len(names)
+    return are_distinct and all(tidied(name) == name and whole_number(name) in (None, name) for name in names)
+
+
+def _label_cell(labels: Sequence[str]) -> str:
+    if any(label.startswith("[") or _SEPARATOR in label for label in labels):
+        return json.dumps(labels, ensure_ascii=False)
+    return _SEPARATOR.join(labels)
+
+
+def _cell(values: Sequence[Any]) -> str:
+    if not values:
+        return ""
+    value = values[0]
+    if isinstance(value, bytes):
+        return value.decode(errors="backslashreplace")
+    if isinstance(value, float):
+        return "" if math.isnan(value) else str(np.float32(value))
+    return str(value)

@@ -1,0 +1,134 @@
+"""Ultralytics' layout: `images` and `labels` in the folder of each split, and `data.yaml`."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tfprep.dataset.splits import is_training, same_split
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.reports import ExtractWarning
+from tfprep.errors import counted
+from tfprep.images.recipe import Size
+from tfprep.reports.extract.boxes import BoxLayout, number_of_class, object_labels, shortest
+from tfprep.reports.extract.files import FileTree, safe_name
+from tfprep.reports.extract.polygons import polygon_of
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.schema.annotations.keypoints import Keypoints
+from tfprep.schema.annotations.masks import ObjectMasks
+from tfprep.schema.labels import PERSON, Classes, Label
+from tfprep.schema.objects import Objects
+from tfprep.sources.objects import UNNAMED_CLASS
+from tfprep.sources.opening.names import IMAGE_WORD
+
+_CROWD = "is_crowd"
+
+
+class YoloLayout(BoxLayout):
+    format = "yolo"
+
+    def __init__(self, files: FileTree, description: SampleDescription) -> None:
+        super().__init__(files, description)
+        self._rows: dict[str, list[tuple[Label, str]]] = {}
+        self._folders: dict[str, str] = {}
+        self._crowds = 0
+
+    def obstacle(self) -> str | None:
+        if {ObjectMasks.key, Keypoints.key} <= self.description.annotations:
+            return "a row has an outline or keypoints, and not both"
+        return super().obstacle()
+
+    def kept_extras(self) -> Sequence[str]:
+        """An area follows from the shape, and crowds have a warning of their own."""
+        return [name for name in self.description.object_fields if name in ("area", _CROWD)]
+
+    def add(self, split: str, sample: ExtractedSample) -> None:
+        folder = safe_name(split)
+        if re.fullmatch(IMAGE_WORD, folder):  # Readers swap that word in an image's path for `labels`.
+            folder = f"_{folder}"
+        self._folders[split] = f"{folder}/images"
+        name = self.files.write_image(f"{folder}/images", sample)
+        rows = []
+        for row, label in enumerate(object_labels(sample)):
+            if sample.objects.stated_fields(row).get(_CROWD):
+                self._crowds += 1
+            else:
+                rows.append((label, _numbers(sample.objects, row, sample.size)))
+        self._rows[f"{folder}/labels/{Path(name).stem}.txt"] = rows
+
+    def finish(self, classes: Classes) -> None:
+        import yaml
+
+        names = classes.names or (UNNAMED_CLASS,)
+        numbers = {name: number for number, name in enumerate(names)}
+
+        def number_of(label: Label) -> int:
+            if label.id is not None and classes.name(label.id) == label.name:  # Two may have one name.
+                return label.id - classes.first
+            return number_of_class(label.name, numbers)
+
+        for path, rows in self._rows.items():
+            self.files.write(path, "".join(f"{number_of(label)} {row}\n" for label, row in rows).encode())
+        config = self._split_keys() | {"names": dict(enumerate(names))} | self._pose_keys(len(names))
+        self.files.write("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
+        if self._crowds:
+            warn(ExtractWarning.YOLO_LOSES_CROWDS, count=counted(self._crowds, "box", "boxes"))
+
+    def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
+        return [str(out)]
+
+    def _split_keys(self) -> dict[str, Any]:
+        """Return the `train` and `val` that Ultralytics needs, and for convert the splits' own names."""
+        splits = list(self._folders)
+        if not splits:
+            return {}
+        train = min(splits, key=lambda split: (split != "train", not is_training(split)))
+        others = [split for split in splits if split != train and not is_training(split)]
+        val = min(others, key=_unfitness_to_validate, default=train)
+        if val == train or same_split(val, "test"):
+            warn(ExtractWarning.YOLO_LACKS_VAL, split=val)
+        keys: dict[str, Any] = {"train": self._folders[train], "val": self._folders[val]}
+        if "test" in splits:
+            keys["test"] = self._folders["test"]
+        if keys != self._folders:
+            keys["splits"] = self._folders
+        return keys
+
+    def _pose_keys(self, class_count: int) -> dict[str, Any]:
+        skeleton = self.description.skeleton
+        if skeleton is None:
+            return {}
+        if skeleton.edges and skeleton.names != PERSON.names:
+            warn(ExtractWarning.YOLO_LOSES_LINKS)
+        return {
+            "kpt_shape": [len(skeleton.names), 3],
+            "flip_idx": skeleton.mirrored,
+            "kpt_names": {number: list(skeleton.names) for number in range(class_count)},
+        }
+
+
+def _unfitness_to_validate(split: str) -> tuple[bool, ...]:
+    return split != "val", not same_split(split, "val"), same_split(split, "test")
+
+
+def _numbers(objects: Objects, row: int, size: Size) -> str:
+    """Return what follows the class id in a line of a label file."""
+    corners = objects.boxes[row].tolist()
+    top, left, bottom, right = corners
+    if objects.masks is not None:
+        height, width = size
+        polygon = polygon_of(objects.masks[row], (left * width, top * height, right * width, bottom * height))
+        return _spelled((polygon / (width, height)).astype(np.float32).ravel())
+    box = shortest(
+        [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top],
+        lambda x, y, w, h: [y - h / 2, x - w / 2, y + h / 2, x + w / 2],
+        corners,
+    )
+    points = () if objects.keypoints is None else objects.keypoints[row][:, [1, 0, 2]]
+    return _spelled([*box, *np.ravel(points)])
+
+
+def _spelled(numbers: Iterable[Any]) -> str:
+    return " ".join(np.format_float_positional(number, trim="-") for number in numbers)
