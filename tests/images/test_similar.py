@@ -7,7 +7,13 @@ from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image, ImageEnhance, ImageOps
 
-from tfprep.images.similar import connected, fingerprint, similar_pairs
+from tests.support.pictures import noise, saved
+from tfprep.images import similar
+from tfprep.images.fingerprints import Thumbnail, fingerprints, fingerprints_of_block
+from tfprep.images.prepare import prepare_file
+from tfprep.images.recipe import Recipe
+from tfprep.images.similar import connected
+from tfprep.images.thumbnails import fingerprint_files
 
 
 def saved_again(image):
@@ -26,7 +32,15 @@ COPIES = {
 
 
 def of(image):
-    return fingerprint(np.atleast_3d(image))
+    return Thumbnail.of(np.atleast_3d(image))
+
+
+def similar_pairs(thumbnails):
+    return similar.similar_pairs(fingerprints(thumbnails))
+
+
+def of_files(files, recipe=None):
+    return fingerprint_files(files, recipe, raw=False, max_pixels=10**6)
 
 
 @pytest.fixture(scope="module")
@@ -76,3 +90,27 @@ def test_connected_follows_every_chain(pairs):
         for place in (joined := groups[one] | groups[other]):
             groups[place] = joined
     assert connected(12, np.array(pairs, np.int64).reshape(-1, 2)).tolist() == list(map(min, groups))
+
+
+@given(st.integers(1, 70), st.integers(1, 70), st.sampled_from([1, 3]))
+def test_a_fingerprint_does_not_depend_on_the_pictures_beside_it(height, width, channels):
+    block = np.stack([noise(height, width, 3, seed=seed)[..., :channels] for seed in range(3)])
+    files = [saved(pixels.squeeze(2) if channels == 1 else pixels, "PNG") for pixels in block]
+    alone = np.concatenate([fingerprints([Thumbnail.of(pixels)]) for pixels in block])
+    assert np.array_equal(fingerprints_of_block(block), alone)
+    assert np.array_equal(of_files(files).fingerprints, alone)
+    assert np.array_equal(of_files([b"no image", *files]).fingerprints[1:], alone)
+
+
+@pytest.mark.parametrize("recipe", [Recipe(), Recipe(size=(9, 9)), Recipe(channels=1)], ids=str)
+def test_files_of_any_format_are_matched_whatever_the_recipe_and_prepared_as_ever(recipe):
+    picture = Image.fromarray(noise(9, 12, 3)).resize((400, 300), Image.Resampling.BICUBIC)
+    turned = Image.Exif()
+    turned[0x0112] = 3
+    files = [saved(np.asarray(picture), form) for form in ("JPEG", "PNG", "WEBP", "TIFF")]
+    files += [saved(np.asarray(picture.rotate(180)), "JPEG", exif=turned), files[0][:999]]
+    found = of_files(files, recipe)
+    assert np.array_equal(found.fingerprints, of_files(files).fingerprints)
+    assert connected(6, similar.similar_pairs(found.fingerprints)).tolist() == [0, 0, 0, 0, 0, 5]
+    assert found.prepared[1:4] == [prepare_file(data, recipe) for data in files[1:4]]
+    assert found.prepared[0] == (prepare_file(files[0], recipe) if recipe.size is None else None)

@@ -1,6 +1,7 @@
 """Reading JPEG, with the library that TensorFlow uses (libjpeg-turbo) and its accurate settings."""
 
 import re
+from functools import cached_property
 
 import numpy as np
 import simplejpeg
@@ -36,6 +37,7 @@ _USUAL_SAMPLING = {b"\x11", b"\x22", *(bytes([luma, 0x11, 0x11]) for luma in b"\
 _STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _FEW_STRAY_BYTES = 8  # Some encoders flush a whole register at the end of a scan.
 _HOLE = bytes(64)
+_THUMBNAIL_SIDE = 40  # Enough for a fingerprint, and most photos still decode at an eighth of their size.
 
 
 class JpegFile:
@@ -59,7 +61,13 @@ class JpegFile:
         # TensorFlow's grey for a colour JPEG is the luma plane, which is not the recipe's grey.
         if header.orientation != UPRIGHT or self.components > channels or self._is_nonstandard():
             return False
-        return self._decode(thumbnail=header.sampling in _USUAL_SAMPLING) is not None
+        return (self._reduced if header.sampling in _USUAL_SAMPLING else self._decode()) is not None
+
+    def reduced(self) -> Pixels | None:
+        """The upright picture in grey, at a scale that decodes quickly. None if only `picture` reads it."""
+        if self._header.sampling not in _USUAL_SAMPLING or self._is_nonstandard() or self._reduced is None:
+            return None
+        return turn_upright(self._reduced, self.orientation)
 
     def picture(self) -> Picture:
         header = self._header
@@ -82,6 +90,10 @@ class JpegFile:
             pixels = self._decode_leniently()
         return self._without_ink(pixels)
 
+    @cached_property
+    def _reduced(self) -> Pixels | None:
+        return self._decode(thumbnail=True)
+
     def _is_nonstandard(self) -> bool:
         return self._header.frame_type not in HUFFMAN or lacks_scans(self._data, self._header)
 
@@ -92,7 +104,7 @@ class JpegFile:
         skips the arithmetic that cannot fail.
         """
         colours = "GRAY" if thumbnail else _COLOURS[self.components]
-        scale = {"min_height": 1, "min_width": 1} if thumbnail else {}
+        scale = {"min_height": _THUMBNAIL_SIDE, "min_width": _THUMBNAIL_SIDE} if thumbnail else {}
         pixels: Pixels
         try:
             pixels = simplejpeg.decode_jpeg(self._data, colours, **scale)

@@ -59,6 +59,7 @@ class OtherFile:
         self.format = name.lower()
         self._name = name
         self._data = data
+        self._picture: Picture | None = None
         if name == "WebP" and (whole := 8 + int.from_bytes(data[4:8], "little")) > len(data):
             raise BadImageError(TRUNCATED, f"the WebP has {len(data):,} of its {whole:,} bytes")
         reader = _reader(name)
@@ -76,6 +77,11 @@ class OtherFile:
         return False
 
     def picture(self) -> Picture:
+        if self._picture is None:
+            self._picture = self._decoded_picture()
+        return self._picture
+
+    def _decoded_picture(self) -> Picture:
         with self._decoding():
             samples = self._load()
         if self._name == "JPEG 2000" and samples.dtype == np.uint8 and self._bits() > 8:

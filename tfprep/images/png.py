@@ -1,7 +1,7 @@
 """Reading PNG. Proving a file whole takes zlib alone; Pillow is loaded only to get at the pixels."""
 
 import zlib
-from functools import lru_cache, partial
+from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
@@ -67,11 +67,11 @@ class PngFile:
             return False  # TensorFlow has a grey of its own, and gives a palette's indices as they are.
         if chunks.transparency or header.colour in (GREY_ALPHA, RGB_ALPHA):
             return not self.picture().repairs
-        return self._check_stream()
+        return self._is_standard
 
     def picture(self) -> Picture:
         if self._picture is None:
-            is_standard = self._check_stream()
+            is_standard = self._is_standard
             pixels = self.stored_pixels()
             found = {
                 NONSTANDARD: not is_standard,
@@ -120,7 +120,8 @@ class PngFile:
             alpha[int.from_bytes(key) & white] = 0
         return np.hstack([colours, alpha]) if key else colours
 
-    def _check_stream(self) -> bool:
+    @cached_property
+    def _is_standard(self) -> bool:
         return _check_stream(self._chunks.stream, self._header, is_cut=NO_END_CHUNK in self._chunks.repairs)
 
 

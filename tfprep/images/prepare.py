@@ -18,6 +18,7 @@ from tfprep.images.picture import (
     TOO_LARGE_TO_STORE,
     TOO_MANY_PIXELS,
     BadImageError,
+    ImageFile,
     Picture,
     Pixels,
 )
@@ -62,17 +63,33 @@ def prepare_file(
     """Judge a file by its content, and keep, repair or reject it. A bad file never raises."""
     try:
         image = open_image(data)
+    except BadImageError as error:
+        return Rejected(error.reason, error.detail)
+    return prepare_opened(image, data, recipe, raw=raw, max_pixels=max_pixels)
+
+
+def prepare_opened(
+    image: ImageFile, data: bytes, recipe: Recipe, *, raw: bool, max_pixels: int
+) -> Prepared | Rejected:
+    """`prepare_file` for a caller that has opened `data`. What it has decoded is not decoded again."""
+    try:
         _require_within(image.size, max_pixels)
         geometry = plan_geometry(recipe, image.size)
         _require_within((geometry.paste.height, geometry.paste.width), max(max_pixels, DEFAULT_MAX_PIXELS))
-        kept_as = _KEPT_AS.get((image.format, recipe.encoding))
-        if kept_as and geometry.is_identity and not raw:
+        if may_keep(image, recipe, raw=raw):
+            kept_as = _KEPT_AS[image.format, recipe.encoding]
             _require_storable(kept_as, geometry.canvas, recipe.channels)
             if image.can_keep(recipe.channels):
                 return Prepared(data, kept_as, *image.size, recipe.channels, geometry)
         return _store(image.picture(), recipe, raw)._replace(orientation=image.orientation)
     except BadImageError as error:
         return Rejected(error.reason, error.detail)
+
+
+def may_keep(image: ImageFile, recipe: Recipe, *, raw: bool) -> bool:
+    """Return whether the recipe leaves a sound file of this format and size as it is."""
+    is_storable = not raw and (image.format, recipe.encoding) in _KEPT_AS
+    return is_storable and plan_geometry(recipe, image.size).is_identity
 
 
 class FilePreparer:

@@ -1,77 +1,58 @@
-"""Finding copies of a picture that was saved again, resized, squashed, greyed, brightened or mirrored.
+"""Finds the copies among many pictures, mirrored ones too, by their fingerprints."""
 
-A fingerprint holds the coarse directions of the edges in a grey thumbnail. Directions survive changes of
-brightness, and a frame or a letterbox counts for no more than any other edge.
-"""
-
-import hashlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.images.colour import on_white, with_channels
-from tfprep.images.picture import Pixels
-from tfprep.images.resize import resize
+from tfprep.images.fingerprints import EDGES_SHAPE, Fingerprints
 
-_THUMBNAIL = 32
-_FREQUENCIES = 11
-_COSINES = np.cos(np.pi * np.outer(range(_FREQUENCIES), np.arange(0.5, _THUMBNAIL - 1)) / (_THUMBNAIL - 1))
-_SHAPE = (2, _FREQUENCIES, _FREQUENCIES)
-_VALUES = 2 * _FREQUENCIES**2
+Pairs: TypeAlias = NDArray[np.int64]
+"""[M, 2] places."""
+
+_Words: TypeAlias = NDArray[np.uint64]
+
+_SLOPE, _DOWN, _ACROSS = np.indices(EDGES_SHAPE).reshape(3, -1)
 # A mirror negates the odd horizontal frequencies, and then the whole of the horizontal slope.
-_MIRROR = (np.ones(_SHAPE) * [[[-1]], [[1]]] * (-1) ** np.arange(_FREQUENCIES)).astype(np.int8).ravel()
-_COARSE = np.flatnonzero(np.indices(_SHAPE)[1:].max(axis=0) < 8)
+_MIRROR = np.where((_SLOPE + _ACROSS) % 2, 1, -1).astype(np.float32)
+_IS_COARSE = np.maximum(_DOWN, _ACROSS) < 8
+_KEPT_BY_MIRROR = np.flatnonzero(_IS_COARSE & (_MIRROR > 0))
+_NEGATED_BY_MIRROR = np.flatnonzero(_IS_COARSE & (_MIRROR < 0))
 
-# How alike a copy must be, in thousandths, by the share of the thumbnail that shows any detail. Different
-# photos stay under 800. Different digits or garments on a plain ground reach 990, and tiny ones most often.
-_TINY_SIDE = 64
-_LIKENESS = ((0.45, 0.7), (993, 850))
-_LIKENESS_IF_TINY = ((0.8, 0.95), (993, 920))
-
+# For each slack, in how many of the 128 coarse signs a copy may differ. That follows the angle between them.
+_MOST_DIFFERING = 5 + 1.4 * 128 * np.arccos(1 - np.arange(256) / 1000) / np.pi
 _ROUNDS = 24
-_KEY_BITS = 24
 _NEIGHBOURS = 4
-_MOST_DIFFERING_BITS = 36  # Of the 128 coarse signs.
-_BITS_SET = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).sum(axis=1, dtype=np.uint8)
-_PAIRS_AT_ONCE = 1 << 14
+_ROWS_AT_ONCE = 1 << 10
 
 
-def fingerprint(pixels: Pixels) -> bytes:
-    """Return 243 bytes that stand for a picture: its edges, then how far a copy may differ from them."""
-    pixels = on_white(pixels)
-    thumbnail = resize(pixels, (_THUMBNAIL, _THUMBNAIL), "bilinear")
-    grey = with_channels(thumbnail, 1)[..., 0].astype(np.float64)
-    across, down = np.diff(grey, axis=1), np.diff(grey, axis=0)
-    slopes = np.stack([across[1:] + across[:-1], down[:, 1:] + down[:, :-1]])
-    steepness = np.hypot(*slopes)
-    if not steepness.any():  # A blank picture has no edges, and is a copy only of one in its own colour.
-        return hashlib.shake_128(with_channels(thumbnail, 3)[0, 0].tobytes()).digest(_VALUES) + b"\1"
-    edges = _COSINES @ (slopes / (steepness + steepness.mean() / 2 + 2)) @ _COSINES.T
-    curve = _LIKENESS_IF_TINY if max(pixels.shape[:2]) <= _TINY_SIDE else _LIKENESS
-    slack = 1000 - round(np.interp(np.mean(steepness > 1), *curve))
-    return bytes(np.rint(edges * (127 / np.abs(edges).max())).astype(np.int8).tobytes()) + bytes([slack])
-
-
-def similar_pairs(fingerprints: Sequence[bytes]) -> NDArray[np.int64]:
-    """Return [M, 2] places of copies, sorted, the lower place first. The time grows as N log N.
+def similar_pairs(fingerprints: Fingerprints) -> Pairs:
+    """Return the places of copies, sorted, the lower place first. The time grows as N log N.
 
     Among many copies of one picture not every pair is listed, but `connected` joins them all.
     """
     count = len(fingerprints)
-    rows = np.frombuffer(b"".join(fingerprints), np.int8).reshape(count, _VALUES + 1)
-    edges, slack = rows[:, :-1], rows[:, -1].view(np.uint8)
-    found = np.empty(0, np.int64)
-    for candidates in _candidates(edges):
-        untried = np.setdiff1d(candidates[:, 0] * count + candidates[:, 1], found)
-        for start in range(0, len(untried), _PAIRS_AT_ONCE):
-            one, other = np.divmod(codes := untried[start : start + _PAIRS_AT_ONCE], count)
-            alike = _likeness(edges[one], edges[other]) >= 1 - np.minimum(slack[one], slack[other]) / 1000
-            found = np.concatenate([found, codes[alike]])
-    return np.stack(np.divmod(np.sort(found), max(count, 1)), axis=1)
+    if count < 2:
+        return np.empty((0, 2), np.int64)
+    codes = np.sort(np.concatenate([low * count + high for low, high in _candidates(fingerprints)]))
+    codes = codes[np.diff(codes, prepend=-1) > 0]
+    pairs = np.stack(np.divmod(codes, count), axis=1)
+    return pairs[distances(fingerprints, pairs) <= 1]
 
 
-def connected(count: int, pairs: NDArray[np.int64]) -> NDArray[np.int64]:
+def distances(fingerprints: Fingerprints, pairs: Pairs) -> NDArray[np.float64]:
+    """Return how unlike each two pictures are: 0 for the same picture, and at most 1 for a copy."""
+    found = np.full(len(pairs), np.inf)
+    for start in range(0, len(pairs), _ROWS_AT_ONCE):
+        rows = slice(start, start + _ROWS_AT_ONCE)
+        ones, others = fingerprints[pairs[rows, 0]], fingerprints[pairs[rows, 1]]
+        slack = np.minimum(ones[:, -1], others[:, -1]) / 1000
+        np.divide(1 - _likeness(ones, others), slack, out=found[rows], where=slack > 0)
+    return found
+
+
+def connected(count: int, pairs: Pairs) -> NDArray[np.int64]:
     """Return, for each of `count` places, the lowest place that a chain of pairs joins it to."""
     leaders = np.arange(count, dtype=np.int64)
     while ((ends := leaders[pairs])[:, 0] != ends[:, 1]).any():
@@ -81,38 +62,75 @@ def connected(count: int, pairs: NDArray[np.int64]) -> NDArray[np.int64]:
     return leaders
 
 
-def _candidates(edges: NDArray[np.int8]) -> Iterator[NDArray[np.int64]]:
-    """Sort the pictures and their mirror images by some of their signs, and yield neighbours that are close.
+def _candidates(fingerprints: Fingerprints) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
+    """Sort the pictures by their signs in several orders, and yield the places of neighbours that are close.
 
-    Copies differ in few signs, so one of the rounds picks only signs that they share.
+    Copies differ in few signs, so one of the orders starts with signs that they share.
     """
-    count = len(edges)
-    signs = np.concatenate(
-        [np.packbits(edges[:, _COARSE] * way > 0, axis=1) for way in (1, _MIRROR[_COARSE])]
-    )
-    columns = np.ascontiguousarray(signs.T)
+    slack = fingerprints[:, -1]
+    places = np.flatnonzero(slack)
+    kept = _signs(fingerprints, _KEPT_BY_MIRROR)[places]
+    negated = _signs(fingerprints, _NEGATED_BY_MIRROR)[places]
+    most_differing = _MOST_DIFFERING[slack[places]]
     random = np.random.RandomState(0)
     for _ in range(_ROUNDS):
-        keys = np.zeros(2 * count, np.uint32)
-        for bit in random.permutation(len(_COARSE))[:_KEY_BITS].tolist():
-            keys <<= 1
-            keys |= columns[bit // 8] >> bit % 8 & 1
-        order = np.argsort(keys, kind="stable")
-        ranked = signs[order]
-        pairs = []
-        for step in range(1, _NEIGHBOURS + 1):
-            differing = _BITS_SET[ranked[step:] ^ ranked[:-step]].sum(axis=1, dtype=np.uint8)
-            close = np.flatnonzero(differing <= _MOST_DIFFERING_BITS)
-            pairs.append(np.stack([order[close], order[close + step]], axis=1))
-        places = np.sort(np.concatenate(pairs) % max(count, 1), axis=1)
-        yield places[places[:, 0] != places[:, 1]]
+        order = _order_by_bits(kept, random.permutation(64))
+        ranks, steps, differing = _closest_followers(kept[order], negated[order])
+        is_close = differing <= most_differing[order[ranks]]
+        ones, others = places[order[ranks[is_close]]], places[order[(ranks + steps)[is_close]]]
+        yield np.minimum(ones, others), np.maximum(ones, others)
 
 
-def _likeness(ones: NDArray[np.int8], others: NDArray[np.int8]) -> NDArray[np.float64]:
+def _signs(fingerprints: Fingerprints, columns: NDArray[np.int64]) -> _Words:
+    """Return a word for each picture, with the signs of these 64 edges."""
+    words = np.empty(len(fingerprints), "<u8")
+    for start in range(0, len(words), _ROWS_AT_ONCE):
+        edges = fingerprints[start : start + _ROWS_AT_ONCE].view(np.int8).take(columns, axis=1)
+        words[start : start + _ROWS_AT_ONCE] = np.packbits(edges.ravel() > 0).view("<u8")
+    return words
+
+
+def _order_by_bits(words: _Words, weights: NDArray[np.int64]) -> NDArray[np.int64]:
+    """Return the order of the words when each bit has the place that `weights` gives it."""
+    bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.uint64)
+    tables = (np.uint64(1) << weights.astype(np.uint64)).reshape(8, 8) @ bits.T
+    keys = np.zeros(len(words), np.uint64)
+    for table, column in zip(tables, words.view(np.uint8).reshape(-1, 8).T, strict=True):
+        keys |= table.take(column)
+    # With the places in the lowest bits, a plain sort is stable, and several times as fast as an argsort.
+    low = np.uint64((1 << len(words).bit_length()) - 1)
+    keys = keys & ~low | np.arange(len(words), dtype=np.uint64)
+    return (np.sort(keys) & low).astype(np.int64)
+
+
+def _closest_followers(kept: _Words, negated: _Words) -> tuple[NDArray[np.int64], ...]:
+    """Return each rank but the last, the step to the closest of the next few, and their differing signs."""
+    best = np.full(max(len(kept) - 1, 0), np.iinfo(np.int16).max, np.int16)
+    for step in range(1, min(_NEIGHBOURS + 1, len(kept))):
+        turned = _bits_set(negated[step:] ^ negated[:-step])
+        differing = _bits_set(kept[step:] ^ kept[:-step]) + np.minimum(turned, 64 - turned)
+        own = best[: len(differing)]
+        np.minimum(own, differing * 8 + step, out=own)
+    return np.arange(len(best)), best & 7, best >> 3
+
+
+def _bits_set(words: _Words) -> NDArray[np.int16]:
+    """Count the bits of each word, and spoil the words. NumPy has `bitwise_count` only from version 2."""
+    words -= words >> np.uint64(1) & np.uint64(0x5555555555555555)
+    fours = words >> np.uint64(2) & np.uint64(0x3333333333333333)
+    words &= np.uint64(0x3333333333333333)
+    words += fours
+    words += words >> np.uint64(4)
+    words &= np.uint64(0x0F0F0F0F0F0F0F0F)
+    words *= np.uint64(0x0101010101010101)
+    words >>= np.uint64(56)
+    return words.astype(np.int16)
+
+
+def _likeness(ones: Fingerprints, others: Fingerprints) -> NDArray[np.float64]:
     """Return the cosine between each two fingerprints, as they are or mirrored, whichever is greater."""
-    one, other = ones.astype(np.float32), others.astype(np.float32)  # Sums of these products stay exact.
+    one = ones[:, :-1].view(np.int8).astype(np.float32)  # Sums of their products stay exact.
+    other = others[:, :-1].view(np.int8).astype(np.float32)
     lengths = np.einsum("ij,ij->i", one, one).astype(np.float64) * np.einsum("ij,ij->i", other, other)
-    products = one * other
-    return np.asarray(
-        np.maximum(products.sum(axis=1), products @ _MIRROR.astype(np.float32)) / np.sqrt(lengths)
-    )
+    products = np.maximum(np.einsum("ij,ij->i", one, other), (one * other) @ _MIRROR)
+    return np.asarray(products / np.sqrt(np.maximum(lengths, 1)))

@@ -73,7 +73,8 @@ def find_groups(samples: Selection, options: ConvertOptions, survey: SampleSurve
     if options.group_similar:
         prints = survey.fingerprints(samples, options.max_pixels)
         images = np.flatnonzero([each is not None for each in prints])
-        pairs.append(images[similar_pairs(list(filter(None, prints)))])
+        rows = np.frombuffer(b"".join(filter(None, prints)), np.uint8).reshape(len(images), -1)
+        pairs.append(images[similar_pairs(rows)])
     keys = named[0] if named else no_keys(len(samples))
     leaders = connected(len(samples), np.concatenate(pairs))
     return Groups(samples, options.group_pattern, leaders, keys)

@@ -14,7 +14,8 @@ from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import collecting, repeat, warn
 from tfprep.diagnostics.reports import VerifyWarning
 from tfprep.errors import DataError, counted, some_of
-from tfprep.images.similar import connected, fingerprint, similar_pairs
+from tfprep.images.fingerprints import FINGERPRINT_BYTES, Fingerprints, Thumbnail, fingerprints
+from tfprep.images.similar import connected, similar_pairs
 from tfprep.progress import Progress
 from tfprep.records.reader import read_records
 from tfprep.reports.drawing.document import MOST_TILES, Heading, Section, TileGrid
@@ -44,11 +45,12 @@ def verify_leaks(
         repeat(checked.warnings)
         data = open_data(places)
         splits = sorted(data.splits, key=lambda split: not split.startswith("train"))
-        copies, fingerprints = [], []
+        copies, rows = [], []
         for place, (name, labels, edges) in scan_samples(data, _look, "comparing", progress, splits):
             copies.append(PictureCopy(place, name, labels))
-            fingerprints.append(edges)
-        pairs = [CopyPair(copies[a], copies[b]) for a, b in _pairs(fingerprints, copies)]
+            rows.append(edges)
+        prints = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, FINGERPRINT_BYTES)
+        pairs = [CopyPair(copies[a], copies[b]) for a, b in _pairs(prints, copies)]
         leaks = tuple(pair for pair in pairs if pair.a.place.split != pair.b.place.split)
         conflicts = tuple(pair for pair in pairs if _labels_differ(pair))
         _warn_of_findings(data, conflicts)
@@ -65,12 +67,12 @@ def _look(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], byt
     if not profile.has_image:
         raise DataError("--leaks compares pictures, and these records hold none")
     labels = () if profile.counts_boxes else tuple(sample.labels())
-    return sample.filename, labels, fingerprint(sample.pixels())
+    return sample.filename, labels, fingerprints([Thumbnail.of(sample.pixels())]).tobytes()
 
 
-def _pairs(fingerprints: Sequence[bytes], copies: Sequence[PictureCopy]) -> list[list[int]]:
+def _pairs(prints: Fingerprints, copies: Sequence[PictureCopy]) -> list[list[int]]:
     """Return the similar pairs. Each of many copies that has no partner in another split gets its first."""
-    pairs = similar_pairs(fingerprints)
+    pairs = similar_pairs(prints)
     _, splits = np.unique([copy.place.split for copy in copies], return_inverse=True)
     firsts = connected(len(copies), pairs)
     unpaired: NDArray[np.bool_] = splits != splits[firsts]

@@ -1,0 +1,165 @@
+"""Fingerprints, by which a picture is known once it is saved again, resized, greyed or brightened.
+
+A fingerprint holds the coarse directions of the edges in a grey thumbnail. Directions survive changes of
+brightness, and a frame or a letterbox counts for no more than any other edge.
+
+Every sum here is of whole numbers that float32 holds exactly, so all machines give the same fingerprints.
+"""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Sequence
+from functools import cache
+from typing import NamedTuple, Self, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.images.colour import on_white
+from tfprep.images.picture import Pixels
+from tfprep.images.recipe import Size
+from tfprep.images.resize import resize
+
+_SIDE = 32  # Of the thumbnail. A smaller picture is taken as it is.
+_FREQUENCIES = 11
+EDGES_SHAPE = (2, _FREQUENCIES, _FREQUENCIES)
+"""The slopes across and down, each by its frequency down and across."""
+_EDGES = 2 * _FREQUENCIES**2
+FINGERPRINT_BYTES = _EDGES + 1
+
+Fingerprints: TypeAlias = NDArray[np.uint8]
+"""[N, FINGERPRINT_BYTES]: a picture's edges as int8, and then its slack. Zeros stand for no picture.
+
+The slack is how far the likeness of a copy may fall short of 1, in thousandths.
+"""
+
+_Floats: TypeAlias = NDArray[np.float32]
+
+# The slack goes by the share of the thumbnail that shows any detail. The likeness of different photos stays
+# under 0.8. Different digits or garments on a plain ground reach 0.99, and tiny ones most often.
+_SLACK = ((0.45, 0.7), (7, 150))
+_SLACK_IF_TINY = ((0.8, 0.95), (7, 80))
+_TINY_SIDE = 64
+_LEAST_SIDE = 8  # Anything smaller has too few edges to be told apart by them.
+
+_LUMA = np.array([77, 150, 29], np.float32)
+_AT_ONCE = 24  # The arrays of more would leave the CPU's cache, and be mapped anew each time.
+
+
+class Thumbnail(NamedTuple):
+    """All that a fingerprint needs of a picture."""
+
+    pixels: Pixels
+    """Grey or RGB."""
+    is_tiny: bool
+
+    @classmethod
+    def of(cls, pixels: Pixels, full_size: Size | None = None) -> Self:
+        """Take one to four channels. `full_size` is the picture's, if it was decoded at a smaller scale."""
+        pixels = on_white(pixels)
+        if _is_tiny(full_size or (pixels.shape[0], pixels.shape[1])):
+            return cls(pixels, True)
+        return cls(resize(pixels, (_SIDE, _SIDE), "bilinear"), False)
+
+
+def _is_tiny(size: Size) -> bool:
+    return max(size) <= _TINY_SIDE
+
+
+def no_fingerprints(count: int) -> Fingerprints:
+    return np.zeros((count, FINGERPRINT_BYTES), np.uint8)
+
+
+def fingerprints(thumbnails: Sequence[Thumbnail | None]) -> Fingerprints:
+    """Return a row for each thumbnail. Many take far less time together than one by one."""
+    alike = defaultdict(list)
+    for row, thumbnail in enumerate(thumbnails):
+        if thumbnail is not None:
+            alike[thumbnail.pixels.shape, thumbnail.is_tiny].append((row, thumbnail.pixels))
+    found = no_fingerprints(len(thumbnails))
+    for (_, tiny), members in alike.items():
+        rows, pictures = zip(*members, strict=True)
+        found[list(rows)] = _of_stack(np.stack(pictures), tiny)
+    return found
+
+
+def fingerprints_of_block(block: Pixels) -> Fingerprints:
+    """Return a row for each picture of a grey or RGB [N, H, W, C] array."""
+    if _is_tiny((block.shape[1], block.shape[2])):
+        return _of_stack(block, tiny=True)
+    return fingerprints([Thumbnail.of(pixels) for pixels in block])
+
+
+def _of_stack(stack: Pixels, tiny: bool) -> Fingerprints:
+    found = no_fingerprints(len(stack))
+    if min(stack.shape[1:3]) < _LEAST_SIDE:
+        for row, pixels in enumerate(stack):
+            found[row] = _exact(pixels)
+        return found
+    for start in range(0, len(stack), _AT_ONCE):
+        rows = slice(start, start + _AT_ONCE)
+        edges, detail = _edges(_small_and_grey(stack[rows]))
+        found[rows, :-1] = edges.view(np.uint8)
+        found[rows, -1] = np.rint(np.interp(detail, *(_SLACK_IF_TINY if tiny else _SLACK)))
+    for row in np.flatnonzero(~found[:, :-1].any(axis=1)).tolist():  # A blank picture has only its colour.
+        found[row] = _exact(stack[row, :1, :1])
+    return found
+
+
+def _exact(pixels: Pixels) -> Fingerprints:
+    """Return a fingerprint that only the same pixels come near."""
+    rgb = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
+    return np.frombuffer(hashlib.shake_128(rgb.tobytes()).digest(_EDGES) + b"\1", np.uint8)
+
+
+def _small_and_grey(stack: Pixels) -> _Floats:
+    count, height, width, channels = stack.shape
+    grey = stack.astype(np.float32)
+    if channels == 3:
+        grey = np.rint(grey.reshape(count, -1, 3) @ _LUMA / 256)
+    grey = grey.reshape(count, height, width)
+    if max(height, width) <= _SIDE:
+        return grey
+    summed = _overlaps(height).T @ grey @ _overlaps(width)
+    return np.asarray(np.rint(summed / np.float32(height * width)))
+
+
+@cache
+def _overlaps(length: int) -> _Floats:
+    """Return how much of each pixel lies in each of the thumbnail's. A column adds up to `length`."""
+    old, new = np.arange(length)[:, None] * _SIDE, np.arange(_SIDE) * length
+    shared = np.minimum(old + _SIDE, new + length) - np.maximum(old, new)
+    return np.maximum(shared, 0).astype(np.float32)
+
+
+def _edges(grey: _Floats) -> tuple[NDArray[np.int8], _Floats]:
+    """Return the frequencies of each picture's edge directions, and the share of it that has any edge."""
+    count, height, width = grey.shape
+    # The pictures are one long row, which is several times faster. Slopes across their seams get no weight.
+    row = np.concatenate([grey.ravel(), np.zeros(width + 1, np.float32)])
+    falling = (row[width + 1 :] - row[: -width - 1]).reshape(count, -1)
+    rising = (row[1:-width] - row[width:-1]).reshape(count, -1)
+    across, down = falling + rising, falling - rising
+    steepness = np.rint(np.sqrt(across * across + down * down))
+
+    inside = np.outer(_cosines(height)[:, 0] > 0, _cosines(width)[:, 0] > 0).ravel().astype(np.float32)
+    detail = (steepness > 1).astype(np.float32) @ inside / inside.sum()
+    mean = steepness @ inside / inside.sum()
+    scale = 16 / (steepness + (mean / 2 + 2)[:, None])
+
+    spectra = []
+    for slopes in across, down:
+        directions = np.rint(slopes * scale).reshape(count, height, width)
+        spectra.append((_cosines(height).T @ directions @ _cosines(width)).reshape(count, -1))
+    edges = np.concatenate(spectra, axis=1)
+    edges *= 127 / np.abs(edges).max(axis=1, keepdims=True, initial=1)
+    return np.rint(edges).astype(np.int8), detail
+
+
+@cache
+def _cosines(length: int) -> _Floats:
+    """Return [length, frequency] weights for the slopes between so many pixels. The last row is zero."""
+    angles = np.pi * np.outer(np.arange(0.5, length - 1), range(_FREQUENCIES)) / (length - 1)
+    weights = np.zeros((length, _FREQUENCIES), np.float32)
+    weights[:-1] = np.rint(30 * np.cos(angles))
+    return weights
