@@ -64,13 +64,15 @@ def judged(name: str, groups: Iterable[Iterable[str]]) -> list[str]:
 
 def with_tfprep(source: Path) -> list[list[str]]:
     from tfprep.images.decode import decode
-    from tfprep.images.fingerprints import Thumbnail, fingerprints
+    from tfprep.images.fingerprints import PictureThumbnail, fingerprints
     from tfprep.images.similar import similar_pairs
 
     leaks = tfprep.verify(tfprep.convert(source, fresh(BUILD / "leaks-out")), leaks=True).leaks
     # Pairs within train are no leaks, but would be false ones had the photos been divided.
     files = sorted((source / "train").iterdir())
-    within = similar_pairs(fingerprints([Thumbnail.of(decode(file.read_bytes())) for file in files])).tolist()
+    within = similar_pairs(
+        fingerprints([PictureThumbnail.of(decode(file.read_bytes())) for file in files])
+    ).tolist()
     return [*([a.file, b.file] for a, b in leaks), *([files[a].name, files[b].name] for a, b in within)]
 
 

@@ -9,7 +9,7 @@ from PIL import Image, ImageEnhance, ImageOps
 
 from tests.support.pictures import noise, saved
 from tfprep.images import similar
-from tfprep.images.fingerprints import Thumbnail, fingerprints, fingerprints_of_block
+from tfprep.images.fingerprints import PictureThumbnail, fingerprints, fingerprints_of_block
 from tfprep.images.prepare import prepare_file
 from tfprep.images.recipe import Recipe
 from tfprep.images.similar import connected
@@ -32,7 +32,7 @@ COPIES = {
 
 
 def of(image):
-    return Thumbnail.of(np.atleast_3d(image))
+    return PictureThumbnail.of(np.atleast_3d(image))
 
 
 def similar_pairs(thumbnails):
@@ -96,7 +96,7 @@ def test_connected_follows_every_chain(pairs):
 def test_a_fingerprint_does_not_depend_on_the_pictures_beside_it(height, width, channels):
     block = np.stack([noise(height, width, 3, seed=seed)[..., :channels] for seed in range(3)])
     files = [saved(pixels.squeeze(2) if channels == 1 else pixels, "PNG") for pixels in block]
-    alone = np.concatenate([fingerprints([Thumbnail.of(pixels)]) for pixels in block])
+    alone = np.concatenate([fingerprints([PictureThumbnail.of(pixels)]) for pixels in block])
     assert np.array_equal(fingerprints_of_block(block), alone)
     assert np.array_equal(of_files(files).fingerprints, alone)
     assert np.array_equal(of_files([b"no image", *files]).fingerprints[1:], alone)

@@ -46,7 +46,7 @@ _LUMA = np.array([77, 150, 29], np.float32)
 _AT_ONCE = 24  # The arrays of more would leave the CPU's cache, and be mapped anew each time.
 
 
-class Thumbnail(NamedTuple):
+class PictureThumbnail(NamedTuple):
     """All that a fingerprint needs of a picture."""
 
     pixels: Pixels
@@ -70,7 +70,7 @@ def no_fingerprints(count: int) -> Fingerprints:
     return np.zeros((count, FINGERPRINT_BYTES), np.uint8)
 
 
-def fingerprints(thumbnails: Sequence[Thumbnail | None]) -> Fingerprints:
+def fingerprints(thumbnails: Sequence[PictureThumbnail | None]) -> Fingerprints:
     """Return a row for each thumbnail. Many take far less time together than one by one."""
     alike = defaultdict(list)
     for row, thumbnail in enumerate(thumbnails):
@@ -87,7 +87,7 @@ def fingerprints_of_block(block: Pixels) -> Fingerprints:
     """Return a row for each picture of a grey or RGB [N, H, W, C] array."""
     if _is_tiny((block.shape[1], block.shape[2])):
         return _of_stack(block, tiny=True)
-    return fingerprints([Thumbnail.of(pixels) for pixels in block])
+    return fingerprints([PictureThumbnail.of(pixels) for pixels in block])
 
 
 def _of_stack(stack: Pixels, tiny: bool) -> Fingerprints:
@@ -129,7 +129,7 @@ def _overlaps(length: int) -> _Floats:
     """Return how much of each pixel lies in each of the thumbnail's. A column adds up to `length`."""
     old, new = np.arange(length)[:, None] * _SIDE, np.arange(_SIDE) * length
     shared = np.minimum(old + _SIDE, new + length) - np.maximum(old, new)
-    return np.maximum(shared, 0).astype(np.float32)
+    return np.asarray(np.maximum(shared, 0), np.float32)
 
 
 def _edges(grey: _Floats) -> tuple[NDArray[np.int8], _Floats]:

@@ -6,7 +6,7 @@ A thumbnail follows from the file alone, so that every recipe finds the same cop
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from tfprep.images.fingerprints import Fingerprints, Thumbnail, fingerprints, fingerprints_of_block
+from tfprep.images.fingerprints import Fingerprints, PictureThumbnail, fingerprints, fingerprints_of_block
 from tfprep.images.formats import open_image
 from tfprep.images.jpeg import JpegFile
 from tfprep.images.orientation import UPRIGHT
@@ -30,7 +30,7 @@ def fingerprint_files(
     block = decode_block(files) if _is_plain_png(files[0], max_pixels) else None
     if block is not None:
         return FingerprintedFiles(fingerprints_of_block(block), [None] * len(files))
-    thumbnails: list[Thumbnail | None] = [None] * len(files)
+    thumbnails: list[PictureThumbnail | None] = [None] * len(files)
     prepared: list[Prepared | Rejected | None] = [None] * len(files)
     for row, data in enumerate(files):
         try:
@@ -46,9 +46,9 @@ def fingerprint_files(
     return FingerprintedFiles(fingerprints(thumbnails), prepared)
 
 
-def _thumbnail(image: ImageFile) -> Thumbnail:
+def _thumbnail(image: ImageFile) -> PictureThumbnail:
     reduced = image.reduced() if isinstance(image, JpegFile) else None
-    return Thumbnail.of(image.picture().pixels if reduced is None else reduced, image.size)
+    return PictureThumbnail.of(image.picture().pixels if reduced is None else reduced, image.size)
 
 
 def _is_plain_png(data: bytes, max_pixels: int) -> bool:

@@ -173,9 +173,9 @@ def _stored_digest(recipe: Recipe, raw: bool, max_pixels: int, items: Items, dat
 
 
 def _fingerprint(max_pixels: int, items: Items, data: bytes) -> bytes | Rejected | None:
-    from tfprep.images.fingerprints import Thumbnail, fingerprints
+    from tfprep.images.fingerprints import PictureThumbnail, fingerprints
 
     if isinstance(image := preparer(items, Recipe(), raw=True, max_pixels=max_pixels)(data), Rejected):
         return image
     pixels = np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, -1)
-    return fingerprints([Thumbnail.of(pixels)]).tobytes()
+    return fingerprints([PictureThumbnail.of(pixels)]).tobytes()

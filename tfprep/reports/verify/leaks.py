@@ -14,7 +14,7 @@ from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import collecting, repeat, warn
 from tfprep.diagnostics.reports import VerifyWarning
 from tfprep.errors import DataError, counted, some_of
-from tfprep.images.fingerprints import FINGERPRINT_BYTES, Fingerprints, Thumbnail, fingerprints
+from tfprep.images.fingerprints import FINGERPRINT_BYTES, Fingerprints, PictureThumbnail, fingerprints
 from tfprep.images.similar import connected, similar_pairs
 from tfprep.progress import Progress
 from tfprep.records.reader import read_records
@@ -67,7 +67,7 @@ def _look(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], byt
     if not profile.has_image:
         raise DataError("--leaks compares pictures, and these records hold none")
     labels = () if profile.counts_boxes else tuple(sample.labels())
-    return sample.filename, labels, fingerprints([Thumbnail.of(sample.pixels())]).tobytes()
+    return sample.filename, labels, fingerprints([PictureThumbnail.of(sample.pixels())]).tobytes()
 
 
 def _pairs(prints: Fingerprints, copies: Sequence[PictureCopy]) -> list[list[int]]:
