@@ -149,3 +149,20 @@ def test_white_comes_before_grey_and_both_before_resizing():
     assert np.array_equal(apply_recipe(pixels, Recipe(channels=1)), grey)
     small = apply_recipe(pixels, Recipe(size=(9, 9), channels=1))
     assert np.array_equal(small, resize(grey, (9, 9), "bilinear"))
+
+
+@pytest.mark.parametrize("filter", ["bilinear", "bicubic", "lanczos"])
+@pytest.mark.parametrize("source", [(2, 900), (900, 2), (30, 4000), (4001, 30)])
+def test_the_centre_of_a_strip_is_that_of_the_whole_resized(source, filter):
+    pixels, recipe = noise(*source, 3), Recipe((7, 9), filter=filter, short_side=10)
+    paste = plan_geometry(recipe, source).paste
+    whole = resize(pixels, paste[2:], filter)
+    centre = whole[Window(-paste.top, -paste.left, 7, 9).slices]
+    assert distance(apply_recipe(pixels, recipe), centre).max() <= 1
+
+
+def test_a_tall_strip_that_is_stretched_has_its_height_resized_first():
+    pixels = noise(900, 2, 3)
+    image = Image.fromarray(pixels).resize((2, 20), Image.Resampling.BICUBIC)
+    expected = image.resize((20, 20), Image.Resampling.BICUBIC)
+    assert np.array_equal(apply_recipe(pixels, Recipe((20, 20), filter="bicubic")), expected)

@@ -118,6 +118,17 @@ def test_geometry_is_the_same_at_any_size(tf, tmp_path, recipe):
         assert distance(served, stored(file, recipe)).max() <= 2
 
 
+@pytest.mark.parametrize("recipe", [Recipe((224, 224), short_side=256), Recipe((200, 900), filter="bicubic")])
+def test_long_thin_images(tf, tmp_path, recipe):
+    """Resized whole, or with the width first, each would take many gigabytes."""
+    run = preprocessing(tf, tmp_path, recipe)
+    for size in (1, 300_000), (300_000, 2):
+        file = saved(noise(*size, 3), "PNG")
+        assert (
+            distance(run("predict_bytes", image_bytes=[file])["images"][0], stored(file, recipe)).max() <= 2
+        )
+
+
 def test_lanczos_keeps_hard_edges_within_one_level(tf, tmp_path):
     """Halving them gives exact ties, which the graph and convert may round opposite ways."""
     recipe = Recipe((64, 64), filter="lanczos")

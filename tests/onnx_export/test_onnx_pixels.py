@@ -4,6 +4,7 @@ import itertools
 import random
 
 import numpy as np
+import onnx
 import pytest
 
 import tfprep
@@ -113,3 +114,20 @@ def test_the_channel_order_keeps_a_preset_with_its_colours(tmp_path, dtype, opti
     result = tfprep.export(tmp_path / "base", model=model, own_outputs=True, **options)
     served = stock_runtime(f"{result.path}/model.onnx")(images=np.uint8([[[[10, 20, 30]]]]))["y"]
     np.testing.assert_allclose(served.ravel(), wanted, atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", [Recipe((224, 224), short_side=256), Recipe((200, 900), filter="bicubic")])
+def test_long_thin_images(tmp_path, recipe):
+    """Resized whole, or with the width first, each would take many gigabytes."""
+    run = preprocessing(tmp_path, recipe)
+    for size in (1, 300_000), (300_000, 2):
+        strip = noise(*size, 3)
+        assert distance(run(strip[None])[0], apply_recipe(strip, recipe)).max() <= 2
+
+
+def test_no_runtime_is_asked_to_resize_the_image(tmp_path):
+    """Runtimes disagree on how `Resize` antialiases."""
+    export = tfprep.export(
+        tmp_path / "base", model=pass_through(tmp_path / "m.onnx"), size=8, own_outputs=True
+    )
+    assert "Resize" not in {node.op_type for node in onnx.load(f"{export.path}/model.onnx").graph.node}

@@ -4,7 +4,7 @@ In order: the recipe's geometry, the model's inputs, and each head's answers, wh
 """
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Generic, NamedTuple
 
 from tfprep.exporter.graph_value import V
@@ -14,9 +14,9 @@ from tfprep.exporter.plan.feeding import Feeding, needed_reshape
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.regressor import Regressor
 from tfprep.exporter.plan.segmenter import Segmenter
-from tfprep.images.geometry import FRACTION_UNIT
+from tfprep.images.geometry import FRACTION_UNIT, STRIP_FACTOR
 from tfprep.images.normalize import Normalization
-from tfprep.images.recipe import Recipe
+from tfprep.images.recipe import FILTER_RADII, Filter, Recipe
 from tfprep.models.signature import IMAGES, TensorSpec
 from tfprep.parser.keys import NO_LABEL
 from tfprep.schema.annotations.masks import IGNORE
@@ -94,6 +94,49 @@ def _largest_within(shape: V, bounds: V) -> V:
 
 def _scaled(size: V, numerator: V | int, denominator: V | int) -> V:
     return ((2 * size * numerator + denominator) // (2 * denominator)).at_least(1)
+
+
+class Resampling(NamedTuple, Generic[V]):
+    """What resizing one crop has to compute. Each field is int64 (y, x).
+
+    A long, thin image lands on the canvas only in part, which needs very few of its pixels.
+    """
+
+    before: V
+    after: V
+    first: V
+    """The first of the `shown` new pixels, which are those that land on the canvas."""
+    shown: V
+    margin: V
+    """More old pixels than the filter reaches to either side."""
+
+    @classmethod
+    def of(cls, geometry: GraphGeometry[V], filter: Filter) -> "Resampling[V]":
+        before, after = geometry.crop_size, geometry.paste_size
+        first = (0 - geometry.paste_start).at_least(0)
+        margin = FILTER_RADII[filter] * before.at_least(after) // after + 2
+        return cls(before, after, first, after.at_most(geometry.canvas), margin)
+
+    def take(self, axes: V | int | Sequence[int]) -> "Resampling[V]":
+        return Resampling(*(field.take(axes) for field in self))
+
+    def first_needed(self, new: V) -> V:
+        """Return an old pixel before which the new ones from `new` on need none."""
+        return (self._old_pixel(new) - self.margin).at_least(0)
+
+    def needed(self) -> tuple[V, V]:
+        """Return where the old pixels that the shown ones need start and stop."""
+        stop = self._old_pixel(self.first + self.shown) + self.margin
+        return self.first_needed(self.first), stop.at_most(self.before)
+
+    def height_comes_first(self) -> V:
+        """Return `Geometry.height_comes_first`."""
+        height, width = self.take(0), self.take(1)
+        return (width.after > STRIP_FACTOR * width.before) & (height.before > STRIP_FACTOR * height.after)
+
+    def _old_pixel(self, new: V) -> V:
+        """Return it to within one. Counting from the centre keeps the product within OpenVINO's 32 bits."""
+        return ((2 * new - self.after) * self.before // self.after + self.before) // 2
 
 
 def model_inputs(

@@ -8,6 +8,9 @@ from tfprep.images.recipe import Recipe, Size
 FRACTION_UNIT = 10_000
 """`crop_fraction` counts in steps of one over this."""
 
+STRIP_FACTOR = 8
+"""Where the width grows and the height shrinks by more than this, the height is resized first."""
+
 
 class Window(NamedTuple):
     top: int
@@ -52,6 +55,12 @@ class Geometry(NamedTuple):
         top, left, height, width = self.paste
         overflows = top < 0 or left < 0 or top + height > self.canvas[0] or left + width > self.canvas[1]
         return overflows or self.crop[2:] != self.source
+
+    @property
+    def height_comes_first(self) -> bool:
+        """Whether resizing the width first would pass through a far larger image than either end."""
+        crop, paste = self.crop, self.paste
+        return paste.width > STRIP_FACTOR * crop.width and crop.height > STRIP_FACTOR * paste.height
 
     @property
     def is_identity(self) -> bool:

@@ -75,7 +75,7 @@ def prepare_opened(
     try:
         _require_within(image.size, max_pixels)
         geometry = plan_geometry(recipe, image.size)
-        _require_within((geometry.paste.height, geometry.paste.width), max(max_pixels, DEFAULT_MAX_PIXELS))
+        _require_within(geometry.canvas, max(max_pixels, DEFAULT_MAX_PIXELS))
         if may_keep(image, recipe, raw=raw):
             kept_as = _KEPT_AS[image.format, recipe.encoding]
             _require_storable(kept_as, geometry.canvas, recipe.channels)

@@ -19,6 +19,9 @@ Size: TypeAlias = tuple[int, int]
 """Height, then width."""
 SizeArg: TypeAlias = int | str | Sequence[int]
 
+FILTER_RADII: dict[Filter, int] = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
+"""How far each kernel reaches, in pixels of the smaller image."""
+
 DEFAULT_QUALITY = 95
 DEFAULT_MAX_PIXELS = 300_000_000
 """Half as much again as the 200-megapixel phone cameras. Decoded to RGB it is 900 MB."""
@@ -76,6 +79,11 @@ class Recipe:
                 f"--size {'x'.join(map(str, self.size))} does not fit in a --short-side of {side}. "
                 f"Give --short-side {max(self.size)} or more."
             )
+
+    @property
+    def stretches(self) -> bool:
+        """Whether an image may lose its proportions."""
+        return bool(self.size) and self.fit == "stretch" and not self.short_side
 
     def short_side_for(self, size: Size) -> int | None:
         """Return the short side that applies when images stored by this recipe are read at `size`.

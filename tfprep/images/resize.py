@@ -80,6 +80,7 @@ class Resizer:
     """
 
     def __init__(self, filter: Filter) -> None:
+        self.filter = filter
         # The sharper filters amplify the SIMD resizer's coarser rounding to two levels off the graph.
         self._library = _Simd() if filter == "bilinear" and _has_simd_resizer() else _Pillow(filter)
         self._kept: defaultdict[str, Pixels] = defaultdict(lambda: np.empty(_KEPT_BYTES, np.uint8))

@@ -7,8 +7,9 @@ import numpy as np
 from tfprep.images.colour import on_white, with_channels
 from tfprep.images.geometry import Geometry, Window, plan_geometry
 from tfprep.images.picture import Pixels
-from tfprep.images.recipe import Recipe
+from tfprep.images.recipe import Filter, Recipe
 from tfprep.images.resize import INTAKE, Resizer, Step, lent_resizer, run
+from tfprep.images.strips import is_strip, resize_strip
 
 
 def apply_recipe(pixels: Pixels, recipe: Recipe) -> Pixels:
@@ -50,6 +51,11 @@ def painting(
         crop = Window(0, 0, crop.height, crop.width)
     if crop[2:] == paste[2:]:
         return [*steps, partial(_place, pixels[crop.slices], geometry, canvas, pad_value)]
+    if is_strip(geometry):
+        return [
+            *steps,
+            partial(_place_strip, pixels[crop.slices], geometry, resizer.filter, canvas, pad_value),
+        ]
     shape = paste.height, paste.width, min(pixels.shape[2], 3)
     if paste == (0, 0, *size) and shape == canvas.shape and 0 not in flipped_axes:
         return steps + resizer.steps(pixels, crop, canvas, mirror=1 in flipped_axes)
@@ -60,6 +66,10 @@ def painting(
 
 def _make_grey(colour: Pixels, grey: Pixels) -> None:
     grey[:] = with_channels(colour, 1)
+
+
+def _place_strip(crop: Pixels, geometry: Geometry, filter: Filter, canvas: Pixels, pad_value: int) -> None:
+    _place(resize_strip(crop, geometry, filter), geometry._replace(paste=geometry.visible), canvas, pad_value)
 
 
 def _place(pixels: Pixels, geometry: Geometry, canvas: Pixels, pad_value: int) -> None:

@@ -14,7 +14,7 @@ from tfprep.models.signature import Shape
 from tfprep.schema.labels import Classes
 
 OPSET = 18
-"""The first in which Resize can antialias. The builder's ops mean the same in later ones."""
+"""The one that the builder's ops are written for. They mean the same in later ones."""
 
 Operand: TypeAlias = "Value | Constant"
 Dimensions: TypeAlias = Sequence[int | str | None] | None

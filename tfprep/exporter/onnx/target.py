@@ -87,8 +87,7 @@ def _build_graph(plan: ExportPlan, model: TrainedOnnx) -> OnnxGraph:
     one_if_any = next(iter(inputs.values())).length().at_most(1)
     features, geometry = {name: it.with_blanks(1 - one_if_any) for name, it in inputs.items()}, None
     if feeding.image:
-        planes, geometry = prepare_images(features[IMAGES].transpose(0, 3, 1, 2), feeding.image)
-        features[IMAGES] = planes.transpose(0, 2, 3, 1)
+        features[IMAGES], geometry = prepare_images(features[IMAGES], feeding.image)
     feeds = model_inputs(feeding, features, lambda floats: graph.named(floats, FLOAT_PIXELS))
     results = call_model(model, feeds, feeding.constants.keys() - feeding.repeated)
     own = {name: it.known_as(plan.signature.outputs[name].shape) for name, it in results.items()}

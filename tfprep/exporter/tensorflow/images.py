@@ -5,7 +5,7 @@ They are within a level of those of `tfprep.images.transform`.
 
 from collections.abc import Mapping, Sequence
 
-from tfprep.exporter.steps import TIE, GraphGeometry, build_geometry
+from tfprep.exporter.steps import TIE, GraphGeometry, Resampling, build_geometry
 from tfprep.exporter.tensorflow import ops
 from tfprep.exporter.tensorflow.graph import Tensor, type_attr
 from tfprep.exporter.tensorflow.headers import may_be_transparent, read_orientations
@@ -141,18 +141,21 @@ def _apply_geometry(rgb: Tensor, geometry: GraphGeometry[Tensor], recipes: Seque
     """
     pixels, first = rgb, recipes[0]
     if any(recipe.fit == "crop" or recipe.crop_fraction < 1 for recipe in recipes):
-        start, size = _and_channels(geometry.crop_start, 0), _and_channels(geometry.crop_size, -1)
-        pixels = rgb.apply("Slice", start, size, Index=type_attr("int32"))
+        pixels = _window(rgb, geometry.crop_start, geometry.crop_size)
     if first.channels == 1:
         pixels = _grey(pixels)
     if first.size or first.max_side or first.short_side:
-        pixels = _resize(pixels, geometry, first.filter)
+        pixels = _resize(pixels, geometry, first)
     if any(recipe.fit == "pad" for recipe in recipes):
         before = geometry.paste_start
         after = geometry.canvas - geometry.paste_size - before
         margins = ops.stack([_and_channels(before, 0), _and_channels(after, 0)])
         pixels = pixels.apply("PadV2", margins.transpose(1, 0), pixels.constant(first.pad_value, "uint8"))
     return pixels
+
+
+def _window(pixels: Tensor, start: Tensor, size: Tensor) -> Tensor:
+    return pixels.apply("Slice", _and_channels(start, 0), _and_channels(size, -1), Index=type_attr("int32"))
 
 
 def _and_channels(size: Tensor, value: int) -> Tensor:
@@ -165,33 +168,50 @@ def _grey(rgb: Tensor) -> Tensor:
     return ((weighted + 32768) // 65536).cast("uint8")
 
 
-def _resize(pixels: Tensor, geometry: GraphGeometry[Tensor], filter: Filter) -> Tensor:
-    """Resize the width and then the height, rounding in between as Pillow does.
+def _resize(pixels: Tensor, geometry: GraphGeometry[Tensor], recipe: Recipe) -> Tensor:
+    """Compute only the part that lands on the canvas, from only the pixels that it needs."""
+    sizes = Resampling.of(geometry, recipe.filter)
 
-    Only the part that lands on the canvas is computed, so a long thin image takes no more memory.
-    """
-    visible = geometry.paste_size.at_most(geometry.canvas)
+    def resized() -> Tensor:
+        needed = pixels
+        if recipe.short_side:
+            start, stop = sizes.needed()
+            needed = _window(pixels, start, stop - start)
+        if not recipe.stretches:
+            return _width_then_height(needed, sizes, recipe.filter)
+        swaps = sizes.height_comes_first()
+        order = pixels.constant([1, 0], "int32").where(swaps, [0, 1])
+        result = _width_then_height(_swapped_if(needed, swaps), sizes.take(order), recipe.filter)
+        return _swapped_if(result, swaps)
 
-    def both_axes() -> Tensor:
-        old, new = ops.shape_of(pixels), visible.cast("int32")
-        scale = geometry.paste_size.cast("float32") / geometry.crop_size.cast("float32")
-        shift = geometry.paste_start.at_most(0).cast("float32")
+    is_done = sizes.before.equals(sizes.after) & sizes.before.equals(sizes.shown)
+    return ops.branch(ops.all_of(is_done, 0), lambda: pixels, resized)
 
-        def along(axis: int, values: Tensor) -> Tensor:
-            # The op is fastest along channels, so each whole row or column goes in as one pixel.
-            slices = values.reshape(1, old[axis], 1, -1)
-            resized = ops.resample_rows(slices, new[axis], scale[axis], shift[axis], _KERNELS[filter])
-            # Only kernels with negative lobes overshoot.
-            return resized if filter == "bilinear" else resized.at_least(0).at_most(255)
 
-        # TensorFlow transposes a matrix over twice as fast as it swaps an image's axes.
-        columns = along(1, pixels.reshape(old[0], -1).transpose(1, 0))
-        columns = _rounded(columns) if filter == "bilinear" else _rounded_but_for_ties(columns)
-        rows = along(0, columns.reshape(-1, old[0]).transpose(1, 0))
-        return _rounded(rows).reshape(new[0], new[1], old[2])
+def _swapped_if(pixels: Tensor, swaps: Tensor) -> Tensor:
+    return ops.branch(swaps, lambda: pixels.transpose(1, 0, 2), lambda: pixels)
 
-    is_done = geometry.crop_size.equals(geometry.paste_size) & geometry.crop_size.equals(visible)
-    return ops.branch(ops.all_of(is_done, 0), lambda: pixels, both_axes)
+
+def _width_then_height(pixels: Tensor, sizes: Resampling[Tensor], filter: Filter) -> Tensor:
+    """Round in between, as Pillow does."""
+    old, new = ops.shape_of(pixels), sizes.shown.cast("int32")
+    before = sizes.before.cast("float32")
+    scale = sizes.after.cast("float32") / before
+    start = sizes.first_needed(sizes.first)
+    shift = (start * sizes.after - sizes.first * sizes.before).cast("float32") / before
+
+    def along(axis: int, values: Tensor) -> Tensor:
+        # The op is fastest along channels, so each whole row or column goes in as one pixel.
+        slices = values.reshape(1, old[axis], 1, -1)
+        resized = ops.resample_rows(slices, new[axis], scale[axis], shift[axis], _KERNELS[filter])
+        # Only kernels with negative lobes overshoot.
+        return resized if filter == "bilinear" else resized.at_least(0).at_most(255)
+
+    # TensorFlow transposes a matrix over twice as fast as it swaps an image's axes.
+    columns = along(1, pixels.reshape(old[0], -1).transpose(1, 0))
+    columns = _rounded(columns) if filter == "bilinear" else _rounded_but_for_ties(columns)
+    rows = along(0, columns.reshape(-1, old[0]).transpose(1, 0))
+    return _rounded(rows).reshape(new[0], new[1], old[2])
 
 
 def _rounded(values: Tensor) -> Tensor:

@@ -45,7 +45,8 @@ class TritonPythonModel:
         self._session = onnxruntime.InferenceSession(str(file), providers=[*gpu, "CPUExecutionProvider"])
         card = json.loads(self._session.get_modelmeta().custom_metadata_map["tfprep"])
         self._channels, self._task = card["recipe"]["channels"], card["task"]
-        self._short_side = card["recipe"]["short_side"]
+        is_bounded = card["recipe"]["size"] or card["recipe"]["max_side"]
+        self._short_side = None if is_bounded else card["recipe"]["short_side"]
         self._names = [output.name for output in self._session.get_outputs()]
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
