@@ -1,5 +1,6 @@
 import os
 from concurrent.futures import CancelledError
+from functools import partial
 
 import pytest
 
@@ -84,3 +85,8 @@ def test_closing_cancels_running_waiting_and_new_work(pool):
             future.result(timeout=60)
     with pytest.raises(CancelledError):
         pool.submit(abs, 1)
+
+
+def test_no_thread_of_a_worker_waits_on_its_stdin(pool):
+    """On Windows, importing NumPy would wait for that thread for ever."""
+    assert pool.submit(partial(os.read, 0), 1).result(timeout=30) == b""

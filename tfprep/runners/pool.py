@@ -193,7 +193,9 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**_KEEP_MEMORY, **os.environ, **_ONE_THREAD},
-            start_new_session=True,  # Ctrl-C is for the parent, which then ends the workers.
+            # Ctrl-C is for the parent, which then ends the workers. The second way is Windows's.
+            start_new_session=True,
+            creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert self._popen.stdin and self._popen.stdout  # noqa: PT018
         self._requests, self._replies = self._popen.stdin, self._popen.stdout

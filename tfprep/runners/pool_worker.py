@@ -4,7 +4,6 @@ import gc
 import os
 import pickle
 import queue
-import sys
 import threading
 import traceback
 import warnings
@@ -16,10 +15,14 @@ def serve(module: str) -> NoReturn:
     """Import `module`, and then answer calls until the parent goes."""
     replies = os.fdopen(os.dup(1), "wb")
     os.dup2(2, 1)  # What a codec prints must not land among the replies.
+    calls = os.fdopen(os.dup(0), "rb")
+    # On Windows, loading a library such as NumPy's waits for any thread that is reading stdin.
+    with open(os.devnull, "rb") as nothing:
+        os.dup2(nothing.fileno(), 0)
     warnings.filterwarnings("ignore", module="PIL")  # They name no file; the report does.
     gc.set_threshold(100_000)  # Imports and chunks make many objects, and hardly any cycles.
     requests: queue.SimpleQueue[bytes] = queue.SimpleQueue()
-    threading.Thread(target=_listen, args=(sys.stdin.buffer, requests), daemon=True).start()
+    threading.Thread(target=_listen, args=(calls, requests), daemon=True).start()
     import_module(module)
     reply: object = True  # The greeting.
     while True:
