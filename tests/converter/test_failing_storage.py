@@ -1,5 +1,6 @@
 """A drive that drops out, wrong permissions and refused names never cost the old dataset."""
 
+import errno
 import os
 import shutil
 import subprocess
@@ -196,3 +197,36 @@ def test_samples_that_the_options_leave_out_hide_no_loss(tmp_path):
     with pytest.raises(tfprep.DataError, match=r"had 8 records, and the source now gives 4.*now empty"):
         tfprep.convert(source, out, drop_classes="fox")
     assert dataset(out) == whole
+
+
+@pytest.mark.parametrize("name", ["train-00000-of-00001.tfrecord", "report.jsonl", "manifest.json"])
+def test_a_file_that_windows_holds_open_stops_the_run_before_any_change(source, out, monkeypatch, name):
+    def refusing(function):
+        def call(*paths, **options):
+            if str(out / name) in map(str, paths):
+                raise PermissionError(errno.EACCES, "Sharing violation")
+            return function(*paths, **options)
+
+        return call
+
+    before = dataset(out)
+    with monkeypatch.context() as windows:
+        for function in "rename", "replace", "unlink":
+            windows.setattr(os, function, refusing(getattr(os, function)))
+        with pytest.raises(tfprep.TfprepError, match=f"{name} cannot be replaced.*Close the program"):
+            tfprep.convert(source, out, size=4)
+    assert dataset(out) == before
+    assert tfprep.convert(source, out, size=4).manifest.recipe.size == (4, 4)
+
+
+def test_a_mount_without_inode_numbers_is_read_whole_and_once(source, out, tmp_path, monkeypatch):
+    (source / "cat" / "loop").symlink_to(source)
+    real_stat = os.stat
+
+    def without_inode(*arguments, **options):
+        kind, (numbers, times) = real_stat(*arguments, **options).__reduce__()
+        return kind((numbers[0], 0, 0, *numbers[3:]), times)
+
+    monkeypatch.setattr(os, "stat", without_inode)
+    tfprep.convert(source, tmp_path / "again")
+    assert dataset(tmp_path / "again") == dataset(out)

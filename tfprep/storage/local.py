@@ -11,9 +11,11 @@ import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any, BinaryIO, Self
 
+from tfprep.errors import StorageError
 from tfprep.iterables import batched
 from tfprep.storage.location import Entry, Location
 
@@ -72,7 +74,7 @@ class LocalLocation(Location):
     def walk(self, skip: Callable[[str], bool] = lambda path: False) -> Iterator[Entry]:
         root = self.absolute().path
         # The directories above the root count too: a link to one of them leads back here.
-        pending = [("", frozenset(_identity(os.stat(above)) for above in (root, *root.parents)))]
+        pending = [("", [_Folder.at(str(above)) for above in (root, *root.parents)])]
         while pending:
             prefix, ancestors = pending.pop()
             with os.scandir(os.path.join(self.path, prefix)) as found:
@@ -82,9 +84,10 @@ class LocalLocation(Location):
                         continue
                     status = _target_status(child)
                     if status is not None and stat.S_ISDIR(status.st_mode):
-                        if (identity := _identity(os.stat(child.path))) in ancestors:
+                        folder = _Folder.at(child.path)
+                        if any(map(folder.is_same, ancestors)):
                             continue
-                        pending.append((path + "/", ancestors | {identity}))
+                        pending.append((path + "/", [*ancestors, folder]))
                     elif status is not None and not stat.S_ISREG(status.st_mode):
                         continue  # Opening a pipe or a device could block for ever.
                     yield _entry(path, status)
@@ -140,6 +143,17 @@ class LocalLocation(Location):
         target.path.parent.mkdir(parents=True, exist_ok=True)
         os.replace(self.path, target.path)
 
+    def require_replaceable(self) -> None:
+        try:
+            os.rename(self.path, self.path)  # This changes nothing, and Windows refuses it for an open file.
+        except FileNotFoundError:
+            pass
+        except PermissionError as error:
+            raise StorageError(
+                f"{self.path} cannot be replaced ({error.strerror}), so nothing was changed. "
+                "Close the program that has it open, and run this again."
+            ) from error
+
     def touch(self) -> None:
         os.utime(self.path)
 
@@ -166,6 +180,26 @@ class LocalLocation(Location):
             self.path.unlink()
         elif self.path.exists():
             shutil.rmtree(self.path)
+
+
+@dataclass(frozen=True)
+class _Folder:
+    path: str
+    inode: tuple[int, int]
+    """With its device."""
+
+    @classmethod
+    def at(cls, path: str) -> Self:
+        status = os.stat(path)
+        return cls(path, (status.st_dev, status.st_ino))
+
+    @cached_property
+    def real_path(self) -> str:
+        return os.path.realpath(self.path)
+
+    def is_same(self, other: Self) -> bool:
+        """Inodes are quick to compare, but some mounts, such as WebDAV and sshfs, give all files the same."""
+        return self.inode == other.inode and self.real_path == other.real_path
 
 
 class _EagerWriter(io.BufferedWriter):
@@ -242,7 +276,3 @@ def _entry(path: str, status: os.stat_result | None) -> Entry:
     # The change time catches a file that was replaced by one with the same size and modification time.
     stamp = (status.st_mtime_ns * 31 + status.st_ctime_ns) % 2**63
     return Entry(path, status.st_size, stamp, stat.S_ISDIR(status.st_mode))
-
-
-def _identity(status: os.stat_result) -> tuple[int, int]:
-    return status.st_dev, status.st_ino

@@ -116,6 +116,9 @@ class Location(ABC):
     def move_to(self, target: Self) -> None:
         """Make this file appear whole at `target`, in the same store, replacing what is there."""
 
+    def require_replaceable(self) -> None:  # noqa: B027
+        """Raise `StorageError` if a program has this file open, where that prevents replacing it."""
+
     @abstractmethod
     def touch(self) -> None:
         """Set this file's time to now, where the store has such a thing."""

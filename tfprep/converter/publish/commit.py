@@ -1,6 +1,7 @@
 """Publishing staged shards, so that OUT always holds the old dataset, the new one, or no manifest.
 
-1. The state claims every file that is about to be written, so that a later run knows them for ours.
+1. No old file may be open where that prevents replacing it, as on Windows.
+   The state claims every file that is about to be written, so that a later run knows them for ours.
    The new memory is written beside the old one.
 2. The manifest goes, and then the files that the new dataset does not keep.
 3. The new shards and the new memory move in, and the sidecars are written.
@@ -39,6 +40,11 @@ def commit(
     arriving = [file for file, key in keys.items() if file in staged.workers or key in destination.staged]
     leaving = (destination.owned - set(files) | set(arriving)) & set(destination.present)
     changes = bool(arriving or leaving) or manifest != destination.manifest_bytes
+
+    if changes:
+        kept_shards = set(keys) - leaving
+        for name in sorted(destination.owned & set(destination.present) - kept_shards):
+            (root / name).require_replaceable()
 
     claimed = dict.fromkeys([*files, *sorted(destination.owned)]) | dict(destination.state.stamps)
     PublishState(claimed, destination.state.keys).write(destination.state_file)
