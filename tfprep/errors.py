@@ -19,11 +19,11 @@ class DataError(TfprepError):
 
 
 class StorageError(TfprepError, OSError):
-    """An object store refused a request, or kept failing it."""
+    """The storage refused a request, or kept failing it."""
 
 
 class MissingExtraError(TfprepError):
-    """The job needs an optional dependency that is not installed."""
+    """The job needs an optional dependency that is not installed, or does not import."""
 
 
 def install_hint(extra: str) -> str:
@@ -44,11 +44,14 @@ def install_hint(extra: str) -> str:
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
-    """Import an optional dependency, or say that `purpose` needs it and how to install it."""
+    """Import an optional dependency, or say in one line that `purpose` needs it and how to install it."""
     try:
         return import_module(module)
-    except ImportError as error:
-        raise MissingExtraError(f"{purpose} needs {module} ({error}). {install_hint(extra)}") from error
+    except Exception as error:  # Beside a version of NumPy that it does not know, it may raise anything.
+        is_absent = isinstance(error, ModuleNotFoundError)
+        first_line = str(error).strip().partition("\n")[0]
+        cause = first_line if is_absent else f"it fails to import, with {type(error).__name__}: {first_line}"
+        raise MissingExtraError(f"{purpose} needs {module} ({cause}). {install_hint(extra)}") from error
 
 
 def require_choice(flag: str, value: object, choices: Collection[object]) -> None:
