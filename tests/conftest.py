@@ -29,10 +29,14 @@ settings.load_profile("seeded")
 
 @pytest.fixture(scope="session")
 def shared():
-    """The folder of real public datasets and models, which is not part of the repository."""
+    """The folder of real public datasets and models, which is not part of the repository.
+
+    Its absence fails CI and skips elsewhere.
+    """
     folder = Path(os.environ.get("TFPREP_TEST_DATA", ROOT.parent / "shared" / "data"))
     if not folder.is_dir():
-        pytest.skip("the public test data is absent; set TFPREP_TEST_DATA")
+        stop = pytest.fail if os.environ.get("CI") else pytest.skip
+        stop(f"the public test data is not in {folder}; set TFPREP_TEST_DATA")
     return folder.resolve()
 
 
