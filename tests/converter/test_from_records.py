@@ -23,7 +23,7 @@ from tests.support.records import write_records
 from tests.support.sources import write
 from tests.support.weeks import photos
 from tfprep.cli.convert import show_conversion
-from tfprep.converter.plan.from_records import composed
+from tfprep.images.compose import followed_by
 from tfprep.images.recipe import Recipe
 
 pytestmark = [pytest.mark.usefixtures("in_process"), pytest.mark.filterwarnings("ignore:__array__")]
@@ -201,20 +201,54 @@ def test_boxes_stay_on_the_pixels_of_an_image_with_an_exif_rotation(old, new, or
             Recipe((4, 8), crop_fraction=0.5),
             Recipe((4, 8), crop_fraction=0.25),
         ),
-        (Recipe((16, 16), "crop"), Recipe(encoding="png"), Recipe((16, 16), "crop", encoding="png")),
+        (Recipe((16, 16), "pad", pad_value=9), Recipe(max_side=8), Recipe((8, 8), "pad", pad_value=9)),
+        (Recipe((16, 16), "crop"), Recipe(crop_fraction=0.5), Recipe((8, 8), "crop", crop_fraction=0.5)),
+        (Recipe(short_side=16), Recipe(max_side=20), Recipe(short_side=16, max_side=20)),
+        (Recipe(short_side=16), Recipe(max_side=10), Recipe(short_side=10, max_side=10)),
+        (Recipe(max_side=15), Recipe(crop_fraction=0.5), Recipe(max_side=8, crop_fraction=0.5)),
+        (Recipe((16, 16), "pad"), Recipe(crop_fraction=0.5), None),
         (Recipe((16, 16), "crop"), Recipe((4, 8)), None),
         (Recipe((16, 16)), Recipe((4, 8), "crop"), None),
     ],
 )
 def test_two_recipes_as_one(first, second, both):
-    assert composed(first, second) == both
+    assert followed_by(first, second) == both
 
 
-def test_a_second_recipe_is_composed_or_warned_of(tmp_path, old, new):
+def test_a_second_recipe_is_composed_or_refused(tmp_path, old, new):
     tfprep.convert(photos(tmp_path / "s", a=1, b=1), old, size=6, fit="crop")
-    result = tfprep.convert(old, new, size=3)
-    assert (result.manifest.recipe, result.warnings) == (Recipe((3, 3), "crop"), ())
-    assert codes(tfprep.convert(old, new, size=(2, 4)).warnings) == ["RECIPES_DO_NOT_COMPOSE"]
+    result = tfprep.convert(old, new, size=3, encoding="png")
+    assert (result.manifest.recipe, result.warnings) == (Recipe((3, 3), "crop", encoding="png"), ())
+    with pytest.raises(tfprep.DataError, match=r"no one recipe.*original images"):
+        tfprep.convert(old, new, size=(2, 4))
+    assert tfprep.inspect(new).manifest == result.manifest
+
+
+def test_grey_records_do_not_become_colour(tmp_path, old, new):
+    tfprep.convert(photos(tmp_path / "s", a=1, b=1), old, channels=1)
+    with pytest.raises(tfprep.DataError, match="--channels 1"):
+        tfprep.convert(old, new, channels=3)
+
+
+def test_datasets_that_were_fitted_otherwise_are_not_resized_into_one(tmp_path, new):
+    source = photos(tmp_path / "s", a=1, b=1)
+    both = [tfprep.convert(source, tmp_path / fit, size=6, fit=fit) for fit in ("crop", "pad")]
+    with pytest.raises(tfprep.DataError, match=r"--fit crop.*--fit pad"):
+        tfprep.convert(both, new, size=3)
+
+
+@pytest.mark.parametrize(("stated", "channels"), [((1, 1), 1), ((1, 3), 3), ((), 3)])
+def test_records_that_state_one_channel_keep_it(old, new, stated, channels):
+    files = [{"image/encoded": saved(noise(4, 4, seed=n), "PNG"), "label": n} for n in range(2)]
+    for example, count in zip(files, stated, strict=False):
+        example["image/channels"] = count
+    write_records(old / "train.tfrecord", files)
+    assert tfprep.convert(old, new, size=2).manifest.recipe.channels == channels
+
+
+def test_tensorflow_datasets_declares_its_grey(shared, new):
+    result = tfprep.convert(shared / "records/tfds-mnist", new, only_classes=["7"], limit=2)
+    assert result.manifest.image_shape == (28, 28, 1)
 
 
 @pytest.mark.parametrize(("converted", "options"), [(True, {}), (True, {"size": 8}), (False, {})])

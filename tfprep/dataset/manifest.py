@@ -294,6 +294,11 @@ def agreed_recipe(
 def recipe_conflict(manifests: Mapping[str, Manifest | None], overridden: Collection[str] = ()) -> str | None:
     """Say how the datasets' recipes differ, if they do in a field that is not `overridden`."""
     recipes = {name: it.recipe for name, it in manifests.items() if it and it.recipe}
+    return recipe_difference(recipes, overridden)
+
+
+def recipe_difference(recipes: Mapping[str, Recipe], overridden: Collection[str] = ()) -> str | None:
+    """`recipe_conflict` for the recipes themselves."""
     differing = [name for name in _differing_fields(recipes.values()) if name not in overridden]
     if not differing:
         return None

@@ -1,6 +1,7 @@
 """Reading what TensorFlow Datasets leaves beside its shards: splits, record counts and class names."""
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -34,6 +35,15 @@ def read_tfds_info(directory: Location) -> TfdsInfo | None:
         return TfdsInfo(shards)
 
 
+def grey_features(directory: Location) -> list[str]:
+    """Return the features that TFDS declares to be images of one channel."""
+    try:
+        images = _features(directory, "image")
+        return [name for name, image in images.items() if int(image["shape"]["dimensions"][-1]) == 1]
+    except _UNUSABLE:
+        return []
+
+
 def _shards(info: dict[str, Any]) -> dict[str, tuple[str, int]]:
     shards = {}
     for split in info["splits"]:
@@ -54,7 +64,7 @@ def _shards(info: dict[str, Any]) -> dict[str, tuple[str, int]]:
 
 
 def _classes(directory: Location) -> tuple[str | None, tuple[str, ...]]:
-    labels = _class_labels(json.loads((directory / layout.TFDS_FEATURES).read_bytes()), "")
+    labels = {name: int(it.get("numClasses", 0)) for name, it in _features(directory, "classLabel").items()}
     if len(labels) > 1:
         labels = {name: size for name, size in labels.items() if name.rpartition("/")[2] == "label"}
     if len(labels) != 1:
@@ -67,13 +77,17 @@ def _classes(directory: Location) -> tuple[str | None, tuple[str, ...]]:
     return feature, tuple(map(str, range(size))) if size <= _MOST_UNNAMED_CLASSES else ()
 
 
-def _class_labels(feature: dict[str, Any], name: str) -> dict[str, int]:
-    """The number of classes of each ClassLabel within a feature, by its name in the records."""
-    if "classLabel" in feature:
-        return {name: int(feature["classLabel"].get("numClasses", 0))}
+def _features(directory: Location, kind: str) -> dict[str, Any]:
+    """Return the description of each feature of this kind, by its name in the records."""
+    described = json.loads((directory / layout.TFDS_FEATURES).read_bytes())
+    return {name: feature[kind] for name, feature in _leaves(described, "") if kind in feature}
+
+
+def _leaves(feature: dict[str, Any], name: str) -> Iterator[tuple[str, dict[str, Any]]]:
     if "sequence" in feature:
-        return _class_labels(feature["sequence"]["feature"], name)
-    labels: dict[str, int] = {}
-    for key, inner in feature.get("featuresDict", {}).get("features", {}).items():
-        labels |= _class_labels(inner, f"{name}/{key}" if name else key)
-    return labels
+        yield from _leaves(feature["sequence"]["feature"], name)
+    elif "featuresDict" in feature:
+        for key, inner in feature["featuresDict"].get("features", {}).items():
+            yield from _leaves(inner, f"{name}/{key}" if name else key)
+    else:
+        yield name, feature

@@ -111,11 +111,6 @@ class EncodeWarning(Code):
         "The masks of {count} with an EXIF rotation fit either way ({files}), and are taken as drawn on the "
         "upright image. If batch-preview shows otherwise, give each mask the EXIF tag of its image."
     )
-    RECIPES_DO_NOT_COMPOSE = (
-        "The images of {names} were already resized, cropped or made grey, and no one recipe does both "
-        "steps. The manifest has only the second, so export would prepare images otherwise than training "
-        "saw them. Convert the original images instead."
-    )
     RAW_SIZES_DIFFER = "The images differ in size, so they cannot be batched as stored. Consider --size."
 
 

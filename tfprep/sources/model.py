@@ -150,6 +150,8 @@ class Recorded:
     first_id: int
     """The id that the first of the source's classes has in them."""
     multi_label: bool
+    is_grey: bool
+    """Whether they all say that their images have one channel."""
     first_label: int = 0
     """The id that it gets, unless the user chooses another."""
     recipe: Recipe | None = None

@@ -13,6 +13,7 @@ from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.dataset.splits import DEFAULT_SPLIT
+from tfprep.dataset.tfds_info import grey_features
 from tfprep.diagnostics import repeat, warn
 from tfprep.diagnostics.sources import RecordWarning, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
@@ -54,6 +55,7 @@ class _RecordRow(NamedTuple):
     filename: str
     shape: tuple[int, int, int] | None
     """Of raw pixels. None for a file."""
+    is_grey: bool
     drawn_size: Size
     image_bytes: int
     mask_bytes: int
@@ -110,6 +112,15 @@ class _RowReader:
             if it.is_single and not (it.is_image or (is_per_object(it.name) and not self.profile.manifest))
         }
 
+    @cached_property
+    def declares_grey(self) -> bool:
+        """Whether the files beside the records say that every image has one channel."""
+        profile = self.profile
+        if profile.manifest and profile.manifest.recipe:
+            return profile.manifest.recipe.channels == 1
+        folders = {shard.location.parent for shard in profile.shards}
+        return all(profile.roles.image in grey_features(folder) for folder in folders)
+
     def read(self, payload: bytes, columns: Collection[str]) -> _RecordRow:
         """Return the record with those of `columns` that it has. Raises `DataError` for a bad record."""
         profile = self.profile
@@ -126,6 +137,7 @@ class _RowReader:
         return _RecordRow(
             filename=sample.filename.replace("\0", ""),
             shape=shape and (shape[0], shape[1], shape[2]),
+            is_grey=self.declares_grey or (shape[2] if shape else sample.stated_channels) == 1,
             drawn_size=(size[1], size[0]) if is_turned else size,
             image_bytes=len(image),
             mask_bytes=sum(map(len, sample.values(profile.mask.feature, "bytes"))) if profile.mask else 0,
@@ -230,7 +242,11 @@ def as_samples(
         ),
         source_ids=distinct_ids(pair for manifest in manifests for pair in manifest.source_ids.items()),
         mask_legend=naming.legend() if readers[0].profile.mask else None,
-        recorded=Recorded(naming.classes.first, any(manifest.multi_label for manifest in manifests)),
+        recorded=Recorded(
+            first_id=naming.classes.first,
+            multi_label=any(manifest.multi_label for manifest in manifests),
+            is_grey=all(row.is_grey for row in rows),
+        ),
         notes=notes,
     )
 
