@@ -1,4 +1,4 @@
-# From a folder of images to a checked SavedModel. Copy this file and train.py, and change the settings.
+# From a folder of images to a SavedModel that has passed its gate. Copy this file and train.py, and change the settings.
 # It needs tfprep with its `tensorflow` extra. As it stands, it runs on tfprep's sample data.
 #
 #   make                a classifier
@@ -25,7 +25,7 @@ PYTHON ?= python3
 .DELETE_ON_ERROR:
 .PHONY: all segmentation clean
 
-all: $(BUILD)/batch.png $(BUILD)/export-check.json
+all: $(BUILD)/batch.png $(BUILD)/export.json
 
 # The manifest is written last, so it stands for the whole dataset. The depfile makes it depend on every
 # image and folder of the source.
@@ -44,16 +44,14 @@ $(BUILD)/batch.png: $(BUILD)/data-check.json
 $(MODEL)/saved_model.pb: $(BUILD)/data-check.json train.py
 	$(PYTHON) train.py $(DATA) $(MODEL) --test-split $(TEST_SPLIT) $(TRAIN_FLAGS)
 
-# Each export gets a new numbered directory, so the target is a file that names it.
-# The model rescales its own input, hence `--normalize none`.
-$(BUILD)/export.txt: $(MODEL)/saved_model.pb
-	$(TFPREP) export $(BUILD)/serving --data $(DATA) --model $(MODEL) --normalize none --keep 3 > $@
-
-$(BUILD)/export-check.json: $(BUILD)/export.txt
-	$(TFPREP) verify "$$(cat $<)" --data $(DATA) --split $(TEST_SPLIT) --min-accuracy $(MIN_ACCURACY) --json > $@
+# Each export gets a new numbered directory, so the target is a file that describes it. A model that misses
+# the gate is not published, and removes no older version. It rescales its own input, hence `--normalize none`.
+$(BUILD)/export.json: $(MODEL)/saved_model.pb
+	$(TFPREP) export $(BUILD)/serving --data $(DATA) --model $(MODEL) --normalize none \
+		--split $(TEST_SPLIT) --min-accuracy $(MIN_ACCURACY) --keep 3 --json > $@
 
 # The same chain for masks. SCENES is any folder with images/ and masks/ in each split. This one is generated.
-segmentation: $(MASKS)/export-check.json
+segmentation: $(MASKS)/mistakes.html
 
 $(BUILD)/scenes/class_names.txt: make_scenes.py
 	$(PYTHON) make_scenes.py "$(SOURCE)" $(@D)
@@ -67,12 +65,12 @@ $(MASKS)/data.d:
 $(MASKS)/model/saved_model.pb: $(MASKS)/data/manifest.json train_masks.py
 	$(PYTHON) train_masks.py $(<D) $(@D)
 
-$(MASKS)/export.txt: $(MASKS)/model/saved_model.pb
-	$(TFPREP) export $(MASKS)/serving --data $(MASKS)/data --model $(<D) --normalize symmetric --keep 3 > $@
+$(MASKS)/export.json: $(MASKS)/model/saved_model.pb
+	$(TFPREP) export $(MASKS)/serving --data $(MASKS)/data --model $(<D) --normalize symmetric \
+		--split $(TEST_SPLIT) --min-miou $(MIN_MIOU) --keep 3 --json > $@
 
-$(MASKS)/export-check.json: $(MASKS)/export.txt
-	$(TFPREP) verify "$$(cat $<)" --data $(MASKS)/data --split $(TEST_SPLIT) --min-miou $(MIN_MIOU) \
-		--out $(MASKS)/mistakes.html --json > $@
+$(MASKS)/mistakes.html: $(MASKS)/export.json
+	$(TFPREP) verify $(MASKS)/serving --data $(MASKS)/data --split $(TEST_SPLIT) --out $@
 
 clean:
 	rm -rf $(BUILD)

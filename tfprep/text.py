@@ -1,5 +1,7 @@
 """Users' text and numbers, made fit to store or show."""
 
+import base64
+import math
 import re
 
 # Control characters, line separators, the marks that reorder text, and lone surrogates.
@@ -37,6 +39,17 @@ def spreadsheet_cell(text: str) -> str:
 def from_spreadsheet_cell(cell: str) -> str:
     """Undo `spreadsheet_cell`."""
     return cell[1:] if cell.startswith("'") and _FORMULA.match(cell, 1) else cell
+
+
+def for_json(value: object) -> object:
+    """JSON has neither bytes nor NaN: they become base64 and null."""
+    if isinstance(value, dict):
+        return {name: for_json(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return list(map(for_json, value))
+    if isinstance(value, bytes):
+        return base64.b64encode(value).decode()
+    return None if isinstance(value, float) and not math.isfinite(value) else value
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -78,7 +78,7 @@ def test_options_come_before_the_model_and_the_model_before_the_dataset(export, 
     data = image_dataset(tmp_path / "data", recipe=Recipe((10, 10), "pad", "lanczos"))
     result = export(data=data, fit="crop")
     assert result.card.recipe == Recipe((8, 8), "crop", "lanczos")
-    assert codes(result.warnings) == ["RESIZED_FOR_MODEL"]
+    assert (result.warnings, codes(result.remarks)) == ((), ["RESIZED_FOR_MODEL"])
     assert export({"x": ("float32", (None, None, None, 3))}, data=data).card.recipe.size == (10, 10)
 
 
@@ -92,7 +92,7 @@ def test_options_come_before_the_model_and_the_model_before_the_dataset(export, 
         ("Softmax", 3, {}, "none"),
         ("Softmax", 3, {"activation": "softmax"}, "none"),
         ("Sigmoid", 3, {}, "none"),
-        ("RealDiv", 3, {}, "softmax unless the scores sum to 1"),
+        ("RealDiv", 3, {"activation": "none"}, "none"),
         ("BiasAdd", 1, {"classes": ["no", "yes"]}, "sigmoid"),
     ],
 )
@@ -102,6 +102,8 @@ def test_an_activation_is_added_once(export, data, last_op, width, options, adde
 
 def test_several_labels_get_a_sigmoid(export, tmp_path):
     assert export(data=image_dataset(tmp_path / "data", multi_label=True)).card.activation == "sigmoid"
+    assert export(classes=list("abc"), activation="sigmoid").card.multi_label
+    assert not export(data=image_dataset(tmp_path / "single"), activation="sigmoid").card.multi_label
 
 
 def test_first_label_lines_names_up_with_outputs(export):
@@ -112,10 +114,42 @@ def test_first_label_lines_names_up_with_outputs(export):
     assert (without.classes, without.first_label) == ((*names, "fly"), 1)
 
 
-def test_first_label_without_names_is_not_dropped_in_silence(export):
-    result = export(outputs={"y": ("Softmax", (None, 3))}, first_label=1)
-    assert (result.card.classes, result.card.first_label) == (("0", "1", "2"), 0)
-    assert codes(result.warnings) == ["FIRST_LABEL_WITHOUT_NAMES"]
+def test_first_label_without_names_numbers_the_classes(export):
+    card = export(outputs={"y": ("Softmax", (None, 3))}, first_label=1).card
+    assert (card.classes, card.first_label) == (("1", "2", "3"), 1)
+
+
+def test_a_datasets_first_id_holds_only_for_its_own_names(export, tmp_path):
+    data = image_dataset(tmp_path / "data", first_label=1)
+    assert export(data=data, classes=["ant", "bee", "fly"]).card.first_label == 1
+    assert export(data=data, classes=["none", "ant", "bee"]).card.first_label == 0
+
+
+def test_a_batch_that_is_built_in_needs_its_size(export):
+    outputs = {"y": ("Softmax", (1, 3))}
+    with pytest.raises(UsageError, match="Give --batch-size 1"):
+        export(outputs=outputs)
+    assert tfprep.verify(export(outputs=outputs, batch_size=1)).ok
+
+
+@pytest.mark.parametrize(
+    ("name", "dtype", "value", "is_off"),
+    [
+        ("keep_prob", "float32", 1, True),
+        ("dropout_keep_prob", "float32", 0.5, False),
+        ("rate", "float32", 0, True),
+        ("mode", "bool", False, True),
+        ("mode", "bool", True, False),
+        ("gain", "float32", 1, False),
+    ],
+)
+def test_only_a_switch_that_is_off_excuses_random_numbers(export, name, dtype, value, is_off):
+    inputs, outputs = {"x": IMAGE, name: (dtype, ())}, {"y": ("RandomUniform", (None, 3))}
+    if not is_off:
+        with pytest.raises(DataError, match="--allow-random"):
+            export(inputs, outputs, constants={name: value})
+    result = export(inputs, outputs, constants={name: value}, allow_random=not is_off)
+    assert (result.warnings, tfprep.verify(result).faults) == ((), ())
 
 
 @pytest.mark.parametrize(("batch", "warns"), [(None, True), (1, False)])

@@ -23,6 +23,8 @@ from tfprep.storage.locate import locate
 BOXES, ROWS = ("Mul", (None, 5, 4)), ("Mul", (None, 5))
 DETECTOR = {"detection_boxes": BOXES, "detection_scores": ROWS, "detection_classes": ROWS}
 OTHER_DETECTOR = {"b": BOXES, "s": ROWS, "c": ROWS}
+NAMED = {"boxes": "b", "scores": "s", "class_ids": "c"}
+WRITTEN = {**NAMED, "box_format": "xyxy", "box_units": "pixels"}
 MAP = {"y": ("BiasAdd", (None, 8, 8, 3))}
 
 
@@ -54,7 +56,9 @@ AGES, BOTH = {"classes": (), "targets": ("age", "mass")}, {"targets": ("age", "m
         (numbers(3), {"task": "classify"}, "classify"),
         ({"y": ("BiasAdd", (None, 3, 1, 1))}, {"data": {}}, "classify"),
         (numbers(3), {"short_side": 9}, None),
-        (DETECTOR, {"data": BOXED}, None),
+        (DETECTOR, {"data": BOXED}, "detect"),
+        (DETECTOR, {"fit": "pad"}, "detect"),
+        (DETECTOR, {"data": BOXED, "own_outputs": True}, None),
         (DETECTOR, {"data": BOXED, "task": "detect"}, "detect"),
         (MAP, {"data": MASKS}, "segment"),
         (MAP, {"data": MASKS, "own_outputs": True}, None),
@@ -111,30 +115,12 @@ def test_targets_name_the_outputs(export, outputs, options, targets):
 @pytest.mark.parametrize(
     ("outputs", "options", "code", "fact"),
     [
-        (DETECTOR, {"fit": "pad"}, "BOXES_NOT_MOVED_BACK", "padded"),
-        (OTHER_DETECTOR, {"short_side": 9}, "BOXES_NOT_MOVED_BACK", "cropped"),
-        (OTHER_DETECTOR, {"boxes": "b", "scores": "s", "class_ids": "c"}, "BOX_FORMAT_ASSUMED", "yxyx"),
-        (
-            OTHER_DETECTOR,
-            {
-                "boxes": "b",
-                "scores": "s",
-                "class_ids": "c",
-                "box_format": "xyxy",
-                "box_units": "pixels",
-                "classes": ["ant", "bee"],
-            },
-            "FIRST_ID_ASSUMED",
-            "2 classes",
-        ),
-        ({"y": ("Mul", (None, 3))}, {"task": "classify"}, "SCORES_MAY_BE_LOGITS", "Mul"),
         ({"y": ("Softmax", (None, 3))}, {"activation": "sigmoid"}, "ALREADY_ACTIVATED", "sigmoid"),
         ({"total": ("Sum", ())}, {}, "UNBATCHED_OUTPUTS", "total"),
         (MAP, {"data": {}}, "NO_CLASS_SCORES", "float32"),
-        ({"y": ("Mul", (None, 8, 8, 1))}, {"task": "segment"}, "MAP_MAY_BE_LOGITS", "Mul"),
     ],
 )
-def test_what_is_assumed_is_said(export, outputs, options, code, fact):
+def test_what_needs_the_users_attention_is_said(export, outputs, options, code, fact):
     [warning] = export(outputs, **options).warnings
     assert warning.code == code
     assert fact in warning
@@ -143,6 +129,20 @@ def test_what_is_assumed_is_said(export, outputs, options, code, fact):
 @pytest.mark.parametrize(
     ("outputs", "options", "error", "message"),
     [
+        (OTHER_DETECTOR, {}, UsageError, "Choose one with --boxes.*--own-outputs"),
+        (OTHER_DETECTOR, NAMED, UsageError, "Give --box-format .* and --box-units"),
+        (OTHER_DETECTOR, {**NAMED, "box_format": "xyxy"}, UsageError, "Give --box-units"),
+        ({"boxes": BOXES, "scores": ROWS, "labels": ROWS}, {}, UsageError, "the boxes in boxes"),
+        (OTHER_DETECTOR, {**WRITTEN, "classes": ["ant", "bee"]}, UsageError, "--first-label 0 or"),
+        (OTHER_DETECTOR, {**WRITTEN, "classes": ["N/A", "ant"], "data": BOXED}, UsageError, "--first-label"),
+        (DETECTOR, {"classes": ["__background__", "ant"]}, UsageError, "--first-label 0 or"),
+        ({"y": ("Mul", (None, 3))}, {"task": "classify"}, UsageError, "--activation softmax"),
+        ({"y": ("Mul", (None, 8, 8, 1))}, {"task": "segment"}, UsageError, "--activation sigmoid"),
+        ({"y": ("BiasAdd", (3,))}, {"classes": ["a", "b"]}, DataError, "no row for each"),
+        (numbers(3), {"min_accuracy": 0.5}, UsageError, "Add --data"),
+        (numbers(3), {"data": {}, "split": "train"}, UsageError, "Add a gate"),
+        (numbers(3), {"data": {}, "min_map": 0.5}, UsageError, "needs a detector .* its task is classify"),
+        (numbers(3), {"data": {}, "min_f1": 50}, UsageError, "a share from 0 to 1"),
         (OTHER_DETECTOR, {"task": "detect"}, UsageError, "Choose one with --boxes, from: b float32"),
         (OTHER_DETECTOR, {"boxes": "b", "scores": "s"}, UsageError, "--class-ids"),
         (OTHER_DETECTOR, {"boxes": "s"}, DataError, r"needs numbers of \[N, K, 4\]"),

@@ -107,7 +107,7 @@ def test_a_model_that_is_being_saved_is_not_published(tmp_path):
     model = shutil.copytree(SAMPLE_MODEL, tmp_path / "model")
     with pytest.raises(DataError, match="changed while it was being copied"):
         export(tmp_path / "base", model=model, progress=lambda *progress: (model / WEIGHTS).write_bytes(b""))
-    assert not os.listdir(tmp_path / "base")
+    assert not (tmp_path / "base").exists()
 
 
 def test_a_killed_export_leaves_no_version_and_the_next_cleans_up(tmp_path):

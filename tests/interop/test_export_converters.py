@@ -1,6 +1,7 @@
 """What Keras models do to their pixels, and exports in TensorFlow Lite and tf2onnx."""
 
 import os
+import re
 import subprocess
 import sys
 
@@ -8,7 +9,6 @@ import numpy as np
 import pytest
 
 import tfprep
-from tests.support.diagnostics import codes
 from tests.support.known_models import red_rectangle, save_for_tensorflow
 from tests.support.loaders import serving_loader
 from tests.support.pictures import opened
@@ -46,12 +46,10 @@ def keras_models(tf, tmp_path_factory):
         ("batch_norm", "unit", None, "unit"),
     ],
 )
-def test_rescaling_twice_is_warned_of(keras_models, tmp_path, name, normalize, found, cure):
-    warnings = tfprep.export(tmp_path, model=keras_models / name, normalize=normalize).warnings
-    assert codes(warnings) == (["RESCALED_TWICE"] if found else [])
-    for warning in warnings:
-        assert f"({found})" in warning
-        assert f"--normalize {cure}" in warning
+def test_rescaling_twice_is_refused(keras_models, tmp_path, name, normalize, found, cure):
+    if found:
+        with pytest.raises(tfprep.UsageError, match=rf"\({re.escape(found)}\).*Give --normalize {cure}"):
+            tfprep.export(tmp_path, model=keras_models / name, normalize=normalize)
     assert tfprep.export(tmp_path, model=keras_models / name, normalize=cure).warnings == ()
 
 

@@ -119,7 +119,9 @@ def test_boxes_lie_on_each_requests_own_upright_image(serve, recipe):
 
 @every_target
 def test_a_box_that_reaches_into_the_padding_ends_at_the_image(serve):
-    run = serve("detector_cxcywh", boxes="b", scores="s", box_format="cxcywh", fit="pad")
+    run = serve(
+        "detector_cxcywh", boxes="b", scores="s", box_format="cxcywh", box_units="fractions", fit="pad"
+    )
     # With nothing red, this model's box is its whole input.
     answers = run("predict_bytes", image_bytes=[red_rectangle((20, 90), (0, 0, 20, 90)), BLANK])
     np.testing.assert_allclose(answers["boxes"], [[[0, 0, 1, 1]], [[0, 0, 0, 0]]], atol=1e-6)
@@ -135,7 +137,13 @@ def test_a_box_that_reaches_into_the_padding_ends_at_the_image(serve):
         ("detector", {"task": "detect", "classes": NAMES, "first_label": 0}, (RED_ID, b"fern")),
         (
             "detector_xyxy",
-            {"class_ids": "c", "box_format": "xyxy", "box_units": "pixels", "classes": NAMES},
+            {
+                "class_ids": "c",
+                "box_format": "xyxy",
+                "box_units": "pixels",
+                "classes": NAMES,
+                "first_label": 0,
+            },
             (RED_ID, b"fern"),
         ),
         ("detector_cxcywh", {"box_format": "cxcywh", "classes": ["cat"], "first_label": 1}, (1, b"cat")),
@@ -152,8 +160,8 @@ def test_a_box_that_reaches_into_the_padding_ends_at_the_image(serve):
     ],
 )
 def test_every_way_of_writing_boxes_and_ids(serve, name, options, label):
-    named = {} if name == "detector" else {"boxes": "b", "scores": "s"}
-    answers = serve(name, **named, **options, **RECIPES["crop_fraction"])("predict_bytes", image_bytes=FILES)
+    named = {} if name == "detector" else {"boxes": "b", "scores": "s", "box_units": "fractions"}
+    answers = serve(name, **named | options, **RECIPES["crop_fraction"])("predict_bytes", image_bytes=FILES)
     assert_boxes_found(answers, RECIPES["crop_fraction"])
     assert set(zip(answers["class_ids"][:, 0], answers["classes"][:, 0], strict=True)) == {label}
     assert set(answers["count"]) == {1}
@@ -182,7 +190,7 @@ def test_masks_have_each_requests_own_size(serve, recipe):
         ("ids_small", {"classes": NAMES}, RED_ID),
         ("probability", {}, 1),
         ("logit", {"activation": "sigmoid"}, 1),
-        ("logit", {"classes": NAMES[:2]}, 1),
+        ("logit", {"classes": NAMES[:2], "activation": "sigmoid"}, 1),
     ],
 )
 def test_every_kind_of_map(serve, name, options, red):

@@ -6,7 +6,6 @@ import numpy as np
 import pytest
 
 import tfprep
-from tests.support.diagnostics import codes
 from tests.support.loaders import LOADERS, RequestError, serving_loader
 from tests.support.models import SAMPLE_MODEL, SAMPLES
 from tests.support.pictures import noise, opened, saved, scene
@@ -191,7 +190,9 @@ def serve(tf, zoo, tmp_path):
 @pytest.mark.parametrize("signature", ["nhwc", "nchw", "flat", "any_size", "uint8", "by_hand", "halved"])
 def test_every_layout_and_ending_gives_the_same_probabilities(serve, signature):
     normalize = None if signature == "uint8" else "unit"
-    run = serve(signature, normalize=normalize, size="4x6", classes=list("abc"), first_label=1, top_k=2)
+    activation = {"by_hand": "none", "halved": "softmax"}.get(signature, "auto")
+    classes = {"classes": list("abc"), "first_label": 1, "top_k": 2}
+    run = serve(signature, normalize=normalize, size="4x6", activation=activation, **classes)
     answers = run("predict_raw", images=PIXELS)
     ranked = np.argsort(-LOGITS)[:, :2]
     np.testing.assert_allclose(answers["probabilities"], PROBABILITIES, atol=1e-5)
@@ -353,14 +354,17 @@ def test_keras_files(tf, tmp_path, suffix, capsys):
         tfprep.export(tmp_path / "base", model=file, normalize="unit")
 
 
-def test_augmentation_left_on_is_warned_of_and_the_cure_works(tf, tmp_path):
+def test_augmentation_left_on_is_refused_and_the_cure_works(tf, tmp_path):
     model = tf.keras.Sequential([tf.keras.Input((4, 6, 3)), tf.keras.layers.RandomFlip()])
     cured = tf.keras.Model(model.inputs[0], model(model.inputs[0], training=False))
-    for name, saved_model, count in ("random", model, 1), ("cured", cured, 0):
-        saved_model.export(tmp_path / name, verbose=False)
-        result = tfprep.export(tmp_path / "base", model=tmp_path / name, normalize="none")
-        for warnings in result.warnings, tfprep.verify(result).warnings:
-            assert codes(warnings).count("RANDOM_SAVED_MODEL") == count
+    model.export(random := tmp_path / "random", verbose=False)
+    with pytest.raises(DataError, match="--allow-random"):
+        tfprep.export(tmp_path / "base", model=random, normalize="none")
+    [fault] = tfprep.verify(random).faults
+    assert "random numbers" in fault
+    assert tfprep.verify(tfprep.export(tmp_path / "base", model=random, normalize="none", allow_random=True))
+    cured.export(tmp_path / "cured", verbose=False)
+    assert tfprep.verify(tfprep.export(tmp_path / "base", model=tmp_path / "cured", normalize="none"))
 
 
 def test_a_full_size_architecture_matches_keras(tf, tmp_path):

@@ -140,7 +140,7 @@ def test_verify_reports_accuracy_agreement_and_confusions(tf, exported, data):
     worst = found["most_confused"][0]
     assert worst["count"] == wrong.count((worst["label"], worst["predicted"])) == max(map(wrong.count, wrong))
     assert [fault["message"].split(",")[0] for fault in found["faults"]] == [
-        f"The accuracy is {found['accuracy']:.4f}"
+        f"The accuracy on test is {found['accuracy']:.4f}"
     ]
 
 
@@ -152,7 +152,7 @@ def test_verify_gives_no_accuracy_for_preprocessing_alone(tf, data, tmp_path):
 def test_verify_matches_classes_by_name_and_fills_a_fixed_batch(tf, exported, data, tmp_path):
     reversed_names = export(tmp_path, classes=exported.card.classes[::-1], batch_size=32)
     found = tfprep.verify(reversed_names, data=data, split="test")
-    assert (found.ok, found.evaluation.records) == (True, 50)
+    assert (found.ok, found.evaluation.records) == (False, 50)
     assert found.accuracy < 0.2
 
 
@@ -191,9 +191,19 @@ def test_verify_scores_one_hot_labels_as_it_scores_ids(tf, exported, tmp_path):
 
 def test_verify_names_the_normalization_that_the_model_was_trained_with(tf, data, tmp_path):
     wrong = tfprep.export(tmp_path, model=SAMPLE_MODEL, data=data, normalize="none", mean=1, std=9999)
-    chance, advice = tfprep.verify(wrong, data=data, split="test").warnings
-    assert "no better than always giving one answer" in chance
-    assert advice.startswith("With --normalize unit, the accuracy on 50 of these records is 0.8")
+    [fault] = tfprep.verify(wrong, data=data).faults
+    assert "no better than always giving one answer" in fault
+    assert "With --normalize unit, the accuracy on 50 of these records is 0.8" in fault
+
+
+def test_a_saved_model_is_published_only_if_it_passes_its_gate(tf, data, tmp_path):
+    good = export(tmp_path, data=data, min_accuracy=0.8, min_f1=0.7)
+    assert (good.evaluation.split, good.evaluation.accuracy) == ("test", 0.84)
+    with pytest.raises(tfprep.DataError, match=r"failed its gate.*--normalize unit"):
+        tfprep.export(
+            tmp_path, model=SAMPLE_MODEL, data=data, normalize="symmetric", min_accuracy=0.8, keep=1
+        )
+    assert [it.name for it in tmp_path.iterdir()] == [str(good.version)]
 
 
 def test_predict_gives_the_answers_that_verify_scores(tf, exported, data):

@@ -13,7 +13,6 @@ from PIL import Image
 
 import tfprep
 from tests.support.buckets import s3_server
-from tests.support.diagnostics import codes
 from tests.support.onnx_models import colour_classifier, onnx_model, stock_runtime
 from tests.support.pictures import noise
 from tests.support.records import write_records
@@ -152,22 +151,29 @@ def test_branches_and_functions_keep_their_names_apart(tmp_path):
         ("Div(x, full)", "none", None),
         ("Sub(x, half)", "imagenet", "--normalize unit"),
         ("Sub(x, half)", "unit", None),
+        ("Sub(x, mean)", "caffe", "--normalize none"),
+        ("Mul(x, half)", "imagenet", None),
         ("Relu(x)", "unit", None),
     ],
 )
-def test_a_graph_that_rescales_by_itself_is_noticed(tmp_path, start, normalize, advice):
+def test_a_graph_that_rescales_by_itself_is_not_given_rescaled_pixels(tmp_path, start, normalize, advice):
     text = f"({IMAGE}) => (float[N, 3, 1, 1] y) {{ scaled = {start} y = GlobalAveragePool(scaled) }}"
-    model = onnx_model(tmp_path / "m.onnx", text, full=255.0, half=np.full((3, 1, 1), 0.5))
-    warnings = export(tmp_path, model, normalize=normalize, own_outputs=True).warnings
-    assert codes(warnings) == (["RESCALED_TWICE"] if advice else [])
-    assert all(advice in warning for warning in warnings)
+    model = onnx_model(tmp_path / "m.onnx", text, full=255.0, mean=120.0, half=np.full((3, 1, 1), 0.5))
+    if advice:
+        with pytest.raises(UsageError, match=advice):
+            export(tmp_path, model, normalize=normalize, own_outputs=True)
+    else:
+        assert export(tmp_path, model, normalize=normalize, own_outputs=True).warnings == ()
+    assert export(tmp_path, model, normalize="none", std=255, own_outputs=True).warnings == ()
 
 
-def test_dropout_left_on_is_noticed(tmp_path):
+def test_dropout_left_on_is_refused(tmp_path):
     text = f"({IMAGE}) => (float[N, 3, 8, 8] y) {{ y = Dropout(x, rate, training) }}"
-    for training in (True, False):
-        model = onnx_model(tmp_path / "m.onnx", text, rate=0.5, training=training)
-        assert ("RANDOM_ONNX_MODEL" in codes(export(tmp_path, model).warnings)) == training
+    assert not export(tmp_path, onnx_model(tmp_path / "off.onnx", text, rate=0.5, training=False)).card.random
+    model = onnx_model(tmp_path / "on.onnx", text, rate=0.5, training=True)
+    with pytest.raises(DataError, match="--allow-random"):
+        export(tmp_path, model)
+    assert export(tmp_path, model, allow_random=True).card.random
 
 
 @pytest.mark.parametrize(
@@ -320,12 +326,6 @@ def test_verify_finds_what_a_server_would_trip_over(tmp_path):
     unfinished, weights = tfprep.verify(tmp_path / "base").faults
     assert "Version 2 has no model.onnx" in unfinished
     assert "model.onnx.data, which is not beside it" in weights
-
-
-def test_a_batch_size_that_is_built_in_but_not_declared_is_a_fault(tmp_path):
-    text = f"({IMAGE}) => (float[N, 192] y) {{ y = Reshape(x, one_row) }}"
-    [fault] = tfprep.verify(export(tmp_path, onnx_model(tmp_path / "m.onnx", text, one_row=[1, 192]))).faults
-    assert "cannot be reshaped" in fault
 
 
 def test_the_command_line_loads_neither_tensorflow_nor_pytorch(tmp_path):

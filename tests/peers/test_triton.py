@@ -23,6 +23,8 @@ import tfprep
 from tests.support.known_models import red_rectangle
 from tests.support.onnx_models import colour_classifier, known_model
 from tests.support.pictures import exif, noise, saved, scene
+from tests.support.records import image_file
+from tests.support.remote_runs import write_files
 from tfprep.images.id_maps import read_ids
 
 CLIENT = Path(__file__).with_name("triton_client.py")
@@ -208,3 +210,35 @@ def test_a_base_of_any_name_is_served_from_among_other_folders_and_picks_up_new_
         tfprep.export(base, classes=["rot", "grün", "blau"], top_k=1, version=2, **options)
         server.wait_for("models/it_s_my_model/versions/2/ready")
         assert server.curl(first.curl_command, red)["classes"] == ["rot"]
+
+
+def test_a_polling_server_never_serves_a_version_that_failed_its_gate(new_server, tmp_path):
+    colours = {"a-red": (200, 9, 9), "b-green": (9, 200, 9), "c-blue": (9, 9, 200)}
+    write_files(tmp_path / "photos", {f"{name}/1.png": image_file(colour=it) for name, it in colours.items()})
+    data = tfprep.convert(tmp_path / "photos", tmp_path / "data")
+    model = colour_classifier(tmp_path / "trained/m.onnx")
+    options = {
+        "model": model,
+        "data": data,
+        "normalize": "unit",
+        "triton": True,
+        "keep": 1,
+        "min_accuracy": 1,
+    }
+    good = tfprep.export(base := tmp_path / "models/colours", version=1, **options)
+    red, answers = image_file(colour=colours["a-red"]), []
+    with new_server().running(good.serve_command) as server:
+
+        def ask_through_several_polls(step, done, total):
+            for _ in range(10 if step == "running" else 0):
+                answers.append(server.curl(good.curl_command, red)["classes"][0])
+                time.sleep(0.4)
+
+        with pytest.raises(tfprep.DataError, match="failed its gate"):
+            tfprep.export(base, version=2, channel_order="bgr", progress=ask_through_several_polls, **options)
+        ask_through_several_polls("running", 0, 0)
+        assert answers == ["a-red"] * 20
+        assert sorted(it.name for it in base.iterdir()) == ["1", "config.pbtxt"]
+        tfprep.export(base, version=3, **options)
+        server.wait_for("models/colours/versions/3/ready")
+        assert "colours:2" not in server.log

@@ -13,14 +13,13 @@ import pytest
 from PIL import Image, ImageOps
 
 ROOT = Path(__file__).parents[2]
-BEFORE_THE_LAST_CHECK = [
+BEFORE_THE_EXPORT = [
     "data/manifest.json",
     "data-check.json",
     "batch.png",
     "model/saved_model.pb",
-    "export.txt",
 ]
-LAST_CHECK = "export-check.json"
+EXPORT = "export.json"
 
 pytestmark = [pytest.mark.slow, pytest.mark.skipif(not shutil.which("make"), reason="needs make")]
 
@@ -39,7 +38,7 @@ def make(project, *arguments, code=0):
 
 def times(project):
     """When each target that exists was last written."""
-    paths = {name: project / "build" / name for name in [*BEFORE_THE_LAST_CHECK, LAST_CHECK]}
+    paths = {name: project / "build" / name for name in [*BEFORE_THE_EXPORT, EXPORT]}
     return {name: path.stat().st_mtime_ns for name, path in paths.items() if path.exists()}
 
 
@@ -48,7 +47,7 @@ def keras_accuracy(done):
 
 
 def verified_accuracy(project):
-    return json.loads((project / "build" / LAST_CHECK).read_text())["accuracy"]
+    return json.loads((project / "build" / EXPORT).read_text())["evaluation"]["accuracy"]
 
 
 def new_project(folder):
@@ -72,7 +71,7 @@ def built(first_run, tmp_path):
 
 def test_two_jobs_build_an_export_that_scores_what_keras_measured(first_run):
     project, done = first_run
-    assert list(times(project)) == [*BEFORE_THE_LAST_CHECK, LAST_CHECK]
+    assert list(times(project)) == [*BEFORE_THE_EXPORT, EXPORT]
     assert verified_accuracy(project) == pytest.approx(keras_accuracy(done))
 
 
@@ -100,19 +99,21 @@ def test_one_changed_image_rebuilds_every_step_and_the_other_feed_trains_too(bui
 def test_a_changed_script_leaves_the_dataset_and_its_preview_alone(built):
     (built / "train.py").touch()
     planned = make(built, "--dry-run").stdout
-    assert re.findall(r"train\.py|(?<=-m tfprep )\S+", planned) == ["train.py", "export", "verify"]
+    assert re.findall(r"train\.py|(?<=-m tfprep )\S+", planned) == ["train.py", "export"]
 
 
-def test_an_export_that_scores_too_little_leaves_no_check(built):
-    (built / "build/export.txt").touch()
+def test_an_export_that_scores_too_little_is_not_published(built):
+    versions = os.listdir(built / "build/serving")
+    (built / "build/model/saved_model.pb").touch()
     make(built, "MIN_ACCURACY=1", code=2)
-    assert list(times(built)) == BEFORE_THE_LAST_CHECK
+    assert list(times(built)) == BEFORE_THE_EXPORT
+    assert os.listdir(built / "build/serving") == versions
 
 
 def test_a_failed_export_leaves_no_file_that_names_one(built):
     (built / "build/model/saved_model.pb").write_bytes(b"no model")
     make(built, code=2)
-    assert "export.txt" not in times(built)
+    assert EXPORT not in times(built)
     make(built, "--question", code=1)
 
 
@@ -126,7 +127,7 @@ def test_a_failed_conversion_leaves_no_target(tmp_path):
 def test_a_segmenter_goes_from_folders_to_a_passed_gate(tf, tmp_path):
     project = new_project(tmp_path)
     make(project, "segmentation")
-    check = json.loads((project / "build/segmentation" / LAST_CHECK).read_text())
-    assert (check["ok"], check["agree"], check["warnings"]) == (True, True, [])
-    assert list(check["per_class"]) == ["background", "trouser", "sneaker"]
+    check = json.loads((project / "build/segmentation" / EXPORT).read_text())
+    assert (check["evaluation"]["agree"], check["warnings"]) == (True, [])
+    assert list(check["evaluation"]["per_class"]) == ["background", "trouser", "sneaker"]
     make(project, "segmentation", "--question")

@@ -16,7 +16,7 @@ from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
 import tfprep
-from tests.support.diagnostics import codes, printed, said
+from tests.support.diagnostics import codes, printed, python_warning, said
 from tests.support.known_models import red_rectangle
 from tests.support.onnx_models import colour_classifier, known_model, onnx_model
 from tests.support.pictures import saved
@@ -30,9 +30,9 @@ from tfprep.images.id_maps import read_ids
 from tfprep.models.card import Card
 from tfprep.models.exports import Answer
 from tfprep.parser import keys
-from tfprep.reports.predict import PredictRun
-from tfprep.reports.verify.box_scores import BoxScorer
-from tfprep.reports.verify.scores import MIOU, Score, Truth
+from tfprep.scoring.boxes import BoxScorer
+from tfprep.scoring.matching import ClassMatch
+from tfprep.scoring.scorer import Truth
 
 COLOURS = {"a-red": (200, 9, 9), "b-green": (9, 200, 9), "c-blue": (9, 9, 200)}
 
@@ -92,7 +92,8 @@ def test_predict_has_a_budget_for_bad_images(cli, colours, tmp_path):
     write_files(tmp_path / "new", {"a.png": image_file(), **{f"{at}.jpg": b"" for at in range(6)}})
     refused = cli("predict", colours[1].path, tmp_path / "new", code=1)
     assert "6 of 7 images" in refused.stderr
-    assert len(tfprep.predict(colours[1].path, tmp_path / "new", on_bad="skip")) == 7
+    with python_warning("IMAGES_UNANSWERED", "6 images"):
+        assert len(tfprep.predict(colours[1].path, tmp_path / "new", on_bad="skip")) == 7
     with pytest.raises(tfprep.DataError, match=r"0\.jpg: empty file"):
         tfprep.predict(colours[1].path, tmp_path / "new", on_bad="fail")
 
@@ -144,7 +145,8 @@ def test_predict_names_what_it_passes_over_and_draws_after_its_pipe_has_closed(c
     os.close(writer)
     assert "(train.tfrecord)" in printed(done.stderr, PredictWarning.FILES_NOT_PREDICTED)
     assert (tmp_path / "a.html").read_text().count("<img") == 1
-    rows = tfprep.predict(colours[1], [tmp_path / "preview.png", tmp_path / "train.tfrecord"])
+    with python_warning("IMAGES_UNANSWERED"):
+        rows = tfprep.predict(colours[1], [tmp_path / "preview.png", tmp_path / "train.tfrecord"])
     assert [row.get("error") for row in rows] == [None, "the record holds no image"]
 
 
@@ -216,22 +218,17 @@ def test_inspect_describes_a_model_with_a_fault_and_warns_of_it(tmp_path):
     assert "m.onnx.data" in said(tfprep.inspect(model).warnings, "MODEL_FAILS_VERIFY")
 
 
-def test_a_good_mean_iou_on_few_records_is_no_chance():
-    assert [Score(MIOU, value, 2, 0.38, {}).is_chance for value in (0.38, 0.64)] == [True, False]
-
-
 def test_a_classifier_gets_precision_recall_and_a_page(colours, tmp_path):
     data, export = colours
     found = tfprep.verify(export, data=data, split="val", min_accuracy=0.9, out=tmp_path / "a.html")
     assert (found.ok, found.accuracy, found.warnings) == (True, 0.9, ())
     assert found.to_json()["per_class"] == {
-        "a-red": {"precision": 1, "recall": 0.75, "records": 4},
-        "b-green": {"precision": 0.75, "recall": 1, "records": 3},
-        "c-blue": {"precision": 1, "recall": 1, "records": 3},
+        "a-red": {"precision": 1, "recall": 0.75, "f1": 6 / 7, "records": 4},
+        "b-green": {"precision": 0.75, "recall": 1, "f1": 6 / 7, "records": 3},
+        "c-blue": {"precision": 1, "recall": 1, "f1": 1, "records": 3},
     }
     page = (tmp_path / "a.html").read_text()
     assert (page.count("<img"), "Confusion matrix" in page, "&lt;odd&gt;" in page) == (1, True, True)
-    assert "--split val" in said(tfprep.verify(export, data=data).warnings, "SCORED_ON_TRAIN")
     assert "nothing to judge" in tfprep.verify(export, data=data, min_map=0).faults[0]
 
 
@@ -259,9 +256,9 @@ def test_a_wrong_normalization_is_named(tmp_path):
     export = tfprep.export(
         tmp_path / "base", model=model, data=data, normalize="imagenet", activation="softmax"
     )
-    chance, advice = tfprep.verify(export, data=data).warnings
-    assert codes([chance, advice]) == ["SCORES_AT_CHANCE", "BETTER_NORMALIZATION"]
-    assert all(value in advice for value in ("--normalize none", " 10 ", "1.0000", "0.5000"))
+    [fault] = tfprep.verify(export, data=data).faults
+    assert all(words in fault for words in ("no better", "--normalize none", " 10 ", "1.0000", "0.5000"))
+    assert codes(tfprep.verify(export, data=data, min_accuracy=0.5).warnings) == ["GATE_PASSES_CHANCE"]
 
 
 def test_a_segmenter_gets_its_mean_iou_and_its_masks(cli, tmp_path):
@@ -276,7 +273,7 @@ def test_a_segmenter_gets_its_mean_iou_and_its_masks(cli, tmp_path):
     export = tfprep.export(tmp_path / "base", model=model, data=data, size=(20, 40), normalize="unit")
     found = tfprep.verify(export, data=data, min_miou=0.7, out=tmp_path / "a.png")
     assert found.to_json()["miou"] == pytest.approx((100 / 200 + 560 / 660) / 2)
-    assert found.faults[0].startswith("The mean IoU is 0.6742, below 0.7")
+    assert found.faults[0].startswith("The mean IoU on train is 0.6742, below 0.7")
     row = json.loads(cli("predict", export.path, tmp_path / "source/images", "--json").stdout)
     assert read_ids(base64.b64decode(row["mask_bytes"])).sum() == 100
 
@@ -317,14 +314,23 @@ def test_pixels_that_were_taken_for_fractions_fail_without_a_gate(tmp_path):
     model = known_model(tmp_path / "m.onnx", "detector_xyxy")
     options = {"model": model, "boxes": "b", "scores": "s", "class_ids": "c", "box_format": "xyxy"}
     options |= {"classes": ["fern"], "first_label": 2, "size": 80, "fit": "pad", "normalize": "unit"}
-    wrong = tfprep.export(tmp_path / "wrong", **options)
-    [fault] = tfprep.verify(wrong, data=data).faults
-    assert "--box-units pixels" in fault
-    run = PredictRun(wrong, tmp_path / "source/a.png", None, None)
-    assert (len(list(run.rows(None))), run.warnings) == (1, [fault])
-    assert codes(run.warnings) == ["BOXES_BEYOND_THE_IMAGE"]
+    wrong = tfprep.export(tmp_path / "wrong", box_units="fractions", **options)
+    assert "--box-units pixels" in tfprep.verify(wrong, data=data).faults[0]
+    with pytest.raises(tfprep.DataError, match="--box-units pixels"):
+        tfprep.predict(wrong, tmp_path / "source/a.png")
     right = tfprep.verify(tfprep.export(tmp_path / "right", box_units="pixels", **options), data=data)
     assert (right.ok, right.score) == (True, pytest.approx(1))
+
+
+@pytest.mark.parametrize(
+    "recipe", [{}, {"size": 80}, {"size": 80, "fit": "pad"}, {"size": 32, "fit": "crop"}]
+)
+def test_fractions_that_were_taken_for_pixels_fail_predict(tmp_path, recipe):
+    (photo := tmp_path / "a.png").write_bytes(red_rectangle((60, 80), (10, 20, 30, 60)))
+    options = {"model": known_model(tmp_path / "m.onnx", "detector"), "normalize": "unit", **recipe}
+    assert tfprep.predict(tfprep.export(tmp_path / "right", **options), photo)[0]["count"] == 1
+    with pytest.raises(tfprep.DataError, match="--box-units fractions"):
+        tfprep.predict(tfprep.export(tmp_path / "wrong", box_units="pixels", **options), photo)
 
 
 def test_map_equals_that_of_pycocotools_on_the_original_file(shared, tmp_path):
@@ -332,7 +338,11 @@ def test_map_equals_that_of_pycocotools_on_the_original_file(shared, tmp_path):
     [file] = (shared / "detection/coco-tiny").rglob("instances_val*.json")
     coco, profile, random = COCO(file), profile_of(open_data(data), "val"), np.random.default_rng(0)
     card = Card(task="detect", classes=profile.classes.names, first_label=1)
-    scorer, results, ids = BoxScorer(card, profile), [], profile.classes.by_name()
+    scorer, results, ids = (
+        BoxScorer(card, profile, ClassMatch(card.class_list, profile, by_id=False)),
+        [],
+        profile.classes.by_name(),
+    )
     for payload in tfprep.batcher.read_records(data, split="val"):
         sample = Sample(payload, profile)
         image = coco.imgs[int(sample.values(keys.SOURCE_ID, "bytes")[0])]
@@ -357,4 +367,4 @@ def test_map_equals_that_of_pycocotools_on_the_original_file(shared, tmp_path):
     judge = COCOeval(coco, coco.loadRes(results), "bbox")
     judge.evaluate(), judge.accumulate(), judge.summarize()
     assert 0.1 < judge.stats[0] < 0.9
-    assert scorer.score().value == pytest.approx(judge.stats[0], abs=5e-5)
+    assert list(scorer.score().figures.values()) == pytest.approx(judge.stats[:2], abs=5e-5)

@@ -3,7 +3,7 @@
 from itertools import pairwise
 from typing import Any
 
-from tfprep.cli import manual, output
+from tfprep.cli import gates, manual, output
 from tfprep.cli.manual import JSON, QUIET, argument, option, switch
 from tfprep.errors import UsageError
 
@@ -15,6 +15,7 @@ _ANSWERS = "Answers"
 _BOXES = "Detectors"
 _FEATURES = "Other inputs"
 _SERVING = "Serving"
+_SAVED_MODELS = "SavedModels only"
 
 
 class ExportCommand(manual.Command):
@@ -35,11 +36,11 @@ def command(
         _SOURCES, "PATH", "A SavedModel, a base of versions, a frozen .pb, .keras, .h5 or .onnx."
     ),
     data: list[str] | None = option(_SOURCES, "DATA", "Gives classes, recipe and warm-up records. Repeats."),
-    from_signature: str | None = option(_SOURCES, "NAME", "The model's signature to build on."),
     input: str | None = option(_SOURCES, "NAME", "The model's input for the image or the feature."),
     outputs: list[str] | None = option(
         _SOURCES, "NAME", "The model's output to serve. Repeats.", flag="--output"
     ),
+    allow_random: bool = switch(_SOURCES, "--allow-random", "Export a model that draws random numbers."),
     normalize: str | None = option(
         _IMAGES,
         "NAME",
@@ -65,7 +66,7 @@ def command(
         _IMAGES, "1|3", "Grey or colour. Default: the dataset's, or else the model's."
     ),
     task: str | None = option(
-        _ANSWERS, "NAME", "classify, detect, segment or regress. Only detect must be asked for."
+        _ANSWERS, "NAME", "classify, detect, segment or regress. Default: what the model shows."
     ),
     classes: str | None = option(_ANSWERS, "FILE", "Class names, one a line. Default: the dataset's."),
     text_encoding: str | None = option(_ANSWERS, "NAME", "The encoding of the class file, such as cp1252."),
@@ -84,33 +85,39 @@ def command(
     scores: str | None = option(_BOXES, "NAME", "The output of scores. Default: detection_scores."),
     class_ids: str | None = option(_BOXES, "NAME", "The output of class ids. Default: detection_classes."),
     count: str | None = option(_BOXES, "NAME", "The output that counts the boxes. Default: num_detections."),
-    box_format: str | None = option(
-        _BOXES, "NAME", "The model's order: yxyx, xyxy, xywh or cxcywh. Default: yxyx."
-    ),
-    box_units: str | None = option(
-        _BOXES, "NAME", "The model's units: fractions or pixels. Default: fractions."
-    ),
+    box_format: str | None = option(_BOXES, "NAME", "The model's order: yxyx, xyxy, xywh or cxcywh."),
+    box_units: str | None = option(_BOXES, "NAME", "The model's units: fractions or pixels."),
     features: list[str] | None = option(
         _FEATURES, "SPEC", "An input in Examples, such as x=float32:1. Repeats.", flag="--feature"
-    ),
-    feature_defaults: list[str] | None = option(
-        _FEATURES, "NAME=VALUE", "For Examples that lack the feature. Repeats.", flag="--feature-default"
     ),
     constants: list[str] | None = option(
         _FEATURES, "NAME=VALUE", "Hold an input, such as keep_prob=1. Repeats.", flag="--constant"
     ),
-    batch_size: int | None = option(_SERVING, "N", "Fix the batch dimension."),
-    default: str | None = option(_SERVING, "NAME", "The signature that serving_default repeats."),
-    keep_devices: list[str] | None = option(
-        _SERVING, "PATTERN", "Keep these placements, such as /device:cpu:*. Repeats."
+    min_accuracy: float | None = gates.MIN_ACCURACY,
+    min_f1: float | None = gates.MIN_F1,
+    min_map: float | None = gates.MIN_MAP,
+    min_miou: float | None = gates.MIN_MIOU,
+    max_mae: float | None = gates.MAX_MAE,
+    match_ids: bool = gates.MATCH_IDS,
+    split: str | None = option(
+        gates.PANEL, "NAME", "The split to score. Default: val, else test, else the only one."
     ),
+    batch_size: int | None = option(_SERVING, "N", "Fix the batch dimension."),
     keep: int | None = option(_SERVING, "N", "Remove all but the newest N versions."),
     version: int | None = option(
         _SERVING, "N", "Number the export. Default: the time. Without N, print tfprep's version."
     ),
-    no_warmup: bool = switch(_SERVING, "--no-warmup", "Write no warm-up requests."),
     asset_extra: list[str] | None = option(_SERVING, "NAME=FILE", "Copy a file into assets.extra. Repeats."),
     triton: bool = switch(_SERVING, "--triton", "Make EXPORT_BASE a model that Triton serves. For ONNX."),
+    from_signature: str | None = option(_SAVED_MODELS, "NAME", "The model's signature to build on."),
+    default: str | None = option(_SAVED_MODELS, "NAME", "The signature that serving_default repeats."),
+    feature_defaults: list[str] | None = option(
+        _SAVED_MODELS, "NAME=VALUE", "For Examples that lack the feature. Repeats.", flag="--feature-default"
+    ),
+    keep_devices: list[str] | None = option(
+        _SAVED_MODELS, "PATTERN", "Keep these placements, such as /device:cpu:*. Repeats."
+    ),
+    no_warmup: bool = switch(_SAVED_MODELS, "--no-warmup", "Write no warm-up requests."),
     as_json: bool = JSON,
     quiet: bool = QUIET,
 ) -> None:
@@ -127,7 +134,7 @@ def command(
     from tfprep.cli.model_views import export_summary
     from tfprep.exporter.api import export
 
-    with output.progress("files", quiet=quiet, in_bytes=["copying"]) as progress:
+    with output.progress("records", quiet=quiet, in_bytes=["copying"]) as progress:
         result = export(**options, output=outputs, warmup=not no_warmup, progress=progress)
     if not quiet:
         output.note(export_summary(result))

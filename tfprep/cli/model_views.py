@@ -12,13 +12,14 @@ from tfprep.errors import counted, some_of
 from tfprep.images.recipe import Recipe
 from tfprep.models.card import Card
 from tfprep.models.signature import DEFAULT, PREDICT_EXAMPLES, Signature, listed
+from tfprep.scoring.metrics import ACCURACY
 from tfprep.text import byte_size, printable
 
 if TYPE_CHECKING:
     from tfprep.exporter.api import ExportResult
     from tfprep.reports.inspect.model import ModelInspection
-    from tfprep.reports.verify.evaluation import Evaluation
     from tfprep.reports.verify.model import ModelVerification
+    from tfprep.scoring.evaluation import Evaluation
 
 
 _MOST_CLASSES = 10
@@ -42,9 +43,12 @@ def export_summary(result: "ExportResult") -> str:
     lines = [
         f"Exported {result.card.model or 'the preprocessing'} as version {result.version}",
         *_aligned(facts),
+        *result.remarks,
         "Signatures",
         *_aligned(list(_signature_facts(result.signatures))),
     ]
+    if result.evaluation:
+        lines += ["Passed its gate", *_aligned(_evaluation_facts(result.evaluation))]
     if result.serve_command:
         lines += ["Serve it, and send it a request:", f"  {result.serve_command}", f"  {result.curl_command}"]
     else:
@@ -86,15 +90,15 @@ def show_verification(found: "ModelVerification") -> None:
             verdict += f" and {counted(found.warmup_requests, 'warm-up request')}"
     else:
         verdict = f"failed: {counted(len(found.faults), 'fault')} in {found.path}"
-    _show([verdict, *(_aligned(_evaluation_facts(found.evaluation)) if found.evaluation else ())])
+    facts = _evaluation_facts(found.evaluation) if found.evaluation else []
+    _show([verdict, *_aligned(facts), *found.remarks])
 
 
 def _evaluation_facts(run: "Evaluation") -> list[tuple[str, str]]:
     facts = [("ran", f"{counted(run.records, 'record')} of {run.split}")]
-    if run.accuracy is not None:
-        facts.append(("accuracy", f"{run.accuracy:.4f} ({run.correct:,} of {run.labelled:,})"))
-    elif run.score:
-        facts.append((run.score.metric.title, f"{run.score.value:.4f}"))
+    for metric, value in run.figures.items():
+        right = f" ({run.correct:,} of {run.labelled:,})" if metric == ACCURACY else ""
+        facts.append((metric.title, f"{value:.4f}{right}"))
     for at, (name, figures) in enumerate(list(run.shown_classes().items())[:_MOST_CLASSES]):
         facts.append(
             ("" if at else "each, worst first", f"{name}: {', '.join(map(' '.join, figures.items()))}")
@@ -136,7 +140,7 @@ def _card_facts(card: Card) -> Iterator[tuple[str, str]]:
     if card.normalize:
         yield "model gets", card.normalize
     if card.task:
-        yield "task", card.task
+        yield "task", f"{card.task}, several labels" if card.multi_label else card.task
     if card.targets:
         yield "targets", some_of(card.targets, 12)
     if card.classes:

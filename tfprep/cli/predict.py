@@ -1,10 +1,8 @@
 """`tfprep predict`, which prints each row as CSV or as JSON."""
 
-import base64
 import csv
 import io
 import json
-import math
 from collections.abc import Sequence
 from contextlib import nullcontext
 from typing import TYPE_CHECKING, Any
@@ -12,7 +10,7 @@ from typing import TYPE_CHECKING, Any
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, OUTPUT_PANEL, QUIET, SHOW_VERSION, argument, option
 from tfprep.dataset.losses import OnBad
-from tfprep.text import printable, spreadsheet_cell
+from tfprep.text import for_json, printable, spreadsheet_cell
 
 if TYPE_CHECKING:
     from tfprep.reports.predict import PredictRun, Row
@@ -24,6 +22,7 @@ _COLUMNS = {
     "detect": ("count", "classes", "scores", "boxes"),
     "segment": ("pixels",),
 }
+_SEVERAL_LABELS = ("labels", "label_scores")
 
 
 def command(
@@ -47,14 +46,15 @@ def command(
                 output.until_the_pipe_closes() if out else nullcontext()
             ):  # The picture is wanted all the same.
                 if as_json:
-                    output.json_result(_for_json(row))
+                    output.json_result(for_json(row))
                 else:
                     _show_csv(row, run, with_header=not number)
     output.warn(run.warnings)
 
 
 def _show_csv(row: "Row", run: "PredictRun", *, with_header: bool) -> None:
-    columns = ["file", *_COLUMNS.get(run.card.task or "", run.outputs), "error"]
+    answer = _SEVERAL_LABELS if run.card.multi_label else _COLUMNS.get(run.card.task or "", run.outputs)
+    columns = ["file", *answer, "error"]
     if with_header:
         output.result(_csv_line(columns))
     cells = row if "error" in row else _summarised(row, run)
@@ -78,19 +78,8 @@ def _csv_line(values: Sequence[Any]) -> str:
     def cell(value: Any) -> str:
         if isinstance(value, int | float):
             return str(value)
-        text = value if isinstance(value, str) else json.dumps(_for_json(value), ensure_ascii=False)
+        text = value if isinstance(value, str) else json.dumps(for_json(value), ensure_ascii=False)
         return spreadsheet_cell(printable(text))
 
     csv.writer(line := io.StringIO(), lineterminator="").writerow(map(cell, values))
     return line.getvalue()
-
-
-def _for_json(value: Any) -> Any:
-    """JSON has neither bytes nor NaN: they become base64 and null."""
-    if isinstance(value, dict):
-        return {name: _for_json(item) for name, item in value.items()}
-    if isinstance(value, list):
-        return list(map(_for_json, value))
-    if isinstance(value, bytes):
-        return base64.b64encode(value).decode()
-    return None if isinstance(value, float) and not math.isfinite(value) else value

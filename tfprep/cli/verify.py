@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import typer
 
-from tfprep.cli import output
+from tfprep.cli import gates, output
 from tfprep.cli.manual import JSON, OUTPUT_PANEL, QUIET, SHOW_VERSION, argument, option, switch
 from tfprep.errors import counted
 from tfprep.text import byte_size, printable
@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 EXAMPLE = "tfprep verify build/data --images"
 
 _CHECKS = "What to check"
-_GATES = "Gates for a model"
 _MOST_FAULTS_SHOWN = 30
 
 
@@ -27,19 +26,22 @@ def command(
     images: bool = switch(_CHECKS, "--images", "Decode every record too, and hold it to the manifest."),
     leaks: bool = switch(_CHECKS, "--leaks", "Look for the same picture in two splits."),
     split: str | None = option(
-        _CHECKS, "NAME", "The one split to check. A model runs on train, or the only one, by default."
+        _CHECKS, "NAME", "The one split to check. A model runs on val, else test, else the only one."
     ),
     data: list[str] | None = option(
         _CHECKS, "DATA", "Run the model on these records, and score it. Repeats."
     ),
-    min_accuracy: float | None = option(
-        _GATES, "A", "Fail a classifier whose accuracy is less, from 0 to 1."
-    ),
-    min_map: float | None = option(_GATES, "A", "Fail a detector whose COCO mAP is less."),
-    min_miou: float | None = option(_GATES, "A", "Fail a segmenter whose mean IoU is less."),
-    max_mae: float | None = option(_GATES, "E", "Fail a regressor whose mean absolute error is more."),
+    min_accuracy: float | None = gates.MIN_ACCURACY,
+    min_f1: float | None = gates.MIN_F1,
+    min_map: float | None = gates.MIN_MAP,
+    min_miou: float | None = gates.MIN_MIOU,
+    max_mae: float | None = gates.MAX_MAE,
+    match_ids: bool = gates.MATCH_IDS,
     out: str | None = option(
         OUTPUT_PANEL, "FILE", "Draw the leaks, or a model's mistakes, in this .html or .png file."
+    ),
+    rows: str | None = option(
+        OUTPUT_PANEL, "FILE", "Write each record's label, answer and loss as JSON Lines, worst first."
     ),
     as_json: bool = JSON,
     quiet: bool = QUIET,

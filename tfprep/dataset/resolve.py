@@ -44,6 +44,12 @@ class ShardFile:
     """The feature that holds the ids of `classes`, where the directory says."""
 
 
+def listed_records(shards: Iterable[ShardFile]) -> int | None:
+    """Return how many records the shards hold, if that is known of them all without reading them."""
+    counts = [shard.records for shard in shards]
+    return None if None in counts else sum(filter(None, counts))
+
+
 @dataclass(frozen=True)
 class Data:
     name: str

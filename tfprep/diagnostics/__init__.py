@@ -5,7 +5,7 @@ modules beside this one are the catalogues, one for each part of the package.
 """
 
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from enum import Enum
@@ -56,6 +56,12 @@ def repeat(diagnostics: Iterable[Diagnostic]) -> None:
                 warnings.warn(diagnostic, stacklevel=2)
         elif diagnostic not in collected:
             collected.append(diagnostic)
+
+
+def divided(diagnostics: Collection[Diagnostic]) -> tuple[tuple[Diagnostic, ...], tuple[Diagnostic, ...]]:
+    """Return the warnings, and the remarks."""
+    remarks = tuple(it for it in diagnostics if it.is_remark)
+    return tuple(it for it in diagnostics if not it.is_remark), remarks
 
 
 @contextmanager

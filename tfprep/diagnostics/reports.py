@@ -1,14 +1,9 @@
 """The warnings of batch-preview, inspect, verify, predict, diff and extract."""
 
-from tfprep.diagnostics import Code
+from tfprep.diagnostics import Code, Remark
 
 _RESHUFFLE = "A shuffle buffer will not mix them well. Run `tfprep convert` on them to shuffle across shards."
 _LISTS_THEM = "`tfprep verify --images` lists them."
-_LACKS_CLASSES = "The export lacks {count} of {data} ({names}), so "
-_AT_CHANCE = (
-    "The model does {little} better than always giving one answer: its {metric} on {count} is {value:.4f}, "
-    "against {baseline:.4f}."
-)
 
 
 class DrawingWarning(Code):
@@ -44,7 +39,6 @@ class VerifyWarning(Code):
 
 
 class ScoreWarning(Code):
-    SCORED_ON_TRAIN = "This scores {split}, which the model has learned. Add --split {held_out}."
     EXPORT_HAS_NO_TASK = (
         "The export keeps the model's own outputs, so it is not scored. Export it with --task {task}."
     )
@@ -52,22 +46,19 @@ class ScoreWarning(Code):
         "The records were stored with --fit {stored}, and the export would {served} the originals, "
         "so it may score differently on those. Score it on records that were converted without --size."
     )
-    SIGNATURES_UNTRIED = "The data can be sent only as Examples, so the other signatures go untried: {reason}"
-    EXPORT_LACKS_CLASSES = _LACKS_CLASSES + "it can never get them right."
-    CLASSES_COMPARED_BY_ID = _LACKS_CLASSES + "classes are compared by id."
+    EXPORT_LACKS_CLASSES = "The export lacks {count} of {data} ({names}), so it can never get them right."
     IDS_BEYOND_THE_EXPORT = (
         "The records have the label {labels}, but the export's ids run from {first} to {last}. "
         "If they count from another id, export with --first-label."
     )
     PIXELS_CROPPED_AWAY = "The recipe crops away {share:.0%} of the pixels, which count as wrong."
     TARGETS_UNSCORED = "The records have no {names}, so that goes unscored."
-    NOTHING_SCORED = "Nothing was scored. That needs {needs}."
-    SCORES_AT_CHANCE = _AT_CHANCE
-    DETECTS_AT_CHANCE = _AT_CHANCE + " Check --box-format, --box-units and --first-label."
-    BETTER_NORMALIZATION = (
-        "With --normalize {name}, the {metric} on {count:,} of these records is {better:.4f}, not "
-        "{value:.4f}. Export the model again with that."
-    )
+    NOTHING_SCORED = "Nothing was scored in {split}. That needs {needs}."
+    GATE_PASSES_CHANCE = "{comparison} Set a stricter gate."
+
+
+class ScoreRemark(Remark):
+    SIGNATURES_UNTRIED = "The data can be sent only as Examples, so the other signatures go untried: {reason}"
 
 
 class PredictWarning(Code):
@@ -76,10 +67,6 @@ class PredictWarning(Code):
         "To have records or an archive read, give their own path."
     )
     IMAGES_UNANSWERED = "{count} got no answer: {names}. Each row says why."
-    BOXES_BEYOND_THE_IMAGE = (
-        "The best box lies wholly outside the image in {beyond:,} of the {images:,} that have one. "
-        "If the model answers in pixels, export it again with --box-units pixels."
-    )
 
 
 class DiffWarning(Code):

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Any
 
 from tfprep.arguments import checked_arguments
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.diagnostics import collecting, repeat, warn
+from tfprep.diagnostics import collecting, divided, repeat, warn
 from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError, UsageError, require_at_least
+from tfprep.exporter.gate import Gate, check_gate_options
 from tfprep.exporter.onnx.triton import CONFIG_FILE, is_served_by_triton
 from tfprep.exporter.open_model import open_model
-from tfprep.exporter.plan.export_plan import plan_export
+from tfprep.exporter.plan.export_plan import plan_export, plan_inputs
 from tfprep.exporter.plan.options import (
     Activation,
     BoxOptions,
@@ -23,7 +24,7 @@ from tfprep.exporter.plan.options import (
     class_names,
     specs_with_defaults,
 )
-from tfprep.exporter.targets import Endpoints, ServingOptions
+from tfprep.exporter.targets import Endpoints, OpenModel, ServingOptions
 from tfprep.exporter.versions import check_base, locate_extras, prune_versions, publish_version
 from tfprep.images.normalize import ChannelOrder, Normalization, Normalize, NumbersArg
 from tfprep.images.recipe import Filter, Fit, SizeArg, parse_size
@@ -33,12 +34,14 @@ from tfprep.models.signature import Signature
 from tfprep.parser.spec import SpecsArg
 from tfprep.progress import Progress
 from tfprep.runners.devices import DeviceName
+from tfprep.scoring.metrics import ScoringOptions, gates_of
 from tfprep.storage.locate import locate
 from tfprep.storage.location import PathArg
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
-    from tfprep.dataset.resolve import DataArg
+    from tfprep.dataset.resolve import Data, DataArg
+    from tfprep.scoring.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
@@ -57,6 +60,9 @@ class ExportResult:
     serve_command: str
     curl_command: str
     warnings: tuple[str, ...]
+    remarks: tuple[str, ...]
+    evaluation: "Evaluation | None"
+    """What the gate measured, if there was one."""
 
     def __fspath__(self) -> str:
         return self.path
@@ -74,6 +80,8 @@ class ExportResult:
             "serve_command": self.serve_command,
             "curl_command": self.curl_command,
             "warnings": list(map(str, self.warnings)),
+            "remarks": list(map(str, self.remarks)),
+            "evaluation": self.evaluation.to_json() if self.evaluation else None,
         }
 
 
@@ -123,14 +131,22 @@ def export(
     targets: str | Sequence[str] | None = None,
     text_encoding: str | None = None,
     triton: bool = False,
+    allow_random: bool = False,
+    split: str | None = None,
+    min_accuracy: float | None = None,
+    min_f1: float | None = None,
+    min_map: float | None = None,
+    min_miou: float | None = None,
+    max_mae: float | None = None,
+    match_ids: bool = False,
     progress: Progress | None = None,
 ) -> ExportResult:
     """Write `export_base/<version>/`: the model, with preprocessing and class names inside its graph.
 
     The options are those of `tfprep export`. It needs `model`, `data` or both; without a model it exports
-    the preprocessing alone. The version appears whole or not at all, and nothing is written before every
-    check has passed. Raises `UsageError` for options that are wrong or leave a choice open, and `DataError`
-    for a model or dataset that cannot be served.
+    the preprocessing alone. The version appears whole or not at all, and only once it has passed its gates.
+    Raises `UsageError` for options that are wrong or leave a choice open, and `DataError` for a model or
+    dataset that cannot be served, or a gate that is missed.
     """
     recipe = RecipeOptions(
         parse_size(size), fit, filter, crop_fraction, channels, short_side, max_side, pad_value
@@ -138,7 +154,10 @@ def export(
     specs = specs_with_defaults(features, feature_defaults)
     normalization = Normalization.from_options(normalize, mean, std, channel_order)
     inputs = InputOptions(specs, constants or {}, recipe, normalization, batch_size, channel_order)
-    with collecting() as warnings:
+    inputs = replace(inputs, allow_random=allow_random, trusts_normalization=normalize == "none")
+    scoring = ScoringOptions(split, gates_of(min_accuracy, min_f1, min_map, min_miou, max_mae), match_ids)
+    check_gate_options(scoring, has_data=data is not None)
+    with collecting() as diagnostics:
         outputs = OutputOptions(
             class_names(classes, text_encoding),
             first_label,
@@ -162,18 +181,22 @@ def export(
         require_at_least("--keep", keep, 1)
         check_base(serving.base, version)
 
-        profile = None if data is None else _profile_all_splits(data)
+        dataset, profile = (None, None) if data is None else _open_dataset(data)
         endpoints = Endpoints(from_signature, input, as_names(output))
-        with open_model(None if model is None else locate(model), endpoints) as opened:
+        with open_model(None if model is None else locate(model), endpoints) as as_stated:
+            opened = _tried_out(as_stated, profile, inputs)
             plan = plan_export(opened.description, profile, inputs, outputs)
+            gate = Gate(plan.card, dataset, scoring, progress) if dataset and scoring.gates else None
             built = opened.build(plan, serving, profile)
             _check_one_server(serving, built.files.graph_name)
             card = {f"{EXTRA_DIR}/{CARD_NAME}": plan.card.to_bytes()}
             files = built.files.adding(card).adding(serving.asset_extra)
-            folder = publish_version(serving.base, files, version, progress)
+            checks = [check for check in (built.prove, gate.check if gate else None) if check]
+            folder = publish_version(serving.base, files, version, progress, checks)
             for name, content in built.base_files.items():
                 (serving.base / name).write_bytes(content)
             pruned = prune_versions(folder, files.graph_name, keep, spare=opened.location) if keep else []
+    warnings, remarks = divided(diagnostics)
     return ExportResult(
         path=str(folder),
         version=int(folder.name),
@@ -185,8 +208,17 @@ def export(
         pruned=tuple(map(str, pruned)),
         serve_command=built.serve_command,
         curl_command=built.curl_command(folder),
-        warnings=tuple(warnings),
+        warnings=warnings,
+        remarks=remarks,
+        evaluation=gate.evaluation if gate else None,
     )
+
+
+def _tried_out(opened: OpenModel, profile: "Profile | None", inputs: InputOptions) -> OpenModel:
+    if opened.try_out is None:
+        return opened
+    with collecting():  # The plan itself will warn.
+        return opened.try_out(lambda model: plan_inputs(model, profile, inputs))
 
 
 def _check_one_server(serving: ServingOptions, graph_name: str) -> None:
@@ -206,7 +238,7 @@ def _check_one_server(serving: ServingOptions, graph_name: str) -> None:
             warn(ServingWarning.BASE_OF_ONNX_MODELS, base=base)
 
 
-def _profile_all_splits(data: "DataArg") -> "Profile":
+def _open_dataset(data: "DataArg") -> "tuple[Data, Profile]":
     """Profile the splits as one, since one recipe and one list of classes must serve them all."""
     from tfprep.dataset.profile import profile_of
     from tfprep.dataset.resolve import open_data
@@ -220,4 +252,4 @@ def _profile_all_splits(data: "DataArg") -> "Profile":
             f"{dataset.name}: it holds no intact Examples. Give --data records that are Examples."
         )
     repeat(profile.warnings)
-    return profile
+    return dataset, profile

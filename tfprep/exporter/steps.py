@@ -213,13 +213,7 @@ def _probabilities(head: Classifier, output: V) -> V:
     scores = _rows(output, head.width)
     if head.activation == "none":
         return scores
-    if head.activation in ("softmax", "sigmoid"):
-        return scores.unary("Softmax" if head.activation == "softmax" else "Sigmoid")
-    # A sum of half-precision probabilities is further from 1.
-    slack = 1e-2 if output.dtype.endswith("16") else 1e-4
-    total = scores.reduce("Sum", 1)
-    is_distribution = (scores.reduce("Min", 1) >= 0) & (total > 1 - slack) & (total < 1 + slack)
-    return scores.where(is_distribution.unsqueeze(1), scores.unary("Softmax"))
+    return scores.unary("Softmax" if head.activation == "softmax" else "Sigmoid")
 
 
 def _rows(output: V, width: int) -> V:
@@ -287,20 +281,13 @@ def id_maps(head: Segmenter, output: V, canvas: V, *, channel_axis: int) -> V:
     if head.reading == "ids":
         ids = output.take(0, channel_axis).rounded("int64")
     else:
-        output = output.cast("float32")
-        values = output.resize_bilinear(canvas)
+        values = output.cast("float32").resize_bilinear(canvas)
         if head.reading == "scores":
             ids = values.place_of_largest(channel_axis) + head.first_id
         else:
-            ids = (values.take(0, channel_axis) > _threshold(head, output)).cast("int64")
+            threshold = 0.5 if head.reading == "probability" else 0.0
+            ids = (values.take(0, channel_axis) > threshold).cast("int64")
     return ids.where((ids >= 0) & (ids < IGNORE), IGNORE).cast("uint8").pad([0, 0, 0], [0, 1, 1], IGNORE)
-
-
-def _threshold(head: Segmenter, values: V) -> V | float:
-    if head.reading in ("probability", "logit"):
-        return 0.5 if head.reading == "probability" else 0.0
-    are_probabilities = (values.reduce("Min", 1, 2, 3) >= 0) & (values.reduce("Max", 1, 2, 3) <= 1)
-    return (are_probabilities.cast("float32") / 2).reshape(-1, 1, 1)
 
 
 def source_masks(maps: V, geometry: GraphGeometry[V]) -> V:

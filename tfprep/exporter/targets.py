@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tfprep.errors import DataError
 from tfprep.exporter.plan.export_plan import ExportPlan
+from tfprep.exporter.plan.feeding import Feeding
 from tfprep.exporter.versions import VersionFiles
 from tfprep.models.signature import ModelDescription, Signature, listed
 from tfprep.runners.devices import DeviceName
@@ -13,6 +14,10 @@ from tfprep.storage.location import Location
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
+
+
+PlanFeeding: TypeAlias = Callable[[ModelDescription], Feeding]
+"""Plans the inputs of a model, under the options of this export."""
 
 
 @dataclass(frozen=True)
@@ -50,6 +55,8 @@ class BuiltVersion:
     kept_devices: Mapping[str, int] = field(default_factory=dict)
     base_files: Mapping[str, bytes] = field(default_factory=dict)
     """Files that all versions share, by their names in the base. They are written after the version."""
+    prove: Callable[[Location], None] | None = None
+    """Sends the written version a request, and raises `DataError` unless it answers."""
 
 
 class OpenModel(NamedTuple):
@@ -60,6 +67,8 @@ class OpenModel(NamedTuple):
     description: ModelDescription | None
     build: Callable[[ExportPlan, ServingOptions, "Profile | None"], BuiltVersion]
     """It writes nothing. An option that cannot apply is a `UsageError`."""
+    try_out: "Callable[[PlanFeeding], OpenModel] | None" = None
+    """Runs the model, and opens it anew as it turns out to be. None where that would take TensorFlow."""
 
 
 def already_exported(model: Location) -> DataError:

@@ -7,8 +7,9 @@ is therefore built under a hidden name and renamed. An object store has no renam
 import os
 import random
 import sys
+import tempfile
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -108,24 +109,58 @@ def check_base(base: Location, version: int | None) -> None:
 
 
 def publish_version(
-    base: Location, files: VersionFiles, version: int | None, progress: Progress | None = None
+    base: Location,
+    files: VersionFiles,
+    version: int | None,
+    progress: Progress | None = None,
+    checks: Sequence[Callable[[Location], None]] = (),
 ) -> Location:
-    """Write a new version, which appears whole or not at all, and return its directory."""
-    if base.local_path is None:
-        with _claimed(base, version) as folder:
-            try:
-                files.write(folder, progress)
-            except BaseException:
-                with suppress(OSError):
-                    _remove_version(folder, files.graph_name)
-                raise
+    """Write a new version, which appears whole or not at all, and return its directory.
+
+    `checks` get the written files before any server can see them. If one raises, the base stays as it was.
+    """
+    if base.local_path is not None:
+        with _removed_on_failure(base.local_path), _staging(base, base.local_path) as staging:
+            files.write(staging, progress)
+            for check in checks:
+                check(staging)
+            with _locked(base.local_path):
+                folder = _rename_to_next(staging, base, version)
+        base.sync()
         return folder
-    with _staging(base, base.local_path) as staging:
+    if not checks:
+        return _upload(base, files, version, progress)
+    # A runtime loads only local files, so the copy that it checks is made here, and is then uploaded.
+    with tempfile.TemporaryDirectory(prefix="tfprep-") as scratch:
+        staging = locate(scratch)
         files.write(staging, progress)
-        with _locked(base.local_path):
-            folder = _rename_to_next(staging, base, version)
-    base.sync()
+        for check in checks:
+            check(staging)
+        return _upload(base, files.adding({path: staging / path for path in files.others}), version, progress)
+
+
+def _upload(base: Location, files: VersionFiles, version: int | None, progress: Progress | None) -> Location:
+    with _claimed(base, version) as folder:
+        try:
+            files.write(folder, progress)
+        except BaseException:
+            with suppress(OSError):
+                _remove_version(folder, files.graph_name)
+            raise
     return folder
+
+
+@contextmanager
+def _removed_on_failure(base: Path) -> Iterator[None]:
+    """If the block fails, remove the base that it made. Triton would try to load an empty one."""
+    is_new = not base.exists()
+    try:
+        yield
+    except BaseException:
+        if is_new:
+            with suppress(OSError):  # Another export has put something in it.
+                base.rmdir()
+        raise
 
 
 def prune_versions(newest: Location, graph_name: str, keep: int, spare: Location | None) -> list[Location]:

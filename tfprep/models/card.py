@@ -46,6 +46,10 @@ class Card:
     """The numbers behind `normalize`."""
     record_recipe: Recipe | None = None
     """What is left to do to `cropped_records`, in place of `recipe`."""
+    multi_label: bool = False
+    """Whether a classifier gives each class a probability of its own, so that an image may have several."""
+    random: bool = False
+    """Whether the model draws random numbers, which the user allowed."""
 
     @property
     def class_list(self) -> Classes:
@@ -104,6 +108,8 @@ class Card:
             targets=tuple(map(str, stored.get("targets", ()))),
             normalization=_normalization(stored),
             record_recipe=recipe("record_recipe"),
+            multi_label=bool(stored.get("multi_label")),
+            random=bool(stored.get("random")),
         )
 
 

@@ -25,9 +25,12 @@ from tfprep.storage.location import Location
 _T = TypeVar("_T")
 
 SURE_SCORE = 0.5
-"""A box with a lower score is not drawn, and is no mistake in a confusion matrix."""
+"""A box or one of several labels counts as an answer from this score on."""
 
 _BATCH_SIZE = 32
+_TELLING_SCORE = 0.1
+"""A box with a lower score may lie anywhere, even in the padding."""
+_PIXEL_OF_ANY_SIZE = 0.02
 
 
 class Session(Protocol):
@@ -99,6 +102,16 @@ class Answer:
         """Return a classifier's classes from the likeliest, or the class of each of a detector's boxes."""
         return self.card.class_list.labels(self.outputs["class_ids"].tolist(), list(self.outputs["classes"]))
 
+    def sure_labels(self) -> list[Label]:
+        """Return every class whose own probability reaches `SURE_SCORE`, from the likeliest."""
+        probabilities, classes = self.outputs["probabilities"], self.card.class_list
+        columns = np.flatnonzero(probabilities >= SURE_SCORE)
+        ranked = columns[np.argsort(-probabilities[columns], kind="stable")]
+        return classes.labels((ranked + classes.first).tolist())
+
+    def probability(self, label: Label) -> float:
+        return float(self.outputs["probabilities"][(label.id or 0) - self.card.first_label])
+
     def objects(self) -> Objects:
         """Return a detector's boxes, with the field `SCORE`."""
         return Objects(self.outputs["boxes"], object_column(self.labels()), {SCORE: self.outputs["scores"]})
@@ -117,27 +130,46 @@ class Answer:
     def notes(self) -> list[str]:
         """Return what marks cannot show, as lines of a caption."""
         if self.card.task == "classify":
-            return [f"{self.labels()[0].name}, {self.outputs['scores'][0]:.0%}"]
+            labels = self.sure_labels() if self.card.multi_label else self.labels()[:1]
+            return [f"{label.name}, {self.probability(label):.0%}" for label in labels] or ["no class"]
         return [f"{name} {float(self.outputs[name]):.4g}" for name in self.card.targets]
 
 
 class BoxUnitsCheck:
-    """Notices a detector whose pixels were taken for fractions, which clips its boxes to the far edge."""
+    """Notices a detector that was exported with the wrong units, by the best box of each image.
 
-    def __init__(self) -> None:
-        self.images = 0
-        """How many have a box."""
-        self.beyond = 0
-        """In how many of those the best box lies wholly outside the image."""
+    Pixels that were taken for fractions land beyond the image, and fractions taken for pixels within one.
+    """
+
+    def __init__(self, card: Card) -> None:
+        self._card = card
+        self._images = self._beyond = self._tiny = 0
 
     def add(self, answer: Answer) -> None:
-        if answer.card.task == "detect" and len(scores := answer.outputs["scores"]):
-            self.images += 1
-            self.beyond += bool(answer.outputs["boxes"][scores.argmax(), :2].max() >= 1)
+        if self._card.task != "detect" or answer.outputs["scores"].max(initial=0) < _TELLING_SCORE:
+            return
+        start, end = answer.outputs["boxes"][answer.outputs["scores"].argmax()].reshape(2, 2)
+        size = self._card.recipe.size if self._card.recipe else None
+        self._images += 1
+        if start.max() >= 1:
+            self._beyond += 1
+        elif size:
+            self._tiny += bool((end - start).max() <= 1 / min(size))
+        else:
+            self._tiny += bool(end.max() <= _PIXEL_OF_ANY_SIZE)
 
     @property
-    def fails(self) -> bool:
-        return 2 * self.beyond > self.images
+    def fault(self) -> str | None:
+        if 2 * self._beyond > self._images:
+            finding, count, units = "lies wholly outside the image", self._beyond, "pixels"
+        elif 2 * self._tiny > self._images:
+            finding, count, units = "is within one pixel", self._tiny, "fractions"
+        else:
+            return None
+        return (
+            f"The best box {finding} in {count:,} of the {self._images:,} images that have one. "
+            f"If the model answers in {units}, export it again with --box-units {units}."
+        )
 
 
 def answers_of(outputs: Tensors, card: Card, count: int, unbatched: Collection[str] = ()) -> list[Answer]:

@@ -7,7 +7,6 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 from numpy.typing import NDArray
 
-from tfprep.diagnostics import Code
 from tfprep.errors import DataError
 
 Shape: TypeAlias = tuple[int | None, ...] | None
@@ -136,9 +135,13 @@ class Rescaling(NamedTuple):
     offset: float
 
     @property
-    def expects_unit(self) -> bool:
-        """Whether it suits values from 0 to 1, as `2 * x - 1` does, rather than from 0 to 255."""
-        return abs(self.scale) >= 0.1 and abs(self.offset) <= 2 * abs(self.scale)
+    def expects_bytes(self) -> bool:
+        """Whether it divides by 255 or the like, or subtracts a mean from that range."""
+        return abs(self.scale) < 0.03 or -self.offset > 30 * abs(self.scale)
+
+    @property
+    def subtracts_mean(self) -> bool:
+        return -self.offset > 0.25 * abs(self.scale)
 
     def __str__(self) -> str:
         shift = f" {'-' if self.offset < 0 else '+'} {abs(self.offset):.4g}" if self.offset else ""
@@ -156,10 +159,12 @@ class ModelDescription:
     """One for each output."""
     chosen_input: str | None = None
     """The input that `--input` names."""
-    randomness_warning: Code | None = None
-    """Set if the model draws random numbers. The cure depends on its format."""
+    randomness: str | None = None
+    """If the model draws random numbers, that finding and its cure, which depends on the format."""
     rescalings: Mapping[str, Rescaling] = field(default_factory=dict)
     """For each input that the model rescales by itself."""
+    largest: Mapping[str, float] = field(default_factory=dict)
+    """Each output's largest value on an image of noise, where the target has run the model."""
 
 
 def row_outputs(signature: Signature) -> dict[str, TensorSpec]:

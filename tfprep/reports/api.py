@@ -11,6 +11,7 @@ from tfprep.errors import UsageError, require_at_least
 from tfprep.models.find import find_onnx, is_model
 from tfprep.progress import Progress
 from tfprep.reports.verify.records import RecordVerification, verify_records
+from tfprep.scoring.metrics import ScoringOptions, gates_of
 from tfprep.storage.locate import locate
 from tfprep.storage.location import Location, PathArg
 
@@ -64,10 +65,13 @@ def verify(
     data: "DataArg | None" = None,
     split: str | None = None,
     min_accuracy: float | None = None,
+    min_f1: float | None = None,
     min_map: float | None = None,
     min_miou: float | None = None,
     max_mae: float | None = None,
+    match_ids: bool = False,
     out: "PathArg | None" = None,
+    rows: "PathArg | None" = None,
     progress: Progress | None = None,
 ) -> "RecordVerification | ModelVerification":
     """Check a dataset, any TFRecord files or a model. A fault is returned, not raised: see `ok`.
@@ -75,15 +79,10 @@ def verify(
     For records, every checksum is checked, and against a manifest also counts, sizes, indexes, and missing
     or extra shards. `images` also decodes each record and holds it to its manifest.
     `split` checks one split alone. `leaks` looks for the same picture in two splits, and `out` draws them.
-    A model is run on a split of `data`, and must pass the gate of its task. `out` draws its mistakes.
+    A model is run on a split of `data`. It must pass the gates, or without any do better than one fixed
+    answer. `out` draws its mistakes, and `rows` is a file for a line of JSON about each record.
     """
-    given = {
-        "--min-accuracy": min_accuracy,
-        "--min-map": min_map,
-        "--min-miou": min_miou,
-        "--max-mae": max_mae,
-    }
-    gates = {flag: gate for flag, gate in given.items() if gate is not None}
+    scoring = ScoringOptions(split, gates_of(min_accuracy, min_f1, min_map, min_miou, max_mae), match_ids)
     page = None if out is None else locate(out)
     places = locate_all(path)
     if model := model_among(places):
@@ -92,13 +91,16 @@ def verify(
         if images or leaks:
             flag = "--images" if images else "--leaks"
             raise UsageError(f"{flag} is for records, and {model} is a model. Run it on some with --data.")
-        return verify_model(model, data=data, split=split, gates=gates, out=page, progress=progress)
-    if data is not None or gates:
-        flag = next(iter(gates)) if data is None else "--data"
-        raise UsageError(
-            f"{flag} is for a SavedModel or an ONNX model, and there is none at "
-            f"{places[0]}. Give the directory that export printed."
-        )
+        listing = None if rows is None else locate(rows)
+        return verify_model(model, data=data, scoring=scoring, out=page, rows=listing, progress=progress)
+    for_models = {"--data": data is not None, "--match-ids": match_ids, "--rows": rows is not None}
+    for_models |= {metric.flag: True for metric in scoring.gates}
+    for flag, is_given in for_models.items():
+        if is_given:
+            raise UsageError(
+                f"{flag} is for a SavedModel or an ONNX model, and there is none at "
+                f"{places[0]}. Give the directory that export printed."
+            )
     if out is not None and not leaks:
         raise UsageError("--out shows leaks, or a model's mistakes. Add --leaks.")
     if not leaks:

@@ -100,9 +100,12 @@ def predict(
 
     Each has `file` and the export's outputs, or for a bad image `file` and `error`. `split` chooses one of a
     dataset's, and `out` is an .html or .png file to draw the answers in. Unless `on_bad` is "skip", many
-    bad images are a `DataError`.
+    bad images are a `DataError`. Warnings are Python warnings.
     """
-    return list(PredictRun(export, paths, split, out, on_bad).rows(progress))
+    run = PredictRun(export, paths, split, out, on_bad)
+    rows = list(run.rows(progress))
+    repeat(run.warnings)
+    return rows
 
 
 class PredictRun:
@@ -129,7 +132,7 @@ class PredictRun:
         self.outputs = list(map(_key_of, outputs))
         self.warnings: list[Diagnostic] = []
         """Empty until `rows` has ended."""
-        self._palette, self._box_units = Palette(self.card.classes), BoxUnitsCheck()
+        self._palette, self._box_units = Palette(self.card.classes), BoxUnitsCheck(self.card)
 
     def rows(self, progress: Progress | None) -> Iterator[Row]:
         """Yield a row for each image, in order. Raises `DataError` at the end if too many images were bad."""
@@ -228,10 +231,12 @@ class PredictRun:
         if self._drawing and image.file and len(self._tiles) < MOST_TILES:
             pixels, marks, notes = on_white(decode(image.file)), answer.marks(), answer.notes()
             self._tiles.append(Tile.of(pixels, self._palette, marks=marks, notes=notes, filename=image.name))
-        return {
-            "file": image.name,
-            **{_key_of(name): _plain(name, value) for name, value in answer.outputs.items()},
-        }
+        row = {_key_of(name): _plain(name, value) for name, value in answer.outputs.items()}
+        if self.card.multi_label:
+            labels = answer.sure_labels()
+            row["labels"] = [label.name for label in labels]
+            row["label_scores"] = _plain("", np.array(list(map(answer.probability, labels)), np.float32))
+        return {"file": image.name, **row}
 
     def _finish(self, done: int, bad: Sequence[str], of_listing: Sequence[Diagnostic]) -> None:
         if len(bad) == done:
@@ -242,15 +247,14 @@ class PredictRun:
             raise DataError(
                 f"{len(bad):,} of {done:,} images got no answer: {names}. Each row says why. {GO_ON}"
             )
+        if self._box_units.fault:
+            raise DataError(f"{self._export.location}: {self._box_units.fault}")
         with collecting() as warnings:
             repeat(of_listing)
             if bad:
                 warn(
                     PredictWarning.IMAGES_UNANSWERED, count=counted(len(bad), "image"), names=some_of(bad, 3)
                 )
-            units = self._box_units
-            if units.fails:
-                warn(PredictWarning.BOXES_BEYOND_THE_IMAGE, beyond=units.beyond, images=units.images)
             if self._drawing:
                 self._draw(self._drawing, done - len(bad), warnings)
         self.warnings = warnings

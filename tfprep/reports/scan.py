@@ -1,7 +1,7 @@
 """One pass over every record of some data, with the work on each spread over threads."""
 
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
@@ -9,7 +9,7 @@ from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from tfprep.dataset.profile import Profile, profile_of
-from tfprep.dataset.resolve import Data, ShardFile, open_data
+from tfprep.dataset.resolve import Data, ShardFile, listed_records, open_data
 from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError, counted, some_of
 from tfprep.iterables import batched
@@ -48,12 +48,6 @@ def profiles_by_dataset(data: Data, split: str) -> Iterator[Profile]:
         elif names_classes:
             classes = open_data(shards[0].location).classes
         yield profile_of(replace(data, splits={split: tuple(shards)}, classes=classes), split)
-
-
-def listed_records(shards: Iterable[ShardFile]) -> int | None:
-    """Return how many records the shards hold, if that is known of them all without reading them."""
-    counts = [shard.records for shard in shards]
-    return None if None in counts else sum(filter(None, counts))
 
 
 def scan_samples(

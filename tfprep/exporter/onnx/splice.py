@@ -1,6 +1,6 @@
 """Putting a trained model into the export's graph, and the whole into a version's files."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from typing import Any
 
 from google.protobuf.message import EncodeError
@@ -12,7 +12,6 @@ from tfprep.exporter.versions import VersionFiles
 from tfprep.models.find import ONNX_FILE
 from tfprep.models.onnx.model import LARGEST_FILE, is_external, onnx, subgraphs_of
 from tfprep.models.onnx.names import PREFIX
-from tfprep.models.signature import TensorSpec
 from tfprep.version import VERSION
 
 _SCOPE = f"{PREFIX}model/"
@@ -87,30 +86,32 @@ def _loop(
     if ragged and COUNT not in own:
         outputs[COUNT] = outputs[ragged[0]].length()
     # A loop stacks outputs of one shape by itself. The others are carried from round to round.
-    starts = [_carry(outputs[name], own[name], graph) for name in ragged]
-    stacked = [name for name in outputs if name not in ragged]
+    carried = {name: (outputs[name].unsqueeze(0), own[name].shape or ()) for name in ragged}
+    for name, spec in own.items():
+        if name not in model.unbatched and model.selects_rows and spec.shape and None in spec.shape[1:]:
+            carried[name] = outputs[name], spec.shape[1:]
+    starts = [_carry(rows, row_shape, graph) for rows, row_shape in carried.values()]
+    stacked = [name for name in outputs if name not in carried]
     for name in stacked:
         body.output(outputs[name])
-    names = [*ragged, *stacked]
+    names = [*carried, *stacked]
     inputs = [rounds.scalar(), graph.constant(True, "bool"), *starts]
     results = graph.node("Loop", inputs, [outputs[name].dtype for name in names], body=body.proto)
     joined = dict(zip(names, results, strict=True))
-    return {
-        name: joined[name]
-        if name in model.unbatched
-        else joined[name].reshape(rounds * step, joined[name].sizes(2))
-        for name in outputs
-    }
+    for name in stacked:
+        if name not in model.unbatched:
+            joined[name] = joined[name].reshape(rounds * step, joined[name].sizes(2))
+    return {name: joined[name] for name in outputs}
 
 
-def _carry(rows: Value, spec: TensorSpec, outer: OnnxGraph) -> Value:
+def _carry(latest: Value, row_shape: Sequence[int | None], outer: OnnxGraph) -> Value:
     """Add each round's rows to those before, padded with zeros to the longest. Returns the empty start."""
-    rank = len(spec.shape or ())
-    before, latest = rows.graph.input(rows.dtype, [None] * (rank + 1)), rows.unsqueeze(0)
+    rank = 1 + len(row_shape)
+    before = latest.graph.input(latest.dtype, [None] * rank)
     longest = before.sizes(1).at_least(latest.sizes(1))
-    padded = [it.pad([0] * (rank + 1), [0, longest - it.sizes(1)]) for it in (before, latest)]
-    rows.graph.output(Value.concat(*padded), [None] * (rank + 1))
-    return outer.constant([], rows.dtype).reshape(0, *(size or 0 for size in spec.shape or ()))
+    padded = [it.pad([0] * rank, [0, longest - it.sizes(1)]) for it in (before, latest)]
+    latest.graph.output(Value.concat(*padded), [None] * rank)
+    return outer.constant([], latest.dtype).reshape(0, *(size or 0 for size in row_shape))
 
 
 def _add_scope(graph: Any) -> None:

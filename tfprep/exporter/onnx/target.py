@@ -6,11 +6,12 @@ from dataclasses import asdict, replace
 from functools import partial
 from typing import TYPE_CHECKING
 
-from tfprep.errors import UsageError
+from tfprep.errors import DataError, UsageError
 from tfprep.exporter.onnx.graph import Dimensions, OnnxGraph, Value
 from tfprep.exporter.onnx.images import prepare_images
 from tfprep.exporter.onnx.splice import assemble, call_model
 from tfprep.exporter.onnx.trained_model import TrainedOnnx, read_trained
+from tfprep.exporter.onnx.trial import try_out
 from tfprep.exporter.onnx.triton import TritonModel
 from tfprep.exporter.plan.classifier import Classifier
 from tfprep.exporter.plan.detector import Detector
@@ -27,10 +28,12 @@ from tfprep.exporter.steps import (
     source_masks,
     target_values,
 )
-from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, ServingOptions
-from tfprep.models.onnx.model import signature_of
+from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, PlanFeeding, ServingOptions
+from tfprep.models.find import ONNX_FILE
+from tfprep.models.onnx.model import read_onnx, signature_of
 from tfprep.models.onnx.names import CARD_KEY, FLOAT_PIXELS, RECORDS_KEY
-from tfprep.models.signature import DEFAULT, IMAGES, MASK
+from tfprep.models.onnx.trial import try_model
+from tfprep.models.signature import DEFAULT, IMAGES, MASK, RunError
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:
@@ -41,8 +44,23 @@ _BATCH = "batch"
 
 def open_onnx(file: Location, endpoints: Endpoints) -> OpenModel:
     _refuse({"--from-signature": endpoints.signature is not None})
-    model = read_trained(file, endpoints)
-    return OpenModel(file.parent, model.description, partial(_build, model))
+    return _opened(read_trained(file, endpoints))
+
+
+def _opened(model: TrainedOnnx) -> OpenModel:
+    def tried(plan_feeding: PlanFeeding) -> OpenModel:
+        return _opened(try_out(model, plan_feeding))
+
+    return OpenModel(model.weights.file.parent, model.description, partial(_build, model), tried)
+
+
+def _prove(model: Location, version: Location) -> None:
+    try:
+        try_model(read_onnx(version / ONNX_FILE))
+    except RunError as error:
+        raise DataError(
+            f"{model}: as an export, {error} Check --task and --classes, or add --own-outputs."
+        ) from error
 
 
 def _build(
@@ -62,8 +80,9 @@ def _build(
     if image := plan.feeding.image:
         metadata[RECORDS_KEY] = json.dumps(asdict(replace(image.records, recipe=None)))
     files = assemble(model, graph, metadata)
+    prove = partial(_prove, model.weights.file)
     if not options.triton:
-        return BuiltVersion(files, {DEFAULT: signature}, "", lambda version: "")
+        return BuiltVersion(files, {DEFAULT: signature}, "", lambda version: "", prove=prove)
     triton = TritonModel(options.base, signature, has_mask=plan.card.task == "segment")
     return BuiltVersion(
         files.adding(triton.version_files),
@@ -71,6 +90,7 @@ def _build(
         triton.serve_command(),
         triton.curl_command,
         base_files=triton.base_files,
+        prove=prove,
     )
 
 

@@ -5,15 +5,13 @@ stay where they are, and a skeleton of the graph takes them as inputs until the 
 """
 
 from collections.abc import Collection, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 from importlib import import_module
-from typing import Any
+from typing import Any, Self
 
-import numpy as np
-from numpy.typing import NDArray
-
-from tfprep.diagnostics.models import ModelWarning
 from tfprep.errors import DataError, UsageError
+from tfprep.exporter.onnx.analysis import ending_of, is_random, leading_rescaling, selects_rows
 from tfprep.exporter.onnx.graph import OPSET
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
 from tfprep.models.onnx.model import (
@@ -30,11 +28,11 @@ from tfprep.models.onnx.model import (
 from tfprep.models.onnx.names import CARD_KEY
 from tfprep.models.onnx.runtime import Runtime
 from tfprep.models.signature import (
-    Ending,
     ModelDescription,
-    Rescaling,
     RunError,
+    Shape,
     Signature,
+    Tensors,
     TensorSpec,
     listed,
 )
@@ -44,11 +42,10 @@ from tfprep.text import storable
 COUNT = "num_detections"
 """The output that says how many rows of each image's ragged outputs are its own."""
 
-_LINEAR_OPS = ("Gemm", "MatMul", "Conv", "ConvTranspose", "Einsum", "LogSoftmax")
-_MOVING_OPS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
-_APPROXIMATING_OPS = ("Resize", "Upsample", "QuantizeLinear", "DequantizeLinear")
-_SELECTING_OPS = ("NonMaxSuppression", "NonZero", "Compress")
-
+_RANDOMNESS = (
+    "The model draws random numbers, so its answers vary. In PyTorch, call model.eval() before "
+    "torch.onnx.export. If the answers are meant to vary, add --allow-random."
+)
 _LARGEST_KEPT = 1024
 """In bytes. Smaller tensors may be shapes or axes, whose values the conversion and the inference read."""
 _NEWEST_IR = 10
@@ -68,13 +65,54 @@ class TrainedOnnx:
     """The file as it was read, with nothing left in its graph but the large weights."""
     weight_files: Mapping[str, Location]
     skeleton: OnnxModel
+    unconverted: OnnxModel | None
+    """The skeleton in the file's own opset, if that is another."""
     own: Signature
     """The inputs and outputs as the graph has them. The description's take a batch of any size."""
     batch_size: int | None
     """How many samples the graph takes at a time, if that is fixed."""
     unbatched: frozenset[str]
     """The outputs that lack the dimension of a batch of 1."""
-    description: ModelDescription
+    chosen_input: str | None
+    largest: Mapping[str, float] = field(default_factory=dict)
+    """Each output's largest value in a trial."""
+
+    @property
+    def selects_rows(self) -> bool:
+        return selects_rows(self.skeleton.proto.graph)
+
+    @cached_property
+    def description(self) -> ModelDescription:
+        graph = (self.unconverted or self.skeleton).proto.graph
+        signature = _for_any_batch(self.own, self.batch_size, self.unbatched) if self.batch_size else self.own
+        producers = {name: node for node in graph.node for name in node.output}
+        rescalings = {name: leading_rescaling(graph, name) for name in self.own.inputs}
+        return ModelDescription(
+            name=storable(self.weights.file.name),
+            signature=signature,
+            endings={name: ending_of(name, producers) for name in signature.outputs},
+            chosen_input=self.chosen_input,
+            randomness=_RANDOMNESS if is_random(self.skeleton.proto.graph) else None,
+            rescalings={name: rescaling for name, rescaling in rescalings.items() if rescaling},
+            largest=self.largest,
+        )
+
+    def with_input_shape(self, name: str, shape: Shape) -> Self:
+        inputs = {**self.own.inputs, name: replace(self.own.inputs[name], shape=shape)}
+        return replace(self, own=replace(self.own, inputs=inputs))
+
+    def with_fixed_batch(self, size: int, answer: Tensors) -> Self:
+        """Return the model with the batch size that is built into it. `answer` is its answer to one batch."""
+        outputs, unbatched = {}, set()
+        # One box looks like one image, but a batch of boxes has three axes.
+        may_count_boxes = self.selects_rows and all(values.ndim < 3 for values in answer.values())
+        for name, values in answer.items():
+            spec = self.own.outputs[name]
+            outputs[name] = replace(spec, shape=(None,) * values.ndim) if spec.shape is None else spec
+            if size == 1 and (may_count_boxes or values.shape[:1] != (1,)):
+                unbatched.add(name)
+        own = replace(self.own, outputs=outputs)
+        return replace(self, own=own, batch_size=size, unbatched=frozenset(unbatched))
 
 
 def read_trained(file: Location, endpoints: Endpoints) -> TrainedOnnx:
@@ -83,29 +121,22 @@ def read_trained(file: Location, endpoints: Endpoints) -> TrainedOnnx:
     if CARD_KEY in model.metadata:
         raise already_exported(file)
     weight_files = model.weight_files()
-    skeleton = _take_skeleton(model)
-    own = _choose_endpoints(skeleton, {tensor.name for tensor in model.proto.graph.initializer}, endpoints)
-    producers = {name: node for node in skeleton.proto.graph.node for name in node.output}
-    endings = {name: _ending(name, producers) for name in own.outputs}
-    ops = {node.op_type for node in nodes_of(skeleton.proto.graph)}
-    skeleton = _upgraded(skeleton)
+    as_read = _take_skeleton(model)
+    own = _choose_endpoints(as_read, {tensor.name for tensor in model.proto.graph.initializer}, endpoints)
+    skeleton = _upgraded(as_read)
     try:
         Runtime(skeleton.proto, optimize=False)
     except RunError as error:
         raise DataError(f"{file}: {error} Export it again with standard ops and opset 18.") from error
-    randomness = ModelWarning.RANDOM_ONNX_MODEL if _is_random(skeleton.proto.graph) else None
-    rescalings = {name: found for name in own.inputs if (found := _rescaling(skeleton.proto.graph, name))}
     batch_size = _batch_size(file, own)
-    selects = not ops.isdisjoint(_SELECTING_OPS)
+    selects = selects_rows(skeleton.proto.graph)
     unbatched = frozenset(
         name for name, spec in own.outputs.items() if batch_size == 1 and _lacks_batch(spec, selects)
     )
-    signature = _for_any_batch(own, batch_size, unbatched) if batch_size else own
-    endings = {name: endings.get(name, Ending("Shape", "unknown")) for name in signature.outputs}
-    description = ModelDescription(
-        storable(file.name), signature, endings, endpoints.input, randomness, rescalings
+    unconverted = None if skeleton is as_read else as_read
+    return TrainedOnnx(
+        model, weight_files, skeleton, unconverted, own, batch_size, unbatched, endpoints.input
     )
-    return TrainedOnnx(model, weight_files, skeleton, own, batch_size, unbatched, description)
 
 
 def is_ragged(unbatched_output: TensorSpec) -> bool:
@@ -178,62 +209,6 @@ def _for_any_batch(own: Signature, batch_size: int, unbatched: frozenset[str]) -
     if COUNT not in outputs and any(is_ragged(own.outputs[name]) for name in unbatched):
         outputs[COUNT] = TensorSpec(COUNT, "int64", (None,))
     return Signature("predict", inputs, outputs)
-
-
-def _ending(name: str, producers: Mapping[str, Any]) -> Ending:
-    """Find the last op that computes values, behind those that only move or approximate them."""
-    node = producers.get(name)
-    if node is None:
-        return Ending("its input", "unknown")
-    if node.op_type in (*_MOVING_OPS, *_APPROXIMATING_OPS):
-        return _ending(node.input[0], producers)
-    sources = [producers[it].op_type for it in node.input if it in producers]
-    adds_bias = node.op_type == "Add" and any(op in _LINEAR_OPS for op in sources)
-    return Ending.of(node.op_type, is_linear=adds_bias or node.op_type in _LINEAR_OPS)
-
-
-def _constants(graph: Any) -> dict[str, NDArray[Any]]:
-    """Return the skeleton's small tensors, also under the names that casts and reshapes give them."""
-    values = {tensor.name: onnx.numpy_helper.to_array(tensor) for tensor in graph.initializer}
-    for node in graph.node:
-        if node.op_type == "Constant" and node.attribute[0].name.startswith(("value_float", "value_int")):
-            values[node.output[0]] = np.array(onnx.helper.get_attribute_value(node.attribute[0]))
-        elif node.op_type == "Constant" and node.attribute[0].name == "value":
-            values[node.output[0]] = onnx.numpy_helper.to_array(node.attribute[0].t)
-        elif node.op_type in _MOVING_OPS and node.input[0] in values:
-            values[node.output[0]] = values[node.input[0]]
-    return values
-
-
-def _rescaling(graph: Any, name: str) -> Rescaling | None:
-    """Follow an input for as long as it is only moved, or changed by one constant for each channel."""
-    constants, scale, offset = _constants(graph), 1.0, 0.0
-    while len(users := [it for it in graph.node if name in it.input and it.op_type != "Shape"]) == 1:
-        [node] = users
-        if node.op_type in ("Mul", "Div", "Add", "Sub"):
-            is_first = node.input[0] == name
-            other = constants.get(node.input[is_first])
-            if other is None or other.size not in (1, 3) or not (is_first or node.op_type in ("Mul", "Add")):
-                break
-            number = float(other.mean())
-            if node.op_type in ("Add", "Sub"):
-                offset += number if node.op_type == "Add" else -number
-            elif number:
-                factor = number if node.op_type == "Mul" else 1 / number
-                scale, offset = scale * factor, offset * factor
-        elif node.op_type not in _MOVING_OPS:
-            break
-        name = node.output[0]
-    return None if (scale, offset) == (1, 0) else Rescaling(scale, offset)
-
-
-def _is_random(graph: Any) -> bool:
-    off = {name for name, value in _constants(graph).items() if value.dtype == bool and not value.any()}
-    for node in nodes_of(graph):
-        drops = node.op_type == "Dropout" and len(node.input) == 3 and node.input[2] not in {"", *off}
-        if drops or node.op_type.startswith(("Random", "Bernoulli", "Multinomial")):
-            return True
-    return False
 
 
 def _take_skeleton(model: OnnxModel) -> OnnxModel:

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 
-Added: TypeAlias = Literal["softmax", "sigmoid", "none", "softmax unless the scores sum to 1"]
+Added: TypeAlias = Literal["softmax", "sigmoid", "none"]
 
 DEFAULT_TOP_K = 5
 
@@ -29,6 +29,7 @@ class Classifier:
     """One for each column of the probabilities."""
     activation: Added
     top_k: int
+    multi_label: bool
 
     @property
     def reads(self) -> tuple[str, ...]:
@@ -36,7 +37,14 @@ class Classifier:
 
     def described_on(self, card: Card) -> Card:
         names, first = self.classes.names, self.classes.first
-        return replace(card, task="classify", classes=names, first_label=first, activation=self.activation)
+        return replace(
+            card,
+            task="classify",
+            classes=names,
+            first_label=first,
+            activation=self.activation,
+            multi_label=self.multi_label,
+        )
 
 
 def plan_classifier(
@@ -54,9 +62,8 @@ def plan_classifier(
             f"The model's output {output} is {spec}. Say how many classes it has with --classes."
         )
     if not names:
-        if options.first_label:
-            warn(OutputWarning.FIRST_LABEL_WITHOUT_NAMES)
-        names, first_label = tuple(map(str, range(max(width, 2)))), 0
+        first_label = options.first_label or 0
+        names = tuple(str(first_label + column) for column in range(max(width, 2)))
     elif width == first_label + len(names) and width > 1:
         # Training used the ids as they are, which leaves the first columns without a class.
         names, first_label = (*(str(unused or "background") for unused in range(first_label)), *names), 0
@@ -79,7 +86,11 @@ def plan_classifier(
             f"The model's output {output} has one unit, whose softmax is always 1. Use a sigmoid."
         )
     top_k = min(options.top_k or DEFAULT_TOP_K, len(names))
-    return Classifier(output, width, Classes(names, first_label), activation, top_k)
+    if profile and profile.manifest and profile.roles.label:
+        multi_label = profile.multi_label
+    else:
+        multi_label = width > 1 and "sigmoid" in (activation, ending.kind)
+    return Classifier(output, width, Classes(names, first_label), activation, top_k, multi_label)
 
 
 def _scores_output(model: ModelDescription, options: OutputOptions, has_names: bool) -> str | None:
@@ -110,17 +121,15 @@ def _scores_output(model: ModelDescription, options: OutputOptions, has_names: b
 def _activation(asked: Activation, ending: Ending, independent: bool) -> Added:
     """`independent` classes each get a probability of their own."""
     if ending.kind in ("softmax", "sigmoid"):
-        if asked in ("softmax", "sigmoid"):
+        if asked not in ("auto", "none", ending.kind):
             warn(OutputWarning.ALREADY_ACTIVATED, ending=ending.kind, asked=asked)
         return "none"
     if asked != "auto":
         return asked
-    if ending.kind == "logits":
-        return "sigmoid" if independent else "softmax"
-    if independent:
+    fitting: Added = "sigmoid" if independent else "softmax"
+    if ending.kind != "logits":
         raise UsageError(
             f"The model ends in {ending.op}, which may give logits or probabilities. "
-            "Give --activation sigmoid for logits, or none for probabilities."
+            f"Give --activation {fitting} for logits, or none for probabilities."
         )
-    warn(OutputWarning.SCORES_MAY_BE_LOGITS, op=ending.op)
-    return "softmax unless the scores sum to 1"
+    return fitting

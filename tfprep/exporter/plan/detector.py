@@ -1,24 +1,26 @@
 """The detector head: which outputs hold a model's boxes, and how they are written."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, get_args
 
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.export import OutputWarning
-from tfprep.errors import DataError, UsageError, counted
-from tfprep.exporter.plan.options import OutputOptions
-from tfprep.images.recipe import Recipe
+from tfprep.errors import DataError, UsageError
+from tfprep.exporter.plan.options import BoxOptions, OutputOptions
 from tfprep.models.card import Card
-from tfprep.models.signature import Shape, Signature, compatible, is_float, listed
+from tfprep.models.signature import ModelDescription, Shape, Signature, compatible, is_float, listed
 from tfprep.schema.labels import Classes
+from tfprep.scoring.matching import is_placeholder
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 # The names in TensorFlow's Object Detection API, whose boxes are yxyx fractions and whose ids start at 1.
 _API_BOXES, _API_SCORES, _API_CLASSES = "detection_boxes", "detection_scores", "detection_classes"
+_BOX_NAMES = (_API_BOXES, "boxes", "bboxes")
+_SCORE_NAMES = (_API_SCORES, "scores", "confidence")
+_ID_NAMES = (_API_CLASSES, "labels", "classes", "class_ids")
 _COUNT_NAMES = ("num_detections", "valid_detections", "num_dets", "count")
+_LARGEST_FRACTION = 4  # A box that is not clipped may reach well beyond its image.
 
 
 @dataclass(frozen=True)
@@ -52,52 +54,78 @@ class Detector:
         return replace(card, task="detect", classes=self.classes.names, first_label=self.classes.first)
 
 
-def plan_detector(signature: Signature, options: OutputOptions, profile: "Profile | None") -> Detector:
-    given, outputs = options.boxes, signature.outputs
-    boxes = _output(signature, "--boxes", given.boxes or _API_BOXES, (None, None, 4))
+def looks_like_detector(signature: Signature, profile: "Profile | None") -> bool:
+    """Whether an output has the shape of boxes, or could hold them for a dataset that has boxes."""
+    has_boxes = bool(profile and profile.manifest and profile.objects)
+    for name, spec in signature.outputs.items():
+        has_rows = is_float(spec.dtype) and spec.shape is not None and len(spec.shape) == 3
+        if name == _API_BOXES or (has_rows and (has_boxes or (spec.shape or ())[2] == 4)):
+            return True
+    return False
+
+
+def plan_detector(model: ModelDescription, options: OutputOptions, profile: "Profile | None") -> Detector:
+    given, signature = options.boxes, model.signature
+    outputs = signature.outputs
+    boxes = _output(signature, "--boxes", given.boxes or _usual(signature, _BOX_NAMES), (None, None, 4))
     rows = (outputs[boxes].shape or (None, None))[:2]
-    scores = _output(signature, "--scores", given.scores or _API_SCORES, rows)
+    scores = _output(signature, "--scores", given.scores or _usual(signature, _SCORE_NAMES), rows)
     count = given.count or next((name for name in _COUNT_NAMES if name in outputs), None)
     count = count and _output(signature, "--count", count, (None,), (None, 1))
 
     stored = profile.classes if profile else Classes()
     names = stored.names if options.classes is None else options.classes
     class_ids = None
-    others = outputs.keys() - {boxes, scores, count}
-    if given.class_ids or _API_CLASSES in outputs or len(names) > 1 or others:
-        class_ids = _output(signature, "--class-ids", given.class_ids or _API_CLASSES, rows)
-
-    first = options.first_label
+    if given.class_ids or len(names) > 1 or outputs.keys() - {boxes, scores, count}:
+        class_ids = _output(signature, "--class-ids", given.class_ids or _usual(signature, _ID_NAMES), rows)
+    box_format, units = _box_form(model, boxes, given)
+    first = options.known_first_label(profile)
     if first is None:
-        first = stored.first if stored else int(class_ids == _API_CLASSES)
-        if names and not stored and class_ids not in (None, _API_CLASSES):
-            classes = counted(len(names), "class", "classes")
-            warn(OutputWarning.FIRST_ID_ASSUMED, classes=classes, output=class_ids)
-    box_format, units = given.format or "yxyx", given.units or "fractions"
-    if boxes != _API_BOXES and not (given.format and given.units):
-        warn(OutputWarning.BOX_FORMAT_ASSUMED, output=boxes, box_format=box_format, units=units)
+        first = _first_id(class_ids, names)
     return Detector(boxes, scores, class_ids, count, box_format, units, Classes(names, first))
 
 
-def warn_of_moved_boxes(signature: Signature, recipe: Recipe) -> None:
-    """Warn if outputs that are served as they are look like boxes, and the recipe crops or pads."""
-    boxes = [
-        name
-        for name, spec in signature.outputs.items()
-        if name == _API_BOXES or (is_float(spec.dtype) and spec.shape and spec.shape[2:] == (4,))
-    ]
-    cuts = recipe.crop_fraction < 1 or (recipe.size and (recipe.short_side or recipe.fit == "crop"))
-    if not boxes or not (cuts or (recipe.size and recipe.fit == "pad")):
-        return
-    name = _API_BOXES if _API_BOXES in boxes else boxes[0]
-    warn(OutputWarning.BOXES_NOT_MOVED_BACK, output=name, changed="cropped" if cuts else "padded")
+def _usual(signature: Signature, names: tuple[str, ...]) -> str:
+    return next((name for name in names if name in signature.outputs), names[0])
+
+
+def _box_form(model: ModelDescription, boxes: str, given: BoxOptions) -> tuple[BoxFormat, BoxUnits]:
+    if given.format and given.units:
+        return given.format, given.units
+    if boxes != _API_BOXES:
+        flags = [] if given.format else [f"--box-format {'|'.join(get_args(BoxFormat))}"]
+        flags += [] if given.units else [f"--box-units {'|'.join(get_args(BoxUnits))}"]
+        raise UsageError(
+            f"Nothing says how the model writes the boxes in {boxes}. Give {' and '.join(flags)}, "
+            "or add --own-outputs to serve them as they are."
+        )
+    largest = model.largest.get(boxes, 0)
+    if given.units is None and largest > _LARGEST_FRACTION:
+        raise UsageError(
+            f"The model's {boxes} reach {largest:.4g}, so they are not the fractions that this name stands "
+            "for. Give --box-units pixels, and its --box-format."
+        )
+    return given.format or "yxyx", given.units or "fractions"
+
+
+def _first_id(class_ids: str | None, names: tuple[str, ...]) -> int:
+    """Return the id of the first name, where neither the options nor the dataset state it."""
+    if class_ids == _API_CLASSES and not (names and is_placeholder(names[0])):
+        return 1
+    if class_ids is None or not names:
+        return 0
+    raise UsageError(
+        f"Nothing says which id in {class_ids} is the first class, {names[0]!r}. "
+        "Give --first-label 0 or --first-label 1, as the model counts."
+    )
 
 
 def _output(signature: Signature, flag: str, name: str, *shapes: Shape) -> str:
     """Return the name of an output, once it is known to hold numbers in one of these shapes."""
     if name not in signature.outputs:
         raise UsageError(
-            f"The model has no output {name}. Choose one with {flag}, from: {listed(signature.outputs)}."
+            f"The model has no output {name}. Choose one with {flag}, from: {listed(signature.outputs)}. "
+            "Or add --own-outputs to serve them as they are."
         )
     spec = signature.outputs[name]
     if spec.dtype in ("string", "bool") or not any(compatible(spec.shape, shape) for shape in shapes):

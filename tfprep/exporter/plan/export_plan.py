@@ -4,16 +4,16 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.export import InputWarning, OutputWarning
+from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.classifier import Classifier, plan_classifier
-from tfprep.exporter.plan.detector import Detector, plan_detector, warn_of_moved_boxes
+from tfprep.exporter.plan.detector import Detector, looks_like_detector, plan_detector
 from tfprep.exporter.plan.feeding import Feeding, pass_through, plan_feeding
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.options import InputOptions, OutputOptions
+from tfprep.exporter.plan.refusals import refuse_randomness, refuse_rescaling_twice
 from tfprep.exporter.plan.regressor import Regressor, plan_regressor
 from tfprep.exporter.plan.segmenter import Segmenter, map_outputs, plan_segmenter
-from tfprep.images.normalize import Normalization
 from tfprep.models.card import Card, Task
 from tfprep.models.signature import (
     ModelDescription,
@@ -27,8 +27,6 @@ from tfprep.schema.labels import Classes
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
-
-_UNIT = Normalization.from_options("unit", None, None)
 
 Head: TypeAlias = Classifier | Detector | Segmenter | Regressor
 """What turns the model's outputs into answers. It names the outputs that it `reads`, and is `described_on`
@@ -54,16 +52,10 @@ def plan_export(
         raise DataError(
             f"{profile.data.name}: its records hold no image. Name their features with --feature."
         )
-    # A constant may switch the randomness off, as keep_prob=1 does.
-    if model and model.randomness_warning and not inputs.constants:
-        warn(model.randomness_warning)
     signature = model.signature if model else pass_through(inputs)
-    feeding = plan_feeding(signature, model.chosen_input if model else None, inputs, profile)
+    feeding = plan_inputs(model, profile, inputs) if model else plan_feeding(signature, None, inputs, profile)
     head = _plan_head(model, feeding.image, outputs, profile) if model else None
-    if model:
-        _warn_of_rescaling_twice(model, feeding)
-    if unbatched := [name for name in unbatched_outputs(signature) if head is None or name in head.reads]:
-        warn(OutputWarning.UNBATCHED_OUTPUTS, outputs=some_of(unbatched))
+    _check_batch_axis(signature, feeding.batch_size, head)
     classes = Classes() if model else outputs.classes_over(profile)
     normalization = next(iter(feeding.normalized.values()), None)
     record_recipe = feeding.image.records.recipe if feeding.image else None
@@ -77,19 +69,40 @@ def plan_export(
         features=tuple(map(str, feeding.features.values())),
         classes=classes.names,
         first_label=classes.first,
+        random=bool(model and model.randomness and inputs.allow_random),
     )
     return ExportPlan(signature, feeding, head, head.described_on(card) if head else card)
 
 
-def _warn_of_rescaling_twice(model: ModelDescription, feeding: Feeding) -> None:
-    """Warn of each input that is normalized although the model rescales it by itself."""
-    for name, asked in feeding.normalized.items():
-        if asked == Normalization() or (own := model.rescalings.get(name)) is None:
-            continue
-        if own.expects_unit and (asked == _UNIT or own.offset == 0):
-            continue
-        preset = "unit" if own.expects_unit else "none"
-        warn(InputWarning.RESCALED_TWICE, rescaling=own, normalization=asked, preset=preset)
+def plan_inputs(model: ModelDescription, profile: "Profile | None", inputs: InputOptions) -> Feeding:
+    """Plan what the model gets. Raises `UsageError` if it would answer wrongly for that."""
+    feeding = plan_feeding(model.signature, model.chosen_input, inputs, profile)
+    if not inputs.allow_random:
+        refuse_randomness(model, feeding)
+    if not inputs.trusts_normalization:
+        refuse_rescaling_twice(model, feeding)
+    return feeding
+
+
+def _check_batch_axis(signature: Signature, batch_size: int | None, head: Head | None) -> None:
+    """Check that the outputs have a row for each sample."""
+    read = {name: spec for name, spec in signature.outputs.items() if head is None or name in head.reads}
+    first_sizes = {spec.batch_size if len(spec.shape or ()) > 1 else None for spec in read.values()}
+    built_in = first_sizes.pop() if len(first_sizes) == 1 else None
+    if built_in and batch_size is None:
+        raise UsageError(
+            f"The model claims to take any batch, and gives {listed(read)}, so a batch of {built_in} is "
+            f"built in. Give --batch-size {built_in}, or save it with no fixed size in its reshapes."
+        )
+    unbatched = [name for name in unbatched_outputs(signature) if name in read]
+    unbatched = [name for name in unbatched if batch_size is None or read[name].batch_size != batch_size]
+    if unbatched and head:
+        raise DataError(
+            f"The model gives {listed(signature.outputs)}, and {some_of(unbatched)} has no row for each "
+            "image. Choose another --output, or add --own-outputs."
+        )
+    if unbatched:
+        warn(OutputWarning.UNBATCHED_OUTPUTS, outputs=some_of(unbatched))
 
 
 def _plan_head(
@@ -99,6 +112,8 @@ def _plan_head(
     if options.own_outputs:
         return None
     task = options.asked_task or _task_of_dataset(model, options, profile)
+    if task is None and image and looks_like_detector(model.signature, profile):
+        task = "detect"
     if task == "regress":
         names = options.targets or (profile.roles.targets if profile else ())
         return plan_regressor(model.signature, names, in_order=options.outputs_in_order)
@@ -106,12 +121,9 @@ def _plan_head(
         if image is None:
             raise UsageError(f"--task {task} needs an image, and no input is one. Add --feature NAME=image.")
         if task == "detect":
-            return plan_detector(model.signature, options, profile)
+            return plan_detector(model, options, profile)
         return plan_segmenter(model, image, options, profile)
-    head = plan_classifier(model, options, profile)
-    if head is None and image:
-        warn_of_moved_boxes(model.signature, image.recipe)
-    return head
+    return plan_classifier(model, options, profile)
 
 
 def _task_of_dataset(

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.export import InputWarning
+from tfprep.diagnostics.export import InputRemark, InputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.options import InputOptions, RecipeOptions
 from tfprep.images.recipe import Recipe, Size, require_padding
@@ -77,7 +77,7 @@ def plan_image(name: str, spec: TensorSpec, inputs: InputOptions, profile: "Prof
     if not (short_side or options.fit or options.max_side):
         short_side = _stored_short_side(converted, size)
     if size and stored and size != stored and not options.size and not options.short_side:
-        warn(InputWarning.RESIZED_FOR_MODEL, data=data, stored=_shown(stored), size=_shown(size))
+        warn(InputRemark.RESIZED_FOR_MODEL, data=data, stored=_shown(stored), size=_shown(size))
     if size is None and spec.batch_size != 1:
         warn(InputWarning.NO_IMAGE_SIZE)
     max_side = None if size else recipe.max_side

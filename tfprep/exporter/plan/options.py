@@ -79,6 +79,9 @@ class InputOptions:
     normalization: Normalization | None = None
     batch_size: int | None = None
     channel_order: ChannelOrder | None = None
+    allow_random: bool = False
+    trusts_normalization: bool = False
+    """Whether the normalization is known to be training's, even if the model then rescales once more."""
 
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size)
@@ -166,10 +169,16 @@ class OutputOptions:
         schema = profile.manifest.record_schema if profile and profile.manifest else None
         # The classes of boxes say nothing about the columns of any output.
         names = () if schema and schema.has_boxes else stored.names
-        return Classes(
-            names if self.classes is None else self.classes,
-            stored.first if self.first_label is None else self.first_label,
-        )
+        if self.classes is not None:
+            names = self.classes
+        return Classes(names, self.known_first_label(profile) or 0)
+
+    def known_first_label(self, profile: "Profile | None") -> int | None:
+        """Return the first class's id, if anything states it. A dataset's holds only for its own names."""
+        stored = profile.classes if profile else Classes()
+        if self.first_label is None and stored and self.classes in (None, stored.names):
+            return stored.first
+        return self.first_label
 
     @property
     def asks_for_classifier(self) -> bool:

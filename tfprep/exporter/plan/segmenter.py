@@ -3,8 +3,6 @@
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias
 
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.options import Activation, OutputOptions
@@ -18,11 +16,11 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 MapLayout: TypeAlias = Literal["NHWC", "NCHW", "NHW"]
-Reading: TypeAlias = Literal["scores", "ids", "probability", "logit", "logit unless all are from 0 to 1"]
+Reading: TypeAlias = Literal["scores", "ids", "probability", "logit"]
 """What a map holds. `scores` has a channel for each class, and the first of the largest wins.
 
 The others have one channel. `ids` are rounded. A `probability` above 0.5 or a `logit` above 0 is 1, and any
-other is 0. The last reading chooses between those two for each image.
+other is 0.
 """
 
 
@@ -152,5 +150,7 @@ def _one_channel(
         return "probability" if classes else "ids"
     if ending.kind == "logits" or asked == "sigmoid":
         return "logit"
-    warn(OutputWarning.MAP_MAY_BE_LOGITS, op=ending.op)
-    return "logit unless all are from 0 to 1"
+    raise UsageError(
+        f"The model ends in {ending.op}, which may give logits or probabilities. "
+        "Give --activation sigmoid for logits, or none for probabilities or ids."
+    )

@@ -16,13 +16,11 @@ from typing import TypeAlias
 
 from tfprep.errors import UsageError
 from tfprep.exporter.graph_value import Constant, GraphValue
+from tfprep.models.savedmodel.nodes import PREFIX
 from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS, shape_proto, tensor_proto
 from tfprep.models.signature import Shape, is_float
 from tfprep.protos.graph import AttrValue, FunctionDef, ListValue, NameAttrList, NodeDef
 from tfprep.schema.labels import Classes
-
-PREFIX = "tfprep"
-"""Begins the name of every node and function that is added to a model."""
 
 # TensorFlow Lite cannot write a number as text, so the digits of ids without a name come from a table.
 _SPELLED_IDS = Classes(tuple(map(str, range(2048))))

@@ -7,7 +7,6 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tfprep.exporter.tensorflow.graph import (
-    PREFIX,
     Graph,
     Operand,
     Scope,
@@ -17,6 +16,7 @@ from tfprep.exporter.tensorflow.graph import (
     type_attr,
     types_attr,
 )
+from tfprep.models.savedmodel.nodes import PREFIX
 from tfprep.models.savedmodel.tensors import DTYPE_NUMBERS, shape_proto
 from tfprep.models.signature import Shape
 from tfprep.protos.graph import ArgDef, AttrValue, FunctionDef, ListValue

@@ -5,12 +5,12 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tfprep.errors import DataError, UsageError
-from tfprep.exporter.tensorflow.graph import PREFIX, Graph, Tensor
+from tfprep.exporter.tensorflow.graph import Graph, Tensor
 from tfprep.exporter.versions import VersionFiles
 from tfprep.models.card import CARD_NAME, EXTRA_DIR
 from tfprep.models.find import ASSETS_DIR, GRAPH_FILE, VARIABLES_DIR
 from tfprep.models.savedmodel.model import MAIN_OP_COLLECTION, SERVE_TAG, Model
-from tfprep.models.savedmodel.nodes import all_nodes, canonical, node_name, placements, variable_name
+from tfprep.models.savedmodel.nodes import PREFIX, all_nodes, canonical, node_name, placements, variable_name
 from tfprep.models.savedmodel.warmup import WARMUP_NAME
 from tfprep.models.signature import Signature
 from tfprep.protos.graph import GraphDef, NodeDef

@@ -9,17 +9,12 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from tfprep.diagnostics.models import ModelWarning
 from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
-from tfprep.exporter.tensorflow.graph import PREFIX
 from tfprep.models.find import KERAS_SUFFIXES, local_folder
 from tfprep.models.savedmodel.model import Model, describe_tensor, read_model
-from tfprep.models.savedmodel.nodes import canonical, leading_rescaling, node_name
-from tfprep.models.savedmodel.rules import (
-    SignatureGraph,
-    file_faults,
-)
+from tfprep.models.savedmodel.nodes import PREFIX, canonical, leading_rescaling, node_name
+from tfprep.models.savedmodel.rules import RANDOMNESS, SignatureGraph, file_faults
 from tfprep.models.signature import (
     DEFAULT,
     Ending,
@@ -80,7 +75,7 @@ def describe_model(model: Model, name: str, endpoints: Endpoints) -> ModelDescri
         raise DataError(f"{model.location}: {faults[0]}")
     last_ops = {key: model.index.last_op(spec.tensor) for key, spec in signature.outputs.items()}
     endings = {key: Ending.of(op, is_linear=op in _LINEAR_OPS) for key, op in last_ops.items()}
-    randomness = ModelWarning.RANDOM_SAVED_MODEL if graph.is_random else None
+    randomness = RANDOMNESS if graph.is_random else None
     found = {
         key: leading_rescaling(model.index, graph.nodes, s.tensor) for key, s in signature.inputs.items()
     }

@@ -12,6 +12,9 @@ from tfprep.models.savedmodel.tensors import read_floats
 from tfprep.models.signature import Rescaling
 from tfprep.protos.graph import FunctionDef, GraphDef, NodeDef
 
+PREFIX = "tfprep"
+"""Begins the name of every node and function that export adds to a model."""
+
 _CALLS = ("PartitionedCall", "StatefulPartitionedCall")
 _VALUE_PRESERVING = (
     *("Identity", "IdentityN", "StopGradient", "Snapshot", "CheckNumerics", "EnsureShape"),

@@ -1,5 +1,6 @@
 """What a model must satisfy to load and answer in TensorFlow Serving. Each fault comes with its cure."""
 
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from functools import cached_property
 
@@ -7,12 +8,18 @@ from tfprep.errors import UsageError, counted, some_of
 from tfprep.models.find import ASSETS_DIR
 from tfprep.models.savedmodel.checkpoint import checkpoint_faults
 from tfprep.models.savedmodel.model import Model
-from tfprep.models.savedmodel.nodes import node_name, variable_names
+from tfprep.models.savedmodel.nodes import PREFIX, node_name, variable_names
 from tfprep.models.signature import Signature, listed
 from tfprep.runners.devices import DeviceName
 
+RANDOMNESS = (
+    "The model draws random numbers, so its answers vary. Keras's model.export() leaves augmentation layers "
+    "on: to turn them off, export the .keras file, or save keras.Model(x, model(x, training=False)), where "
+    "x is model.inputs[0]. If the answers are meant to vary, export it with --allow-random."
+)
+
 _PYTHON_OPS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
-_RANDOM_OPS = ("Random", "StatelessRandom", "StatefulUniform", "StatefulStandardNormal")
+_RANDOM_OP = re.compile("(Stateless)?(Random|TruncatedNormal|Multinomial)|Stateful(Uniform|StandardNormal)")
 _OUTPUT_TYPES: Mapping[str, Mapping[str, str]] = {
     "classify": {"classes": "string", "scores": "float32"},
     "regress": {"outputs": "float32"},
@@ -70,7 +77,20 @@ class SignatureGraph:
     @property
     def is_random(self) -> bool:
         """Keras's `model.export()` leaves augmentation layers on, and nothing else would show it."""
-        return any(op.startswith(_RANDOM_OPS) for op in self.ops)
+        return any(map(_RANDOM_OP.match, self.ops))
+
+    @property
+    def is_always_random(self) -> bool:
+        """Whether it is random, and has no input such as `keep_prob` that could switch that off.
+
+        In an export, such an input is a constant of tfprep's that the model's own nodes read.
+        """
+        if not self.is_random or any(spec.shape == () for spec in self.signature.inputs.values()):
+            return False
+        added = {name: node for name, node in self.nodes.items() if name.startswith(f"{PREFIX}/")}
+        constants = {name for name, node in added.items() if node.op == "Const"}
+        own_nodes = (node for name, node in self.nodes.items() if name not in added)
+        return all(constants.isdisjoint(map(node_name, node.input)) for node in own_nodes)
 
 
 def method_faults(signature: Signature) -> Iterator[str]:

@@ -8,11 +8,11 @@ from tfprep.errors import counted
 from tfprep.reports.drawing.document import Heading, Section, TextTable, TileGrid
 from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile
-from tfprep.reports.verify.evaluation import Evaluation, Mistake
-from tfprep.reports.verify.scores import Score
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.kind import Mark
 from tfprep.schema.annotations.masks import SemanticMask
+from tfprep.scoring.evaluation import Evaluation, Mistake
+from tfprep.scoring.scorer import Score
 
 _MOST_IN_THE_MATRIX = 20
 _MOST_IN_THE_TABLE = 100

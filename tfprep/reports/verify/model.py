@@ -1,13 +1,11 @@
 """Checking a model against its server's rules, and with data, by running it."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
-from tfprep.dataset.resolve import DataArg, open_data
-from tfprep.diagnostics import collecting, warn
+from tfprep.dataset.resolve import Data, DataArg, open_data
+from tfprep.diagnostics import Diagnostic, collecting, divided, warn
 from tfprep.diagnostics.models import ModelWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.models.find import GRAPH_FILE, ONNX_FILE, find_onnx, versions
@@ -15,17 +13,14 @@ from tfprep.models.savedmodel import rules
 from tfprep.models.savedmodel.model import SERVE_TAG, Model, read_model
 from tfprep.models.savedmodel.nodes import placements
 from tfprep.models.savedmodel.warmup import MOST_REQUESTS, WARMUP_NAME, WarmupRequest, read_requests
-from tfprep.models.signature import DEFAULT, IMAGES, RunError, unbatched_outputs
+from tfprep.models.signature import DEFAULT, RunError, unbatched_outputs
 from tfprep.progress import Progress
 from tfprep.reports.faults import Verification
+from tfprep.scoring.metrics import ScoringOptions
 from tfprep.storage.location import Location
 
 if TYPE_CHECKING:
-    from tfprep.reports.verify.evaluation import Evaluation
-
-_BLANK_SIZE = (224, 224)
-_BLANK_IMAGES = 2
-"""More than one, which shows a model that claims to take any batch and has its size built in."""
+    from tfprep.scoring.evaluation import Evaluation
 
 
 @dataclass(frozen=True)
@@ -37,6 +32,7 @@ class ModelVerification(Verification):
     warmup_requests: int = 0
     evaluation: "Evaluation | None" = None
     """Present if the model was run on data."""
+    remarks: tuple[str, ...] = ()
 
     @property
     def accuracy(self) -> float | None:
@@ -58,6 +54,7 @@ class ModelVerification(Verification):
             **(self.evaluation.to_json() if self.evaluation else {}),
             "faults": [{"file": self.path, "message": fault} for fault in self.faults],
             "warnings": list(map(str, self.warnings)),
+            "remarks": list(map(str, self.remarks)),
         }
 
 
@@ -65,54 +62,73 @@ def verify_model(
     location: Location,
     *,
     data: "DataArg | None",
-    split: str | None,
-    gates: Mapping[str, float],
+    scoring: ScoringOptions,
     out: Location | None,
+    rows: Location | None,
     progress: Progress | None,
 ) -> ModelVerification:
-    """Faults are returned, not raised. `gates` go by their flags. Only `data` makes it need TensorFlow."""
-    flags = [*["--split"] * (split is not None), *gates, *["--out"] * bool(out)]
+    """Faults are returned, not raised. Only `data` makes it need TensorFlow."""
+    flags = scoring.given_flags()
+    flags += [flag for flag, file in (("--out", out), ("--rows", rows)) if file]
     if data is None and flags:
         raise UsageError(f"{flags[0]} needs records to run the model on. Add --data.")
-    if gates:
-        from tfprep.reports.verify.scores import METRICS
-
-        for flag, gate in gates.items():
-            METRICS[flag].check_gate(gate)
-    with collecting() as warnings:
+    if rows and rows.is_dir():
+        raise UsageError(f"--rows is {rows}, which is a directory. Give a file's name.")
+    with collecting() as diagnostics:
         dataset = None if data is None else open_data(data)
-        found = _check_files(location, progress)
+        found = _check_files(location, progress, will_run=dataset is not None)
         if dataset is not None and found.ok:
-            from tfprep.models.exports import open_export
-            from tfprep.reports.drawing.file import DrawingFile
-            from tfprep.reports.verify.evaluation import evaluate
-            from tfprep.reports.verify.mistakes import draw_evaluation
-
-            drawing, before_the_run = out and DrawingFile(out), tuple(warnings)
-            try:
-                evaluation = evaluate(open_export(location), dataset, split, gates, progress)
-            except RunError as error:
-                return replace(found, faults=(str(error),), warnings=before_the_run)
-            if drawing:
-                draw_evaluation(drawing, found.path, evaluation, warnings)
-            found = replace(found, evaluation=evaluation, faults=tuple(evaluation.faults(gates)))
-    return replace(found, warnings=tuple(warnings))
+            found = _run_on_data(found, location, dataset, scoring, out, rows, diagnostics, progress)
+    warnings, remarks = divided(diagnostics)
+    return replace(found, warnings=warnings, remarks=remarks)
 
 
-def _check_files(location: Location, progress: Progress | None) -> ModelVerification:
+def _run_on_data(
+    found: ModelVerification,
+    location: Location,
+    data: Data,
+    scoring: ScoringOptions,
+    out: Location | None,
+    rows: Location | None,
+    diagnostics: Sequence[Diagnostic],
+    progress: Progress | None,
+) -> ModelVerification:
+    from tfprep.models.exports import open_export
+    from tfprep.reports.drawing.file import DrawingFile
+    from tfprep.reports.verify.mistakes import draw_evaluation
+    from tfprep.reports.verify.rows import write_rows
+    from tfprep.scoring.run import ScoringRun
+
+    drawing = DrawingFile(out) if out else None
+    export = open_export(location)
+    run = ScoringRun(export.card, data, scoring, keeps_verdicts=rows is not None)
+    try:
+        evaluation = run.evaluate(export, progress)
+    except RunError as error:
+        return replace(found, faults=(str(error),))
+    faults = tuple(evaluation.faults())
+    if drawing:
+        warnings, _ = divided(diagnostics)
+        draw_evaluation(drawing, found.path, evaluation, [*faults, *warnings])
+    if rows:
+        write_rows(rows, evaluation)
+    return replace(found, evaluation=evaluation, faults=faults)
+
+
+def _check_files(location: Location, progress: Progress | None, *, will_run: bool) -> ModelVerification:
     try:
         if file := find_onnx(location):
-            return _check_onnx(file, location)
+            return _check_onnx(file, location, will_run=will_run)
         return _check_saved_model(location, progress or (lambda *_: None))
     except DataError as error:
         return ModelVerification(str(location), (str(error),))
 
 
-def _check_onnx(file: Location, given: Location) -> ModelVerification:
-    """Check that the files are whole, that onnxruntime loads them, and that an export answers."""
+def _check_onnx(file: Location, given: Location, *, will_run: bool) -> ModelVerification:
+    """Check that the files are whole. Unless records will show it, check too that the model answers."""
     from tfprep.exporter.onnx.triton import BACKEND_FILE, is_served_by_triton
     from tfprep.models.onnx.model import read_onnx
-    from tfprep.models.onnx.runtime import Runtime
+    from tfprep.models.onnx.trial import try_model
 
     model = read_onnx(file)
     version = model.location
@@ -122,12 +138,9 @@ def _check_onnx(file: Location, given: Location) -> ModelVerification:
             f"There is no {BACKEND_FILE}, which the base's configuration needs. Export it with --triton."
         )
     try:
-        card, signature = model.read_card(), model.signature
-        with model.local_weights() as folder:
-            runtime = Runtime(model.proto, folder)
-            if card and card.recipe and list(signature.inputs) == [IMAGES]:
-                shape = signature.batch_size or _BLANK_IMAGES, *(card.recipe.size or _BLANK_SIZE)
-                runtime.run({IMAGES: np.zeros((*shape, card.recipe.channels), np.uint8)})
+        model.weight_files()
+        if not will_run:
+            try_model(model)
     except DataError as error:
         faults.append(str(error))
     return ModelVerification(str(version), tuple(faults), signatures=(DEFAULT,))
@@ -146,20 +159,22 @@ def _check_saved_model(given: Location, progress: Progress) -> ModelVerification
         return ModelVerification(
             str(given), ("A server cannot load a frozen graph. Run tfprep export on it.",)
         )
-    model.read_card()
+    card = model.read_card()
     graphs = {name: rules.SignatureGraph(model, signature) for name, signature in model.signatures.items()}
     faults = [
         *_loading_faults(model, given),
         *rules.file_faults(model, read_weights=lambda done, total: progress("weights", done, total)),
         *_signature_faults(graphs),
     ]
+    if any(graph.is_always_random for graph in graphs.values()) and not (card and card.random):
+        faults.append(rules.RANDOMNESS)
     try:
         requests = list(read_requests(model.location))
     except DataError as error:
         requests = []
         faults.append(str(error))
     faults += dict.fromkeys(_warmup_faults(model, requests))
-    _warn_of_serving(model, graphs)
+    _warn_of_serving(model)
     return ModelVerification(
         str(model.location), tuple(faults), signatures=tuple(model.signatures), warmup_requests=len(requests)
     )
@@ -205,14 +220,12 @@ def _warmup_faults(model: Model, requests: list[WarmupRequest | None]) -> Iterat
             yield f"{WARMUP_NAME} has a {request.method} request that does not fit {name}. {cure}"
 
 
-def _warn_of_serving(model: Model, graphs: Mapping[str, rules.SignatureGraph]) -> None:
+def _warn_of_serving(model: Model) -> None:
     if not model.location.name.isdecimal():
         warn(ModelWarning.NOT_A_VERSION, model=model.location)
     if model.signatures and DEFAULT not in model.signatures:
         warn(ModelWarning.NO_DEFAULT_SIGNATURE)
     for name, signature in model.signatures.items():
-        if graphs[name].is_random:
-            warn(ModelWarning.RANDOM_SAVED_MODEL)
         takes_strings = all(spec.dtype == "string" for spec in signature.inputs.values())
         if signature.method in ("classify", "regress") and not takes_strings:
             warn(ModelWarning.PREDICT_API_ONLY, signature=name)

@@ -1,26 +1,28 @@
 """Finding the normalization that a model was trained with, when it scores badly with the export's."""
 
+import math
 import random
 from collections.abc import Sequence
 from contextlib import suppress
-from typing import TypeAlias, get_args
+from typing import NamedTuple, TypeAlias, get_args
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
-from tfprep.diagnostics import collecting, warn
-from tfprep.diagnostics.reports import ScoreWarning
+from tfprep.diagnostics import collecting
 from tfprep.errors import DataError
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.normalize import Normalization, Normalize
 from tfprep.images.picture import Pixels
+from tfprep.images.recipe import Recipe
 from tfprep.images.transform import apply_geometry
 from tfprep.iterables import batched
 from tfprep.models.exports import Session, answers_of, batch_size_of, filled
 from tfprep.models.signature import PREDICT_RAW
 from tfprep.progress import Progress
-from tfprep.reports.verify.scores import Score, Scorer, Truth
+from tfprep.scoring.scorer import Score, Scorer, Truth
 
 _Case: TypeAlias = tuple[Pixels, Truth]
 
@@ -43,45 +45,56 @@ class Reservoir:
                 self.payloads[slot] = payload
 
 
-def warn_of_better_preset(
+class BetterPreset(NamedTuple):
+    name: str
+    score: Score
+    exported: Score
+    """What the export's own normalization gets on the same records."""
+
+    def __str__(self) -> str:
+        return (
+            f"With --normalize {self.name}, the {self.score.metric.title} on {self.score.labelled:,} of "
+            f"these records is {self.score.value:.4f}, not {self.exported.value:.4f}. Export it with that."
+        )
+
+
+def find_better_preset(
     session: Session, scorer: Scorer, payloads: Sequence[bytes], progress: Progress | None
-) -> None:
-    """Name the best preset on these records, if it is clearly better."""
-    card, profile = scorer.card, scorer.profile
-    recipe, own = card.record_recipe or card.recipe, card.normalization
-    if recipe is None or own is None or card.features:
-        return
-    presets = {name: Normalization.from_options(name, None, None) for name in get_args(Normalize)}
-    usable = {
-        name: it for name, it in presets.items() if it and it != own and len(it.mean) <= recipe.channels
-    }
+) -> BetterPreset | None:
+    """Return the best preset on these records, if it is clearly better."""
+    card = scorer.card
+    recipe, exported = card.record_recipe or card.recipe, card.normalization
+    if recipe is None or exported is None or card.features:
+        return None
+    tried = {"": exported}
+    for name in get_args(Normalize):
+        preset = Normalization.from_options(name, None, None)
+        if preset and preset != exported and len(preset.mean) <= recipe.channels:
+            tried[name] = preset
     scores: dict[str, Score] = {}
     # This is advice, and the verdict stands without it. The trials' warnings would repeat the run's.
     with suppress(DataError), collecting():
-        cases = []
-        for sample in (Sample(payload, profile) for payload in payloads):
-            pixels = sample.pixels()
-            geometry = plan_geometry(recipe, pixels.shape[:2])
-            cases.append((apply_geometry(pixels, recipe, geometry), Truth.of(sample, profile, geometry)))
-        for done, (name, normalization) in enumerate({"": own, **usable}.items()):
+        cases = [_prepared(Sample(payload, scorer.profile), recipe, scorer.profile) for payload in payloads]
+        for done, (name, normalization) in enumerate(tried.items()):
             if progress:
-                progress("trying other normalizations", done * len(cases), (1 + len(usable)) * len(cases))
-            if score := _score_with(normalization, own, session, type(scorer)(card, profile), cases):
+                progress("trying other normalizations", done * len(cases), len(tried) * len(cases))
+            score = _score_with(normalization, exported, session, scorer.fresh(), cases)
+            if score and math.isfinite(score.value):
                 scores[name] = score
-    if (current := scores.pop("", None)) is None or not scores:
-        return
-    metric = current.metric
-    sign = -1 if metric.is_error else 1
-    name = max(scores, key=lambda name: np.nan_to_num(sign * scores[name].value, nan=-np.inf))
-    if metric.clearly_beats(scores[name].value, current.value) and not scores[name].is_chance:
-        warn(
-            ScoreWarning.BETTER_NORMALIZATION,
-            name=name,
-            metric=metric.title,
-            count=current.labelled,
-            better=scores[name].value,
-            value=current.value,
-        )
+    current = scores.pop("", None)
+    if current is None or not scores:
+        return None
+    sign = -1 if current.metric.is_error else 1
+    name = max(scores, key=lambda name: sign * scores[name].value)
+    if scores[name].is_chance or not current.metric.clearly_beats(scores[name].value, current.value):
+        return None
+    return BetterPreset(name, scores[name], current)
+
+
+def _prepared(sample: Sample, recipe: Recipe, profile: Profile) -> _Case:
+    pixels = sample.pixels()
+    geometry = plan_geometry(recipe, pixels.shape[:2])
+    return apply_geometry(pixels, recipe, geometry), Truth.of(sample, profile, geometry)
 
 
 def _score_with(

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.reports import ScoreWarning
+from tfprep.diagnostics.reports import ScoreRemark
 from tfprep.errors import DataError
 from tfprep.models.card import Card
 from tfprep.models.exports import Session
@@ -55,7 +55,7 @@ class SignatureComparison:
 
     def _leave_out(self, reason: str) -> None:
         self._only_examples = True
-        warn(ScoreWarning.SIGNATURES_UNTRIED, reason=reason)
+        warn(ScoreRemark.SIGNATURES_UNTRIED, reason=reason)
 
 
 def _gaps(method: str, outputs: Tensors, answers: Tensors) -> NDArray[Any]:
