@@ -9,6 +9,9 @@ BoxFormat: TypeAlias = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 """Two corners with y or x first, the top left corner and the size, or the centre and the size."""
 BoxUnits: TypeAlias = Literal["fractions", "pixels"]
 
+MOST_FRACTION = 1.5
+"""Boxes do pass the edge. One in pixels that ends before this would be useless."""
+
 CORNER_WEIGHTS: dict[BoxFormat, tuple[tuple[float, ...], ...]] = {
     "yxyx": ((1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)),
     "xyxy": ((0, 1, 0, 0), (1, 0, 0, 0), (0, 0, 0, 1), (0, 0, 1, 0)),

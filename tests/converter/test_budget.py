@@ -74,8 +74,8 @@ def test_files_that_never_were_images_are_no_loss(tmp_path):
 
 
 def test_boxes_have_a_budget_too(tmp_path):
-    table = "file,label,xmin,ymin,xmax,ymax\n" + "0.jpg,cat,1,1,5,5\n" + "0.jpg,cat,20,20,30,30\n" * 6
-    with pytest.raises(DataError, match="lose 6 of its 7 boxes"):
+    table = "file,label,xmin,ymin,xmax,ymax\n" + "0.jpg,cat,1,1,5,5\n" * 9 + "0.jpg,cat,20,20,30,30\n" * 6
+    with pytest.raises(DataError, match="lose 6 of its 15 boxes"):
         convert(tmp_path, files("{}.jpg", 1) | {"t.csv": table})
 
 

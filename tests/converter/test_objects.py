@@ -9,7 +9,6 @@ from hypothesis import strategies as st
 
 import tfprep
 from tests.support.converted import examples, manifest, report
-from tests.support.diagnostics import codes
 from tests.support.masks import coco, ids_of, photo, png, rectangle
 from tests.support.pictures import as_shot, exif, saved
 from tests.support.sources import write
@@ -67,7 +66,7 @@ def test_an_annotation_that_states_another_size_is_named(tmp_path):
     first, second = report(tmp_path / "out")
     assert "it says 64 wide and 48 high, and the image is 32 by 24" in first["reason"]
     assert (second["file"], second["action"]) == ("b.jpg", "rejected")
-    assert "ANNOTATIONS_OF_OTHER_SIZE" in codes(result.warnings)
+    assert result.findings.files["repaired"] == 1
 
 
 def test_a_changed_outline_or_skeleton_is_converted_again(tmp_path):

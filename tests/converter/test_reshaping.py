@@ -1,6 +1,8 @@
 """Renaming, dropping and numbering classes, and `--limit`."""
 
 import json
+import re
+import shlex
 import unicodedata
 
 import numpy as np
@@ -202,11 +204,11 @@ def test_a_limit_is_stratified_seeded_and_within_the_full_splits(tmp_path, out):
 def test_look_alike_classes_are_named_in_any_source_and_the_advice_works(tmp_path, out, other):
     xml = voc_xml("a.png", ("dog", 1, 1, 4, 4), (other, 1, 1, 4, 4), ("c++", 1, 1, 4, 4), ("c", 1, 1, 4, 4))
     source = write(tmp_path / "voc", pngs("a.png") | {"a.xml": xml})
-    [warning] = tfprep.convert(source, out).warnings
-    assert warning.code == ("CLASSES_DIFFER_BY_CASE" if other == "Dog" else "CLASSES_LOOK_ALIKE")
-    shown = repr(other)[1:-1]
-    assert all(text in warning for text in ("'dog'", repr(other), "--rename-class"))
-    assert tfprep.convert(source, tmp_path / "merged", rename_classes={shown: "dog"}).warnings == ()
+    with pytest.raises(tfprep.DataError, match="look alike") as refusal:
+        tfprep.convert(source, out)
+    [rename] = shlex.split(re.search(r"--rename-class (.*)\. If not", str(refusal.value))[1])
+    merged = tfprep.convert(source, tmp_path / "merged", rename_classes=[rename])
+    assert (len(merged.manifest.classes), merged.warnings) == (3, ())
 
 
 def test_sparse_integer_labels_are_refused_and_the_advice_works(tmp_path, out):

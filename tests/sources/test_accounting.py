@@ -220,6 +220,20 @@ REFUSALS = {
         [("segmentation", 4), ("image", 4)],
     ),
     "most files are bad": (CLASSES | each("cat/x{}.jpg", b"", 20), [("image", 8)]),
+    "the same folders in each folder": (
+        {
+            f"{time}/{path}": data
+            for time in ("day", "night")
+            for path, data in pictures("cat/{}" + time + ".jpg").items()
+        }
+        | pictures("day/dog/a{}.jpg")
+        | pictures("night/dog/b{}.jpg"),
+        [("image", 16)] * 2,
+    ),
+    "a column that may hold splits": (
+        pictures("{}.jpg") | {"t.csv": rows("file,label,data_split", "{0}.jpg,cat,part{0}")},
+        [("image", 4)],
+    ),
     "one level too high": ({f"pets/{path}": data for path, data in CLASSES.items()}, [("image", 8)]),
 }
 
@@ -228,7 +242,7 @@ def advice_in(message):
     """Yield the arguments of each command that a message suggests."""
     if source := re.search(r"(?:Try|give|such as) ('[^']+'|s/[\w/]+)(?: as the source|,)", message):
         yield shlex.split(source[1])
-    flag = r"--(?:ignore|masks|schema|format|on-bad|label-column|keep-column)"
+    flag = r"--(?:ignore|masks|schema|format|on-bad|label-column|label-pattern|keep-column)"
     value = r"""(?:'[^']*'|"[^"]*"|[\w/-]|\.(?=\w))+"""
     for flags in re.findall(rf"(?:{flag} {value} ?)+", message):
         yield ["s", *shlex.split(flags)]

@@ -129,7 +129,6 @@ def test_arrays_are_chosen_by_flag(tmp_path):
         ({"x": GREY - 128.0}, "before any normalisation"),
         ({"x": GREY * np.nan}, "before any normalisation"),
         ({"x": pixels(3, 5, 5, 7)}, "are not images"),
-        ({"x": GREY, "y": [0.5, 1, 2]}, "row 0 has the label 0.5"),
         ({"x": GREY, "y": GREY}, "are not labels"),
         ({"x": GREY[:0]}, "holds no samples"),
     ],

@@ -169,7 +169,9 @@ def test_captions_beside_photos_are_not_yolo(tmp_path):
 
 @pytest.mark.parametrize("tail", ["0.9", "0.1 0.1 2", "0.1 0.1 2 0.9 0.9 1"])
 def test_yolo_confidence_and_key_points_are_no_outline(tmp_path, tail):
-    [sample] = samples(read_files(tmp_path, photos("a.jpg") | {"a.txt": f"{LINE.strip()} {tail}"}))
+    [sample] = samples(
+        read_files(tmp_path, photos("a.jpg") | {"a.txt": f"{LINE.strip()} {tail}"}, min_score=0.5)
+    )
     assert sample.boxes == (("0", 0.4, 0.3, 0.6, 0.7),)
 
 

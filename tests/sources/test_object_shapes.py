@@ -105,11 +105,12 @@ def test_coco_fields_beside_the_box(tmp_path):
         {"bbox": BOX, "area": "7.5", "ignore": 1, "iscrowd": True, "score": 0.4},
         {"bbox": BOX, "score": 0},
         {"bbox": [0, 4, 10, 2], "attributes": {"rotation": 90}, "ignore": 0, "area": "n/a"},
+        min_score=0,
     )
     first, turned = fields_of(source, "area", "difficult", "is_crowd")
     assert (first, turned[1]) == ((7.5, 1, 1), None)
     assert corners_of(source)[1] == ("cat", 4, 0, 6, 10)
-    expected = {"ZERO_SCORES_SKIPPED", "SCORES_AS_CERTAIN", "IGNORE_AS_DIFFICULT", "AREAS_SKIPPED"}
+    expected = {"IGNORE_AS_DIFFICULT", "AREAS_SKIPPED"}
     assert expected <= set(codes(source.warnings + source.remarks))
     assert source.source_ids == {"cat": 1, "dog": 90}
 
@@ -125,19 +126,7 @@ def test_coco_in_fractions(tmp_path):
         [(None,)],
     )
     assert keypoints_of(source) == [[[0.5, 0.5, 2], [0, 0, 0]]]
-    assert "BOXES_AS_FRACTIONS" in codes(source.warnings)
-
-
-def test_a_mixture_of_pixels_and_fractions_is_named(tmp_path):
-    text = coco_json({1: "a.jpg", 2: "b.jpg"}, [(1, 1, BOX), (2, 1, [0.2, 0.2, 0.5, 0.5])])
-    assert "b.jpg" in said(
-        read_files(tmp_path, photos("a.jpg", "b.jpg") | {"x.json": text}).warnings, "MIXED_UNITS"
-    )
-
-
-def test_two_corners_in_a_coco_bbox_are_named(tmp_path):
-    assert codes(coco(tmp_path, {"bbox": [60, 20, 90, 45]}).warnings) == ["COCO_MAY_BE_CORNERS"]
-    assert not coco(tmp_path, {"bbox": [6, 2, 90, 45]}).warnings
+    assert "BOXES_AS_FRACTIONS" in codes(source.remarks)
 
 
 @pytest.mark.parametrize("links", [[[1, 2]], [[0, 1]]])
@@ -232,13 +221,6 @@ def test_yolo_says_when_an_outline_is_a_guess(tmp_path):
     assert "YOLO_ROWS_AS_OUTLINES" in codes(source.remarks)
     assert int(outlines_of(source)[0].mask((100, 200)).sum()) == pytest.approx(6400, rel=0.02)
     assert "YOLO_ROWS_AS_OUTLINES" not in codes(yolo(tmp_path, turned + "0 0.1 0.1 0.2 0.1 0.2 0.2").remarks)
-
-
-@pytest.mark.parametrize(("other", "count"), [("0.9", 1), ("7", 2), ("1", 2)])
-def test_a_yolo_zero_drops_its_box_only_if_it_is_a_confidence(tmp_path, other, count):
-    source = yolo(tmp_path, f"{LINE} 0\n{LINE} {other}")
-    assert len(objects_of(source)) == count
-    assert {"LAST_VALUES_SKIPPED", "SCORES_AS_CERTAIN"} & set(codes(source.warnings + source.remarks))
 
 
 @pytest.mark.parametrize("config", [{"data.yaml": "train: train.txt\nval: val.txt\nnc: 3"}, {}])

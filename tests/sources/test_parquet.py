@@ -132,7 +132,9 @@ def test_a_file_is_in_the_split_that_it_is_named_for(tmp_path, path, split):
 def test_a_held_out_folder_outweighs_a_name(tmp_path):
     files = {"test/train-00000-of-00001.parquet": shard("a")}
     assert set(splits(read_files(tmp_path, files)).values()) == {"test"}
-    assert codes(read_files(tmp_path, files, "test").warnings) == ["FOLDER_OVERRULED"]
+    assert codes(read_files(tmp_path, files, "test").remarks) == ["FOLDER_OVERRULED"]
+    with pytest.raises(DataError, match="as in test="):
+        read(tmp_path, write(tmp_path / "train", {"train.parquet": shard("b")}), tmp_path / "data/test")
 
 
 def test_a_split_column_divides_only_training_files(tmp_path):
@@ -191,7 +193,7 @@ def test_the_card_assigns_files_to_splits_and_configurations(tmp_path):
     card = """---
 configs:
 - config_name: big
-  default: true
+  default: True
   data_files:
   - {split: train, path: a*}
   - {split: test, path: [b.parquet]}
@@ -255,7 +257,6 @@ def test_nested_boxes(hf, tmp_path, as_lists):
     made(hf, objects=(feature, objects)).to_parquet(tmp_path / "repo/train.parquet")
     made(hf, objects=(feature, objects[1:])).to_parquet(tmp_path / "repo/test.parquet")
     tfprep.convert(tmp_path / "repo", out := tmp_path / "out")
-    assert "BBOX_AS_COCO" in codes(read(tmp_path, tmp_path / "repo").warnings)
     [first] = (it for it in examples(out) if it["image/encoded"] == PNGS[:1])
     assert (first["image/object/class/text"], first["image/object/class/label"]) == (
         [b"ant", b"zebra"],
@@ -265,12 +266,12 @@ def test_nested_boxes(hf, tmp_path, as_lists):
     assert len(examples(out, "test")) == 1
 
 
-@pytest.mark.parametrize(("side", "far", "code"), [(10, 9, "BBOX_AS_CORNERS"), (20, 14, "BBOX_AS_COCO")])
-def test_boxes_that_fit_only_as_corners_are_read_so(tmp_path, side, far, code):
-    objects = [{"bbox": [[5, 5, 9, 9]] * 3, "category": [0] * 3}]
+@pytest.mark.parametrize(("side", "far", "form"), [(10, 9, "xyxy"), (20, 16, "xywh")])
+def test_boxes_that_fit_only_as_corners_are_read_so(tmp_path, side, far, form):
+    objects = [{"bbox": [[7, 7, 9, 9]] * 3, "category": [0] * 3}]
     source = read_files(tmp_path, {"a.parquet": shard("a", objects=objects, width=[side], height=[side])})
-    assert samples(source)[0].boxes[0] == ("0", 5, 5, far, far)
-    assert codes(source.warnings) == [code]
+    assert samples(source)[0].boxes[0] == ("0", 7, 7, far, far)
+    assert form in said(source.remarks, "BOX_FORM")
 
 
 @pytest.mark.parametrize("options", [{}, {"label_column": "labels"}])

@@ -157,7 +157,7 @@ def test_cub_200(tmp_path):
         "a_2.jpg": ("train", "001.Albatross"),
         "b_1.jpg": ("train", "002.Auklet"),
     }
-    assert "1 as train, 0 as test" in said(source.warnings, "SPLIT_CODES")
+    assert "1 as train, 0 as test" in said(source.remarks, "SPLIT_CODES")
 
 
 CELEBA = {

@@ -154,17 +154,13 @@ def test_a_competition_layout(tmp_path):
 def test_tables_beside_class_folders(tmp_path):
     files = photos("cat/a.jpg", "dog/b.jpg")
     assert read_files(tmp_path, files | {"t.csv": "epoch,loss\n1,0.5"}).format == "folder"
-    files["t.csv"] = "file,caption\na.jpg,asleep\nb.jpg,running"
+    files["t.csv"] = "file,mood\na.jpg,asleep\nb.jpg,running"
     with pytest.raises(DataError, match="--format folder or --format table"):
         read_files(tmp_path, files)
     assert set(labels(read_files(tmp_path, files, format="table")).values()) == {"asleep", "running"}
 
 
 def test_likely_mistakes_get_a_warning(tmp_path):
-    [warning] = read_files(tmp_path, {**ABC, "t.csv": "file,label\na,x|y\nb,x\nc,z"}).warnings
-    assert (warning.code, "'|'" in warning) == ("JOINED_LABELS", True)
-    [warning] = read_files(tmp_path, {**ABC, "t.csv": "file,label\na,0\nb,1\nc,n/a"}).warnings
-    assert (warning.code, "'n/a'" in warning) == ("NUMBERS_AS_NAMES", True)
     files = {**ABC, "t.csv": "file,label,kg\na,x,1\nb,x,2.5\nc,x,?"}
     [warning] = read_files(tmp_path, files, keep_columns=("kg",)).warnings
     assert (warning.code, "'?'" in warning) == ("KEPT_AS_TEXT", True)
@@ -272,18 +268,6 @@ def test_folders_and_a_table_without_a_header_make_one_dataset(tmp_path):
     )
     assert labels(source) == {"a/images/1.jpg": "a", "b/images/2.jpg": "b", "images/3.jpg": "b"}
     assert not source.warnings
-
-
-@pytest.mark.parametrize(
-    ("text", "code"),
-    [
-        ("file,label\na,1.5\nb,2.25", "NUMBERS_AS_CLASSES"),
-        ("file,text\na,one cat\nb,a dog\nc,two cats\nd,no dog", "CAPTIONS_AS_CLASSES"),
-    ],
-)
-def test_a_table_that_may_mean_something_else_gets_a_warning(tmp_path, text, code):
-    [warning] = read_files(tmp_path, {**ABC, **photos("d.jpg"), "t.csv": text}).warnings
-    assert warning.code == code
 
 
 def test_the_rows_of_an_image_make_one_sample_unless_their_cells_differ(tmp_path):

@@ -99,37 +99,37 @@ def test_a_list_separated_by_spaces(tmp_path, text, expected, given):
 def test_boxes_without_a_header(tmp_path, row, label):
     source = read_files(tmp_path, photos("a.jpg") | {"t.csv": row})
     assert samples(source)[0].boxes == ((label, 10, 20, 40, 60),)
-    assert codes(source.warnings)[0] == "HEADLESS_CORNERS"
+    assert "xyxy" in said(source.remarks, "BOX_FORM")
 
 
 @pytest.mark.parametrize(
-    ("objects", "is_assumed"),
+    ("objects", "is_open"),
     [
         ({"bbox": [[1, 2, 3, 4]], "categories": [7]}, True),
-        ([{"bbox": [1, 2, 3, 4], "label": 7, "area": 12}], False),
-        ({"bbox": [[1, 2, 4, 6]], "category": [7], "area": [12]}, False),
+        ([{"bbox": [1, 2, 3, 4], "label": 7, "area": 12}], True),
+        ({"bbox": [[1, 2, 4, 6]], "category": [7], "area": [12]}, True),
         ({"xyxy": [[1, 2, 4, 6]], "category": [7]}, False),
     ],
 )
-def test_nested_boxes(tmp_path, objects, is_assumed):
+def test_nested_boxes(tmp_path, objects, is_open):
     rows = [{"file_name": "b.jpg", "objects": {"bbox": []}}, {"file_name": "a.jpg", "objects": objects}]
     files = photos("a.jpg", "b.jpg") | {"metadata.jsonl": "\n".join(map(json.dumps, rows))}
     source = read_files(tmp_path, files)
     assert [sample.boxes for sample in samples(source)] == [(), (("7", 1, 2, 4, 6),)]
-    assert len(source.warnings) == is_assumed
+    assert ("BOX_FORM" in codes(source.remarks)) == is_open
 
 
 @pytest.mark.parametrize(
-    ("text", "label", "warned"),
+    ("text", "label", "remarks"),
     [
-        ("file,label,x,y,w,h\na,cat,10,20,30,40", "cat", ["X_AS_CORNER"]),
+        ("file,label,x,y,w,h\na,cat,10,20,30,40", "cat", ["BOX_FORM"]),
         ("file,label,xmin,ymin,width,height\na,cat,10,20,30,40", "cat", []),
         ("file,width,height,label,left,top,w,h\na,99,99,cat,10,20,30,40", "cat", []),
         ("file,label,x_center,y_center,bbox_width,bbox_height\na,cat,25,40,30,40", "cat", []),
         ("file,xmin,ymin,xmax,ymax\na,10,20,40,60", "object", ["BOXES_WITHOUT_CLASSES"]),
-        ('file,label,bbox\na,cat,"[10, 20, 30, 40]"', "cat", ["BBOX_AS_COCO"]),
+        ('file,label,bbox\na,cat,"[10, 20, 30, 40]"', "cat", ["BOX_FORM"]),
         ('file,xyxy,source\na,"[10, 20, 40, 60]",lab', "object", ["BOXES_WITHOUT_CLASSES"]),
-        ("file,boxes,labels,area\na,\"[[10, 20, 40, 60]]\",['cat'],[1200]", "cat", []),
+        ("file,boxes,labels,area\na,\"[[10, 20, 40, 60]]\",['cat'],[1200]", "cat", ["BOX_FORM"]),
         ("file,label,xmin,ymin,xmax,ymax\na,['cat'],[10],[20],[40],[60]", "cat", []),
         ('{"file": "a", "o": [{"xmin": 10, "ymin": 20, "xmax": 40, "ymax": 60, "class": "cat"}]}', "cat", []),
         ('{"file": "a", "faces": {"xywh": [[10, 20, 30, 40]]}}', "object", ["BOXES_WITHOUT_CLASSES"]),
@@ -140,10 +140,10 @@ def test_nested_boxes(tmp_path, objects, is_assumed):
         ),
     ],
 )
-def test_the_forms_of_a_box(tmp_path, text, label, warned):
+def test_the_forms_of_a_box(tmp_path, text, label, remarks):
     source = read_files(tmp_path, photos("a.jpg") | {"t.csv": text}, **BOXES_ALONE)
     assert samples(source)[0].boxes == ((label, 10, 20, 40, 60),)
-    assert codes(source.warnings) == warned
+    assert (source.warnings, codes(source.remarks)) == ([], remarks)
 
 
 @pytest.mark.parametrize(
@@ -204,16 +204,9 @@ def test_a_json_key_may_first_come_late(tmp_path):
     assert labels(read_files(tmp_path, ABC | {"t.jsonl": text}))["b.jpg"] == "x"
 
 
-@pytest.mark.parametrize("text", ["file,age\na,31\nb,45", "file;label\na;1,5\nb;2,25"])
-def test_measurements_name_the_flag(tmp_path, text):
-    assert codes(read_files(tmp_path, ABC | {"t.csv": text}).warnings) == ["NUMBERS_AS_CLASSES"]
-
-
-def test_an_array_of_measurements_names_the_flag_and_takes_it(tmp_path):
+def test_an_array_of_measurements_is_a_target(tmp_path):
     files = {"a.npz": npz(x_train=pixels(2, 4, 4), y_train=[0.5, 2], x_test=pixels(1, 4, 4), y_test=[7.0])}
-    with pytest.raises(DataError, match="--target y for y_train"):
-        read_files(tmp_path, files)
-    source = read_files(tmp_path, files, targets=("y",))
+    source = read_files(tmp_path, files)
     assert {part.split: part.extras for part in source.parts} == {
         "train": {"y": [0.5, 2]},
         "test": {"y": [7]},

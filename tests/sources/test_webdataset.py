@@ -91,6 +91,11 @@ def test_img2datasets_folders_are_no_classes(tmp_path):
     assert (source.parts[0].extras, source.warnings, source.notes) == ({"txt": ["a cat"] * 2}, [], [])
 
 
+def test_members_with_names_of_their_own_keep_their_labels(tmp_path):
+    members = photos("0.input.jpg", "1.input.jpg") | {"0.output.cls": "1", "1.output.cls": "0"}
+    assert list(labels(read_files(tmp_path, {"a.tar": tarred(members)})).values()) == ["1", "0"]
+
+
 def test_bad_samples_are_named(tmp_path):
     members = {**photos("a.jpg", "b.jpg", "c.jpg"), "a.json": '{"label": 1}', "b.json": "{", "c.json": "{}"}
     files = {"a.tar": tarred({**members, "d.json": "{}", "a.depth.npy": "x"})}

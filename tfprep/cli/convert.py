@@ -4,6 +4,7 @@ import shlex
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Literal
 
+from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, QUIET, SHOW_VERSION, argument, option, switch
 from tfprep.converter.options import DEFAULT_SHARD_SIZE, Schema
@@ -88,6 +89,11 @@ def command(
         "--keep-unannotated",
         "LabelMe and VOC: keep images without an annotation file, as showing no objects.",
     ),
+    box_format: BoxFormat | None = option(
+        _TASK, "NAME", "yxyx, xyxy, xywh or cxcywh. Needed only where nothing shows it."
+    ),
+    box_units: BoxUnits | None = option(_TASK, "NAME", "fractions or pixels, likewise."),
+    min_score: float | None = option(_TASK, "F", "Of annotations with scores, keep those that reach this."),
     targets: list[str] | None = option(
         _TASK, "COLUMN", "A column of numbers to predict. Repeats.", flag="--target"
     ),

@@ -6,6 +6,7 @@ from contextlib import ExitStack
 from typing import Literal
 
 from tfprep.arguments import checked_arguments
+from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.converter.options import (
     DEFAULT_SHARD_SIZE,
     ClassEdits,
@@ -78,6 +79,9 @@ def convert(
     keep_masks: bool = False,
     keep_keypoints: bool = False,
     keep_unannotated: bool = False,
+    box_format: BoxFormat | None = None,
+    box_units: BoxUnits | None = None,
+    min_score: float | None = None,
     ignore: Sequence[str] = (),
     group: str | None = None,
     group_pattern: str | None = None,
@@ -129,6 +133,9 @@ def convert(
         keep_masks=keep_masks,
         keep_keypoints=keep_keypoints,
         keep_unannotated=keep_unannotated,
+        box_format=box_format,
+        box_units=box_units,
+        min_score=min_score,
         ignore=_listed(ignore),
         targets=_listed(targets),
         label_pattern=label_pattern,

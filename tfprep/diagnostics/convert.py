@@ -100,10 +100,6 @@ class DivisionWarning(Code):
 
 
 class EncodeWarning(Code):
-    ANNOTATIONS_OF_OTHER_SIZE = (
-        "The annotations of {count} state another size than the image has ({files}). Their coordinates are "
-        "taken as they stand. If the images were resized after they were annotated, convert the originals."
-    )
     MASKS_OF_OTHER_SIZE = (
         "Left out {count} with a mask of another size ({files}). Resize those masks by nearest neighbour."
     )

@@ -9,26 +9,13 @@ class TextWarning(Code):
 
 class SplitWarning(Code):
     LISTED_TWICE = "{where}: {files} give {count}, such as {example}, two splits. Each is kept out of train."
-    SPLIT_CODES = (
-        "{where}: the splits are codes, read {meanings}. If that is wrong, write their names instead."
-    )
-    TABLES_BESIDE_UNUSED = (
-        "{where}: the splits that {paths} assign are not used. Give those as the sources to keep them apart."
-    )
     SPLIT_FILE_UNREAD = (
         "{where}: {paths} may assign splits, and is not read. To hold images out, list each split's images "
         "in a train.txt, val.txt or test.txt at the top of the source."
     )
-    FOLDER_OVERRULED = "{where}: file names give its split. If the folder's is right, give {split}={where}."
 
 
 class LabelWarning(Code):
-    NUMBERS_AS_NAMES = (
-        "{where}: most labels are whole numbers, but not {words}, so all are taken as names, not ids."
-    )
-    JOINED_LABELS = (
-        "{where}: {label!r} is taken as one class. If it is several, give --label-separator {separator!r}."
-    )
     PATTERN_MISSES = "{where}: --label-pattern finds no label for {count}, such as {example}."
     ROWS_DIFFER = (
         "{where}: for {count}, several rows differ in their kept columns or targets. Each is a record."
@@ -40,56 +27,7 @@ class ColumnWarning(Code):
     NO_LABEL_COLUMN = (
         "{where} has no column of labels, so its images are unlabelled. To name one, use --label-column."
     )
-    NUMBERS_AS_CLASSES = (
-        "{where}: each value of {name} is taken as a class, such as {example!r}. "
-        "To predict it as a number, give --target {name!r}."
-    )
-    CAPTIONS_AS_CLASSES = (
-        "{where}: each value of {name} is taken as a class, such as {example!r}. "
-        "To store captions instead, give --keep-column {name!r}."
-    )
     KEPT_AS_TEXT = "--keep-column {name} is stored as text, because {example!r} is not a plain number."
-    BOXES_WITHOUT_CLASSES = (
-        "{where}: nothing gives the class of each box, so all are 'object'. "
-        "If a column does, name it with --label-column."
-    )
-    X_AS_CORNER = (
-        "{where}: {columns} are taken as a box's top left corner and its size. "
-        "For a centre, call them cx and cy; xmin and ymin say that this is right."
-    )
-    HEADLESS_CORNERS = (
-        "{where} has no header, so columns {columns} are taken as xmin, ymin, xmax and ymax. "
-        "If they are not, add a first row that names the columns."
-    )
-    BBOX_AS_CORNERS = (
-        "{where}: each box in {columns} is taken as xmin, ymin, xmax and ymax, since as x, y, width and "
-        "height many would leave their image. If that is wrong, rename its key to xywh."
-    )
-    BBOX_AS_COCO = (
-        "{where}: each box in {columns} is taken as x, y, width and height, as in COCO. "
-        "If it is two corners, rename its key to xyxy; xywh says that this is right."
-    )
-    SPLIT_COLUMN_UNREAD = (
-        "{where}: {columns} is not taken as the split. If it is, call it `split`, and fill it with train, "
-        "val and test."
-    )
-    HEADLESS_PIXELS = (
-        "{where} has no header, so column {column} is taken as the label and the others as pixels. "
-        "To choose another, give its number to --label-column."
-    )
-    PIXEL_ORDER = (
-        "{where}: each row is taken as a {side}x{side} image, with {order}. "
-        "If batch-preview shows otherwise, save the images as a NumPy array and convert that."
-    )
-
-
-class ShapeWarning(Code):
-    BOXES_AS_FRACTIONS = "{where}: no corner is above 1, so boxes are taken as fractions of the image's size."
-    MIXED_UNITS = (
-        "{where}: boxes are taken as pixels, but those of {count}, such as {example}, look like fractions of "
-        "the image's size. Write all in one unit, or give each kind as a source."
-    )
-    SCORES_AS_CERTAIN = "{where}: scores below 1, as a model predicts them, are taken as certain in {count}."
 
 
 class FolderWarning(Code):
@@ -100,10 +38,6 @@ class FolderWarning(Code):
     )
     MOSTLY_OUTSIDE_FOLDERS = (
         "{where}: most images lie outside its folders ({names}), so all are taken as unlabelled."
-    )
-    CLASSES_OF_FOLDERS = (
-        "{where}: the classes are {names}, though each holds only folders. If those are the classes, give a "
-        "source one level down."
     )
     SPLIT_WITHOUT_CLASSES = (
         "{where}: {splits} has no class folders, so it is unlabelled. If a table labels it, give the folder "
@@ -124,10 +58,6 @@ class FormatWarning(Code):
     ARRAY_WITHOUT_LABELS = (
         "{where}: no array of labels goes with {name}, so its images are unlabelled. "
         "To name one, use --label-column."
-    )
-    COCO_MAY_BE_CORNERS = (
-        "{where}: each `bbox` is read as x, y, width and height, and {count:,} of {total:,} pass the image's "
-        "edge. If they are two corners instead, correct the file."
     )
     NO_LABELS_FOUND = (
         "{where}: no labels were found, so images are unlabelled. If they are in {columns}, name it with "
@@ -150,6 +80,22 @@ class SourceRemark(Remark):
     CAPTIONS_UNREAD = (
         "{where}: the images have no labels. To store their captions, give --keep-column {column}."
     )
+    NUMBERS_AS_NAMES = (
+        "{where}: most labels are whole numbers, but not {words}, so all are taken as names, not ids."
+    )
+    LABELS_CUT = "{where}: a cell such as {label!r} is several labels, with {separator!r} between them."
+    FRACTIONS_AS_TARGET = "{where}: {name} holds fractions, so it is a number to predict."
+    SPELLINGS_JOINED = "The splits spell some classes in another case: {names}."
+    FOLDER_OVERRULED = "{where}: file names give its split. If the folder's is right, give {split}={where}."
+    HEADLESS_PIXELS = (
+        "{where} has no header, so column {column} is taken as the label and the others as pixels. "
+        "To choose another, give its number to --label-column."
+    )
+    PIXEL_ORDER = (
+        "{where}: each row is taken as a {side}x{side} image, with {order}. "
+        "If batch-preview shows otherwise, save the images as a NumPy array and convert that."
+    )
+    SPLIT_CODES = "{where}: the splits are codes, read {meanings}."
     SPLIT_NOT_DOWNLOADED = "{where}: none of the images of `{split}` is here, so that split is left out."
     SAME_IMAGES = "{where}: `{split}` has the same images as `{other}`, so it is left out."
     UNLISTED_IN_TRAIN = "{where}: put {count} in train, since no split's list has them."
@@ -198,13 +144,20 @@ class SourceRemark(Remark):
 
 
 class ShapeRemark(Remark):
+    BOXES_WITHOUT_CLASSES = (
+        "{where}: nothing gives the class of each box, so all are 'object'. "
+        "If a column does, name it with --label-column."
+    )
+    BOX_FORM = "{where}: its boxes are read as {form}. --box-format chooses another form."
+    BOXES_AS_FRACTIONS = "{where}: its boxes are fractions of each image's size."
+    STATED_SIZES_FOLLOWED = (
+        "{where}: the images were resized after they were annotated, and the boxes follow."
+    )
     OUTLINES_SKIPPED = (
         "{where}: only the box is stored of {count} with an outline. --keep-masks keeps the shape."
     )
     KEYPOINTS_SKIPPED = "{where}: the keypoints of {count} are left out. --keep-keypoints keeps them."
     ATTRIBUTES_SKIPPED = "{where}: these attributes of objects are not stored: {names}."
-    ZERO_SCORES_SKIPPED = "{where}: skipped {count} with a score of 0."
-    LAST_VALUES_SKIPPED = "{where}: the last value of {count} is not part of a box, and is left out."
     IGNORE_AS_DIFFICULT = "{where}: `ignore` is stored as `difficult`, for {count}."
     AREAS_SKIPPED = "{where}: an `area` that is no number is left out, for {count}."
     LINKS_SKIPPED = "{where}: `skeleton` loses {count} without two keypoints to join."

@@ -5,7 +5,7 @@ from collections import Counter
 
 from tfprep.diagnostics import Code, warn
 from tfprep.diagnostics.sources import ShapeRemark
-from tfprep.errors import counted, some_of
+from tfprep.errors import DataError, counted, some_of
 from tfprep.images.recipe import Size
 from tfprep.sources.options import SourceOptions
 
@@ -75,6 +75,21 @@ def coordinate(value: object, name: str) -> float:
             f"{name} is {'missing' if value in (None, '') else repr(value)[:40]}, not a number"
         )
     return number
+
+
+def optional_number(value: object) -> float | None:
+    """Return a score or an angle, or None if there is no number."""
+    try:
+        return None if value in (None, "") else coordinate(value, "it")
+    except AnnotationError:
+        return None
+
+
+def predictions_error(where: str) -> DataError:
+    return DataError(
+        f"{where}: its annotations have scores, so they are a model's predictions. "
+        "Say which to keep as the truth, as in --min-score 0.5."
+    )
 
 
 def is_set(value: object) -> bool:

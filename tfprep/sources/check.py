@@ -1,5 +1,6 @@
 """Makes samples of entries that have their image and their split: one for each image, and none at fault."""
 
+import shlex
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
@@ -11,11 +12,10 @@ from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import LabelWarning, SourceRemark
 from tfprep.errors import DataError, counted
-from tfprep.sources.boxes import with_units
 from tfprep.sources.entries import Contents, Entries, Repeats
 from tfprep.sources.ledger import Ledger
-from tfprep.sources.model import Labels, Part, SampleColumns
-from tfprep.sources.objects import ObjectLists
+from tfprep.sources.model import NO_TARGET, Labels, Part, SampleColumns
+from tfprep.sources.objects import MAX_KEYPOINTS_IN_AN_IMAGE, ObjectLists, too_many_keypoints
 from tfprep.sources.opening.listing import Listing
 
 
@@ -23,6 +23,10 @@ def checked_parts(
     listing: Listing, contents: Contents, batches: Sequence[Entries], ledger: Ledger
 ) -> list[Part]:
     """Return the samples. Raises `DataError` for a fault of the whole source, or a split with no sample."""
+    if any(entries.objects is not None for entries in batches):
+        from tfprep.sources.boxes.settle import settle_boxes
+
+        batches = settle_boxes(listing, batches)
     sound = []
     faults: dict[str | None, list[Note]] = defaultdict(list)
     for entries in batches:
@@ -36,13 +40,15 @@ def checked_parts(
         if notes and not any(entries.split == split and _annotated_count(entries) for entries in sound):
             raise _all_at_fault(listing, split, notes)
     _refuse_repeated_images(listing, contents, sound)
+    sound = _with_targets(listing, sound, ledger)
     if contents.repeats is Repeats.MERGED:
         sound = [_with_rows_merged(listing, entries) for entries in sound]
     if any(entries.objects is not None for entries in sound):
         _count_backgrounds(listing, contents, sound)
+        _limit_keypoints(contents, sound)
         sound = [replace(it, objects=it.objects or ObjectLists.empty(len(it))) for it in sound]
     _warn_of_blank_groups(listing, sound)
-    return with_units(list(map(_as_part, sound)), str(listing))
+    return list(map(_as_part, sound))
 
 
 def _rejections(entries: Entries) -> list[Note]:
@@ -64,6 +70,20 @@ def _all_at_fault(listing: Listing, split: str | None, notes: Sequence[Note]) ->
         f"{listing}: every sample of the {split or DEFAULT_SPLIT} split is left out. {why_rejected(notes)} "
         f"Correct the source, or give only its other splits{folders}."
     )
+
+
+def _with_targets(listing: Listing, batches: list[Entries], ledger: Ledger) -> list[Entries]:
+    """Where some files have numbers to predict, leave out those that have none, as a test's table may."""
+    targets = next((entries.targets for entries in batches if entries.targets), ())
+    for entries in batches:
+        if entries.targets != targets and (entries.targets or any(entries.labels.sets)):
+            raise DataError(
+                f"{listing.where(entries.file)} has no fractions in {targets[0]}, unlike the other files. "
+                f"Give --target {shlex.quote(targets[0])}, or --label-column for classes."
+            )
+        if entries.targets != targets:
+            ledger.notes += [Note(name, "rejected", NO_TARGET, lost=0) for name in entries.items.names()]
+    return [entries for entries in batches if entries.targets == targets]
 
 
 def _refuse_repeated_images(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
@@ -117,6 +137,13 @@ def _merged_labels(labels: Labels, samples: Sequence[int] | np.ndarray) -> Label
         return tuple(sorted(names)), labels.origins[max(own)]
 
     return Labels.collect(map(united, codes.values()))
+
+
+def _limit_keypoints(contents: Contents, batches: Sequence[Entries]) -> None:
+    points = len(contents.skeleton.names) if contents.skeleton else 0
+    objects = max(int(entries.objects.counts.max(initial=0)) for entries in batches if entries.objects)
+    if objects * points > MAX_KEYPOINTS_IN_AN_IMAGE:
+        raise too_many_keypoints(objects, points)
 
 
 def _count_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:

@@ -12,6 +12,7 @@ from typing import NamedTuple, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.box_formats import BoxFormat
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import split_of_path
 from tfprep.errors import DataError
@@ -19,7 +20,7 @@ from tfprep.images.recipe import Size
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.annotation_values import NO_SIZE
 from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, SampleColumns
-from tfprep.sources.objects import ObjectLists, ObjectsBuilder
+from tfprep.sources.objects import Corners, ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
 from tfprep.storage.files import File, Files
@@ -108,6 +109,18 @@ class Sidecars:
         return replace(self, files=self.files.take(indices), names=names)
 
 
+class BoxForm(NamedTuple):
+    """How a format has read the four numbers of its boxes, and how sure it is."""
+
+    assumed: BoxFormat = "xyxy"
+    rivals: tuple[BoxFormat, ...] = ()
+    """The forms that evidence may show instead. Evidence for any other stops the run."""
+    is_open: bool = False
+    """Whether nothing in the source names the form."""
+    outlined: Sequence[tuple[Corners, Corners]] = ()
+    """For some objects, the four numbers as written and the box around their outline."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entries(SampleColumns):
     """The entries of one file, or of many small ones."""
@@ -123,6 +136,9 @@ class Entries(SampleColumns):
     splits: NDArray[np.object_] | None = None
     """The split that each entry states, or None for one that states none."""
     faults: Mapping[int, EntryFault] = field(default_factory=dict)
+    targets: tuple[str, ...] = ()
+    """The `extras` that are numbers to predict."""
+    box_form: BoxForm = BoxForm()  # noqa: RUF009
     indices: Indices | None = None
     """Where the images are files of a listing, their indices in its tree."""
     paths: Strings | None = None
@@ -233,7 +249,6 @@ class Contents:
     goes_by_paths: bool = False
     """Whether the format is chosen for lack of another, so that labels may lie in any file left over."""
     repeats: Repeats = Repeats.REFUSED
-    targets: Sequence[str] = ()
     skeleton: Skeleton | None = None
     source_ids: Mapping[str, int] = field(default_factory=dict)
     mask_names: MaskNames | None = None

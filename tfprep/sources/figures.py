@@ -14,10 +14,14 @@ from tfprep.sources.objects import Corners
 
 Points: TypeAlias = NDArray[np.float64]
 """[n, 2]: x and y."""
+Spans: TypeAlias = NDArray[np.int64]
+"""[n, 3]: a column of the image, and the rows at which a painted stretch of it starts and ends."""
 
 LINE_WIDTH = 10
 """In pixels, as LabelMe draws a line into a mask."""
 MAX_MASK_PIXELS = 2**28
+MAX_PAINTED_PIXELS = 2**26
+"""In the box around a painted shape, which is unpacked whole."""
 
 _ELLIPSE_CORNERS = 128
 _FARTHEST = 1e15  # Sums and squares of coordinates stay finite.
@@ -72,6 +76,24 @@ def outline_of_mask(mask: NDArray[Any]) -> Outline:
     return Outline.of_runs(np.diff(changes, prepend=0, append=inside.size), (mask.shape[0], mask.shape[1]))
 
 
+def spans_of(pixels: NDArray[np.bool_], left: int, top: int) -> Spans:
+    """Return the painted stretches of a patch whose top left corner lies here."""
+    columns, rows = np.nonzero(np.diff(pixels, axis=0, prepend=False, append=False).T)
+    return np.column_stack([columns[::2] + left, rows[::2] + top, rows[1::2] + top])
+
+
+def outline_of_spans(spans: Spans, size: Size) -> Outline:
+    """Return the run lengths of all that some stretches cover of an image."""
+    height, width = size
+    spans = spans[(spans[:, 0] >= 0) & (spans[:, 0] < width)]
+    runs = spans[:, :1] * height + spans[:, 1:].clip(0, height)
+    runs = runs[runs[:, 0] < runs[:, 1]]
+    starts, ends = np.sort(runs, axis=0).T
+    has_gap = starts[1:] > ends[:-1]
+    bounds = np.sort(np.concatenate([starts[:1], starts[1:][has_gap], ends[:-1][has_gap], ends[-1:]]))
+    return Outline.of_runs(np.diff(bounds, prepend=0, append=height * width), size)
+
+
 def outline_extent(outline: Outline) -> Corners | None:
     """Return the box around an outline, or None if it is empty."""
     if outline.polygons:
@@ -88,11 +110,20 @@ def outline_extent(outline: Outline) -> Corners | None:
     return float(columns.min()), float(top), float(columns.max() + 1), float(bottom)
 
 
-def require_mask_size(size: Size) -> None:
-    if not (min(size) > 0 and size[0] * size[1] <= MAX_MASK_PIXELS):
+def fit_inside(
+    boxes: NDArray[np.float64], sizes: NDArray[np.float64], slack: float = 0.02
+) -> NDArray[np.bool_]:
+    """Return whether each box has an area, and lies within one of its sizes [n, k, 2] but for some slack."""
+    starts, ends = boxes[:, np.newaxis, :2], boxes[:, np.newaxis, 2:]
+    margins = slack * sizes + (sizes > 1)
+    is_inside = (starts < ends) & (starts >= -margins) & (ends <= sizes + margins)
+    return np.asarray(np.any(is_inside.all(axis=2), axis=1))
+
+
+def require_mask_size(size: Size, most: int = MAX_MASK_PIXELS) -> None:
+    if not (min(size) > 0 and size[0] * size[1] <= most):
         raise AnnotationError(
-            f"a mask needs a height and a width, of up to {MAX_MASK_PIXELS:,} pixels in all, "
-            f"and has {size[0]}x{size[1]}"
+            f"a mask needs a height and a width, of up to {most:,} pixels in all, and has {size[0]}x{size[1]}"
         )
 
 

@@ -242,5 +242,6 @@ def _with_blank(entries: Entries) -> Entries:
         drawn_sizes=None if sizes is None else np.vstack([sizes, np.zeros((1, 2), np.int32)]),
         splits=None if entries.splits is None else np.append(entries.splits, [None]),
         faults=entries.faults,
+        box_form=entries.box_form,
         annotation_paths=paths,
     )

@@ -1,20 +1,23 @@
 """Settles labels for every format: those that paths give, and whether they are names or ids."""
 
 import re
-from collections.abc import Collection, Sequence
+from collections import defaultdict
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
+from tfprep.dataset.splits import is_held_out
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import LabelWarning
+from tfprep.diagnostics.sources import LabelWarning, SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.model import Labels, Part, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import NO_CLASS, folder_of, name_of
 from tfprep.sources.opening.text import composed, tidied, trimmed
-from tfprep.sources.tables.cells import whole_number
+from tfprep.sources.tables.cells import is_missing, number_of, whole_number
+from tfprep.sources.tables.sheet import is_number
 
 
 def label_by_paths(listing: Listing, contents: Contents, batches: list[Entries]) -> list[Entries]:
@@ -38,23 +41,71 @@ def label_by_paths(listing: Listing, contents: Contents, batches: list[Entries])
 
 
 def with_class_ids(source: Source, listing: Listing) -> Source:
-    """Take the labels for ids if all are whole numbers, and spell each id in one way."""
-    labels = dict.fromkeys(label for part in source.parts for names in part.labels.sets for label in names)
+    """Settle labels that were cells: several in one, and ids if all are whole numbers, spelled in one way."""
+    options = listing.options
+    if not (options.label_separator or options.label_pattern or source.all_objects()):
+        source = _with_joined_labels_cut(source, listing)
+    labels = _labels_in(source)
     ids = {label: number for label in labels if (number := whole_number(label))}
-    words = [repr(label) for label in labels if label not in ids]
+    words = [label for label in labels if label not in ids]
+    if ids and all(map(is_missing, words)) and not (words and source.all_objects()):
+        spellings = {label: (ids[label],) if label in ids else () for label in labels}
+        return replace(_respelled(source, spellings), numbered=True)
     if 0 < len(words) < len(labels) / 2:
-        warn(LabelWarning.NUMBERS_AS_NAMES, where=listing, words=some_of(words, 3))
-    if listing.options.label_separator is None and not listing.options.label_pattern:
-        _warn_of_joined_labels(listing, labels)
-    if words or not (ids or source.classes):
+        warn(SourceRemark.NUMBERS_AS_NAMES, where=listing, words=some_of(map(repr, words), 3))
+    if not options.label_column:
+        _refuse_fractions(listing, labels, source)
+    return replace(source, numbered=bool(source.classes) and not words)
+
+
+def with_one_spelling(source: Source) -> Source:
+    """Make one class of names that differ only in case, where no split has both. Train's spelling stays."""
+    splits: dict[str, set[str | None]] = defaultdict(set)
+    for part in sorted(source.parts, key=lambda part: is_held_out(part.split)):
+        for label in sorted(part.labels.names()):
+            splits[label].add(part.split)
+    alike = defaultdict(list)
+    for label in splits:
+        alike[label.casefold()].append(label)
+    names: dict[str, str] = {}
+    for labels in alike.values():
+        own = [split for label in labels for split in splits[label]]
+        if len(own) == len(set(own)):
+            names |= dict.fromkeys(labels[1:], labels[0])
+    if not names or any(part.origin for part in source.parts):
         return source
+    warn(SourceRemark.SPELLINGS_JOINED, names=some_of(f"{old!r} is {new!r}" for old, new in names.items()))
+    classes = list(dict.fromkeys(names.get(name, name) for name in source.classes))
+    spellings = {label: (names.get(label, label),) for label in splits}
+    return replace(_respelled(source, spellings), classes=classes)
+
+
+def _labels_in(source: Source) -> list[str]:
+    labels = (label for part in source.parts for names in part.labels.sets for label in names)
+    return list(dict.fromkeys(labels))
+
+
+def _respelled(source: Source, spellings: Mapping[str, Sequence[str]]) -> Source:
+    """Replace each label by any number of others. That of an object must become exactly one."""
 
     def respelled(part: Part) -> Part:
-        sets = [tuple(sorted({ids[label] for label in names})) for names in part.labels.sets]
-        objects = None if part.objects is None else part.objects.renamed(ids)
+        sets = [tuple(sorted({new for old in names for new in spellings[old]})) for names in part.labels.sets]
+        objects = part.objects and part.objects.renamed({old: new[0] for old, new in spellings.items()})
         return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
-    return replace(source, parts=list(map(respelled, source.parts)), numbered=True)
+    return replace(source, parts=list(map(respelled, source.parts)))
+
+
+def _refuse_fractions(listing: Listing, labels: Sequence[str], source: Source) -> None:
+    """Refuse soft labels, and fractions that began too late in a table to be seen."""
+    fractions = [label for label in labels if is_number(label) and not number_of(label).is_integer()]
+    has_lists = any(len(names) > 1 for part in source.parts for names in part.labels.sets)
+    is_all = all(map(is_number, labels)) and not listing.options.label_pattern
+    if fractions and is_all and (has_lists or len(fractions) < len(labels)):
+        raise DataError(
+            f"{listing}: some labels are fractions, such as {fractions[0]}. Name their column with --target "
+            "if they are numbers to predict, or with --label-column if they are classes."
+        )
 
 
 def _pattern_label(pattern: str, path: str) -> tuple[str, ...]:
@@ -88,12 +139,22 @@ def _check_pattern(listing: Listing, batches: Sequence[Entries]) -> None:
     warn(LabelWarning.PATTERN_MISSES, where=listing, count=count, example=missed[0])
 
 
-def _warn_of_joined_labels(listing: Listing, labels: Collection[str]) -> None:
-    """Warn of a label that looks like several others in one cell."""
+def _with_joined_labels_cut(source: Source, listing: Listing) -> Source:
+    """Cut labels such as `cat|dog` and `3 17`. Raise `DataError` if `cat dog` may be one class or two."""
+    labels = _labels_in(source)
+    known = set(labels)
     for separator in "|;, ":
-        for label in labels:
-            pieces = [trimmed(piece) for piece in label.split(separator)]
-            are_known = [piece in labels or (separator == " " and piece.isdecimal()) for piece in pieces]
-            if len(pieces) > 1 and (all(are_known) or (separator in "|;" and any(are_known))):
-                warn(LabelWarning.JOINED_LABELS, where=listing, label=label, separator=separator)
-                return
+        pieces = {label: list(filter(None, map(trimmed, label.split(separator)))) for label in labels}
+        joined = [label for label in labels if len(pieces[label]) > 1]
+        of_known = [label for label in joined if known.issuperset(pieces[label])]
+        are_ids = all(piece.isdecimal() for own in pieces.values() for piece in own)
+        shares_one = any(not known.isdisjoint(pieces[label]) for label in joined)
+        if joined and (are_ids or separator == "|" or (separator == ";" and shares_one)):
+            warn(SourceRemark.LABELS_CUT, where=listing, label=joined[0], separator=separator)
+            return _respelled(source, pieces)
+        if of_known and 4 * len(of_known) >= len(joined) and not listing.options.label_column:
+            raise DataError(
+                f"{listing}: the label {of_known[0]!r} may be several. If so, give --label-separator "
+                f"{separator!r}. If it is one class, name its column with --label-column."
+            )
+    return source

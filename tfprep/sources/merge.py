@@ -12,7 +12,7 @@ import numpy as np
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ColumnWarning, FolderWarning
 from tfprep.errors import DataError, some_of
-from tfprep.sources.boxes import agreed_skeleton, distinct_ids
+from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
 from tfprep.sources.class_names import agreed_mask_names
 from tfprep.sources.items import ListedImages
 from tfprep.sources.model import ExtraType, Indices, Items, Part, PixelRows, Source

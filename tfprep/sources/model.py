@@ -29,6 +29,7 @@ Indices: TypeAlias = NDArray[np.int64]
 ExtraType: TypeAlias = Literal["bytes", "int64", "float32"]
 
 NO_MASK = "image without a mask"
+NO_TARGET = "row without a target"
 
 
 class Items(ABC):

@@ -9,7 +9,8 @@ from typing import TYPE_CHECKING, Self, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.schema.objects import Objects
+from tfprep.errors import DataError, counted
+from tfprep.schema.objects import Objects, object_column
 
 if TYPE_CHECKING:
     from tfprep.schema.annotations.outlines import Outline
@@ -21,8 +22,40 @@ REGION_LABELS = IGNORE_LABEL, BACKGROUND_LABEL
 UNNAMED_CLASS = "object"
 """The class of objects that their source gives none."""
 
+ANGLE = "angle"
+"""The field for a number beside a box that may turn it, in a way that its format does not define."""
+DERIVED = "derived"
+"""The field that marks a box which was worked out from a shape, so that its form is not in question."""
+MAX_KEYPOINTS = 1000
+MAX_KEYPOINTS_IN_AN_IMAGE = 250_000
+_MOST_UNLABELLED = 2 * 10**6
+
 Corners: TypeAlias = tuple[float, float, float, float]
 """xmin, ymin, xmax and ymax: the order in which sources write them."""
+
+
+def too_many_keypoints(objects: int, points: int) -> DataError:
+    return DataError(
+        f"{counted(objects, 'object')} would each have a place for {points:,} keypoints: too many. "
+        "Give points of one kind one label, or leave them out with --schema detection."
+    )
+
+
+def in_fractions_of(objects: Objects, sizes: NDArray[np.integer]) -> Objects:
+    """Return objects in pixels as fractions of the sizes [n, 2] that they were drawn on, to fit any other."""
+    keypoints = objects.keypoints
+    if keypoints is not None:
+        keypoints = keypoints / np.column_stack([sizes, np.ones(len(sizes))])[:, np.newaxis]
+    outlines = objects.masks
+    if outlines is not None:
+        outlines = object_column(
+            it and it.in_fractions(size) for it, size in zip(outlines, sizes.tolist(), strict=True)
+        )
+    fields = dict(objects.fields)
+    if "area" in fields:
+        fields["area"] = np.full(len(objects), np.nan)
+    boxes = objects.boxes / np.tile(sizes, 2)
+    return replace(objects, boxes=boxes, fields=fields, masks=outlines, keypoints=keypoints, in_pixels=False)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +122,7 @@ class ObjectLists:
         return replace(self, all=replace(self.all, masks=None))
 
     def renamed(self, names: Mapping[str, str]) -> Self:
-        labels = np.array([names[label] for label in self.all.labels], object)
+        labels = np.array([names.get(label, label) for label in self.all.labels], object)
         return replace(self, all=replace(self.all, labels=labels))
 
 
@@ -180,6 +213,8 @@ class ObjectsBuilder:
         if not self._keypoints:
             return None
         most = max(least, *map(len, self._keypoints.values()))
+        if len(self) * most > _MOST_UNLABELLED + 20 * sum(map(np.count_nonzero, self._keypoints.values())):
+            raise too_many_keypoints(len(self), most)
         keypoints = np.zeros((len(self), most, 3))
         for row, points in self._keypoints.items():
             keypoints[row, : len(points)] = points

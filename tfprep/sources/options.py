@@ -4,7 +4,8 @@ import codecs
 from dataclasses import dataclass
 from typing import Literal, NamedTuple, TypeAlias, get_args
 
-from tfprep.errors import UsageError, require_choice, require_pattern
+from tfprep.box_formats import BoxFormat, BoxUnits
+from tfprep.errors import UsageError, require_at_least, require_choice, require_pattern
 from tfprep.storage.location import PathArg
 
 Format: TypeAlias = Literal[
@@ -41,7 +42,8 @@ class FormatRow(NamedTuple):
 _COLUMNS = ("--image-column", "--label-column")
 COLUMN_FLAGS = ("--keep-column", "--target", "--group")
 """The flags that add a column to the samples."""
-_ROW_FLAGS = (*_COLUMNS, "--label-separator", *COLUMN_FLAGS)
+_BOXES = ("--box-format", "--box-units", "--min-score")
+_ROW_FLAGS = (*_COLUMNS, "--label-separator", *COLUMN_FLAGS, *_BOXES)
 _SHAPES = ("--keep-masks", "--keep-keypoints")
 FORMATS: dict[Format, FormatRow] = {
     "folder": FormatRow("folder", None, ("--label-pattern",)),
@@ -53,13 +55,17 @@ FORMATS: dict[Format, FormatRow] = {
     ),
     "cifar": FormatRow("cifar", r"(?:_batch(?:_\d+)?|train|test)(?:\.bin)?", ("--label-column",)),
     "numpy": FormatRow("numpy_files", r"\.np[yz]", (*_COLUMNS, "--target")),
-    "coco": FormatRow("coco", r"\.json", ("--images", *_SHAPES)),
-    "voc": FormatRow("voc", r"\.xml", ("--images", "--keep-masks", "--keep-unannotated")),
-    "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", _SHAPES),
+    "coco": FormatRow("coco", r"\.json", ("--images", *_SHAPES, *_BOXES)),
+    "voc": FormatRow("voc", r"\.xml", ("--images", "--keep-masks", "--keep-unannotated", *_BOXES)),
+    "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", (*_SHAPES, "--box-format", "--min-score")),
     "labelme": FormatRow(
-        "labelme", r"\.json", ("--images", "--label-column", *_SHAPES, "--keep-unannotated")
+        "labelme",
+        r"\.json",
+        ("--images", "--label-column", *_SHAPES, "--keep-unannotated", "--box-units", "--min-score"),
     ),
-    "cvat": FormatRow("cvat", r"\.xml", ("--images", "--label-column", *_SHAPES)),
+    "cvat": FormatRow(
+        "cvat", r"\.xml", ("--images", "--label-column", *_SHAPES, "--box-units", "--min-score")
+    ),
     "masks": FormatRow("masks", None, ("--masks",)),
     "parquet": FormatRow("parquet", r"\.(?:parquet|pq|arrow|feather)", ("--images", *_ROW_FLAGS)),
     "webdataset": FormatRow(
@@ -98,6 +104,9 @@ class SourceOptions:
     keep_masks: bool = False
     keep_keypoints: bool = False
     keep_unannotated: bool = False
+    box_format: BoxFormat | None = None
+    box_units: BoxUnits | None = None
+    min_score: float | None = None
     targets: tuple[str, ...] = ()
     label_pattern: str | None = None
     group: str | None = None
@@ -108,6 +117,9 @@ class SourceOptions:
     def __post_init__(self) -> None:
         if self.format is not None:
             require_choice("--format", self.format, get_args(Format))
+        require_choice("--box-format", self.box_format or "xyxy", get_args(BoxFormat))
+        require_choice("--box-units", self.box_units or "pixels", get_args(BoxUnits))
+        require_at_least("--min-score", self.min_score, 0)
         if self.text_encoding is not None:
             _require_text_encoding(self.text_encoding)
         if self.label_pattern:
@@ -142,6 +154,9 @@ class SourceOptions:
             "--keep-masks": self.keep_masks or None,
             "--keep-keypoints": self.keep_keypoints or None,
             "--keep-unannotated": self.keep_unannotated or None,
+            "--box-format": self.box_format,
+            "--box-units": self.box_units,
+            "--min-score": self.min_score,
             "--target": self.targets or None,
             "--label-pattern": self.label_pattern,
             "--group": self.group,

@@ -4,8 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfprep.dataset.splits import checked_split
-from tfprep.errors import UsageError, some_of
-from tfprep.sources.boxes import require_wanted_shapes
+from tfprep.errors import DataError, UsageError, some_of
 from tfprep.sources.check import checked_parts
 from tfprep.sources.detect import detect, format_module, refuse_unused_flags
 from tfprep.sources.entries import Contents, Entries
@@ -43,8 +42,28 @@ def read_source(
     named = list(zip(places, sources, strict=True))
     refuse_unused_flags(options, {str(place): source.format for place, source in named})
     merged = merge(named)
-    require_wanted_shapes(merged, options, some_of(places))
+    if len({part.split for part in merged.parts}) > 1 and not merged.numbered:
+        from tfprep.sources.labels import with_one_spelling
+
+        merged = with_one_spelling(merged)
+    _require_wanted_shapes(merged, options, some_of(places))
     return merged
+
+
+def _require_wanted_shapes(source: Source, options: SourceOptions, where: str) -> None:
+    """Raise `DataError` for a flag that asks for shapes which no object has."""
+    every = [objects for objects in source.all_objects() if len(objects)]
+    if options.keep_keypoints and all(objects.keypoints is None for objects in every):
+        raise DataError(
+            f"{where}: --keep-keypoints needs keypoints, and no object here has any. Leave it out, or give "
+            "the annotations that have them, such as COCO's person_keypoints files."
+        )
+    draws = options.keep_masks or (options.wants_masks and every)
+    if draws and not any(objects.has_masks for objects in every):
+        raise DataError(
+            f"{where}: {'--keep-masks' if options.keep_masks else '--schema segmentation'} needs outlines, "
+            "and no object here has one. Leave it out, or export the annotations with their outlines."
+        )
 
 
 def _expanded(location: Location, inputs: Inputs) -> Sequence[Location]:
@@ -106,7 +125,7 @@ def _source_of(
         parts,
         contents.classes,
         bool(contents.numbered),
-        targets=contents.targets,
+        targets=next((it.targets for it in entries if it.targets), ()),
         skeleton=contents.skeleton,
         source_ids=contents.source_ids,
         mask_names=contents.mask_names,

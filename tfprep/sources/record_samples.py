@@ -8,6 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from tfprep.box_formats import MOST_FRACTION
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.resolve import Data
@@ -26,8 +27,7 @@ from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.labels import NO_CLASS, Classes, Label
 from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
-from tfprep.sources.boxes import (
-    MOST_FRACTION,
+from tfprep.sources.boxes.merging import (
     agreed_skeleton,
     distinct_ids,
     id_shifts,

@@ -13,7 +13,7 @@ from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Classes
 from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED
-from tfprep.sources.boxes import id_shifts
+from tfprep.sources.boxes.merging import id_shifts
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import Labels, Origin, Part, Source
 from tfprep.sources.record_items import Rewrite, StoredRecords

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from tfprep.converter.encode.boxes import place_objects
+from tfprep.converter.encode.boxes import OUTLINE_OUTSIDE_BOX, fit_only, place_objects, stray_outline
 from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
 from tfprep.converter.history.image_cache import EncodedMasks
 from tfprep.converter.history.receipts import unreadable
@@ -32,16 +32,16 @@ from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Label
 from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
 from tfprep.sources.model import Part
-from tfprep.sources.objects import BACKGROUND_LABEL
+from tfprep.sources.objects import BACKGROUND_LABEL, in_fractions_of
 
 TURNED = "annotation turned with the image"
 DRAWN_ON_OTHER_SIZE = "annotation states another image size"
+SCALED = "annotation scaled to the image"
 ASSUMED_UPRIGHT = "mask taken as drawn on the upright image"
 MASK_OF_OTHER_SIZE = "mask of another size"
 NO_OUTLINE = "object without an outline"
 
 _WARNINGS = {
-    DRAWN_ON_OTHER_SIZE: EncodeWarning.ANNOTATIONS_OF_OTHER_SIZE,
     MASK_OF_OTHER_SIZE: EncodeWarning.MASKS_OF_OTHER_SIZE,
     ASSUMED_UPRIGHT: EncodeWarning.MASKS_ASSUMED_UPRIGHT,
 }
@@ -89,9 +89,15 @@ class SampleAnnotations:
 
         `stated_size` is that of the image that they were drawn on, or zeros.
         """
-        turn = self._turn_for(stated_size)
-        if turn != UPRIGHT:
+        if stray := stray_outline(objects):
+            raise _UnusableMaskError(OUTLINE_OUTSIDE_BOX, f"that of {stray}")
+        turn = UPRIGHT
+        if self._is_as_stored(stated_size):
+            turn = self.image.orientation
             objects = _turned(objects, stated_size, turn)
+            self.repairs.append((TURNED, ""))
+        elif objects.in_pixels and all(stated_size) and stated_size != self.image.geometry.source:
+            objects = self._drawn_on_other_size(objects, stated_size)
         old, self.masks = self.masks, None
         if mask := self.settings.mask:
             classes = [self.classes.get(label) for label in objects.labels]
@@ -206,16 +212,14 @@ class SampleAnnotations:
         size, orientation = self.image.geometry.source, self.image.orientation
         return orientation != UPRIGHT and upright_size(size, orientation) == size
 
-    def _turn_for(self, stated: Size) -> int:
-        """Return the EXIF orientation that puts annotations drawn at this size on the upright image."""
-        if self._is_as_stored(stated):
-            self.repairs.append((TURNED, ""))
-            return self.image.orientation
-        if all(stated) and stated != self.image.geometry.source:
-            self.repairs.append(
-                (DRAWN_ON_OTHER_SIZE, f"it says {_sizes(stated, self.image.geometry.source)}")
-            )
-        return UPRIGHT
+    def _drawn_on_other_size(self, objects: Objects, stated: Size) -> Objects:
+        """Follow the size that an annotation states if only that fits its boxes. Otherwise it is stale."""
+        real = self.image.geometry.source
+        is_followed = fit_only(objects, stated, real)
+        self.repairs.append(
+            (SCALED if is_followed else DRAWN_ON_OTHER_SIZE, f"it says {_sizes(stated, real)}")
+        )
+        return in_fractions_of(objects, np.tile(stated, (len(objects), 1))) if is_followed else objects
 
     def _object_mask(self, label: str, outline: Outline | None, turn: int) -> NDArray[np.uint8]:
         if outline:

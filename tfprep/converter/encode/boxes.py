@@ -9,9 +9,11 @@ from tfprep.images.geometry import Geometry
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.moving import move_objects
 from tfprep.schema.objects import Column, Objects
+from tfprep.sources.figures import fit_inside, outline_extent
 
 CLIPPED = "box clipped to the image"
 EMPTY = "empty box dropped"
+OUTLINE_OUTSIDE_BOX = "mask lies outside its box"
 CROPPED_AWAY = "box outside the crop dropped"
 
 # In pixels. Fractions written with six decimals pass the edge by less, which is no fault worth reporting.
@@ -41,6 +43,24 @@ def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[t
     if "area" in placed.fields:
         placed = replace(placed, fields={**placed.fields, "area": _areas(placed, inside, geometry.canvas)})
     return placed, faults
+
+
+def fit_only(objects: Objects, size: Size, other: Size) -> bool:
+    """Return whether boxes in pixels all fit one size of image, and not another."""
+    fits = [fit_inside(objects.boxes, np.array([[it]], np.float64)).all() for it in (size, other)]
+    return bool(fits[0] and not fits[1])
+
+
+def stray_outline(objects: Objects) -> str | None:
+    """Return the label of an object whose outline lies wholly outside its box, if there is one."""
+    for row, outline in enumerate(() if objects.masks is None else objects.masks):
+        if not outline or outline.relative == objects.in_pixels or not (around := outline_extent(outline)):
+            continue
+        ymin, xmin, ymax, xmax = objects.boxes[row].tolist()
+        is_apart = around[0] > xmax or around[1] > ymax or around[2] < xmin or around[3] < ymin
+        if is_apart and xmin < xmax and ymin < ymax:
+            return str(objects.labels[row])
+    return None
 
 
 def _reasons(stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides: Column) -> Column:

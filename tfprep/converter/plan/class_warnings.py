@@ -17,12 +17,17 @@ _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _MOST_LOOK_ALIKES = 10
 
 
+def plain_name(name: str) -> str:
+    """Return a class's name less its case, spacing, Unicode form, quotes and any closing mark."""
+    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
+    return _WORD_BREAK.sub(" ", plain).strip(" '\"").rstrip(" .,;:。") or name
+
+
 def warn_of_look_alikes(names: Iterable[str]) -> None:
-    """Warn of classes that differ only by case, spacing, Unicode form, quotes or a closing mark."""
+    """Warn of classes that a source declares apart, and that have one `plain_name`."""
     spellings = defaultdict(list)
     for name in dict.fromkeys(names):
-        plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
-        spellings[_WORD_BREAK.sub(" ", plain).strip(" '\"").rstrip(" .,;:。") or name].append(name)
+        spellings[plain_name(name)].append(name)
     groups = [alike for alike in spellings.values() if len(alike) > 1]
     for alike in groups[:_MOST_LOOK_ALIKES]:
         listed = " and ".join(map(repr, alike))

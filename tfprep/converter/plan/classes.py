@@ -1,12 +1,13 @@
 """One map from the source's labels to class ids for all splits."""
 
+import shlex
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_edits import new_class_names
-from tfprep.converter.plan.class_warnings import warn_of_text_order
+from tfprep.converter.plan.class_warnings import plain_name, warn_of_text_order
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark, ClassWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
@@ -72,8 +73,23 @@ def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap
         return classes
     names = tuple(map(printable, sorted({*source.classes, *origins})))
     classes = _edited(_by_name(spelled, origins, Classes(names, first)), options, by_name=True)
+    _refuse_look_alikes(source, classes, origins)
     warn_of_text_order(classes.listed.names)
     return classes
+
+
+def _refuse_look_alikes(source: Source, classes: ClassMap, origins: Mapping[str, str]) -> None:
+    """Refuse typed labels such as `Cat` and `cat.`. A letter's two cases, and declared classes, are meant."""
+    declared = set(source.classes)
+    seen: dict[str, str] = {}
+    for label, own in classes.by_label.items():
+        other = seen.setdefault(plain_name(own.name), own.name)
+        if other != own.name and len(other) > 2 and label not in declared:
+            rename = shlex.quote(f"{repr(own.name)[1:-1]}={other}")
+            raise DataError(
+                f"{origins[label]}: the classes {own.name!r} and {other!r} look alike. If they are one, give "
+                f"--rename-class {rename}. If not, list both in --classes."
+            )
 
 
 def _name(source: Source, label: str) -> str:

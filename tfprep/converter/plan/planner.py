@@ -30,7 +30,7 @@ from tfprep.diagnostics.convert import DivisionWarning, ShardRemark
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes
-from tfprep.sources.boxes import id_shifts, shifted
+from tfprep.sources.boxes.merging import id_shifts, shifted
 from tfprep.sources.model import Source
 
 if TYPE_CHECKING:  # What only some options need is imported where they are handled.

@@ -44,6 +44,12 @@ class Outline(NamedTuple):
         """Return each polygon as [n, 2]: x and y."""
         return [np.frombuffer(polygon, np.float64).reshape(-1, 2) for polygon in self.polygons]
 
+    def in_fractions(self, size: Size) -> Self:
+        """Return polygons as fractions of an image of this size. Run lengths stay as they are."""
+        if self.relative or not self.polygons:
+            return self
+        return self.of_polygons([corners / size[::-1] for corners in self.corners()], relative=True)
+
     def mask(self, size: Size) -> NDArray[np.uint8]:
         """Return 0 and 1 for an image of this size. Raises `DataError` if the runs are of another size."""
         coco = import_extra(

@@ -9,11 +9,11 @@ from collections.abc import Sequence
 
 from tfprep.dataset.splits import split_of_folder, splits_of_files
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning, SourceRemark
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import SkipCounter
-from tfprep.sources.boxes import agreed_skeleton, distinct_ids
-from tfprep.sources.entries import Contents, Entries, Evidence, Repeats
+from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
+from tfprep.sources.entries import Contents, Evidence, Repeats
 from tfprep.sources.formats.coco_document import CocoDocument, is_number_id
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import ascii_head
@@ -49,8 +49,6 @@ def read(listing: Listing) -> Contents:
     skipped.warn(listing)
     _warn_of_unread(listing, unread)
     _warn_of_categories(listing, documents, classes)
-    for document, own in zip(documents, entries, strict=True):
-        _warn_of_corners(document.where, own)
     return Contents(
         entries,
         used=files,
@@ -116,15 +114,3 @@ def _warn_of_categories(listing: Listing, documents: Sequence[CocoDocument], cla
         repeats = len(document.classes) - len(set(document.classes.values()))
         if repeats:
             warn(SourceRemark.COCO_IDS_MERGED, where=document.where, count=counted(repeats, "id"))
-
-
-def _warn_of_corners(where: str, entries: Entries) -> None:
-    """Warn if the boxes pass the edge as COCO reads them, and would all fit if they were two corners."""
-    if entries.drawn_sizes is None or entries.objects is None:
-        return
-    boxes, sizes = entries.objects.all.boxes, entries.drawn_sizes[entries.objects.owners]
-    starts, ends = boxes[:, :2], boxes[:, 2:]
-    as_corners = ends - starts
-    passing = int((ends > sizes + 1).any(axis=1).sum())
-    if ((starts < as_corners) & (as_corners <= sizes)).all() and passing > len(boxes) / 4:
-        warn(FormatWarning.COCO_MAY_BE_CORNERS, where=where, count=passing, total=len(boxes))

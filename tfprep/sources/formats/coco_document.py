@@ -15,10 +15,10 @@ from tfprep.errors import DataError, counted, some_of
 from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import Objects
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, stated_size
-from tfprep.sources.entries import Entries, EntriesBuilder, EntryFault, ImageNames
+from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
 from tfprep.sources.formats.coco_objects import CocoAnnotation, packed
 from tfprep.sources.formats.shared.documents import parse_json
-from tfprep.sources.objects import REGION_LABELS, ObjectLists, ObjectsBuilder
+from tfprep.sources.objects import REGION_LABELS, Corners, ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import tidied
 from tfprep.sources.tables.split_column import SplitFields
@@ -38,6 +38,7 @@ class CocoDocument:
         self._file = file
         self._skipped = skipped
         self._objects = ObjectsBuilder()
+        self._outlined: list[tuple[Corners, Corners]] = []
         stored = self._parse()
         self._image_names = self._by_id(stored, "images", ("file_name", "coco_url"))
         self._images = {_id(item["id"]): item for item in stored["images"]}
@@ -80,6 +81,7 @@ class CocoDocument:
             builder.build(images),
             objects=ObjectLists.of_counts(self._gathered(chosen), np.array(counts, np.int64)),
             ids=np.array(list(map(int, self._images)), np.int64) if is_number_ided else None,
+            box_form=BoxForm("xywh", rivals=("xyxy",), outlined=self._outlined),
             file=self._file.path,
             split=split,
             splits=fields.splits(self.where),
@@ -98,7 +100,9 @@ class CocoDocument:
     def _parse(self) -> Any:
         text = self._listing.read_document(self._file, MAX_JSON_BYTES)
         try:
-            stored = parse_json(text, partial(packed, objects=self._objects, skipped=self._skipped))
+            stored = parse_json(
+                text, partial(packed, objects=self._objects, skipped=self._skipped, outlined=self._outlined)
+            )
         except AnnotationError as error:
             raise DataError(f"{self.where}: {error}. Export or fetch it again.") from error
         if isinstance(stored, list) and stored and isinstance(stored[0], CocoAnnotation):

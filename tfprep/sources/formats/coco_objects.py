@@ -1,18 +1,20 @@
 """Reads one COCO annotation: its box, its outline and its keypoints."""
 
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.diagnostics.sources import ShapeRemark, ShapeWarning
+from tfprep.diagnostics.sources import ShapeRemark
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.sources.annotation_values import (
     AnnotationError,
     SkipCounter,
     coordinate,
     is_set,
+    optional_number,
     stated_size,
 )
 from tfprep.sources.figures import (
@@ -25,6 +27,7 @@ from tfprep.sources.figures import (
 from tfprep.sources.objects import Corners, ObjectsBuilder
 
 _FLAGS = "difficult", "truncated"
+_OUTLINES_COMPARED = 50
 _MOST_GROUPS = 7  # Of five bits, in a run length.
 
 
@@ -32,39 +35,56 @@ class CocoAnnotation(NamedTuple):
     image: object
     category: object
     row: int | None = None
-    """Its place among the file's objects. None if it is malformed, or says that nothing is there."""
+    """Its place among the file's objects. None if it is malformed."""
     points: int = 0
     """The number of its keypoints that are kept. They are still in its category's order."""
     fault: str = ""
 
 
-def packed(item: dict[str, Any], objects: ObjectsBuilder, skipped: SkipCounter) -> object:
+def packed(
+    item: dict[str, Any],
+    objects: ObjectsBuilder,
+    skipped: SkipCounter,
+    outlined: list[tuple[Corners, Corners]],
+) -> object:
     """Move each annotation into `objects` as soon as it is parsed. Its numbers are nine tenths of a file."""
     if "image_id" not in item or "file_name" in item:
         return item
     annotation = CocoAnnotation(item["image_id"], item.get("category_id"))
-    if _is_denied(item, skipped):
-        return annotation
     try:
+        _note_outline(item, outlined)
         points = _add_object(item, objects, skipped)
     except AnnotationError as error:
         return annotation._replace(fault=str(error))
     return annotation._replace(row=len(objects) - 1, points=points)
 
 
-def _is_denied(item: Mapping[str, Any], skipped: SkipCounter) -> bool:
-    if not isinstance(score := item.get("score", item.get("confidence")), int | float):
-        return False
-    if score == 0:
-        skipped.add(ShapeRemark.ZERO_SCORES_SKIPPED, "annotation")
-    elif score < 1:
-        skipped.add(ShapeWarning.SCORES_AS_CERTAIN, "annotation")
-    return score == 0
+def _note_outline(item: Mapping[str, Any], outlined: list[tuple[Corners, Corners]]) -> None:
+    """Note a `bbox` with the box around its outline, which shows how it is written."""
+    shape = item.get("segmentation")
+    if len(outlined) < _OUTLINES_COMPARED and shape and _stated_corners(item) and not _rotation(item):
+        with suppress(AnnotationError):  # It counts only if the outline is kept.
+            outline = _outline(shape)
+            corners = outline and outline_extent(outline)
+            x, y, width, height = (coordinate(value, "a bbox value") for value in item["bbox"])
+            outlined += [((x, y, width, height), corners)] if corners else []
+
+
+def _is_crowd(item: Mapping[str, Any]) -> int | None:
+    """CVAT marks every painted mask as a crowd, since COCO keeps run lengths for those."""
+    attributes = item.get("attributes")
+    if (
+        isinstance(attributes, dict)
+        and "occluded" in attributes
+        and isinstance(item.get("segmentation"), dict)
+    ):
+        return int(is_set(attributes.get("is_crowd")))
+    return None if item.get("iscrowd") is None else int(is_set(item["iscrowd"]))
 
 
 def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipCounter) -> int:
     """Add an annotation's object, with no label yet. Return the number of its keypoints that are kept."""
-    corners, crowd = _stated_corners(item), item.get("iscrowd")
+    corners = _stated_corners(item)
     shape, points = item.get("segmentation"), item.get("keypoints")
     has_outline = bool(shape) and shape != [[]]
     keeps_outline = has_outline and skipped.wants_outline()
@@ -72,6 +92,7 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
     keeps_points = has_points and skipped.wants_keypoints()
     outline = _outline(shape) if keeps_outline or (has_outline and not corners) else None
     keypoints = _keypoints(points) if keeps_points or (has_points and not corners) else None
+    is_derived = not corners or _rotation(item)
     if not corners:
         corners = _corners_around(item, outline, keypoints)
     elif degrees := _rotation(item):
@@ -85,9 +106,12 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
     objects.add(
         "",
         corners,
-        is_crowd=None if crowd is None else int(is_set(crowd)),
+        is_crowd=_is_crowd(item),
+        score=optional_number(item.get("score", item.get("confidence"))),
+        angle=optional_number(item.get("angle", item.get("rotation"))),
         difficult=1 if ignored else difficult,
         truncated=truncated,
+        derived=1 if is_derived else None,
         area=_area(item.get("area"), skipped),
         outline=outline if keeps_outline else None,
         keypoints=keypoints,

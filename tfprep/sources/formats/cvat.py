@@ -17,14 +17,21 @@ from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate, is_set, stated_size
 from tfprep.sources.entries import Contents, EntryFault, Evidence, ImageNames
-from tfprep.sources.figures import Points, as_points, ellipse, extent, rectangle, require_mask_size
+from tfprep.sources.figures import (
+    MAX_PAINTED_PIXELS,
+    Points,
+    as_points,
+    ellipse,
+    extent,
+    rectangle,
+    require_mask_size,
+)
 from tfprep.sources.formats.shared.documents import field, parse_xml, tag_of, text_of
 from tfprep.sources.formats.shared.shapes import (
     Drawing,
     DrawnShape,
     Keypoint,
     ObjectMaker,
-    Patch,
     around,
     labels_by_tags,
     named_points,
@@ -217,7 +224,7 @@ def _figure(element: Element, label: str, skipped: SkipCounter) -> DrawnShape:
         case "polyline":
             return DrawnShape.of_line(label, _points(element), skipped)
         case "mask":
-            return DrawnShape.of_patch(label, _patch(element))
+            return _painted(label, element)
         case "points":
             return DrawnShape(label, keypoints=_keypoints(element))
         case "skeleton":
@@ -243,11 +250,12 @@ def _keypoints(element: Element) -> list[Keypoint]:
     return named_points(label, points, visibility)
 
 
-def _patch(element: Element) -> Patch:
+def _painted(label: str, element: Element) -> DrawnShape:
     """Unpack a painted mask. Its runs go row by row through its own box, and start with one of zeros."""
     (left, top), (width, height) = _numbers(element, "left", "top", "width", "height").astype(int).tolist()
-    require_mask_size((height, width))
+    require_mask_size((height, width), MAX_PAINTED_PIXELS)
     runs = as_points(element.get("rle", "").split(","), "the rle of a <mask>", 1).astype(np.int64).ravel()
     if runs.min() < 0 or runs.sum() != height * width:
         raise AnnotationError(f"the rle of a <mask> does not cover its {width}x{height} pixels")
-    return Patch(np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width), left, top)
+    pixels = np.repeat(np.arange(len(runs)) % 2 == 1, runs).reshape(height, width)
+    return DrawnShape.of_patch(label, pixels, left, top)

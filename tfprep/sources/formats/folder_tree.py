@@ -192,11 +192,20 @@ class ClassFolders:
             if not self.listing.tree.below(path):
                 self.classes.add(_name(path))
                 warn(FolderWarning.EMPTY_CLASS, where=self.listing.where(path))
-        inner = (_name(path) for each in filled for path in self._filled(each))
-        if not any(map(self._own_count, filled)) and not all(map(NO_CLASS.fullmatch, inner)):
-            names = some_of(map(_name, filled), 3)
-            warn(FolderWarning.CLASSES_OF_FOLDERS, where=self.listing.where(folder), names=names)
+        if not any(map(self._own_count, filled)) and self.listing.options.format is None:
+            self._refuse_groups_of_classes(folder, filled)
         return filled
+
+    def _refuse_groups_of_classes(self, parent: str, folders: Sequence[str]) -> None:
+        """Refuse folders like `day` and `night` if each holds the same folders, such as `cat` and `dog`."""
+        inner = [set(map(_name, self._filled(folder))) for folder in folders]
+        shared = sorted(name for name in set.intersection(*inner) if not name.isdecimal())
+        if len(folders) > 1 and len(shared) > 1:
+            raise DataError(
+                f"{self.listing.where(parent)}: the classes could be {some_of(map(_name, folders), 3)}, or "
+                f"the folders in each ({some_of(shared, 3)}). Give --format folder for the outer ones, or "
+                "--label-pattern '([^/]+)/[^/]+$' for the innermost."
+            )
 
     def _leave_out_of_splits(self, folder: str) -> None:
         self.reject(self.listing.tree.below(folder), "outside the split folders")

@@ -17,17 +17,25 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.errors import DataError
+from tfprep.images.decode import probe
 from tfprep.images.id_maps import read_ids
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, is_set, stated_size
 from tfprep.sources.entries import Contents, Entries, EntryFault, Evidence, among_annotated, never
-from tfprep.sources.figures import Points, as_points, ellipse, extent, rectangle
+from tfprep.sources.figures import (
+    MAX_PAINTED_PIXELS,
+    Points,
+    as_points,
+    ellipse,
+    extent,
+    rectangle,
+    require_mask_size,
+)
 from tfprep.sources.formats.shared.documents import document_sidecars, parse_json, sniffed, texts_of
 from tfprep.sources.formats.shared.shapes import (
     Drawing,
     DrawnShape,
     ObjectMaker,
-    Patch,
     labels_by_tags,
     named_points,
 )
@@ -232,8 +240,8 @@ def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     shape = _figure(sys.intern(label), stored.get("shape_type") or "polygon", points, stored, skipped)
     shape.group = None if stored.get("group_id") in (None, "") else str(stored["group_id"])
     shape.attributes = {**_mapping(stored.get("flags")), **_mapping(stored.get("attributes"))}
-    if stored.get("difficult"):  # As X-AnyLabeling writes it.
-        shape.attributes = {**shape.attributes, "difficult": stored["difficult"]}
+    # As X-AnyLabeling writes them.
+    shape.attributes |= {name: stored[name] for name in ("difficult", "score") if stored.get(name)}
     return shape
 
 
@@ -251,11 +259,14 @@ def _figure(
     if kind in ("point", "points"):
         return DrawnShape(label, keypoints=named_points(label, points, IN_SIGHT))
     if kind == "mask":
+        data = _embedded(stored, "mask")
+        if info := probe(data):
+            require_mask_size((info.height, info.width), MAX_PAINTED_PIXELS)
         try:
-            pixels = np.atleast_3d(read_ids(_embedded(stored, "mask")))[..., 0] > 0
+            pixels = np.atleast_3d(read_ids(data))[..., 0] > 0
         except DataError as error:
             raise AnnotationError(f"the `mask` of {label!r}: {error}") from error
-        return DrawnShape.of_patch(label, Patch(pixels, *map(int, points.min(axis=0))))
+        return DrawnShape.of_patch(label, pixels, *map(int, points.min(axis=0)))
     raise AnnotationError(
         f"{label!r} is a {str(kind)[:40]!r} of {len(points)} points, which is no known shape"
     )

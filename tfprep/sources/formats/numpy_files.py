@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.splits import is_split_word, split_of_file, with_other_names
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
+from tfprep.diagnostics.sources import FormatWarning, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.records.identify import identify
 from tfprep.sources.entries import Contents, Evidence
@@ -72,14 +72,19 @@ def read(listing: Listing) -> Contents:
     def array(name: str) -> Array:
         return _array(listing, name, members[name])
 
+    if not (options.label_column or targets) and any(_are_fractions(array(name)) for name in labels.values()):
+        words = _WORD.findall(name_of(next(iter(labels.values()))))
+        word = next(word for word in words if word.lower() in _LABEL_WORDS)
+        warn(SourceRemark.FRACTIONS_AS_TARGET, where=listing, name=word)
+        return read(replace(listing, options=replace(options, targets=(word,))))
     pairs = [
         ArrayPair(splits[key], array(name), array(labels[key]) if key in labels else None)
         for key, name in images.items()
     ]
     contents = array_contents(pairs, listing.inputs.unpacker)
     contents = replace(contents, used=listing.shallow(_ENDING, 1))
-    read = {*images.values(), *labels.values(), *numbers}
-    others = list(_sound_arrays(listing, {name: file for name, file in members.items() if name not in read}))
+    used = {*images.values(), *labels.values(), *numbers}
+    others = list(_sound_arrays(listing, {name: file for name, file in members.items() if name not in used}))
     if len(pairs) == 1:
         [entries] = contents.entries
         stated = _stated_splits(listing, others, len(entries))
@@ -94,6 +99,10 @@ def read(listing: Listing) -> Contents:
     for key in images.keys() - labels.keys():
         warn(FormatWarning.ARRAY_WITHOUT_LABELS, where=listing, name=images[key])
     return contents
+
+
+def _are_fractions(labels: Array) -> bool:
+    return labels.dtype.kind == "f" and any((block % 1 > 0).any() for block in labels.blocks())
 
 
 def _sound_arrays(listing: Listing, files: Mapping[str, File]) -> Iterator[Array]:
@@ -136,8 +145,10 @@ def _with_targets(
             own |= target_columns(target, array(found.get(key) or next(iter(found.values()))), array(name))
     if len({tuple(own) for own in extras}) > 1:
         raise DataError(f"{listing}: the --target arrays differ in shape between splits. Save them alike.")
-    entries = [replace(it, extras=own) for it, own in zip(contents.entries, extras, strict=True)]
-    return replace(contents, entries=entries, targets=tuple(extras[0]))
+    entries = [
+        replace(it, extras=own, targets=tuple(own)) for it, own in zip(contents.entries, extras, strict=True)
+    ]
+    return replace(contents, entries=entries)
 
 
 def _members(listing: Listing) -> dict[str, File]:

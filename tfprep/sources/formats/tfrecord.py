@@ -22,7 +22,7 @@ from tfprep.parser.roles import is_filename
 from tfprep.records.compression import sniff
 from tfprep.records.framing import frame, frame_block
 from tfprep.records.reader import Block, Damage, holds_records, scan_blocks
-from tfprep.sources.boxes import image_id
+from tfprep.sources.boxes.merging import image_id
 from tfprep.sources.entries import Contents, Entries, Evidence
 from tfprep.sources.model import Labels, Origin
 from tfprep.sources.opening.inputs import Inputs

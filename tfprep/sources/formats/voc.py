@@ -22,7 +22,14 @@ from tfprep.errors import DataError, some_of
 from tfprep.images.id_maps import read_ids
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.annotations.outlines import Outline
-from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate, is_set, stated_size
+from tfprep.sources.annotation_values import (
+    AnnotationError,
+    SkipCounter,
+    coordinate,
+    is_set,
+    optional_number,
+    stated_size,
+)
 from tfprep.sources.entries import (
     BAD_ANNOTATION,
     Contents,
@@ -133,7 +140,16 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
         *map(_polygon, element.iterfind("{*}polygon")),
         *map(_turned_box, element.iterfind("{*}robndbox")),
     ]
-    if figures and not corners:
+    attributes = {  # As CVAT exports them.
+        field(it, "name"): field(it, "value") for it in element.iterfind("{*}attributes/{*}attribute")
+    }
+    degrees = optional_number(attributes.pop("rotation", None))
+    if degrees and len(corners) == 1 and not figures:
+        figures = [rectangle(corners.pop(), degrees)]
+    angle = None if figures else optional_number(field(element, "angle") or field(element, "bndbox/angle"))
+    score = optional_number(field(element, "score") or field(element, "confidence"))
+    derived = 1 if figures and not corners else None
+    if derived:
         corners = [extent(figures)]
     labels = [tidied(name.text or "") for name in element.iterfind("{*}name")]
     if not (labels and all(labels) and corners):
@@ -147,12 +163,21 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
     skipped.add(ShapeRemark.PARTS_SKIPPED, "part", len(element.findall("{*}part")))
     for name in "occluded", "pose":
         skipped.add_attribute(name, field(element, name))
-    for attribute in element.iterfind("{*}attributes/{*}attribute"):  # As CVAT exports them.
-        skipped.add_attribute(field(attribute, "name"), field(attribute, "value").removesuffix(".0"))
+    for name, value in attributes.items():
+        skipped.add_attribute(name, value.removesuffix(".0"))
     for at, own in enumerate(corners):
         outline = Outline.of_polygons(figures) if is_outlined else None
         label = sys.intern(labels[at % len(labels)])
-        objects.add(label, own, difficult=difficult, truncated=truncated, outline=outline)
+        objects.add(
+            label,
+            own,
+            derived=derived,
+            difficult=difficult,
+            truncated=truncated,
+            score=score,
+            angle=angle,
+            outline=outline,
+        )
 
 
 def _numbers(element: Element, names: Sequence[str]) -> list[float]:

@@ -150,7 +150,8 @@ def _telling_member(listing: Listing) -> str | None:
         paths = [file.path for file in found if file]
         return paths[0] if 2 * len(paths) > len(found) else None
 
-    if labelled := beside_most(_CLASS_FIELDS):
+    named = {file.name.partition(".")[2] for file in listing.ending(r"\.cls").spread(8)}
+    if labelled := beside_most([*_CLASS_FIELDS, *sorted(named)]):
         return labelled
     described = beside_most(["json", "txt"]) if may_be_described else None
     return described if described and _is_plain(listing, may_have_classes=has_flags) else None
@@ -246,7 +247,7 @@ def _add(reader: ContainerReader, sheet: _MemberSheet, split: str | None) -> Non
     if not sheet.samples:
         return
     options, table = sheet.listing.options, Table.find(sheet, None, is_image_name)
-    label = options.label_column or next((field for field in _CLASS_FIELDS if field in sheet.keys), None)
+    label = options.label_column or _class_field(sheet)
     columns = reader.columns(table, split, None if label == sheet.mask else label)
     masks = None
     if sheet.mask and reader.wants_masks(columns, is_named=options.label_column == sheet.mask):
@@ -262,6 +263,15 @@ def _add(reader: ContainerReader, sheet: _MemberSheet, split: str | None) -> Non
     images = sheet.items(sheet.image)
     paths = images.files.paths.without_prefix(sheet.prefix)
     reader.add(table, columns, split, images, masks=masks, faults=sheet.faults, paths=paths)
+
+
+def _class_field(sheet: _MemberSheet) -> str | None:
+    """Return the member or field of the labels. It may have a name of its own, as `output.cls` has."""
+    named = [key for key in sheet.keys if key.endswith(".cls")]
+    found = [field for field in _CLASS_FIELDS if field in sheet.keys][:1] or named
+    if len(found) > 1:
+        raise DataError(f"{sheet.where}: it has classes as {some_of(found)}. Choose one with --label-column.")
+    return next(iter(found), None)
 
 
 def _with_class_names(listing: Listing, contents: Contents) -> Contents:

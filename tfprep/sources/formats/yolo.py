@@ -9,7 +9,7 @@ import os
 import posixpath
 import re
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -24,9 +24,8 @@ from tfprep.diagnostics.sources import ShapeRemark, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter
-from tfprep.sources.boxes import distinct_ids
-from tfprep.sources.class_names import parse_class_names
 from tfprep.sources.entries import (
+    BoxForm,
     Contents,
     DeclaredSplit,
     Entries,
@@ -38,6 +37,7 @@ from tfprep.sources.entries import (
 )
 from tfprep.sources.formats.shared.documents import texts_of
 from tfprep.sources.formats.yolo_files import RowParser, YoloConfig, looks_like_boxes
+from tfprep.sources.formats.yolo_names import YoloNames
 from tfprep.sources.matching import SidecarFinder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of, without_image_ending
@@ -48,7 +48,6 @@ from tfprep.storage.location import Location
 from tfprep.storage.tree import child_path
 
 _YAML = r"\.ya?ml"
-_NAME_LISTS = r"(?:classes\.txt|\.names|\.labels)"
 _KEY = re.compile(rb"""(?m)(?:^|[\r{,\xbf\xfe\xff])[ \t]*["']?(names|nc|kpt_shape|train)["']?\s*:""")
 _IMAGES_FOLDER = re.compile(r"(^|.*/)(?:images?|imgs?|JPEGImages)/", re.IGNORECASE)
 _BY_PRODUCTS = r"\.npy|\.data|(?:^|(?<=[/\0]))notes\.json"
@@ -85,12 +84,12 @@ def read(listing: Listing) -> Contents:
     root = replace(listing.around(_dataset_folder(listing, config)), named=True) if listing.alone else listing
     if not root.is_image.any() and not config.splits:
         raise root.lacks("no images are here", "Check the path.")
-    name_lists = [] if config.names else root.shallow(_NAME_LISTS, 2)
+    names = YoloNames(root, config)
     declared = _declared_splits(root, config, configs[0].folder) if configs else []
-    contents = _YoloReader(root, config, _class_names(root, config, name_lists)).read()
+    contents = _YoloReader(root, config, names).read()
     return replace(
         contents,
-        used=[*contents.used, *configs, *name_lists],
+        used=[*contents.used, *configs, *names.files],
         declared_splits=declared,
         keeps_unannotated=partial(_holds_backgrounds, declared),
     )
@@ -111,24 +110,6 @@ def _configs(listing: Listing) -> list[File]:
     keys = [set(_KEY.findall(ascii_head(file, 1 << 16))) for file in files]
     named = [file for file, own in zip(files, keys, strict=True) if b"names" in own]
     return named or [file for file, own in zip(files, keys, strict=True) if b"train" in own and len(own) > 1]
-
-
-def _class_names(root: Listing, config: YoloConfig, files: list[File]) -> Mapping[int, str] | None:
-    lists = {
-        parse_class_names(root.read_text(file), root.where(file.path), may_repeat=True): file.path
-        for file in files
-    }
-    if len(lists) > 1:
-        raise DataError(
-            f"{root}: {some_of(lists.values())} list different classes. Keep only the right list."
-        )
-    names = config.names or dict(enumerate(next(iter(lists), ())))
-    if names and config.class_count not in (None, len(names)):
-        raise DataError(
-            f"{config.where}: `nc` is {config.class_count}, but {next(iter(lists.values()), '`names`')} has "
-            f"{len(names)}. Correct one of them."
-        )
-    return names or None
 
 
 def _label_folders(images: str) -> Iterator[str]:
@@ -166,16 +147,13 @@ def _has_texts(root: Listing, folder: str) -> bool:
 
 
 class _YoloReader:
-    def __init__(self, root: Listing, config: YoloConfig, names: Mapping[int, str] | None) -> None:
+    def __init__(self, root: Listing, config: YoloConfig, names: YoloNames) -> None:
         self._root = root
         self._config = config
         self._names = names
         self._labels = _label_files(root)
         self._skipped = SkipCounter(root.options, is_for_shapes=True)
-        # Ids that share a name, as ImageNet's two cranes do, can be told apart only as numbers.
-        self._repeats_names = names is not None and len(set(names.values())) < len(names)
-        labels = {number: str(number) for number in names or ()} if self._repeats_names else names
-        self._parser = RowParser(config, labels, _sampled_texts(root, self._labels.files), self._skipped)
+        self._parser = RowParser(config, _sampled_texts(root, self._labels.files), self._skipped)
 
     def read(self) -> Contents:
         root, names = self._root, self._names
@@ -189,22 +167,23 @@ class _YoloReader:
             noun="label file",
             advice="A file labels/NAME.txt belongs to each images/NAME.jpg.",
             ignored=[root.ending(_BY_PRODUCTS)],
-            classes=self._classes(),
-            numbered=names is None or self._repeats_names,
+            classes=names.classes(),
+            numbered=not names or names.has_repeats,
             skeleton=skeleton,
-            source_ids=distinct_ids((name, number) for number, name in (names or {}).items()),
+            source_ids=names.source_ids(),
         )
 
     def _entries(self) -> Entries:
         root, files = self._root, self._labels.files
         builder = EntriesBuilder(has_objects=True)
+        labels = {folder: self._names.labels_in(folder) for folder in set(map(folder_of, files.paths))}
         for path, text in zip(files.paths, texts_of(root, files), strict=True):
             where = root.where(path)
             try:
-                builder.add(where, objects=self._parser.objects(text(), where))
+                builder.add(where, objects=self._parser.objects(text(), labels[folder_of(path)], where))
             except (AnnotationError, DataError) as error:
                 builder.add(where, fault=EntryFault.of(error, path))
-        entries = builder.build(self._labels)
+        entries = replace(builder.build(self._labels), box_form=BoxForm("cxcywh"))
         if entries.objects is None or not len(entries.objects.all):
             raise self._no_boxes(list(entries.faults.values()))
         outlines = self._skipped.outlines
@@ -224,14 +203,6 @@ class _YoloReader:
             "Check the label files, or give another --format."
         )
 
-    def _classes(self) -> list[str]:
-        names = self._names
-        if names is None:  # Declaring class 0 says where the numbers start, even if no box has it.
-            return [str(number) for number in range(self._config.class_count or 1)]
-        if self._repeats_names:
-            return [names.get(number, str(number)) for number in range(max(names) + 1)]
-        return list(names.values())
-
     def _skeleton(self) -> Skeleton | None:
         if self._parser.is_unsure and self._root.options.keep_keypoints:
             raise DataError(
@@ -242,9 +213,9 @@ class _YoloReader:
 
     def _warn(self, skeleton: Skeleton | None) -> None:
         root = self._root
-        if self._names is None:
+        if not self._names:
             warn(SourceRemark.YOLO_WITHOUT_NAMES, where=root)
-        elif self._repeats_names:
+        elif self._names.has_repeats:
             warn(SourceRemark.YOLO_NAMES_REPEAT, where=root)
         if self._parser.is_unsure:
             warn(SourceRemark.YOLO_ROWS_AS_OUTLINES, where=root)

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.box_formats import MOST_FRACTION
 from tfprep.dataset.splits import is_split_word
-from tfprep.diagnostics.sources import ShapeRemark, ShapeWarning
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import PERSON, Skeleton
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate
-from tfprep.sources.objects import Corners, ObjectsBuilder
+from tfprep.sources.objects import MAX_KEYPOINTS, Corners, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import ascii_head, text_lines, tidied, trimmed
 from tfprep.storage.files import File
@@ -28,13 +28,10 @@ from tfprep.storage.files import File
 MAX_YAML_BYTES = 4 * 10**6
 MAX_YAML_DEPTH = 32
 MAX_CLASSES = 10**6
-MAX_KEYPOINTS = 10**4
 
 _BOX_LINE = re.compile(
     rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\d+(?:\.0+)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4}"
 )
-_MOST_FRACTION = 2
-"""Boxes do pass the edge, but a value above this is in pixels."""
 _VISIBILITIES = {0, 1, 2}
 
 
@@ -199,11 +196,11 @@ class RowParser:
     def __init__(
         self,
         config: YoloConfig,
-        names: Mapping[int, str] | None,
         sampled: Iterable[str],
         skipped: SkipCounter,
     ) -> None:
-        self._names, self._class_count, self._skipped = names, config.class_count, skipped
+        self._class_count = config.class_count
+        self._skipped = skipped
         rows = list(_sound_rows(sampled))
         long = [row for row in rows if len(row) > 5]
         lengths = set(map(len, long))
@@ -216,18 +213,20 @@ class RowParser:
         self.is_unsure = not self.pose and len(lengths) == 1 and len(long[0]) % 2 == 0
         """Whether the outlines all have one length, as boxes with keypoints of x and y would."""
         extras = {row[-1] for row in rows if len(row) == self._box_length() + 1}
-        self._has_confidence = all(0 <= it <= 1 for it in extras) and not extras <= {0, 1}
+        self._has_scores = all(0 <= it <= 1 for it in extras) and extras not in ({0}, {0, 1})
+        """Whether a last value is a confidence, rather than an angle or the number of a track."""
 
-    def objects(self, text: str, where: str) -> ObjectsBuilder:
+    def objects(self, text: str, names: Mapping[int, str] | None, where: str) -> ObjectsBuilder:
         """Raise `AnnotationError` for a malformed row, and `DataError` for an id that no class has."""
         objects = ObjectsBuilder(in_pixels=False)
         for number, first, values in _rows(text):
-            label = self._label(first, number, where)
-            if len(values) in (5, self._box_length() + 1) and not self._is_there(values.pop()):
-                continue
-            keypoints = outline = None
+            label = self._label(first, names, number, where)
+            extra = values.pop() if len(values) in (5, self._box_length() + 1) else None
+            is_score = self._has_scores and 0 <= (extra or 0) <= 1
+            score, angle = (extra, None) if is_score else (None, extra)
+            keypoints = outline = derived = None
             if self._is_outline(values):
-                corners = _around_outline(values, number)
+                corners, derived = _around_outline(values, number), 1
                 outline = (
                     Outline.of_polygons([values], relative=True) if self._skipped.wants_outline() else None
                 )
@@ -235,41 +234,38 @@ class RowParser:
                 x, y, width, height = values[:4]
                 corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
                 keypoints = self._keypoints(values[4:], number)
-            if max(map(abs, corners)) > _MOST_FRACTION:
+            if max(map(abs, corners)) > MOST_FRACTION:
                 raise AnnotationError(f"line {number} is not in fractions of the image's size")
-            objects.add(label, corners, outline=outline, keypoints=keypoints)
+            objects.add(
+                label,
+                corners,
+                outline=outline,
+                keypoints=keypoints,
+                score=score,
+                angle=angle,
+                derived=derived,
+            )
         return objects
 
     def _box_length(self) -> int:
         return 4 + (self.pose.points * self.pose.width if self.pose and self._is_declared else 0)
 
-    def _label(self, first: float, number: int, where: str) -> str:
+    def _label(self, first: float, names: Mapping[int, str] | None, number: int, where: str) -> str:
         if first < 0 or not first.is_integer():
             raise AnnotationError(f"line {number} starts with {first:g}, which is no class id")
-        if self._names is None:
+        if names is None:
             if self._class_count is None or first < self._class_count:
                 return str(int(first))
             raise DataError(
                 f"{where}: line {number} has the class id {first:g}, and the {self._class_count} classes of "
                 "`nc` are numbered from 0. Correct `nc`, or the line."
             )
-        if (label := self._names.get(int(first))) is None:
+        if (label := names.get(int(first))) is None:
             raise DataError(
-                f"{where}: line {number} has the class id {first:g}, and the {len(self._names)} names are "
+                f"{where}: line {number} has the class id {first:g}, and the {len(names)} names are "
                 "numbered from 0. Add the missing name, or correct the line."
             )
         return label
-
-    def _is_there(self, extra: float) -> bool:
-        """Judge the value after a box: a confidence, or something else such as the number of a track."""
-        if not self._has_confidence:
-            self._skipped.add(ShapeRemark.LAST_VALUES_SKIPPED, "row")
-        elif extra == 0:
-            self._skipped.add(ShapeRemark.ZERO_SCORES_SKIPPED, "row")
-            return False
-        else:
-            self._skipped.add(ShapeWarning.SCORES_AS_CERTAIN, "row")
-        return True
 
     def _is_outline(self, values: Sequence[float]) -> bool:
         if len(values) < 4:  # It is no box either, and reading it as an outline says so.
@@ -336,6 +332,6 @@ def _keypoints(values: Sequence[float], pose: Pose, number: int) -> NDArray[np.f
         raise AnnotationError(f"a keypoint's visibility on line {number} is not 0, 1 or 2")
     points = np.column_stack([stated[:, 1], stated[:, 0], visibility])
     points[visibility == 0] = 0
-    if abs(points[:, :2]).max() > _MOST_FRACTION:
+    if abs(points[:, :2]).max() > MOST_FRACTION:
         raise AnnotationError(f"the keypoints on line {number} are not in fractions of the image's size")
     return points

@@ -3,13 +3,14 @@
 import re
 from bisect import bisect_left
 from collections.abc import Collection, Sequence
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
 
 from tfprep.dataset.splits import same_split, split_of_path
 from tfprep.errors import DataError, some_of
-from tfprep.sources.opening.names import name_of, without_image_ending
+from tfprep.sources.opening.names import IMAGE_ENDING, name_of, without_image_ending
 from tfprep.sources.opening.text import composed
 from tfprep.storage.strings import Strings
 from tfprep.storage.tree import child_path
@@ -59,7 +60,7 @@ def _key(parts: Sequence[str]) -> int:
 class Catalogue:
     """Files by name.
 
-    A name may lack its extension, differ in case, use backslashes, and start with folders that are not here.
+    A name may lack its extension or zeros, differ in case, use backslashes, and start with other folders.
     """
 
     def __init__(self, paths: Strings, folders: Collection[str]) -> None:
@@ -75,6 +76,7 @@ class Catalogue:
         """Return the file that fits a name best, if any. Raise `AmbiguousImageError` for a tie."""
         if not (parts := _parts(name)):
             return None
+        parts[-1] = self.with_zeros(parts[-1])
         ranked = sorted(
             (rank, index)
             for index in self._candidates(parts, context)
@@ -98,6 +100,18 @@ class Catalogue:
         return bool(parts) and any(
             self._rank(parts, self.paths[index], NameContext()) for index in self._lookup(parts)
         )
+
+    def with_zeros(self, name: str) -> str:
+        """Return a number with the leading zeros of its file's name, which a spreadsheet strips."""
+        if not name.isdecimal() or not self._padded_widths:
+            return name
+        spellings = [name, *map(name.zfill, self._padded_widths)]
+        return next((spelling for spelling in spellings if self._lookup([spelling])), name)
+
+    @cached_property
+    def _padded_widths(self) -> list[int]:
+        padded = self.paths.take(self.paths.ending(rf"(?:^|(?<=[/\0]))0\d+{IMAGE_ENDING}"))
+        return sorted({len(without_image_ending(name_of(path))) for path in padded})
 
     def _candidates(self, parts: list[str], context: NameContext) -> Sequence[int]:
         """Return the few files that a name could mean, even where every class has a `0001.jpg`."""

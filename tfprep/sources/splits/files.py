@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from tfprep.dataset.layout import gaps
 from tfprep.dataset.splits import SPLIT_NAME, is_held_out, same_split, split_of_folder, splits_of_files
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SourceRemark, SplitWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
@@ -37,7 +37,12 @@ def splits_of_containers(listing: Listing, card: DatasetCard, files: Sequence[Fi
         _refuse_partial_splits(listing, card, splits_by_path)
     outer = _outer_split(listing)
     if outer and not listing.split and not any(same_split(outer, it) for it in splits_by_path.values()):
-        warn(SplitWarning.FOLDER_OVERRULED, where=listing, split=outer)
+        if not listing.only:
+            raise DataError(
+                f"{listing}: its folder is named for {outer}, and its files for another split. "
+                f"Say which is right, as in {outer}={listing}."
+            )
+        warn(SourceRemark.FOLDER_OVERRULED, where=listing, split=outer)
     return dict(sorted(splits_by_path.items(), key=lambda item: is_held_out(item[1])))
 
 

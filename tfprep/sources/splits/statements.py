@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import is_held_out, split_of_folder, split_of_name
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SourceRemark, SplitWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Contents
 from tfprep.sources.ledger import Ledger
@@ -108,7 +108,10 @@ def _lists_around(listing: Listing, finder: ListFinder) -> list[SplitList]:
     # Beside the table that was chosen, other tables with labels are other versions of it.
     versions = [it for it in lists if listing.alone and isinstance(it.split, str) and it.table.width > 1]
     if versions and not split_of_name(listing.location.name):
-        warn(SplitWarning.TABLES_BESIDE_UNUSED, where=listing, paths=_places(versions))
+        raise DataError(
+            f"{listing}: {_places(versions)} beside it assign its images to splits. Give those as the "
+            f"sources, or train={listing} to train on them all."
+        )
     lists = [it for it in lists if it not in versions]
     if lists and listing.location.is_dir():
         raise DataError(

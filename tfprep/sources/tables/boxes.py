@@ -5,32 +5,38 @@ file,class,x,y,w,h                  {"file": ..., "bboxes": [[...]], "labels": [
 """
 
 import json
-import math
 import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from functools import lru_cache
 from itertools import product
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, cast, get_args
 
-from tfprep.diagnostics import Code
-from tfprep.diagnostics.sources import ColumnWarning
+from tfprep.box_formats import BoxFormat
 from tfprep.errors import DataError
 from tfprep.images.recipe import Size
-from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, coordinate, stated_size
-from tfprep.sources.objects import UNNAMED_CLASS, Corners, ObjectsBuilder
+from tfprep.schema.objects import SCORE
+from tfprep.sources.annotation_values import (
+    NO_SIZE,
+    AnnotationError,
+    coordinate,
+    optional_number,
+    stated_size,
+)
+from tfprep.sources.entries import BoxForm
+from tfprep.sources.objects import ANGLE, UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.text import tidied
 from tfprep.sources.tables.cells import list_items, number_of, refuse_grouped, truth
 from tfprep.sources.tables.sheet import Row, Table, is_number, plain
 
+SCORE_NAMES = re.compile("scores?|conf(?:idences?)?|prob(?:ability|abilities)?")
 CORNER_NAMES = [re.compile(name) for name in ("xmin|minx|x1", "ymin|miny|y1", "xmax|maxx|x2", "ymax|maxy|y2")]
 
-_Form: TypeAlias = Literal["xyxy", "xywh", "cxcywh"]
-"""Four numbers are two corners, a corner and a size, or the centre and a size."""
-
+_OPEN_FORM = BoxForm("xywh", rivals=("xyxy", "cxcywh", "yxyx"), is_open=True)
 _CORNERS = "xmin", "ymin", "xmax", "ymax"
 # Each is filled in with `x` and `left`, or with `y` and `top`.
-_POINT_NAMES: dict[_Form, str] = {
+_POINT_NAMES: dict[BoxFormat, str] = {
     "xywh": "{0}|{0}min|min{0}|{0}1|{1}",
     "cxcywh": "{0}c|c{0}|{0}cent(?:er|re)|cent(?:er|re){0}",
 }
@@ -43,8 +49,12 @@ _FLAG_NAMES = {
     "difficult": re.compile("(?:is)?difficult"),
     "truncated": re.compile("(?:is)?truncated"),
 }
-_AREA = re.compile("areas?")
-BOX_KEY = re.compile("b?box(?:es)?|xyxy|xywh")
+_NUMBER_NAMES = {
+    "area": re.compile("areas?"),
+    SCORE: SCORE_NAMES,
+    ANGLE: re.compile("(?:box)?(?:angles?|rotations?|theta)"),
+}
+BOX_KEY = re.compile("b?box(?:es)?|xyxy|xywh|cxcywh|yxyx")
 PLACE_KEY = re.compile(f"{BOX_KEY.pattern}|xmin|minx")
 """The field of a whole box, or of the first of its corners."""
 _SHAPE_KEY = re.compile("segmentations?|masks?|polygons?|keypoints|landmarks")
@@ -61,13 +71,11 @@ class BoxColumns:
     """The four columns of a row's one box."""
     nested: int | None = None
     """The column with all of an image's boxes."""
-    form: _Form = "xyxy"
+    form: BoxForm = BoxForm()  # noqa: RUF009
     fields: Mapping[str, int] = field(default_factory=dict)
     """The columns with a field of each box, by their `plain` names. A list's classes are under `label`."""
     size: tuple[int, ...] = ()
     """The image's height and width."""
-    assumption: Code | None = None
-    """The warning that says what was assumed of the numbers. Its fields are `where` and `columns`."""
     unread_shapes: tuple[str, ...] = ()
     """The fields of nested objects that hold outlines or keypoints."""
     has_classes: bool = True
@@ -85,12 +93,12 @@ class BoxColumns:
         try:
             if self.nested is not None:
                 for fields in self.objects(row):
-                    corners = _corners(_nested_numbers(fields), self.form)
-                    objects.add(_nested_label(fields), corners, area=_area(fields), **_flags(fields))
+                    corners = _corners(_nested_numbers(fields), self.form.assumed)
+                    objects.add(_nested_label(fields), corners, **_fields(fields))
             if not any(cells):
                 return objects
             names = [table.names[column] for column in self.numbers] if table.names else _CORNERS
-            corners = _corners(list(map(coordinate, cells, names)), self.form)
+            corners = _corners(list(map(coordinate, cells, names)), self.form.assumed)
         except AnnotationError as error:
             raise DataError(f"{table.at(row)}: {error}. Correct the row, or remove it.") from error
         for column in self.numbers:
@@ -99,7 +107,7 @@ class BoxColumns:
             if self.has_classes:
                 raise DataError(f"{table.at(row)}: this box has no class. Fill it in, or remove the row.")
             labels = [UNNAMED_CLASS]
-        flags = _flags({name: row.cell(at) for name, at in self.fields.items()})
+        flags = _fields({name: row.cell(at) for name, at in self.fields.items()})
         for label in labels:
             objects.add(label, corners, **flags)
         return objects
@@ -124,7 +132,8 @@ def find_boxes(table: Table, free: Sequence[int], named: Sequence[int] | None = 
     if not table.names:
         return _headless(table, free) if named is None else None
     every = range(table.width)
-    flags = {plain(table.names[at]): at for names in _FLAG_NAMES.values() for at in table.matching(names)}
+    known = [at for names in (*_FLAG_NAMES.values(), *_NUMBER_NAMES.values()) for at in table.matching(names)]
+    flags = {plain(table.names[at]): at for at in known if at in free}
     size = _one_each(table, _SIZE_NAMES, every)
     if corners := _one_each(table, CORNER_NAMES, every):
         if _has_lists(table, corners[0]):
@@ -149,11 +158,10 @@ def _has_lists(table: Table, column: int) -> bool:
 
 
 def _in_columns(table: Table, boxes: BoxColumns, named: Sequence[int] | None) -> BoxColumns:
-    """Add the columns of the classes and areas to those of a row's list of boxes."""
+    """Add the column of the classes to those of a row's list of boxes."""
     classes = named or [column for names in _CLASS_KEYS for column in table.matching(names)]
     lists = [column for column in classes if _has_lists(table, column)]
-    found = {"label": lists or classes, "area": table.matching(_AREA)}
-    fields = {name: columns[0] for name, columns in found.items() if columns}
+    fields = {"label": (lists or classes)[0]} if classes else {}
     return _with_form(table, replace(boxes, fields={**boxes.fields, **fields}))
 
 
@@ -172,7 +180,9 @@ def _with_extents(table: Table, free: Sequence[int]) -> BoxColumns | None:
         # One-hot columns may be named by letters.
         if any(truth(cell) is None for column in numbers for cell in table.values(column)):
             is_sure = not re.fullmatch("(?:b?box)?x", plain(table.names[numbers[0]]))
-            return BoxColumns(numbers, form=form, assumption=None if is_sure else ColumnWarning.X_AS_CORNER)
+            return BoxColumns(
+                numbers, form=BoxForm(form) if is_sure else BoxForm(form, ("cxcywh",), is_open=True)
+            )
     return None
 
 
@@ -206,7 +216,7 @@ def _headless(table: Table, free: Sequence[int]) -> BoxColumns | None:
         windows = list(filter(class_is_small, windows))
     if len(windows) != 1 or len(free) < 5:
         return None
-    return BoxColumns(tuple(windows[0]), assumption=ColumnWarning.HEADLESS_CORNERS)
+    return BoxColumns(tuple(windows[0]), form=BoxForm("xyxy", ("xywh", "yxyx"), is_open=True))
 
 
 def _holds_objects(cell: str) -> bool:
@@ -216,51 +226,21 @@ def _holds_objects(cell: str) -> bool:
         return False
 
 
-class _StatedNumbers(NamedTuple):
-    """The four numbers of a nested box, with what may show their form."""
-
-    numbers: Sequence[float]
-    area: float | None
-    size: Size
-
-
 def _with_form(table: Table, columns: BoxColumns) -> BoxColumns:
-    """Decide how nested boxes are written: by their key, areas or extent, or else as COCO's are."""
+    """Find the fields of nested boxes. Their key may name their form, which is otherwise open."""
     keys: dict[str, None] = {}
-    boxes = []
     for row in table.sample:
         with suppress(AnnotationError):  # Reading the row will name it.
             for each in columns.objects(row):
                 keys |= {name: None for name, value in each.items() if value not in (None, [])}
-                boxes.append(_StatedNumbers(_nested_numbers(each), _area(each), columns.drawn_size(row)))
-    has_classes = any(_key(keys | dict(columns.fields), names) for names in _CLASS_KEYS)
-    columns = replace(
-        columns, has_classes=has_classes, unread_shapes=tuple(filter(_SHAPE_KEY.fullmatch, keys))
+    key = _key(keys, BOX_KEY) or "xyxy"
+    is_named = key in get_args(BoxFormat)
+    return replace(
+        columns,
+        form=BoxForm(cast(BoxFormat, key)) if is_named else _OPEN_FORM,
+        has_classes=any(_key(keys | dict(columns.fields), names) for names in _CLASS_KEYS),
+        unread_shapes=tuple(filter(_SHAPE_KEY.fullmatch, keys)),
     )
-    key = _key(keys, BOX_KEY)
-    if key in ("", "xyxy", "xywh"):
-        return replace(columns, form="xywh" if key == "xywh" else "xyxy")
-    as_corners = all(_has_area(box, "xyxy") for box in boxes)
-    if as_corners != all(_has_area(box, "xywh") for box in boxes):
-        return replace(columns, form="xyxy" if as_corners else "xywh")
-    if _fit_only_as_corners(boxes):
-        return replace(columns, form="xyxy", assumption=ColumnWarning.BBOX_AS_CORNERS)
-    return replace(columns, form="xywh", assumption=ColumnWarning.BBOX_AS_COCO)
-
-
-def _has_area(box: _StatedNumbers, form: _Form) -> bool:
-    xmin, ymin, xmax, ymax = _corners(box.numbers, form)
-    return math.isclose(box.area or -1, (xmax - xmin) * (ymax - ymin), rel_tol=0.01)
-
-
-def _fit_only_as_corners(boxes: Sequence[_StatedNumbers]) -> bool:
-    """Return whether all boxes make sense as corners, and a fifth or more overflow their image otherwise."""
-    overflows = 0
-    for (xmin, ymin, xmax, ymax), _, (height, width) in boxes:
-        if not (xmin <= xmax <= 1.05 * width and ymin <= ymax <= 1.05 * height):
-            return False
-        overflows += xmin + xmax > 1.1 * width or ymin + ymax > 1.1 * height
-    return 5 * overflows >= len(boxes) > 2
 
 
 def _for_each_box(cell: str, count: int) -> list[str]:
@@ -308,17 +288,24 @@ def _nested_label(fields: Mapping[str, Any]) -> str:
     return tidied(str(label))
 
 
-def _area(fields: Mapping[str, Any]) -> float | None:
-    return None if fields.get("area") in (None, "") else coordinate(fields["area"], "area")
-
-
-def _corners(numbers: Sequence[float], form: _Form) -> Corners:
+def _corners(numbers: Sequence[float], form: BoxFormat) -> Corners:
     x, y, third, fourth = numbers
     if form == "cxcywh":
         return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2
+    if form == "yxyx":
+        return y, x, fourth, third
     return (x, y, third, fourth) if form == "xyxy" else (x, y, x + third, y + fourth)
 
 
-def _flags(fields: Mapping[str, Any]) -> dict[str, Any]:
-    keys = {name: _key(fields, names) for name, names in _FLAG_NAMES.items()} if fields else {}
-    return {name: int(bool(truth(str(fields[key])))) for name, key in keys.items() if key}
+def _fields(cells: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the flags and numbers of a box, under the names that objects have for them."""
+    return {
+        name: int(bool(truth(str(cells[key])))) if name in _FLAG_NAMES else optional_number(cells[key])
+        for key in cells
+        if (name := _field_name(key))
+    }
+
+
+@lru_cache(maxsize=256)
+def _field_name(key: str) -> str | None:
+    return next((name for name, keys in (_FLAG_NAMES | _NUMBER_NAMES).items() if keys.fullmatch(key)), None)

@@ -16,7 +16,8 @@ _GROUPED = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _MISSING = re.compile(r"|#?n/?a|nan|null|none|unknown|[-?.]", re.IGNORECASE)
 _MOST_FLOAT32 = 3.4e38
-_LIST = re.compile(r"""\[\s*(?:["'\d].*)?\]""", re.DOTALL)
+_LIST = re.compile(r"""\[\s*(?:["'\d].*|(?:true|false)\b.*)?\]""", re.DOTALL | re.IGNORECASE)
+_PRINTED_ARRAY = re.compile(r"\[[\d.\s]+\]")
 _LONGEST_LIST = 100_000
 
 
@@ -38,9 +39,14 @@ def truth(cell: str) -> bool | None:
     return _TRUTHS.get(cell if cell in _TRUTHS else whole_number(cell) or cell.lower())
 
 
+def is_missing(cell: str) -> bool:
+    """Return whether a cell among numbers says that it has none, as `NA` does."""
+    return bool(_MISSING.fullmatch(cell))
+
+
 def target_of(table: Table, row: Row, name: str, column: int) -> float | None:
     """Return a number to predict, or None if the cell says that it is missing."""
-    if _MISSING.fullmatch(cell := row.cell(column)):
+    if is_missing(cell := row.cell(column)):
         return None
     refuse_grouped(table, row, column)
     if not abs(number := number_of(cell)) <= _MOST_FLOAT32:
@@ -79,9 +85,11 @@ def labels_of(cell: str, separator: str | None) -> tuple[str, ...]:
 
 
 def list_items(cell: str) -> list[str] | None:
-    """Return the items of a list as JSON or pandas writes it, or None for any other cell."""
+    """Return the items of a list as JSON, pandas or NumPy writes it, or None for any other cell."""
     if cell[:1] != "[" or len(cell) > _LONGEST_LIST or not _LIST.fullmatch(cell):
         return None
+    if _PRINTED_ARRAY.fullmatch(cell):
+        return [item.removesuffix(".") for item in cell[1:-1].split()]
     for parse in (json.loads, ast.literal_eval):
         try:
             items = parse(cell)

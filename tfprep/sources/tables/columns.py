@@ -6,14 +6,14 @@ from dataclasses import dataclass, field, replace
 
 from tfprep.errors import DataError
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.tables.boxes import BoxColumns, find_boxes
-from tfprep.sources.tables.cells import truth
+from tfprep.sources.tables.boxes import SCORE_NAMES, BoxColumns, find_boxes
+from tfprep.sources.tables.cells import number_of, truth
+from tfprep.sources.tables.label_column import Meaning, flags_in, meaning_of
 from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table, is_number, plain
 from tfprep.sources.tables.split_column import SplitColumn, find_split_column
 
 MASK_NAMES = re.compile(r"encodedpixels|rle\w*|\w*rle|segmentation|masks?")
 _ROW_NUMBER = re.compile(r"|index|unnamed\d+")
-_CONFIDENCE = re.compile("confidence")
 # As ImageNet's solutions and keras-yolo3's lists have them.
 _CLASS_AND_BOX = re.compile(r"(?:[^\W\d]\S*(?: [\d.]+){4}|[\d.]+(?:,[\d.]+){4})(?: .*)?")
 
@@ -27,9 +27,13 @@ class Columns:
     """Whether the label column was taken only because no other was left."""
     one_hot: Mapping[int, str] = field(default_factory=dict)
     """The class of each column, where there is one for each."""
+    flags: int = 0
+    """Where the label column holds a list of 0s and 1s, its length."""
+    captions: int | None = None
+    """A column that would be the labels if it did not hold captions."""
     boxes: BoxColumns | None = None
     confidence: int | None = None
-    """Where it is 0, the row says that its label does not apply."""
+    """A model's score for the row's label. Where it is 0, the label does not apply."""
     split: SplitColumn | None = None
     kept: Mapping[str, int] = field(default_factory=dict)
     targets: Mapping[str, int] = field(default_factory=dict)
@@ -46,8 +50,14 @@ class Columns:
             self.one_hot, self.kept.values(), self.targets.values(), self.boxes.used if self.boxes else ()
         )
 
+    @property
+    def classes(self) -> list[str]:
+        """The classes that the columns declare."""
+        return [*self.one_hot.values(), *map(str, range(self.flags))]
+
     def label_names(self, table: Table) -> list[str]:
-        return [name for at, name in enumerate(table.names) if at == self.label or at in self.one_hot]
+        places = {self.label, *self.one_hot, *self.targets.values()}
+        return [name for at, name in enumerate(table.names) if at in places]
 
 
 def find_columns(
@@ -79,7 +89,7 @@ def find_columns(
         if boxes.nested is not None:
             return columns
         others = [column for column in others if column not in boxes.used]
-    if confidence := [at for at in table.matching(_CONFIDENCE) if at in others and at not in (named or ())]:
+    if confidence := [at for at in _score_columns(table, columns, others) if at not in (named or ())]:
         columns = replace(columns, confidence=confidence[0])
     labels = _known_label(table, others) if named is None else named
     if named is None and not (labels or options.targets or options.label_pattern):
@@ -89,6 +99,13 @@ def find_columns(
         labels = _left_over(table, left, has_boxes=bool(columns.boxes))
         columns = replace(columns, label_is_guess=len(labels) == 1)
     return _with_labels(table, columns, labels, options)
+
+
+def _score_columns(table: Table, columns: Columns, others: list[int]) -> list[int]:
+    """Return the unused columns of scores from 0 to 1, if another column has the labels that they are for."""
+    found = [at for at in table.matching(SCORE_NAMES) if at in others and at not in columns.used]
+    found = [at for at in found if all(0 <= number_of(cell) <= 1 for cell in table.values(at))]
+    return found if len(found) < len(others) else []
 
 
 def _with_labels(table: Table, columns: Columns, labels: list[int], options: SourceOptions) -> Columns:
@@ -112,7 +129,18 @@ def _with_labels(table: Table, columns: Columns, labels: list[int], options: Sou
             f"{start} classes and boxes in one cell. To go by class folders, give --format folder. "
             "For detection, give each box a row, with class, xmin, ymin, xmax and ymax."
         )
-    return replace(columns, label=labels[0])
+    return _with_label_column(table, columns, labels[0], options)
+
+
+def _with_label_column(table: Table, columns: Columns, column: int, options: SourceOptions) -> Columns:
+    is_stated = columns.boxes or options.label_column or options.label_separator or options.targets
+    meaning = Meaning.CLASSES if is_stated else meaning_of(table, column, is_guess=columns.label_is_guess)
+    if meaning is Meaning.TARGET:
+        name = table.names[column] if table.names else "target"
+        return replace(columns, targets={name: column}, label_is_guess=False)
+    if meaning is Meaning.CAPTIONS:
+        return replace(columns, captions=column, label_is_guess=False)
+    return replace(columns, label=column, flags=0 if columns.boxes else flags_in(table, column))
 
 
 def _named_labels(table: Table, name: str, *, may_lack: bool) -> list[int]:

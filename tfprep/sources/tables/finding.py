@@ -112,7 +112,12 @@ def without_unions(tables: Sequence[Table]) -> list[Table]:
 
 def joining_columns(table: Table, catalogue: Catalogue) -> list[int]:
     """Return the columns in which the first rows name images that exist."""
-    return [column for column in range(table.width) if any(map(catalogue.holds, set(table.values(column))))]
+    exact = [column for column in range(table.width) if any(map(catalogue.holds, set(table.values(column))))]
+    # Any small number could be a name that has lost its zeros, so the header must say that it is one.
+    named = [column for names in IMAGE_NAMES for column in table.matching(names)]
+    return exact or [
+        at for at in named if any(catalogue.holds(catalogue.with_zeros(it)) for it in table.values(at))
+    ]
 
 
 def image_column(table: Table, name: str | None, catalogue: Catalogue, images: Listing) -> int:

@@ -8,13 +8,15 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError
-from tfprep.sources.entries import Entries, EntriesBuilder, EntryFault, ImageNames
-from tfprep.sources.model import Items
-from tfprep.sources.tables.cells import labels_of, number_of, target_of, truth, whole_number
+from tfprep.sources.annotation_values import predictions_error
+from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
+from tfprep.sources.model import NO_TARGET, Items
+from tfprep.sources.options import SourceOptions
+from tfprep.sources.tables.cells import labels_of, list_items, number_of, target_of, truth, whole_number
 from tfprep.sources.tables.columns import Columns
 from tfprep.sources.tables.sheet import Row, Table
 
-NO_TARGET = "row without a target"
+LOW_SCORE = "score below --min-score"
 
 _DECIMAL_COMMA = re.compile(r"-?\d+(?:,\d+)?|")
 
@@ -22,10 +24,11 @@ _DECIMAL_COMMA = re.compile(r"-?\d+(?:,\d+)?|")
 class RowReader:
     """`add` each row of a table, and then take its `entries`."""
 
-    def __init__(self, table: Table, columns: Columns, separator: str | None) -> None:
+    def __init__(self, table: Table, columns: Columns, options: SourceOptions) -> None:
         self._table = table
         self._columns = columns
-        self._separator = separator
+        self._separator = options.label_separator
+        self._min_score = options.min_score
         self._builder = EntriesBuilder(has_objects=bool(columns.boxes))
         self._numbers = array("q")
         self._kept: dict[str, list[str]] = {name: [] for name in columns.kept}
@@ -62,26 +65,34 @@ class RowReader:
             file=self._table.sheet.file.path,
             rows=np.array(self._numbers, np.int64),
             split=split,
+            box_form=self._columns.boxes.form if self._columns.boxes else BoxForm(),
             extras={
                 **{name: self._with_points(cells) for name, cells in self._kept.items()},
                 **{name: numbers.tolist() for name, numbers in self._targets.items()},
             },
+            targets=tuple(self._targets),
             groups=None if self._columns.group is None else self._groups,
         )
 
     def _add_entry(self, row: Row, fault: EntryFault | None) -> None:
         table, columns = self._table, self._columns
-        is_denied = columns.confidence is not None and number_of(row.cell(columns.confidence)) == 0
-        labels = () if is_denied else self._labels(row)
+        score = 1 if columns.confidence is None else number_of(row.cell(columns.confidence))
+        if self._min_score is None and 0 < score < 1:
+            raise predictions_error(table.at(row))
+        if score < (self._min_score or 0):
+            fault = fault or EntryFault(LOW_SCORE, is_loss=False)
+        labels = self._labels(row) if score else ()
         split = sys.intern(columns.split.read(table, row)) if columns.split else None
         if columns.boxes is None:
             self._builder.add(table.at(row), labels, split=split, fault=fault)
             return
-        objects = None if is_denied else columns.boxes.read(table, row, labels)
+        objects = columns.boxes.read(table, row, labels)
         size = columns.boxes.drawn_size(row)
         self._builder.add(table.at(row), objects=objects, size=size, split=split, fault=fault)
 
     def _labels(self, row: Row) -> tuple[str, ...]:
+        if self._columns.flags:
+            return self._flagged(row)
         if not self._columns.one_hot:
             return labels_of(row.cell(self._columns.label), self._separator)
         labels = []
@@ -95,6 +106,17 @@ class RowReader:
             if is_set:
                 labels.append(name)
         return tuple(sorted(labels))
+
+    def _flagged(self, row: Row) -> tuple[str, ...]:
+        """Return the places of the 1s in a row's list."""
+        cell, count = row.cell(self._columns.label), self._columns.flags
+        flags = list(map(truth, list_items(cell) or ()))
+        if cell and (len(flags) != count or None in flags):
+            raise DataError(
+                f"{self._table.at(row)}: its labels are {cell[:40]}, and those above are {count} 0s and 1s. "
+                "Write every row in one way."
+            )
+        return tuple(sorted(str(place) for place, is_set in enumerate(flags) if is_set))
 
     def _with_points(self, cells: list[str]) -> list[str]:
         """Spell numbers with a point. Spreadsheets use semicolons where the comma is the decimal mark."""

@@ -16,6 +16,7 @@ from tfprep.dataset.splits import is_split_word
 from tfprep.errors import DataError, import_extra
 from tfprep.sources.opening.names import IMAGE_ENDING, WORKBOOK_ENDING, is_image_name
 from tfprep.sources.opening.text import MAX_LINE_CHARACTERS, not_text, stream_lines, trimmed
+from tfprep.sources.tables.far_cells import refuse_far_cells
 from tfprep.sources.tables.sheet import SAMPLE_ROWS, Row, Sheet, cleaned, is_heading, is_number
 from tfprep.storage.files import File
 from tfprep.text import byte_size, from_spreadsheet_cell
@@ -223,6 +224,7 @@ def _open_workbook(file: File, where: str) -> list[Sheet]:
                 f"{where}: this workbook unpacks to {byte_size(size)}, and the limit is "
                 f"{byte_size(MAX_WORKBOOK_BYTES)}. Save it as CSV."
             )
+        refuse_far_cells(stream, where)
         stream.seek(0)
         book = calamine.load_workbook(stream)
         shown = calamine.SheetTypeEnum.WorkSheet, calamine.SheetVisibleEnum.Visible

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.splits import checked_split, is_split_word
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SplitWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError
 from tfprep.sources.tables.cells import truth, whole_number
 from tfprep.sources.tables.sheet import LABEL_NAMES, Row, Table, plain
@@ -17,7 +17,7 @@ from tfprep.sources.tables.sheet import LABEL_NAMES, Row, Table, plain
 _SPLIT = re.compile("split")
 _USUAL_NAME = re.compile(r"(data)?set|subset|partition|usage|phase|stage|mluse|fold|\w*split\w*")
 _FLAGS = {
-    "istrain(?:ing)?(?:im(?:age|g))?|.*traintest.*": {"1": "train", "0": "test"},
+    "istrain(?:ing)?(?:im(?:age|g))?|traintestsplit": {"1": "train", "0": "test"},
     "istest": {"1": "test", "0": "train"},
     "isval(?:id(?:ation)?)?": {"1": "val", "0": "train"},
 }
@@ -49,7 +49,7 @@ class SplitColumn:
     def warn_of_codes(self, where: str) -> None:
         if self.codes:
             meanings = ", ".join(f"{code} as {split}" for code, split in self.codes.items())
-            warn(SplitWarning.SPLIT_CODES, where=where, meanings=meanings)
+            warn(SourceRemark.SPLIT_CODES, where=where, meanings=meanings)
 
 
 def find_split_column(table: Table, taken: Collection[int | None]) -> SplitColumn | None:

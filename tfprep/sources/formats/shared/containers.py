@@ -17,12 +17,12 @@ from tfprep.sources.tables.boxes import find_boxes
 from tfprep.sources.tables.cells import whole_number
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
+from tfprep.sources.tables.label_column import CAPTION_NAMES
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Table
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 
-_CAPTION = re.compile("te?xt|captions?|prompt|description")
 _BOOKKEEPING = re.compile(
     r"__\w+__|key|url|status|error_message|(?:original_)?(?:width|height)|exif|sha256|md5"
 )
@@ -63,7 +63,10 @@ class ContainerReader:
                     table.require(name.strip(), "--label-column")
             options = replace(listing.options, label_column=label)
             found = find_columns(table, options, images, labelled_as=classes or ["label"])
-            self._columns[key] = replace(found, label_is_guess=False)
+            # Among a container's many columns, a `score` is mostly the picture's own.
+            is_confidence = found.confidence is not None and "conf" in names[found.confidence].lower()
+            confidence = found.confidence if is_confidence else None
+            self._columns[key] = replace(found, label_is_guess=False, confidence=confidence)
             # The image columns are read, whatever their names.
             others = ["" if at in images else name for at, name in enumerate(names)]
             check_columns(replace(table, names=others), found, options, needs_labels=False)
@@ -81,7 +84,7 @@ class ContainerReader:
         paths: Strings | None,
     ) -> None:
         """Add a file's rows. Each has an image and a path, and `faults` says why some are left out."""
-        reader = RowReader(table, columns, self._listing.options.label_separator)
+        reader = RowReader(table, columns, self._listing.options)
         for at, row in enumerate(table.sheet.rows()):
             reader.add(row, EntryFault(faults[at]) if at in faults else None)
         self._entries.append(replace(reader.entries(images, split), masks=masks, paths=paths))
@@ -94,7 +97,7 @@ class ContainerReader:
     def warn_if_unlabelled(self, table: Table, columns: Columns, images: Collection[int] = ()) -> None:
         """Warn where a file gives nothing to predict, and name the columns that might."""
         unread = [name for at, name in enumerate(table.names) if at not in {*columns.used, *images}]
-        captions = [name for name in unread if _CAPTION.fullmatch(name.lower())]
+        captions = [name for name in unread if CAPTION_NAMES.fullmatch(name.lower())]
         others = [name for name in unread if name not in captions and not _BOOKKEEPING.fullmatch(name)]
         if columns.has_labels or columns.targets or (columns.kept and not others):
             return
@@ -109,8 +112,8 @@ class ContainerReader:
         """Return all that was added."""
         if not self._entries:
             raise DataError(f"{self._listing}: its files hold no images. Check the download.")
-        one_hot = (name for columns in self._columns.values() for name in columns.one_hot.values())
-        classes = list(dict.fromkeys(one_hot))
+        classes = list(dict.fromkeys(name for columns in self._columns.values() for name in columns.classes))
+        are_names = any(columns.one_hot for columns in self._columns.values())
         return Contents(
             self._entries,
             used=used,
@@ -118,8 +121,7 @@ class ContainerReader:
             noun="row",
             advice="Give --images the folder of the images that the rows name.",
             classes=classes,
-            numbered=False if classes else None,
-            targets=self._listing.options.targets,
+            numbered=False if are_names else None,
         )
 
     def _has_company(self) -> bool:

@@ -1,7 +1,7 @@
 """Turns the shapes that people draw in LabelMe and CVAT into boxes, or their tags into labels."""
 
-from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -13,11 +13,29 @@ from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Skeleton
-from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, SkipCounter, is_set
+from tfprep.schema.objects import SCORE
+from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, SkipCounter, is_set, optional_number
 from tfprep.sources.entries import Entries, EntriesBuilder, EntryFault, ImageNames, Sidecars
-from tfprep.sources.figures import Points, extent, outline_of_mask, rectangle, require_mask_size, stroke
+from tfprep.sources.figures import (
+    MAX_PAINTED_PIXELS,
+    Points,
+    Spans,
+    extent,
+    outline_of_spans,
+    rectangle,
+    require_mask_size,
+    spans_of,
+    stroke,
+)
 from tfprep.sources.model import Items
-from tfprep.sources.objects import REGION_LABELS, UNNAMED_CLASS, Corners, ObjectsBuilder
+from tfprep.sources.objects import (
+    MAX_KEYPOINTS,
+    REGION_LABELS,
+    UNNAMED_CLASS,
+    Corners,
+    ObjectsBuilder,
+    too_many_keypoints,
+)
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.options import SourceOptions
 
@@ -31,14 +49,6 @@ class Keypoint(NamedTuple):
     visibility: int
 
 
-class Patch(NamedTuple):
-    """The pixels of a painted shape, and where their top left corner lies."""
-
-    pixels: NDArray[np.bool_]
-    left: int
-    top: int
-
-
 @dataclass
 class DrawnShape:
     """One thing that was drawn. It has an area, or keypoints, or both."""
@@ -46,12 +56,13 @@ class DrawnShape:
     label: str
     corners: Corners | None = None
     polygons: Sequence[Points] = ()
-    patch: Patch | None = None
+    spans: Spans | None = None
+    """What was painted."""
     is_box: bool = False
     """Whether it is an upright rectangle, whose outline says no more than its corners."""
     keypoints: Sequence[Keypoint] = ()
     group: str | None = None
-    attributes: Mapping[str, Any] = field(default_factory=dict)
+    attributes: dict[str, Any] = field(default_factory=dict)
 
     @classmethod
     def of_polygon(cls, label: str, polygon: Points, *, is_box: bool = False) -> Self:
@@ -66,12 +77,12 @@ class DrawnShape:
         return cls(label, extent(polygons) if is_flat else (xmin, ymin, xmax, ymax), polygons)
 
     @classmethod
-    def of_patch(cls, label: str, patch: Patch) -> Self:
-        rows, columns = (np.flatnonzero(patch.pixels.any(axis=axis)).tolist() or [0, -1] for axis in (1, 0))
-        left, top = patch.left, patch.top
-        return cls(
-            label, (left + columns[0], top + rows[0], left + columns[-1] + 1, top + rows[-1] + 1), patch=patch
-        )
+    def of_patch(cls, label: str, pixels: NDArray[np.bool_], left: int, top: int) -> Self:
+        spans = spans_of(pixels, left, top)
+        if not len(spans):
+            return cls(label, (left, top, left, top), spans=spans)
+        (xmin, ymin, _), (last_column, _, ymax) = spans.min(axis=0).tolist(), spans.max(axis=0).tolist()
+        return cls(label, (xmin, ymin, last_column + 1, ymax), spans=spans)
 
 
 class Drawing(NamedTuple):
@@ -100,6 +111,8 @@ class ObjectMaker:
         """Give keypoints their places, in this order."""
         for name in names:
             self._names.setdefault(name, len(self._names))
+        if len(self._names) > MAX_KEYPOINTS:
+            raise too_many_keypoints(1, len(self._names))
 
     def objects(self, shapes: Sequence[DrawnShape], size: Size) -> ObjectsBuilder:
         """Return an object for the shapes of each label and group."""
@@ -150,9 +163,18 @@ class ObjectMaker:
     def _attach(self, loose: Sequence[DrawnShape], objects: list[list[DrawnShape]]) -> None:
         """Add points to the object of their group, or else to the one around them, or make them objects."""
         strays: dict[str | None, list[DrawnShape]] = defaultdict(list)
+        if not loose:
+            return
+        by_group = defaultdict(list)
+        for own in objects:
+            by_group[own[0].group].append(own)
+        boxes = np.array(
+            [extent(rectangle(it.corners) for it in own if it.corners) for own in objects]
+        ).reshape(-1, 4)
+        is_grouped = np.array([own[0].group is not None for own in objects], np.bool_)
         for shape in loose:
-            owners = [own for own in objects if shape.group is not None and own[0].group == shape.group]
-            owners = owners or [own for own in objects if _surrounds(own, shape)]
+            owners = [] if shape.group is None else by_group[shape.group]
+            owners = owners or [objects[at] for at in _surrounding(boxes, is_grouped, shape)]
             if len(owners) > 1:
                 raise AnnotationError(
                     f"the point {shape.label!r} could belong to any of {len(owners)} objects; "
@@ -172,7 +194,7 @@ class ObjectMaker:
         corners = (
             extent(np.reshape(it.corners, (2, 2)) for it in areas if it.corners) if areas else around(points)
         )
-        areas = [shape for shape in areas if shape.polygons or shape.patch]
+        areas = [shape for shape in areas if shape.polygons or shape.spans is not None]
         is_plain = len(areas) == 1 and areas[0].is_box
         has_outline = bool(areas) and (
             self.skipped.keeps_outlines if is_plain else self.skipped.wants_outline()
@@ -180,6 +202,7 @@ class ObjectMaker:
         objects.add(
             shapes[0].label,
             corners,
+            derived=1,
             outline=_outline(areas, size) if has_outline else None,
             keypoints=self._placed(points) if points and self.skipped.wants_keypoints() else None,
             **dict(self._flags(shapes)),
@@ -189,7 +212,7 @@ class ObjectMaker:
         names = [point.name for point in points]
         if len(set(names)) < len(names):
             raise AnnotationError(
-                f"an object has the keypoint {max(names, key=names.count)!r} more than once"
+                f"an object has the keypoint {Counter(names).most_common(1)[0][0]!r} more than once"
             )
         self.declare(names)
         placed = np.zeros((len(self._names), 3))
@@ -202,6 +225,8 @@ class ObjectMaker:
         for name, value in (item for shape in reversed(shapes) for item in shape.attributes.items()):
             if name.lower() in _FLAGS:
                 yield _FLAGS[name.lower()], int(is_set(value))
+            elif name.lower() in ("score", "confidence"):
+                yield SCORE, optional_number(value)
             else:
                 self.skipped.add_attribute(name, value)
 
@@ -221,25 +246,26 @@ def around(points: Sequence[Keypoint]) -> Corners:
     return xmin - across, ymin - down, xmax + across, ymax + down
 
 
-def _surrounds(shapes: Sequence[DrawnShape], loose: DrawnShape) -> bool:
-    """Return whether points lie in the box of an object, and are not in another group than it."""
-    if loose.group is not None and shapes[0].group is not None:
-        return False
-    xmin, ymin, xmax, ymax = extent(rectangle(shape.corners) for shape in shapes if shape.corners)
-    return all(xmin <= it.x <= xmax and ymin <= it.y <= ymax for it in loose.keypoints if it.visibility)
+def _surrounding(boxes: NDArray[np.float64], is_grouped: NDArray[np.bool_], loose: DrawnShape) -> list[int]:
+    """Return the objects in whose box some points lie, and that are not in another group than those."""
+    points = np.array([(it.x, it.y) for it in loose.keypoints if it.visibility]).reshape(-1, 2)
+    holds = (boxes[:, :2] <= points.min(axis=0, initial=np.inf)) & (
+        boxes[:, 2:] >= points.max(axis=0, initial=-np.inf)
+    )
+    is_free = ~is_grouped | (loose.group is None)
+    return list(np.flatnonzero(holds.all(axis=1) & is_free).tolist())
 
 
 def _outline(shapes: Sequence[DrawnShape], size: Size) -> Outline:
     outline = Outline.of_polygons(polygon for shape in shapes for polygon in shape.polygons)
-    if not (patches := [shape.patch for shape in shapes if shape.patch]):
+    spans = [shape.spans for shape in shapes if shape.spans is not None]
+    if not spans:
         return outline
     require_mask_size(size)
-    mask = np.asfortranarray(outline.mask(size)) if outline.polygons else np.zeros(size, np.uint8, order="F")
-    for pixels, left, top in patches:
-        inside = pixels[max(-top, 0) :, max(-left, 0) :]
-        area = mask[max(top, 0) :, max(left, 0) :][: inside.shape[0], : inside.shape[1]]
-        area |= inside[: area.shape[0], : area.shape[1]]
-    return outline_of_mask(mask)
+    if outline.polygons:
+        require_mask_size(size, MAX_PAINTED_PIXELS)
+        spans.append(spans_of(outline.mask(size) > 0, 0, 0))
+    return outline_of_spans(np.concatenate(spans), size)
 
 
 def labels_by_tags(listing: Listing, images: Collection[Drawing], maker: ObjectMaker) -> bool:

@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.splits import same_split
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import ColumnWarning
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError
 from tfprep.sources.entries import Contents
 from tfprep.sources.formats.shared.arrays import Array, image_rows
@@ -94,8 +94,7 @@ def read_pixels(listing: Listing, tables: Sequence[Table], splits: Sequence[str 
         used=[table.sheet.file for table in tables],
         noun="row",
         classes=list(reader.classes),
-        numbered=False if reader.classes else None,
-        targets=listing.options.targets,
+        numbered=None if all(map(str.isdecimal, reader.classes)) else False,
     )
 
 
@@ -117,7 +116,7 @@ class _PixelReader:
         pixels = pixel_columns(table, listing.options, listing.images.catalogue)
         columns = self._columns(table, pixels, split)
         layout = self._layout(table, pixels)
-        rows = RowReader(table, columns, listing.options.label_separator)
+        rows = RowReader(table, columns, listing.options)
         listing.inputs.unpacker.admit(sheet.file)
         data = listing.inputs.unpacker.write(_images(table, pixels, layout, rows), sheet.where)
         name = f"{sheet.file.path}/{sheet.title}" if sheet.title else sheet.file.path
@@ -131,10 +130,10 @@ class _PixelReader:
         columns = find_columns(table, listing.options, set(pixels), self._label_names if is_test else None)
         self._has_read = True
         self._label_names += columns.label_names(table)
-        self.classes |= dict.fromkeys(columns.one_hot.values())
+        self.classes |= dict.fromkeys(columns.classes)
         check_columns(table, columns, listing.options, needs_labels=True)
         if not table.names and columns.label_is_guess and columns.label is not None:
-            warn(ColumnWarning.HEADLESS_PIXELS, where=sheet.where, column=columns.label + 1)
+            warn(SourceRemark.HEADLESS_PIXELS, where=sheet.where, column=columns.label + 1)
         return columns
 
     def _layout(self, table: Table, pixels: list[int]) -> _Layout:
@@ -158,7 +157,7 @@ class _PixelReader:
 
         is_planar = roughness(values.reshape(-1, *planar), 2) < roughness(values.reshape(-1, *shape), 1)
         order = "one colour after another" if is_planar else "red, green and blue pixel by pixel"
-        warn(ColumnWarning.PIXEL_ORDER, where=table.sheet.where, side=shape[0], order=order)
+        warn(SourceRemark.PIXEL_ORDER, where=table.sheet.where, side=shape[0], order=order)
         return _Layout(shape, is_planar)
 
 

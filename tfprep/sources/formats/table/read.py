@@ -115,8 +115,10 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
     by_paths = _is_labelled_by_paths(listing, plans, images)
     for plan in plans:
         check_columns(plan.table, plan.columns, listing.options, needs_labels=not by_paths)
-    classes = list(dict.fromkeys(name for plan in plans for name in plan.columns.one_hot.values()))
-    are_names = bool(classes) or (by_paths and not listing.options.label_pattern)
+    classes = list(dict.fromkeys(name for plan in plans for name in plan.columns.classes))
+    are_names = any(plan.columns.one_hot for plan in plans) or (
+        by_paths and not listing.options.label_pattern
+    )
     entries = [_entries(listing, plan) for plan in plans]
     return Contents(
         entries,
@@ -129,7 +131,6 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
         numbered=False if are_names else None,
         labelled_by_paths=by_paths,
         repeats=Repeats.MERGED,
-        targets=listing.options.targets,
     )
 
 
@@ -146,7 +147,7 @@ def _plan_table(
 
 
 def _entries(listing: Listing, plan: TablePlan) -> Entries:
-    reader = RowReader(plan.table, plan.columns, listing.options.label_separator)
+    reader = RowReader(plan.table, plan.columns, listing.options)
 
     def add(row: Row) -> str:
         reader.add(row)
@@ -193,7 +194,8 @@ def _is_labelled_by_paths(listing: Listing, plans: Sequence[TablePlan], images: 
     if labelled or options.label_pattern:
         return not labelled
     # Whoever chose the table over the folders, and takes its captions, wants no classes.
-    if options.targets or (options.format == "table" and options.keep_columns) or not images.class_folders:
+    has_targets = any(plan.columns.targets for plan in plans)
+    if has_targets or (options.format == "table" and options.keep_columns) or not images.class_folders:
         return False
     warn(SourceRemark.LABELS_FROM_FOLDERS, where=listing)
     return True

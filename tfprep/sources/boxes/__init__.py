@@ -1,0 +1,1 @@
+"""Settles what the numbers of boxes mean, once for all formats."""

@@ -1,0 +1,113 @@
+"""Decides the form of a source's boxes: which of their four numbers is what."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.box_formats import BoxFormat, from_corners, to_corners
+from tfprep.dataset.losses import ALWAYS_ALLOWED
+from tfprep.errors import DataError
+from tfprep.sources.boxes.evidence import BoxEvidence
+from tfprep.sources.entries import BoxForm
+from tfprep.sources.figures import fit_inside
+
+_PREFERRED: tuple[BoxFormat, ...] = "xywh", "xyxy", "cxcywh", "yxyx"
+_FEW = 3
+_MANY = 10
+
+
+class _Test(NamedTuple):
+    """Which boxes speak against each form, by one kind of evidence."""
+
+    failures: dict[BoxFormat, int]
+    total: int
+    is_exact: bool
+    """Whether one box can settle it. A box that passes its image's edge may only be sloppy."""
+
+
+def settle_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
+    """Return the form that the evidence shows, or else the source's convention.
+
+    Raises `DataError` where the evidence contradicts the source, or where neither decides.
+    """
+    numbers = from_corners(evidence.boxes, form.assumed)
+    readings = {name: to_corners(numbers, name) for name in get_args(BoxFormat)}
+    by_size = _by_size(readings, evidence)
+    for test in _by_outlines(form), _by_areas(readings, evidence), by_size:
+        if test.total and test.is_exact and not test.failures[form.assumed]:
+            return form.assumed
+        better = [name for name in _PREFERRED if _outdoes(test, name, form)]
+        if better:
+            return _one_of(better, form, evidence, where)
+    fitting = [name for name in _PREFERRED if by_size.failures[name] <= by_size.failures[form.assumed]]
+    if form.is_open and not evidence.in_pixels and len(fitting) > 1:
+        raise _unsettled(where, f"its boxes could be {' or '.join(fitting)}", form.assumed)
+    _refuse_strays(readings[form.assumed], evidence, form, where)
+    return form.assumed
+
+
+def _one_of(better: Sequence[BoxFormat], form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
+    allowed = [name for name in better if name in form.rivals]
+    if not allowed:
+        raise _unsettled(
+            where, f"its boxes should be {form.assumed}, and fit far better as {better[0]}", better[0]
+        )
+    # Corners in pixels have x first. In fractions, TensorFlow's order is as common.
+    if len(allowed) > 1 and (not evidence.in_pixels or set(allowed) != {"xyxy", "yxyx"}):
+        raise _unsettled(where, f"its boxes could be {' or '.join(allowed)}", allowed[0])
+    return allowed[0]
+
+
+def _outdoes(test: _Test, name: BoxFormat, form: BoxForm) -> bool:
+    """Return whether a form clearly fits where the assumed one does not."""
+    failures = test.failures[form.assumed]
+    if not failures or _MANY * test.failures[name] > failures:
+        return False
+    if test.is_exact:
+        return 2 * failures > test.total
+    is_all = failures == test.total and (form.is_open or failures > 1)
+    return is_all or failures >= _MANY or (failures >= _FEW and 5 * failures >= test.total)
+
+
+def _by_outlines(form: BoxForm) -> _Test:
+    pairs = np.array(form.outlined, np.float64).reshape(-1, 2, 4)
+    numbers, extents = pairs[:, 0], to_corners(pairs[:, 1], "xyxy")
+    slack = 2 + 0.1 * np.tile(extents[:, 2:] - extents[:, :2], 2)
+    misses = {name: (abs(to_corners(numbers, name) - extents) > slack).any(axis=1) for name in _PREFERRED}
+    return _exact_test(misses)
+
+
+def _by_areas(readings: dict[BoxFormat, NDArray[np.float64]], evidence: BoxEvidence) -> _Test:
+    """Compare each stated area with its box's. That of a mask speaks against all forms alike."""
+    is_stated = evidence.areas > 0
+    misses = {}
+    for name, boxes in readings.items():
+        areas = (boxes[:, 2:] - boxes[:, :2]).prod(axis=1)
+        is_sound = np.isclose(areas, evidence.areas, rtol=0.01) & fit_inside(boxes, evidence.sizes)
+        misses[name] = ~is_sound[is_stated]
+    return _exact_test(misses)
+
+
+def _exact_test(misses: dict[BoxFormat, NDArray[np.bool_]]) -> _Test:
+    return _Test({name: int(own.sum()) for name, own in misses.items()}, len(misses["xyxy"]), is_exact=True)
+
+
+def _by_size(readings: dict[BoxFormat, NDArray[np.float64]], evidence: BoxEvidence) -> _Test:
+    failures = {name: int((~fit_inside(boxes, evidence.sizes)).sum()) for name, boxes in readings.items()}
+    return _Test(failures, len(evidence.boxes), is_exact=False)
+
+
+def _refuse_strays(boxes: NDArray[np.float64], evidence: BoxEvidence, form: BoxForm, where: str) -> None:
+    """Refuse boxes that no form puts on their images, as after a resize that the annotations missed."""
+    strays = int((~fit_inside(boxes, evidence.sizes, slack=0.25)).sum())
+    if strays > ALWAYS_ALLOWED and 2 * strays > len(boxes):
+        raise DataError(
+            f"{where}: {strays:,} of {len(boxes):,} boxes are empty or lie far outside their images. "
+            f"If those were resized, convert the originals. To clip them, give --box-format {form.assumed}."
+        )
+
+
+def _unsettled(where: str, finding: str, example: BoxFormat) -> DataError:
+    return DataError(f"{where}: {finding}. Say how they are written, as in --box-format {example}.")

@@ -1,0 +1,184 @@
+"""Gives boxes their meaning: which are predictions, their units, their form and the size that they fit."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.box_formats import MOST_FRACTION, BoxFormat, from_corners, to_corners
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import ShapeRemark
+from tfprep.errors import DataError
+from tfprep.schema.objects import SCORE, Objects
+from tfprep.sources.annotation_values import predictions_error
+from tfprep.sources.boxes.evidence import BoxEvidence, are_written, gather_evidence
+from tfprep.sources.boxes.form import settle_form
+from tfprep.sources.entries import Entries, EntryFault
+from tfprep.sources.figures import fit_inside
+from tfprep.sources.model import Labels
+from tfprep.sources.objects import ANGLE, ObjectLists, in_fractions_of
+from tfprep.sources.opening.listing import Listing
+
+OTHER_UNITS = "boxes in other units than the rest"
+
+_ENOUGH = 20
+"""With so many boxes, it is no chance that all lie in one corner of their images."""
+
+
+def settle_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
+    """Return the entries with boxes that mean what the source meant. Raises `DataError` where in doubt."""
+    settled = list(batches)
+    groups: dict[object, list[int]] = defaultdict(list)
+    for place, entries in enumerate(batches):
+        if entries.objects is not None and len(entries.objects.all):
+            _refuse_angles(listing, entries)
+            own = settled[place] = _with_units(listing, _without_unlikely(listing, entries))
+            groups[own.box_form.assumed, own.box_form.rivals, _objects(own).all.in_pixels].append(place)
+    for places in groups.values():
+        group = _with_form_and_size(listing, [settled[place] for place in places])
+        for place, entries in zip(places, group, strict=True):
+            settled[place] = entries
+    return settled
+
+
+def _objects(entries: Entries) -> ObjectLists:
+    assert entries.objects is not None
+    return entries.objects
+
+
+def _with_objects(entries: Entries, objects: Objects) -> Entries:
+    return replace(entries, objects=replace(_objects(entries), all=objects))
+
+
+def _example(listing: Listing, entries: Entries, marks: NDArray[np.bool_]) -> str:
+    """Return where the first of some objects is written."""
+    row = int(_objects(entries).owners[marks][0])
+    paths = entries.annotation_paths
+    return listing.where(paths[row] if paths else entries.place(row))
+
+
+def _refuse_angles(listing: Listing, entries: Entries) -> None:
+    angles = _objects(entries).all.fields.get(ANGLE)
+    if angles is not None and np.nan_to_num(angles).any() and not listing.options.box_format:
+        raise DataError(
+            f"{_example(listing, entries, np.nan_to_num(angles) != 0)}: a box has a fifth number, which may "
+            "be an angle in any unit. Save turned boxes as four corners. If the boxes are upright, give "
+            f"--box-format {entries.box_form.assumed}."
+        )
+
+
+def _without_unlikely(listing: Listing, entries: Entries) -> Entries:
+    """Drop the objects whose score is 0 or below `--min-score`. Other scores than 0 and 1 need that flag."""
+    lists, least = _objects(entries), listing.options.min_score
+    if SCORE not in lists.all.fields:
+        return entries
+    scores = np.nan_to_num(lists.all.fields[SCORE], nan=np.inf)
+    is_predicted = ~np.isin(scores, [0, 1, np.inf])
+    if least is None and is_predicted.any():
+        raise predictions_error(_example(listing, entries, is_predicted))
+    kept = lists.where((scores != 0) & (scores >= (least or 0)))
+    if len(kept.all) == len(lists.all):
+        return entries
+    labels = entries.labels
+    names = (
+        sorted(set(kept[row].labels).intersection(labels.sets[code])) for row, code in enumerate(labels.codes)
+    )
+    origins = (labels.origins[code] for code in labels.codes)
+    return replace(entries, objects=kept, labels=Labels.collect(zip(map(tuple, names), origins, strict=True)))
+
+
+def _with_units(listing: Listing, entries: Entries) -> Entries:
+    """Take boxes for fractions if most are too small for pixels. An image in the other unit is at fault."""
+    lists, asked = _objects(entries), listing.options.box_units
+    objects = lists.all
+    if not objects.in_pixels or asked == "pixels":
+        return entries
+    is_small = abs(from_corners(objects.boxes, entries.box_form.assumed)).max(axis=1) < MOST_FRACTION
+    has_fraction = (objects.boxes % 1).any(axis=1)
+    in_pixels = np.bincount(lists.owners, ~is_small, len(lists)) > 0
+    in_fractions = ~in_pixels & (np.bincount(lists.owners, has_fraction, len(lists)) > 0)
+    are_fractions = asked == "fractions" or in_fractions.sum() > in_pixels.sum()
+    odd = np.flatnonzero(in_pixels if are_fractions else in_fractions).tolist()
+    faults = {row: EntryFault(OTHER_UNITS, entries.place(row)) for row in odd}
+    entries = replace(entries, faults={**faults, **entries.faults})
+    if not are_fractions:
+        return entries
+    warn(ShapeRemark.BOXES_AS_FRACTIONS, where=listing)
+    return _with_objects(entries, _as_fractions(lists, entries.drawn_sizes))
+
+
+def _as_fractions(lists: ObjectLists, sizes: NDArray[np.int32] | None) -> Objects:
+    """Mark boxes as fractions. Their areas, outlines and keypoints may still be in pixels."""
+    objects = replace(lists.all, in_pixels=False)
+    if "area" in objects.fields:
+        areas = np.where(objects.fields["area"] < MOST_FRACTION, np.nan, objects.fields["area"])
+        objects = replace(objects, fields={**objects.fields, "area": areas})
+    if objects.masks is not None:
+        outlines = objects.masks.copy()
+        for row, outline in enumerate(outlines):
+            if outline and outline.polygons and max(it.max() for it in outline.corners()) < MOST_FRACTION:
+                outlines[row] = outline._replace(relative=True)
+        objects = replace(objects, masks=outlines)
+    if objects.keypoints is not None and sizes is not None:
+        keypoints, own_sizes = objects.keypoints.copy(), sizes[lists.owners]
+        are_pixels = (keypoints[..., :2].max(axis=(1, 2)) >= MOST_FRACTION) & own_sizes.all(axis=1)
+        keypoints[are_pixels, :, :2] /= own_sizes[are_pixels, np.newaxis]
+        objects = replace(objects, keypoints=keypoints)
+    return objects
+
+
+def _with_form_and_size(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
+    """Settle batches that write their boxes alike, on the evidence of them all."""
+    form, asked = batches[0].box_form, listing.options.box_format
+    evidence = gather_evidence(batches, in_pixels=_objects(batches[0]).all.in_pixels)
+    where = listing.where(batches[0].file)
+    chosen = asked or settle_form(form, evidence.where(evidence.is_written), where)
+    if form.is_open and not asked:
+        warn(ShapeRemark.BOX_FORM, where=where, form=chosen)
+    if chosen != form.assumed:
+        batches = [_with_objects(it, _reread(_objects(it).all, form.assumed, chosen)) for it in batches]
+        evidence = gather_evidence(batches, in_pixels=evidence.in_pixels)
+    if _fit_their_stated_sizes(evidence):
+        warn(ShapeRemark.STATED_SIZES_FOLLOWED, where=listing)
+        return list(map(_on_stated_sizes, batches))
+    if not listing.options.box_units:
+        _refuse_percentages(evidence.where(evidence.is_written), where)
+    return list(batches)
+
+
+def _reread(objects: Objects, assumed: BoxFormat, chosen: BoxFormat) -> Objects:
+    boxes = to_corners(from_corners(objects.boxes, assumed), chosen)
+    return replace(objects, boxes=np.where(are_written(objects)[:, np.newaxis], boxes, objects.boxes))
+
+
+def _refuse_percentages(evidence: BoxEvidence, where: str) -> None:
+    boxes = evidence.boxes
+    if len(boxes) < _ENOUGH or not evidence.in_pixels:
+        return
+    if 75 < boxes.max() <= 101 and np.median(evidence.real_sizes) > 250 and (boxes % 1).any():
+        raise DataError(
+            f"{where}: no box passes 100, so they look like percentages of the images' sizes. Divide them by "
+            "100. If they are pixels, give --box-units pixels."
+        )
+
+
+def _fit_their_stated_sizes(evidence: BoxEvidence) -> bool:
+    """Return whether the images were resized after they were annotated."""
+    stated, real = evidence.stated_sizes, evidence.real_sizes
+    differs = stated.all(axis=(1, 2)) & (stated != real).any(axis=2).all(axis=1)
+    fit_stated = fit_inside(evidence.boxes, stated)[differs]
+    fit_real = fit_inside(evidence.boxes, real)[differs]
+    if (fit_stated != fit_real).any():
+        return bool(fit_stated.sum() > fit_real.sum())
+    were_enlarged = (stated < real[:, :1])[differs].all()
+    return bool(were_enlarged and fit_stated.sum() >= _ENOUGH)
+
+
+def _on_stated_sizes(entries: Entries) -> Entries:
+    lists = _objects(entries)
+    sizes = None if entries.drawn_sizes is None else entries.drawn_sizes[lists.owners]
+    if sizes is None or not sizes.all():  # Then each image is judged by itself, when it is encoded.
+        return entries
+    return _with_objects(entries, in_fractions_of(lists.all, sizes))

@@ -1,0 +1,73 @@
+"""Finds the names of YOLO's class ids: in `data.yaml`, or in the list that lies nearest to a label file."""
+
+from collections.abc import Mapping
+from itertools import takewhile
+from typing import TypeAlias
+
+from tfprep.errors import DataError, some_of
+from tfprep.sources.boxes.merging import distinct_ids
+from tfprep.sources.class_names import parse_class_names
+from tfprep.sources.formats.yolo_files import YoloConfig
+from tfprep.sources.opening.listing import Listing
+
+_NAME_LISTS = r"(?:classes\.txt|\.names|\.labels)"
+
+Names: TypeAlias = Mapping[int, str]
+
+
+class YoloNames:
+    """Lists in several folders may differ, and their classes are then joined by name."""
+
+    def __init__(self, root: Listing, config: YoloConfig) -> None:
+        self._root = root
+        self._class_count = config.class_count
+        self.files = [] if config.names else list(root.ending(_NAME_LISTS))
+        self._lists: dict[str, Names] = {"`names`": config.names} if config.names else {}
+        for file in self.files:
+            names = parse_class_names(root.read_text(file), root.where(file.path), may_repeat=True)
+            self._lists[file.path] = dict(enumerate(names))
+        for path, own in self._lists.items():
+            if config.class_count not in (None, len(own)):
+                raise DataError(
+                    f"{config.where}: `nc` is {config.class_count}, but {path} has {len(own)}. "
+                    "Correct one of them."
+                )
+        self._first = next(iter(self._lists.values()), {})
+        self._are_alike = all(names == self._first for names in self._lists.values())
+        self.has_repeats = self._are_alike and len(set(self._first.values())) < len(self._first)
+        """Ids that share a name, as ImageNet's two cranes do, can be told apart only as numbers."""
+
+    def __bool__(self) -> bool:
+        return bool(self._lists)
+
+    def labels_in(self, folder: str) -> Names | None:
+        """Return the label of each id in a folder's label files. None if nothing names them."""
+        if self.has_repeats:
+            return {number: str(number) for number in self._first}
+        if self._are_alike:
+            return self._first or None
+        nearness = {path: _nearness(folder, path) for path in self._lists}
+        first, *others = (path for path in nearness if nearness[path] == max(nearness.values()))
+        if any(self._lists[path] != self._lists[first] for path in others):
+            raise DataError(
+                f"{self._root}: {some_of([first, *others])} list different classes for the labels in "
+                f"{folder or 'its top folder'}. Pass over the wrong ones with --ignore."
+            )
+        return self._lists[first]
+
+    def classes(self) -> list[str]:
+        if not self._lists:  # Declaring class 0 says where the numbers start, even if no box has it.
+            return [str(number) for number in range(self._class_count or 1)]
+        if self.has_repeats:
+            return [self._first.get(number, str(number)) for number in range(max(self._first) + 1)]
+        return list(dict.fromkeys(name for names in self._lists.values() for name in names.values()))
+
+    def source_ids(self) -> Mapping[str, int]:
+        return distinct_ids((name, number) for own in self._lists.values() for number, name in own.items())
+
+
+def _nearness(folder: str, path: str) -> tuple[int, int]:
+    """Rank a list by the folders that it shares with the labels, and then by how few others it lies in."""
+    own = path.split("/")[:-1]
+    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(folder.split("/"), own, strict=False))))
+    return shared, shared - len(own)
