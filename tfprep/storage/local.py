@@ -74,7 +74,7 @@ class LocalLocation(Location):
     def walk(self, skip: Callable[[str], bool] = lambda path: False) -> Iterator[Entry]:
         root = self.absolute().path
         # The directories above the root count too: a link to one of them leads back here.
-        pending = [("", [_Folder.at(str(above)) for above in (root, *root.parents)])]
+        pending = [("", [_Visited.at(str(above)) for above in (root, *root.parents)])]
         while pending:
             prefix, ancestors = pending.pop()
             with os.scandir(os.path.join(self.path, prefix)) as found:
@@ -84,7 +84,7 @@ class LocalLocation(Location):
                         continue
                     status = _target_status(child)
                     if status is not None and stat.S_ISDIR(status.st_mode):
-                        folder = _Folder.at(child.path)
+                        folder = _Visited.at(child.path)
                         if any(map(folder.is_same, ancestors)):
                             continue
                         pending.append((path + "/", [*ancestors, folder]))
@@ -183,7 +183,7 @@ class LocalLocation(Location):
 
 
 @dataclass(frozen=True)
-class _Folder:
+class _Visited:
     path: str
     inode: tuple[int, int]
     """With its device."""
