@@ -201,6 +201,11 @@ def test_what_cells_of_labels_mean(tmp_path, header, cells, expected):
         ("age", ["31", "45", "8"], "--target age"),
         ("tags", ["cat dog", "cat", "dog"], "--label-separator ' '"),
         ("labels", ['"[0.2, 0.8]"', '"[0.6, 0.4]"', '"[0.2, 0.8]"'], "fractions"),
+        ("y", ["10.5", "about 3", "8.25"], "'about 3' is not a plain one"),
+        ("y", ["$10.5", "$3", "$8.25"], "not a plain one"),
+        ("label", ["10.5", "inf", "8.25"], "'inf' is not a plain one"),
+        ("price", ['"1,200"', "300", "850"], "'1,200' is not a plain one"),
+        ("weight", ["12 kg", "3 kg", "8 kg"], "not a plain one"),
     ],
 )
 def test_cells_that_could_mean_either_stop_the_run(tmp_path, header, cells, advice):
@@ -208,6 +213,34 @@ def test_cells_that_could_mean_either_stop_the_run(tmp_path, header, cells, advi
     with pytest.raises(DataError, match=advice):
         read_files(tmp_path, files)
     assert len(labels(read_files(tmp_path, files, label_column=header))) == 3
+
+
+@pytest.mark.parametrize("spoilt", ["[NaN, 1, 1]", "[null, 1, 1]", "[inf, 1, 1]", "[n/a, 1, 1]"])
+def test_a_spoilt_list_of_flags_does_not_turn_the_others_into_ids(tmp_path, spoilt):
+    files = images(3) | table("file,labels", ['"[0, 0, 1]"', f'"{spoilt}"', '"[1, 0, 1]"'])
+    with pytest.raises(DataError, match="row 3: its labels are"):
+        read_files(tmp_path, files)
+
+
+@pytest.mark.parametrize("cell", ["#REF!", "#DIV/0!", "\"['cat', nan]\"", '"[cat, dog]"'])
+def test_a_failed_formula_or_a_broken_list_is_no_class(tmp_path, cell):
+    with pytest.raises(DataError, match="row 3: its label"):
+        read_files(tmp_path, images(3) | table("file,label", ["cat", cell, "dog"]))
+
+
+def test_folders_among_many_loose_images_may_be_classes(tmp_path):
+    files = images(5) | {"cat/a.jpg": image(), "dog/a.jpg": image()}
+    with pytest.raises(DataError, match="--schema image"):
+        converted(tmp_path, files)
+    assert len(converted(tmp_path, files, schema="image")) == 7
+
+
+def test_a_containers_column_that_repeats_as_classes_do_is_not_dropped(tmp_path):
+    files = {"a.parquet": parquet(image=[{"bytes": image(), "path": None}] * 4, breed=["toy", "hound"] * 2)}
+    with pytest.raises(DataError, match="breed would not be read"):
+        read_files(tmp_path, files)
+    assert read_files(tmp_path, files, label_column="breed").parts[0].labels.names() == {"toy", "hound"}
+    assert not read_files(tmp_path, files, ignore=("breed",)).parts[0].labels.names()
 
 
 def test_fractions_are_a_target_in_tables_and_containers(tmp_path):

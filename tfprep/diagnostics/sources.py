@@ -36,9 +36,6 @@ class FolderWarning(Code):
         "{where}: there is only one class, {name!r}. If its images are unlabelled, give that folder itself "
         "as the source."
     )
-    MOSTLY_OUTSIDE_FOLDERS = (
-        "{where}: most images lie outside its folders ({names}), so all are taken as unlabelled."
-    )
     SPLIT_WITHOUT_CLASSES = (
         "{where}: {splits} has no class folders, so it is unlabelled. If a table labels it, give the folder "
         "that holds both as the source."
@@ -59,18 +56,11 @@ class FormatWarning(Code):
         "{where}: no array of labels goes with {name}, so its images are unlabelled. "
         "To name one, use --label-column."
     )
-    NO_LABELS_FOUND = (
-        "{where}: no labels were found, so images are unlabelled. If they are in {columns}, name it with "
-        "--label-column."
-    )
 
 
 class RecordWarning(Code):
     CLASS_IDS_MOVED = (
         "The classes were matched by name, so the ids of {names} have changed. labels.txt has the new order."
-    )
-    BOXES_AS_PIXELS = (
-        "In some records the corners of the boxes are well above 1, so they are taken as pixels."
     )
     FEATURES_LEFT_OUT = "These features have no place in the new {schema} records, and are left out: {names}."
 
@@ -79,6 +69,10 @@ class SourceRemark(Remark):
     IGNORED = "{where}: --ignore passes over {count}."
     CAPTIONS_UNREAD = (
         "{where}: the images have no labels. To store their captions, give --keep-column {column}."
+    )
+    NO_LABELS_FOUND = (
+        "{where}: no labels were found, so images are unlabelled. If they are in {columns}, name it with "
+        "--label-column."
     )
     NUMBERS_AS_NAMES = (
         "{where}: most labels are whole numbers, but not {words}, so all are taken as names, not ids."
@@ -150,6 +144,7 @@ class ShapeRemark(Remark):
     )
     BOX_FORM = "{where}: its boxes are read as {form}. --box-format chooses another form."
     BOXES_AS_FRACTIONS = "{where}: its boxes are fractions of each image's size."
+    BOXES_AS_PIXELS = "The boxes of some records are in pixels."
     STATED_SIZES_FOLLOWED = (
         "{where}: the images were resized after they were annotated, and the boxes follow."
     )

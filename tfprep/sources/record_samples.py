@@ -16,7 +16,7 @@ from tfprep.dataset.sample import Sample, mask_classes
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.dataset.tfds_info import grey_features
 from tfprep.diagnostics import repeat, warn
-from tfprep.diagnostics.sources import RecordWarning, SourceRemark
+from tfprep.diagnostics.sources import RecordWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.mask_files import MaskLegend, Reading
 from tfprep.images.recipe import Size
@@ -228,7 +228,7 @@ def as_samples(
     if any(shifts):
         warn(SourceRemark.IMAGE_IDS_MOVED)
     if any(row.objects.in_pixels for row in rows):
-        warn(RecordWarning.BOXES_AS_PIXELS)
+        warn(ShapeRemark.BOXES_AS_PIXELS)
     _warn_of_lost_features(readers, schema, kept)
     return replace(
         source,

@@ -154,9 +154,7 @@ class ClassFolders:
     def _read_folder(self, folder: str, split: str | None) -> Entries:
         tree = self.listing.tree
         if self._is_flat(folder):
-            if filled := self._filled(folder):
-                names = some_of(map(_name, filled), 3)
-                warn(FolderWarning.MOSTLY_OUTSIDE_FOLDERS, where=self.listing.where(folder), names=names)
+            self._refuse_outnumbered_classes(folder)
             return self._unlabelled(split, tree.below(folder))
         self.reject(tree.folders[folder], "outside the class folders")
         return self._labelled(split, {path: _name(path) for path in self._class_folders(folder)})
@@ -232,6 +230,16 @@ class ClassFolders:
         if self._is_flat(parent) or self._is_flat(folder):
             return False
         return not is_split_word(_name(folder)) or sum(bool(split_of_folder(path)) for path in inner) > 1
+
+    def _refuse_outnumbered_classes(self, folder: str) -> None:
+        """Stop where folders that may be classes lie among many more loose images."""
+        filled = self._filled(folder)
+        if len(filled) > 1 and not self.listing.options.states_task:
+            raise DataError(
+                f"{self.listing.where(folder)}: most images lie outside its folders "
+                f"({some_of(map(_name, filled), 3)}). If those are classes, move the loose images out. "
+                "To take all of them as unlabelled, give --schema image."
+            )
 
     def _is_flat(self, folder: str) -> bool:
         """Return whether most of a folder's images lie directly in it."""

@@ -260,7 +260,7 @@ class _ParquetReader:
             columns = replace(columns, label=None, one_hot={}, boxes=None)
         else:
             self._note_names(sheet, table, columns)
-            reader.warn_if_unlabelled(table, columns, binary)
+            reader.check_unlabelled(table, columns, binary)
         if others := [it for it in sheet.image_columns if it != image and (it != mask or masks is None)]:
             route = f"If it holds masks, give --label-column {shlex.quote(mask or others[0])}."
             refuse_unread(self._listing, sheet.where, others, route)

@@ -255,7 +255,7 @@ def _add(reader: ContainerReader, sheet: _MemberSheet, split: str | None) -> Non
         lacking = (at for at, members in enumerate(sheet.samples.values()) if sheet.mask not in members)
         sheet.faults |= dict.fromkeys(lacking, NO_MASK)
     if masks is None:
-        reader.warn_if_unlabelled(table, columns)
+        reader.check_unlabelled(table, columns)
     known = {sheet.image, None if masks is None else sheet.mask, "json", *sheet.keys}
     others = {field for members in sheet.samples.values() for field in members} - known
     route = "To read the masks, give --schema segmentation." if sheet.mask in others else _READ_MEMBERS

@@ -19,6 +19,8 @@ _MOST_FLOAT32 = 3.4e38
 _LIST = re.compile(r"""\[\s*(?:["'\d].*|(?:true|false)\b.*)?\]""", re.DOTALL | re.IGNORECASE)
 _PRINTED_ARRAY = re.compile(r"\[[\d.\s]+\]")
 _LONGEST_LIST = 100_000
+_FAILED_FORMULA = re.compile(r"#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)")
+_SEVERAL_IN_BRACKETS = re.compile(r"\[.*,.*\]", re.DOTALL)
 
 
 def number_of(cell: str) -> float:
@@ -72,6 +74,16 @@ def refuse_grouped(table: Table, row: Row, column: int) -> None:
             f"{table.at(row)}: {cell} could have a decimal mark or a thousands separator. "
             "Save the numbers with a decimal point and no grouping, and commas between the cells."
         )
+
+
+def label_cell(table: Table, row: Row, column: int | None) -> str:
+    """Return a row's cell of labels. Raises `DataError` for one that would become a class by mistake."""
+    cell = row.cell(column)
+    if _FAILED_FORMULA.fullmatch(cell):
+        raise DataError(f"{table.at(row)}: its label is {cell}, which a failed formula leaves. Correct it.")
+    if _SEVERAL_IN_BRACKETS.fullmatch(cell) and list_items(cell) is None:
+        raise DataError(f'{table.at(row)}: its labels are {cell[:40]!r}. Write a list as ["cat", "dog"].')
+    return cell
 
 
 def labels_of(cell: str, separator: str | None) -> tuple[str, ...]:

@@ -16,6 +16,11 @@ _MEASURE = re.compile(
     r"(?:bone|real|apparent|steering)?(?:age|price|cost|weight|height|length|angle|count|score|mass|bmi|year"
     r"|temperature|distance|depth|area|speed|yield)s?(?:in)?(?:years|months|usd|eur|kg|g|cm|mm|m)?"
 )
+_AMOUNT = re.compile(r"[^\w\s\[]{0,2}\s?\d[\d.,'\s]*(?:[^\W\d]{1,3}|[^\w\s]\w?)?")
+"""A number with any grouping, currency or unit, such as `$1,200.50` or `3.5 kg`."""
+_FRACTION = re.compile(r"\d\.\d*[1-9]|\d,\d+\s?[^\d,\s]")
+"""A comma is a decimal mark only before a unit: `1,5` may be a list of ids."""
+_UNKNOWN_FLAG = re.compile(r"-?inf(?:inity)?", re.IGNORECASE)
 _MOST_NUMBERED_CLASSES = 15
 """A column of no known name with more different numbers than this, not counting from 0 or 1, is a measure."""
 _MANY_ROWS = 20
@@ -40,6 +45,7 @@ def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
         if _MEASURE.fullmatch(name) or (is_guess and name and _look_like_amounts(values)):
             raise _unclear(table, column, "numbers to predict", "--target")
         return Meaning.CLASSES
+    _refuse_spoilt_numbers(table, column, values, is_measure=bool(_MEASURE.fullmatch(name)))
     are_distinct = len(set(values)) > 0.9 * len(values) and list_items(values[0]) is None
     are_sentences = are_distinct and len(values) > 3 and mean(len(it.split()) for it in values) >= 4
     if is_guess and (are_sentences or CAPTION_NAMES.fullmatch(name)):
@@ -51,11 +57,41 @@ def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
 
 def flags_in(table: Table, column: int) -> int:
     """Return the length of a column's lists if they are one-hot or multi-hot, and otherwise 0."""
-    lists = [list_items(cell) or () for cell in table.values(column)]
-    flags = {tuple(map(truth, items)) for items in lists}
-    lengths = set(map(len, flags))
-    are_flags = len(lengths) == 1 and min(lengths) > 1 and not any(None in own for own in flags)
-    return min(lengths) if are_flags and flags != {(False, True)} else 0
+    lists = [_bare_items(cell) for cell in table.values(column)]
+    lengths = {len(items) for items in lists}
+    if len(lengths) != 1 or min(lengths) < 2:
+        return 0
+    known = {item for items in lists for item in items if not _is_unknown_flag(item)}
+    if not known or any(truth(item) is None for item in known):
+        return 0
+    may_be_ids = all(list(map(truth, items)) == [False, True] for items in lists)
+    return 0 if may_be_ids else min(lengths)
+
+
+def _bare_items(cell: str) -> list[str]:
+    """Return the items of a list, also of one that `NaN` or `null` spoils."""
+    if not (cell.startswith("[") and cell.endswith("]")):
+        return []
+    return list_items(cell) or re.findall(r"""[^\s,"']+""", cell[1:-1])
+
+
+def _is_unknown_flag(item: str) -> bool:
+    return is_missing(item) or bool(_UNKNOWN_FLAG.fullmatch(item))
+
+
+def _refuse_spoilt_numbers(table: Table, column: int, values: list[str], *, is_measure: bool) -> None:
+    """Stop where units, grouping or a stray cell would turn numbers to predict into classes."""
+    amounts = [value for value in values if _AMOUNT.fullmatch(value)]
+    has_fractions = any(map(_FRACTION.search, amounts))
+    if 2 * len(amounts) <= len(values) or not (is_measure or has_fractions):
+        return
+    spoilt = next((value for value in values if not is_number(value)), None)
+    spoilt = spoilt or next(value for value in values if "," in value)
+    name = shlex.quote(table.names[column] if table.names else str(column + 1))
+    raise DataError(
+        f"{table.sheet.where}: the column {name} holds numbers, but {spoilt[:40]!r} is not a plain one. "
+        f"To predict them, write each as in 1200.5. If they are classes, give --label-column {name}."
+    )
 
 
 def _look_like_amounts(values: list[str]) -> bool:

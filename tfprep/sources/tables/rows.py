@@ -12,7 +12,15 @@ from tfprep.sources.annotation_values import predictions_error
 from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
 from tfprep.sources.model import NO_TARGET, Items
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.tables.cells import labels_of, list_items, number_of, target_of, truth, whole_number
+from tfprep.sources.tables.cells import (
+    label_cell,
+    labels_of,
+    list_items,
+    number_of,
+    target_of,
+    truth,
+    whole_number,
+)
 from tfprep.sources.tables.columns import Columns
 from tfprep.sources.tables.sheet import Row, Table
 
@@ -94,7 +102,7 @@ class RowReader:
         if self._columns.flags:
             return self._flagged(row)
         if not self._columns.one_hot:
-            return labels_of(row.cell(self._columns.label), self._separator)
+            return labels_of(label_cell(self._table, row, self._columns.label), self._separator)
         labels = []
         for column, name in self._columns.one_hot.items():
             is_set = truth(row.cell(column))

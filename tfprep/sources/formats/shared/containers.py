@@ -8,7 +8,7 @@ from dataclasses import replace
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import is_held_out
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning, SourceRemark
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries, EntryFault
 from tfprep.sources.model import Items
@@ -20,6 +20,7 @@ from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.label_column import CAPTION_NAMES
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Table
+from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 
@@ -94,19 +95,21 @@ class ContainerReader:
         asked = self._listing.options.wants_masks
         return is_named or (not columns.has_labels if asked is None else asked)
 
-    def warn_if_unlabelled(self, table: Table, columns: Columns, images: Collection[int] = ()) -> None:
-        """Warn where a file gives nothing to predict, and name the columns that might."""
-        unread = [name for at, name in enumerate(table.names) if at not in {*columns.used, *images}]
-        captions = [name for name in unread if CAPTION_NAMES.fullmatch(name.lower())]
-        others = [name for name in unread if name not in captions and not _BOOKKEEPING.fullmatch(name)]
-        if columns.has_labels or columns.targets or (columns.kept and not others):
+    def check_unlabelled(self, table: Table, columns: Columns, images: Collection[int] = ()) -> None:
+        """Where a file gives nothing to predict, stop if a column looks like classes. Otherwise say so."""
+        if columns.has_labels or columns.targets or columns.kept:
             return
-        if captions and not others:
-            warn(SourceRemark.CAPTIONS_UNREAD, where=self._listing, column=captions[0])
-        else:
-            warn(
-                FormatWarning.NO_LABELS_FOUND, where=self._listing, columns=some_of(others, 12) or "a column"
-            )
+        listing = self._listing
+        unread = {name: at for at, name in enumerate(table.names) if at not in {*columns.used, *images}}
+        captions = [name for name in unread if CAPTION_NAMES.fullmatch(name.lower())]
+        if captions:
+            warn(SourceRemark.CAPTIONS_UNREAD, where=listing, column=captions[0])
+            return
+        others = [name for name in unread if not _BOOKKEEPING.fullmatch(name)]
+        likely = [name for name in others if _repeat_as_classes_do(table.values(unread[name]))]
+        route = "If that holds the labels, name it with --label-column."
+        refuse_unread(listing, str(listing), likely, route)
+        warn(SourceRemark.NO_LABELS_FOUND, where=listing, columns=some_of(others, 12) or "a column")
 
     def contents(self, used: Sequence[File | Files]) -> Contents:
         """Return all that was added."""
@@ -161,3 +164,7 @@ def count_loose_images(listing: Listing, files_read: int = 0) -> None:
     loose = int(listing.is_image.sum()) - files_read
     if loose > _FEW_FIGURES:
         warn(SourceRemark.LOOSE_IMAGES_UNREAD, where=listing, count=counted(loose, "loose image"))
+
+
+def _repeat_as_classes_do(cells: Sequence[str]) -> bool:
+    return 2 <= len(set(cells)) <= len(cells) / 2
