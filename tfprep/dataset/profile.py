@@ -243,7 +243,9 @@ def _profile(data: Data, split: str, shards: Sequence[ShardFile]) -> Profile:
     if manifest and not manifest.record_schema:
         manifest = None
     if manifest:  # Each dataset is looked at, since only some may have labels.
-        payloads = [it for own in _datasets(shards).values() for it in sample_payloads(own, GLANCE)]
+        payloads = [
+            payload for dataset in _datasets(shards).values() for payload in sample_payloads(dataset, GLANCE)
+        ]
     else:
         payloads = list(sample_payloads(shards, SAMPLE))
     survey = Survey()

@@ -31,12 +31,10 @@ def why_rejected(notes: Iterable[Note]) -> str:
     """Return a sentence with the commonest reasons for rejection and an example of each, or nothing."""
     rejections = sorted(note for note in notes if note.action == "rejected")
     examples = {note.reason: note for note in reversed(rejections)}
-    reasons = [
-        f"{counted(count, 'file')}, such as {examples[reason].file} ({examples[reason].full_reason})"
-        if count > 1
-        else f"{examples[reason].file} ({examples[reason].full_reason})"
-        for reason, count in Counter(note.reason for note in rejections).most_common()
-    ]
+    reasons = []
+    for reason, count in Counter(note.reason for note in rejections).most_common():
+        example = f"{examples[reason].file} ({examples[reason].full_reason})"
+        reasons.append(f"{counted(count, 'file')}, such as {example}" if count > 1 else example)
     return f"Rejected: {some_of(reasons, 3)}." if reasons else ""
 
 

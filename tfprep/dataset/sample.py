@@ -166,7 +166,9 @@ class Sample:
             return Objects.empty()
         if fields is not None:
             features = features.with_fields(fields)
-        stored = {it.name: as_array(it.kind, self.values(it.name, it.kind)) for it in features.specs}
+        stored = {
+            spec.name: as_array(spec.kind, self.values(spec.name, spec.kind)) for spec in features.specs
+        }
         objects = features.decode(stored, self.size())
         labels = self.labels()
         if len(labels) == 1 and not self._profile.counts_boxes:

@@ -145,7 +145,9 @@ class _Tally:
         kinds = dict(self.kinds.most_common())
         fewest, most = min(self.lengths), max(self.lengths)
         always = bool(self.steps) or (self.records == surveyed and not is_per_object(name))
-        shape = (None,) if not always or not 0 < fewest == most else () if most == 1 else (most,)
+        shape: tuple[int | None, ...] = (None,)
+        if always and 0 < fewest == most:
+            shape = () if most == 1 else (most,)
         return FeatureSummary(
             name=name,
             kinds=kinds,

@@ -194,7 +194,11 @@ class Parser:
                 break
             if attempt == len(known):
                 known.append(Layout.learn(block[left[attempt]].tobytes()))
-            if (layout := known[attempt]) is None or not (fitting := layout.matches(block)[left]).any():
+            layout = known[attempt]
+            if layout is None:
+                continue
+            fitting = layout.matches(block)[left]
+            if not fitting.any():
                 continue
             taken = left[fitting]
             chosen = block if len(taken) == len(block) else block[taken]
@@ -219,7 +223,8 @@ class Parser:
             raise RowError(row, f"{NOT_AN_EXAMPLE}. {advice}") from error.__cause__
         if message.HasField("feature_lists"):
             lists, context = message.feature_lists.feature_list, message.context.feature
-            if names := sorted(name for name in self._plain if name in lists and name not in context):
+            names = sorted(name for name in self._plain if name in lists and name not in context)
+            if names:
                 raise _FeatureListError(row, names)
         return message
 

@@ -174,6 +174,8 @@ def parse_specs(features: SpecsArg) -> tuple[FeatureSpec, ...]:
     """Specs from their text or themselves. No feature may be named twice."""
     given = [features] if isinstance(features, str) or not isinstance(features, Iterable) else features
     specs = tuple(spec if isinstance(spec, FeatureSpec) else FeatureSpec.parse(str(spec)) for spec in given)
-    if repeated := [name for name, times in Counter(spec.name for spec in specs).items() if times > 1]:
+    counts = Counter(spec.name for spec in specs)
+    repeated = [name for name, count in counts.items() if count > 1]
+    if repeated:
         raise UsageError(f"--feature names {some_of(repeated)} more than once. Give each feature one SPEC.")
     return specs

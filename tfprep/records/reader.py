@@ -43,7 +43,7 @@ class Block:
     """A read-only uint8[N, L] where the records are small and of one length."""
     number: int
     offset: int
-    """Like `number`, that of the first record."""
+    """The position of the first record, in bytes."""
     compression: Compression = "none"
 
     def __len__(self) -> int:
@@ -87,7 +87,7 @@ def read_records(location: Location) -> Iterator[Record]:
 
 
 def read_blocks(location: Location) -> Generator[Block, None, None]:
-    """`read_records`, many records at a time."""
+    """Like `read_records`, but yield many records at a time."""
     for found in _scan(location, salvage=False, watch=None):
         if isinstance(found, Damage):
             raise DataError(f"{location}: {found}. {ADVICE}")
@@ -133,7 +133,9 @@ def _scan(
         number = 0
         while buffer.fill(1):
             offset = buffer.offset
-            if (reason := _load_record(buffer)) is None and len(payloads := _take_records(buffer)):
+            reason = _load_record(buffer)
+            payloads = _take_records(buffer) if reason is None else None
+            if payloads is not None and len(payloads):
                 yield Block(payloads, number, offset, compression)
                 number += len(payloads)
                 continue

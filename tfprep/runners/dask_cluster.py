@@ -87,7 +87,7 @@ class Cluster:
 
     @contextmanager
     def talking(self) -> Iterator[None]:
-        """Around calls to the scheduler, to explain its loss."""
+        """Wrap calls to the scheduler, so that a lost connection gives a clear error."""
         lost = TfprepError(
             f"Lost contact with the Dask cluster at {self.address}. "
             "Run the same command again when it is back: finished shards are kept."
@@ -201,7 +201,7 @@ def connect(
 
 
 def _client(distributed: Any, address: str) -> Any:
-    """On a thread that can be abandoned: Dask waits for ever on a port that accepts and then says nothing."""
+    """Connect on a thread that can be abandoned, since Dask waits for ever on a silent port."""
     started: Future[Any] = Future()
 
     def start() -> None:

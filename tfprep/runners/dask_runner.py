@@ -117,7 +117,7 @@ class _Flight:
                     yield outcome
 
     def report(self, key: str, samples: int) -> None:
-        """A task that is redone counts from zero again, so only what passes its best so far is news."""
+        """Report progress. A task that is redone starts from zero, so only progress past its best counts."""
         with self._counting:
             if (job := self._jobs.get(key)) is not None and samples > job.samples:
                 self._advance(samples - job.samples)

@@ -99,7 +99,7 @@ class Worker(NamedTuple):
 @dataclass(frozen=True)
 class Placement:
     patterns: Sequence[str]
-    """None at all means any worker."""
+    """The devices to use. Without any pattern, every worker is used."""
     soft: bool
 
     def __post_init__(self) -> None:
@@ -110,7 +110,9 @@ class Placement:
         """Those that a pattern matches. Soft placement turns to the others only when there are none."""
         patterns = [DeviceName.parse(pattern) for pattern in self.patterns]
         chosen = [worker for worker in workers if any(p.matches(worker.device) for p in patterns)]
-        return sorted(chosen or (workers if self.soft or not patterns else ()))
+        if not chosen and (self.soft or not patterns):
+            return sorted(workers)
+        return sorted(chosen)
 
     def require_matches(self, workers: Collection[Worker]) -> None:
         """Unless placement is soft, refuse a pattern that matches nobody: it is probably mistyped."""

@@ -103,7 +103,7 @@ class RunnerOptions:
 def open_runner(
     options: RunnerOptions, must_see: Iterable[Location], progress: Progress | None = None
 ) -> Runner:
-    """`must_see`, what a cluster's workers have to find, is drawn from only for a cluster."""
+    """Return the runner. `must_see` yields what a cluster's workers must find, and is unused otherwise."""
     if options.scheduler is None:
         return LocalRunner(options.workers or usable_cores())
     from tfprep.runners.dask_runner import DaskRunner

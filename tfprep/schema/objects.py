@@ -98,7 +98,7 @@ class Objects:
 
     def stated_features(self) -> dict[str, Kind]:
         """Return the features of those `OBJECT_FIELDS` that any object has a value for, with their types."""
-        present = [it for it in OBJECT_FIELDS if it.name in self.fields]
+        present = [field for field in OBJECT_FIELDS if field.name in self.fields]
         return {it.feature: it.kind for it in present if not np.isnan(self.fields[it.name]).all()}
 
     @property

@@ -21,7 +21,7 @@ class AnnotationError(ValueError):
 
 
 class SkipCounter:
-    """Counts what is skipped or assumed in a source's annotations, and speaks once of each kind."""
+    """Counts what is skipped or assumed in a source's annotations, and reports each kind once."""
 
     def __init__(self, options: SourceOptions, *, is_for_shapes: bool = False) -> None:
         """A format that `is_for_shapes` keeps outlines and keypoints, unless a schema asks for less."""

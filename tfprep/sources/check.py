@@ -1,4 +1,4 @@
-"""Makes samples of entries that have their image and their split: one for each image, and none at fault."""
+"""The pipeline's last stage: rejects faulty entries, and merges the others into one sample an image."""
 
 import shlex
 from collections import defaultdict
@@ -37,7 +37,8 @@ def checked_parts(
             sound.append(entries.where(is_sound))
     for split, notes in faults.items():
         ledger.notes += notes
-        if notes and not any(entries.split == split and _annotated_count(entries) for entries in sound):
+        has_sound = any(_annotated_count(entries) for entries in sound if entries.split == split)
+        if notes and not has_sound:
             raise _all_at_fault(listing, split, notes)
     _refuse_repeated_images(listing, contents, sound)
     sound = _with_targets(listing, sound, ledger)
@@ -89,7 +90,9 @@ def _with_targets(listing: Listing, batches: list[Entries], ledger: Ledger) -> l
 def _refuse_repeated_images(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
     """Refuse two annotations for one image in one split, since either may be the right one."""
     for split in {entries.split for entries in batches}:
-        own = [it for it in batches if it.split == split and it.file and it.indices is not None]
+        own = [
+            batch for batch in batches if batch.split == split and batch.file and batch.indices is not None
+        ]
         may_repeat = contents.repeats is not Repeats.REFUSED
         seen: dict[int, str] = {}
         for entries in own if len(own) > 1 or not may_repeat else ():

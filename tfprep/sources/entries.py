@@ -29,7 +29,7 @@ from tfprep.storage.strings import Strings
 BAD_ANNOTATION = "annotation cannot be read"
 
 Home: TypeAlias = tuple[str, ...]
-"""Folders of images that count as one."""
+"""Some folders of images that are searched together."""
 
 
 class Rank(IntEnum):
@@ -142,7 +142,7 @@ class Entries(SampleColumns):
     indices: Indices | None = None
     """Where the images are files of a listing, their indices in its tree."""
     paths: Strings | None = None
-    """Where they are not, the paths that they once had. Lists and folders of splits go by these."""
+    """For images inside a container, their original paths. Split lists and folders are matched to these."""
     annotation_paths: Strings | None = None
     """Once sidecars are joined, their paths."""
     is_unannotated: NDArray[np.bool_] | None = None
@@ -200,16 +200,16 @@ class DeclaredSplit(NamedTuple):
 
     split: str
     places: Sequence[str | File]
-    """Those of its folders and lists that are there."""
+    """The split's folders and lists that exist."""
     absent: Sequence[str]
-    """The others, as they are written."""
+    """The split's folders and lists that do not exist, as they are written."""
     written: str
     """How the description names them."""
     where: str
 
 
 KeepsUnannotated: TypeAlias = Callable[[str, Collection[str]], bool]
-"""Given a folder, and the folders that have annotated images, whether its other images are samples too."""
+"""Says whether a folder's unannotated images are samples. It is also given the annotated folders."""
 
 
 def never(folder: str, annotated: Collection[str]) -> bool:
@@ -247,7 +247,7 @@ class Contents:
     labelled_by_paths: bool = False
     """Whether the entries take their labels from `--label-pattern`, or else from class folders."""
     goes_by_paths: bool = False
-    """Whether the format is chosen for lack of another, so that labels may lie in any file left over."""
+    """Whether paths give the labels for lack of annotations. A leftover file may then hold the real ones."""
     repeats: Repeats = Repeats.REFUSED
     skeleton: Skeleton | None = None
     source_ids: Mapping[str, int] = field(default_factory=dict)

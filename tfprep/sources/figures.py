@@ -61,12 +61,15 @@ def ellipse(centre: Points, radii: Points, degrees: float = 0) -> Points:
 def stroke(line: Points) -> list[Points]:
     """Return a rectangle, `LINE_WIDTH` wide, for each stretch of a line that has a length."""
     steps = np.diff(line, axis=0)
-    return [
-        np.array([start + side, start + step + side, start + step - side, start - side])
-        for start, step in zip(line, steps, strict=False)
-        if (length := math.hypot(*step))
-        for side in [step[::-1] * (-1, 1) * LINE_WIDTH / 2 / length]
-    ]
+    rectangles = []
+    for start, step in zip(line, steps, strict=False):
+        length = math.hypot(*step)
+        if length:
+            side = step[::-1] * (-1, 1) * LINE_WIDTH / 2 / length
+            rectangles.append(
+                np.array([start + side, start + step + side, start + step - side, start - side])
+            )
+    return rectangles
 
 
 def outline_of_mask(mask: NDArray[Any]) -> Outline:

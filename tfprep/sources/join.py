@@ -65,7 +65,9 @@ class _Join:
         absent = self._splits_not_downloaded([*joined, *held], attached, is_annotated=best_fits >= 0)
         for entries, (found, notes) in zip(named, attached, strict=True):
             lost = [note for note in notes if note.split not in absent]
-            if not len(found) and (entries.file or not held) and (lost or not notes):
+            needs_images = entries.file or not held
+            is_not_downloaded = notes and not lost
+            if not len(found) and needs_images and not is_not_downloaded:
                 raise self._none_found(entries, notes)
             self._ledger.notes += lost
         kept = self._keep_unannotated(annotated=np.flatnonzero(best_fits >= 0))
@@ -81,7 +83,7 @@ class _Join:
         return match_names(entries, entries.images, self._images, self._listing.where(entries.file))
 
     def _attach(self, entries: Entries, matches: Matches, best_fits: Indices) -> _Attached:
-        """Return the entries that fit an image best, with those images, and a rejection of each other."""
+        """Return the entries that fit an image best, with their images, and rejections of the rest."""
         is_best = matches.fits == best_fits[matches.images]
         rows, images = matches.entries[is_best], matches.images[is_best]
         is_lost = np.ones(len(entries), np.bool_)
@@ -144,8 +146,14 @@ class _Join:
         """
         rejections = (note for _, notes in attached for note in notes if note.split)
         # A cell in a row of totals or in a footnote is no split.
-        examples = {it.split: it for it in rejections if is_split_word(it.split) or is_image_name(it.file)}
-        present = {split for entries in found for split in self._splits_of(entries)} if examples else set()
+        examples = {
+            rejection.split: rejection
+            for rejection in rejections
+            if is_split_word(rejection.split) or is_image_name(rejection.file)
+        }
+        if not examples:
+            return set()
+        present = {split for entries in found for split in self._splits_of(entries)}
         absent = [split for split in examples if not any(same_split(split, it) for it in present)]
         if not (absent and present):
             return set()
@@ -227,7 +235,9 @@ class _Join:
 def _lies_near(folder: str, annotated: set[str]) -> bool:
     """Return whether a folder lies in the same top folder as some annotated image."""
     top = folder.partition("/")[0]
-    return folder in annotated or (bool(top) and any(it.partition("/")[0] == top for it in annotated))
+    if not top:
+        return folder in annotated
+    return any(other.partition("/")[0] == top for other in annotated)
 
 
 def _with_blank(entries: Entries) -> Entries:

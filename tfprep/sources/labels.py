@@ -41,7 +41,7 @@ def label_by_paths(listing: Listing, contents: Contents, batches: list[Entries])
 
 
 def with_class_ids(source: Source, listing: Listing) -> Source:
-    """Settle labels that were cells: several in one, and ids if all are whole numbers, spelled in one way."""
+    """Cut cells that hold several labels, and take the labels as ids if all are whole numbers."""
     options = listing.options
     if not (options.label_separator or options.label_pattern or source.all_objects()):
         source = _with_joined_labels_cut(source, listing)
@@ -81,15 +81,19 @@ def with_one_spelling(source: Source) -> Source:
 
 
 def _labels_in(source: Source) -> list[str]:
-    labels = (label for part in source.parts for names in part.labels.sets for label in names)
+    sets = (names for part in source.parts for names in part.labels.sets)
+    labels = (label for names in sets for label in names)
     return list(dict.fromkeys(labels))
 
 
 def _respelled(source: Source, spellings: Mapping[str, Sequence[str]]) -> Source:
     """Replace each label by any number of others. That of an object must become exactly one."""
 
+    def respelled_set(names: Sequence[str]) -> tuple[str, ...]:
+        return tuple(sorted({new for old in names for new in spellings[old]}))
+
     def respelled(part: Part) -> Part:
-        sets = [tuple(sorted({new for old in names for new in spellings[old]})) for names in part.labels.sets]
+        sets = [respelled_set(names) for names in part.labels.sets]
         objects = part.objects and part.objects.renamed({old: new[0] for old, new in spellings.items()})
         return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
@@ -149,7 +153,8 @@ def _with_joined_labels_cut(source: Source, listing: Listing) -> Source:
         of_known = [label for label in joined if known.issuperset(pieces[label])]
         are_ids = all(piece.isdecimal() for own in pieces.values() for piece in own)
         shares_one = any(not known.isdisjoint(pieces[label]) for label in joined)
-        if joined and (are_ids or separator == "|" or (separator == ";" and shares_one)):
+        is_separator = are_ids or separator == "|" or (separator == ";" and shares_one)
+        if joined and is_separator:
             warn(SourceRemark.LABELS_CUT, where=listing, label=joined[0], separator=separator)
             return _respelled(source, pieces)
         if of_known and 4 * len(of_known) >= len(joined) and not listing.options.label_column:

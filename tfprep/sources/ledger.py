@@ -9,7 +9,7 @@ from tfprep.storage.files import File, Files
 
 
 class Ledger:
-    """Every stage enters the files that it deals with. The run then depends on those that were used."""
+    """Every stage records the files that it deals with. The run depends on those that were used."""
 
     def __init__(self, listing: Listing, images: Listing) -> None:
         self._listing = listing
@@ -19,12 +19,12 @@ class Ledger:
         """The lines of the report."""
 
     def store(self, files: File | Files) -> None:
-        """Enter files that are stored or read."""
+        """Record that these files are stored or read."""
         self._listing.inputs.use(files)
         self.ignore(files)
 
     def ignore(self, files: File | Files) -> None:
-        """Enter files that are no part of this task."""
+        """Record that these files are no part of this task."""
         for listing in self._listing, self._images:
             accounted = self.accounted(listing)
             if isinstance(files, Files):
@@ -33,21 +33,21 @@ class Ledger:
                 accounted[listing.tree.index(files.path)] = True
 
     def reject(self, files: Files, reason: str) -> None:
-        """Enter images that are no samples, and report them."""
+        """Record that these images are no samples, and report them."""
         self.ignore(files)
         self.notes += [Note(path, "rejected", reason, lost=0) for path in files.paths]
 
     def accounted(self, listing: Listing) -> NDArray[np.bool_]:
-        """Return, for each file of the source or of its images, whether it has been entered."""
+        """Return, for each file of the source or of its images, whether it is in the ledger."""
         return self._accounted[id(listing.tree)]
 
     def has(self, file: File) -> bool:
-        """Return whether a file of the source has been entered."""
+        """Return whether a file of the source is in the ledger."""
         index = self._listing.tree.index(file.path)
         return index is not None and bool(self.accounted(self._listing)[index])
 
     def leftovers(self) -> Files:
-        """Return the source's files that nothing has entered."""
+        """Return the source's files that are not in the ledger."""
         return self._listing.tree.files.take(np.flatnonzero(~self.accounted(self._listing)))
 
     def watch_folders(self) -> None:
@@ -64,6 +64,6 @@ class Ledger:
 
 
 def _with_parents(folder: str) -> list[str]:
-    """Return a folder and those above it, without the top unless it is that."""
+    """Return a folder and its ancestors. The source's top is left out, unless it is the folder."""
     names = folder.split("/")
     return ["/".join(names[:depth]) for depth in range(1, len(names) + 1)]

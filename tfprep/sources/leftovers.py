@@ -136,7 +136,7 @@ class _Leftovers:
     def _judge_namesakes(self, ending: str, files: Files) -> Iterator[_Finding]:
         contents = self._contents
         sidecars = [it.images.files for it in contents.entries if isinstance(it.images, Sidecars)]
-        if any(len(own) and _ending(own.paths[0]) == ending for own in sidecars):
+        if any(len(sidecar) and _ending(sidecar.paths[0]) == ending for sidecar in sidecars):
             bare = {plain_stem(name) for name in self._unannotated_names()}
             rows = np.flatnonzero([plain_stem(path) in bare for path in files.paths])
             if len(rows):
@@ -156,7 +156,7 @@ class _Leftovers:
                 yield from entries.items.take(np.flatnonzero(entries.is_unannotated)).names()
 
     def _judge(self, one: Files) -> Iterator[_Finding]:
-        """Judge a file that is about the whole source, if it is about anything."""
+        """Yield a finding if a file that is not named after an image may hold labels or splits."""
         listing, file = self._listing, one[0]
         known = foreign_format_of(listing, file)
         if known and known.holds == "model":
@@ -253,18 +253,17 @@ def _without(files: Files, ending: str) -> Files:
 
 
 def _patterns(listing: Listing, files: Files, ledger: Ledger) -> list[str]:
-    """Return the shortest values of `--ignore` that match these files, and none that was entered."""
+    """Return the shortest values of `--ignore` that match these files, and none in the ledger."""
     paths = list(files.paths)
     exact = list(map(glob.escape, paths))
     if len(paths) == 1:
         return exact
     folders = dict.fromkeys(map(folder_of, paths))
     suffix = "*" + glob.escape(shared_ending(paths))
-    choices = (
-        [glob.escape(top) for top in dict.fromkeys(folder.partition("/")[0] for folder in folders) if top],
-        [suffix],
-        [posixpath.join(glob.escape(folder), suffix) for folder in folders],
-    )
+    tops = dict.fromkeys(folder.partition("/")[0] for folder in folders)
+    by_top = [glob.escape(top) for top in tops if top]
+    by_folder = [posixpath.join(glob.escape(folder), suffix) for folder in folders]
+    choices = by_top, [suffix], by_folder
     for patterns in filter(None, choices):
         matches = listing.matching(patterns)
         if matches[listing.tree.indices(files)].all() and not (matches & ledger.accounted(listing)).any():

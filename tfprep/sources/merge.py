@@ -4,7 +4,7 @@ import math
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain
+from itertools import chain, product
 from typing import Any, cast
 
 import numpy as np
@@ -65,7 +65,7 @@ def merge(sources: Sequence[tuple[Location, Source]]) -> Source:
 
 
 def _settled(source: Source) -> Source:
-    """Type the kept columns. Beside named splits, the rest is `train`."""
+    """Give the kept columns their types, and put samples without a split in `train` if others have one."""
     source = _with_typed_extras(source)
     if any(part.split for part in source.parts):
         return replace(source, parts=[replace(part, split=part.split or "train") for part in source.parts])
@@ -114,7 +114,8 @@ def _without_repeats(sources: Sequence[tuple[Location, Source]]) -> list[tuple[L
 
 def _classes(sources: Sequence[tuple[Location, Source]], numbered: bool) -> list[str]:
     if not numbered:
-        if named := [place for place, source in sources if source.numbered and _names_its_ids(source)]:
+        named = [place for place, source in sources if source.numbered and _names_its_ids(source)]
+        if named:
             raise DataError(
                 f"{named[0]} numbers its classes, and another source names them. Convert them apart."
             )
@@ -132,7 +133,7 @@ def _names_its_ids(source: Source) -> bool:
 
 
 def _sharing_images(sources: Sequence[Source]) -> list[list[int]]:
-    """The sources' positions, grouped where they draw on the same images, as two tables may."""
+    """Return the sources' positions, in groups that share their images, as two tables may."""
     groups: dict[object, list[int]] = {}
     for position, source in enumerate(sources):
         items = source.parts[0].items
@@ -142,7 +143,7 @@ def _sharing_images(sources: Sequence[Source]) -> list[list[int]]:
 
 
 def _pool_notes(sources: list[Source], group: Sequence[int]) -> None:
-    """An image that one table leaves out is not left out if another has it, and else is named once."""
+    """Report an image once if every table leaves it out, and not at all if one has it."""
     unused = {note.file for position in group for note in sources[position].notes if not note.detail}
     for position in group:
         unused.difference_update(_names(sources[position]))
@@ -168,7 +169,7 @@ def _names(source: Source) -> Iterator[str]:
 
 
 def _prefixes(places: Sequence[Location]) -> list[str]:
-    """The sources' own names, or their folders' too, or else their positions: never a whole path."""
+    """Return a distinct prefix for each source: its name, with its folder's if needed, or its position."""
     names = [place.name for place in places]
     longer = [f"{place.parent.name}/{place.name}" for place in places]
     numbered = [f"{number}/{name}" for number, name in enumerate(names, 1)]
@@ -191,7 +192,9 @@ def _with_typed_extras(source: Source) -> Source:
     names = dict.fromkeys(name for part in source.parts for name in part.extras if name not in source.targets)
     if not (names or source.targets):
         return source
-    values = {name: {str(value) for part in source.parts for value in part.extras[name]} for name in names}
+    values: dict[str, set[str]] = {name: set() for name in names}
+    for part, name in product(source.parts, names):
+        values[name].update(map(str, part.extras[name]))
     types = {name: _type_of(values[name]) for name in names}
 
     def typed(part: Part) -> Part:

@@ -42,7 +42,7 @@ def too_many_keypoints(objects: int, points: int) -> DataError:
 
 
 def in_fractions_of(objects: Objects, sizes: NDArray[np.integer]) -> Objects:
-    """Return objects in pixels as fractions of the sizes [n, 2] that they were drawn on, to fit any other."""
+    """Convert objects from pixels to fractions of the sizes [n, 2] that they were drawn on."""
     keypoints = objects.keypoints
     if keypoints is not None:
         keypoints = keypoints / np.column_stack([sizes, np.ones(len(sizes))])[:, np.newaxis]

@@ -51,7 +51,8 @@ class Rewrite:
                 [str(int(features[keys.SOURCE_ID][0]) + self.id_shift)], object
             )
         old = features[self.label].tolist() if self.label in features else []
-        if unknown := [number for number in old if number not in self.ids and number != keys.NO_LABEL]:
+        unknown = [number for number in old if number not in self.ids and number != keys.NO_LABEL]
+        if unknown:
             raise DataError(
                 f"{where}: the label {unknown[0]} is not among its dataset's classes, so it cannot be "
                 "matched by name. Convert that dataset's images again."

@@ -97,7 +97,7 @@ class _RowReader:
 
     @cached_property
     def unread(self) -> list[str]:
-        """The features that can come along only as columns or, in the image's id, as that."""
+        """The features that the new schema has no place for, except as kept columns or as the image's id."""
         profile = self.profile
         names = {*profile.other_features, *profile.targets, keys.SOURCE_ID}
         return [name for name in profile.schema.features if name in names]
@@ -107,9 +107,10 @@ class _RowReader:
         """The unread features that can be kept as columns, with their types."""
         features = (self.profile.schema.features[name] for name in self.unread)
         return {
-            it.name: it.kind
-            for it in features
-            if it.is_single and not (it.is_image or (is_per_object(it.name) and not self.profile.manifest))
+            feature.name: feature.kind
+            for feature in features
+            if feature.is_single
+            and not (feature.is_image or (is_per_object(feature.name) and not self.profile.manifest))
         }
 
     @cached_property
@@ -152,7 +153,7 @@ class _RowReader:
         if mask is not None:
             labels = list(mask_classes(mask, classes))
         elif self.profile.objects:
-            labels = [Label(None, UNNAMED_CLASS) if it == NO_CLASS else it for it in objects.labels]
+            labels = [Label(None, UNNAMED_CLASS) if label == NO_CLASS else label for label in objects.labels]
         else:
             labels = sample.labels()
         if classes and (odd := [label.id for label in labels if label.id not in classes.ids]):
@@ -216,7 +217,9 @@ def as_samples(
         )
     rows = [row for run in runs for row in run.rows]
     columns = {name: kind for name, kind in columns.items() if all(name in row.cells for row in rows)}
-    if schema.roles.raw and all(it.manifest and it.roles.raw and it.roles.filename for it in profiles):
+    if schema.roles.raw and all(
+        profile.manifest and profile.roles.raw and profile.roles.filename for profile in profiles
+    ):
         columns[keys.FILENAME] = "bytes"
     has_ids = schema.has_boxes and all(row.image_id is not None for row in rows)
     naming = _naming(readers, {label for row in rows for label in row.labels})
@@ -238,7 +241,11 @@ def as_samples(
         extra_types=columns,
         targets=[name for name in profiles[0].targets if name in columns],
         skeleton=agreed_skeleton(
-            {it.profile.data.name: it.profile.skeleton for it in readers if it.profile.roles.keypoints}
+            {
+                reader.profile.data.name: reader.profile.skeleton
+                for reader in readers
+                if reader.profile.roles.keypoints
+            }
         ),
         source_ids=distinct_ids(pair for manifest in manifests for pair in manifest.source_ids.items()),
         mask_legend=naming.legend() if readers[0].profile.mask else None,
@@ -257,7 +264,7 @@ class _Naming(NamedTuple):
     classes: Classes
     numbered: bool
     labels: Mapping[Label, str]
-    """The source's label for each of the records'."""
+    """Maps each label in the records to its label in the source."""
 
     def legend(self) -> MaskLegend:
         ids = {label.id or 0: int(number) for label, number in self.labels.items()}
@@ -309,12 +316,14 @@ class _Run:
             items = RecordPixels(self.records, str(roles.image), names, roles, shape)
         else:
             items = RecordFiles(
-                self.records, str(roles.image), names, np.array([it.image_bytes for it in rows])
+                self.records, str(roles.image), names, np.array([row.image_bytes for row in rows])
             )
         part = replace(
             self.part,
             items=items,
-            labels=Labels.collect(zip((tuple(dict.fromkeys(own)) for own in labels), places, strict=True)),
+            labels=Labels.collect(
+                zip((tuple(dict.fromkeys(label)) for label in labels), places, strict=True)
+            ),
             ids=np.array([row.image_id for row in rows], np.int64) if has_ids else None,
             extras={name: [row.cells.get(name, row.filename) for row in rows] for name in columns},
         )
@@ -357,7 +366,7 @@ def _refuse_mixtures(readers: Sequence[_RowReader]) -> None:
         if profile.mask or profile.objects or profile.has_labels:
             kind = "masks" if profile.mask else "boxes" if profile.objects else "class labels"
             kinds["boxes with masks" if profile.roles.object_masks else kind] = profile.data.name
-    if "masks" in kinds and (bare := [it.profile for it in readers if not it.profile.mask]):
+    if "masks" in kinds and (bare := [reader.profile for reader in readers if not reader.profile.mask]):
         kinds[f"none in its {bare[0].split} split"] = bare[0].data.name
     require_one_kind(kinds, f"One dataset cannot hold both. {APART}")
 

@@ -19,7 +19,7 @@ _MANY = 10
 
 
 class _Test(NamedTuple):
-    """Which boxes speak against each form, by one kind of evidence."""
+    """One kind of evidence: for each form, the boxes that contradict it."""
 
     failures: dict[BoxFormat, int]
     total: int
@@ -80,7 +80,7 @@ def _by_outlines(form: BoxForm) -> _Test:
 
 
 def _by_areas(readings: dict[BoxFormat, NDArray[np.float64]], evidence: BoxEvidence) -> _Test:
-    """Compare each stated area with its box's. That of a mask speaks against all forms alike."""
+    """Compare each stated area with its box's. A mask's area fits no form, and so favours none."""
     is_stated = evidence.areas > 0
     misses = {}
     for name, boxes in readings.items():

@@ -118,7 +118,11 @@ def _as_fractions(lists: ObjectLists, sizes: NDArray[np.int32] | None) -> Object
     if objects.masks is not None:
         outlines = objects.masks.copy()
         for row, outline in enumerate(outlines):
-            if outline and outline.polygons and max(it.max() for it in outline.corners()) < MOST_FRACTION:
+            if (
+                outline
+                and outline.polygons
+                and max(corner.max() for corner in outline.corners()) < MOST_FRACTION
+            ):
                 outlines[row] = outline._replace(relative=True)
         objects = replace(objects, masks=outlines)
     if objects.keypoints is not None and sizes is not None:
@@ -138,7 +142,9 @@ def _with_form_and_size(listing: Listing, batches: Sequence[Entries]) -> list[En
     if form.is_open and not asked:
         warn(ShapeRemark.BOX_FORM, where=where, form=chosen)
     if chosen != form.assumed:
-        batches = [_with_objects(it, _reread(_objects(it).all, form.assumed, chosen)) for it in batches]
+        batches = [
+            _with_objects(batch, _reread(_objects(batch).all, form.assumed, chosen)) for batch in batches
+        ]
         evidence = gather_evidence(batches, in_pixels=evidence.in_pixels)
     if _fit_their_stated_sizes(evidence):
         warn(ShapeRemark.STATED_SIZES_FOLLOWED, where=listing)

@@ -58,7 +58,7 @@ def read(listing: Listing) -> Contents:
         advice="Give --images their folder, or give the other annotation files as the sources.",
         repeats=Repeats.KEPT,
         classes=classes,
-        skeleton=agreed_skeleton({it.where: it.skeleton for it in documents}),
+        skeleton=agreed_skeleton({document.where: document.skeleton for document in documents}),
         source_ids=distinct_ids((name, int(key)) for name, key in categories if is_number_id(key)),
     )
 
@@ -107,7 +107,7 @@ def _warn_of_unread(listing: Listing, unread: Sequence[File]) -> None:
 
 
 def _warn_of_categories(listing: Listing, documents: Sequence[CocoDocument], classes: Sequence[str]) -> None:
-    projects = sorted({name for it in documents for name in it.projects}.difference(classes))
+    projects = sorted({name for document in documents for name in document.projects}.difference(classes))
     if projects:
         warn(SourceRemark.COCO_PARENT_SKIPPED, where=listing, names=some_of(map(repr, projects)))
     for document in documents:

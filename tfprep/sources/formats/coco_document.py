@@ -134,7 +134,9 @@ class CocoDocument:
 
     def _gathered(self, annotations: Sequence[CocoAnnotation]) -> Objects:
         """Return these annotations' objects, labelled, and with their keypoints in the skeleton's order."""
-        objects = self._objects.build().take(np.array([it.row for it in annotations], np.int64))
+        objects = self._objects.build().take(
+            np.array([annotation.row for annotation in annotations], np.int64)
+        )
         categories = [_id(annotation.category) for annotation in annotations]
         objects = replace(objects, labels=np.array([self._names[key] for key in categories], object))
         if objects.keypoints is None or self.skeleton is None:
@@ -149,7 +151,9 @@ class CocoDocument:
         self, categories: Mapping[str, Mapping[str, Any]], annotations: Sequence[CocoAnnotation]
     ) -> Skeleton | None:
         """Join the categories' keypoints by name. Those that a category does not name are numbered."""
-        counts = {_id(it.category): it.points for it in annotations if it.points}
+        counts = {
+            _id(annotation.category): annotation.points for annotation in annotations if annotation.points
+        }
         names: dict[str, int] = {}
         edges: dict[tuple[int, int], None] = {}
         for key, category in categories.items():
@@ -166,7 +170,7 @@ class CocoDocument:
     def _edges(self, stored: object, count: int) -> list[tuple[int, int]]:
         """Return a skeleton's links, counted from 0. The file counts from 1, unless it has a 0."""
         links = stored if isinstance(stored, list) else []
-        pairs = [it for it in links if isinstance(it, list) and list(map(type, it)) == [int, int]]
+        pairs = [link for link in links if isinstance(link, list) and list(map(type, link)) == [int, int]]
         first = 0 if any(0 in pair for pair in pairs) else 1
         edges = [(a - first, b - first) for a, b in pairs if first <= min(a, b) and max(a, b) < count + first]
         self._skipped.add(ShapeRemark.LINKS_SKIPPED, "link", len(links) - len(edges))

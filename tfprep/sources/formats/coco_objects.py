@@ -90,8 +90,11 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
     keeps_outline = has_outline and skipped.wants_outline()
     has_points = isinstance(points, list) and any(points)
     keeps_points = has_points and skipped.wants_keypoints()
-    outline = _outline(shape) if keeps_outline or (has_outline and not corners) else None
-    keypoints = _keypoints(points) if keeps_points or (has_points and not corners) else None
+    # An object without a box gets one from its outline or its keypoints.
+    needs_outline = keeps_outline or (has_outline and not corners)
+    needs_points = keeps_points or (has_points and not corners)
+    outline = _outline(shape) if needs_outline else None
+    keypoints = _keypoints(points) if needs_points else None
     is_derived = not corners or _rotation(item)
     if not corners:
         corners = _corners_around(item, outline, keypoints)
@@ -184,7 +187,8 @@ def _outline(shape: object) -> Outline | None:
         if not isinstance(shape, list):
             raise TypeError("it is neither polygons nor run lengths")
         # Some tools write one polygon without the list around it: flat, or as pairs.
-        is_one = not isinstance(shape[0], list) or all(len(it) == 2 and np.ndim(it) == 1 for it in shape)
+        is_flat = not isinstance(shape[0], list)
+        is_one = is_flat or all(map(_is_pair, shape))
         outline = Outline.of_polygons([shape] if is_one else shape)
     except (TypeError, ValueError, OverflowError) as error:
         raise AnnotationError(f"a `segmentation` is malformed ({str(error)[:100]})") from error
@@ -209,3 +213,7 @@ def _run_lengths(text: str) -> NDArray[np.int64]:
     runs -= (codes[ends] >= 16) * (1 << 5 * lengths)
     runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
     return np.asarray(runs)
+
+
+def _is_pair(value: Any) -> bool:
+    return len(value) == 2 and np.ndim(value) == 1

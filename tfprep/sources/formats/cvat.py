@@ -8,6 +8,7 @@ import re
 import sys
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import product
 from xml.etree.ElementTree import Element
 
 import numpy as np
@@ -50,7 +51,7 @@ _SNIFFED = 100
 _SIGN = re.compile(rb"<annotations[\s>].*<(?:meta|image|track)[\s>/]", re.DOTALL)
 _SVG_ELEMENT = re.compile(r"<(circle|line)\b([^>]*)>")
 _SVG_ATTRIBUTE = re.compile(r"""data-([\w-]+)=["']([^"']*)""")
-_CUBOID = [f"{axis}{corner}{face}" for face in "12" for corner in ("tl", "bl", "tr", "br") for axis in "xy"]
+_CUBOID = [f"{axis}{corner}{face}" for face, corner, axis in product("12", ("tl", "bl", "tr", "br"), "xy")]
 
 
 def recognise(listing: Listing) -> Evidence | None:
@@ -161,15 +162,14 @@ class _CvatReader:
         """Return the declared labels, less those that are typed or used only for something else."""
         tags = {tag for image in images for tag in image.tags}
         objects = {label for image in images if image.objects for label in image.objects.labels}
-        used, others = (
-            (tags, objects | self._point_labels) if by_tags else (objects, tags | self._point_labels)
-        )
-        return [
-            name
-            for name, kind in self._types.items()
-            if name not in REGION_LABELS
-            and (name in used or (name not in others and _may_be(kind, by_tags=by_tags)))
-        ]
+        used, others = (tags, objects) if by_tags else (objects, tags)
+        others = others | self._point_labels
+        classes = []
+        for name, kind in self._types.items():
+            is_free = name not in others and _may_be(kind, by_tags=by_tags)
+            if name not in REGION_LABELS and (name in used or is_free):
+                classes.append(name)
+        return classes
 
 
 def _may_be(kind: str, *, by_tags: bool) -> bool:

@@ -44,17 +44,8 @@ class ClassFolders:
 
     def find_top(self, listed: Collection[str]) -> str:
         """Return the folder that holds the splits, the classes or the images. `listed` are in split lists."""
-        tree, top = self.listing.tree, ""
-        # Beside the listed images may lie masks or thumbnails, which are no second class.
-        if (
-            len(homes := {path.partition("/")[0] for path in listed}) == 1
-            and (home := homes.pop()) in tree.folders
-        ):
-            is_alone = len(self._filled("")) == 1
-            if NO_CLASS.fullmatch(home) or not (
-                split_of_folder(home) or (self._is_flat(home) and not is_alone)
-            ):
-                top = home
+        tree = self.listing.tree
+        top = self._folder_of_listed(listed)
         while len(filled := self._filled(top)) == 1 and self._wraps(filled[0], top):
             top = filled[0]
         self._reject_around(tree.below(top), tree.below(""), "outside the class folders")
@@ -135,16 +126,34 @@ class ClassFolders:
             return inner[0]
         return folder
 
+    def _folder_of_listed(self, listed: Collection[str]) -> str:
+        """Return the one top folder of all listed images, unless it is a split or a class.
+
+        Beside it may lie masks or thumbnails, which are no second class.
+        """
+        homes = {path.partition("/")[0] for path in listed}
+        if len(homes) != 1:
+            return ""
+        [home] = homes
+        if home not in self.listing.tree.folders:
+            return ""
+        if NO_CLASS.fullmatch(home):
+            return home
+        is_class = self._is_flat(home) and len(self._filled("")) != 1
+        return "" if is_class or split_of_folder(home) else home
+
     def _find_classless(self, splits: Iterable[str]) -> list[str]:
         """Return the splits that hold all their images in one folder, such as `images`, that is no class."""
         inner = {folder: list(map(_name, self._filled(folder))) for folder in splits}
         classes = {name for names in inner.values() if len(names) > 1 for name in names}
-        return [
-            folder
-            for folder, names in inner.items()
-            if len(names) == 1 and names[0] not in classes and NO_CLASS.fullmatch(names[0])
-            if not self._own_count(folder) and not self._filled(self._filled(folder)[0])
-        ]
+        classless = []
+        for folder, names in inner.items():
+            if len(names) != 1 or names[0] in classes or not NO_CLASS.fullmatch(names[0]):
+                continue
+            [only] = self._filled(folder)
+            if not self._own_count(folder) and not self._filled(only):
+                classless.append(folder)
+        return classless
 
     def _read_unlabelled(self, folder: str, split: str | None) -> Entries:
         whole, rows = self.listing.tree.below(folder), self.listing.tree.below(self._filled(folder)[0])

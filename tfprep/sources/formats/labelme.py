@@ -203,10 +203,10 @@ class _LabelMeReader:
         images = EmbeddedImages(
             self._files_of(documents),
             np.array([document.image_bytes for document in documents], np.int64),
-            tuple(it.name.removeprefix(without_image_ending(it.name)) for it in documents),
+            tuple(document.name.removeprefix(without_image_ending(document.name)) for document in documents),
             self._listing.options.text_encoding,
         )
-        entries = self._maker.entries(images, (it.drawing for it in documents), by_tags=by_tags)
+        entries = self._maker.entries(images, (document.drawing for document in documents), by_tags=by_tags)
         return replace(entries, paths=Strings.of(images.names()))
 
     def _files_of(self, documents: Sequence[_Document]) -> Files:
@@ -233,9 +233,12 @@ def _embedded(stored: Mapping[str, Any], key: str = "imageData") -> bytes:
 
 def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     stored = _mapping(item)
-    if not isinstance(label := stored.get("label"), str | int) or not (label := tidied(str(label))):
+    typed = stored.get("label")
+    label = tidied(str(typed)) if isinstance(typed, str | int) else ""
+    if not label:
         raise AnnotationError("a shape has no `label`")
-    if not len(points := as_points(stored.get("points"), f"`points` of {label!r}")):
+    points = as_points(stored.get("points"), f"`points` of {label!r}")
+    if not len(points):
         raise AnnotationError(f"{label!r} has no `points`")
     shape = _figure(sys.intern(label), stored.get("shape_type") or "polygon", points, stored, skipped)
     shape.group = None if stored.get("group_id") in (None, "") else str(stored["group_id"])

@@ -72,7 +72,8 @@ def read(listing: Listing) -> Contents:
     def array(name: str) -> Array:
         return _array(listing, name, members[name])
 
-    if not (options.label_column or targets) and any(_are_fractions(array(name)) for name in labels.values()):
+    is_guess = not (options.label_column or targets)
+    if is_guess and any(_are_fractions(array(name)) for name in labels.values()):
         words = _WORD.findall(name_of(next(iter(labels.values()))))
         word = next(word for word in words if word.lower() in _LABEL_WORDS)
         warn(SourceRemark.FRACTIONS_AS_TARGET, where=listing, name=word)
@@ -91,7 +92,11 @@ def read(listing: Listing) -> Contents:
         contents = replace(contents, entries=[replace(entries, splits=stated)])
     counts = set(map(len, contents.entries))
     # Names and ids are text. Numbers for each image may be its labels, boxes or mask.
-    unread = [it.name for it in others if it.dtype.kind not in "US" and it.shape and it.shape[0] in counts]
+    unread = [
+        other.name
+        for other in others
+        if other.dtype.kind not in "US" and other.shape and other.shape[0] in counts
+    ]
     route = "If it holds the labels, name it with --label-column, or with --target for numbers to predict."
     refuse_unread(listing, str(listing), [] if targets else unread, route)
     if targets:
@@ -143,7 +148,7 @@ def _with_targets(
             if key not in found and len(images) + len(found) > 2:
                 raise DataError(f"{listing}: no array {target} goes with {name}. Add one, or remove {name}.")
             own |= target_columns(target, array(found.get(key) or next(iter(found.values()))), array(name))
-    if len({tuple(own) for own in extras}) > 1:
+    if len({tuple(extra) for extra in extras}) > 1:
         raise DataError(f"{listing}: the --target arrays differ in shape between splits. Save them alike.")
     entries = [
         replace(it, extras=own, targets=tuple(own)) for it, own in zip(contents.entries, extras, strict=True)
@@ -189,7 +194,8 @@ def _by_role(
             role = [word for word in words if word in parts][:1]
         else:
             role = [word.lower() for word in _WORD.findall(chosen.removesuffix(".npy"))]
-            if own != chosen and [word for word in parts if word in role or not is_split_word(word)] != role:
+            telling = [word for word in parts if word in role or not is_split_word(word)]
+            if own != chosen and telling != role:
                 continue
         if role or own == chosen:
             rest = [word for word in parts if word not in role or is_split_word(word)]

@@ -9,7 +9,7 @@ import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice, takewhile
+from itertools import islice
 
 import numpy as np
 
@@ -65,8 +65,10 @@ def _telling_file(listing: Listing) -> str | None:
     files = _files(listing)
     if listing.alone:
         is_named = re.search(_ENDING + "$", files[0].name, re.IGNORECASE)
-        return files[0].path if is_named or (files[0].size and files[0].head(4) == b"PAR1") else None
-    if metadata := [file for file in files if file.name == _METADATA and listing.is_image.any()]:
+        is_parquet = is_named or (files[0].size and files[0].head(4) == b"PAR1")
+        return files[0].path if is_parquet else None
+    metadata = [file for file in files if file.name == _METADATA]
+    if metadata and listing.is_image.any():
         return None if _has_table(listing) else metadata[0].path
     if files and len(files) + len(listing.ending(r"\.md")) == len(listing.tree):
         return files[0].path
@@ -76,7 +78,7 @@ def _telling_file(listing: Listing) -> str | None:
                 return file.path
         except (DataError, MissingExtraError):
             # Reading will say what is wrong, unless this is a stray file beside another dataset.
-            is_most = 2 * sum(it.size for it in files) >= listing.tree.files.sizes.sum()
+            is_most = 2 * sum(file.size for file in files) >= listing.tree.files.sizes.sum()
             if (is_most or split_of_name(file.path) or "-of-" in file.name) and outweigh_images(
                 listing, files
             ):
@@ -151,10 +153,11 @@ def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
 
 def _above_split(path: str, split: str | None) -> str:
     """Return the folders on a path that come before its split's. They name its configuration."""
-    folders = takewhile(
-        lambda it: it.lower() != split and not (split_of_folder(it) or split_of_name(it)),
-        path.split("/")[:-1],
-    )
+    folders = []
+    for folder in path.split("/")[:-1]:
+        if folder.lower() == split or split_of_folder(folder) or split_of_name(folder):
+            break
+        folders.append(folder)
     return "/".join(folders) or "."
 
 
@@ -261,7 +264,9 @@ class _ParquetReader:
         else:
             self._note_names(sheet, table, columns)
             reader.check_unlabelled(table, columns, binary)
-        if others := [it for it in sheet.image_columns if it != image and (it != mask or masks is None)]:
+        read = {image} if masks is None else {image, mask}
+        others = [name for name in sheet.image_columns if name not in read]
+        if others:
             route = f"If it holds masks, give --label-column {shlex.quote(mask or others[0])}."
             refuse_unread(self._listing, sheet.where, others, route)
         reader.add(
@@ -283,7 +288,9 @@ class _ParquetReader:
             raise DataError(f"{sheet.where}: it has images in {some_of(found)}. Choose with --image-column.")
         others = [name for name in found if name != images[0]]
         masks = masks or [name for name in others if _MASK_COLUMN.fullmatch(plain(name))]
-        masks = [name for name in masks if name in others] or (others if options.wants_masks else [])
+        masks = [name for name in masks if name in others]
+        if not masks and options.wants_masks:
+            masks = others
         return images[0], masks[0] if len(masks) == 1 else None
 
     def _class_columns(self, sheet: ArrowSheet) -> list[str]:
@@ -300,7 +307,8 @@ class _ParquetReader:
         at = boxes.fields.get("label", boxes.nested) if boxes and boxes.nested is not None else columns.label
         if at is not None:
             names, where = self._class_names(sheet, sheet.keys[at])
-            if names and not any(cell in names and not cell.isdecimal() for cell in table.values(at)):
+            holds_names = any(cell in names and not cell.isdecimal() for cell in table.values(at))
+            if names and not holds_names:
                 self._names.setdefault(names, where)
 
     def _read_named(self, sheets: Sequence[ArrowSheet]) -> Contents:

@@ -93,7 +93,10 @@ class ArrowSheet(Sheet):
             with self._naming_damage():
                 values = batch.column(column).to_pylist()
             for value in values:
-                yield (value.get("bytes") or value.get("path") if isinstance(value, dict) else value) or None
+                if isinstance(value, dict):
+                    yield value.get("bytes") or value.get("path") or None
+                else:
+                    yield value or None
 
     def _cells(self, batch: Any, name: str) -> list[str]:
         if name in self.binary:

@@ -68,7 +68,9 @@ def read(listing: Listing) -> Contents:
     _refuse_missing_shards(listing, data, top_directory(place))
     entries, notes = _read_data(data, top_directory(place), inputs)
     names = [
-        relative_name(shard.location, top_directory(place)) for own in data.splits.values() for shard in own
+        relative_name(shard.location, top_directory(place))
+        for split in data.splits.values()
+        for shard in split
     ]
     used = list(filter(None, map(listing.tree.find, names)))
     # Merging settles a conflict of classes, and a split that was not downloaded is ordinary.
@@ -107,7 +109,7 @@ def _is_named_as_shard(name: str) -> bool:
 def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries], list[Note]]:
     found: list[Entries] = []
     notes: list[Note] = []
-    for folder in dict.fromkeys(shard.location.parent for own in data.splits.values() for shard in own):
+    for folder in dict.fromkeys(shard.location.parent for split in data.splits.values() for shard in split):
         _input_file(folder / layout.MANIFEST, inputs)
     is_undivided = data.manifest is None and set(data.splits) == {DEFAULT_SPLIT}
     for split, shards in data.splits.items():

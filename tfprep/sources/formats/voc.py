@@ -156,10 +156,9 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
         raise AnnotationError("an <object> lacks its <name> or <bndbox>")
     if len(set(labels)) > 1 and len(labels) != len(corners):
         raise AnnotationError(f"an <object> has {len(labels)} of <name> and {len(corners)} of <bndbox>")
-    is_outlined = len(corners) == 1 and any(len(it) > 2 for it in figures) and skipped.wants_outline()
-    difficult, truncated = (
-        int(is_set(text)) if (text := field(element, name)) else None for name in ("difficult", "truncated")
-    )
+    is_outlined = len(corners) == 1 and any(len(figure) > 2 for figure in figures) and skipped.wants_outline()
+    difficult = _flag(element, "difficult")
+    truncated = _flag(element, "truncated")
     skipped.add(ShapeRemark.PARTS_SKIPPED, "part", len(element.findall("{*}part")))
     for name in "occluded", "pose":
         skipped.add_attribute(name, field(element, name))
@@ -191,9 +190,10 @@ def _corners(element: Element) -> Corners:
 
 def _polygon(element: Element) -> Points:
     """Read the LabelMe website's <pt> elements, or Roboflow's <x1>, <y1>, <x2> and so on."""
-    values = [value for point in element.iterfind("{*}pt") for value in _numbers(point, "xy")] or [
-        coordinate(child.text, tag_of(child)) for child in element if re.fullmatch(r"[xy]\d+", tag_of(child))
-    ]
+    values = [value for point in element.iterfind("{*}pt") for value in _numbers(point, "xy")]
+    if not values:
+        numbered = [child for child in element if re.fullmatch(r"[xy]\d+", tag_of(child))]
+        values = [coordinate(child.text, tag_of(child)) for child in numbered]
     if not values:
         raise AnnotationError("a <polygon> has no points")
     return as_points(values, "a <polygon>")
@@ -246,3 +246,8 @@ def _outlines(boxes: NDArray[np.float64], data: bytes | OSError) -> list[Outline
         if 2 * inside.sum() < len(inside):
             raise DataError(f"its object {at} lies outside box {at} of the XML, so their orders differ")
     return [outline_of_mask(ids == at) for at in range(1, len(boxes) + 1)]
+
+
+def _flag(element: Element, name: str) -> int | None:
+    text = field(element, name)
+    return int(is_set(text)) if text else None

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -140,15 +141,13 @@ def _telling_member(listing: Listing) -> str | None:
     images = tree.files.paths.take(np.flatnonzero(listing.is_image)[:: max(1, len(tree) // 100)])
 
     def beside_most(fields: Sequence[str]) -> str | None:
-        found = [
-            next(
-                filter(None, (tree.find(f"{key}.{field}") for key in _keys_of(path) for field in fields)),
-                None,
-            )
-            for path in images
-        ]
-        paths = [file.path for file in found if file]
-        return paths[0] if 2 * len(paths) > len(found) else None
+        paths = []
+        for image in images:
+            names = (f"{key}.{field}" for key, field in product(_keys_of(image), fields))
+            file = next(filter(None, map(tree.find, names)), None)
+            if file:
+                paths.append(file.path)
+        return paths[0] if 2 * len(paths) > len(images) else None
 
     named = {file.name.partition(".")[2] for file in listing.ending(r"\.cls").spread(8)}
     if labelled := beside_most([*_CLASS_FIELDS, *sorted(named)]):
@@ -312,11 +311,14 @@ def _grouped(tree: Tree) -> dict[str, _Members]:
         short, long = _keys_of(path)
         key = long if long in described else short
         samples.setdefault(key, {})[path[len(key) + 1 :].lower()] = at
-    bare = [
-        [it for it in members if "." not in it and is_image_name("." + it)] for members in samples.values()
-    ]
-    if all(len(fields) < 2 for fields in bare) and len({field for fields in bare for field in fields}) > 1:
+    bare = [list(filter(_is_image_ending, members)) for members in samples.values()]
+    endings = {field for fields in bare for field in fields}
+    if len(endings) > 1 and all(len(fields) < 2 for fields in bare):
         for members, fields in zip(samples.values(), bare, strict=True):
             if fields:
                 members["jpg"] = members.pop(fields[0])  # It is one field, in several formats.
     return samples
+
+
+def _is_image_ending(field: str) -> bool:
+    return "." not in field and is_image_name("." + field)

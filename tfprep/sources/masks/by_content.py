@@ -21,7 +21,7 @@ from tfprep.sources.opening.names import name_of
 _MOST_SIDES = 8
 """More folders side by side than this are classes."""
 _MOST_PHOTO_SIDES = 3
-"""Drawings that pair with more folders of photos than this are one more class."""
+"""A folder that pairs with more folders of photos than this is a class of drawings, not masks."""
 _MOST_FAMILIES = 16
 _NAMES_COMPARED = 24
 _PAIRS_SEEN = 4
@@ -164,7 +164,8 @@ class _PairFinder:
         return [pair for pair, look in looks if look and not look.is_mask][:_PAIRS_SEEN]
 
     def _are_masks(self, pairs: _Pairs) -> bool:
-        if not pairs or not ((first := self._glance(pairs[0][1])) and first.is_mask):
+        first = self._glance(pairs[0][1]) if pairs else None
+        if not (first and first.is_mask):
             return False
         looks = self._looks(pairs)
         fitting = [mask for photo, mask in looks if mask.is_mask and photo.may_have_mask(mask)]
@@ -172,7 +173,7 @@ class _PairFinder:
         return 2 * len(fitting) > len(pairs) and shows_something
 
     def _shows_something(self, pairs: _Pairs) -> bool:
-        """Return whether a file beside some blank ones has two values, as a mask of a rare class has."""
+        """Return whether a file near these blank ones has two values, as a rare class's masks do."""
         last = pairs[-1][1]
         folders = self._listing.tree.folder_indices(np.array([last]))
         rows = list(self._listing.tree.folders.values())[folders[0]]

@@ -32,7 +32,7 @@ class MaskLayout(NamedTuple):
     others: Indices
     """The source's files that are masks too, or drawings of them, and so are none of its images."""
     unrelated: Indices
-    """The images that speak against masks if they have none: those outside a split without masks."""
+    """The images that ought to have a mask. Those in a split without any masks are not among them."""
 
 
 def layout_by_names(listing: Listing) -> MaskLayout:
@@ -97,7 +97,8 @@ def _layout_by_suffix(listing: Listing) -> MaskLayout:
     folders = list(tree.folders)
     masked = {folders[at] for at in np.unique(tree.folder_indices(suffixed))}
     masks = Sidecars(tree.files.take(suffixed), {folder: [(folder,)] for folder in masked}, has_affixes=True)
-    telling = [it for it in listing.image_folders if it in masked or not split_of_path(it)] if masked else []
+    candidates = listing.image_folders if masked else []
+    telling = [folder for folder in candidates if folder in masked or not split_of_path(folder)]
     return MaskLayout(masks, suffixed, np.setdiff1d(images_in(listing, telling), suffixed))
 
 

@@ -125,15 +125,17 @@ def _seen_masks(listing: Listing, paired: PairedFiles) -> Sidecars:
     for kind in paired.mask_kinds:
         indices.append(tree.files.paths.ending(rf"{re.escape(kind.suffix)}\.{kind.ending}"))
         homes |= {folder: [(folder,)] for folder in set(map(folder_of, tree.files.paths.take(indices[-1])))}
-    suffixes = {it.suffix for it in paired.mask_folders} | {it.suffix for it in paired.mask_kinds}
+    suffixes = {folder.suffix for folder in paired.mask_folders} | {kind.suffix for kind in paired.mask_kinds}
     files = tree.files.take(np.unique(np.concatenate(indices)))
     return Sidecars(files, homes, has_affixes=True, suffixes=tuple(sorted(suffixes)))
 
 
 def _with_other_sets(listing: Listing, layout: MaskLayout, seen: Sidecars) -> Sidecars:
-    """Add to the masks that names show those of other names, which are then their rivals."""
+    """Add the sets of masks that only their content shows, as rivals of those found by name."""
     named = layout.masks
-    folders = [it for it in seen.homes if it not in named.homes and not _VOC_OTHERS.fullmatch(name_of(it))]
+    folders = [
+        home for home in seen.homes if home not in named.homes and not _VOC_OTHERS.fullmatch(name_of(home))
+    ]
     homes = {**{folder: seen.homes[folder] for folder in folders}, **named.homes}
     is_added = np.array([folder_of(path) in folders for path in seen.files.paths], np.bool_)
     indices = np.union1d(listing.tree.indices(named.files), listing.tree.indices(seen.files)[is_added])
@@ -141,7 +143,7 @@ def _with_other_sets(listing: Listing, layout: MaskLayout, seen: Sidecars) -> Si
 
 
 def _leaves(listing: Listing, top: str, beside: Sequence[str]) -> list[str]:
-    """Return the folders of images at or below `top`. If it holds those `beside` it, only itself."""
+    """Return the image folders at or below `top`, or only `top` if the folders `beside` lie in it."""
     if any(not top or other.startswith(top + "/") for other in beside):
         return [top]
     below, leaves = [top], []
@@ -156,7 +158,9 @@ def _home(listing: Listing, found: MaskFolder, leaf: str, masks: set[str]) -> Ho
     """Return the folders of images that a folder of masks mirrors, or else is most like."""
     tops = _nearest(found.path, found.photos)
     mirrors = [child_path(top, leaf.removeprefix(found.path).lstrip("/")).rstrip("/") for top in tops]
-    mirrors = [it for it in mirrors if it in listing.tree.folders and len(images_in(listing, [it]))]
+    mirrors = [
+        mirror for mirror in mirrors if mirror in listing.tree.folders and len(images_in(listing, [mirror]))
+    ]
     if mirrors:
         return tuple(mirrors)
     photos = [folder for top in tops for folder in _leaves(listing, top, [found.path]) if folder not in masks]

@@ -6,6 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 from fnmatch import translate
 from functools import cached_property
+from itertools import product
 
 import numpy as np
 from numpy.typing import NDArray
@@ -143,7 +144,7 @@ class Listing:
         """A path may start at the source, at any folder in it, or with the source as that was given."""
         top = f"{posixpath.normpath(str(self.location))}/"
         globs = [posixpath.normpath(pattern).removeprefix(top) for pattern in patterns]
-        forms = [start + glob + end for glob in globs for start in ("", "*/") for end in ("", "/*")]
+        forms = map("".join, product(("", "*/"), globs, ("", "/*")))
         return re.compile("|".join(map(translate, forms)))
 
     def without_ignored(self) -> "Listing":
@@ -171,7 +172,11 @@ class Listing:
             if len(children) < 2:
                 continue
             splits = splits_of_siblings([name_of(child) for child in children])
-            plain = [it for it in children if name_of(it) not in splits and not ASIDE.fullmatch(name_of(it))]
+            plain = [
+                child
+                for child in children
+                if name_of(child) not in splits and not ASIDE.fullmatch(name_of(child))
+            ]
             classes = list(filter(self._holds_images, plain))
             found.update(classes if len(classes) > 1 else ())
         return found

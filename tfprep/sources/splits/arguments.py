@@ -43,9 +43,8 @@ def _splits_by_name(
     if any(split and is_training(split) for split in splits.values()):
         return splits
     # In `convert photos val`, the source without such a name is the one to train on.
-    return {
-        name: split for name, split in splits.items() if split_of_name(split or "") or split_of_folder(name)
-    }
+    named = [name for name, split in splits.items() if split_of_name(split or "") or split_of_folder(name)]
+    return {name: splits[name] for name in named}
 
 
 def _splits_in(source: Source) -> set[str]:

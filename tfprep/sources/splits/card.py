@@ -51,7 +51,7 @@ def _names(feature: object, depth: int) -> tuple[str, ...]:
 
 
 def _by_name(fields: object) -> dict[str, Any]:
-    return {it["name"]: it for it in _mappings(fields) if isinstance(it.get("name"), str)}
+    return {mapping["name"]: mapping for mapping in _mappings(fields) if isinstance(mapping.get("name"), str)}
 
 
 def _listed(value: object) -> list[Any]:
@@ -63,7 +63,7 @@ def _mappings(value: object) -> list[dict[str, Any]]:
 
 
 class DataFiles(NamedTuple):
-    """The card's word on which files make a split of a configuration."""
+    """The files that a card assigns to one split of one configuration."""
 
     configuration: str
     split: str | None
@@ -98,7 +98,8 @@ class DatasetCard:
         folder = listing.location.parent if listing.alone else listing.location
         below = "data" if folder.name == "data" else ""
         place = (folder.parent if below else folder) / "README.md"
-        if listing.is_pattern or not (listing.alone or (below and not listing.tree.is_archive)):
+        is_data_folder = below and not listing.tree.is_archive
+        if listing.is_pattern or not (listing.alone or is_data_folder):
             return cls()
         outside = listing.inputs.file(place)
         return cls(str(place), _front_matter(listing, outside), below=below) if outside else cls()
@@ -131,7 +132,7 @@ class DatasetCard:
                 return []
             first = next(iter(present))
             raise several_configurations(
-                listing, present, [it.folder for it in rules if it.configuration == first]
+                listing, present, [rule.folder for rule in rules if rule.configuration == first]
             )
         chosen = DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in present else next(iter(present), None)
         return [rule for rule in rules if rule.configuration == chosen]
@@ -185,7 +186,8 @@ def _glob(pattern: str) -> re.Pattern[str]:
     """Compile a glob, in which only `**` crosses folders."""
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     pieces = re.findall(r"\*\*/?|\[[\w. -]+\]|.", pattern, re.DOTALL)
-    plain = [piece if len(piece) > 2 and piece[0] == "[" else re.escape(piece) for piece in pieces]
+    # Every piece of several characters is a wildcard or a set in brackets.
+    plain = [re.escape(piece) if len(piece) == 1 else piece for piece in pieces]
     try:
         return re.compile("".join(map(wildcards.get, pieces, plain)))
     except re.error:  # A range such as [9-0] matches nothing.

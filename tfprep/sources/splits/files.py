@@ -63,7 +63,7 @@ def _refuse_partial_splits(listing: Listing, card: DatasetCard, splits: Mapping[
     """Refuse a split that lacks files, by their own numbers or by the card's list."""
     present = set(splits.values())
     rules = card.data_files(listing) if card.file else []
-    listed = [it.pattern for it in rules if it.split in present and not any(map(it.matches, splits))]
+    listed = [rule.pattern for rule in rules if rule.split in present and not any(map(rule.matches, splits))]
     missing = gaps(splits) or [pattern for pattern in listed if not glob.has_magic(pattern)]
     missing = [path for path in missing if not listing.ignores(path)]
     if missing:

@@ -62,7 +62,7 @@ class SplitList:
     key: Table | None = None
     """Where the list has only numbers, the table that gives each its name, as CUB's `images.txt` does."""
     is_part: bool = False
-    """Whether its name is no split's, and it only lies beside lists whose names are."""
+    """Whether it counts as a split only because it lies beside lists such as `train.txt`."""
 
     @property
     def files(self) -> list[File]:

@@ -83,8 +83,8 @@ def _folders_of_one_label(samples: SampleIndex, folders: list[str], places: Indi
         width = len(entries.labels.sets)
         for pair in np.unique(places[numbers] * width + entries.labels.codes).tolist():
             labels[pair // width].add(entries.labels.sets[pair % width])
-    distinct = {names for own in labels.values() for names in own if names}
-    are_pure = all(len(own) == 1 for own in labels.values()) and len(distinct) == len(labels) > 1
+    distinct = {names for label in labels.values() for names in label if names}
+    are_pure = all(len(label) == 1 for label in labels.values()) and len(distinct) == len(labels) > 1
     if not are_pure or len(places) < 2 * len(labels):
         return set()
     return {name_of(folders[at]) for at in labels if not is_held_out(split_of_folder(folders[at]))}

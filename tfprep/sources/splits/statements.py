@@ -12,7 +12,7 @@ from tfprep.dataset.splits import is_held_out, split_of_folder, split_of_name
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
-from tfprep.sources.entries import Contents
+from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.ledger import Ledger
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext, reported_name
@@ -75,9 +75,7 @@ def listed_splits(
     Raises `DataError` if a folder that is not `is_divided` has its lists just outside.
     """
     finder = ListFinder(listing, lambda: samples.catalogue)
-    has_masks = any(
-        it.masks is not None or (it.objects and it.objects.all.has_masks) for it in samples.batches
-    )
+    has_masks = any(map(_has_masks, samples.batches))
     lists = finder.open([it for it in files_within(listing, for_masks=has_masks) if not ledger.has(it.file)])
     if not (lists or is_divided) and _may_look_around(listing):
         lists = _lists_around(listing, finder)
@@ -89,7 +87,11 @@ def listed_splits(
             _use(listing, ledger, file)
         split_list.warn_of_codes()
         statements += _read(split_list, listing, samples, ledger)
-    return [it for it in statements if not (it.is_part and len(it.samples) == len(samples))]
+    return [
+        statement
+        for statement in statements
+        if not (statement.is_part and len(statement.samples) == len(samples))
+    ]
 
 
 def _may_look_around(listing: Listing) -> bool:
@@ -191,3 +193,7 @@ def _card_splits(listing: Listing, samples: SampleIndex) -> Iterator[Statement]:
             found[str(rule.split)] = found.get(str(rule.split), False) | matches
     for split, matches in found.items():
         yield Statement(split, np.flatnonzero(matches), card.where, card.where, is_declared=True)
+
+
+def _has_masks(entries: Entries) -> bool:
+    return entries.masks is not None or bool(entries.objects and entries.objects.all.has_masks)

@@ -159,7 +159,8 @@ def _has_lists(table: Table, column: int) -> bool:
 
 def _in_columns(table: Table, boxes: BoxColumns, named: Sequence[int] | None) -> BoxColumns:
     """Add the column of the classes to those of a row's list of boxes."""
-    classes = named or [column for names in _CLASS_KEYS for column in table.matching(names)]
+    known = [column for names in _CLASS_KEYS for column in table.matching(names)]
+    classes = named or known
     lists = [column for column in classes if _has_lists(table, column)]
     fields = {"label": (lists or classes)[0]} if classes else {}
     return _with_form(table, replace(boxes, fields={**boxes.fields, **fields}))
@@ -169,7 +170,9 @@ def _one_each(
     table: Table, patterns: Iterable[str | re.Pattern[str]], among: Container[int]
 ) -> tuple[int, ...]:
     found = [[at for at in table.matching(re.compile(names)) if at in among] for names in patterns]
-    return tuple(columns[0] for columns in found) if all(len(columns) == 1 for columns in found) else ()
+    if any(len(columns) != 1 for columns in found):
+        return ()
+    return tuple(columns[0] for columns in found)
 
 
 def _with_extents(table: Table, free: Sequence[int]) -> BoxColumns | None:
@@ -189,7 +192,7 @@ def _with_extents(table: Table, free: Sequence[int]) -> BoxColumns | None:
 def _numbers(table: Table, columns: Sequence[int]) -> list[list[float]]:
     """Return the sample's rows that fill these columns, as numbers."""
     cells = ([row.cell(column) for column in columns] for row in table.sample)
-    return [list(map(number_of, own)) for own in cells if all(own)]
+    return [list(map(number_of, cell)) for cell in cells if all(cell)]
 
 
 def _is_box_size(table: Table, corners: Sequence[int], size: Sequence[int]) -> bool:
@@ -299,11 +302,14 @@ def _corners(numbers: Sequence[float], form: BoxFormat) -> Corners:
 
 def _fields(cells: Mapping[str, Any]) -> dict[str, Any]:
     """Return the flags and numbers of a box, under the names that objects have for them."""
-    return {
-        name: int(bool(truth(str(cells[key])))) if name in _FLAG_NAMES else optional_number(cells[key])
-        for key in cells
-        if (name := _field_name(key))
-    }
+    fields: dict[str, Any] = {}
+    for key, cell in cells.items():
+        name = _field_name(key)
+        if name in _FLAG_NAMES:
+            fields[name] = int(bool(truth(str(cell))))
+        elif name:
+            fields[name] = optional_number(cell)
+    return fields
 
 
 @lru_cache(maxsize=256)

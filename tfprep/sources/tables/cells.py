@@ -65,15 +65,16 @@ def refuse_grouped(table: Table, row: Row, column: int) -> None:
     if table.sheet.delimiter != ";":
         is_unclear = bool(_GROUPED.fullmatch(cell))
     else:
-        others = (other.cell(column) for other in table.sample)
-        is_unclear = bool(_POINT_GROUPED.fullmatch(cell)) and not any(
-            "." in other and not _POINT_GROUPED.fullmatch(other) for other in others
-        )
+        is_unclear = bool(_POINT_GROUPED.fullmatch(cell)) and not _has_decimal_points(table, column)
     if is_unclear:
         raise DataError(
             f"{table.at(row)}: {cell} could have a decimal mark or a thousands separator. "
             "Save the numbers with a decimal point and no grouping, and commas between the cells."
         )
+
+
+def _has_decimal_points(table: Table, column: int) -> bool:
+    return any("." in cell and not _POINT_GROUPED.fullmatch(cell) for cell in table.values(column))
 
 
 def label_cell(table: Table, row: Row, column: int | None) -> str:

@@ -53,7 +53,9 @@ def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
 
     coordinates = [] if columns.boxes else filled(_COORDINATE_NAMES)
     shapes = filled(_SHAPE_NAMES) + (coordinates if len(coordinates) > 1 else [])
-    masks = [at for at in filled(MASK_NAMES) if any(re.search(r"\d|\.\w", it) for it in table.values(at))]
+    masks = [
+        at for at in filled(MASK_NAMES) if any(re.search(r"\d|\.\w", value) for value in table.values(at))
+    ]
     if columns.boxes and columns.boxes.unread_shapes:
         names, route = some_of(columns.boxes.unread_shapes), "To keep them, save the annotations as COCO"
     elif masks:

@@ -89,7 +89,8 @@ def find_columns(
         if boxes.nested is not None:
             return columns
         others = [column for column in others if column not in boxes.used]
-    if confidence := [at for at in _score_columns(table, columns, others) if at not in (named or ())]:
+    confidence = [at for at in _score_columns(table, columns, others) if at not in (named or ())]
+    if confidence:
         columns = replace(columns, confidence=confidence[0])
     labels = _known_label(table, others) if named is None else named
     if named is None and not (labels or options.targets or options.label_pattern):
@@ -147,9 +148,9 @@ def _named_labels(table: Table, name: str, *, may_lack: bool) -> list[int]:
     if (column := table.lookup(name)) is not None:
         return [column]
     names = [each.strip() for each in name.split(",")]
-    if may_lack and all(table.lookup(each) is None for each in names):
+    if may_lack and all(table.lookup(name) is None for name in names):
         return []
-    return [table.require(each, "--label-column") for each in names]
+    return [table.require(name, "--label-column") for name in names]
 
 
 def _known_label(table: Table, others: list[int]) -> list[int]:
@@ -165,9 +166,10 @@ def _known_label(table: Table, others: list[int]) -> list[int]:
 def _left_over(table: Table, others: list[int], *, has_boxes: bool) -> list[int]:
     def is_aside(column: int) -> bool:
         name = plain(table.names[column])
-        return any(names.fullmatch(name) for names in (_ROW_NUMBER, MASK_NAMES, *IMAGE_NAMES)) and not (
-            table.values(column) and _are_one_hot(table, [column])
-        )
+        if not any(names.fullmatch(name) for names in (_ROW_NUMBER, MASK_NAMES, *IMAGE_NAMES)):
+            return False
+        is_class = table.values(column) and _are_one_hot(table, [column])
+        return not is_class
 
     left = [column for column in others if not (table.names and is_aside(column))]
     if has_boxes and not table.names:  # Numbers beside the corners may be the image's size.
@@ -178,10 +180,8 @@ def _left_over(table: Table, others: list[int], *, has_boxes: bool) -> list[int]
 
 
 def _are_one_hot(table: Table, columns: list[int]) -> bool:
-    return all(
-        table.names[column] and all(truth(cell) is not None for cell in table.values(column))
-        for column in columns
-    )
+    cells = (cell for column in columns for cell in table.values(column))
+    return all(table.names[column] for column in columns) and None not in map(truth, cells)
 
 
 def _one_hot(table: Table, columns: list[int]) -> dict[int, str]:

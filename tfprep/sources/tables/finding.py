@@ -52,14 +52,13 @@ def list_split(file: File) -> str | None:
 
 def open_tables(listing: Listing, file: File, catalogue: Catalogue, where: str | None = None) -> list[Table]:
     """Return the table in a text file, or those in a workbook."""
-    return [
-        Table.find(
-            sheet, listing.options.image_column, lambda cell: is_image_name(cell) or catalogue.holds(cell)
-        )
-        for sheet in open_sheets(
-            file, where or listing.where(file.path), listing.options.text_encoding, catalogue.holds
-        )
-    ]
+
+    def is_image(cell: str) -> bool:
+        return is_image_name(cell) or catalogue.holds(cell)
+
+    options = listing.options
+    sheets = open_sheets(file, where or listing.where(file.path), options.text_encoding, catalogue.holds)
+    return [Table.find(sheet, options.image_column, is_image) for sheet in sheets]
 
 
 def names_images(table: Table, catalogue: Catalogue, *, has_classes: bool) -> bool:
@@ -72,11 +71,10 @@ def names_images(table: Table, catalogue: Catalogue, *, has_classes: bool) -> bo
     named = [list(filter(catalogue.holds, table.values(column))) for column in columns]
     # A bare number is as likely a class's id as an image's name.
     is_unsure = _OF_CLASSES.fullmatch(file.name) or has_classes
-    return any(
-        2 * len(names) > min(len(table.sample), len(catalogue.paths) // 2)
-        and not (is_unsure and all(map(str.isdecimal, names)))
-        for names in named
-    )
+    if is_unsure:
+        named = [names for names in named if not all(map(str.isdecimal, names))]
+    enough = min(len(table.sample), len(catalogue.paths) // 2) / 2
+    return any(len(names) > enough for names in named)
 
 
 def is_bare_list(table: Table, images: Listing) -> bool:
@@ -115,9 +113,10 @@ def joining_columns(table: Table, catalogue: Catalogue) -> list[int]:
     exact = [column for column in range(table.width) if any(map(catalogue.holds, set(table.values(column))))]
     # Any small number could be a name that has lost its zeros, so the header must say that it is one.
     named = [column for names in IMAGE_NAMES for column in table.matching(names)]
-    return exact or [
-        at for at in named if any(catalogue.holds(catalogue.with_zeros(it)) for it in table.values(at))
-    ]
+    if exact:
+        return exact
+    padded = {column: map(catalogue.with_zeros, table.values(column)) for column in named}
+    return [column for column in named if any(map(catalogue.holds, padded[column]))]
 
 
 def image_column(table: Table, name: str | None, catalogue: Catalogue, images: Listing) -> int:
@@ -127,12 +126,10 @@ def image_column(table: Table, name: str | None, catalogue: Catalogue, images: L
     joining = joining_columns(table, catalogue)
     labels = [column for names in LABEL_NAMES for column in table.matching(names)]
     named = [table.matching(names) for names in IMAGE_NAMES]
-    choices = (
-        *([column for column in columns if column in joining] for columns in named),
-        named[0][:1] if len(joining) != 1 or joining[0] in labels else [],
-        [column for column in joining if column not in labels],
-        named[1][:1],
-    )
+    named_and_joining = [[column for column in columns if column in joining] for columns in named]
+    is_plain = len(joining) == 1 and joining[0] not in labels
+    unlike_labels = [column for column in joining if column not in labels]
+    choices = *named_and_joining, [] if is_plain else named[0][:1], unlike_labels, named[1][:1]
     if not (found := next(filter(None, choices), None)):
         raise DataError(
             f"{table.sheet.where}: no column ({table.listed(range(table.width))}) names an image in "
@@ -142,9 +139,8 @@ def image_column(table: Table, name: str | None, catalogue: Catalogue, images: L
     # Of `id` and `path` for one file, the fuller spelling says most.
     fullest = max(found, key=lambda column: sum(map(len, table.values(column))))
     same = all(row.cell(column) in row.cell(fullest) for row in table.sample for column in found)
-    if not same and not (
-        table.names or any("." in cell for column in found[1:] for cell in table.values(column))
-    ):
+    later_have_endings = any("." in cell for column in found[1:] for cell in table.values(column))
+    if not (same or table.names or later_have_endings):
         return found[0]  # The later ones are integer labels, which look like ids.
     if not same:
         raise DataError(

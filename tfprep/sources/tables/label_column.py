@@ -39,7 +39,8 @@ def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
     if not values or _OF_CLASSES.fullmatch(name):
         return Meaning.CLASSES
     # Between commas, a cell such as `1,5` is a list of ids.
-    if all(is_number(value) and not ("," in value and table.sheet.delimiter == ",") for value in values):
+    may_be_lists = table.sheet.delimiter == "," and any("," in value for value in values)
+    if all(map(is_number, values)) and not may_be_lists:
         if not all(number_of(value).is_integer() for value in values):
             return Meaning.TARGET
         if _MEASURE.fullmatch(name) or (is_guess and name and _look_like_amounts(values)):
@@ -47,7 +48,7 @@ def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
         return Meaning.CLASSES
     _refuse_spoilt_numbers(table, column, values, is_measure=bool(_MEASURE.fullmatch(name)))
     are_distinct = len(set(values)) > 0.9 * len(values) and list_items(values[0]) is None
-    are_sentences = are_distinct and len(values) > 3 and mean(len(it.split()) for it in values) >= 4
+    are_sentences = are_distinct and len(values) > 3 and mean(len(value.split()) for value in values) >= 4
     if is_guess and (are_sentences or CAPTION_NAMES.fullmatch(name)):
         return Meaning.CAPTIONS
     if are_distinct and len(values) >= _MANY_ROWS and name and (is_guess or are_sentences):

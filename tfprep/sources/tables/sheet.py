@@ -73,7 +73,8 @@ def cleaned(cells: Sequence[str]) -> list[str]:
 
 
 def _cleaned_cell(cell: str) -> str:
-    return tidied(text[1] if cell[:1] == "=" and (text := _EXCEL_TEXT.fullmatch(cell)) else cell)
+    formula = cell.startswith("=") and _EXCEL_TEXT.fullmatch(cell)
+    return tidied(formula[1] if formula else cell)
 
 
 def plain(name: str) -> str:
@@ -136,7 +137,8 @@ class Table:
 
     def values(self, column: int) -> list[str]:
         """Return the sample's cells in a column that are not blank."""
-        return [cell for row in self.sample if row.cells != self.names and (cell := row.cell(column))]
+        cells = (row.cell(column) for row in self.sample if row.cells != self.names)
+        return list(filter(None, cells))
 
     def matching(self, names: re.Pattern[str]) -> list[int]:
         return [column for column, name in enumerate(self.names) if names.fullmatch(plain(name))]
@@ -174,11 +176,9 @@ def _filled(row: Row) -> int:
 
 def _lacks_first_name(names: list[str], rows: list[Row], is_image: Callable[[str], bool]) -> bool:
     """Return whether the header leaves out the column of images, as CelebA's and R's do."""
-    return (
-        {len(row.cells) for row in rows} == {len(names) + 1}
-        and is_image(rows[0].cells[0])
-        and not any(known.fullmatch(plain(name)) for known in IMAGE_NAMES for name in names)
-    )
+    if {len(row.cells) for row in rows} != {len(names) + 1} or not is_image(rows[0].cells[0]):
+        return False
+    return not any(known.fullmatch(plain(name)) for known in IMAGE_NAMES for name in names)
 
 
 def _is_pixels(cells: list[str]) -> bool:
@@ -205,9 +205,8 @@ def _first_data_row(rows: list[Row], image_column: str | None, is_image: Callabl
                 return place + 1
             break
     data = next((place for place, cells in wide if any(map(is_image, cells))), None)
-    headings = [
-        place for place, cells in wide if (data is None or place < data) and any(map(is_heading, cells))
-    ]
+    above = [(place, cells) for place, cells in wide if data is None or place < data]
+    headings = [place for place, cells in above if any(map(is_heading, cells))]
     if data is None and wide and not headings and len(wide[0][1]) == 2 and is_number(wide[0][1][0]):
         return wide[0][0]
     if data is None:

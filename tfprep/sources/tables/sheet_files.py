@@ -81,8 +81,9 @@ class _DelimitedSheet(Sheet):
     def rows(self) -> Iterator[Row]:
         reader, start = _reader(self._text.lines(), self.delimiter), 1
         try:
-            for cells in reader:
-                if cells := cleaned([from_spreadsheet_cell(it) if it[:1] == "'" else it for it in cells]):
+            for typed in reader:
+                cells = cleaned([from_spreadsheet_cell(cell) if cell[:1] == "'" else cell for cell in typed])
+                if cells:
                     yield Row(start, cells)
                 start = reader.line_num + 1
         except csv.Error as error:
@@ -114,7 +115,8 @@ class _JsonSheet(Sheet):
 
     def rows(self) -> Iterator[Row]:
         for number, row in self._objects():
-            if cells := cleaned([_json_text(row.get(key)) for key in self.keys or ()]):
+            cells = cleaned([_json_text(row.get(key)) for key in self.keys or ()])
+            if cells:
                 yield Row(number, cells)
 
     def _objects(self) -> Iterator[tuple[int, dict[str, Any]]]:
@@ -177,7 +179,8 @@ def _is_comment(line: str) -> bool:
 
 def _is_one_name(line: str, holds: Callable[[str], bool]) -> bool:
     """Return whether a whole line is an image's name, which may have spaces in it."""
-    has_more = "/" in line and (_NUMBERED_PATH.fullmatch(line) or any(mark in line for mark in _DELIMITERS))
+    has_delimiter = any(mark in line for mark in _DELIMITERS)
+    has_more = "/" in line and (has_delimiter or _NUMBERED_PATH.fullmatch(line))
     return not has_more and not _PATH_THEN_SPACE.match(line) and holds(line)
 
 
@@ -191,7 +194,9 @@ def _words(line: str) -> list[str]:
         return list(numbered.groups())
     path = None if is_image_name(line) and len(line.split()) == 2 else _PATH.match(line)
     rest = line[path.end() :] if path else line
-    words = [quoted or bare for quoted, bare in _WORD.findall(rest)] if '"' in rest else rest.split()
+    words = rest.split()
+    if '"' in rest:
+        words = [quoted or bare for quoted, bare in _WORD.findall(rest)]
     return [path[0], *words] if path else words
 
 
@@ -204,11 +209,13 @@ def _labels_have_spaces(lines: list[str]) -> bool:
     """Return whether all that follows each name is one label, rather than several columns."""
     rows = [cells for cells in map(_words, lines) if len(cells) > 1]
     named = [cells for cells in rows if is_image_name(cells[0])]
-    if rows and (any(map(is_heading, rows[0][:1])) or (named and rows[0] is not named[0])):
+    names_start_later = named and rows[0] is not named[0]
+    if rows and (is_heading(rows[0][0]) or names_start_later):
         header, rows = rows[0], rows[1:]
         if len(header) > 2 and (any(map(is_heading, header)) or {len(header) + 1} == set(map(len, named))):
             return False
-    if len(set(map(len, rows := named or rows))) > 1:
+    rows = named or rows
+    if len(set(map(len, rows))) > 1:
         return True
     columns = list(zip(*rows, strict=True))[1:]
     return not any(all(map(is_number, column)) or all(map(is_split_word, column)) for column in columns)

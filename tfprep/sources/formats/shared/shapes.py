@@ -192,7 +192,9 @@ class ObjectMaker:
         areas = [shape for shape in shapes if shape.corners]
         points = [point for shape in shapes for point in shape.keypoints]
         corners = (
-            extent(np.reshape(it.corners, (2, 2)) for it in areas if it.corners) if areas else around(points)
+            extent(np.reshape(area.corners, (2, 2)) for area in areas if area.corners)
+            if areas
+            else around(points)
         )
         areas = [shape for shape in areas if shape.polygons or shape.spans is not None]
         is_plain = len(areas) == 1 and areas[0].is_box
@@ -247,8 +249,10 @@ def around(points: Sequence[Keypoint]) -> Corners:
 
 
 def _surrounding(boxes: NDArray[np.float64], is_grouped: NDArray[np.bool_], loose: DrawnShape) -> list[int]:
-    """Return the objects in whose box some points lie, and that are not in another group than those."""
-    points = np.array([(it.x, it.y) for it in loose.keypoints if it.visibility]).reshape(-1, 2)
+    """Return the objects whose box holds these points, unless they belong to another group."""
+    points = np.array(
+        [(keypoint.x, keypoint.y) for keypoint in loose.keypoints if keypoint.visibility]
+    ).reshape(-1, 2)
     holds = (boxes[:, :2] <= points.min(axis=0, initial=np.inf)) & (
         boxes[:, 2:] >= points.max(axis=0, initial=-np.inf)
     )

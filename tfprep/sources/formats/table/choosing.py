@@ -37,9 +37,9 @@ def open_alone(listing: Listing, images: Listing) -> list[Table]:
     file = listing.tree.files[0]
     tables = open_tables(listing, file, images.catalogue)
     meant = [
-        it
-        for it in tables
-        if _names_images(it, images) or pixel_columns(it, listing.options, images.catalogue)
+        table
+        for table in tables
+        if _names_images(table, images) or pixel_columns(table, listing.options, images.catalogue)
     ]
     if len(meant) > 1 and not _one_for_each_split(meant):
         raise DataError(
@@ -72,7 +72,7 @@ def label_tables(listing: Listing, images: Listing) -> tuple[list[Table], _Unope
     tables, unopened = _meant_tables(listing, images)
     is_asked = listing.options.format == "table"
     if not is_asked and _only_complete_folders(
-        listing, images, [*unopened, *(it.sheet.file for it in tables)]
+        listing, images, [*unopened, *(table.sheet.file for table in tables)]
     ):
         return [], {}
     # A list of names alone only assigns a split, unless it stands for a test table that has no labels.
@@ -124,7 +124,10 @@ def _meant_tables(listing: Listing, images: Listing) -> tuple[list[Table], _Unop
     def is_meant(table: Table) -> bool:
         if may_hold_pixels and pixel_columns(table, options, images.catalogue):
             return True
-        if not may_name_images or (not (lenient or options.flags()) and repeats_folders(table)):
+        if not may_name_images:
+            return False
+        is_asked_for = lenient or options.flags()
+        if not is_asked_for and repeats_folders(table):
             return False
         is_headed = lenient and not is_list(table.sheet.file) and _is_headed_as_labels(table)
         return is_headed or _names_images(table, images)
@@ -146,11 +149,13 @@ def _only_complete_folders(listing: Listing, images: Listing, files: Sequence[Fi
     """Return whether class folders label the training images, and the tables are only for other splits."""
     splits = [split_of_file(file.path) for file in files]
     in_folders = {split_of_path(folder) for folder in images.class_folders}
-    return (
-        images is listing
-        and any(same_split(split, "train") for split in in_folders)
-        and all(split and not any(same_split(split, other) for other in in_folders) for split in splits)
-    )
+
+    def has_folders(split: str) -> bool:
+        return any(same_split(split, other) for other in in_folders)
+
+    if images is not listing or not has_folders("train"):
+        return False
+    return all(split and not has_folders(split) for split in splits)
 
 
 def _narrowed(listing: Listing, tables: list[Table]) -> list[Table]:
@@ -162,7 +167,7 @@ def _narrowed(listing: Listing, tables: list[Table]) -> list[Table]:
     if having and not any(table.sheet.split for table in having):
         return having
     named = [table for table in tables if table.sheet.split]
-    alike = [table for table in tables if table in named or any(_are_alike(table, other) for other in named)]
+    alike = [table for table in tables if table in named or _is_like_a_split(table, tables)]
     for chosen in alike, named:
         if len(chosen) > 1 and _one_for_each_split(chosen):
             return chosen
@@ -174,7 +179,7 @@ def _are_alike(table: Table, other: Table) -> bool:
 
 
 def _one_for_each_split(tables: Sequence[Table]) -> bool:
-    are_parts = all(any(other.sheet.split and _are_alike(it, other) for other in tables) for it in tables)
+    are_parts = all(_is_like_a_split(table, tables) for table in tables)
     return are_parts and len(set(table_splits(tables))) == len(tables)
 
 
@@ -220,3 +225,7 @@ def images_elsewhere(listing: Listing, table: Table, around: Listing) -> Listing
             if len((common := Path(os.path.commonpath(real))).parts) > 2:
                 return listing.around(locate(common))
     return None
+
+
+def _is_like_a_split(table: Table, tables: Sequence[Table]) -> bool:
+    return any(other.sheet.split and _are_alike(table, other) for other in tables)
