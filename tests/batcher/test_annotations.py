@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tfprep
-from tests.support.batching import write_dataset
+from tests.support.batching import write_dataset, write_shard
 from tests.support.diagnostics import python_warning
 from tests.support.pictures import saved
 from tfprep.parser import keys
@@ -58,7 +58,7 @@ def nearly_equal(mask, shown):
 @pytest.mark.parametrize("options", RECIPES, ids=lambda options: options.get("augment", "centre"))
 def test_each_object_keeps_its_box_mask_and_points(tmp_path, options):
     hands = set()
-    for batch in tfprep.batches(detection(tmp_path), epochs=6, **options):
+    for batch in tfprep.batches(detection(tmp_path), epochs=6, seed=0, **options):
         assert batch.keys() == {"image", "boxes", "box_labels", "masks", "keypoints"}
         for image, *objects in zip(
             *map(batch.get, ("image", "box_labels", "boxes", "masks", "keypoints")), strict=True
@@ -101,12 +101,85 @@ def test_pad_gives_dense_arrays_with_their_lengths(tmp_path):
     assert batch["masks/length"].tolist() == batch["keypoints/length"].tolist() == [2, 2, 2]
 
 
-def test_a_flip_of_keypoints_without_pairs_is_a_warning(tmp_path):
+def test_a_flip_of_keypoints_with_sides_needs_their_pairs(tmp_path):
     assert tfprep.batches(detection(tmp_path / "paired"), augment="flip").warnings == ()
     unpaired = detection(tmp_path / "unpaired", replace(HANDS, pairs=()))
     assert tfprep.batches(unpaired, augment="shift").warnings == ()
-    with python_warning("FLIP_WITHOUT_PAIRS"):
+    with pytest.raises(tfprep.UsageError, match="must swap left and right"):
         tfprep.batches(unpaired, augment="flip")
+    sideless = detection(tmp_path / "sideless", Skeleton(("head", "tail")))
+    assert tfprep.batches(sideless, augment="flip").warnings == ()
+
+
+@pytest.mark.parametrize(
+    ("names", "unpaired"),
+    [
+        ("nose left_eye right_eye tail", ""),
+        ("nose left_eye", "left_eye"),
+        ("neck LShoulder RElbow", "LShoulder RElbow"),
+        ("lhip rhip root", "lhip rhip"),
+        ("0 1 2", "0 1 2"),
+        ("kp1 kp2", "kp1 kp2"),
+        ("0", ""),
+    ],
+)
+def test_names_tell_which_keypoints_have_sides(names, unpaired):
+    assert Skeleton.of_names(names.split()).unpaired == unpaired.split()
+
+
+@pytest.mark.parametrize(
+    ("box_format", "expected"),
+    [("yxyx", [2, 4, 10, 20]), ("xyxy", [4, 2, 20, 10]), ("xywh", [4, 2, 16, 8]), ("cxcywh", [12, 6, 16, 8])],
+)
+def test_the_format_and_the_units_of_boxes_apply_after_transform_and_pad(tmp_path, box_format, expected):
+    def record(height, width, count):
+        boxes = np.float32([[2 / height, 4 / width, 10 / height, 20 / width]] * count)
+        image = saved(np.zeros((height, width, 3), np.uint8), "PNG")
+        return {keys.ENCODED: image, keys.BOX_LABEL: [1] * count, **Boxes().encode(boxes)}
+
+    def checked(sample, _):
+        assert sample["boxes"][0, 2] * len(sample["image"]) == pytest.approx(10)
+        return sample
+
+    data = write_dataset(tmp_path, [record(20, 40, 1), record(80, 64, 2)], shards=1, schema="detection")
+    options = {"box_format": box_format, "box_units": "pixels", "transform": checked, "channels_first": True}
+    [batch] = tfprep.batches(data, shuffle=False, pad=True, **options)
+    np.testing.assert_allclose(batch["boxes"], [[expected, [0] * 4], [expected] * 2], atol=1e-4)
+    boxes = tfprep.samples(data, **options)[0]["boxes"]
+    np.testing.assert_allclose(boxes, [expected], atol=1e-4)
+    assert boxes.dtype == batch["boxes"].dtype == np.float32
+
+
+def foreign_objects(corners, points, kind=float):
+    """Someone else's record of a 40x80 image, with one box and one keypoint."""
+    lists = {name: [kind(value)] for name, value in zip(keys.BOX_CORNERS, corners, strict=True)}
+    lists |= {keys.KEYPOINT_Y: [float(points[0])], keys.KEYPOINT_X: [float(points[1])]}
+    return {keys.ENCODED: saved(np.zeros((40, 80, 3), np.uint8), "PNG"), keys.BOX_LABEL: [1], **lists}
+
+
+@pytest.mark.parametrize("kind", [float, int])
+def test_other_peoples_boxes_and_keypoints_in_pixels_follow_the_image(tmp_path, kind):
+    records = [foreign_objects((10, 20, 30, 40), (20, 60), kind)]
+    if kind is float:  # Each record tells its own units.
+        records.append(foreign_objects((0.25, 0.25, 0.75, 0.5), (0.5, 0.75)))
+    write_shard(tmp_path / "a.tfrecord", records)
+    batches = tfprep.batches(tmp_path, size=20, fit="pad", pad=True)
+    [batch] = batches
+    assert batches.warnings == ()
+    assert batch["boxes"].tolist() == [[[0.375, 0.25, 0.625, 0.5]]] * len(records)
+    assert batch["keypoints"].tolist() == [[[[0.5, 0.75, 2]]]] * len(records)
+
+
+def test_numbers_that_are_no_place_on_the_image_are_not_taken_for_boxes(tmp_path):
+    write_shard(tmp_path / "far.tfrecord", [foreign_objects((300, 300, 900, 900), (0, 0))])
+    with pytest.raises(tfprep.DataError, match="far outside its 40x80 image"):
+        list(tfprep.batches(tmp_path / "far.tfrecord"))
+    image = saved(np.zeros((40, 80, 3), np.uint8), "PNG")
+    write_shard(file := tmp_path / "list.tfrecord", [{"image": image, "bbox": [4.0, 2.0, 16.0, 8.0]}])
+    with python_warning("STORED_BOXES_UNKNOWN"):
+        assert next(tfprep.batches(file, pad=True))["bbox"].tolist() == [[4, 2, 16, 8]]
+    with pytest.raises(tfprep.UsageError, match="--size moves the image, but bbox"):
+        tfprep.batches(file, size=20)
 
 
 def test_a_transform_may_return_lists_but_not_part_boxes_from_their_labels(tmp_path):

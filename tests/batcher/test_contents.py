@@ -6,7 +6,6 @@ from PIL import Image
 
 import tfprep
 from tests.support.batching import write_dataset, write_shard
-from tests.support.diagnostics import python_warning, said
 from tests.support.pictures import noise, saved, scene
 from tfprep.images.decode import decode
 from tfprep.images.recipe import Recipe
@@ -238,13 +237,12 @@ def test_sequence_examples(tmp_path, features):
     }
 
 
-def test_a_name_that_no_record_has_is_a_warning(tmp_path):
-    data = foreign(tmp_path, [{"tags": 1}])
+def test_a_name_that_no_record_has_is_refused(tmp_path):
+    data = foreign(tmp_path, [{"tags": 1}] * 1500 + [{"late": [2, 3], "text": "tag"}])
     for read in tfprep.batches, tfprep.samples:
-        with python_warning("FEATURE_NOT_SEEN", "'tag'") as caught:
-            found = read(data, features="tag=int64:var")
-        assert "tags" in said(found.warnings, "FEATURE_NOT_SEEN")
-        assert caught[0].filename == __file__
+        with pytest.raises(tfprep.UsageError, match=r"has a feature 'tag'\. They have tags"):
+            read(data, features="tag=int64:var")
+    assert tfprep.samples(data, features="late=int64:var")[-1]["late"].tolist() == [2, 3]
 
 
 @pytest.mark.parametrize(

@@ -27,13 +27,13 @@ def root(s3, tmp_path):
 def test_a_dataset_in_a_bucket_goes_through_the_buffer_and_is_held_to_its_manifest(root, tmp_path):
     write_dataset(tmp_path / "gzip", numbered(90), compression="gzip")
     options = {"part": (1, 2), "capacity": 10}
-    order = labels(tfprep.batches(str(root), **options))
-    assert sorted(order) == list(range(45, 90))
-    assert order == labels(tfprep.batches(tmp_path / "gzip", **options))
+    order = labels(tfprep.batches(str(root), seed=0, **options))
+    assert len(order) == 45
+    assert order == labels(tfprep.batches(tmp_path / "gzip", seed=0, **options))
 
     (root / "train-00002-of-00003.tfrecord").remove()
     with pytest.raises(tfprep.DataError, match=r"00002-of-00003.* missing"):
-        tfprep.batches(str(root))
+        tfprep.batches(str(root), seed=0)
 
 
 def test_batches_from_a_bucket_resume(root):

@@ -56,7 +56,9 @@ ORDERS = [{}, {"shuffle": False}, {"capacity": 20}, {"part": (1, 2)}, {"part": (
 @pytest.mark.parametrize("options", ORDERS, ids=str)
 def test_an_epoch_can_start_at_any_position(data, options):
     whole = records_from(data, Position(2), 32, epochs=2, **options)
-    assert [label for *_, label in whole] == labels(tfprep.batches(data, first_epoch=2, epochs=2, **options))
+    assert [label for *_, label in whole] == labels(
+        tfprep.batches(data, seed=0, first_epoch=2, epochs=2, **options)
+    )
     length = len(whole) // 2
     assert [position for position, *_ in whole] == list(itertools.product((2, 3), range(length)))
     for record in (1, 33, length - 1, length):
@@ -73,7 +75,7 @@ def test_what_is_skipped_is_not_parsed(tmp_path):
     for compression in ("none", "gzip"):
         examples = numbered(30)
         sound = write_dataset(tmp_path / "sound" / compression, examples, compression=compression)
-        order = labels(tfprep.batches(sound))
+        order = labels(tfprep.batches(sound, seed=0))
         examples[order[0]] = b"\xff" * 9
         spoilt = write_dataset(tmp_path / "spoilt" / compression, examples, compression=compression)
         assert [label for *_, label in records_from(spoilt, Position(0, 1), 8)] == order[1:]
@@ -100,7 +102,7 @@ def test_each_record_comes_once_an_epoch_with_its_own_image(data, capacity):
 @pytest.mark.parametrize("capacity", [None, 40])
 def test_the_order_ignores_threads_and_batch_size(data, capacity):
     orders = [
-        labels(tfprep.batches(data, threads=threads, batch_size=size, capacity=capacity, epochs=2))
+        labels(tfprep.batches(data, seed=0, threads=threads, batch_size=size, capacity=capacity, epochs=2))
         for threads, size in ((1, 32), (7, 32), (3, 5))
     ]
     assert orders[0] == orders[1] == orders[2]
@@ -112,28 +114,35 @@ def test_every_seed_and_epoch_has_its_own_order(data):
 
 
 def test_the_order_of_a_seed_never_changes(datasets):
-    assert labels(tfprep.batches(datasets / "indexed"))[:6] == [93, 236, 72, 103, 267, 14]
-    assert labels(tfprep.batches(datasets / "gzip", capacity=20))[:6] == [218, 210, 213, 208, 204, 214]
+    assert labels(tfprep.batches(datasets / "indexed", seed=0))[:6] == [93, 236, 72, 103, 267, 14]
+    assert labels(tfprep.batches(datasets / "gzip", seed=0, capacity=20))[:6] == [
+        218,
+        210,
+        213,
+        208,
+        204,
+        214,
+    ]
 
 
 def test_with_an_index_the_shuffle_reaches_beyond_the_capacity(datasets):
-    order = labels(tfprep.batches(datasets / "indexed", capacity=8, batch_size=4))
-    assert order == labels(tfprep.batches(datasets / "indexed"))
+    order = labels(tfprep.batches(datasets / "indexed", seed=0, capacity=8, batch_size=4))
+    assert order == labels(tfprep.batches(datasets / "indexed", seed=0))
     assert {label // 101 for label in order[:20]} == {0, 1, 2}
 
 
-def test_without_its_index_a_dataset_goes_through_the_buffer(datasets, tmp_path):
+def test_without_its_index_a_dataset_has_the_same_order(datasets, tmp_path):
     shutil.copytree(datasets / "indexed", tmp_path / "data", ignore=shutil.ignore_patterns("*00001*.idx"))
-    assert labels(tfprep.batches(tmp_path / "data", capacity=20)) == labels(
-        tfprep.batches(datasets / "gzip", capacity=20)
+    assert labels(tfprep.batches(tmp_path / "data", seed=0, capacity=20)) == labels(
+        tfprep.batches(datasets / "indexed", seed=0)
     )
 
 
 def test_later_loops_and_first_epoch_go_on_to_later_epochs(data):
-    both = labels(tfprep.batches(data, epochs=2))
-    batches = tfprep.batches(data)
+    both = labels(tfprep.batches(data, seed=0, epochs=2))
+    batches = tfprep.batches(data, seed=0)
     assert labels(batches) + labels(batches) == both
-    assert labels(tfprep.batches(data, first_epoch=1)) == both[COUNT:]
+    assert labels(tfprep.batches(data, seed=0, first_epoch=1)) == both[COUNT:]
 
 
 def test_a_loop_goes_on_from_next(data):
@@ -155,8 +164,9 @@ def test_length_and_classes(datasets):
     batches = tfprep.batches(datasets / "indexed", batch_size=100, epochs=2)
     assert (len(batches), batches.records, batches.split, batches.classes) == (8, COUNT, "train", ("a", "b"))
     assert len(tfprep.batches(datasets / "gzip", batch_size=100, drop_remainder=True)) == 3
+    assert len(tfprep.batches(datasets / "foreign", batch_size=100)) == 4
     with pytest.raises(TypeError, match="no length"):
-        len(tfprep.batches(datasets / "foreign"))
+        len(tfprep.batches(datasets / "foreign", shuffle=False))
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
@@ -171,8 +181,9 @@ def test_shares_are_disjoint_and_cover_everything_whatever_their_seeds(data, cou
 
 
 def test_shares_stride_across_the_blocks_of_a_long_shard(tmp_path):
-    write_shard(tmp_path / "long.tfrecord", ({"label": label, "bulk": bytes(40_000)} for label in range(100)))
-    assert labels(tfprep.batches(tmp_path, part=(2, 7), shuffle=False)) == list(range(2, 100, 7))
+    write_shard(tmp_path / "long.tfrecord", ({"row": row, "bulk": bytes(40_000)} for row in range(100)))
+    [batch] = tfprep.batches(tmp_path, part=(2, 7), shuffle=False)
+    assert batch["row"].tolist() == list(range(2, 100, 7))
 
 
 @pytest.mark.parametrize("options", [{"equal_parts": True}, {"drop_remainder": True, "batch_size": 1}])
@@ -192,13 +203,13 @@ def test_more_workers_than_records(tmp_path):
 def test_a_cluster_gives_shares_to_workers_alone(datasets, monkeypatch):
     data = datasets / "indexed"
     cluster = {"ps": ["a:1"], "work": ["b:1", "c:1"], "evaluator": ["d:1"]}
-    second = labels(tfprep.batches(data, part=(1, 2)))
-    assert labels(tfprep.batches(data, cluster=cluster, device="/job:work/task:1")) == second
+    second = labels(tfprep.batches(data, seed=0, part=(1, 2)))
+    assert labels(tfprep.batches(data, seed=0, cluster=cluster, device="/job:work/task:1")) == second
     with pytest.raises(tfprep.UsageError, match="takes no share"):
-        tfprep.batches(data, cluster=cluster, device="/job:ps/task:0")
+        tfprep.batches(data, seed=0, cluster=cluster, device="/job:ps/task:0")
     monkeypatch.setenv("TF_CONFIG", json.dumps({"cluster": cluster, "task": {"type": "work", "index": 1}}))
-    assert labels(tfprep.batches(data, cluster=json.loads(os.environ["TF_CONFIG"]))) == second
-    assert labels(tfprep.batches(data, device="/job:work/task:1")) == second
+    assert labels(tfprep.batches(data, seed=0, cluster=json.loads(os.environ["TF_CONFIG"]))) == second
+    assert labels(tfprep.batches(data, seed=0, device="/job:work/task:1")) == second
 
 
 @pytest.mark.parametrize("job", ["work", "evaluator"])
@@ -218,7 +229,14 @@ def test_read_records_gives_any_payloads(tmp_path):
     [
         ({"batch_size": 0}, "--batch-size is 0"),
         ({"batch_size": 2.5}, "whole number"),
-        ({"seed": None}, "whole number"),
+        ({"seed": "1"}, "whole number"),
+        ({"balance": 1.5}, "from 0"),
+        ({"balance": float("nan")}, "from 0"),
+        ({"balance": 1, "shuffle": False}, "needs shuffling"),
+        ({"split": []}, "a list of names"),
+        ({"split": ["train", "Train"]}, "each split once"),
+        ({"box_format": "ltrb"}, "Use one of"),
+        ({"box_units": "pixels"}, "these batches have none"),
         ({"epochs": 0}, "--epochs is 0"),
         ({"threads": 0}, "--threads is 0"),
         ({"threads": 10**6}, "at most"),

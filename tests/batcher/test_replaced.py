@@ -9,6 +9,7 @@ import tfprep
 from tests.support.batching import labels, numbered, write_dataset
 from tests.support.converted import arrays, raw
 from tfprep.batcher import read_records
+from tfprep.batcher.order import splits
 from tfprep.parser import decode_example
 
 OLD, NEW = [0, 1] * 60, [2, 3] * 60
@@ -16,7 +17,7 @@ OLD, NEW = [0, 1] * 60, [2, 3] * 60
 
 def stepping(**options):
     def read(data):
-        batches = tfprep.batches(data, batch_size=2, threads=1, **options)
+        batches = tfprep.batches(data, batch_size=2, seed=0, threads=1, **options)
         return (label for _ in range(2) for batch in batches for label in batch["label"].tolist())
 
     return read
@@ -74,8 +75,8 @@ def test_a_replacement_while_the_dataset_is_being_opened(tmp_path, monkeypatch, 
         convert(tmp_path, new)
         return opened
 
-    open_data = tfprep.batcher.api.open_data
-    monkeypatch.setattr(tfprep.batcher.api, "open_data", opened_then_replaced)
+    open_data = splits.open_data
+    monkeypatch.setattr(splits, "open_data", opened_then_replaced)
     with pytest.raises(tfprep.DataError, match="the dataset was replaced"):
         tfprep.batches(convert(tmp_path, OLD))
 

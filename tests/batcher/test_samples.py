@@ -117,3 +117,16 @@ def test_no_shard_stays_open(tmp_path):
     before = len(os.listdir("/proc/self/fd"))
     assert len(list(samples)) == 30
     assert len(os.listdir("/proc/self/fd")) <= before
+
+
+def test_each_visit_draws_anew_until_a_seed_or_an_epoch_is_given(data):
+    def variants(samples):
+        return {samples[0]["image"].tobytes() for _ in range(8)}
+
+    options = {"size": 8, "augment": "crop,flip"}
+    samples = tfprep.samples(data, **options)
+    assert len(variants(samples)) > 4
+    samples.set_epoch(0)
+    [pinned] = variants(samples)
+    for given in {"seed": 0}, {"epoch": 0}:
+        assert variants(tfprep.samples(data, **options, **given)) == {pinned}

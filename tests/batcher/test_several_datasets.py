@@ -40,6 +40,8 @@ def test_labels_that_mean_different_classes_are_refused_under_the_usual_keys(tmp
     data = [dataset(tmp_path / "a"), dataset(tmp_path / "b", classes=("ant", "aphid", "bee"))]
     with pytest.raises(tfprep.DataError, match="different classes"):
         tfprep.batches(data)
+    with pytest.raises(tfprep.DataError, match="different classes"):
+        tfprep.batches(data, features=[f"{keys.CLASS_LABEL}=int64"])
     named = tfprep.batches(data, features=[f"{keys.ENCODED}=image"])
     assert codes(named.warnings) == ["DATASET_CLASSES_DIFFER"]
     assert [len(batch[keys.ENCODED]) for batch in named] == [6]
@@ -54,3 +56,11 @@ def test_an_unlabelled_dataset_does_not_hide_the_labels_of_the_next(tmp_path):
     data = [dataset(tmp_path / "a", classes=()), dataset(tmp_path / "b")]
     [batch] = tfprep.batches(data, shuffle=False, pad=True)
     assert batch["label"].ravel().tolist() == [-1, -1, -1, 1, 1, 1]
+
+
+@pytest.mark.parametrize("again", ["a", "b/../a", "a/manifest.json", "?"])
+def test_a_dataset_that_is_named_twice_is_refused(tmp_path, again):
+    data = [dataset(tmp_path / "a"), dataset(tmp_path / "b"), tmp_path / again]
+    for read in tfprep.batches, tfprep.samples:
+        with pytest.raises(tfprep.UsageError, match="twice"):
+            read(data)

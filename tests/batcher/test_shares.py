@@ -1,14 +1,16 @@
-"""Shares that are dealt anew, and the warnings about fixed ones."""
+"""Shares that are dealt anew, and fixed ones that hold every class."""
 
+import itertools
 import shutil
-import warnings
+import sys
+from types import SimpleNamespace
 
+import numpy as np
 import pytest
 
 import tfprep
-from tests.support.batching import labels, numbered, write_dataset
-from tests.support.converted import arrays, raw
-from tests.support.diagnostics import codes, python_warning
+from tests.support.batching import labels, numbered, write_dataset, write_shard
+from tests.support.diagnostics import codes
 from tfprep.batcher.options import ReadOptions
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.dataset.resolve import open_data
@@ -54,37 +56,71 @@ def test_shares_that_are_dealt_anew_cover_each_epoch_once(tmp_path, way, shards,
 
 def test_one_worker_has_nothing_to_deal(tmp_path):
     data = write_dataset(tmp_path, numbered(50))
-    assert labels(tfprep.batches(data, shuffle_parts=True)) == labels(tfprep.batches(data))
+    assert labels(tfprep.batches(data, shuffle_parts=True)) == labels(tfprep.batches(data, seed=0))
+
+
+STORED_ORDERS = {
+    "by class": sorted([*range(8)] * 40),
+    "in turn": [*range(4)] * 80,
+    "two classes to a shard": [2 * shard + row % 2 for shard in range(4) for row in range(80)],
+}
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
-def test_a_fixed_share_of_few_classes_is_a_warning_that_shuffle_parts_ends(tmp_path, way, shuffle):
-    source = arrays(tmp_path / "a.npz", sorted([*range(8)] * 20))
+@pytest.mark.parametrize("shards", [1, 4, 5])
+@pytest.mark.parametrize("stored", STORED_ORDERS)
+def test_a_fixed_share_holds_every_class(tmp_path, way, stored, shards, shuffle):
+    records = [{**it, "label": label} for it, label in zip(numbered(320), STORED_ORDERS[stored], strict=True)]
     data = stored_as(
-        way, tmp_path / "out", lambda root, **it: raw(source, root, shuffle=False, shards=4, **it)
+        way, tmp_path, lambda root, **it: write_dataset(root, records, shards=shards, shuffled=False, **it)
     )
-    with python_warning("SHARE_HAS_FEW_CLASSES", "2 of the 8") as caught:
-        batches = tfprep.batches(data, part=(1, 4), shuffle=shuffle)
-    assert [(it.filename, str(it.message)) for it in caught] == [(__file__, *batches.warnings)]
-    assert len(set(labels(batches))) == 2
-    dealt = tfprep.batches(data, part=(1, 4), shuffle=shuffle, shuffle_parts=True, epochs=20)
-    assert (dealt.warnings, len(set(labels(dealt)))) == ((), 8)
+    images = []
+    for index in range(4):
+        [batch] = tfprep.batches(data, part=(index, 4), shuffle=shuffle, batch_size=320)
+        assert (len(batch["label"]), set(batch["label"])) == (80, set(STORED_ORDERS[stored]))
+        images += map(bytes, batch["image"])
+    assert len(set(images)) == 320
 
 
-def test_a_sample_that_skips_classes_still_tells_a_share_in_class_order(tmp_path):
-    raw(arrays(tmp_path / "a.npz", sorted([*range(2400)] * 2)), tmp_path / "out", shuffle=False)
-    with python_warning("SHARE_HAS_FEW_CLASSES", "1,200 of the 2,400"):
-        tfprep.batches(tmp_path / "out", part=(0, 2))
+def test_compressed_shards_that_are_mixed_are_each_read_by_one_worker(tmp_path):
+    random = np.random.default_rng(0)
+    for shard in range(4):
+        records = [{"label": int(label), "shard": shard} for label in random.integers(5, size=60)]
+        write_shard(tmp_path / f"{shard}.tfrecord.gz", records, "gzip")
+    [batch] = tfprep.batches(tmp_path, part=(1, 2), batch_size=240)
+    assert set(batch["shard"]) == {1, 3}
 
 
-@pytest.mark.parametrize("classes", [4, 60])
-def test_a_share_of_mixed_records_is_no_warning_though_it_is_small(tmp_path, way, classes):
-    source = arrays(tmp_path / "a.npz", [*range(classes)] * (120 // classes))
-    data = stored_as(
-        way, tmp_path / "out", lambda root, **it: raw(source, root, shuffle=False, shards=6, **it)
-    )
-    with warnings.catch_warnings(action="error"):
-        assert tfprep.batches(data, part=(1, 6)).warnings == ()
+@pytest.fixture
+def worker(monkeypatch):
+    """Makes this process seem one of a DataLoader's workers. tests/peers has real ones."""
+
+    def become(number, count):
+        info = SimpleNamespace(id=number, num_workers=count)
+        monkeypatch.setitem(sys.modules, "torch.utils.data", SimpleNamespace(get_worker_info=lambda: info))
+
+    return become
+
+
+def test_a_loaders_workers_divide_a_clusters_share(tmp_path, worker):
+    data, found = write_dataset(tmp_path, numbered(30)), []
+    for task, number in itertools.product(range(2), range(3)):
+        worker(number, 3)
+        found += labels(
+            tfprep.batches(data, cluster={"work": ["a:1", "b:1"]}, device=f"/job:work/task:{task}")
+        )
+    assert sorted(found) == list(range(30))
+
+
+@pytest.mark.parametrize(("part", "fits"), [((0, 1), 0), ((0, 2), 0), ((1, 3), 0), ((1, 2), 1), ((2, 4), 1)])
+def test_a_part_that_is_given_in_a_worker_must_count_the_workers(tmp_path, worker, part, fits):
+    data = write_dataset(tmp_path, numbered(12))
+    worker(1, 2)
+    if fits:
+        assert tfprep.batches(data, part=part).records == 12 // part[1]
+    else:
+        with pytest.raises(tfprep.UsageError, match="repeat each other"):
+            tfprep.batches(data, part=part)
 
 
 @pytest.mark.parametrize(

@@ -64,9 +64,9 @@ def test_thumbnails_get_no_more_threads_than_help(tmp_path, monkeypatch, options
 def test_photos_read_in_place_and_in_part_equal_those_decoded_whole(tmp_path, monkeypatch, options):
     shapes = [(200 + seed, 150, 3)[: 3 if seed % 4 else 2] for seed in range(12)]
     data = dataset(tmp_path, [saved(noise(*shape), "JPEG", quality=95) for shape in shapes])
-    quick = by_label(tfprep.batches(data, size=48, batch_size=2, **options))
+    quick = by_label(tfprep.batches(data, seed=0, size=48, batch_size=2, **options))
     monkeypatch.setattr(JpegFrame, "of", lambda data: None)
-    general = by_label(tfprep.batches(data, size=48, shuffle=False, **options))
+    general = by_label(tfprep.batches(data, seed=0, size=48, shuffle=False, **options))
     assert all(np.array_equal(quick[number], general[number]) for number in range(12))
 
 

@@ -58,8 +58,8 @@ def test_a_state_from_any_point_gives_the_rest_of_its_loop_and_then_the_next(dat
 
 
 def test_endless_batches_resume_after_a_break_and_after_a_resume(data):
-    whole = contents(islice(tfprep.batches(data, epochs=None, **OPTIONS), 15))
-    batches, found = tfprep.batches(data, epochs=None, **OPTIONS), []
+    whole = contents(islice(tfprep.batches(data, seed=0, epochs=None, **OPTIONS), 15))
+    batches, found = tfprep.batches(data, seed=0, epochs=None, **OPTIONS), []
     for _ in range(5):
         found += contents(islice(batches, 3))
         batches = resumed(data, batches.state_dict(), epochs=None)
@@ -92,6 +92,7 @@ def test_loading_rewinds_the_same_batches_and_ends_their_loop(datasets):
     "other",
     [
         {"seed": 1},
+        {"balance": 1},
         {"batch_size": 5},
         {"shuffle": False},
         {"epochs": 2},
@@ -123,16 +124,25 @@ def test_data_may_move_but_not_change(data, tmp_path):
             resumed(path, state)
 
 
-def test_a_lost_index_changes_the_order_and_is_refused(datasets, tmp_path):
-    state = tfprep.batches(datasets / "indexed", **OPTIONS).state_dict()
+def test_a_lost_index_does_not_change_the_order(datasets, tmp_path):
+    batches = tfprep.batches(datasets / "indexed", **OPTIONS)
     shutil.copytree(datasets / "indexed", tmp_path / "bare", ignore=shutil.ignore_patterns("index"))
-    with pytest.raises(tfprep.UsageError, match="shuffle buffer"):
-        resumed(tmp_path / "bare", state)
+    assert contents(resumed(tmp_path / "bare", batches.state_dict())) == contents(batches)
+
+
+def test_each_call_draws_a_seed_and_a_state_carries_it(data):
+    first, second = (tfprep.batches(data, **OPTIONS) for _ in range(2))
+    state = first.state_dict()
+    expected = contents(first)
+    assert contents(second) != expected
+    assert contents(tfprep.batches(data, seed=first.seed, **OPTIONS)) == expected
+    second.load_state_dict(state)
+    assert (second.seed, contents(second)) == (first.seed, expected)
 
 
 @pytest.mark.parametrize(
     "damage",
-    [{"record": -1}, {"record": 99}, {"epoch": "0"}, {"epoch": 5}, {"options": None}, {"version": 2}, None],
+    [{"record": -1}, {"record": 99}, {"epoch": "0"}, {"epoch": 5}, {"options": None}, {"version": 3}, None],
 )
 def test_a_damaged_state_is_refused(datasets, damage):
     batches = tfprep.batches(datasets / "indexed")
@@ -151,10 +161,10 @@ def test_a_pickled_copy_goes_on_as_the_original_does(data):
 @pytest.mark.filterwarnings("ignore:.*multi-threaded:DeprecationWarning")
 @pytest.mark.parametrize("taken", [0, 1, 6])
 def test_a_forked_child_and_its_parent_both_go_on(data, taken):
-    whole = contents(tfprep.batches(data, epochs=8, **OPTIONS))
+    whole = contents(tfprep.batches(data, seed=0, epochs=8, **OPTIONS))
     context = multiprocessing.get_context("fork")
     receiver, sender = context.Pipe(duplex=False)
-    with tfprep.batches(data, epochs=8, threads=3, **OPTIONS) as batches:
+    with tfprep.batches(data, seed=0, epochs=8, threads=3, **OPTIONS) as batches:
         for _ in range(taken):
             next(batches)
         child = context.Process(target=lambda: sender.send(contents(batches)), daemon=True)

@@ -6,7 +6,6 @@ from PIL import Image
 
 import tfprep
 from tests.support.batching import images_by_label, pictures, write_dataset, write_shard
-from tests.support.diagnostics import python_warning
 from tests.support.pictures import distance, noise, saved, scene
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
@@ -95,14 +94,14 @@ def test_a_crop_fraction_is_of_the_original_and_never_applied_twice(tmp_path, st
     assert np.array_equal(first_image(data, crop_fraction=asked, size=(20, 30)), source[10:30, 15:45])
 
 
-def test_a_crop_fraction_beyond_the_stored_one_is_a_warning(tmp_path):
-    with python_warning("CROPPED_ALREADY", "0.5"):
+def test_a_crop_fraction_beyond_the_stored_one_is_refused(tmp_path):
+    with pytest.raises(tfprep.DataError, match=r"only the central 0\.5"):
         tfprep.batches(stored_by(tmp_path, Recipe(crop_fraction=0.5), scene()), crop_fraction=0.9)
 
 
 def test_augmentation_depends_on_the_seed_the_epoch_and_the_record_alone(data, tmp_path):
     def augmented(data=data, **options):
-        return images_by_label(tfprep.batches(data, size=8, augment=ALL, **options))
+        return images_by_label(tfprep.batches(data, size=8, augment=ALL, **{"seed": 0} | options))
 
     usual = augmented()
     packed = write_dataset(tmp_path, pictures(40), compression="gzip")
@@ -137,12 +136,13 @@ def test_a_crop_needs_a_size_unless_the_dataset_has_one(data, tmp_path):
         tfprep.batches(write_dataset(tmp_path, pictures(3)), augment="crop")
 
 
-def test_images_that_are_named_move_together_and_coordinates_that_cannot_are_a_warning(tmp_path):
+def test_images_that_are_named_move_together_and_coordinates_that_cannot_are_refused(tmp_path):
     files = [saved(noise(9, 9, 3, seed=seed), "PNG") for seed in range(4)]
     write_shard(tmp_path / "a.tfrecord", [{"left": it, "right": it, "box/xmin": 3.0} for it in files])
     named = ["left=image", "right=image", "box/xmin=float32"]
-    with python_warning("COORDINATES_UNMOVED", "box/xmin"):
-        [batch] = tfprep.batches(tmp_path, features=named, size=6, augment=ALL)
+    with pytest.raises(tfprep.UsageError, match="box/xmin would come as stored"):
+        tfprep.batches(tmp_path, features=named, size=6, augment=ALL)
+    [batch] = tfprep.batches(tmp_path, features=named[:2], size=6, augment=ALL)
     assert np.array_equal(batch["left"], batch["right"])
 
 
@@ -152,14 +152,16 @@ def with_noise(sample, rng):
 
 
 def test_a_transform_follows_augment_with_randomness_of_its_own(data):
-    plain = images_by_label(tfprep.batches(data, augment=ALL))
-    [batch] = tfprep.batches(data, augment=ALL, transform=with_noise, batch_size=40)
+    plain = images_by_label(tfprep.batches(data, seed=0, augment=ALL))
+    [batch] = tfprep.batches(data, seed=0, augment=ALL, transform=with_noise, batch_size=40)
     assert (batch["weight"].tolist(), batch["note"].tolist()) == ([0.5] * 40, ["seen"] * 40)
     assert batch["label"].dtype == np.int64
     found = images_by_label([batch])
     assert all(np.array_equal(found[label][1:], plain[label][1:4]) for label in plain)
     assert len({image[0, 0].tobytes() for image in found.values()}) == 40
-    again = tfprep.batches(data, augment=ALL, transform=with_noise, batch_size=3, threads=3, shuffle=False)
+    again = tfprep.batches(
+        data, seed=0, augment=ALL, transform=with_noise, batch_size=3, threads=3, shuffle=False
+    )
     assert same_images(found, images_by_label(again)) == 40
 
 
@@ -207,8 +209,8 @@ def test_a_transform_that_returns_the_wrong_thing(data, transform, message):
     ],
 )
 def test_normalizing_gives_the_numbers_of_an_export(data, options, formula, channels_first):
-    pixels = next(tfprep.batches(data))["image"]
-    found = next(tfprep.batches(data, channels_first=channels_first, **options))["image"]
+    pixels = next(tfprep.batches(data, seed=0))["image"]
+    found = next(tfprep.batches(data, seed=0, channels_first=channels_first, **options))["image"]
     assert (found.dtype, found.flags.c_contiguous) == (np.float32 if options else np.uint8, True)
     found = found.transpose(0, 2, 3, 1) if channels_first else found
     np.testing.assert_allclose(found, formula(pixels), atol=2e-5)

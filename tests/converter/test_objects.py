@@ -4,7 +4,7 @@ import json
 
 import numpy as np
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import assume, example, given, settings
 from hypothesis import strategies as st
 
 import tfprep
@@ -117,7 +117,6 @@ def edges(marked):
     return [rows.min(), columns.min(), rows.max() + 1, columns.max() + 1]
 
 
-@pytest.mark.filterwarnings("ignore::UserWarning")  # Some recipes ask for more than was stored.
 @settings(max_examples=6)
 @given(
     corner=st.tuples(st.integers(22, 32), st.integers(30, 40)),
@@ -127,6 +126,8 @@ def edges(marked):
 )
 @example(corner=(22, 30), stored={}, read={"size": (64, 80)}, augment=set())
 def test_one_spot_is_found_in_every_kind_after_any_recipe(tmp_path_factory, corner, stored, read, augment):
+    # A crop fraction above the stored one is an error.
+    assume(read.get("crop_fraction", 0) <= stored.get("crop_fraction", 1))
     folder, upright = tmp_path_factory.mktemp("spot"), spot((64, 80), *corner)
     objects, masks, shapes, drawn_sizes = {}, {}, [], []
     # The last four are annotated as they are stored, and the others as they are seen.
@@ -147,7 +148,7 @@ def test_one_spot_is_found_in_every_kind_after_any_recipe(tmp_path_factory, corn
 
     def batch(source, name, **options):
         out = tfprep.convert(folder / source, folder / f"out-{name}", workers=1, **stored, **options)
-        [found] = tfprep.batches(out, batch_size=7, epochs=1, augment=sorted(augment), **read)
+        [found] = tfprep.batches(out, batch_size=7, seed=0, augment=sorted(augment), **read)
         assert len(found["image"]) == 7
         return found
 

@@ -34,8 +34,11 @@ def run(code):
 
 
 def first_batch(data, **options):
+    import tensorflow as tf
+
     load = run(tf_data_snippet(open_data(data)))["load"]
-    return next(load(shuffle=False, **options).as_numpy_iterator())
+    batch = next(iter(load(shuffle=False, **options)))
+    return tf.nest.map_structure(lambda it: it if isinstance(it, tf.RaggedTensor) else it.numpy(), batch)
 
 
 def test_the_printed_snippet_reads_every_record(tf, tmp_path, cli):
@@ -63,11 +66,11 @@ def test_a_converted_dataset_gives_what_batches_gives(tf, tmp_path, options):
     assert np.array_equal(labels, ours["label"])
 
 
-def test_raw_images_of_mixed_sizes_are_resized(tf, tmp_path):
+def test_raw_images_of_mixed_sizes_are_ragged(tf, tmp_path):
     examples = [{"image_raw": b"\x07" * 6 * side, "height": 2, "width": side} for side in (3, 4)]
     write_records(tmp_path / "a.tfrecord", examples)
     images = first_batch(tmp_path)
-    assert (images.shape, images.dtype, set(images.flat)) == ((2, 224, 224, 3), np.uint8, {7})
+    assert images.to_list() == [np.full((2, side, 3), 7).tolist() for side in (3, 4)]
 
 
 def test_boxes_are_padded_and_an_unlabelled_split_is_left_out(tf, tmp_path):
@@ -101,4 +104,5 @@ def test_sequences(tf, tmp_path):
 
 @pytest.mark.parametrize("name", ["tfds-mnist", "tfod-raccoon", "tfx-penguin-gz", "tfx-sequence-gz"])
 def test_public_records(tf, shared, name):
-    assert {len(column) for column in tf.nest.flatten(first_batch(shared / "records" / name))} == {32}
+    columns = tf.nest.flatten(first_batch(shared / "records" / name))
+    assert {column.shape[0] for column in columns} == {32}

@@ -23,7 +23,7 @@ def test_masks_of_mixed_sizes(tmp_path):
     turned = {keys.ENCODED: image_file(*IDS.T.shape), keys.MASK: png(IDS.T)}
     write_records(tmp_path / "a.tfrecord", [segmented(), turned])
     _, masks = first_batch(tmp_path)
-    assert np.array_equal(masks, ours(tmp_path, size=224)["mask"])
+    assert masks.to_list() == [IDS.tolist(), IDS.T.tolist()]
 
 
 def test_object_masks_and_keypoints(tmp_path):
@@ -34,14 +34,26 @@ def test_object_masks_and_keypoints(tmp_path):
         assert np.array_equal(theirs[key], batch[key])
 
 
+@pytest.mark.parametrize("kind", [int, float])
+def test_coordinates_in_pixels_of_images_of_mixed_sizes(tmp_path, kind):
+    corners = {name: [kind(value)] for name, value in zip(keys.BOX_CORNERS, (1, 2, 6, 8), strict=True)}
+    points = {keys.KEYPOINT_Y: [4.0], keys.KEYPOINT_X: [6.0]}
+    masked = [(image_file(8, side), png(np.ones((8, side), np.uint8))) for side in (8, 16)]
+    records = [{keys.ENCODED: image, keys.OBJECT_MASK: [mask], **corners, **points} for image, mask in masked]
+    write_records(tmp_path / "a.tfrecord", records)
+    theirs = first_batch(tmp_path)
+    for key in ("boxes", "masks", "keypoints"):
+        assert theirs[key].to_list() == [sample[key].tolist() for sample in tfprep.samples(tmp_path)]
+
+
 def test_a_short_side_and_a_target(tmp_path):
     for name, size in {"a": (32, 51), "b": (49, 32)}.items():
         (tmp_path / f"{name}.png").write_bytes(saved(photo(*size), "PNG"))
     (tmp_path / "ages.csv").write_text("file,age\na.png,1.5\nb.png,4.5\n")
     tfprep.convert(tmp_path / "ages.csv", tmp_path / "out", targets=["age"], short_side=32, workers=1)
-    (images, targets), batch = first_batch(tmp_path / "out"), ours(tmp_path / "out", size=28)
-    assert np.array_equal(images, batch["image"])
-    assert np.array_equal(targets, batch["target"])
+    (images, targets), samples = first_batch(tmp_path / "out"), tfprep.samples(tmp_path / "out")
+    assert images.to_list() == [sample["image"].tolist() for sample in samples]
+    assert np.array_equal(targets, [sample["target"] for sample in samples])
 
 
 @pytest.mark.filterwarnings("ignore:Feature")

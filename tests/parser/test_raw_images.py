@@ -87,10 +87,10 @@ def test_pixels_of_other_types_keep_their_values(dtype, scale, sides):
         ({"image_raw": noise(20, 20, 3).tobytes(), "height": 20, "width": 20}, "PIXELS_GUESSED", "axes"),
         ({"image_raw": noise(20, 20, 4).tobytes(), "height": 20, "width": 20}, "PIXELS_GUESSED", "the type"),
         ({"image_raw": noise(1009).tobytes()}, "PIXELS_UNKNOWN", "image_raw"),
-        ({"image": image_file(9, 9), "bbox": [1.0, 2.0, 5.0, 8.0]}, "STORED_BOXES_IN_PIXELS", "bbox"),
+        ({"image": image_file(9, 9), "bbox": [1.0, 2.0, 5.0, 8.0]}, "STORED_BOXES_UNKNOWN", "bbox"),
         (
-            {"image": image_file(9, 9), "xmin": 1, "ymin": 2, "xmax": 5, "ymax": 8},
-            "STORED_BOXES_IN_PIXELS",
+            {"image": image_file(9, 9), "geo/xmin": 1, "geo/ymin": 2, "geo/xmax": 5, "geo/ymax": 8},
+            "STORED_BOXES_UNKNOWN",
             "xmin",
         ),
         ({"image": image_file(9, 9), "mask": image_file(9, 9)}, "MASK_IS_A_PICTURE", "'mask'"),

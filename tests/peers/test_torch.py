@@ -1,4 +1,4 @@
-"""PyTorch, Grain and Albumentations, fed by tfprep."""
+"""PyTorch, Keras without TensorFlow, Grain and Albumentations, fed by tfprep."""
 
 import json
 import re
@@ -24,12 +24,13 @@ LOCAL = {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "ORT_DISABLE_TELEMETRY": "1",
     "OMP_NUM_THREADS": "1",
+    "KERAS_BACKEND": "torch",
 }
 
 
 @pytest.fixture(scope="module")
 def run(peer):
-    return lambda *args, **options: peer("torch").run(*args, env=LOCAL, **options)
+    return lambda *args, env={}, **options: peer("torch").run(*args, env=LOCAL | env, **options)
 
 
 @pytest.fixture(scope="module")
@@ -39,7 +40,7 @@ def data(tmp_path_factory):
 
 def expected(data, epoch):
     """Each record once, with the checksum of its image in this epoch."""
-    images = images_by_label(tfprep.batches(data, size=8, augment="crop,flip", first_epoch=epoch))
+    images = images_by_label(tfprep.batches(data, size=8, augment="crop,flip", seed=0, first_epoch=epoch))
     return [[label, zlib.crc32(images[label])] for label in range(40)]
 
 
@@ -56,11 +57,44 @@ def test_two_ranks_of_two_workers_see_each_record_once_with_its_epochs_crop(dist
     assert dict(first[0]).keys() != dict(first[1]).keys()
 
 
-def test_workers_without_a_part_of_their_own_are_each_warned_once(distributed):
-    assert len(distributed["warned"]) == 4
-    for raised, kept in distributed["warned"]:
-        assert raised == kept
-        assert ["2 DataLoader workers with no `part`" in warning for warning in raised] == [True]
+@pytest.mark.parametrize("route", ["made inside", "made before", "no epoch"])
+def test_the_obvious_loop_gives_each_record_once_an_epoch_with_new_crops(distributed, route):
+    epochs = distributed[route]
+    if route == "made before":
+        epochs = [first + second for first, second in zip(*epochs, strict=True)]
+    for epoch in epochs:
+        assert sorted(label for label, _ in epoch) == list(range(40))
+    assert len({crc for epoch in epochs for _, crc in epoch}) > 70
+
+
+def test_one_part_for_all_workers_is_an_error(distributed):
+    assert "repeat each other's records" in distributed["one part"]
+
+
+@pytest.fixture(scope="module")
+def stateful(run, data):
+    return json.loads(run(HERE / "torch_stateful.py", data))
+
+
+@pytest.mark.parametrize("route", ["batches, 0 workers", "batches, 2 workers", "samples, 2 workers"])
+def test_a_stateful_data_loader_resumes_with_the_same_pixels(stateful, route):
+    first, rest, resumed = stateful[route]
+    assert resumed == rest
+    assert (len(first), sorted(label for label, _ in first + rest)) == (12, list(range(40)))
+
+
+@pytest.mark.parametrize("backend", ["jax", "torch"])
+def test_keras_trains_on_the_batches_without_tensorflow(run, data, project, backend):
+    found = json.loads(
+        run(HERE / "keras_fit.py", data, project / "build" / "data", env={"KERAS_BACKEND": backend})
+    )
+    assert (found["backend"], found["has tensorflow"]) == (backend, False)
+    for epoch in range(3):
+        batches = tfprep.batches(data, batch_size=16, size=8, augment="crop,flip", seed=0, first_epoch=epoch)
+        assert found["trained on"][epoch] == [int(batch["image"].sum()) for batch in batches]
+    assert found["next epoch"] == 3
+    assert found["predicted"] == [int(sample["image"].sum()) for sample in tfprep.samples(data)]
+    assert found["accuracy"] == 1
 
 
 def test_a_run_that_is_killed_and_resumed_ends_with_the_same_weights(run, data, tmp_path):
@@ -111,7 +145,7 @@ def project(tmp_path_factory):
 def test_the_manuals_code_runs(run, project):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "training.md").read_text("utf-8"), re.S)
     script = "import sys\nfor block in sys.argv[1:]: exec(block, {}); print('ran')"
-    assert run("-c", script, *blocks, cwd=project).split() == ["ran"] * 5
+    assert run("-c", script, *blocks, cwd=project).split() == ["ran"] * 6
 
 
 def test_the_example_saves_a_model_that_exports_with_the_accuracy_it_printed(run, project):

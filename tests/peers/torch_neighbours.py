@@ -31,7 +31,7 @@ def through_grain(data):
 
 
 def through_albumentations(data, **options):
-    for batch in tfprep.batches(data, transform=mirror, epochs=8, **options):
+    for batch in tfprep.batches(data, transform=mirror, epochs=8, seed=0, **options):
         for row in zip(batch["image"], batch["boxes"], batch["box_labels"], strict=True):
             yield [values.tolist() for values in row]
 

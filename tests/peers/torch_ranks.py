@@ -27,15 +27,22 @@ class Shared(IterableDataset):
 
 
 class Unshared(IterableDataset):
-    """Gives the warnings that a worker gets from the batches that `make` returns."""
+    """Gives the batches that `make` returns, with no thought of the workers."""
 
     def __init__(self, make):
         self.make = make
 
     def __iter__(self):
-        with warnings.catch_warnings(record=True, action="always") as caught:
-            next(batches := self.make())
-        yield [str(it.message) for it in caught], batches.warnings
+        return iter(self.make())
+
+
+def unshared(make, method="fork"):
+    """What each of two epochs gives, or the error."""
+    loader = DataLoader(Unshared(make), None, num_workers=2, multiprocessing_context=method)
+    try:
+        return [seen(loader) for _ in range(2)]
+    except tfprep.UsageError as error:
+        return str(error)
 
 
 def seen(loader):
@@ -60,12 +67,15 @@ def run_rank(rank, data, store):
         found["batches"].append(seen(shared))
     distributed.all_gather_object(ranks := [None, None], found)
     if rank == 0:
-        made_before = tfprep.batches(data, part=(0, 2))
-        makers = lambda: tfprep.batches(data), lambda: made_before
-        loaders = (
-            DataLoader(Unshared(it), None, num_workers=2, multiprocessing_context="fork") for it in makers
-        )
-        print(json.dumps({"ranks": ranks, "warned": [it for loader in loaders for it in loader]}), flush=True)  # noqa: T201
+        halves = [tfprep.batches(data, part=(index, 2), **AUGMENTED) for index in range(2)]
+        found = {
+            "ranks": ranks,
+            "made inside": unshared(lambda: tfprep.batches(data, **AUGMENTED)),
+            "made before": [unshared(halves[0].__iter__), unshared(halves[1].__iter__, "spawn")],
+            "one part": unshared(lambda: tfprep.batches(data, part=(0, 2))),
+            "no epoch": [seen(DataLoader(tfprep.samples(data, **AUGMENTED), 5, num_workers=2)) for _ in "ab"],
+        }
+        print(json.dumps(found), flush=True)  # noqa: T201
     distributed.destroy_process_group()
 
 

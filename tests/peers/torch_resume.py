@@ -17,8 +17,16 @@ torch.set_num_threads(1)
 torch.manual_seed(0)
 model = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 3), torch.nn.Flatten(), torch.nn.Linear(72, 40))
 optimizer = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9)
+seed = None if os.path.exists(checkpoint) else 7  # A state brings its own.
 batches = tfprep.batches(
-    data, batch_size=8, epochs=3, size=8, augment="crop,flip", normalize="unit", channels_first=True
+    data,
+    batch_size=8,
+    epochs=3,
+    seed=seed,
+    size=8,
+    augment="crop,flip",
+    normalize="unit",
+    channels_first=True,
 )
 parts = {"model": model, "optimizer": optimizer, "batches": batches}
 if os.path.exists(checkpoint):

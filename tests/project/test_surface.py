@@ -23,11 +23,11 @@ VERSION_2 = Path(__file__).parents[1] / "dataset" / "version2"
 # Users get these from functions. How they are constructed is private.
 RETURNED_ONLY = {"Batches", "Samples", "Tensor"}
 DOCUMENTED_METHODS = {
-    "Batches": ["close", "load_state_dict", "save_recipe", "state_dict"],
+    "Batches": ["close", "load_state_dict", "save_recipe", "state_dict", "to_keras", "to_tf_dataset"],
     "Coordinator": ["join", "request_stop", "should_stop", "start_thread", "wait_for_stop"],
     "Queue": ["close", "get", "put"],
     "QueueRunner": ["start"],
-    "Samples": ["set_epoch"],
+    "Samples": ["save_recipe", "set_epoch"],
     "ServingModel": ["__call__", "save"],
     "Tensor": ["cast"],
 }

@@ -76,7 +76,7 @@ def test_the_types_are_those_of_the_batches(tmp_path, options, drop_remainder):
     read = {"batch_size": 3, "epochs": 2, "drop_remainder": drop_remainder}
     expected = [
         {key: ColumnType.of(it) for key, it in batch.items()}
-        for batch in tfprep.batches(data, **options, **read)
+        for batch in tfprep.batches(data, seed=0, **options, **read)
     ]
     assert [view.features for view in views(data, ContentOptions(**options), **read)] == expected
 

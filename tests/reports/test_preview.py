@@ -74,14 +74,18 @@ def test_json_is_what_training_gets(photos, cli):
     assert [line["labels"] for line in lines] == [batch["label"].tolist() for batch in batches]
     assert [line["filenames"] for line in lines] == [batch["filename"].tolist() for batch in batches]
     assert lines[2]["features"]["image"] == {"dtype": "uint8", "shape": [2, 8, 6, 3]}
-    assert printed(done.stderr, PreviewWarning.STORED_IN_CLASS_ORDER)
+    assert done.stderr == ""
+
+
+def test_class_order_is_a_warning_only_without_a_true_permutation(photos, cli):
+    assert printed(cli("batch-preview", photos, "--no-shuffle").stderr, PreviewWarning.STORED_IN_CLASS_ORDER)
 
 
 def test_a_worker_sees_its_share(photos, cli, tmp_path):
     (tmp_path / "cluster.json").write_text('{"work": ["a:1", "b:1"], "ps": ["c:1"]}')
     flags = ["--cluster", tmp_path / "cluster.json", "--device", "/job:work/task:1", "--pad"]
     line = json.loads(cli("batch-preview", photos, "--json", *flags).stdout)
-    [batch] = tfprep.batches(photos, part=(1, 2), pad=True)
+    [batch] = tfprep.batches(photos, seed=0, part=(1, 2), pad=True)
     assert line["filenames"] == batch["filename"].tolist()
     assert line["features"]["image"]["shape"] == list(batch["image"].shape)
 

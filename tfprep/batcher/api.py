@@ -6,11 +6,14 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfprep.arguments import checked_arguments
 from tfprep.batcher.assemble.plan import plan_batches
-from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, Transform
+from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, Transform, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.order.shards import pinned_split
+from tfprep.batcher.order.splits import SplitArg, open_split
 from tfprep.batcher.pipeline import Batches
 from tfprep.batcher.samples import Samples
+from tfprep.batcher.workers import divided, require_own_part
+from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.dataset.resolve import DataArg, open_data
 from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.errors import UsageError
@@ -29,13 +32,14 @@ if TYPE_CHECKING:  # Out of sight of `checked_arguments`, since `ReadOptions` ex
 def batches(
     data: DataArg,
     *,
-    split: str | None = None,
+    split: SplitArg | None = None,
     batch_size: int = 32,
     shuffle: bool = True,
-    seed: int = 0,
+    seed: int | None = None,
     epochs: int | None = 1,
     first_epoch: int = 0,
     drop_remainder: bool = False,
+    balance: float | None = None,
     features: SpecsArg | None = None,
     pad: bool = False,
     lengths: bool = False,
@@ -53,6 +57,8 @@ def batches(
     mean: NumbersArg | None = None,
     std: NumbersArg | None = None,
     channels_first: bool = False,
+    box_format: BoxFormat | None = None,
+    box_units: BoxUnits | None = None,
     part: "PartArg | None" = None,
     cluster: "PathArg | Mapping[str, Any] | None" = None,
     device: str | None = None,
@@ -69,11 +75,14 @@ def batches(
 
     `augment`, such as `["crop", "flip"]`, varies each image and its annotations by the seed, the epoch and
     the record. Then `transform(sample, rng)` does anything else, and `normalize` gives export's float32.
+    `box_format` and `box_units` apply last.
 
     Each record comes once an epoch, and `epochs=None` is endless. The order depends on `seed` and the epoch,
-    never on `threads`. `capacity` bounds the records in memory, and is the size of the shuffle buffer.
+    never on `threads`. Without a `seed`, each call draws one. `split` may be a list, and `balance`, from 0 to
+    1, draws rare classes more often. `capacity` bounds the records in memory, and sizes the shuffle buffer.
 
-    `part=(index, count)` reads one worker's share, as do `cluster` and `device`. With none, all is read.
+    `part=(index, count)` reads one worker's share, as do `cluster` and `device`. With none, all is read, or
+    inside a worker of PyTorch's `DataLoader` that worker's share.
     `equal_parts`, which follows `drop_remainder` unless given, makes all shares of one length.
     `shuffle_parts` deals them anew each epoch, for workers that all have the same seed.
 
@@ -82,7 +91,7 @@ def batches(
     read = ReadOptions(
         batch_size=batch_size,
         shuffle=shuffle,
-        seed=seed,
+        seed=default_seed(shuffle_parts=shuffle_parts) if seed is None else seed,
         epochs=epochs,
         first_epoch=first_epoch,
         drop_remainder=drop_remainder,
@@ -91,7 +100,9 @@ def batches(
         shuffle_parts=shuffle_parts,
         threads=threads,
         capacity=capacity,
+        balance=balance,
     )
+    require_own_part(read.part)
     content = ContentOptions(
         features=None if features is None else parse_specs(features),
         pad=pad,
@@ -108,11 +119,14 @@ def batches(
         transform=transform,
         normalization=Normalization.from_options(normalize, mean, std),
         channels_first=channels_first,
+        box_format=box_format,
+        box_units=box_units,
     )
     with collecting() as found:
-        order = RecordOrder(open_data(data), split, read)
+        order = RecordOrder(*open_split(data, split), read)
         assembler = plan_batches(order.profile, content)
-        result = Batches(order, assembler.keeping_pixels(order.share.records or 0, read.capacity), content)
+        assembler = assembler.keeping_pixels(order.share.records or 0, read.capacity)
+    result = Batches(order, assembler, content, seed_is_given=seed is not None)
     result.warnings = tuple(found)
     _warn_caller(found)
     return result
@@ -122,9 +136,10 @@ def batches(
 def samples(
     data: DataArg,
     *,
-    split: str | None = None,
-    seed: int = 0,
-    epoch: int = 0,
+    split: SplitArg | None = None,
+    seed: int | None = None,
+    epoch: int | None = None,
+    balance: float | None = None,
     features: SpecsArg | None = None,
     size: SizeArg | None = None,
     fit: Fit | None = None,
@@ -140,11 +155,13 @@ def samples(
     mean: NumbersArg | None = None,
     std: NumbersArg | None = None,
     channels_first: bool = False,
+    box_format: BoxFormat | None = None,
+    box_units: BoxUnits | None = None,
 ) -> Samples:
     """A split as a random-access dataset, which PyTorch's `DataLoader` and Grain take as it is.
 
-    A sample has the keys of `batches`, without their first axis, and the options mean the same. Call
-    `set_epoch` before each epoch to vary the augmentation.
+    A sample has the keys of `batches`, without their first axis, and the options mean the same. Each visit
+    draws a new augmentation, until a `seed` or an epoch is given. Then call `set_epoch` before each epoch.
 
     Raises `UsageError` for wrong arguments, and `DataError` for missing, bad or compressed shards.
     """
@@ -162,9 +179,11 @@ def samples(
         transform=transform,
         normalization=Normalization.from_options(normalize, mean, std),
         channels_first=channels_first,
+        box_format=box_format,
+        box_units=box_units,
     )
     with collecting() as found:
-        result = Samples(open_data(data), split, content, seed, epoch)
+        result = Samples(*open_split(data, split), content, seed=seed, epoch=epoch, balance=balance)
     result.warnings = tuple(found)
     _warn_caller(found)
     return result
@@ -189,7 +208,7 @@ def _chosen_part(
 ) -> tuple[int, int]:
     # $TF_CONFIG alone chooses nothing: a job that is launched with it may want all of a split, to evaluate.
     if cluster is None and device is None:
-        return WHOLE if part is None else part
+        return divided(WHOLE) if part is None else part
     if part is not None:
         raise UsageError("part and cluster or device both choose a share. Use one of them.")
-    return worker_share(cluster, device) or WHOLE
+    return divided(worker_share(cluster, device) or WHOLE)

@@ -1,13 +1,15 @@
 """What a caller can ask of `batches`."""
 
 import operator
+import secrets
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, get_args
 
 import numpy as np
 
-from tfprep.errors import UsageError, require_at_least
+from tfprep.box_formats import BoxFormat, BoxUnits
+from tfprep.errors import UsageError, require_at_least, require_choice
 from tfprep.images.augment import Augmentation
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size, require_padding
@@ -40,6 +42,8 @@ class ReadOptions:
     threads: int | None = None
     capacity: int | None = None
     shuffle_parts: bool = False
+    balance: float | None = None
+    only_classes: tuple[str, ...] = ()
 
     def __post_init__(self) -> None:
         self._require_whole("batch_size", "--batch-size", least=1)
@@ -59,6 +63,13 @@ class ReadOptions:
                 f"part is {self.part!r}. Give (index, count), the index counting from 0, such as (0, 4)."
             )
         object.__setattr__(self, "part", (index, count))
+        if self.balance is not None and not 0 <= self.balance <= 1:
+            raise UsageError(
+                f"--balance is {self.balance}. Give a number from 0 (as stored) to 1 (all classes alike)."
+            )
+        if self.balance and not self.shuffle:
+            raise UsageError("--balance draws records at random, so it needs shuffling. Leave one out.")
+        object.__setattr__(self, "balance", float(self.balance) if self.balance else None)
 
     @property
     def parts_are_equal(self) -> bool:
@@ -69,6 +80,13 @@ class ReadOptions:
     def deals_anew(self) -> bool:
         """Whether the share changes from epoch to epoch."""
         return self.shuffle_parts and self.part != WHOLE
+
+    @property
+    def class_flag(self) -> str | None:
+        """The option that chooses records by their classes, if any does."""
+        if self.only_classes:
+            return "--only-class"
+        return "--balance" if self.balance else None
 
     def _require_whole(self, name: str, flag: str, least: int | None) -> None:
         object.__setattr__(self, name, whole_number(flag, getattr(self, name), least))
@@ -93,6 +111,8 @@ class ContentOptions:
     transform: Transform | None = None
     normalization: Normalization | None = None
     channels_first: bool = False
+    box_format: BoxFormat | None = None
+    box_units: BoxUnits | None = None
 
     def __post_init__(self) -> None:
         names = ("size", "fit", "filter", "channels", "short_side", "max_side", "pad_value", "crop_fraction")
@@ -104,6 +124,8 @@ class ContentOptions:
             raise UsageError("--fit and --filter say how to resize. Give --size as well.")
         if not self.size:
             require_padding(self.pad_value, None)
+        require_choice("box_format", self.box_format or "yxyx", get_args(BoxFormat))
+        require_choice("box_units", self.box_units or "fractions", get_args(BoxUnits))
         if self.lengths and not self.pad:
             raise UsageError("lengths=True tells what was padded. Give pad=True as well.")
         if self.features == ():
@@ -123,6 +145,11 @@ class ContentOptions:
             "channels_first": self.channels_first,
         }
         return [flag for flag, value in given.items() if value]
+
+
+def default_seed(*, shuffle_parts: bool = False) -> int:
+    """Draw a seed. Workers that deal their shares anew must agree on theirs, so they get 0."""
+    return 0 if shuffle_parts else secrets.randbits(63)
 
 
 def whole_number(flag: str, value: Any, least: int | None = None) -> int:

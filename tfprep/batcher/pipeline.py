@@ -1,21 +1,22 @@
 """What `tfprep.batches` returns: loops that follow one another, and can be saved, copied and resumed."""
 
 import os
-import sys
-import warnings
 import weakref
 from collections.abc import Iterator, Mapping
+from contextlib import closing
+from dataclasses import replace
 from typing import Any, Self
 
+from tfprep.batcher.adapters.pairs import Pairs
 from tfprep.batcher.assemble.assembler import Batch, BatchAssembler
 from tfprep.batcher.loop import Loop
-from tfprep.batcher.options import ContentOptions
+from tfprep.batcher.options import ContentOptions, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.saved_recipe import save_recipe
-from tfprep.batcher.state import Cursor, StateFormat
-from tfprep.diagnostics import Diagnostic, collecting, warn
-from tfprep.diagnostics.batches import OrderWarning
-from tfprep.errors import UsageError
+from tfprep.batcher.state import Cursor, StateFormat, order_for
+from tfprep.batcher.workers import divided, loader_worker
+from tfprep.diagnostics import Diagnostic
+from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.storage.location import PathArg
 
 
@@ -25,35 +26,40 @@ class Batches:
     Threads start with a loop and end with it, however it is left. Another loop goes on to later epochs.
     """
 
-    def __init__(self, order: RecordOrder, assembler: BatchAssembler, content: ContentOptions) -> None:
+    def __init__(
+        self, order: RecordOrder, assembler: BatchAssembler, content: ContentOptions, *, seed_is_given: bool
+    ) -> None:
         """`content` is what the assembler was planned for. A saved state is held to it."""
         self.split = order.profile.split
         self.classes = order.profile.classes.names
         """Class names in id order, where the data has them."""
         self.first_label = order.profile.classes.first
-        self.records = order.records
-        """How many records an epoch delivers. None where the files do not say."""
         self.warnings: tuple[Diagnostic, ...] = ()
-        """Those that `tfprep.batches` collected, and any that a loop has given since."""
+        """Those that `tfprep.batches` collected."""
         self._order = order
         self._assembler = assembler
         self._content = content
-        self._states = StateFormat(order, content)
-        self._maker = os.getpid()
+        self._seed_is_given = seed_is_given
+        self._process = os.getpid()
+        """The one whose share `_order` is."""
         self._closed = False
         self._next_loop = Cursor.at_start(order.options.first_epoch)
         self._latest: Loop[Batch] | None = None
         self._stepped: Iterator[Batch] | None = None
         self._loops: weakref.WeakSet[Loop[Batch]] = weakref.WeakSet()
-        self._warn_of_repetition()
+
+    @property
+    def records(self) -> int | None:
+        """How many records an epoch delivers. None where the files do not say."""
+        return self._order.records
+
+    @property
+    def seed(self) -> int:
+        """The seed that was given, drawn, or loaded with a state."""
+        return self._order.options.seed
 
     def __iter__(self) -> Iterator[Batch]:
-        with collecting() as found:
-            self._warn_of_repetition()
-        for warning in found:
-            if warning not in self.warnings:
-                self.warnings += (warning,)
-                warnings.warn(warning, stacklevel=2)
+        self._take_workers_share()
         if self._stepped is not None:
             return self._stepped
         if self._closed:
@@ -79,17 +85,38 @@ class Batches:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as a small dict that JSON can hold."""
-        return self._states.state_of(self._latest.cursor if self._latest else self._next_loop)
+        self._take_workers_share()
+        cursor = self._latest.cursor if self._latest else self._next_loop
+        return StateFormat(self._order, self._content).state_of(cursor)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next loop give the rest of the one that `state` was saved in. Running loops end.
 
         Raises `DataError` for a state of other data, and `UsageError` for one of other options.
         """
-        cursor = self._states.cursor_of(state)
+        self._take_workers_share()
+        order = order_for(state, self._order, takes_seed=not self._seed_is_given)
+        cursor = StateFormat(order, self._content).cursor_of(state)
         for loop in list(self._loops):
             loop.close(UsageError("A state was loaded after this loop began. Load it before the loop."))
+        self._order = order
         self._next_loop, self._latest, self._stepped = cursor, None, None
+
+    def to_tf_dataset(self) -> Any:
+        """Return a `tf.data.Dataset` of (x, y), with static shapes and a known length.
+
+        Each pass over it is the next loop over these batches.
+        """
+        import_extra("tensorflow", "tensorflow", "to_tf_dataset")
+        from tfprep.batcher.adapters.tf_data import tf_dataset
+
+        return tf_dataset(self._pairs())
+
+    def to_keras(self) -> Any:
+        """Return (x, y) for `fit`, `evaluate` and `predict`, on any backend of Keras 3."""
+        from tfprep.batcher.adapters.keras_data import keras_dataset
+
+        return keras_dataset(self._pairs())
 
     def save_recipe(self, folder: PathArg) -> None:
         """Write the classes, the recipe and the normalization into a model's folder, for `export` to find."""
@@ -109,16 +136,59 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no threads. It gives the rest of a loop that is running, or else the next loop."""
-        cursor = self._latest.cursor if self._latest and not self._latest.closed else self._next_loop
-        return {**vars(self), "_next_loop": cursor, "_latest": None, "_stepped": None, "_loops": None}
+        return {**vars(self), "_next_loop": self._upcoming, "_latest": None, "_stepped": None, "_loops": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loops=weakref.WeakSet())
 
-    def _warn_of_repetition(self) -> None:
-        """Warn if the workers of a DataLoader are sure to read the same records."""
-        get_worker_info = getattr(sys.modules.get("torch.utils.data"), "get_worker_info", None)
-        worker = get_worker_info() if get_worker_info else None
-        shares = self._order.options.part[1] if os.getpid() == self._maker else 1
-        if worker and shares < worker.num_workers:
-            warn(OrderWarning.WORKERS_REPEAT_RECORDS, workers=worker.num_workers)
+    @property
+    def _upcoming(self) -> Cursor:
+        """The place of the next batch: in a loop that is running, or else in the next loop."""
+        return self._latest.cursor if self._latest and not self._latest.closed else self._next_loop
+
+    def _pairs(self) -> Pairs:
+        order = self._order
+        order.count_records()
+        self._next_loop = self._start_of_whole_loop()
+        with closing(Loop(order, self._assembler, Cursor.at_start(0)).items()) as loop:
+            first = next(loop, None)
+        if first is None:
+            raise DataError(
+                f"{order.profile.data.name}: these records of {self.split!r} make no batch. "
+                "Give a smaller batch_size, or fewer workers."
+            )
+        length = None if order.options.epochs is None else len(self)
+        return Pairs.of(self._whole_loop, length, first, order, self._assembler, self._content)
+
+    def _whole_loop(self) -> Iterator[Batch]:
+        self._next_loop, self._stepped = self._start_of_whole_loop(), None
+        return iter(self)
+
+    def _start_of_whole_loop(self) -> Cursor:
+        """A framework counts on the length of each loop, so it cannot have the rest of one."""
+        cursor, epochs = self._next_loop, self._order.options.epochs
+        if epochs and cursor.position == (cursor.first_epoch + epochs - 1, self.records):
+            return Cursor.at_start(cursor.first_epoch + epochs)  # It was saved at the last batch.
+        if epochs and cursor != Cursor.at_start(cursor.first_epoch):
+            raise UsageError(
+                "The state was saved within a loop, and Keras and tf.data take only whole ones. Start that "
+                f"epoch again with first_epoch={cursor.position.epoch} and seed={self.seed}."
+            )
+        return cursor
+
+    def _take_workers_share(self) -> None:
+        """Divide batches that a DataLoader has copied into each of its workers, as it does every epoch."""
+        if os.getpid() == self._process or loader_worker() is None:
+            return
+        cursor, order = self._upcoming, self._order
+        if cursor.position.record:
+            raise UsageError(
+                "These batches stand within an epoch, which a DataLoader's workers cannot divide. Call "
+                "tfprep.batches inside each worker, or give num_workers=0: it has threads of its own."
+            )
+        options = replace(order.options, part=divided(order.options.part))
+        if not self._seed_is_given:
+            options = replace(options, seed=default_seed(shuffle_parts=options.shuffle_parts))
+        self._order = RecordOrder(order.profile.data, order.profile.split, options)
+        self._next_loop, self._latest, self._stepped = cursor, None, None
+        self._process = os.getpid()

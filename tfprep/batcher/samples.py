@@ -3,6 +3,7 @@
 import multiprocessing
 import operator
 import os
+from collections.abc import Iterable
 from ctypes import c_uint64
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
@@ -13,67 +14,128 @@ from numpy.typing import NDArray
 
 from tfprep.batcher.assemble.plan import plan_batches
 from tfprep.batcher.assemble.transform import sample_at
-from tfprep.batcher.options import WHOLE, ContentOptions, whole_number
-from tfprep.batcher.order.chunk import Position
+from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, default_seed, whole_number
+from tfprep.batcher.order.chunk import Position, RecordChunk
 from tfprep.batcher.order.indexed import ShareIndex
+from tfprep.batcher.order.record_classes import RecordClasses
+from tfprep.batcher.order.selection import select
 from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of
+from tfprep.batcher.saved_recipe import save_recipe
 from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import Data
 from tfprep.diagnostics import Diagnostic
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.records.compression import sniff
-from tfprep.records.index import read_index, scan_sizes
-from tfprep.storage.location import for_each
+from tfprep.storage.location import PathArg, for_each
+
+_NO_EPOCH = 2**64 - 1
 
 
 class Samples:
     """Has a length, gives one sample at an index, and pickles. It holds no thread and no open shard."""
 
-    def __init__(self, data: Data, split: str | None, content: ContentOptions, seed: int, epoch: int) -> None:
-        self._seed = whole_number("seed", seed)
-        self._epoch = _SharedEpoch(_checked_epoch(epoch))
+    def __init__(
+        self,
+        data: Data,
+        split: str,
+        content: ContentOptions,
+        *,
+        seed: int | None,
+        epoch: int | None,
+        balance: float | None,
+    ) -> None:
+        self._options = ReadOptions(seed=seed or 0, balance=balance)
+        self._seed_is_given = seed is not None
+        self._epoch = _SharedEpoch(_NO_EPOCH if epoch is None else _checked_epoch(epoch))
+        self._balanced: _BalancedDraws | None = None
         with pinned_split(data, split) as (split, shards):
             profile = profile_of(data, split)
             profile.require_examples()
             self._assembler = plan_batches(profile, content)
-            sizes = for_each(shards[0].file.location, shards, _record_sizes)
-            shards = [replace(shard, records=len(own)) for shard, own in zip(shards, sizes, strict=True)]
-            self._index = ShareIndex.of(share_of(shards, WHOLE, equal=False), sizes.__getitem__)
+            shards = for_each(shards[0].file.location, shards, _indexed)
+            self._index = ShareIndex.of(share_of(shards, WHOLE, equal=False))
+            if self._options.balance:
+                classes = RecordClasses.read(profile, shards, "balance")
+                self._balanced = _BalancedDraws(len(self), self._options, classes)
         self.split = split
         self.classes = profile.classes.names
         """Class names in id order, where the data has them."""
         self.first_label = profile.classes.first
         self.warnings: tuple[Diagnostic, ...] = ()
         """Those that `tfprep.samples` collected."""
-        self._name = data.name
+        self._profile = replace(profile, payloads=profile.payloads[:1])  # Each worker gets a copy.
+        self._content = content
 
     def __len__(self) -> int:
         return len(self._index)
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         """Return a batch's keys without their first axis. Records are numbered in the order stored."""
-        number = operator.index(index)
-        if not -len(self) <= number < len(self):
-            raise IndexError(
-                f"There is no sample {number}: {self.split!r} has {counted(len(self), 'record')}."
-            )
-        ids = np.array([number % len(self)], np.int64)
-        chunk = self._index.chunk(self._seed, Position(self.epoch, int(ids[0])), ids, self._index.read)
-        [batch] = self._assembler.assemble(chunk, 1, lambda: None)
+        [batch] = self._assembler.assemble(self._chunk([index]), 1, lambda: None)
         return {key: _collatable(value) for key, value in sample_at(batch, 0).items()}
 
     @property
     def epoch(self) -> int:
-        return self._epoch.get()
+        epoch = self._epoch.get()
+        return 0 if epoch == _NO_EPOCH else epoch
 
     def set_epoch(self, epoch: int) -> None:
         """Choose the epoch whose augmentation the samples get. A DataLoader's running workers follow."""
         self._epoch.set(_checked_epoch(epoch))
 
+    def save_recipe(self, folder: PathArg) -> None:
+        """Write the classes, the recipe and the normalization into a model's folder, for `export` to find."""
+        save_recipe(folder, self._profile, self._content, self._assembler)
+
     def __repr__(self) -> str:
         """It is the same in every run, since Grain holds a checkpoint to the `repr` of its source."""
-        return f"Samples({self._name!r}, split={self.split!r}, records={len(self)}, seed={self._seed})"
+        name, seed = self._profile.data.name, self._options.seed
+        return f"Samples({name!r}, split={self.split!r}, records={len(self)}, seed={seed})"
+
+    def _chunk(self, indexes: Iterable[SupportsIndex]) -> RecordChunk:
+        places = self._places(indexes)
+        is_pinned = self._seed_is_given or self._epoch.get() != _NO_EPOCH
+        seed = self._options.seed if is_pinned else default_seed()
+        ids, epoch = places, self.epoch
+        draws: list[tuple[int, ...]] | None = None
+        if not is_pinned:
+            draws = [(row,) for row in range(len(places))]
+        elif self._balanced:
+            draws = [(0, place) for place in places.tolist()]
+        if self._balanced:
+            ids = self._balanced.of_epoch(epoch)[places] if is_pinned else self._balanced.fresh(len(places))
+        return self._index.chunk(seed, Position(epoch), ids, self._index.read)._replace(draws=draws)
+
+    def _places(self, indexes: Iterable[SupportsIndex]) -> NDArray[np.int64]:
+        numbers, length = list(map(operator.index, indexes)), len(self)
+        for number in min(numbers), max(numbers):
+            if not -length <= number < length:
+                raise IndexError(
+                    f"There is no sample {number}: {self.split!r} has {counted(length, 'record')}."
+                )
+        return np.array(numbers, np.int64) % length
+
+
+class _BalancedDraws:
+    """The records that `balance` puts at each index: those of `batches` in an epoch, or new ones."""
+
+    def __init__(self, total: int, options: ReadOptions, classes: RecordClasses) -> None:
+        self._options = options
+        self._selection = select(total, options, classes)
+        assert self._selection.weights is not None
+        self._ends = np.cumsum(self._selection.weights)
+        self._latest: tuple[int, NDArray[np.int64]] | None = None
+
+    def of_epoch(self, epoch: int) -> NDArray[np.int64]:
+        latest = self._latest
+        if latest is None or latest[0] != epoch:
+            latest = self._latest = epoch, self._selection.of_epoch(self._options, epoch)
+        return latest[1]
+
+    def fresh(self, count: int) -> NDArray[np.int64]:
+        points = np.random.default_rng().uniform(0, self._ends[-1], count)
+        return np.searchsorted(self._ends[:-1], points, side="right")
 
 
 class _SharedEpoch:
@@ -103,26 +165,26 @@ _CELLS: list[c_uint64] = []
 
 
 def _checked_epoch(epoch: int) -> int:
-    if (number := whole_number("epoch", epoch, least=0)) >= 2**64:
+    if (number := whole_number("epoch", epoch, least=0)) >= _NO_EPOCH:
         raise UsageError("epoch has over 19 digits. Give a smaller number.")
     return number
 
 
-def _record_sizes(shard: PinnedShard) -> NDArray[np.int64]:
-    """Read a shard's index, or else step through its records' headers."""
-    if shard.file.index and shard.file.index.is_file():
-        return read_index(shard.file.index, records=shard.records, size=shard.size)[1]
+def _indexed(shard: PinnedShard) -> PinnedShard:
+    """Return the shard with an index. Raises `DataError` if it is compressed or damaged."""
+    indexed = shard.indexed()
+    if indexed.has_index:
+        return replace(indexed, known_sizes=indexed.sizes())  # In a bucket, several are fetched at once.
     with shard.reading() as location, location.open() as stream:
-        if (compression := sniff(stream)) != "none":
-            raise DataError(
-                f"{location}: it is compressed with {compression}, so a record cannot be reached by its "
-                "number. Read it with tfprep.batches, or store it plain: "
-                "`tfprep convert DATA OUT --format tfrecord --compression none`."
-            )
-        sizes = scan_sizes(stream)
-    if sizes is None or shard.records not in (None, len(sizes)):
-        return np.concatenate([block.sizes() for block in shard.blocks()])  # It raises, and names the fault.
-    return sizes
+        compression = sniff(stream)
+    if compression != "none":
+        raise DataError(
+            f"{location}: it is compressed with {compression}, so a record cannot be reached by its "
+            "number. Read it with tfprep.batches, or store it plain: "
+            "`tfprep convert DATA OUT --format tfrecord --compression none`."
+        )
+    sizes = np.concatenate([block.sizes() for block in shard.blocks()])  # It raises, and names the fault.
+    return replace(shard, records=len(sizes), known_sizes=sizes)
 
 
 def _collatable(value: Any) -> Any:

@@ -8,10 +8,8 @@ from xxhash import xxh3_128
 
 from tfprep.batcher.options import ContentOptions
 from tfprep.batcher.order.chunk import Position
-from tfprep.batcher.order.epochs import RecordOrder
+from tfprep.batcher.order.epochs import ORDER_VERSION, RecordOrder
 from tfprep.errors import DataError, UsageError
-
-_VERSION = 1
 
 
 class Cursor(NamedTuple):
@@ -34,7 +32,7 @@ class StateFormat:
 
     def state_of(self, cursor: Cursor) -> dict[str, Any]:
         return {
-            "version": _VERSION,
+            "version": self.order.version,
             "first_epoch": cursor.first_epoch,
             **cursor.position._asdict(),
             "data": self._fingerprint(),
@@ -52,7 +50,7 @@ class StateFormat:
                 f"whole epoch with first_epoch={cursor.position.epoch}."
             )
         # An option that the state's release did not have was not given.
-        saved = {**dict.fromkeys(vars(self.content), "None"), **state["options"]}
+        saved = {**dict.fromkeys(self._options(), "None"), **state["options"]}
         if differing := {name: now for name, now in self._options().items() if saved.get(name) != now}:
             found = "; ".join(
                 f"{name} was {saved.get(name)}, and is {now}" for name, now in differing.items()
@@ -92,6 +90,8 @@ class StateFormat:
             },
             "equal_parts": read.parts_are_equal,
             "shuffle_parts": read.shuffle_parts,
+            "balance": read.balance,
+            "the share": "scattered" if self.order.is_scattered else None,
             "the shuffle buffer": buffered and f"used with capacity={read.capacity}",
             **vars(content),
             "features": content.features and ", ".join(map(str, content.features)),
@@ -100,12 +100,28 @@ class StateFormat:
         return {name: str(value) for name, value in options.items()}
 
 
+def order_for(state: Mapping[str, Any], order: RecordOrder, *, takes_seed: bool) -> RecordOrder:
+    """Return `order` in the version that a state was saved in, and with its seed if that is to be taken."""
+    _stored_cursor(state)
+    if state["version"] != order.version:
+        order = RecordOrder(order.profile.data, order.profile.split, order.options, state["version"])
+    if not takes_seed:
+        return order
+    try:
+        seed = int(state["options"]["seed"])
+    except (KeyError, TypeError, ValueError):
+        raise _not_a_state("its seed is missing or wrong") from None
+    return order.with_seed(seed)
+
+
 def _stored_cursor(state: Any) -> Cursor:
     if not isinstance(state, Mapping):
         raise _not_a_state(f"it is a {type(state).__name__}")
     kinds = {"version": int, "first_epoch": int, "epoch": int, "record": int, "data": str, "options": Mapping}
-    if state.get("version", _VERSION) != _VERSION:
-        raise _not_a_state(f"it has version {state['version']!r}, and this tfprep reads {_VERSION}")
+    if state.get("version", ORDER_VERSION) not in range(1, ORDER_VERSION + 1):
+        raise _not_a_state(
+            f"it has version {state['version']!r}, and this tfprep reads up to {ORDER_VERSION}"
+        )
     for key, kind in kinds.items():
         if not isinstance(state.get(key), kind) or (kind is int and state[key] < 0):
             raise _not_a_state(f"{key!r} is missing or wrong")

@@ -22,7 +22,13 @@ _WORKERS = "Workers"
 
 def command(
     data: list[str] = argument("DATA...", "A dataset, or TFRecord files, directories or quoted globs."),
-    split: str | None = option(_ORDER, "NAME", "The split to show. Default: train, or the only one."),
+    split: list[str] | None = option(
+        _ORDER, "NAME", "The split to show. Several, such as f0,f2, are one. Default: train, or the only one."
+    ),
+    only_class: list[str] | None = option(_ORDER, "NAME", "Show only records with this class. Repeats."),
+    balance: float | None = option(
+        _ORDER, "F", "Draw rare classes more often: from 0 (as stored) to 1 (all alike)."
+    ),
     batch_size: int = option(_ORDER, "N", "Records in a batch.", 32),
     batches: int = option(_ORDER, "N", "The most batches to show.", 3),
     seed: int = option(_ORDER, "N", "Chooses the shuffled order.", 0),
@@ -82,6 +88,8 @@ def command(
         part=worker_share(cluster, device) or WHOLE,
         threads=threads,
         capacity=capacity,
+        balance=balance,
+        only_classes=tuple(only_class or ()),
     )
     content = ContentOptions(
         features=parse_specs(feature) if feature else None,
@@ -95,7 +103,7 @@ def command(
         crop_fraction=crop_fraction,
         augment=Augmentation.parse(augment),
     )
-    preview = Preview(data, split, read, content)
+    preview = Preview(data, ",".join(split) if split else None, read, content)
     first_warnings = preview.heading.warnings
     output.warn(first_warnings)
     if file:

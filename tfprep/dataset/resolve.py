@@ -4,7 +4,7 @@ import json
 import posixpath
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
 from tfprep.dataset import layout
@@ -65,6 +65,8 @@ class Data:
     """The files that a numbered series or a TFDS description lacks, each with its split."""
     class_conflict: str | None = None
     """How the directories disagree on what the ids mean, if they do."""
+    repeated: tuple[Location, ...] = ()
+    """The files that were given more than once. Each is listed once in `splits`."""
 
     def manifests_of(self, shards: Iterable[ShardFile]) -> dict[str, Manifest | None]:
         """Return the manifest of each directory that these shards lie in, by the directory's name."""
@@ -96,7 +98,8 @@ class _Folder:
     location: Location
     top: Location
     """The directory that was given, or the one in which a pattern starts."""
-    names: dict[str, None] = field(default_factory=dict)
+    names: dict[str, int] = field(default_factory=dict)
+    """Each with the number of the first argument that leads to it."""
     whole: bool = False
     splits: dict[str, str] = field(default_factory=dict)
     """The split that the names of files and folders give each file."""
@@ -113,17 +116,20 @@ def open_data(data: DataArg) -> Data:
     """
     places = locate_all(data)
     folders: dict[Location, _Folder] = {}
+    repeated = []
     # A shell makes `DATASET/*` name the index directory too.
     indexes = {place.parent / layout.INDEX_DIR for place in places if place.name == layout.MANIFEST}
-    for place in places:
+    for number, place in enumerate(places):
         top = top_directory(place)
         for file, whole in () if place in indexes else _files(place):
             folder = folders.setdefault(file.parent.absolute(), _Folder(file.parent, top))
-            folder.names[file.name] = None
+            if folder.names.setdefault(file.name, number) != number:
+                repeated.append(file)
             folder.whole |= whole
     for top in {folder.top for folder in folders.values()}:
         _name_splits(top, [folder for folder in folders.values() if folder.top == top])
-    return _merged(some_of(places, 3), [_describe(folder) for folder in folders.values()])
+    merged = _merged(some_of(places, 3), [_describe(folder) for folder in folders.values()])
+    return replace(merged, repeated=tuple(repeated))
 
 
 def locate_all(data: DataArg) -> list[Location]:

@@ -24,11 +24,10 @@ class DatasetWarning(Code):
 class RoleWarning(Code):
     """What was assumed or passed over in finding the roles of other people's features."""
 
-    STORED_BOXES_IN_PIXELS = (
-        "The boxes in {names} are in pixels, not fractions of the image's size. "
-        "They are read as plain numbers: they are not drawn, and do not follow a resize or a flip."
+    STORED_BOXES_UNKNOWN = (
+        "Nothing tells where the numbers in {names} lie on the image, so they are read as plain numbers. "
+        "To have them drawn and moved as boxes, store them as ymin, xmin, ymax and xmax."
     )
-    STORED_POINTS_IN_PIXELS = "The keypoints in {name!r} are in pixels, so they are read as plain numbers."
     MASK_IS_A_PICTURE = "Feature {name!r} holds colours or JPEGs, not class ids, so it is read as bytes."
     PIXELS_UNKNOWN = (
         "Feature {name!r} is no image file, and nothing tells the type and shape of its pixels, so "

@@ -51,6 +51,9 @@ _MASK_NAMES = (
 _CORNER_ENDINGS = (("ymin", "xmin", "ymax", "xmax"), ("y_min", "x_min", "y_max", "x_max"))
 _POINTS = (keys.KEYPOINT_Y, keys.KEYPOINT_X)
 
+LARGEST_FRACTION = 2
+"""Coordinates may reach a little beyond their image. Those in pixels reach far beyond 1."""
+
 _LONGEST_TEXT = 255  # A longer value under an image's name is no path or id.
 
 
@@ -74,6 +77,9 @@ class Roles:
     filename: str | None = None
     boxes: tuple[str, ...] = ()
     """The lists of ymin, xmin, ymax and xmax, or one list that has these four for each box in turn."""
+    integer_boxes: bool = False
+    may_be_in_pixels: bool = False
+    """Whether each record's coordinates must tell their own units, as in other people's records."""
     box_labels: str | None = None
     box_texts: str | None = None
     object_masks: str | None = None
@@ -146,13 +152,13 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
         found = _tensor_image(roles, stored[name]) if name in arrays else _raw_image(roles, name, examples)
     image = found.roles.image
     boxes = _boxes(specs, examples)
-    if image and boxes and not _are_fractions(examples, boxes):
-        warn(RoleWarning.STORED_BOXES_IN_PIXELS, names=some_of(map(repr, boxes), 4))
+    box_kinds = {specs[name].kind for name in boxes}
+    may_be_in_pixels = len(box_kinds) == 1 and _name_corners_of_objects(boxes)
+    if image and boxes and not may_be_in_pixels and not _are_fractions(examples, boxes):
+        warn(RoleWarning.STORED_BOXES_UNKNOWN, names=some_of(map(repr, boxes), 4))
+        boxes = ()
+    boxes = boxes if image else ()
     points = _POINTS if set(_POINTS) <= set(lists("float32", per_object=True)) else ()
-    if points and not _are_fractions(examples, points):
-        warn(RoleWarning.STORED_POINTS_IN_PIXELS, name=points[0])
-        points = ()
-    boxes = boxes if image and _are_fractions(examples, boxes) else ()
     label = _best(lists("int64", per_object=False), _LABEL_NAMES)
     texts = [it for it in lists("bytes", per_object=False) if it not in arrays and it not in image_files]
     roles = replace(
@@ -165,6 +171,8 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
         label_text=_best(texts, _LABEL_TEXT_NAMES),
         filename=_best(single("bytes"), _FILENAME_NAMES),
         boxes=boxes,
+        integer_boxes=bool(boxes) and box_kinds == {"int64"},
+        may_be_in_pixels=bool(boxes),
         box_labels=_best(of_boxes("int64"), _BOX_LABEL_NAMES),
         box_texts=_best(of_boxes("bytes"), _BOX_TEXT_NAMES),
         object_masks=keys.OBJECT_MASK if boxes and keys.OBJECT_MASK in image_files else None,
@@ -265,6 +273,13 @@ def _boxes(specs: _Specs, examples: _Examples) -> tuple[str, ...]:
     return (best,) if best else ()
 
 
+def _name_corners_of_objects(boxes: Sequence[str]) -> bool:
+    """One list of pixels may have its four numbers in any order, and `geo/xmin` is not on the image."""
+    if len(boxes) != 4:
+        return False
+    return boxes[0] in ("ymin", "y_min") or "box" in boxes[0].lower() or is_per_object(boxes[0])
+
+
 def _may_belong_to(boxes: Sequence[str], name: str, examples: _Examples) -> bool:
     """Tell whether a list may describe these boxes. In Open Images, `objects/label` describes the image."""
     if not boxes:
@@ -279,7 +294,6 @@ def _may_belong_to(boxes: Sequence[str], name: str, examples: _Examples) -> bool
 
 
 def _are_fractions(examples: _Examples, names: Sequence[str]) -> bool:
-    """Boxes may reach a little beyond their image. Pixel coordinates reach far beyond 1."""
     lists = [example[name] for example in examples for name in names if name in example]
     floats = [values for values in lists if values.dtype == np.float32]
-    return 2 * len(floats) >= len(lists) and not any((values > 2).any() for values in floats)
+    return 2 * len(floats) >= len(lists) and not any((values > LARGEST_FRACTION).any() for values in floats)

@@ -1,6 +1,7 @@
 """The names that a dataset gives its classes and its keypoints."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import zip_longest
@@ -10,6 +11,7 @@ from tfprep.parser.keys import NO_LABEL
 
 _LONGEST_NAME = 256  # A longer value under a label's name is data, such as a mask.
 _LEFT = re.compile(r"left|(?<![a-z])l(?![a-z])", re.IGNORECASE)
+_SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|^[LRlr](?=[A-Z][a-z])|(?<=[a-z])[LR]$")
 
 
 class Label(NamedTuple):
@@ -84,7 +86,7 @@ class Skeleton:
     edges: tuple[tuple[int, int], ...] = ()
     """The points to join when drawing."""
     pairs: tuple[tuple[int, int], ...] = ()
-    """The left and right points, which a mirror image swaps."""
+    """The left and right points, which a mirror image swaps. A point paired with itself has no side."""
 
     def __post_init__(self) -> None:
         places = [place for link in (*self.edges, *self.pairs) for place in link]
@@ -106,6 +108,19 @@ class Skeleton:
         for left, right in self.pairs:
             order[left], order[right] = right, left
         return order
+
+    @property
+    def unpaired(self) -> list[str]:
+        """The points that have a side and no pair. Points that are only numbered may have one, too."""
+        paired = {place for pair in self.pairs for place in pair}
+        names = [name for place, name in enumerate(self.names) if place not in paired]
+        stems = {name.rstrip("0123456789") for name in self.names}
+        if len(stems) == 1 and len(self.names) > 1 and not self.pairs:
+            return names
+        # Names such as lhip and rhip differ in nothing but their side.
+        sideless = {name: re.sub("[lr]", "?", name.lower()) for name in names}
+        counts = Counter(sideless.values())
+        return [name for name in names if _SIDE.search(name) or counts[sideless[name]] > 1]
 
     def to_json(self) -> dict[str, Any]:
         edges, pairs = (list(map(list, links)) for links in (self.edges, self.pairs))

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfprep.batcher.assemble.images import BatchImages
+from tfprep.box_formats import BoxFormat, from_corners
 from tfprep.errors import DataError
 from tfprep.images.geometry import Geometry
 from tfprep.images.id_maps import move_ids
@@ -104,6 +105,16 @@ def stacked(key: str, annotations: Sequence[Annotation]) -> Annotation:
     for row, annotation in zip(stack, annotations, strict=True):
         row[tuple(map(slice, annotation.shape))] = annotation
     return stack
+
+
+def formatted_boxes(boxes: Column, box_format: BoxFormat, sizes: Sequence[Size] | None) -> Column:
+    """Return a batch's boxes in a format, and with `sizes` in pixels. A row of padding stays all 0."""
+    samples = list(boxes)
+    if sizes:
+        scales = np.tile(np.array(sizes, np.float32), 2)
+        samples = [corners * scale for corners, scale in zip(samples, scales, strict=True)]
+    samples = [from_corners(corners, box_format) for corners in samples]
+    return ragged(samples) if boxes.dtype == object else np.stack(samples)
 
 
 def _moved(sample: Mapping[str, Annotation], geometry: Geometry) -> dict[str, Annotation]:

@@ -6,7 +6,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from tfprep.batcher.assemble.annotations import AnnotationReader, stacked
+from tfprep.batcher.assemble.annotations import AnnotationReader, formatted_boxes, stacked
 from tfprep.batcher.assemble.images import (
     ImageReader,
     model_input,
@@ -18,7 +18,8 @@ from tfprep.batcher.assemble.transform import SampleTransform, TransformError
 from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.options import Transform
 from tfprep.batcher.order.chunk import CheckStop, RecordChunk, SampleSeed
-from tfprep.errors import DataError
+from tfprep.box_formats import BoxFormat, BoxUnits
+from tfprep.errors import DataError, UsageError
 from tfprep.images.normalize import Normalization
 from tfprep.parser.columns import Column, MismatchError, RowError, padded
 from tfprep.parser.keys import NO_LABEL
@@ -67,6 +68,8 @@ class BatchAssembler:
     """Whether images that differ in shape may stay a ragged array."""
     normalization: Normalization | None = None
     channels_first: bool = False
+    box_format: BoxFormat | None = None
+    box_units: BoxUnits | None = None
     decodes_blocks: bool = False
     """Whether its images are so small that decoding them is like parsing."""
     holds_gil: bool = False
@@ -132,7 +135,7 @@ class BatchAssembler:
         batch = self._unpadded(columns, seeds, check_stop)
         if self.transform:
             paired = (Boxes.key, BOX_LABELS) if self.annotations.objects and BOX_LABELS in self.plain else ()
-            transform = SampleTransform(self.transform, self.images, self._variable_keys, paired)
+            transform = SampleTransform(self.transform, self.images, self.variable_keys, paired)
             batch = transform.apply(batch, seeds, check_stop)
         # From here on any key may be absent, since a transform can drop it.
         images = [key for key in self.images if key in batch]
@@ -143,12 +146,22 @@ class BatchAssembler:
             is_dense = key == SemanticMask.key and IMAGE in batch and batch[IMAGE].dtype != object
             if (self.pad or is_dense) and key in batch and batch[key].dtype == object:
                 batch[key] = stacked(key, list(batch[key]))
+        if (self.box_format or self.box_units) and Boxes.key in batch:
+            batch[Boxes.key] = self._formatted_boxes(batch)
         for key in images:
             if not self.mixed_shapes:
                 require_one_shape(batch[key])
             if self.normalization or self.channels_first:
                 batch[key] = model_input(batch[key], self.normalization, self.channels_first, self._floats)
         return batch
+
+    def _formatted_boxes(self, batch: Batch) -> Column:
+        sizes = None
+        if self.box_units == "pixels":
+            if IMAGE not in batch:
+                raise UsageError('box_units="pixels" needs the image, which transform dropped. Keep it.')
+            sizes = [image.shape[:2] for image in batch[IMAGE]]
+        return formatted_boxes(batch[Boxes.key], self.box_format or "yxyx", sizes)
 
     def _unpadded(
         self, columns: Mapping[str, Column], seeds: Sequence[SampleSeed], check_stop: CheckStop
@@ -169,7 +182,7 @@ class BatchAssembler:
         return batch
 
     @property
-    def _variable_keys(self) -> list[str]:
+    def variable_keys(self) -> list[str]:
         lists = [key for key, spec in self.plain.items() if spec.is_variable or spec.sequence]
         return [*lists, *self.annotations.object_keys]
 
@@ -181,7 +194,7 @@ class BatchAssembler:
             batch[key], geometries = padded_images(batch[key])
             if geometries:
                 self.annotations.follow_padding(batch, geometries)
-        for key in self._variable_keys:
+        for key in self.variable_keys:
             if key in batch and self.lengths:
                 batch[f"{key}/length"] = np.fromiter(map(len, batch[key]), np.int64)
             if key in batch and key in self.plain:

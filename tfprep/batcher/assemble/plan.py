@@ -1,7 +1,6 @@
 """Choosing what the batches hold: from the caller's specs, or from the roles of the features."""
 
 import math
-import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -14,13 +13,13 @@ from tfprep.batcher.assemble.assembler import (
     LABEL,
     BatchAssembler,
 )
+from tfprep.batcher.assemble.checks import require_annotations_follow, require_features
 from tfprep.batcher.assemble.images import ImageReader
-from tfprep.batcher.assemble.recipe import reading_recipe, warn_of_stored_crop
+from tfprep.batcher.assemble.recipe import reading_recipe
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import COLORSPACE, Profile
-from tfprep.diagnostics import repeat, warn
-from tfprep.diagnostics.batches import ContentWarning
-from tfprep.errors import DataError, UsageError, some_of
+from tfprep.diagnostics import repeat
+from tfprep.errors import DataError, UsageError
 from tfprep.images.decode import decode
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.png_block import MOST_FILE_BYTES, decode_block
@@ -32,10 +31,6 @@ from tfprep.parser.spec import FeatureSpec
 
 _IMAGES_TRIED = 32
 _THUMBNAIL_SIDE = 64
-
-_COORDINATES = re.compile(
-    r"(^|[/_])(b?box(es)?|[xy]_?(min|max)|keypoints?(/[xy])?|landmarks?)$", re.IGNORECASE
-)
 
 
 def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
@@ -56,16 +51,20 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
         raise UsageError(
             f"{flags[0]} is for images, and these batches have none. Name one with --feature NAME=image."
         )
+    if (options.box_format or options.box_units) and not assembler.annotations.objects:
+        cure = "Leave out `features`, which gives them as stored." if profile.objects else "Leave them out."
+        raise UsageError(f"box_format and box_units are for `boxes`, and these batches have none. {cure}")
     for reader in assembler.images.values():
         if options.normalization and reader.channels:
             options.normalization.check_channels(reader.channels)
-    warn_of_stored_crop(profile, options)
-    _warn_of_unmoved_annotations(profile, options, assembler)
+    require_annotations_follow(profile, options, assembler)
     return replace(
         assembler,
         transform=options.transform,
         normalization=options.normalization,
         channels_first=options.channels_first,
+        box_format=options.box_format,
+        box_units=options.box_units,
         decodes_blocks=not options.transform and _only_decodes_thumbnails(profile, assembler),
         holds_gil=not options.transform and _only_moves_thumbnails(profile, assembler),
     )
@@ -171,9 +170,9 @@ def _plan_named_features(
 ) -> BatchAssembler:
     found = profile.schema.features
     specs = as_sequences(specs, [name for name, feature in found.items() if feature.steps])
-    for spec in specs:  # A misspelt name that may be absent would otherwise give empty values in silence.
-        if spec.name not in found and (spec.is_variable or spec.sequence or spec.default is not None):
-            warn(ContentWarning.FEATURE_NOT_SEEN, name=spec.name, found=some_of(found, 12))
+    require_features(profile, specs)
+    if {profile.roles.label, profile.roles.box_labels} & {spec.name for spec in specs}:
+        profile.data.require_same_classes()
     return BatchAssembler(
         specs=specs,
         images={it.name: _file_reader(profile, options, it.name) for it in specs if it.type == "image"},
@@ -220,23 +219,3 @@ def _sampled_channels(payloads: Sequence[bytes], name: str) -> Iterator[int]:
             for value in decode_example(payload).get(name, [])[:1]:
                 if isinstance(value, bytes):
                     yield decode(value).shape[2]
-
-
-def _warn_of_unmoved_annotations(
-    profile: Profile, options: ContentOptions, assembler: BatchAssembler
-) -> None:
-    """Name the annotations that augmentation would make wrong."""
-    if (augment := options.augment) is None:
-        return
-    skeleton = profile.skeleton if assembler.annotations.objects else None
-    if skeleton and not skeleton.pairs and (augment.flip or augment.vflip):
-        warn(ContentWarning.FLIP_WITHOUT_PAIRS, data=profile.data.name)
-    owned = {profile.mask.feature} if profile.mask else set()
-    if profile.objects:
-        owned.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
-    names = [spec.name for spec in assembler.plain.values()]
-    unmoved = [name for name in names if name in owned or _COORDINATES.search(name)]
-    if unmoved and options.features and owned:
-        warn(ContentWarning.NAMED_ANNOTATIONS_UNMOVED, names=some_of(unmoved, 4))
-    elif unmoved:
-        warn(ContentWarning.COORDINATES_UNMOVED, names=some_of(unmoved, 4))

@@ -5,8 +5,6 @@ from dataclasses import fields
 
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import Profile
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.batches import ContentWarning
 from tfprep.errors import DataError, UsageError
 from tfprep.images.recipe import Fit, Recipe, Size, require_padding
 
@@ -35,11 +33,16 @@ def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
         if stored.short_side and not _stored(profile, ["size"]).size:
             short_side = stored.short_side_for(size)
     kept = _stored(profile, ["crop_fraction"]).crop_fraction if options.crop_fraction else 1
+    if options.crop_fraction and options.crop_fraction > kept:
+        raise DataError(
+            f"--crop-fraction is {options.crop_fraction:g}, but {profile.data.name} holds only the central "
+            f"{kept:g} of each side. Give at most that, or convert the images again with a larger one."
+        )
     return Recipe(
         size,
         fit or "stretch",
         filter or "bilinear",
-        crop_fraction=min(1.0, (options.crop_fraction or 1) / kept),
+        crop_fraction=(options.crop_fraction or 1) / kept,
         short_side=short_side,
         max_side=None if size else _max_side(profile, options),
         pad_value=_pad_value(profile, options.pad_value, fit),
@@ -69,16 +72,6 @@ def _pad_value(profile: Profile, asked: int | None, fit: Fit | None) -> int:
             f"Leave out --pad-value, or convert them again with --pad-value {asked}."
         )
     return asked
-
-
-def warn_of_stored_crop(profile: Profile, options: ContentOptions) -> None:
-    """Warn if the stored images no longer hold what the options ask for."""
-    if options.crop_fraction:
-        kept = _stored(profile, ["crop_fraction"]).crop_fraction
-        if options.crop_fraction > kept:
-            warn(
-                ContentWarning.CROPPED_ALREADY, asked=options.crop_fraction, data=profile.data.name, kept=kept
-            )
 
 
 def _stored(profile: Profile, needed: Collection[str]) -> Recipe:

@@ -1,6 +1,7 @@
 """What a reader hands to the threads: some records, with their place in the order and in their shards."""
 
 from collections.abc import Callable, Sequence
+from itertools import repeat
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -32,12 +33,15 @@ class SampleSeed(NamedTuple):
     epoch: int
     shard: int
     record: int
+    draw: tuple[int, ...] = ()
+    """What tells the draws of one record apart, where an epoch may have several."""
 
     def __bytes__(self) -> bytes:
-        return b"%d %d %d %d" % self
+        return b"%d %d %d %d" % self[:4] + b" %d" * len(self.draw) % self.draw
 
     def generator(self) -> np.random.Generator:
-        return np.random.Generator(np.random.PCG64(np.random.SeedSequence(self.seed, spawn_key=self[1:])))
+        sequence = np.random.SeedSequence(self.seed, spawn_key=(*self[1:4], *self.draw))
+        return np.random.Generator(np.random.PCG64(sequence))
 
 
 class RecordChunk(NamedTuple):
@@ -51,6 +55,8 @@ class RecordChunk(NamedTuple):
     shards: Sequence[PinnedShard]
     origins: Callable[[], NDArray[np.int64]]
     """Returns each row's shard number, record number and byte offset. Most chunks are never asked."""
+    draws: Sequence[tuple[int, ...]] | None = None
+    """Each row's `SampleSeed.draw`, where records may repeat."""
 
     def identities(self) -> NDArray[np.int64]:
         """Return [N, 2]: each record's shard number in the split, and its number in that shard.
@@ -66,11 +72,13 @@ class RecordChunk(NamedTuple):
             records=1,
             payloads=self.payloads[row : row + 1],
             origins=lambda: self.origins()[row : row + 1],
+            draws=self.draws and self.draws[row : row + 1],
         )
 
     def sample_seeds(self) -> list[SampleSeed]:
         seed, epoch = self.seed % 2**64, self.position.epoch
-        return [SampleSeed(seed, epoch, shard, record) for shard, record in self.identities().tolist()]
+        rows = zip(self.identities().tolist(), self.draws or repeat(()), strict=False)
+        return [SampleSeed(seed, epoch, shard, record, draw) for (shard, record), draw in rows]
 
     def place(self, row: int) -> str:
         """Name the file, record and byte that a row came from, for a message."""
@@ -84,14 +92,14 @@ Fetch: TypeAlias = Callable[[], RecordChunk]
 
 def epoch_random(options: ReadOptions, epoch: int) -> np.random.RandomState:
     """Return a generator of this seed, epoch and worker alone."""
-    return _stable_random(options.seed, epoch, options.part[0])
+    return stable_random(options.seed, epoch, options.part[0])
 
 
 def dealing_random(options: ReadOptions, epoch: int) -> np.random.RandomState:
     """Return a generator of this seed and epoch, which is the same for all workers."""
-    return _stable_random(options.seed, epoch)
+    return stable_random(options.seed, epoch)
 
 
-def _stable_random(seed: int, *key: int) -> np.random.RandomState:
+def stable_random(seed: int, *key: int) -> np.random.RandomState:
     """NumPy never changes what a `RandomState` draws."""
     return np.random.RandomState(np.random.PCG64(np.random.SeedSequence(seed % 2**64, spawn_key=key)))

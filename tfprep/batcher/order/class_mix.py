@@ -1,80 +1,51 @@
-"""Noticing a fixed share that holds few of the classes, as shares of records stored by class do."""
+"""Whether runs of a split's records are mixed well enough to be the workers' shares."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Sequence
 from contextlib import suppress
-from itertools import islice
 
 import numpy as np
 
-from tfprep.batcher.order.indexed import ShareIndex
-from tfprep.batcher.order.shares import Share
-from tfprep.batcher.order.streamed import portion_runs
+from tfprep.batcher.order.splits import JOINER
 from tfprep.dataset.profile import Profile
+from tfprep.dataset.resolve import ShardFile
 from tfprep.dataset.sample import Sample
-from tfprep.dataset.sampling import SAMPLE
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.batches import OrderWarning
+from tfprep.dataset.sampling import SAMPLE, sample_records
 from tfprep.errors import DataError
-from tfprep.schema.labels import Label
+from tfprep.records.reader import Record
 
 _FEW = 2 / 3
-"""Of the classes that as many records, drawn from the whole split, would show."""
+"""Of the classes that as many records, drawn from the whole sample, would show."""
 
 
-def warn_of_few_classes(profile: Profile, share: Share, index: ShareIndex | None) -> None:
-    """Judge a share by a sample of it. Splits that convert shuffled need no look."""
-    if not profile.has_labels or (profile.manifest and profile.manifest.shuffled):
-        return
-    wanted = max(1, min(SAMPLE.records, SAMPLE.bytes // profile.record_bytes))
-    labels: list[list[Label]] = []
-    with suppress(DataError):  # Damage is reported, with its place, when its turn comes.
-        labels += _labels(profile, _spread(index, wanted) if index else _starts(share, wanted))
-    seen = {label.name for record in labels for label in record}
-    counts = _class_counts(profile)
-    if not seen or counts.total() < 2 * len(counts):  # Labels that hardly repeat are not classes.
-        return
-    if index and len(labels) < len(index) and _in_class_order(labels):
-        # A sample from end to end of records in class order passes over the classes between its own.
-        held, expected = max(len(seen), _id_span(labels[0][0], labels[-1][0])), float(len(counts))
-    else:
-        chances = np.array(list(counts.values())) / max(1, counts.total())
-        held, expected = len(seen), float((1 - (1 - chances) ** len(labels)).sum())
-    if held <= _FEW * expected:
-        warn(OrderWarning.SHARE_HAS_FEW_CLASSES, split=profile.split, held=held, classes=len(counts))
+def may_be_in_class_order(profile: Profile) -> bool:
+    """Only a single split that convert shuffled is sure not to be."""
+    is_shuffled = profile.manifest and profile.manifest.shuffled and JOINER not in profile.split
+    return profile.has_labels and not is_shuffled
 
 
-def _class_counts(profile: Profile) -> Counter[str]:
-    if profile.manifest and profile.split in profile.manifest.splits:
-        return Counter(profile.manifest.splits[profile.split].class_counts)
-    return Counter(label.name for record in _labels(profile, profile.payloads) for label in record)
+def shards_seem_mixed(profile: Profile, workers: int) -> bool:
+    """Tell whether the sampled shards all start with the same mix of classes. Every worker finds the same.
+
+    Every `workers`-th record must show that mix too, since some shares are made of those.
+    """
+    starts: dict[ShardFile, list[list[str]]] = {}
+    for shard, found in sample_records(profile.shards, SAMPLE):
+        if isinstance(found, Record):
+            with suppress(DataError):  # Reported, with its place, when its turn comes.
+                labels = Sample(found.payload, profile).labels()
+                starts.setdefault(shard, []).append([label.name for label in labels])
+    counts = Counter(name for start in starts.values() for names in start for name in names)
+    if len(starts) < 2 or len(counts) < 2:
+        return False
+    strides = [
+        [names for start in starts.values() for names in start[first::workers]] for first in range(workers)
+    ]
+    return not any(_has_few_classes(piece, counts) for piece in [*starts.values(), *strides])
 
 
-def _labels(profile: Profile, payloads: Iterable[bytes]) -> Iterator[list[Label]]:
-    for payload in payloads:
-        with suppress(DataError):
-            yield Sample(payload, profile).labels()
-
-
-def _spread(index: ShareIndex, wanted: int) -> Iterator[bytes]:
-    """Yield evenly spaced records of the share, from its first to its last."""
-    ids = np.linspace(0, len(index) - 1, min(wanted, len(index))).round().astype(np.int64)
-    return iter(index.read(ids).copies())
-
-
-def _starts(share: Share, wanted: int) -> Iterator[bytes]:
-    """Yield the first records of evenly spaced portions of the share."""
-    count = min(len(share.portions), SAMPLE.shards)
-    for turn in range(count):
-        portion = share.portions[turn * len(share.portions) // count]
-        items = (item for run in portion_runs(share, portion, lambda: None) for item in run)
-        yield from (payload for payload, *_ in islice(items, max(1, wanted // count)))
-
-
-def _in_class_order(labels: list[list[Label]]) -> bool:
-    firsts = [record[0] for record in labels if len(record) == 1]
-    return len(firsts) == len(labels) and firsts == sorted(firsts, key=Label.order)
-
-
-def _id_span(first: Label, last: Label) -> int:
-    return (last.id or 0) - (first.id or 0) + 1
+def _has_few_classes(records: Sequence[list[str]], counts: Counter[str]) -> bool:
+    names = [name for record in records for name in record]
+    chances = np.array(list(counts.values())) / counts.total()
+    expected = float((1 - (1 - chances) ** len(names)).sum())
+    return len(set(names)) < _FEW * expected

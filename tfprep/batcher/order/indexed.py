@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from itertools import groupby, pairwise
@@ -20,15 +20,13 @@ from tfprep.batcher.order.chunk import (
     Fetch,
     Position,
     RecordChunk,
-    dealing_random,
-    epoch_random,
 )
-from tfprep.batcher.order.shards import REBUILD
-from tfprep.batcher.order.shares import Share, run_of
+from tfprep.batcher.order.selection import RecordSelection
+from tfprep.batcher.order.shards import REBUILD, PinnedShard
+from tfprep.batcher.order.shares import Share
 from tfprep.byte_ranges import ByteRanges
 from tfprep.errors import DataError
 from tfprep.records.framing import WRONG_SIZE, FrameError, payload_crc, unframe_ranges, unframe_summed
-from tfprep.records.index import read_index
 from tfprep.storage.location import Location
 
 
@@ -47,20 +45,16 @@ class ShareIndex:
     @classmethod
     def load(cls, share: Share) -> Self | None:
         """Return None unless every shard is local and indexed. Raises `DataError` for a stale index."""
-        indexes = {}
-        for number, _, _, step in share.portions:
-            file = share.shards[number].file
-            if step > 1 or not (file.index and file.location.local_path and file.index.is_file()):
-                return None
-            indexes[number] = partial(read_index, file.index, records=file.records, size=file.size)
-        return cls.of(share, lambda number: indexes[number]()[1]) if indexes else None
+        shards = [share.shards[portion.shard] for portion in share.portions]
+        is_strided = any(portion.step > 1 for portion in share.portions)
+        return cls.of(share) if shards and not is_strided and allow_random_access(shards) else None
 
     @classmethod
-    def of(cls, share: Share, sizes_of: Callable[[int], NDArray[np.int64]]) -> Self:
-        """`sizes_of` gives the size of each record in the shard of that number."""
+    def of(cls, share: Share) -> Self:
+        """Every shard of the share must have an index."""
         sizes, starts = [], []
         for number, start, stop, _ in share.portions:
-            shard_sizes = sizes_of(number)
+            shard_sizes = share.shards[number].sizes()
             sizes.append(shard_sizes[start:stop])
             starts.append((number, start, shard_sizes[:start].sum()))
         bounds = np.cumsum(np.concatenate([[0], *sizes]), dtype=np.int64)
@@ -135,12 +129,14 @@ class ShareIndex:
 
 
 class IndexedReader:
-    """Reads a share by a permutation of its ids. It keeps a share of small records in memory if that fits."""
+    """Reads records by their ids. It keeps a share of small records in memory if that fits."""
 
-    def __init__(self, index: ShareIndex, share: Share, options: ReadOptions, check_stop: CheckStop) -> None:
-        """`index` is that of the share, or of the whole split where shares are dealt anew."""
+    def __init__(
+        self, index: ShareIndex, selection: RecordSelection, options: ReadOptions, check_stop: CheckStop
+    ) -> None:
+        """The ids of `selection` are those of `index`."""
         self._index = index
-        self._records = share.records
+        self._selection = selection
         self._options = options
         self._check_stop = check_stop
         size = int(index.bounds[-1])
@@ -155,14 +151,8 @@ class IndexedReader:
 
     def rest_of_epoch(self, start: Position, chunk_records: int) -> Iterator[tuple[int, Fetch]]:
         """Yield the length and the fetch of each chunk."""
-        options, total = self._options, len(self._index)
-        if options.deals_anew:
-            order = dealing_random(options, start.epoch).permutation(total)[
-                run_of(total, options.part).start :
-            ]
-        else:
-            order = epoch_random(options, start.epoch).permutation(total)
-        order = order[: self._records]
+        options = self._options
+        order = self._selection.of_epoch(options, start.epoch)
         for first in range(start.record, len(order), chunk_records):
             ids = order[first : first + chunk_records]
             position = Position(start.epoch, first)
@@ -179,6 +169,10 @@ class IndexedReader:
             with self._small_reads:
                 return index.read(ids, self._check_stop)
         return index.read_large(ids, self._buffers, self._check_stop)
+
+
+def allow_random_access(shards: Iterable[PinnedShard]) -> bool:
+    return all(shard.file.location.local_path and shard.has_index for shard in shards)
 
 
 def _fill(target: NDArray[np.uint8], file: Location, stream: BinaryIO, offset: int) -> None:

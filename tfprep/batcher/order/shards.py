@@ -6,15 +6,18 @@ new record from an old one. Each file is therefore looked at after every read, b
 
 from collections.abc import Generator, Iterator, Sequence
 from contextlib import closing, contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 import google_crc32c
+import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.errors import DataError, counted, some_of
 from tfprep.records.compression import sniff
+from tfprep.records.index import read_index, scan_sizes
 from tfprep.records.reader import Block, read_blocks, record_place
 from tfprep.storage.files import Span
 from tfprep.storage.location import Entry, Location, for_each
@@ -42,6 +45,29 @@ class PinnedShard:
     """As listed or counted. None where not known."""
     size: int
     stamp: int
+    known_sizes: NDArray[np.int64] | None = field(default=None, compare=False, repr=False)
+    """The size of each record, in place of an index file."""
+
+    @property
+    def has_index(self) -> bool:
+        return self.known_sizes is not None or bool(self.file.index and self.file.index.is_file())
+
+    def sizes(self) -> NDArray[np.int64]:
+        """Return the size of each record, by the index. Raises `DataError` for a stale one."""
+        if self.known_sizes is not None:
+            return self.known_sizes
+        assert self.file.index
+        return read_index(self.file.index, records=self.records, size=self.size)[1]
+
+    def indexed(self) -> "PinnedShard":
+        """Return the shard with an index. One that is compressed or damaged stays without."""
+        if self.has_index:
+            return self
+        with self.reading() as file, file.open() as stream:
+            sizes = scan_sizes(stream)
+        if sizes is None or self.records not in (None, len(sizes)):
+            return self
+        return replace(self, records=len(sizes), known_sizes=sizes)
 
     def blocks(self) -> Generator[Block, None, None]:
         """Yield the records. Raises `DataError` at damage, or if they are more or fewer than listed."""

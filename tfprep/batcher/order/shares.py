@@ -63,6 +63,18 @@ def with_counts(shards: Sequence[PinnedShard]) -> list[PinnedShard]:
     ]
 
 
+def with_indexes(shards: Sequence[PinnedShard]) -> list[PinnedShard]:
+    """Index local shards from their records' headers, if all of them allow it."""
+    indexed = []
+    for shard in shards:
+        if shard.file.location.local_path is None:
+            return list(shards)
+        indexed.append(shard.indexed())
+        if not indexed[-1].has_index:
+            return list(shards)
+    return indexed
+
+
 def _portions(lengths: Iterable[tuple[int, int]], run: range) -> list[Portion]:
     """Return what a run covers of shards that lie end to end, each given as its number and its length."""
     portions = []

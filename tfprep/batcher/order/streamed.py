@@ -20,6 +20,7 @@ from tfprep.batcher.order.chunk import (
     dealing_random,
     epoch_random,
 )
+from tfprep.batcher.order.selection import RecordSelection
 from tfprep.batcher.order.shares import Portion, Share, dealt_anew
 from tfprep.byte_ranges import ByteRanges
 from tfprep.parser.wire import row_bytes
@@ -35,8 +36,12 @@ _ITEM_BYTES = 200
 class StreamedReader:
     """Reads shards that allow no random access. To reach a position, it reads and drops what comes before."""
 
-    def __init__(self, share: Share, options: ReadOptions, check_stop: CheckStop) -> None:
+    def __init__(
+        self, share: Share, selection: RecordSelection | None, options: ReadOptions, check_stop: CheckStop
+    ) -> None:
+        """With a `selection`, `share` has all of the split's records, and those that it lacks are dropped."""
         self._share = share
+        self._selection = selection
         self._options = options
         self._check_stop = check_stop
         self._buffers = BufferPool()
@@ -59,12 +64,15 @@ class StreamedReader:
 
     def _ordered_runs(self, epoch: int) -> Iterator[list[_Item]]:
         share, options = self._share, self._options
-        if options.deals_anew:
+        if options.deals_anew and self._selection is None:
             share = dealt_anew(share, options.part, dealing_random(options, epoch))
         random, portions = epoch_random(options, epoch), share.portions
         if options.shuffle:
             portions = [portions[at] for at in random.permutation(len(portions))]
+        runs: Iterator[list[_Item]]
         runs = (run for portion in portions for run in portion_runs(share, portion, self._check_stop))
+        if self._selection:
+            runs = _selected(runs, share, self._selection.of_epoch(options, epoch))
         return _shuffled(runs, random, options.capacity) if options.shuffle else runs
 
     def _chunk(self, position: Position, items: Sequence[_Item]) -> RecordChunk:
@@ -96,6 +104,17 @@ def portion_runs(share: Share, portion: Portion, check_stop: CheckStop) -> Itera
                 yield _items(block, shard)[first if first >= 0 else first % step : last : step]
             if stop is not None and end >= stop:
                 break
+
+
+def _selected(runs: Iterator[list[_Item]], whole: Share, ids: NDArray[np.int64]) -> Iterator[list[_Item]]:
+    """Yield each record of the whole split as often as `ids` has it."""
+    first_ids = list(accumulate((shard.records or 0 for shard in whole.shards), initial=0))
+    repeats = np.bincount(ids, minlength=first_ids[-1])
+    for run in runs:
+        _, shard, number, _ = run[0]
+        first = first_ids[shard] + number
+        rows = np.repeat(np.arange(len(run)), repeats[first : first + len(run)])
+        yield [run[row] for row in rows.tolist()]
 
 
 def _origins(items: Sequence[_Item]) -> NDArray[np.int64]:

@@ -1,4 +1,4 @@
-"""`tf.data` code that reads a given dataset."""
+"""`tf.data` code that parses and decodes a given dataset."""
 
 import pprint
 import re
@@ -15,6 +15,7 @@ from tfprep.magic import PNG_SIGNATURE
 from tfprep.parser import keys
 from tfprep.parser.infer import FeatureSummary
 from tfprep.parser.parse import parse_example
+from tfprep.parser.roles import LARGEST_FRACTION
 from tfprep.parser.spec import FeatureSpec
 from tfprep.records.compression import sniff
 from tfprep.records.reader import read_blocks
@@ -28,6 +29,8 @@ _NUMBERED = re.compile(r"(.*-)00000(-of-\d{5,}[^/\\]*)", re.DOTALL)
 _MOST_CLASSES = 100
 
 _PROGRAM = """\
+# This gives the records as they are stored. To resize, augment and normalize them as an export does, use
+# tfprep.batches(DATA, size=224, augment="crop,flip", normalize="unit").to_tf_dataset(), or .to_keras().
 import tensorflow as tf
 
 {constants}
@@ -54,8 +57,6 @@ if __name__ == "__main__":
     print(dataset.element_spec)"""
 
 _MOST_DECODED = 16
-_FALLBACK_SIZE = (224, 224)
-_CENTRE = 224 / 256
 _PNG_DEPTH, _PNG_COLOUR_TYPE, _PALETTE = 24, 25, 3
 
 
@@ -67,6 +68,14 @@ class _Parsing:
     lines: Sequence[str]
     padded: bool
     """Whether a batch needs padding."""
+    ragged: bool = False
+    """Whether the images differ in size. Padding would move them away from their annotations."""
+
+    @property
+    def batching(self) -> str:
+        if self.ragged:
+            return "ragged_batch"
+        return "padded_batch" if self.padded else "batch"
 
 
 def tf_data_snippet(data: Data, split: str | None = None) -> str:
@@ -104,7 +113,7 @@ def tf_data_snippet(data: Data, split: str | None = None) -> str:
         split=split,
         compression=f", {_COMPRESSION_TYPES[compression]!r}" if compression != "none" else "",
         buffer=10_000 if profile.record_bytes < 30_000 else 1000 if profile.record_bytes < 1_000_000 else 100,
-        batch="padded_batch" if parsing.padded else "batch",
+        batch=parsing.batching,
     )
 
 
@@ -228,7 +237,16 @@ def _image_parsing(profile: Profile, found: Mapping[str, FeatureSummary], images
         result = "{" + ", ".join(f"{key!r}: {value}" for key, value in body.outputs.items()) + "}"
     else:
         result = ", ".join(body.outputs.values())
-    return _Parsing(list(body.features.values()), [*body.lines, f"return {result}"], body.padded)
+    lines = [*body.lines, f"return {result}"]
+    return _Parsing(list(body.features.values()), lines, body.padded, ragged=body.size is None)
+
+
+def _in_fractions(name: str, divisors: str) -> list[str]:
+    return [
+        "height, width = tf.unstack(tf.cast(tf.shape(image)[:2], tf.float32))",
+        f"in_pixels = tf.reduce_any({name} > {LARGEST_FRACTION})",
+        f"{name} /= tf.where(in_pixels, tf.stack({divisors}), 1.0)",
+    ]
 
 
 class _ParserLines:
@@ -241,14 +259,10 @@ class _ParserLines:
         self.padded = False
         self._profile, self._roles, self._found, self._images = profile, profile.roles, found, images
         manifest = profile.manifest
-        self._recipe = recipe = manifest.recipe if manifest else None
-        self._fixed = len(images.sizes) == 1 and not (manifest and manifest.image_shape is None)
-        self._size = next(iter(images.sizes)) if self._fixed else _FALLBACK_SIZE
-        self._crops = False
-        # A crop would cut boxes, so images that have them are resized whole.
-        if recipe and recipe.short_side and not (recipe.size or recipe.max_side or profile.objects):
-            side = max(1, round(_CENTRE * recipe.short_side))
-            self._crops, self._size = True, (side, side)
+        self._recipe = manifest.recipe if manifest else None
+        has_one_size = len(images.sizes) == 1 and not (manifest and manifest.image_shape is None)
+        self.size = next(iter(images.sizes)) if has_one_size else None
+        self._sides = list(self.size or (None, None))
 
     def read(self, name: str | None) -> str:
         """Return the expression for a feature, which is then among those to parse."""
@@ -259,19 +273,8 @@ class _ParserLines:
     def add_image(self) -> None:
         self.outputs["image"] = "image"
         self.lines += self._raw_image() if self._roles.raw else self._image_file()
-        if self._crops:
-            side = self._size[0]
-            self.lines += [
-                f"# The shorter side is stored at one length. This cuts out the central {side}x{side}.",
-                f"top, left = tf.unstack(tf.cast(tf.round((tf.shape(image)[:2] - {side}) / 2), tf.int32))",
-                f"image = tf.image.crop_to_bounding_box(image, top, left, {side}, {side})",
-            ]
-        elif not self._fixed:
-            self.lines += [
-                "# The images differ in size, and a batch needs one.",
-                f"image = tf.image.resize(image, {self._size}, antialias=True)",
-                "image = tf.saturate_cast(tf.round(image), tf.uint8)",
-            ]
+        if self.size is None:
+            self.lines += ["# The images differ in size, so a batch is a tf.RaggedTensor."]
 
     def add_label(self, name: str) -> None:
         classes, label = self._profile.classes, self.read(name)
@@ -288,17 +291,20 @@ class _ParserLines:
         self.lines += [
             "# A class id for each pixel. 255 marks those that a loss should ignore.",
             f"mask = tf.io.decode_png({self.read(name)}, 1{dtype})",
-            f"mask = {self._fitted('mask')}[..., 0]",
+            f"mask = tf.ensure_shape(mask[..., 0], {self._sides})",
         ]
 
     def add_objects(self) -> None:
         roles = self._roles
         corners = ", ".join(map(self.read, roles.boxes))
         boxes = f"tf.stack([{corners}], 1)" if len(roles.boxes) > 1 else f"tf.reshape({corners}, [-1, 4])"
+        padding = " A batch is padded with empty boxes." if self.size else ""
         self.lines += [
-            "# Fractions of the size: ymin, xmin, ymax, xmax. A batch is padded with empty boxes.",
-            f"boxes = {boxes}",
+            f"# Fractions of the size: ymin, xmin, ymax, xmax.{padding}",
+            f"boxes = tf.cast({boxes}, tf.float32)" if roles.integer_boxes else f"boxes = {boxes}",
         ]
+        if roles.integer_boxes or self._has_pixels(roles.boxes):
+            self.lines += _in_fractions("boxes", "[height, width, height, width]")
         self.outputs["boxes"], self.padded = "boxes", True
         if label := roles.box_labels or roles.box_texts:
             self.outputs["labels"] = self.read(label)
@@ -312,11 +318,11 @@ class _ParserLines:
         self.lines += [
             "",
             "def object_mask(png):",
-            "    blank = tf.zeros([{}, {}, 1], tf.uint8)".format(*self._size),
+            "    blank = tf.zeros_like(image[..., :1])",
             "    mask = tf.cond(tf.equal(png, ''), lambda: blank, lambda: tf.io.decode_png(png, 1))",
-            f"    return tf.cast({self._fitted('mask')}[..., 0] > 0, tf.uint8)",
+            f"    return tf.ensure_shape(tf.cast(mask[..., 0] > 0, tf.uint8), {self._sides})",
             "",
-            f"one_mask = tf.TensorSpec({list(self._size)}, tf.uint8)",
+            f"one_mask = tf.TensorSpec({self._sides}, tf.uint8)",
             f"masks = tf.map_fn(object_mask, {self.read(name)}, fn_output_signature=one_mask)",
         ]
 
@@ -333,13 +339,26 @@ class _ParserLines:
             "labelled = tf.math.is_finite(tf.reduce_sum(keypoints, 1)) & (visibility > 0)",
             f"keypoints = tf.reshape(tf.where(labelled[:, None], keypoints, 0.0), [-1, {count}, 3])",
         ]
+        if self._has_pixels(self._roles.keypoints):
+            self.lines += _in_fractions("keypoints", "[height, width, 1.0]")
+
+    def _has_pixels(self, names: Sequence[str]) -> bool:
+        """Whether any sampled record has coordinates in pixels in these features."""
+        for payload in self._profile.payloads if self._roles.may_be_in_pixels else ():
+            with suppress(DataError):
+                sample = Sample(payload, self._profile)
+                if any(
+                    value > LARGEST_FRACTION for name in names for value in sample.values(name, "float32")
+                ):
+                    return True
+        return False
 
     def _raw_image(self) -> list[str]:
         roles, depth = self._roles, max(self._depths(), default=3)
         stored = self.read(roles.image)
         sides: Sequence[object] = (None, None)
-        if self._fixed:
-            sides = next(iter(self._images.sizes))
+        if self.size:
+            sides = self.size
         elif not roles.serialized:
             sides = self.read(roles.height), self.read(roles.width)
         shape = ", ".join(map(str, (depth, *sides) if roles.channels_first else (*sides, depth)))
@@ -361,9 +380,7 @@ class _ParserLines:
                 lines.insert(0, "# This decoder takes PNG too, and gives the same pixels as tfprep.")
         else:
             lines = [f"image = tf.io.decode_image({stored}, {channels}, expand_animations=False)"]
-        if self._fixed:
-            lines += [f"image = tf.ensure_shape(image, {[*next(iter(images.sizes)), channels]})"]
-        return lines
+        return [*lines, f"image = tf.ensure_shape(image, {[*self._sides, channels]})"]
 
     def _depths(self) -> set[int]:
         """Return the numbers of channels that the first images have."""
@@ -372,15 +389,6 @@ class _ParserLines:
             with suppress(DataError):
                 depths.add(Sample(profile.payloads[rows[0]], profile).pixels().shape[2])
         return depths
-
-    def _fitted(self, mask: str) -> str:
-        """Return the expression that brings a mask to the image's size, without blending its ids."""
-        height, width = self._size
-        if self._crops:
-            return f"tf.image.crop_to_bounding_box({mask}, top, left, {height}, {width})"
-        if self._fixed:
-            return f"tf.ensure_shape({mask}, [{height}, {width}, 1])"
-        return f"tf.image.resize({mask}, {self._size}, 'nearest')"
 
     def _mask_depth(self, name: str) -> int:
         """Return the bits of a mask's pixel. Raises `DataError` if TensorFlow would change its ids."""

@@ -12,8 +12,9 @@ from typing import Any
 from tfprep.batcher.loop import Loop
 from tfprep.batcher.options import ContentOptions, ReadOptions
 from tfprep.batcher.order.epochs import RecordOrder
+from tfprep.batcher.order.splits import SplitArg, open_split
 from tfprep.batcher.state import Cursor
-from tfprep.dataset.resolve import DataArg, open_data
+from tfprep.dataset.resolve import DataArg
 from tfprep.diagnostics import collecting, repeat
 from tfprep.errors import counted, some_of
 from tfprep.progress import Progress
@@ -49,12 +50,16 @@ class _Gathered:
 class Preview:
     """Describes the batches that `tfprep.batches` gives for the same options."""
 
-    def __init__(self, data: DataArg, split: str | None, read: ReadOptions, content: ContentOptions) -> None:
+    def __init__(
+        self, data: DataArg, split: SplitArg | None, read: ReadOptions, content: ContentOptions
+    ) -> None:
         with collecting() as warnings:
-            self._order = order = RecordOrder(open_data(data), split, read)
+            self._order = order = RecordOrder(*open_split(data, split), read)
             self._profile = profile = order.profile
             assembler = PreviewAssembler(profile, content)
-            self._classes = classes = SplitClasses(profile)
+            self._classes = classes = SplitClasses(
+                profile, is_permuted=read.shuffle and not order.uses_buffer
+            )
         self.warnings = warnings
         """If `views` finds no batch, it adds the reason."""
         self._pad = content.pad
@@ -79,6 +84,10 @@ class Preview:
         if order.share.records is not None:
             details.append(counted(order.share.records, "record"))
         details.append(f"shuffled with seed {read.seed}" if read.shuffle else "in stored order")
+        if read.only_classes:
+            details.append(f"only of {some_of(read.only_classes, 3)}")
+        if read.balance:
+            details.append(f"balanced by {read.balance:g}")
         if content.augment:
             details.append("augmented")
         if classes.estimated_from:

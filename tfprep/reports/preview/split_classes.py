@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
+from tfprep.batcher.order.splits import JOINER
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.sampling import SAMPLE, SURVEY, sample_payloads
@@ -23,13 +24,16 @@ _TELLING_RUN = 200  # So many records of one class are no chance, unless there i
 class SplitClasses:
     """Counts come from the manifest, or else from the start of some of the shards."""
 
-    def __init__(self, profile: Profile) -> None:
+    def __init__(self, profile: Profile, *, is_permuted: bool) -> None:
+        """The stored order is of no account to batches that are a true permutation."""
+        self._is_permuted = is_permuted
         self.estimated_from: int | None = None
         """How many records were counted, if the split may have more."""
         self._labels = profile.classes.by_name()
         self._counts: Counter[str] = Counter()
         if manifest := profile.data.manifest if profile.data.datasets else None:
-            self._counts.update(manifest.splits[profile.split].class_counts)
+            for split in profile.split.split(JOINER):
+                self._counts.update(manifest.splits[split].class_counts)
         if profile.has_labels and not (manifest and manifest.shuffled and self._counts):
             self._sample(profile)
         elif profile.counts_pixels and not self._counts:
@@ -82,7 +86,7 @@ class SplitClasses:
             self._counts.update(label.name for labels in stored for label in labels)
             if not SURVEY.covers(len(profile.shards), len(stored), size):
                 self.estimated_from = len(stored)
-        if not profile.counts_boxes:
+        if not (profile.counts_boxes or self._is_permuted):
             names = [labels[0].name for labels in stored if len(labels) == 1]
             others = self.estimated_from is not None or len(self._counts) > 1
             _warn_of_class_order(profile.split, names, may_have_other_classes=others)

@@ -12,8 +12,8 @@ from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
-from tfprep.parser.spec import FeatureSpec
-from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Rectangle
+from tfprep.parser.spec import FeatureSpec, Kind
+from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Rectangle, are_pixels
 from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import Column, Objects
 
@@ -22,23 +22,33 @@ from tfprep.schema.objects import Column, Objects
 class Boxes(AnnotationKind):
     corners: tuple[str, ...] = keys.BOX_CORNERS
     """A list for each corner, or one list that has all four for each box in turn."""
+    kind: Kind = "float32"
+    may_be_in_pixels: bool = False
 
     key = "boxes"
 
     @classmethod
     def of(cls, roles: Roles, skeleton: Skeleton | None) -> Self | None:
-        return cls(roles.boxes) if roles.boxes else None
+        if not roles.boxes:
+            return None
+        kind: Kind = "int64" if roles.integer_boxes else "float32"
+        return cls(roles.boxes, kind, roles.may_be_in_pixels and len(roles.boxes) == 4)
 
     @property
     def specs(self) -> tuple[FeatureSpec, ...]:
-        return tuple(FeatureSpec(name, "float32", (None,)) for name in self.corners)
+        return tuple(FeatureSpec(name, self.kind, (None,)) for name in self.corners)
 
     def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
         lists = [stored[name] for name in self.corners]
         if len(set(map(len, lists))) > 1 or sum(map(len, lists)) % 4:
             found = ", ".join(f"{len(stored[name])} in {name!r}" for name in self.corners)
             raise DataError(f"it has coordinates that make no whole boxes: {found}")
-        return np.stack(lists, axis=1).reshape(-1, 4)
+        boxes = np.stack(lists, axis=1).reshape(-1, 4)
+        if self.kind == "int64" or (self.may_be_in_pixels and are_pixels(boxes)):
+            boxes = (boxes / (*size, *size)).astype(np.float32)
+            if are_pixels(boxes):
+                raise DataError("it has boxes that lie far outside its {}x{} image".format(*size))
+        return boxes
 
     def encode(self, column: Column) -> dict[str, FeatureValue]:
         return dict(zip(self.corners, column.astype(np.float32).T, strict=True))

@@ -16,7 +16,7 @@ from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
-from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Dot, Line, Mark
+from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Dot, Line, Mark, are_pixels
 from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import Column, Objects
 
@@ -26,12 +26,13 @@ IN_SIGHT = 2
 @dataclass(frozen=True)
 class Keypoints(AnnotationKind):
     skeleton: Skeleton
+    may_be_in_pixels: bool = False
 
     key = "keypoints"
 
     @classmethod
     def of(cls, roles: Roles, skeleton: Skeleton | None) -> Self | None:
-        return cls(skeleton) if roles.keypoints and skeleton else None
+        return cls(skeleton, roles.may_be_in_pixels) if roles.keypoints and skeleton else None
 
     @property
     def specs(self) -> tuple[FeatureSpec, ...]:
@@ -56,6 +57,8 @@ class Keypoints(AnnotationKind):
             )
         points = np.stack([y, x, visibility], axis=1).astype(np.float32)
         points[~np.isfinite(points).all(axis=1) | (points[:, 2] <= 0)] = 0
+        if self.may_be_in_pixels and are_pixels(points[:, :2]):
+            points[:, :2] /= size
         return points.reshape(-1, len(self.skeleton.names), 3)
 
     def encode(self, column: Column) -> dict[str, FeatureValue]:

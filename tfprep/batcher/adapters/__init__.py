@@ -1,0 +1,1 @@
+"""The batches as (x, y), in the forms that training frameworks take."""
