@@ -89,6 +89,16 @@ def test_without_the_simd_resizer_pillow_gives_its_pixels_to_within_one(channels
     assert distance(resize(pixels, (61, 77), "bilinear"), usual).max() <= 1
 
 
+@pytest.mark.parametrize(
+    "fault", [lambda *stages: None, lambda *stages: 1 / 0], ids=["no pixels", "an error"]
+)
+def test_the_simd_resizer_is_trusted_only_if_it_agrees_with_pillow(fault, monkeypatch):
+    pytest.importorskip("cykooz_resizer")
+    assert resizing._has_simd_resizer.__wrapped__()
+    monkeypatch.setattr(resizing._Simd, "step", lambda *stages: fault)
+    assert not resizing._has_simd_resizer.__wrapped__()
+
+
 @pytest.mark.parametrize(("side", "is_kept"), [(300, True), (2000, False)])
 def test_a_thread_keeps_its_resizer_but_not_the_memory_of_a_large_image(side, is_kept):
     with lent_resizer("bilinear") as first, lent_resizer("bilinear") as nested:

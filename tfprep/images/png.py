@@ -1,13 +1,13 @@
-"""Reading PNG. Proving a file whole takes zlib alone; Pillow is loaded only to get at the pixels."""
+"""Reading PNG. Proving a file whole takes only inflating; Pillow is loaded only to get at the pixels."""
 
 import zlib
 from functools import cached_property, lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
-from isal.isal_zlib import crc32
 from numpy.typing import NDArray
 
+from tfprep.deflate import fast_zlib
 from tfprep.images.colour import is_transparent, on_white
 from tfprep.images.orientation import UPRIGHT, turn_upright, upright_size
 from tfprep.images.picture import (
@@ -39,7 +39,7 @@ _ADAM7 = ((0, 0, 8, 8), (0, 4, 8, 8), (4, 0, 8, 4), (0, 2, 4, 4), (2, 0, 4, 2), 
 _FILTER_TYPES = bytes(range(5))
 _BEFORE_STREAM = 8  # The chunk's length and its name.
 _AFTER_STREAM = 4 + len(END_CHUNK)  # Its checksum, and the last chunk.
-_IDAT_CRC = crc32(b"IDAT")
+_IDAT_CRC = fast_zlib.crc32(b"IDAT")
 _LARGEST_WINDOW = 1 << 15
 _LIBPNG_READ = 8192
 _MODE_OF_BYTES = {1: "L", 2: "LA", 3: "RGB", 4: "RGBA"}
@@ -149,7 +149,7 @@ class PngPattern(NamedTuple):
         if not data.startswith(preamble := self.preamble):
             return b""
         stream = data[len(preamble) + _BEFORE_STREAM : -_AFTER_STREAM]
-        length, checksum = len(stream).to_bytes(4), crc32(stream, _IDAT_CRC).to_bytes(4)
+        length, checksum = len(stream).to_bytes(4), fast_zlib.crc32(stream, _IDAT_CRC).to_bytes(4)
         return stream if data == b"".join((preamble, length, b"IDAT", stream, checksum, END_CHUNK)) else b""
 
     def matches(self, data: bytes) -> bool:
@@ -177,10 +177,10 @@ def unfilter(stream: bytes, header: PngHeader, mode: str = "", layout: str = "")
 def _check_stream(chunks: list[bytes], header: PngHeader, *, is_cut: bool = False) -> bool:
     """Prove that every row is there. False if libpng might still object to how they are packed."""
     stream, (passes, expected) = b"".join(chunks), _layout(header)
-    inflate = zlib.decompressobj()
+    inflate = fast_zlib.decompressobj()
     try:
         lines = inflate.decompress(stream, expected + 1)
-    except zlib.error as error:
+    except fast_zlib.error as error:
         raise BadImageError(CORRUPT, f"the PNG's pixels do not inflate ({error})") from error
     if len(lines) < expected:
         reason = TRUNCATED if is_cut else CORRUPT
@@ -191,7 +191,9 @@ def _check_stream(chunks: list[bytes], header: PngHeader, *, is_cut: bool = Fals
     if len(lines) > expected or not inflate.eof or inflate.unused_data:
         return False
     window = 256 << (stream[0] >> 4)
-    return window >= _LARGEST_WINDOW or window >= expected or _stays_in_window(chunks, passes)
+    if window > _LARGEST_WINDOW:
+        raise BadImageError(CORRUPT, "the PNG's pixels state an impossible window size")
+    return window == _LARGEST_WINDOW or window >= expected or _stays_in_window(chunks, passes)
 
 
 @lru_cache(maxsize=64)

@@ -3,8 +3,7 @@
 import zlib
 from collections.abc import Sequence
 
-from isal import isal_zlib
-
+from tfprep.deflate import fast_zlib
 from tfprep.images.colour import without_alpha
 from tfprep.images.picture import BadImageError, Pixels
 from tfprep.images.png import PngPattern, unfilter
@@ -30,8 +29,8 @@ def decode_block(files: Sequence[bytes]) -> Pixels | None:
     stride = 1 + header.width * SAMPLES[header.colour]
     size = header.height * stride
     try:
-        images = [isal_zlib.decompress(stream, isal_zlib.MAX_WBITS, size + 1) for stream in streams]
-    except isal_zlib.error:  # type: ignore[misc]  # Its stub calls the class an instance.
+        images = [fast_zlib.decompress(stream, fast_zlib.MAX_WBITS, size + 1) for stream in streams]
+    except fast_zlib.error:
         return None
     if set(map(len, images)) != {size}:
         return None

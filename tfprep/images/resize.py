@@ -172,8 +172,24 @@ def _in_place(values: NDArray[Any]) -> "Image":
 
 @cache
 def _has_simd_resizer() -> bool:
-    """It is not installed where it has no wheel, as on Linux on arm64."""
-    return find_spec("cykooz_resizer") is not None
+    """Return whether it is installed, and agrees with this Pillow, whose C structs it reads."""
+    if find_spec("cykooz_resizer") is None:  # It has no wheel for Linux or Windows on arm64.
+        return False
+    try:
+        return all(_agrees_with_pillow(depth) for depth in (1, RGBX))
+    except Exception:  # Beside a Pillow that it does not know, it may raise anything.
+        return False
+
+
+def _agrees_with_pillow(depth: int) -> bool:
+    source = (np.arange(6 * 8 * depth) * 37).astype(np.uint8).view(_value_type(depth)).reshape(6, 8)
+    results = []
+    for library in _Simd(), _Pillow("bilinear"):
+        target = np.zeros((6, 3), source.dtype)
+        stages = [_Stage(values, library.wrap(_in_place(values))) for values in (source, target)]
+        library.step(stages[0], len(source), stages[1])()
+        results.append(target.view(np.uint8).astype(int))
+    return bool(np.abs(results[0] - results[1]).max() <= 1)
 
 
 class _Simd:

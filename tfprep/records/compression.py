@@ -2,10 +2,9 @@
 
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from typing import Any, BinaryIO, Literal, Protocol, TypeAlias, cast, get_args
+from typing import Any, BinaryIO, Literal, Protocol, TypeAlias, get_args
 
-from isal import isal_zlib
-
+from tfprep.deflate import fast_zlib
 from tfprep.errors import require_choice
 from tfprep.records.framing import starts_with_header
 
@@ -15,7 +14,6 @@ COMPRESSIONS: tuple[Compression, ...] = get_args(Compression)
 HEAD_BYTES = 1024
 """How much of a file's start `detect` wants to see."""
 
-_CodecError = cast(type[Exception], isal_zlib.error)  # Its stubs call the class an instance.
 _CHUNK_BYTES = 1 << 20
 _COMPRESSED_CHUNK_BYTES = 1 << 17
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
@@ -34,7 +32,7 @@ class StreamError(Exception):
 class _Deflater:
     def __init__(self, stream: Writable, compression: str) -> None:
         self._stream = stream
-        self._codec = isal_zlib.compressobj(_LEVEL, wbits=_WINDOW_BITS[compression])
+        self._codec = fast_zlib.compressobj(_LEVEL, wbits=_WINDOW_BITS[compression])
         self._pending = bytearray()
 
     def write(self, data: Any, /) -> None:
@@ -75,8 +73,8 @@ def detect(head: bytes) -> Compression:
         return "gzip"
     try:
         # Two bytes of zlib header are too weak a sign, so what follows them has to inflate as well.
-        return "zlib" if isal_zlib.decompressobj().decompress(head[:HEAD_BYTES], 1) else _empty_zlib(head)
-    except _CodecError:
+        return "zlib" if fast_zlib.decompressobj().decompress(head[:HEAD_BYTES], 1) else _empty_zlib(head)
+    except fast_zlib.error:
         return "none"
 
 
@@ -106,7 +104,7 @@ def decompressed(
         for chunk in _inflate(_chunks(stream, _COMPRESSED_CHUNK_BYTES, watch), compression):
             given += len(chunk)
             yield chunk
-    except _CodecError as error:
+    except fast_zlib.error as error:
         yield from _last_good_bytes(stream, compression, given)
         raise StreamError("is damaged") from error
 
@@ -119,12 +117,12 @@ def _chunks(stream: BinaryIO, size: int, watch: Callable[[bytes], None] | None) 
 
 
 def _inflate(pieces: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
-    codec = isal_zlib.decompressobj(_WINDOW_BITS[compression])
+    codec = fast_zlib.decompressobj(_WINDOW_BITS[compression])
     for piece in pieces:
         full = False
         while piece or (full and not codec.eof):
             if codec.eof:  # Files joined with `cat` are one stream after another.
-                codec = isal_zlib.decompressobj(_WINDOW_BITS[compression])
+                codec = fast_zlib.decompressobj(_WINDOW_BITS[compression])
             plain = codec.decompress(piece, _CHUNK_BYTES)
             piece = codec.unused_data if codec.eof else codec.unconsumed_tail
             full = len(plain) == _CHUNK_BYTES
@@ -153,5 +151,5 @@ def _last_good_bytes(stream: BinaryIO, compression: Compression, given: int) -> 
             if len(rest) >= _CHUNK_BYTES:
                 yield bytes(rest)
                 rest.clear()
-    except (_CodecError, StreamError):
+    except (fast_zlib.error, StreamError):
         yield bytes(rest)

@@ -7,10 +7,9 @@ import errno
 import struct
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import BinaryIO, cast
+from typing import BinaryIO
 
-from isal import isal_zlib
-
+from tfprep.deflate import fast_zlib
 from tfprep.errors import DataError
 from tfprep.storage.archive import MAX_MEMBER_BYTES, check_expansion, member_path, oversized
 from tfprep.storage.files import CHUNK_BYTES, File, Files, Span, Store, stream_of
@@ -26,8 +25,6 @@ _STORED, _DEFLATED = 0, 8
 _ENCRYPTED, _UTF8 = 0x1, 0x800
 # A member's own header has extra fields of unknown length. This covers those of common writers in one read.
 _EXTRA_ALLOWANCE = 64
-
-_InflateError = cast(type[Exception], isal_zlib.error)
 
 
 class _DamageError(OSError):
@@ -97,20 +94,20 @@ def _unpacked(pieces: Iterator[bytes], method: int, size: int, crc: int) -> Iter
     for chunk in pieces if method == _STORED else _inflated(pieces):
         if (size := size - len(chunk)) < 0:
             raise _DamageError("it is larger than the archive says")
-        found = isal_zlib.crc32(chunk, found)
+        found = fast_zlib.crc32(chunk, found)
         yield chunk
     if size or found != crc:
         raise _DamageError("it fails its checksum in the archive")
 
 
 def _inflated(pieces: Iterator[bytes]) -> Iterator[bytes]:
-    codec = isal_zlib.decompressobj(-15)
+    codec = fast_zlib.decompressobj(-15)
     try:
         for piece in pieces:
             while not codec.eof and (chunk := codec.decompress(piece, CHUNK_BYTES)):
                 yield chunk
                 piece = codec.unconsumed_tail
-    except _InflateError as error:
+    except fast_zlib.error as error:
         raise _DamageError("its compressed data in the archive is damaged") from error
 
 

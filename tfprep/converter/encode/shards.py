@@ -11,6 +11,7 @@ import numpy as np
 import PIL
 import simplejpeg
 
+from tfprep import deflate
 from tfprep.converter.encode.records import SampleChunk, encode_chunk
 from tfprep.converter.history.receipts import EncodeStats, Receipt, crashing
 from tfprep.converter.selection import slices_weighing
@@ -32,7 +33,7 @@ def toolchain() -> str:
     """Describe the installed code that decides a shard's bytes."""
     codecs = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, PIL, simplejpeg))
     optional = [name for name in ("pillow_heif", "cykooz_resizer") if find_spec(name)]
-    return f"tfprep {VERSION}, {codecs}, {optional}"
+    return f"tfprep {VERSION}, {codecs}, {deflate.LIBRARY}, {optional}"
 
 
 @dataclass(frozen=True)

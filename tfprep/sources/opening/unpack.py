@@ -3,8 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO, cast
 
-from isal import igzip, isal_zlib
-
+from tfprep.deflate import fast_zlib, open_gzip
 from tfprep.errors import DataError
 from tfprep.progress import Progress
 from tfprep.storage.archive import check_expansion
@@ -46,8 +45,7 @@ def plain_head(file: File, where: str, size: int) -> bytes:
 def _decompressor(stream: BinaryIO, head: bytes) -> tuple[BinaryIO, tuple[type[Exception], ...]]:
     """Return a stream of the plain bytes, and the errors by which it reports damage."""
     if head.startswith(_GZIP):
-        fault = cast(type[Exception], isal_zlib.error)
-        return igzip.open(stream), (EOFError, igzip.BadGzipFile, fault)  # type: ignore[no-untyped-call]
+        return open_gzip(stream), (EOFError, OSError, fast_zlib.error)
     import bz2
     import lzma
 
