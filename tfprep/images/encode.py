@@ -59,9 +59,14 @@ def _png(pixels: Pixels) -> bytes:
     filtered[:, 0] = _PNG_FILTER_UP
     filtered[0, 1:] = rows[0]
     np.subtract(rows[1:], rows[:-1], out=filtered[1:, 1:])
-    deflate = zlib.compressobj(strategy=zlib.Z_RLE)
-    stream = deflate.compress(filtered.data) + deflate.flush()
-    header = struct.pack(">IIBB3x", width, height, 8, GREY if channels == 1 else RGB)
+    codec = zlib.compressobj(strategy=zlib.Z_RLE)
+    stream = codec.compress(filtered.data) + codec.flush()
+    return png_file(stream, (height, width), 8, GREY if channels == 1 else RGB)
+
+
+def png_file(stream: bytes, size: Size, depth: int, colour: int) -> bytes:
+    """Return the file that holds these deflated rows."""
+    header = struct.pack(">IIBB3x", size[1], size[0], depth, colour)
     return b"".join(
         (PNG_SIGNATURE, *_chunk(b"IHDR", header), *_chunk(b"IDAT", stream), *_chunk(b"IEND", b""))
     )

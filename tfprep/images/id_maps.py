@@ -6,13 +6,17 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.deflate import fast_zlib
 from tfprep.errors import DataError
-from tfprep.images.encode import encode
+from tfprep.images.encode import png_file
 from tfprep.images.geometry import Geometry
+from tfprep.images.png_chunks import GREY
 
 Ids: TypeAlias = NDArray[np.unsignedinteger[Any]]
 """[..., height, width], of uint8 or uint16."""
 
+_NO_FILTER = 0
+_LEVEL = 1  # Level 0 makes a mask four times as large, and level 3 takes fifteen times as long.
 _PNG_DEPTH_AND_COLOUR = slice(24, 26)
 # Pillow stretches grey PNGs of 2 and 4 bits to the range of a byte.
 _STRETCH = {b"\x02\x00": 85, b"\x04\x00": 17}
@@ -40,13 +44,15 @@ def read_ids(data: bytes) -> NDArray[Any]:
 
 
 def encode_ids(ids: Ids) -> bytes:
-    """Return a grey PNG of [H, W] ids, with 8 or 16 bits as their type has."""
-    if ids.dtype == np.uint8:
-        return encode(ids[..., None].view(np.uint8), "png")
-    from PIL import Image
+    """Return a grey PNG of [H, W] ids, with 8 or 16 bits as their type has.
 
-    Image.fromarray(ids).save(file := io.BytesIO(), "PNG")
-    return file.getvalue()
+    A mask's rows repeat one another, so without a filter they are both smaller and quicker to deflate.
+    """
+    height, width = ids.shape
+    rows = np.empty((height, 1 + width * ids.itemsize), np.uint8)
+    rows[:, 0] = _NO_FILTER
+    rows[:, 1:].view(ids.dtype.newbyteorder(">"))[:] = ids
+    return png_file(fast_zlib.compress(rows.data, _LEVEL), (height, width), 8 * ids.itemsize, GREY)
 
 
 def move_ids(ids: Ids, geometry: Geometry, filler: int) -> Ids:

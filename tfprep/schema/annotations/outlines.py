@@ -10,6 +10,7 @@ from tfprep.errors import DataError, import_extra
 from tfprep.images.recipe import Size
 
 _FARTHEST = 4  # In image sizes. pycocotools walks along every edge, so a wild corner would fill memory.
+_MOST_GROUPS = 7  # Of five bits, in a run length.
 
 
 class Outline(NamedTuple):
@@ -59,11 +60,44 @@ class Outline(NamedTuple):
         if self.runs:
             if self.size != size:
                 raise DataError("its mask is {}x{}, and the image is {}x{}".format(*self.size or (), *size))
-            encoded = coco.frPyObjects({"counts": np.frombuffer(self.runs, np.uint32), "size": size}, *size)
-        elif self.polygons:
-            unit, limit = (width, height) if self.relative else 1, _FARTHEST * max(size)
-            polygons = [(it * unit).clip(-limit, limit).ravel().tolist() for it in self.corners()]
-            encoded = coco.merge(coco.frPyObjects(polygons, height, width))
-        else:
+            return _mask_of_runs(np.frombuffer(self.runs, np.uint32).astype(np.int64), size)
+        if not self.polygons:
             return np.zeros(size, np.uint8)
-        return np.ascontiguousarray(coco.decode(encoded))
+        unit, limit = (width, height) if self.relative else 1, _FARTHEST * max(size)
+        polygons = [(it * unit).clip(-limit, limit).ravel().tolist() for it in self.corners()]
+        encoded = coco.merge(coco.frPyObjects(polygons, height, width))
+        return _mask_of_runs(run_lengths(encoded["counts"].decode()), size)
+
+
+def _mask_of_runs(runs: NDArray[np.int64], size: Size) -> NDArray[np.uint8]:
+    """Unpack only the columns that are set. An object covers few, and pycocotools would write them all."""
+    mask = np.zeros(size, np.uint8)
+    if len(runs) < 2:
+        return mask
+    height = size[0]
+    left, top = divmod(int(runs[0]), height)
+    runs = np.concatenate([[top], runs[1 : len(runs) // 2 * 2], [0]])
+    runs[-1] = -runs.sum() % height
+    columns = (np.arange(len(runs)) % 2).astype(np.uint8).repeat(runs).reshape(-1, height)
+    mask[:, left : left + len(columns)] = columns.T
+    return mask
+
+
+def run_lengths(text: str) -> NDArray[np.int64]:
+    """Unpack compressed `counts`. pycocotools gives only whole masks, which are far slower to make.
+
+    Each character is 48 plus five bits of a signed number, lowest first, plus 32 if more bits follow.
+    From the fourth on, a number is the difference from the run two before it.
+    """
+    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
+    if not len(codes) or codes.min() < 0 or codes.max() >= 64 or codes[-1] >= 32:
+        raise ValueError("its `counts` are not compressed run lengths")
+    ends = np.flatnonzero(codes < 32)
+    lengths = np.diff(ends, prepend=-1)
+    if lengths.max() > _MOST_GROUPS:
+        raise ValueError("a run is too long")
+    starts = ends - lengths + 1
+    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - starts.repeat(lengths)), starts)
+    runs -= (codes[ends] >= 16) * (1 << 5 * lengths)
+    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    return np.asarray(runs)

@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.diagnostics.sources import ShapeRemark
-from tfprep.schema.annotations.outlines import Outline
+from tfprep.schema.annotations.outlines import Outline, run_lengths
 from tfprep.sources.annotation_values import (
     AnnotationError,
     SkipCounter,
@@ -28,7 +28,6 @@ from tfprep.sources.objects import Corners, ObjectsBuilder
 
 _FLAGS = "difficult", "truncated"
 _OUTLINES_COMPARED = 50
-_MOST_GROUPS = 7  # Of five bits, in a run length.
 
 
 class CocoAnnotation(NamedTuple):
@@ -183,7 +182,7 @@ def _outline(shape: object) -> Outline | None:
             size = stated_size(*shape.get("size", ()))
             require_mask_size(size)
             counts = shape.get("counts", ())
-            return Outline.of_runs(_run_lengths(counts) if isinstance(counts, str) else counts, size)
+            return Outline.of_runs(run_lengths(counts) if isinstance(counts, str) else counts, size)
         if not isinstance(shape, list):
             raise TypeError("it is neither polygons nor run lengths")
         # Some tools write one polygon without the list around it: flat, or as pairs.
@@ -193,26 +192,6 @@ def _outline(shape: object) -> Outline | None:
     except (TypeError, ValueError, OverflowError) as error:
         raise AnnotationError(f"a `segmentation` is malformed ({str(error)[:100]})") from error
     return outline if outline.polygons else None
-
-
-def _run_lengths(text: str) -> NDArray[np.int64]:
-    """Unpack compressed `counts`. pycocotools gives only whole masks, which are far slower to make.
-
-    Each character is 48 plus five bits of a signed number, lowest first, plus 32 if more bits follow.
-    From the fourth on, a number is the difference from the run two before it.
-    """
-    codes = np.frombuffer(text.encode(), np.uint8).astype(np.int64) - 48
-    if not len(codes) or codes.min() < 0 or codes.max() >= 64 or codes[-1] >= 32:
-        raise ValueError("its `counts` are not compressed run lengths")
-    ends = np.flatnonzero(codes < 32)
-    lengths = np.diff(ends, prepend=-1)
-    if lengths.max() > _MOST_GROUPS:
-        raise ValueError("a run is too long")
-    starts = ends - lengths + 1
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - starts.repeat(lengths)), starts)
-    runs -= (codes[ends] >= 16) * (1 << 5 * lengths)
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
-    return np.asarray(runs)
 
 
 def _is_pair(value: Any) -> bool:
