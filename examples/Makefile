@@ -35,13 +35,17 @@ $(DATA)/manifest.json: $(BUILD)/data.d $(firstword $(MAKEFILE_LIST))
 $(BUILD)/data.d:
 -include $(BUILD)/data.d
 
-$(BUILD)/data-check.json: $(DATA)/manifest.json
+# The checksum's file keeps its time while the dataset stays the same, so a touched photo trains nothing again.
+# The empty recipe with a + makes Make look at that time again after convert.
+$(DATA)/dataset.checksum $(MASKS)/data/dataset.checksum: %/dataset.checksum: %/manifest.json ; +
+
+$(BUILD)/data-check.json: $(DATA)/dataset.checksum
 	$(TFPREP) verify $(DATA) --json > $@
 
 $(BUILD)/batch.png: $(BUILD)/data-check.json
 	$(TFPREP) batch-preview $(DATA) --batches 1 --out $@
 
-$(MODEL)/saved_model.pb: $(BUILD)/data-check.json train.py
+$(MODEL)/saved_model.pb: $(BUILD)/data-check.json train.py $(firstword $(MAKEFILE_LIST))
 	$(PYTHON) train.py $(DATA) $(MODEL) --test-split $(TEST_SPLIT) $(TRAIN_FLAGS)
 
 # Each export gets a new numbered directory, so the target is a file that describes it. A model that misses
@@ -62,7 +66,7 @@ $(MASKS)/data/manifest.json: $(MASKS)/data.d $(SCENES)/class_names.txt
 $(MASKS)/data.d:
 -include $(MASKS)/data.d
 
-$(MASKS)/model/saved_model.pb: $(MASKS)/data/manifest.json train_masks.py
+$(MASKS)/model/saved_model.pb: $(MASKS)/data/dataset.checksum train_masks.py
 	$(PYTHON) train_masks.py $(<D) $(@D)
 
 $(MASKS)/export.json: $(MASKS)/model/saved_model.pb

@@ -24,7 +24,7 @@ NAMES = [
 ]
 MAKEFILE = f"""
 out/manifest.json:
-\t{sys.executable} -m tfprep convert "my photos" out --depfile out.d --quiet
+\t{sys.executable} -m tfprep convert "my photos" out --depfile out.d --overwrite --quiet
 -include out.d
 """
 
@@ -83,3 +83,19 @@ def test_make_settles_with_a_lock_and_follows_it(tmp_path):
     lock.unlink()
     assert rebuilds_and_settles()
     assert lock.read_text() == text
+
+
+def test_a_rule_that_depends_on_the_checksum_runs_only_when_the_dataset_changes(tmp_path):
+    def trainings():
+        assert (make(tmp_path), make(tmp_path, "--question")) == (0, 0)
+        return len((tmp_path / "model").read_text().splitlines())
+
+    source = photos(tmp_path / "my photos", cat=3, dog=3)
+    rules = "model: out/dataset.checksum\n\techo trained >> $@\nout/dataset.checksum: out/manifest.json ; +\n"
+    (tmp_path / "Makefile").write_text(rules + MAKEFILE)
+    assert trainings() == 1
+    (source / "cat/0.png").touch()
+    (source / "cat/.DS_Store").write_bytes(b"\0")
+    assert trainings() == 1
+    (source / "cat/0.png").rename(source / "dog/0.png")
+    assert trainings() == 2

@@ -82,6 +82,13 @@ def test_a_second_run_does_nothing(built):
     assert times(built) == before
 
 
+def test_a_touched_image_runs_only_convert(built):
+    min((built / "my photos/train/bag").iterdir()).touch()
+    (built / "my photos/train/.DS_Store").write_bytes(b"\0")
+    assert re.findall(r"train\.py|(?<=-m tfprep )\S+", make(built).stdout) == ["convert"]
+    make(built, "--question")
+
+
 def test_one_changed_image_rebuilds_every_step_and_the_other_feed_trains_too(built):
     before = times(built)
     manifest = (built / "build/data/manifest.json").read_bytes()

@@ -29,7 +29,7 @@ def dataset_files(manifest: Manifest) -> list[str]:
     """The name of every file of the dataset, relative to its directory."""
     shards = [shard.file for shard in manifest.shards]
     indexes = map(layout.index_name, shards if manifest.compression == "none" else ())
-    return [*shards, *indexes, *sidecars(manifest), layout.REPORT, layout.MANIFEST]
+    return [*shards, *indexes, *sidecars(manifest), layout.REPORT, layout.CHECKSUM, layout.MANIFEST]
 
 
 def _quoted(name: str) -> str:

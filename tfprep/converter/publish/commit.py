@@ -56,6 +56,7 @@ def commit(
         for_each(root, arriving, lambda file: destination.staged_file(keys[file]).move_to(root / file))
     destination.next_memory_file.move_to(destination.memory_file)
     _write_sidecars(root, staged, contents)
+    _write_checksum(root / layout.CHECKSUM, manifest)
     (root / layout.DAMAGED).write_bytes(b"")
     destination.scratch.remove_tree()
     destination.forget_all_but(set(keys.values()))
@@ -84,6 +85,13 @@ def _write_sidecars(root: Location, staged: StagedShards, contents: DatasetConte
         layout.REPORT: format_report(contents.notes),
     }.items():
         (root / name).write_bytes(content)
+
+
+def _write_checksum(file: Location, manifest: bytes) -> None:
+    """The file keeps its time while the dataset stays the same, so that Make does not train again."""
+    content = f"{xxh3_128_hexdigest(manifest)}\n".encode()
+    if not file.is_file() or file.read_bytes() != content:
+        file.write_bytes(content)
 
 
 def _stamps(destination: Destination, files: Iterable[str]) -> Mapping[str, int | None]:
