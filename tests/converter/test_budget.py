@@ -12,6 +12,7 @@ from tests.support.sources import write
 from tfprep.errors import DataError
 
 PHOTO = saved(noise(8, 8, 3), "JPEG")
+OTHER = saved(noise(8, 8, 3, seed=1), "JPEG")
 
 
 def files(pattern, count, content=PHOTO):
@@ -35,7 +36,8 @@ def test_five_bad_files_or_five_in_a_hundred_are_allowed(tmp_path, good, bad, is
 
 
 def test_each_split_has_a_budget_of_its_own(tmp_path):
-    source = files("train/cat/{}.jpg", 200) | files("val/cat/{}.jpg", 4) | files("val/cat/x{}.jpg", 6, b"")
+    source = files("train/cat/{}.jpg", 200) | files("val/cat/{}.jpg", 4, OTHER)
+    source |= files("val/cat/x{}.jpg", 6, b"")
     with pytest.raises(DataError, match="val split would lose 6 of its 10"):
         convert(tmp_path, source)
 
@@ -64,7 +66,7 @@ def test_a_whole_class_is_never_lost(tmp_path, eel):
 
 
 def test_a_test_split_may_lose_a_rare_class(tmp_path):
-    source = files("train/cat/{}.jpg", 2) | files("train/dog/{}.jpg", 2) | files("test/cat/{}.jpg", 2)
+    source = files("train/cat/{}.jpg", 2) | files("train/dog/{}.jpg", 2) | files("test/cat/{}.jpg", 2, OTHER)
     assert convert(tmp_path, source | {"test/dog/0.jpg": b""}).manifest.records == 6
 
 

@@ -12,7 +12,6 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, pngs, raw, report
-from tests.support.diagnostics import said
 from tests.support.remote_runs import read_files
 from tests.support.sources import tarred, write, zipped
 from tests.support.weeks import SPLIT, photos
@@ -58,7 +57,7 @@ def test_wrong_permissions_fail_one_run_and_leave_no_trace(source, out, name, mo
 
 
 @pytest.mark.parametrize("lost", ["", "dog", "dog/5.png"])
-@pytest.mark.parametrize("step", ["finding duplicates", "converting"])
+@pytest.mark.parametrize("step", ["comparing pictures", "converting"])
 def test_a_source_that_vanishes_during_the_run_fails_it(source, out, tmp_path, lost, step):
     def unplug(now, done, total):
         if now == step and (source / lost).exists():
@@ -109,12 +108,19 @@ def test_links_to_a_drive_that_is_gone_fail_a_later_run(source, out, tmp_path):
     tfprep.convert(source, out)
     whole = dataset(out)
     drive.rename(tmp_path / "away")
-    with pytest.raises(tfprep.DataError, match=r"links that no longer lead anywhere: .*emu"):
+    with pytest.raises(tfprep.DataError, match=r"12 samples, and 4 of them are not in the source"):
         tfprep.convert(source, out)
     assert dataset(out) == whole
-    (source / "emu").unlink()
-    warning = said(tfprep.convert(source, out).warnings, "SOURCE_SHRANK")
-    assert all(text in warning for text in ("12 records", " 8."))
+    assert tfprep.convert(source, out, overwrite=True).manifest.records == 8
+
+
+def test_links_to_files_that_are_gone_count_as_lost(source, out, tmp_path):
+    for file in (photos(tmp_path / "drive", start=100, cat=4) / "cat").iterdir():
+        (source / "cat" / file.name).symlink_to(file)
+    tfprep.convert(source, out)
+    shutil.rmtree(tmp_path / "drive")
+    with pytest.raises(tfprep.DataError, match=r"12 samples, and 4 of them are not in the source"):
+        tfprep.convert(source, out)
 
 
 def test_a_link_that_was_always_broken_is_reported_and_tried_again(source, tmp_path):
@@ -194,7 +200,7 @@ def test_samples_that_the_options_leave_out_hide_no_loss(tmp_path):
     whole = dataset(out)
     for file in (source / "dog").iterdir():
         file.unlink()
-    with pytest.raises(tfprep.DataError, match=r"had 8 records, and the source now gives 4.*now empty"):
+    with pytest.raises(tfprep.DataError, match=r"8 samples, and 4 of them are not in the source"):
         tfprep.convert(source, out, drop_classes="fox")
     assert dataset(out) == whole
 

@@ -138,13 +138,13 @@ def test_split_divides_only_train_and_replaces_no_split(tmp_path):
     with pytest.raises(tfprep.DataError, match="already has one"):
         raw(source, tmp_path / "out", split="train=0.8,test=0.2")
     with pytest.raises(tfprep.DataError, match="leaves val empty"):
-        raw(source, tmp_path / "out", split="train=0.99,val=0.01")
+        raw(source, tmp_path / "out", split="train=0.99,val=0.01", resplit=True)
 
 
 def test_duplicates_across_splits_or_labels_are_reported_and_kept(tmp_path):
     one, two, three = pngs(1, 2, 3).values()
     files = {"train/a/1.png": one, "val/a/1.png": one, "train/a/2.png": two, "train/b/2.png": two}
-    result = converted(tmp_path, files | {"val/b/3.png": three, "val/b/4.png": three})
+    result = converted(tmp_path, files | {"val/b/3.png": three, "val/b/4.png": three}, keep_leaks=True)
     assert [(line["file"], line["action"], line["reason"]) for line in report(tmp_path / "out")] == [
         ("train/b/2.png", "duplicate", "same image with another label: b here, a in train/a/2.png"),
         ("val/a/1.png", "duplicate", "same image in another split: train/a/1.png in train"),

@@ -106,11 +106,13 @@ def test_two_branches_merge(convert, source, lock, tmp_path):
     assert splits_by_name(tmp_path / "merged") == expected
 
 
-def test_a_lock_as_windows_checks_it_out_is_read_and_not_rewritten(convert, lock, tmp_path):
+def test_a_lock_as_windows_checks_it_out_keeps_its_line_ends(convert, source, lock):
     convert()
     lock.write_bytes(saved := b"\xef\xbb\xbf" + lock.read_bytes().replace(b"\n", b"\r\n"))
     assert convert("clean").kept == {"train": 16, "val": 4}
     assert lock.read_bytes() == saved
+    convert("clean", photos(source, start=100, cat=1))
+    assert lock.read_bytes().count(b"\r\n") == saved.count(b"\n") + 1
 
 
 def test_an_edited_line_moves_its_sample_with_a_warning(convert, lock, tmp_path):
@@ -164,11 +166,30 @@ def test_other_shares_need_resplit_which_keeps_the_ids(convert, source):
     assert (result.added, result.manifest.classes) == ({"train": 12, "val": 12}, ("cat", "dog", "ant"))
 
 
-def test_a_run_without_split_takes_the_ids_and_keeps_the_lines(convert, lock):
-    convert()
+@pytest.mark.parametrize("seed", [0, 7])
+def test_a_run_without_split_divides_as_the_lock_does(convert, lock, tmp_path, seed):
+    convert(seed=seed)
     text = lock.read_text()
-    assert codes(convert("whole", split=None).warnings) == ["LOCKED_SPLITS_UNUSED"]
+    assert convert("clean", split=None).warnings == ()
+    assert dataset(tmp_path / "clean") == dataset(tmp_path / "out")
     assert lock.read_text() == text
+
+
+def test_the_lock_of_another_source_needs_overwrite(convert, tmp_path):
+    convert()
+    other = photos(tmp_path / "other", start=100, cat=10, dog=10)
+    with pytest.raises(tfprep.DataError, match=r"lists 20 samples, and the source has 0.*--overwrite"):
+        convert("clean", other)
+    assert convert("clean", other, overwrite=True).added == {"train": 16, "val": 4}
+
+
+def test_a_clean_build_needs_overwrite_where_a_quarter_may_have_been_saved_again(convert, source):
+    convert()
+    for file in sorted(source.glob("*/*"))[::4]:
+        file.with_stem(f"{file.stem}-saved").write_bytes(file.read_bytes() + b"\0")
+        file.unlink()
+    with pytest.raises(tfprep.DataError, match=r"the source has 15 of them.*--overwrite"):
+        convert("clean")
 
 
 def test_ids_outlast_renaming_dropping_and_removal(convert, source, tmp_path):
@@ -188,7 +209,7 @@ def test_options_cannot_move_a_locked_id_in_silence(convert, lock, options):
     lock.write_text(
         "".join(line for line in lock.read_text().splitlines(True) if not line.startswith("class"))
     )
-    assert "CLASS_IDS_CHANGED_UNDER_LOCK" in codes(convert(**options).warnings)
+    assert "CLASS_IDS_CHANGED" in codes(convert(**options).warnings)
 
 
 def test_a_limited_run_locks_every_sample(tmp_path, lock):

@@ -1,6 +1,7 @@
 """Semantic masks keep their ids, and a mask that cannot is named."""
 
 import json
+import shutil
 
 import numpy as np
 import pytest
@@ -259,6 +260,8 @@ def test_outlines_are_drawn_on_a_background(convert, tmp_path):
     (tmp_path / "labels.txt").write_bytes(first["labels.txt"])
     convert({}, schema="segmentation", classes=tmp_path / "labels.txt")
     assert dataset(tmp_path / "out") == first
+    assert convert({}, schema="segmentation", drop_classes=["cat"])[1]["a"] == [0, 255, 2]
+    shutil.rmtree(tmp_path / "out")
     assert convert({}, schema="segmentation", drop_classes=["cat"])[1]["a"] == [0, 255, 1]
 
 

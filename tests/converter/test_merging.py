@@ -58,7 +58,8 @@ def test_labels_are_matched_by_name(tmp_path, way):
 def test_another_partner_rewrites_the_same_shards_anew(tmp_path):
     first, out = named(tmp_path / "all", "a", ["cat", "dog"]), tmp_path / "out"
     for name in "ant", "zebra":
-        tfprep.convert({"train": first, "val": named(tmp_path / "all", name, [name, "yak"])}, out)
+        partner = named(tmp_path / "all", name, [name, "yak"])
+        tfprep.convert({"train": first, "val": partner}, out, overwrite=True)
         assert meanings(out) == meanings(first)
 
 

@@ -215,4 +215,4 @@ def test_another_source_with_the_same_names_sizes_and_times_is_not_taken_for_the
     for seed in 0, 1:
         (folder := tmp_path / str(seed)).mkdir()
         np.save(folder / "x.npy", np.full((2, 4, 4), seed, np.uint8))
-        assert not raw(folder / name, tmp_path / "out").up_to_date
+        assert not raw(folder / name, tmp_path / "out", overwrite=True).up_to_date

@@ -229,7 +229,8 @@ def test_a_class_list_may_name_two_ids_alike(tmp_path, out):
     raw(arrays(tmp_path / "a.npz", [2, 1, 0]), out, classes=names, shuffle=False)
     assert [example["label"][0] for example in examples(out)] == [2, 1, 0]
     assert tfprep.verify(out).ok
-    result = tfprep.convert(write(tmp_path / "birds", pngs("crane/1.png", "emu/2.png")), out, classes=names)
+    birds = write(tmp_path / "birds", pngs("crane/1.png", "emu/2.png"))
+    result = tfprep.convert(birds, out, classes=names, overwrite=True)
     assert "'crane' (0 and 2)" in said(result.warnings, "IDS_SHARE_A_NAME")
 
 

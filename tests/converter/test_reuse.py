@@ -11,7 +11,6 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, report
-from tests.support.diagnostics import said
 from tests.support.faults import Disk, Killed
 from tests.support.masks import bands, coco, pairs, photo, png, rectangle
 from tests.support.pictures import as_shot, exif, noise, saved
@@ -20,7 +19,7 @@ from tests.support.weeks import photos
 from tfprep.cli.convert import show_conversion
 from tfprep.converter.encode import shards
 from tfprep.converter.history.destination import Destination
-from tfprep.images import prepare
+from tfprep.images import prepare, thumbnails
 from tfprep.schema.annotations import masks
 
 pytestmark = [pytest.mark.usefixtures("in_process"), pytest.mark.filterwarnings("ignore:__array__")]
@@ -36,7 +35,7 @@ def work(monkeypatch):
             calls.append(function.__name__) or function(*arguments, **options)
         )
 
-    for module, name in (prepare, "prepare_file"), (masks, "encode_ids"):
+    for module, name in (prepare, "prepare_file"), (thumbnails, "prepare_opened"), (masks, "encode_ids"):
         monkeypatch.setattr(module, name, counted(getattr(module, name)))
     return calls
 
@@ -98,7 +97,7 @@ def test_random_weeks_give_the_bytes_of_a_clean_build(tmp_path, work, layout, op
         write(source, layout(samples))
         work.clear()
         result = tfprep.convert(source, out, **options)
-        assert work.count("prepare_file") == fresh
+        assert work.count("prepare_file") + work.count("prepare_opened") == fresh
         assert result.reused >= result.to_json()["records"] - fresh
         assert tfprep.convert(source, tmp_path / f"clean{week}", **options).reused == 0
         assert dataset(out) == dataset(tmp_path / f"clean{week}")
@@ -210,10 +209,7 @@ def test_emptied_folders_do_not_replace_a_whole_dataset(tmp_path, remembers):
         shutil.rmtree(out / ".tfprep")
     for file in (source / "bee").iterdir():
         file.unlink()
-    with pytest.raises(tfprep.DataError, match=r"had 8 records.*gives 5.*now empty: \S*bee\. .*--overwrite"):
+    with pytest.raises(tfprep.DataError, match=r"8 samples, and 3 of them are not in.*--overwrite"):
         tfprep.convert(source, out)
     assert dataset(out) == whole
     assert tfprep.convert(source, out, overwrite=True).to_json()["records"] == 5
-    for file in sorted((source / "ant").iterdir())[1:]:
-        file.unlink()
-    assert "5 records" in said(tfprep.convert(source, out).warnings, "SOURCE_SHRANK")

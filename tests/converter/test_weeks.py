@@ -3,9 +3,7 @@
 import itertools
 import json
 import os
-import random
 import shutil
-from collections import Counter
 from contextlib import suppress
 
 import numpy as np
@@ -13,8 +11,9 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, examples, raw
-from tests.support.diagnostics import codes, said
+from tests.support.diagnostics import codes
 from tests.support.faults import Disk, Killed
+from tests.support.sources import write
 from tests.support.weeks import SPLIT, photos, picture, splits_by_content, splits_by_name
 from tfprep.converter.plan import survey
 
@@ -96,16 +95,16 @@ def test_resplit_gives_what_a_first_run_gives(source, out, tmp_path):
 
 @pytest.mark.parametrize("change", [{"seed": 1}, {"split": "train=0.5,val=0.5"}], ids=str)
 @pytest.mark.parametrize("memory_is_lost", [False, True])
-def test_other_shares_or_another_seed_divide_afresh_with_a_warning(
-    source, out, tmp_path, change, memory_is_lost
-):
+def test_other_shares_or_another_seed_need_resplit(source, out, tmp_path, change, memory_is_lost):
     tfprep.convert(source, out, split=SPLIT)
+    before, options = dataset(out), {"split": SPLIT, **change}
     if memory_is_lost:
         shutil.rmtree(out / ".tfprep")
-    [warning] = tfprep.convert(source, out, **{"split": SPLIT, **change}).warnings
-    assert warning.code == "DIVIDED_OTHERWISE_BEFORE"
-    assert all(text in warning for text in ("train=0.8,val=0.2", "seed 0"))
-    tfprep.convert(source, tmp_path / "fresh", **{"split": SPLIT, **change})
+    with pytest.raises(tfprep.UsageError, match=r"train=0.8,val=0.2 --seed 0.*--resplit"):
+        tfprep.convert(source, out, **options, overwrite=True)
+    assert dataset(out) == before
+    assert tfprep.convert(source, out, **options, resplit=True).warnings == ()
+    tfprep.convert(source, tmp_path / "fresh", **options)
     assert dataset(out) == dataset(tmp_path / "fresh")
 
 
@@ -152,15 +151,55 @@ def test_a_damaged_memory_and_a_lost_shard_change_nothing_of_an_unchanged_source
     assert dataset(out) == whole
 
 
-def test_a_changed_class_id_is_warned_of_once(source, out):
-    tfprep.convert(source, out)
-    photos(source, start=100, cow=2)
-    for dry_run in True, False:
-        [warning] = tfprep.convert(source, out, dry_run=dry_run).warnings
-        assert (warning.code, "dog from 1 to 2" in warning) == ("CLASS_IDS_CHANGED", True)
-    assert tfprep.convert(source, out).warnings == ()
-    (source / "cow").rename(source / "deer")
-    assert "1 from cow to deer" in said(tfprep.convert(source, out).warnings, "CLASS_IDS_RENAMED")
+def test_a_new_picture_under_an_old_name_is_new_while_the_old_bytes_are_there(source, out):
+    tfprep.convert(source, out, split=SPLIT)
+    held_out = [name for name, split in splits_by_name(out).items() if split == "val"]
+    for number, name in enumerate(held_out):
+        (source / name).rename((source / name).with_stem(f"moved-{number}"))
+        (source / name).write_bytes(picture(100 + number))
+    result = tfprep.convert(source, out, split=SPLIT)
+    assert (result.kept, result.added) == ({"train": 28, "val": 7}, {"train": 6, "val": 1})
+
+
+def test_losing_a_quarter_needs_overwrite_and_the_rest_keep_their_splits(source, out):
+    tfprep.convert(source, out, split=SPLIT)
+    before, files = splits_by_name(out), sorted(source.glob("*/*"))[::3]
+    for file in files[:8]:
+        file.unlink()
+    assert tfprep.convert(source, out, split=SPLIT, dry_run=True).manifest.records == 27
+    files[8].unlink()
+    with pytest.raises(tfprep.DataError, match=r"35 samples, and 9 of them.*--overwrite"):
+        tfprep.convert(source, out, split=SPLIT)
+    assert splits_by_name(out) == before
+    assert tfprep.convert(source, out, split=SPLIT, overwrite=True).manifest.records == 26
+    assert splits_by_name(out).items() < before.items()
+
+
+@pytest.mark.parametrize("options", [{"limit": 4}, {"drop_classes": ["cat"]}], ids=str)
+def test_what_the_options_leave_out_is_not_lost(source, out, options):
+    tfprep.convert(source, out, split=SPLIT)
+    before = splits_by_name(out)
+    tfprep.convert(source, out, split=SPLIT, **options)
+    assert splits_by_name(out).items() < before.items()
+    tfprep.convert(source, out, split=SPLIT)
+    assert splits_by_name(out) == before
+
+
+@pytest.mark.parametrize("classes", [("ant", "dog"), ("cat", "dog")], ids=["other names", "the same names"])
+def test_another_source_needs_overwrite_and_then_starts_afresh(source, out, tmp_path, classes):
+    tfprep.convert(source, out, split=SPLIT)
+    files = {f"{classes[number >= 20]}/{number}.png": picture(500 + number) for number in range(40)}
+    other = write(tmp_path / "other", files)
+    with pytest.raises(tfprep.DataError, match="--overwrite to start afresh"):
+        tfprep.convert(other, out, split=SPLIT)
+    tfprep.convert(other, out, split=SPLIT, overwrite=True)
+    tfprep.convert(other, tmp_path / "fresh", split=SPLIT)
+    assert dataset(out) == dataset(tmp_path / "fresh")
+
+
+def test_a_source_that_moved_is_the_same_source(source, out, tmp_path):
+    tfprep.convert(source, out, split=SPLIT)
+    assert tfprep.convert(source.rename(tmp_path / "moved"), out, split=SPLIT).kept == {"train": 28, "val": 7}
 
 
 @pytest.mark.parametrize("start", ["with its memory", "without one", "and a --resplit that dies"])
@@ -186,73 +225,3 @@ def test_the_splits_survive_a_kill_at_every_step(tmp_path, out, monkeypatch, sta
         raw(source, out, split=SPLIT)
         assert before.items() < splits_by_content(out).items(), disk.steps[fail_at]
     assert fail_at > 20
-
-
-class Photographer:
-    """Changes a folder at random, and knows which picture each file has descended from."""
-
-    def __init__(self, source, seed):
-        self.source, self.chance = source, random.Random(seed)
-        self.numbers = itertools.count(1000)
-        self.files = {path: next(self.numbers) for path in sorted(source.glob("*/*"))}
-        self.shelved = []
-
-    def new_path(self, label=None):
-        folder = self.source / (
-            label or self.chance.choice(sorted({path.parent.name for path in self.files}))
-        )
-        folder.mkdir(exist_ok=True)
-        return folder / f"{next(self.numbers)}.png"
-
-    def add(self, label=None):
-        number = next(self.numbers)
-        self.put(self.new_path(label), picture(number), number)
-
-    def put(self, path, data, identity):
-        path.write_bytes(data)
-        self.files[path] = identity
-
-    def take(self, path):
-        data = path.read_bytes()
-        path.unlink()
-        return data, self.files.pop(path)
-
-    def spend_a_week(self):
-        renamed, relabelled, edited, removed = self.chance.sample(sorted(self.files), 4)
-        self.put(self.new_path(renamed.parent.name), *self.take(renamed))
-        self.put(self.new_path().with_name(relabelled.name), *self.take(relabelled))
-        edited.write_bytes(picture(next(self.numbers)))
-        if self.shelved and self.chance.random() < 0.6:
-            self.put(self.new_path(), *self.shelved.pop(0))
-        self.shelved.append(self.take(removed))
-        for _ in range(self.chance.randrange(4)):
-            self.add()
-        if self.chance.random() < 0.3:
-            self.add(f"{self.chance.choice('abez')}{next(self.numbers)}")
-
-
-@pytest.mark.parametrize("locked", [False, True])
-def test_twenty_random_weeks(source, out, tmp_path, monkeypatch, locked):
-    monkeypatch.setattr(os, "fsync", lambda descriptor: None)
-    options = {"split": SPLIT, "workers": 1, "lock": tmp_path / "splits.lock" if locked else None}
-    photographer, splits, ids, events = Photographer(source, seed=locked), {}, {}, Counter()
-    for week in range(20):
-        if photographer.chance.random() < 0.5:
-            with pytest.MonkeyPatch.context() as patches, suppress(Killed):
-                disk = Disk(patches, photographer.chance.randrange(90), "kill")
-                tfprep.convert(source, out, **options)
-            events["kill"] += disk.has_failed
-        if locked and week % 5 == 4:
-            shutil.rmtree(out)
-        classes = tfprep.convert(source, out, **options).manifest.classes
-        found = splits_by_name(out)
-        assert len(found) == len(photographer.files)
-        for path, identity in photographer.files.items():
-            split = found[path.relative_to(source).as_posix()]
-            assert splits.setdefault(identity, split) == split, (week, path)
-        events["moved id"] += any(ids.setdefault(name, n) != n for n, name in enumerate(classes))
-        photographer.spend_a_week()
-    assert events["kill"] > 3
-    assert len(ids) > 3
-    assert bool(events["moved id"]) != locked
-    assert 0.12 < Counter(found.values())["val"] / len(found) < 0.28

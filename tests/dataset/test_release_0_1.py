@@ -43,6 +43,12 @@ def convert(name, out, **more):
     return found
 
 
+def updated(name):
+    """The splits that the release took from OUT, with the ids that OUT has. It kept those only by a lock."""
+    from_out, from_lock = SPLITS[name]["out"], SPLITS[name]["lock"]
+    return {number: f"{from_out[number].split()[0]} {from_lock[number].split()[1]}" for number in from_out}
+
+
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_lock_file_gives_the_same_splits_and_ids(tmp_path, name):
     lock = shutil.copy(STORED / f"{name}.lock", tmp_path)
@@ -52,9 +58,9 @@ def test_a_lock_file_gives_the_same_splits_and_ids(tmp_path, name):
 @pytest.mark.parametrize("name", SOURCES)
 def test_a_divided_dataset_keeps_its_splits_when_it_is_updated(tmp_path, name):
     out = shutil.copytree(STORED / "out" / name, tmp_path / "out")
-    assert convert(name, out) == SPLITS[name]["out"]
+    assert convert(name, out) == updated(name)
     assert tfprep.verify(out, images=True).ok
-    assert convert(name, tmp_path / "afresh") != SPLITS[name]["out"]
+    assert convert(name, tmp_path / "afresh") != updated(name)
 
 
 @pytest.mark.parametrize("name", SOURCES)
@@ -64,8 +70,19 @@ def test_without_its_working_state_the_records_keep_the_splits(tmp_path, name):
     forgotten = {"0", "1", "8"}
     if name == "arrays":
         forgotten.add("7")  # A raw record has no name by which to know an edited picture.
-    for number in SPLITS[name]["out"].keys() - forgotten:
-        assert found[number] == SPLITS[name]["out"][number], number
+    for number in updated(name).keys() - forgotten:
+        assert found[number] == updated(name)[number], number
+
+
+@pytest.mark.parametrize("left", ["lock", "out"])
+def test_a_class_that_was_renamed_since_keeps_its_id(tmp_path, left):
+    source = shutil.copytree(STORED / "sources/photos", tmp_path / "photos")
+    (source / "dog").rename(source / "beagle")
+    lock = shutil.copy(STORED / "photos.lock", tmp_path) if left == "lock" else None
+    if left == "out":
+        shutil.copytree(STORED / "out/photos", tmp_path / "out")
+    result = tfprep.convert(source, tmp_path / "out", split="train=0.6,val=0.4", lock=lock, workers=1)
+    assert result.manifest.classes == ("cat", "beagle", "ant")
 
 
 @pytest.mark.parametrize("name", POSITIONS)

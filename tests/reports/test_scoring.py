@@ -52,7 +52,7 @@ def colours(tmp_path_factory):
         for name, colour in COLOURS.items()
         for n in range(3)
     }
-    data = converted(root, files | {"val/a-red/<odd>.png": image_file(colour=(0, 99, 0))})
+    data = converted(root, files | {"val/a-red/<odd>.png": image_file(colour=(0, 99, 0))}, keep_leaks=True)
     model = colour_classifier(root / "model.onnx")
     return data, tfprep.export(root / "base", model=model, data=data, normalize="unit", activation="softmax")
 

@@ -77,7 +77,7 @@ def shard(*names, **columns):
 def test_a_download_keeps_its_ids_names_and_splits(hf, tmp_path):
     for name, ids in {"train": [2, 0, 1, 0], "validation": [1], "test": [-1, -1], "extra": [2]}.items():
         classified(hf, ids).to_parquet(tmp_path / f"repo/data/{name}-00000-of-00001.parquet", batch_size=3)
-    tfprep.convert(tmp_path / "repo", out := tmp_path / "out")
+    tfprep.convert(tmp_path / "repo", out := tmp_path / "out", keep_leaks=True)
     assert (out / "labels.txt").read_text().split() == NAMES
     counts = {name: split["records"] for name, split in manifest(out)["splits"].items()}
     assert counts == {"train": 4, "validation": 1, "test": 2, "extra": 1}
@@ -256,7 +256,7 @@ def test_nested_boxes(hf, tmp_path, as_lists):
         feature = {key: hf.List(it) for key, it in fields.items()}
     made(hf, objects=(feature, objects)).to_parquet(tmp_path / "repo/train.parquet")
     made(hf, objects=(feature, objects[1:])).to_parquet(tmp_path / "repo/test.parquet")
-    tfprep.convert(tmp_path / "repo", out := tmp_path / "out")
+    tfprep.convert(tmp_path / "repo", out := tmp_path / "out", keep_leaks=True)
     [first] = (it for it in examples(out) if it["image/encoded"] == PNGS[:1])
     assert (first["image/object/class/text"], first["image/object/class/label"]) == (
         [b"ant", b"zebra"],

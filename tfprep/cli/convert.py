@@ -111,7 +111,16 @@ def command(
     first_label: int | None = option(_CLASSES, "N", "The first class's id. Default: 0, but 1 for detection."),
     group: str | None = option(_SPLITS, "COLUMN", "Keep rows with the same value in one split."),
     group_pattern: str | None = option(_SPLITS, "REGEX", "Keep paths with the same match in one split."),
-    group_similar: bool = switch(_SPLITS, "--group-similar", "Keep near-copies of a picture in one split."),
+    group_similar: bool = option(
+        _SPLITS,
+        None,
+        "Whether --split keeps near-copies of a picture together. Default: it does.",
+        True,
+        flag="--group-similar/--no-group-similar",
+    ),
+    keep_leaks: bool = switch(
+        _SPLITS, "--keep-leaks", "Store the source's own splits as they are, with their copies and groups."
+    ),
     lock: str | None = option(_SPLITS, "FILE", "Keep the splits and class ids in this file, for git."),
     resplit: bool = switch(_SPLITS, "--resplit", "Forget the earlier splits, and divide afresh."),
     seed: int = option(_SPLITS, "N", "Decides the shuffle, --split and --limit.", 0),
@@ -147,7 +156,7 @@ def command(
     overwrite: bool = switch(
         _RUN,
         "--overwrite",
-        "Go on despite other shards in OUT, a split that would be dropped, or emptied source folders.",
+        "Go on despite other shards in OUT, a split that would be dropped, or a source that lost much.",
     ),
     depfile: str | None = option(_RUN, "FILE", "Write the manifest's dependencies, for Make."),
     workers: int | None = option(_RUN, "N", "Processes on this machine. Default: one for each usable core."),

@@ -16,8 +16,9 @@ from tfprep.converter.options import (
     parse_fractions,
     parse_renames,
 )
+from tfprep.converter.request import ConvertRequest
 from tfprep.converter.result import Conversion
-from tfprep.converter.run import ConvertRequest, ConvertRun
+from tfprep.converter.run import ConvertRun
 from tfprep.dataset.losses import OnBad
 from tfprep.dataset.splits import SPLIT_NAME
 from tfprep.diagnostics import collecting
@@ -85,7 +86,8 @@ def convert(
     ignore: Sequence[str] = (),
     group: str | None = None,
     group_pattern: str | None = None,
-    group_similar: bool = False,
+    group_similar: bool = True,
+    keep_leaks: bool = False,
     lock: "PathArg | None" = None,
     resplit: bool = False,
     text_encoding: str | None = None,
@@ -140,6 +142,7 @@ def convert(
         targets=_listed(targets),
         label_pattern=label_pattern,
         group=group,
+        keep_leaks=keep_leaks,
     )
     with collecting() as diagnostics, ExitStack() as stack:
         options = ConvertOptions(
@@ -179,6 +182,7 @@ def convert(
             limit=limit,
             group_pattern=group_pattern,
             group_similar=group_similar,
+            keep_leaks=keep_leaks,
             resplit=resplit,
         )
         if schema and SCHEMAS[schema].roles.raw and encoding != "auto":

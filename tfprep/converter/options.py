@@ -60,7 +60,8 @@ class ConvertOptions:
     class_edits: ClassEdits = field(default_factory=ClassEdits)
     limit: int | None = None
     group_pattern: str | None = None
-    group_similar: bool = False
+    group_similar: bool = True
+    keep_leaks: bool = False
     resplit: bool = False
 
     def __post_init__(self) -> None:
@@ -87,15 +88,15 @@ class ConvertOptions:
                 f"--prefix is {self.prefix!r}. It starts file names, so use letters, digits, _ . and -."
             )
 
-    def asks_for_groups(self, parts: "Iterable[Part]") -> bool:
+    def names_groups(self, parts: "Iterable[Part]") -> bool:
         """Return whether a flag groups the samples of these parts."""
-        return bool(self.group_pattern or self.group_similar or any(it.groups is not None for it in parts))
+        return bool(self.group_pattern or any(it.groups is not None for it in parts))
 
     @property
     def needs_samples(self) -> bool:
         """Whether the options concern images, their names or their classes, which a copy leaves alone."""
         given = self.schema, self.channels, self.classes, self.first_label, self.group_pattern
-        flags = self.recipe != Recipe(), self.keep_ids, self.class_edits, self.group_similar
+        flags = self.recipe != Recipe(), self.keep_ids, self.class_edits
         return any(value is not None for value in given) or any(flags)
 
 

@@ -45,6 +45,8 @@ class Findings:
     """The number of lines in the report for each action and reason, commonest first."""
     left_out: Mapping[str, int] = field(default_factory=dict)
     """The number of samples that were left out for their `class`, and by the `limit`."""
+    divided: Sequence[str] = field(default_factory=list)
+    """The splits that `--split` made."""
 
     @classmethod
     def of(cls, plan: ConvertPlan, contents: DatasetContents) -> Self:
@@ -53,7 +55,9 @@ class Findings:
             notes = [note for note in contents.notes if note.action == action]
             files[action] = len({note.file for note in notes})
             reasons[action] = dict(Counter(note.reason for note in notes).most_common())
-        return cls(plan.format, files, reasons, plan.left_out)
+        return cls(
+            plan.format, files, reasons, plan.left_out, list(plan.splitter.shares) if plan.splitter else []
+        )
 
 
 @dataclass(frozen=True)

@@ -64,6 +64,11 @@ def is_held_out(split: str | None) -> bool:
     return split is not None and not is_training(split)
 
 
+def is_named_holdout(split: str | None) -> bool:
+    """Return whether a split is held out under a usual name, such as `val` or `test_public`."""
+    return split is not None and is_held_out(split) and bool(SPLIT_WORD_START.match(split))
+
+
 def checked_split(name: str, where: str, error: type[Exception] = DataError) -> str:
     """Return a split's name in lower case, if it can be part of a file name."""
     if not SPLIT_NAME.fullmatch(name):

@@ -1,14 +1,13 @@
 """The warnings and remarks of planning and writing a dataset.
 
-An up-to-date run repeats all of them but those of `ChangeWarning`.
+An up-to-date run repeats all of them but those of `ChangeWarning` and `ChangeRemark`.
 """
 
-from tfprep.diagnostics import Code, Remark
+from tfprep.diagnostics import Code, Diagnostic, Remark
 
 _MERGE = "If they are one, merge them with --rename-class OLD=NEW."
 _DO_NOT_SCORE = "Do not score a model that was trained before on the new splits."
 _SMALL_SPLIT = "The {split} split has {actual:.0%} of the samples, not {asked:.0%}: "
-_MOVED_IDS = "Class ids changed since the last run: {moves}. A model that was trained before has the old ids."
 
 
 class ClassWarning(Code):
@@ -35,6 +34,9 @@ class ClassRemark(Remark):
     NEGATIVE_LABELS_AS_NAMES = "The label {label} cannot be an id, so the labels are taken as names."
     IDS_SHIFTED = (
         "The source's labels count from {start}, and the ids from {first}: each id is its label {change}."
+    )
+    EARLIER_IDS_KEPT = (
+        "The classes keep the ids that {where} has for them, in another order than the source's."
     )
     SPLIT_LACKS_CLASSES = "The {split} split has no sample of: {classes}."
     SPLIT_HAS_NO_LABELS = "The {split} split has no labels."
@@ -80,23 +82,24 @@ class DivisionWarning(Code):
     PATHS_WITHOUT_GROUP = (
         "--group-pattern does not match {count}, such as {example}. Each counts as a group of its own."
     )
-    GROUPS_ACROSS_KEPT_SPLITS = (
-        "{count} in more than one split: {groups}. "
+    COPIES_ACROSS_KEPT_SPLITS = (
+        "Copies of {count} lie in more than one split, such as {one} and {other}. "
         "Samples keep the splits that they had: --resplit divides them afresh."
-    )
-    GROUPS_ACROSS_SOURCE_SPLITS = (
-        "{count} in more than one split: {groups}. "
-        "The source's own splits stay as they are: correct them there."
     )
     SPLIT_SMALL_AS_KEPT = _SMALL_SPLIT + "samples keep their splits. --resplit divides them afresh."
     SPLIT_SMALL_FOR_GROUPS = _SMALL_SPLIT + "each group stays together."
     SPLIT_SMALL_FOR_COPIES = (
         _SMALL_SPLIT
-        + "identical images stay together, and the only sample of a class goes to the largest split."
+        + "copies of a picture stay together, and the only sample of a class goes to the largest split."
     )
-    LOCKED_SPLITS_UNUSED = (
-        "{lock} holds splits, which only --split {shares} uses. This run took only the class ids from it."
+
+
+class DivisionRemark(Remark):
+    LOOK_ALIKES = (
+        "{count} look too much alike to stay on one side, so only the closest do. "
+        "--group and --group-pattern say which belong together."
     )
+    GROUPS_ACROSS_SPLITS = "{count} in more than one split: {groups}."
 
 
 class EncodeWarning(Code):
@@ -130,9 +133,9 @@ class ShardRemark(Remark):
 class ChangeWarning(Code):
     """What differs from the last run. Only the run that finds the change gives these."""
 
-    CLASS_IDS_CHANGED = _MOVED_IDS + " --lock FILE keeps the ids from now on."
-    CLASS_IDS_CHANGED_UNDER_LOCK = _MOVED_IDS
-    CLASS_IDS_RENAMED = "Class ids changed their names since the last run: {renames}."
+    CLASS_IDS_CHANGED = (
+        "Class ids changed since the last run: {moves}. A model that was trained before has the old ids."
+    )
     LOCK_MOVES_SAMPLES = "{lock} moves {count} of {out} to another split. " + _DO_NOT_SCORE
     DIVIDED_OTHERWISE_BEFORE = (
         "{out} was divided as {shares} with seed {seed}, so its samples do not keep their splits. "
@@ -141,7 +144,11 @@ class ChangeWarning(Code):
     UNDIVIDED_BEFORE = (
         "{out} had an undivided {split} split, so its samples do not keep their splits. " + _DO_NOT_SCORE
     )
-    SOURCE_SHRANK = (
-        "{out} had {before:,} records, and the source now gives {now:,}. "
-        "If you removed nothing, check that all of it is there."
-    )
+
+
+class ChangeRemark(Remark):
+    CLASSES_RENAMED = "Classes were renamed, and keep their ids: {renames}."
+
+
+def is_of_change(diagnostic: Diagnostic) -> bool:
+    return diagnostic.code in ChangeWarning.__members__ or diagnostic.code in ChangeRemark.__members__

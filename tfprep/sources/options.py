@@ -111,6 +111,8 @@ class SourceOptions:
     label_pattern: str | None = None
     group: str | None = None
     """The column whose value says which samples belong together."""
+    keep_leaks: bool = False
+    """Whether an image that several splits name is in each of them."""
     ignore: tuple[str, ...] = ()
     """Patterns for the files to pass over."""
 

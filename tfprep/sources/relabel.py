@@ -60,6 +60,33 @@ def as_one_dataset(source: Source) -> Source:
     return replace(source, parts=list(map(rewritten, source.parts)), manifest=manifest)
 
 
+def with_classes(source: Source, classes: Classes) -> Source:
+    """Have copied records rewritten to the ids that their classes have in this longer or reordered list."""
+    own = source.manifest
+    assert own, "only records with a manifest have classes"
+    manifest = replace(own, classes=classes.names, first_label=classes.first)
+    has_masks = bool(own.record_schema and own.record_schema.roles.mask)
+    moves_ids = Classes.agreed([own.class_list, classes]) is None
+    if has_masks and (moves_ids or SemanticMask.is_wide(classes) != SemanticMask.is_wide(own.class_list)):
+        raise DataError(
+            "The masks in these records have other class ids than earlier runs gave. "
+            "Add --schema segmentation, which stores them anew with the earlier ids."
+        )
+    parts = []
+    for part in source.parts:
+        assert part.origin, "records never mix with images"
+        assert isinstance(part.items, StoredRecords)
+        id_shift = part.items.rewrite.id_shift if part.items.rewrite else 0
+        rewrite = _rewrite(part.origin, manifest, id_shift)
+        if moves_ids and (part.origin.label is None or len(set(own.classes)) < len(own.classes)):
+            raise DataError(
+                f"{part.origin.name} has other class ids than earlier runs gave, and names cannot match "
+                "them. Convert it to another OUT."
+            )
+        parts.append(replace(part, items=replace(part.items, rewrite=rewrite)))
+    return replace(source, parts=parts, manifest=manifest)
+
+
 def _matched_by_name(origins: Sequence[Origin]) -> Classes:
     schema = origins[0].schema
     if schema and schema.roles.mask:

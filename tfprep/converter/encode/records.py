@@ -12,6 +12,7 @@ from xxhash import xxh3_128
 
 from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.digests import digest
+from tfprep.converter.history.drafts import Drafts
 from tfprep.converter.history.image_cache import CachedImage, ImageCache, cache_entry, cache_json
 from tfprep.converter.history.receipts import EncodeStats, Shape, unreadable
 from tfprep.converter.selection import Selection
@@ -40,7 +41,8 @@ class SampleChunk:
     samples: Selection
     classes: Mapping[str, Label]
     cached: ImageCache | None = None
-    """It saves work, and changes no byte of the result."""
+    drafts: Drafts | None = None
+    """Both save work, and change no byte of the result."""
 
     @classmethod
     def of(cls, settings: EncodeSettings, samples: Selection, classes: Mapping[str, Label]) -> Self:
@@ -50,7 +52,9 @@ class SampleChunk:
 
     def __getitem__(self, rows: slice) -> Self:
         chunk = self.of(self.settings, self.samples[rows].detached(), self.classes)
-        return chunk if self.cached is None else replace(chunk, cached=self.cached[rows])
+        return replace(
+            chunk, cached=self.cached and self.cached[rows], drafts=self.drafts and self.drafts[rows]
+        )
 
     def identity(self) -> bytes:
         """Return a digest of all that decides the records' bytes, from the listing alone."""
@@ -69,7 +73,8 @@ class SampleChunk:
 
 def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
     """The chunk's records, one after another, and what became of each sample."""
-    encoder = _Encoder(chunk.settings, chunk.classes)
+    drafts = chunk.drafts.read(chunk.settings.recipe) if chunk.drafts else {}
+    encoder = _Encoder(chunk.settings, chunk.classes, drafts)
     cached: Iterator[CachedImage | None] = repeat(None)
     if chunk.cached is not None:
         schema, recipe = chunk.settings.schema, chunk.settings.recipe
@@ -109,6 +114,7 @@ def _source_size(old: CachedImage) -> Size | None:
 class _Encoder:
     settings: EncodeSettings
     classes: Mapping[str, Label]
+    drafts: Mapping[int, Prepared]
     records: list[Any] = field(default_factory=list)
     """A buffer for each sample, empty for one that was rejected."""
     digests: list[int] = field(default_factory=list)
@@ -200,9 +206,12 @@ class _Encoder:
             if isinstance(data, OSError):
                 images.append((0, unreadable(data), None))
                 continue
-            if isinstance(image := prepare(data), Prepared) and (size := len(image.data)) > _LARGEST_IMAGE:
+            key = digest(data)
+            draft = self.drafts.get(key)
+            image = draft._replace(data=draft.data or data) if draft else prepare(data)
+            if isinstance(image, Prepared) and (size := len(image.data)) > _LARGEST_IMAGE:
                 image = Rejected("too large for a record", f"{size:,} bytes, and 2 GiB is the limit")
-            images.append((digest(data), image, None))
+            images.append((key, image, None))
         return images
 
     def _append(self, record: bytes, key: int, entry: str = "") -> None:

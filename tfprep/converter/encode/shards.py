@@ -10,9 +10,11 @@ import google_crc32c
 import numpy as np
 import PIL
 import simplejpeg
+from xxhash import xxh3_128_hexdigest
 
 from tfprep import deflate
 from tfprep.converter.encode.records import SampleChunk, encode_chunk
+from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.receipts import EncodeStats, Receipt, crashing
 from tfprep.converter.selection import slices_weighing
 from tfprep.dataset.report import Note
@@ -34,6 +36,13 @@ def toolchain() -> str:
     codecs = ", ".join(f"{module.__name__} {module.__version__}" for module in (np, PIL, simplejpeg))
     optional = [name for name in ("pillow_heif", "cykooz_resizer") if find_spec(name)]
     return f"tfprep {VERSION}, {codecs}, {deflate.LIBRARY}, {optional}"
+
+
+def codec_key(settings: EncodeSettings) -> str:
+    """A digest of all that decides a stored image, apart from the source's bytes."""
+    return xxh3_128_hexdigest(
+        ascii((toolchain(), settings.recipe, settings.raw, settings.max_pixels)).encode()
+    )
 
 
 @dataclass(frozen=True)

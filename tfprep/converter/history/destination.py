@@ -80,6 +80,8 @@ class Destination:
         self.state_file = self.work / "state.json"
         self.memory_file = self.work / "memory"
         self.next_memory_file = self.work / "memory.next"
+        self.fingerprint_file = self.work / "fingerprints"
+        self.drafts = self.work / "drafts"
         self.scratch = self.work / "scratch"
         self._staging = self.work / "staging"
         self._receipts = self.work / "receipts"
@@ -107,11 +109,11 @@ class Destination:
             self._clear_leftovers()
             try:
                 yield confirm
-            except BaseException:
+            except BaseException as error:
                 with suppress(OSError):
                     confirm()  # Otherwise what is here belongs to another run.
                     self._clear_leftovers()
-                    if made and not self._staging.children() and not self.state_file.exists():
+                    if made and not self._has_work(is_interrupted=not isinstance(error, Exception)):
                         self.work.remove_tree()
                         for folder in made:
                             folder.remove()
@@ -192,7 +194,8 @@ class Destination:
         if old and (dropped := [name for name in old.splits if name not in planned.splits]):
             raise DataError(
                 f"{self.root} holds a dataset with the split {some_of(dropped)}, which this run would drop. "
-                f"Convert all splits together, as in train=A val=B. Otherwise: {advice.lower()}"
+                "Give its --split again, or convert all splits together, as in train=A val=B. "
+                "Otherwise choose another OUT, or add --overwrite."
             )
 
     def finished(self, file: str, key: str, codec_key: str) -> Receipt | None:
@@ -247,12 +250,17 @@ class Destination:
         except FileNotFoundError:
             return None
 
+    def _has_work(self, *, is_interrupted: bool) -> bool:
+        has_drafts = is_interrupted and self.drafts.children()
+        return bool(has_drafts or self._staging.children() or self.state_file.exists())
+
     def _is_untouched(self, name: str) -> bool:
         return name in self.present and self.present[name].stamp == self.state.stamps.get(name)
 
     def _clear_leftovers(self) -> None:
         self.scratch.remove_tree()
-        for folder in self.root, self.root / layout.INDEX_DIR, self.work, self._staging, self._receipts:
+        working = self.work, self._staging, self._receipts, self.drafts
+        for folder in self.root, self.root / layout.INDEX_DIR, *working:
             for entry in folder.children():
                 if UNPUBLISHED_NAME.fullmatch(entry.path):
                     (folder / entry.path).remove()

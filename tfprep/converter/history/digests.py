@@ -27,6 +27,18 @@ class DigestCache(NamedTuple):
     digests: Keys
 
 
+class Aliases(NamedTuple):
+    """Other digests by which some images were known."""
+
+    aliases: Keys
+    digests: Keys
+
+    def resolve(self, keys: Keys) -> Keys:
+        """Return the keys, with each alias replaced by its image's digest."""
+        places = find(keys, self.aliases)
+        return np.where(places == UNKNOWN, keys, np.append(self.digests, no_keys(1))[places])
+
+
 def text_key(text: str, seed: int = 0) -> int:
     """Return the key of a name. It is the same for the name as a record or a lock file spells it."""
     return xxh3_64_intdigest((text if text.isprintable() else printable(text)).encode(), seed) if text else 0

@@ -28,6 +28,7 @@ from tfprep.storage.strings import Strings
 
 _MISS = -1
 _CHECK_DIGITS = 16
+_IMAGE_FACTS = 5
 _to_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
@@ -63,21 +64,32 @@ def cache_entry(digest: int, text: str, record: bytes) -> str:
     return xxh3_64_hexdigest(record, xxh3_64_intdigest(text.encode(), digest)) + text
 
 
+def checked_json(entry: str, digest: int, record: bytes) -> list[Any] | None:
+    """Return what an entry says, or None if it or its record is not as it was written."""
+    text = entry[_CHECK_DIGITS:]
+    return list(json.loads(text)) if entry == cache_entry(digest, text, record) else None
+
+
+def prepared_from(facts: Sequence[Any], data: bytes, recipe: Recipe) -> Prepared:
+    """Return the image that an entry's JSON describes, and that has these bytes."""
+    format, height, width, orientation, repairs = facts[:_IMAGE_FACTS]
+    geometry = plan_geometry(recipe, (height, width))
+    return Prepared(data, format, *geometry.canvas, recipe.channels, geometry, tuple(repairs), orientation)
+
+
 def _read_entry(
     entry: str, digest: int, record: bytes, schema: RecordSchema, recipe: Recipe
 ) -> CachedImage | None:
-    """Return what the entry and its record hold, or None if either is not as it was written."""
     from tfprep.parser.decode import as_array, read_message, stored_list  # A first run needs no protobuf.
 
-    if entry != cache_entry(digest, text := entry[_CHECK_DIGITS:], record):
+    facts = checked_json(entry, digest, record)
+    if facts is None:
         return None
     if not record:
-        return CachedImage(digest, Rejected(*json.loads(text)))
-    format, height, width, orientation, repairs, *of_masks = json.loads(text)
+        return CachedImage(digest, Rejected(*facts))
     stored = read_message(unframe(record)).context.feature
-    data = stored_list(stored[str(schema.roles.image)])[1][0]
-    geometry = plan_geometry(recipe, (height, width))
-    image = Prepared(data, format, *geometry.canvas, recipe.channels, geometry, tuple(repairs), orientation)
+    image = prepared_from(facts, stored_list(stored[str(schema.roles.image)])[1][0], recipe)
+    of_masks = facts[_IMAGE_FACTS:]
     if not of_masks:
         return CachedImage(digest, image)
     key, names, pixels, mask_repairs = of_masks

@@ -1,38 +1,47 @@
 """`--lock FILE`: the class ids and each sample's split, as sorted lines that git can merge.
 
-    class "cat" 0
+    class "cat" 0 number=17 samples=03b1c2a9f0e47d15,9f2c41d07be3a655
     sample "cat/001.jpg" train 9f2c41d07be3a655
     seed 0
     split train=0.8,val=0.2
 
 A name is a JSON string. A sample's line ends with the digest of its bytes, and of its group if it has one.
+A class's line ends with what shows that it was renamed: its number in the source, and some of its samples.
 """
 
 import json
 import re
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
 
-from tfprep.converter.history.assignments import Assignments, Decisions
-from tfprep.converter.history.digests import text_key
+from tfprep.converter.history.decisions import Assignments, Decisions, KnownClasses
+from tfprep.converter.history.digests import Keys, text_key
 from tfprep.converter.options import format_fractions, parse_fractions
 from tfprep.errors import DataError, UsageError
 from tfprep.schema.labels import Classes
 from tfprep.storage.location import Location
 from tfprep.text import printable
 
-HEADER = "# tfprep lock 1: class ids and splits. Keep it in git. In a merge, keep the lines of both sides."
+_VERSION = 2
+_HEADER_START = "# tfprep lock "
+_ADVICE = "Keep it in git. In a merge, keep the lines of both sides."
+HEADER = f"{_HEADER_START}{_VERSION}: class ids and splits. {_ADVICE}"
 
 _NAME = r'(?P<name>"(?:[^"\\]|\\.)*")'
-_CLASS = re.compile(rf"class\s+{_NAME}\s+(?P<id>[0-9]{{1,8}})")
+_CLASS = re.compile(
+    rf"class\s+{_NAME}\s+(?P<id>[0-9]{{1,8}})(?:\s+number=(?P<number>-?[0-9]{{1,30}}))?"
+    r"(?:\s+samples=(?P<samples>[0-9a-f]{16}(?:,[0-9a-f]{16})*))?"
+)
 _SAMPLE = re.compile(
     rf"sample\s+{_NAME}\s+(?P<split>\S+)(?:\s+(?P<digest>[0-9a-f]{{16}})(?:\s+(?P<group>[0-9a-f]{{16}}))?)?"
 )
 _SETTING = re.compile(r"(?P<key>seed(?=\s+[0-9]{1,20}$)|split)\s+(?P<value>.+)")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
+_LINE_END = re.compile(r"\r\n?|\n")
+_SAMPLES_OF_A_CLASS = 16
 
 
 class DividedSamples(NamedTuple):
@@ -54,23 +63,21 @@ class LockFile:
         if self._entry and self._entry.is_dir:
             raise UsageError(f"--lock {file} is a directory. Name a file, such as splits.lock.")
         text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if self._entry else ""
-        self._lines = [line.strip() for line in text.split("\n")]
+        self._lines = [line.strip() for line in _LINE_END.split(text)]
+        self._line_end = "\r\n" if "\r\n" in text else "\n"
         self._parsed = _Parser(str(file))
         if text.strip():
             self._parsed.read(self._lines)
-        self.decisions = Decisions(
-            str(file), self._parsed.classes(), self._parsed.assignments(), is_new=not text.strip()
-        )
+        self.decisions = Decisions(str(file), self._parsed.classes(), self._parsed.assignments())
 
-    def update(self, classes: Classes, divided: DividedSamples | None) -> None:
+    def update(self, classes: KnownClasses, divided: DividedSamples | None) -> None:
         """Write what a run has decided. An unchanged file keeps its time, so that Make settles."""
-        classes = classes or self.decisions.classes
-        lines = {f"class {_quoted(name)} {n}" for n, name in zip(classes.ids, classes.names, strict=True)}
+        lines = set(self._class_lines(classes if classes.listed else self.decisions.classes))
         if divided:
             lines.update(self._split_lines(divided))
         else:
             lines.update(line for line in self._lines if line.startswith(("sample", "seed", "split")))
-        lines.update(line for line in self._lines if line.startswith("#") and line != HEADER)
+        lines.update(line for line in self._lines if line[:1] == "#" and not line.startswith(_HEADER_START))
         ordered = [HEADER, *sorted(lines)]
         if self.file.stat() != self._entry:
             raise DataError(f"{self.file} changed during the run. Run convert again.")
@@ -79,9 +86,25 @@ class LockFile:
         target = self.file.absolute()  # So that a link to it stays a link.
         with target.publish() as stream:
             for start in range(0, len(ordered), 10_000):
-                text = "".join(f"{line}\n" for line in ordered[start : start + 10_000])
+                text = "".join(line + self._line_end for line in ordered[start : start + 10_000])
                 stream.write(text.encode(errors="surrogateescape"))
         target.parent.sync()
+
+    def _class_lines(self, classes: KnownClasses) -> Iterator[str]:
+        """A line changes only once its samples say little, since every change may conflict in a merge."""
+        earlier = self.decisions.classes
+        listed = dict(zip(earlier.listed.ids, earlier.members(), strict=True))
+        is_labelled = set(earlier.digests[np.isin(earlier.digests, classes.digests)].tolist())
+        for number, name, members in zip(
+            classes.listed.ids, classes.listed.names, classes.members(), strict=True
+        ):
+            line = f"class {_quoted(name)} {number}"
+            if name in classes.numbers:
+                line += f" number={classes.numbers[name]}"
+            samples = _witnesses(listed[number].tolist() if number in listed else [], members, is_labelled)
+            if samples:
+                line += " samples=" + ",".join(f"{digest:016x}" for digest in samples)
+            yield line
 
     def _split_lines(self, divided: DividedSamples) -> Iterator[str]:
         present, absent = divided.present, divided.absent
@@ -91,6 +114,15 @@ class LockFile:
         spelled = {key: name for name in self._parsed.names if (key := text_key(name)) in wanted}
         yield from _sample_lines(divided.names, present)
         yield from _sample_lines((spelled.get(key, "") for key in absent.names.tolist()), absent)
+
+
+def _witnesses(listed: list[int], members: Keys, is_labelled: Container[int]) -> list[int]:
+    """Return the samples to list for a class: those `listed` while half of them last, and else new ones."""
+    is_member = set(members.tolist())
+    fresh = sorted(is_member)[:_SAMPLES_OF_A_CLASS]
+    if 2 * len(is_member.intersection(listed)) < len(fresh):
+        return fresh
+    return [digest for digest in listed if digest in is_member or digest not in is_labelled]
 
 
 def _sample_lines(names: Iterator[str], rows: Assignments) -> Iterator[str]:
@@ -114,15 +146,19 @@ class _Parser:
     _rows: dict[tuple[str, int], tuple[str, int, int]] = field(default_factory=dict)
     """The split, group and line of each name and digest."""
     _classes: dict[int, str] = field(default_factory=dict)
+    _numbers: dict[str, int] = field(default_factory=dict)
+    _members: set[tuple[int, int]] = field(default_factory=set)
+    """The digest and the class id of each sample that a class's line lists."""
     _settings: dict[str, str] = field(default_factory=dict)
 
     def read(self, lines: list[str]) -> None:
-        if not (header := next((line for line in lines if line.startswith("# tfprep lock ")), None)):
+        versions = {line.partition(":")[0] for line in lines if line.startswith(_HEADER_START)}
+        if not versions:
             raise UsageError(
                 f"--lock would replace {self.where}, which is no lock file of tfprep's. "
                 "Name a new file, such as splits.lock."
             )
-        if not header.startswith(HEADER.partition(":")[0] + ":"):
+        if not versions <= {f"{_HEADER_START}{version}" for version in range(1, _VERSION + 1)}:
             raise DataError(f"{self.where} was written by a later tfprep. Upgrade tfprep.")
         for number, line in enumerate(lines, 1):
             if line and not line.startswith("#"):
@@ -142,12 +178,7 @@ class _Parser:
                     number, f"gives {name!r} another split than line {first}. Delete one of them."
                 )
         elif match := _CLASS.fullmatch(line):
-            name = printable(json.loads(match["name"]))
-            if (other := self._classes.setdefault(int(match["id"]), name)) != name:
-                free = "Give one of them the next free id."
-                raise self._fault(
-                    number, f"gives the id {match['id']} to {name!r}, and {other!r} has it. {free}"
-                )
+            self._read_class(match, number)
         elif match := _SETTING.fullmatch(line):
             if self._settings.setdefault(match["key"], match["value"]) != match["value"]:
                 raise self._fault(number, f"is a second `{match['key']}` line. Keep one side's whole file.")
@@ -156,14 +187,39 @@ class _Parser:
         else:
             raise self._fault(number, f"cannot be read: {line[:80]!r}. Correct it, or restore the file.")
 
-    def classes(self) -> Classes:
+    def _read_class(self, match: re.Match[str], number: int) -> None:
+        name, class_id = printable(json.loads(match["name"])), int(match["id"])
+        other = self._classes.setdefault(class_id, name)
+        if other != name:
+            free = "Give one of them the next free id."
+            raise self._fault(number, f"gives the id {class_id} to {name!r}, and {other!r} has it. {free}")
+        if match["number"]:
+            self._numbers[name] = int(match["number"])
+        if match["samples"]:
+            self._members.update((int(digest, 16), class_id) for digest in match["samples"].split(","))
+
+    def classes(self) -> KnownClasses:
         """Return the classes. An id whose line was deleted stays vacant, so that the others keep theirs."""
         ids = range(min(self._classes, default=0), max(self._classes, default=-1) + 1)
         if len(ids) > 2 * len(self._classes) + 1000:
             raise DataError(
                 f"{self.where}: its class ids leap to {ids[-1]}. Correct them, or restore the file."
             )
-        return Classes(tuple(self._classes.get(number, str(number)) for number in ids), ids.start)
+        listed = Classes(tuple(self._classes.get(number, str(number)) for number in ids), ids.start)
+        members = self._members or self._members_by_folder()
+        digests = np.array([digest for digest, _ in members], np.uint64)
+        places = np.array([class_id - ids.start for _, class_id in members], np.int64)
+        return KnownClasses(listed, self._numbers, digests, places)
+
+    def _members_by_folder(self) -> set[tuple[int, int]]:
+        """Version 1 lists no samples for a class, but those in a folder of its name had it."""
+        ids = {name: class_id for class_id, name in self._classes.items()}
+        members = set()
+        for name, digest in self._rows:
+            folders = [folder for folder in name.split("/")[:-1] if folder in ids]
+            if folders and digest:
+                members.add((digest, ids[folders[0]]))
+        return members
 
     def assignments(self) -> Assignments | None:
         if not self._rows:

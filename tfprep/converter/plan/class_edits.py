@@ -5,11 +5,12 @@ from collections.abc import Collection, Mapping
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.converter.options import ClassEdits
 from tfprep.errors import UsageError, some_of
 from tfprep.schema.labels import Classes, Label
-from tfprep.sources.model import Part, Source
+from tfprep.sources.model import Source
 from tfprep.sources.opening.text import composed
 from tfprep.text import printable
 
@@ -53,25 +54,24 @@ def _typed(name: str) -> str:
     return composed(printable(name))
 
 
-def without_dropped_classes(source: Source, by_label: Mapping[str, Label], *, has_mask: bool) -> Source:
-    """Remove the labels that `by_label` lacks, their boxes, and the samples that had only such labels.
+def without_dropped_classes(
+    source: Source, by_label: Mapping[str, Label], *, has_mask: bool
+) -> tuple[Source, NDArray[np.bool_]]:
+    """Remove the labels that `by_label` lacks, and their boxes. Also return which samples stay.
 
-    A mask shows a dropped class as "ignore", so there every sample and outline stays.
+    Those go that had only such labels. A mask shows a dropped class as "ignore", so there all stay.
     """
-
-    def edited(part: Part) -> Part:
-        dropped = {label for labels in part.labels.sets for label in labels if label not in by_label}
-        if not dropped:
-            return part
+    parts, stays = [], []
+    for part in source.parts:
+        dropped = part.labels.names().difference(by_label)
         sets = [tuple(label for label in labels if label not in dropped) for labels in part.labels.sets]
-        stays = np.array([bool(new or not old) for old, new in zip(part.labels.sets, sets, strict=True)])
-        part = replace(part, labels=replace(part.labels, sets=sets))
-        if has_mask:
-            return part
-        objects = part.objects and part.objects.without(dropped)
-        return replace(part, objects=objects).take(np.flatnonzero(stays[part.labels.codes]))
-
-    return replace(source, parts=list(map(edited, source.parts)))
+        set_stays = [
+            has_mask or bool(new) or not old for old, new in zip(part.labels.sets, sets, strict=True)
+        ]
+        stays.append(np.array(set_stays, np.bool_)[part.labels.codes])
+        objects = part.objects.without(dropped) if part.objects and dropped and not has_mask else part.objects
+        parts.append(replace(part, labels=replace(part.labels, sets=sets), objects=objects))
+    return replace(source, parts=parts), np.concatenate(stays)
 
 
 def differing_source_ids(source: Source, classes: Classes, edits: ClassEdits) -> dict[str, int]:

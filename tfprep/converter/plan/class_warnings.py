@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Sequence
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import ChangeWarning, ClassRemark, ClassWarning
+from tfprep.diagnostics.convert import ChangeRemark, ChangeWarning, ClassRemark, ClassWarning
 from tfprep.errors import counted, some_of
 from tfprep.schema.labels import Classes
 
@@ -47,11 +47,8 @@ def warn_of_text_order(names: Sequence[str]) -> None:
         warn(ClassWarning.NUMBERS_SORTED_AS_TEXT, names=some_of(names))
 
 
-def warn_of_changed_ids(old: Classes, new: Classes, *, has_lock: bool, renames: bool) -> None:
-    """Warn where a model that was trained with the old ids would misread the new ones.
-
-    `renames` says that the options name the classes, so that a new name for an id is no surprise.
-    """
+def warn_of_changed_ids(old: Classes, new: Classes) -> None:
+    """Warn where a model that was trained with the old ids would misread the new ones."""
     before, after = old.by_name(), new.by_name()
     moved, reused = [], []
     for name, label in after.items():
@@ -61,12 +58,10 @@ def warn_of_changed_ids(old: Classes, new: Classes, *, has_lock: bool, renames: 
         new_name = new.name(label.id or 0)
         if name not in after and new_name is not None and new_name not in before:
             reused.append(f"{label.id} from {name} to {new_name}")
-    if moved and has_lock:
-        warn(ChangeWarning.CLASS_IDS_CHANGED_UNDER_LOCK, moves=some_of(moved))
-    elif moved:
+    if moved:
         warn(ChangeWarning.CLASS_IDS_CHANGED, moves=some_of(moved))
-    if reused and not renames:
-        warn(ChangeWarning.CLASS_IDS_RENAMED, renames=some_of(reused))
+    if reused:
+        warn(ChangeRemark.CLASSES_RENAMED, renames=some_of(reused))
 
 
 def warn_of_missing_classes(manifest: Manifest, vacant: Collection[str]) -> None:

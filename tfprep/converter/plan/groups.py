@@ -1,23 +1,22 @@
-"""`--group`, `--group-pattern` and `--group-similar`: the samples that belong on one side."""
+"""`--group` and `--group-pattern`: the samples that the user says belong on one side."""
 
 import re
-from collections.abc import Collection, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys, text_key
+from tfprep.converter.history.digests import UNKNOWN, Keys, find, text_key
 from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import DivisionWarning
-from tfprep.errors import UsageError, counted, some_of
-from tfprep.images.similar import connected, similar_pairs
+from tfprep.diagnostics.convert import DivisionRemark, DivisionWarning
+from tfprep.errors import DataError, UsageError, counted, some_of
+from tfprep.images.similar import Pairs, connected
 from tfprep.sources.model import Indices
 
 
-class Groups(NamedTuple):
+class NamedGroups(NamedTuple):
     """The groups of all the source's samples."""
 
     samples: Selection
@@ -27,35 +26,35 @@ class Groups(NamedTuple):
     keys: Keys
     """For each sample, the key of its group's name, by which a later run knows the group."""
 
-    def warn_of_leaks(self, splits: Mapping[str, Selection], divided: Collection[str]) -> None:
-        """Warn of groups that have samples in several splits. `divided` are those that `--split` made."""
+    def require_one_side(self, splits: Mapping[str, Selection], cure: str, *, keep_leaks: bool) -> None:
+        """Raise `DataError` for groups that have samples in several of these splits."""
         leaders = {name: np.unique(self.leaders[samples.order]) for name, samples in splits.items()}
         found, counts = np.unique(np.concatenate(list(leaders.values())), return_counts=True)
-        if not len(found := found[counts > 1]):
+        divided = found[counts > 1]
+        if not len(divided):
             return
-        sides = {name: np.isin(found, own) for name, own in leaders.items()}
-        kept: list[str] = []
-        given: list[str] = []
-        for place, name in enumerate(self._names(self.samples[found])):
+        sides = {name: np.isin(divided, own) for name, own in leaders.items()}
+        listed = []
+        for place, name in enumerate(self._names(self.samples[divided])):
             own = [split for split, has in sides.items() if has[place]]
-            (kept if set(own) <= set(divided) else given).append(f"{name} ({' and '.join(own)})")
-        for names, code in (
-            (kept, DivisionWarning.GROUPS_ACROSS_KEPT_SPLITS),
-            (given, DivisionWarning.GROUPS_ACROSS_SOURCE_SPLITS),
-        ):
-            if names:
-                warn(code, count=counted(len(names), "group lies", "groups lie"), groups=some_of(names, 10))
+            listed.append(f"{name!r} ({' and '.join(own)})")
+        count, groups = counted(len(listed), "group lies", "groups lie"), some_of(listed, 10)
+        if not keep_leaks:
+            raise DataError(f"{count} in more than one split: {groups}. {cure}")
+        warn(DivisionRemark.GROUPS_ACROSS_SPLITS, count=count, groups=groups)
 
     def _names(self, leaders: Selection) -> Iterator[str]:
         own = leaders.detached()
         cells = own.arrange([cell for part in own.parts for cell in part.groups or [""] * len(part)])
         for cell, name in zip(cells, own.names(), strict=True):
-            value = cell or (self.pattern and _matched(re.compile(self.pattern), name))
-            yield repr(value) if value else f"the copies of {name}"
+            yield cell or _matched(re.compile(self.pattern or ""), name)
 
 
-def find_groups(samples: Selection, options: ConvertOptions, survey: SampleSurvey) -> Groups:
-    """Return the groups that the options ask for. Where several flags do, their groups are joined."""
+def find_groups(samples: Selection, judged: Selection, options: ConvertOptions) -> NamedGroups:
+    """Return the groups that the options name. Where both flags do, their groups are joined.
+
+    The pattern must match most of the `judged` samples.
+    """
     named = []
     if any(part.groups is not None for part in samples.parts):
         cells = (cell for part in samples.parts for cell in part.groups or [""] * len(part))
@@ -63,28 +62,29 @@ def find_groups(samples: Selection, options: ConvertOptions, survey: SampleSurve
     if options.group_pattern:
         pattern = re.compile(options.group_pattern)
         keys = np.fromiter((text_key(_matched(pattern, name)) for name in samples.each_name()), np.uint64)
-        if len(alone := samples[keys == 0]):
-            example = alone[:1].names()[0]
-            if len(alone) == len(samples):
-                raise UsageError(f"--group-pattern matches no path, such as {example}. Correct the pattern.")
-            warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(alone), "path"), example=example)
+        _check_matches(judged[keys[judged.order] == 0], len(judged))
         named.append(keys)
-    pairs = list(map(equal_pairs, named))
-    if options.group_similar:
-        prints = survey.fingerprints(samples, options.max_pixels)
-        images = np.flatnonzero([each is not None for each in prints])
-        rows = np.frombuffer(b"".join(filter(None, prints)), np.uint8).reshape(len(images), -1)
-        pairs.append(images[similar_pairs(rows)])
-    keys = named[0] if named else no_keys(len(samples))
-    leaders = connected(len(samples), np.concatenate(pairs))
-    return Groups(samples, options.group_pattern, leaders, keys)
+    leaders = connected(len(samples), np.concatenate([equal_pairs(keys) for keys in named]))
+    return NamedGroups(samples, options.group_pattern, leaders, np.where(named[0], named[0], named[-1]))
 
 
-def equal_pairs(keys: Keys) -> Indices:
-    """Return [M, 2] places that pair each repeat of a key with its first occurrence."""
+def equal_pairs(keys: Keys) -> Pairs:
+    """Pair each repeat of a key with its first occurrence."""
     firsts = find(keys, keys)
     repeats = np.flatnonzero((firsts != UNKNOWN) & (firsts != np.arange(len(keys))))
     return np.stack([firsts[repeats], repeats], axis=1)
+
+
+def _check_matches(unmatched: Selection, total: int) -> None:
+    if not len(unmatched):
+        return
+    [example] = unmatched[:1].names()
+    if 2 * len(unmatched) > total:
+        raise UsageError(
+            f"--group-pattern misses {len(unmatched):,} of {counted(total, 'path')}, such as {example}. "
+            "Correct the pattern."
+        )
+    warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(unmatched), "path"), example=example)
 
 
 def _matched(pattern: re.Pattern[str], name: str) -> str:

@@ -9,14 +9,18 @@ from itertools import accumulate, pairwise
 from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.converter.encode.settings import EncodeSettings
-from tfprep.converter.history.assignments import History
-from tfprep.converter.options import ConvertOptions, format_fractions
+from tfprep.converter.history.decisions import History
+from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_edits import differing_source_ids, without_dropped_classes
+from tfprep.converter.plan.class_ids import with_earlier_ids
+from tfprep.converter.plan.class_renames import source_numbers
 from tfprep.converter.plan.class_warnings import warn_of_changed_ids, warn_of_look_alikes
 from tfprep.converter.plan.classes import ClassMap, map_classes, without_negative_ids
-from tfprep.converter.plan.locked_ids import with_locked_ids
+from tfprep.converter.plan.division import Division
+from tfprep.converter.plan.recall import recalled
 from tfprep.converter.plan.schema import choose_settings, describe_dataset, first_label
 from tfprep.converter.plan.stratify import strata_of, stratified_choice
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
@@ -26,14 +30,14 @@ from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import DivisionWarning, ShardRemark
+from tfprep.diagnostics.convert import ShardRemark
 from tfprep.diagnostics.sources import SourceRemark
-from tfprep.errors import DataError, UsageError, counted, some_of
-from tfprep.schema.labels import Classes
+from tfprep.errors import DataError, counted
 from tfprep.sources.boxes.merging import id_shifts, shifted
 from tfprep.sources.model import Source
 
 if TYPE_CHECKING:  # What only some options need is imported where they are handled.
+    from tfprep.converter.history.fingerprint_cache import FingerprintCache
     from tfprep.converter.plan.splits import Splitter
 
 NO_LABEL = "no label"
@@ -69,8 +73,13 @@ class ConvertPlan:
     selects_classes: bool
     splitter: "Splitter | None"
     survey: SampleSurvey
-    locked_classes: Classes
-    """What a lock file keeps: the classes without the ids that masks reserve."""
+    history: History
+    fingerprints: "FingerprintCache | None"
+    own_classes: ClassMap
+    """The classes without the ids that masks reserve. These are what later runs remember."""
+    source_numbers: Mapping[str, int]
+    chosen: Selection
+    """The samples that the class options keep."""
 
     @property
     def shards(self) -> list[PlannedShard]:
@@ -82,74 +91,92 @@ def make_plan(
 ) -> ConvertPlan:
     """Plan the shards. The same source, options and history always give the same plan.
 
-    Only `--split` and `--group-similar` read images, through the survey.
+    Images are read only through the survey: to find copies, and to recognise what earlier runs saw.
     """
-    source = without_negative_ids(source, options.classes)
+    source = listed = without_negative_ids(source, options.classes)
     settings = choose_settings(source, options)
-    classes = lockable = _classes(source, settings, options, history)
+    classes = map_classes(source, options, first_label(source, settings, options))
+    if settings.has_boxes:
+        source = _numbered(source)
+    source, is_chosen = without_dropped_classes(source, classes.by_label, has_mask=settings.has_mask)
+    survey, has_images = _survey(source, settings, new_survey)
+    left_out = {"class": int(np.count_nonzero(~is_chosen)), "limit": 0}
+
+    splits, notes = _usable_splits(survey.samples, is_chosen, settings, source.notes)
+    division = Division(splits, options, survey, has_images=has_images)
+    fingerprints = division.fingerprints(settings, history)
+    history = recalled(history, Selection.whole(source.parts), options, survey, fingerprints)
+
+    own_classes = with_earlier_ids(classes, listed, options, history, survey)
+    numbers = source_numbers(listed, classes)
+    source, settings, classes = _with_classes(source, settings, own_classes)
+    warn_of_look_alikes(classes.listed.names)
+
+    splitter = division.divide(classes, fingerprints, history)
+    planned = {}
+    for name in sorted(
+        division.splits, key=lambda name: (name != DEFAULT_SPLIT, name.startswith("test"), name)
+    ):
+        samples = _limited(division.splits[name], classes, options)
+        left_out["limit"] += len(division.splits[name]) - len(samples)
+        planned[name] = _plan_split(name, Selection(source.parts, samples.order), settings, options)
+    if history.lock and options.limit:  # The lock lists samples that encoding will not read.
+        survey.digests(survey.samples)
+    _remark_on_shards(planned, settings, options)
+
+    manifest = describe_dataset(source, settings, classes, options)
+    source_ids = differing_source_ids(source, classes.listed, options.class_edits)
+    warn_of_changed_ids(history.out.classes.listed, own_classes.listed)
+    return ConvertPlan(
+        format=source.format,
+        settings=settings,
+        classes=classes,
+        splits=planned,
+        manifest=replace(manifest, source_ids=source_ids or manifest.source_ids),
+        notes=[*notes, *division.notes],
+        left_out=left_out,
+        offered=division.offered,
+        selects_classes=bool(options.class_edits.only or options.class_edits.dropped),
+        splitter=splitter,
+        survey=survey,
+        history=history,
+        fingerprints=fingerprints,
+        own_classes=own_classes,
+        source_numbers=numbers,
+        chosen=survey.samples[is_chosen],
+    )
+
+
+def _survey(
+    source: Source, settings: EncodeSettings, new_survey: Callable[[Selection], SampleSurvey]
+) -> tuple[SampleSurvey, bool]:
+    """Return a survey of the source's images, or of its records if they hold none, and which it is."""
+    if settings.schema:
+        return new_survey(Selection.whole(source.parts)), True
+    from tfprep.converter.plan.record_images import as_images
+
+    images = as_images(source)
+    if images is None:
+        return new_survey(Selection.whole(source.parts)), False
+    parts, digests = images
+    survey = new_survey(Selection.whole(parts))
+    survey.note_digests(survey.samples, digests)
+    return survey, True
+
+
+def _with_classes(
+    source: Source, settings: EncodeSettings, classes: ClassMap
+) -> tuple[Source, EncodeSettings, ClassMap]:
+    """Make copied records hold these ids, or make the ids fit in a mask."""
+    if source.manifest and source.manifest.class_list != classes.listed:
+        from tfprep.sources.relabel import with_classes
+
+        source = with_classes(source, classes.listed)
     if settings.mask:
         from tfprep.converter.plan.masks import fit_mask_ids
 
-        settings, classes = fit_mask_ids(settings, lockable)
-    if settings.has_boxes:
-        source = _numbered(source)
-    listed = sum(map(len, source.parts))
-    if options.class_edits:
-        source = without_dropped_classes(source, classes.by_label, has_mask=settings.has_mask)
-    everything = Selection.whole(source.parts)
-    left_out = {"class": listed - len(everything), "limit": 0}
-    splits, notes = _source_splits(everything), list(source.notes)
-    for name, samples in splits.items():
-        if settings.single_label:
-            splits[name], unlabelled = _labelled(samples)
-            notes += (Note(file, "rejected", NO_LABEL, split=name) for file in unlabelled)
-        if not len(samples):
-            raise DataError(f"The {name} split would be empty. {_why_empty(notes, left_out['class'])}")
-
-    offered = {name: len(samples) for name, samples in splits.items()}
-    survey = new_survey(everything)
-    warn_of_look_alikes(classes.listed.names)
-    splitter = _split(everything, splits, classes, options, history, survey)
-
-    planned = {}
-    for name in sorted(splits, key=lambda name: (name != DEFAULT_SPLIT, name.startswith("test"), name)):
-        samples = splits.pop(name)
-        if options.limit and options.limit < len(samples):
-            left_out["limit"] += len(samples) - options.limit
-            lots = name_keys(samples, options.seed)
-            samples = samples[stratified_choice(strata_of(samples, classes.by_label), lots, options.limit)]
-        planned[name] = _plan_split(name, samples, settings, options)
-    _remark_on_shards(planned, settings, options)
-    manifest = describe_dataset(source, settings, classes, options)
-    if source_ids := differing_source_ids(source, classes.listed, options.class_edits):
-        manifest = replace(manifest, source_ids=source_ids)
-    renames = bool(options.class_edits.renames or options.classes)
-    warn_of_changed_ids(
-        history.out.classes, manifest.class_list, has_lock=bool(history.lock), renames=renames
-    )
-    return ConvertPlan(
-        source.format,
-        settings,
-        classes,
-        planned,
-        manifest,
-        notes,
-        left_out,
-        offered,
-        bool(options.class_edits.only or options.class_edits.dropped),
-        splitter,
-        survey,
-        lockable.listed,
-    )
-
-
-def _classes(source: Source, settings: EncodeSettings, options: ConvertOptions, history: History) -> ClassMap:
-    classes = map_classes(source, options, first_label(source, settings, options))
-    if history.lock is None:
-        return classes
-    return with_locked_ids(
-        classes, history.lock, history.out.classes, options, copied=settings.schema is None
-    )
+        settings, classes = fit_mask_ids(settings, classes)
+    return source, settings, classes
 
 
 def _numbered(source: Source) -> Source:
@@ -168,17 +195,26 @@ def _numbered(source: Source) -> Source:
     return replace(source, parts=[shifted(part, shifts[id(part)]) for part in parts])
 
 
-def _source_splits(everything: Selection) -> dict[str, Selection]:
+def _usable_splits(
+    everything: Selection, is_chosen: NDArray[np.bool_], settings: EncodeSettings, notes: Sequence[Note]
+) -> tuple[dict[str, Selection], list[Note]]:
+    """Return the samples of each of the source's splits, and the notes with those of unlabelled samples."""
     spans = defaultdict(list)
     bounds = pairwise(accumulate(map(len, everything.parts), initial=0))
     for part, (start, end) in zip(everything.parts, bounds, strict=True):
-        spans[part.split or DEFAULT_SPLIT].append(everything.order[start:end])
-    if len(spans) == 1:
-        return dict.fromkeys(spans, everything)
-    return {name: everything[np.concatenate(own)] for name, own in spans.items()}
+        spans[part.split or DEFAULT_SPLIT].append(start + np.flatnonzero(is_chosen[start:end]))
+    splits, notes = {}, list(notes)
+    for name, positions in spans.items():
+        splits[name] = everything[np.concatenate(positions)]
+        if not len(splits[name]):
+            raise DataError(f"The {name} split would be empty. {_why_empty(notes, not is_chosen.all())}")
+        if settings.single_label:
+            splits[name], unlabelled = _labelled(splits[name])
+            notes += (Note(file, "rejected", NO_LABEL, split=name) for file in unlabelled)
+    return splits, notes
 
 
-def _why_empty(notes: Sequence[Note], other_classes: int) -> str:
+def _why_empty(notes: Sequence[Note], other_classes: bool) -> str:
     if other_classes:
         return "None of its samples has a class that --only-class and --drop-class keep. Keep more classes."
     return f"The source has no usable sample for it. {why_rejected(notes)}".strip()
@@ -193,51 +229,11 @@ def _labelled(samples: Selection) -> tuple[Selection, list[str]]:
     return samples[has_label], samples[~has_label].names()
 
 
-def _split(
-    everything: Selection,
-    splits: dict[str, Selection],
-    classes: ClassMap,
-    options: ConvertOptions,
-    history: History,
-    survey: SampleSurvey,
-) -> "Splitter | None":
-    """Apply `--split` to `splits`, and check their groups. Return the splitter, if any."""
-    groups = splitter = None
-    if options.asks_for_groups(everything.parts):
-        from tfprep.converter.plan.groups import find_groups
-
-        if not options.fractions and len(splits) == 1:
-            raise UsageError(
-                "Groups are kept within a split, and there is only one. Add --split, or group nothing."
-            )
-        groups = find_groups(everything, options, survey)
-    if options.fractions:
-        from tfprep.converter.plan.splits import Splitter
-
-        samples = _take_train(splits, options)
-        splitter = Splitter(samples, strata_of(samples, classes.by_label), groups, options, history, survey)
-        splits |= splitter.splits
-    elif history.lock and history.lock.assignments:
-        shares = format_fractions(history.lock.assignments.shares)
-        warn(DivisionWarning.LOCKED_SPLITS_UNUSED, lock=history.lock.where, shares=shares)
-    if groups:
-        groups.warn_of_leaks(splits, options.fractions)
-    return splitter
-
-
-def _take_train(splits: dict[str, Selection], options: ConvertOptions) -> Selection:
-    """Remove the split that `--split` divides, and return it."""
-    if DEFAULT_SPLIT not in splits:
-        raise DataError(
-            f"--split divides the train split, and the source has only {some_of(splits)}. "
-            "Name the part to divide as train=SOURCE."
-        )
-    samples = splits.pop(DEFAULT_SPLIT)
-    if taken := [name for name in options.fractions if name in splits]:
-        raise DataError(
-            f"--split would make a {taken[0]} split, and the source already has one. Choose another name."
-        )
-    return samples
+def _limited(samples: Selection, classes: ClassMap, options: ConvertOptions) -> Selection:
+    if not options.limit or options.limit >= len(samples):
+        return samples
+    lots = name_keys(samples, options.seed)
+    return samples[stratified_choice(strata_of(samples, classes.by_label), lots, options.limit)]
 
 
 def _plan_split(

@@ -1,61 +1,66 @@
 """`--split`: samples that were seen before keep their splits, and the new ones are dealt out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
 import numpy as np
-from numpy.typing import NDArray
 
-from tfprep.converter.history.assignments import Assignments, Decisions, History
+from tfprep.converter.history.decisions import Assignments, Decisions, History, SampleKeys
 from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys
+from tfprep.converter.history.fingerprint_cache import FingerprintCache
+from tfprep.converter.history.recognition import recognise
 from tfprep.converter.options import ConvertOptions, format_fractions
-from tfprep.converter.plan.groups import Groups, equal_pairs
-from tfprep.converter.plan.stratify import divide
+from tfprep.converter.plan.groups import NamedGroups, equal_pairs
+from tfprep.converter.plan.near_copies import NearCopies, find_near_copies
+from tfprep.converter.plan.stratify import divide, joined, whole_classes
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
 from tfprep.converter.selection import Selection
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import ChangeWarning, DivisionWarning
+from tfprep.diagnostics.convert import ChangeWarning, DivisionRemark, DivisionWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
-from tfprep.images.similar import connected
-from tfprep.sources.items import ListedImages
+from tfprep.images.similar import Pairs, connected
 from tfprep.sources.model import Indices
 
 
 @dataclass(frozen=True)
 class _Known:
-    """What a lock file or OUT says of today's samples."""
+    """The splits that a lock file or OUT gives today's samples, for each way of recognising them."""
 
-    splits: Indices
-    sides: Indices
-    """The split that each sample's group was in."""
+    by_bytes: Indices
+    by_group: Indices
+    by_look: Indices
+    by_name: Indices
     absent: Assignments
 
 
 class Splitter:
-    """Divides some samples. A lock file has the first word on each, and OUT the second."""
+    """Divides some samples. The lock file's splits override those in OUT."""
 
     def __init__(
         self,
         samples: Selection,
         strata: Indices,
-        groups: Groups | None,
+        groups: NamedGroups | None,
+        fingerprints: FingerprintCache | None,
         options: ConvertOptions,
         history: History,
         survey: SampleSurvey,
     ) -> None:
         self.samples, self.shares = samples, options.fractions
-        self._groups, self._options, self._survey = groups, options, survey
+        self._strata, self._groups, self._options, self._survey = strata, groups, options, survey
+        self._fingerprints = fingerprints
         self._from_lock = self._recall(history.lock)
         self._from_out = self._recall(history.out)
-        self._refuse_other_shares(history.lock)
-        recalled = [each for each in (self._from_lock, self._from_out) if each]
-        known = _first_settled(len(samples), [each.splits for each in recalled])
-        self._is_kept = known != UNKNOWN
-        self._splits = self._divided(strata, known, [each.sides for each in recalled], history.out)
+        self._refuse_other_shares(history)
+        self._known = [known for known in (self._from_lock, self._from_out) if known]
+        self._splits = self._divided(is_inferred=history.out.is_inferred and not self._from_lock)
+        self._is_kept = self._splits == self._earlier_splits(self._known)
         self._refuse_empty_splits()
-        if history.lock and options.limit:  # The lock lists samples that encoding will not read.
-            survey.digests(samples)
+        if groups:
+            cure = "Samples keep their splits: add --resplit to divide afresh, or --keep-leaks to go on."
+            groups.require_one_side(self.splits, cure, keep_leaks=options.keep_leaks)
+        self._warn_of_copies()
         self._warn_of_small_splits()
         self._warn_of_changes(history)
 
@@ -85,60 +90,99 @@ class Splitter:
     def _names(self) -> Keys:
         return name_keys(self.samples)
 
-    @property
+    @cached_property
     def _group_keys(self) -> Keys:
-        return self._groups.keys[self.samples.order] if self._groups else no_keys(len(self.samples))
+        keys = self._groups.keys[self.samples.order] if self._groups else no_keys(len(self.samples))
+        return np.where(keys, keys, self._copies.originals) if self._copies else keys
 
-    def _recall(self, decisions: Decisions | None) -> _Known | None:
-        options, samples = self._options, self.samples
-        if options.resplit or decisions is None or decisions.assignments is None:
-            return None
-        if (rows := decisions.assignments.for_shares(options.fractions, options.seed)) is None:
-            return None
-        digests = self._survey.digests(samples)
-        if (old := decisions.stored_by) and old.recipe and old.record_schema:
-            altered = find(digests, rows.digests) == UNKNOWN
-            digests[altered] = self._survey.stored_digests(
-                samples[altered], old.recipe, raw=old.record_schema.roles.raw, max_pixels=options.max_pixels
-            )
-        are_files = [np.full(len(part), isinstance(part.items, ListedImages)) for part in samples.parts]
-        return _Known(
-            rows.recognise(self._names, digests, samples.gather(are_files)),
-            rows.sides_of(self._group_keys),
-            rows.absent_from(self._names, digests),
-        )
+    @cached_property
+    def _named_pairs(self) -> Pairs:
+        if self._groups is None:
+            return np.empty((0, 2), np.int64)
+        return equal_pairs(self._groups.leaders[self.samples.order].astype(np.uint64) + 1)
 
-    def _divided(self, strata: Indices, known: Indices, sides: Sequence[Indices], out: Decisions) -> Indices:
-        leaders, options = self._leaders(), self._options
-
-        def divided(settled: Indices) -> Indices:
-            shares = list(options.fractions.values())
-            return divide(strata, leaders, settled, shares, options.seed, grouped=self._groups is not None)
-
-        if out.is_inferred and self._from_out and not self._from_lock:
-            # If the source is unchanged, this also finds where its rejected files were, and so the old order.
-            fresh = divided(np.full(len(known), UNKNOWN))
-            if (fresh == known)[self._is_kept].all():
-                return fresh
-        if not sides:
-            return divided(known)
-        # A group that has only new members goes where its former members were.
-        is_anchored = np.isin(leaders, leaders[self._is_kept])
-        return divided(np.where(is_anchored, known, _first_settled(len(known), sides)))
-
-    def _leaders(self) -> Indices:
-        """Return each sample's first twin or fellow in a group. Only files of equal size can be twins."""
+    @cached_property
+    def _certain_pairs(self) -> Pairs:
+        """Identical images, and the members of a named group. Only files of equal size can be identical."""
         _, size_of, counts = np.unique(self.samples.sizes(), return_inverse=True, return_counts=True)
         suspects = np.flatnonzero(counts[size_of] > 1)
-        del size_of
-        firsts = find(digests := self._survey.digests(self.samples[suspects]), digests)
-        leaders = np.arange(len(self.samples), dtype=np.int64)
-        leaders[suspects] = np.where(firsts == UNKNOWN, suspects, suspects[firsts])
-        if self._groups is None:
-            return leaders
-        fellows = self._groups.leaders[self.samples.order]
-        pairs = [equal_pairs(own.astype(np.uint64) + 1) for own in (leaders, fellows)]
-        return connected(len(leaders), np.concatenate(pairs))
+        twins = suspects[equal_pairs(self._survey.digests(self.samples[suspects]))]
+        return np.concatenate([twins, self._named_pairs])
+
+    @cached_property
+    def _copies(self) -> NearCopies | None:
+        if self._fingerprints is None:
+            return None
+        fingerprints = self._fingerprints.lookup(self._survey.digests(self.samples))
+        room = max(self.shares.values())
+        return find_near_copies(self.samples, fingerprints, self._strata, self._certain_pairs, room)
+
+    @cached_property
+    def _certain_leaders(self) -> Indices:
+        return connected(len(self.samples), self._certain_pairs)
+
+    @property
+    def _has_near_copies(self) -> bool:
+        return self._copies is not None and not np.array_equal(self._copies.leaders, self._certain_leaders)
+
+    def _recall(self, decisions: Decisions | None) -> _Known | None:
+        options = self._options
+        if options.resplit or decisions is None or decisions.assignments is None:
+            return None
+        rows = decisions.assignments.for_shares(options.fractions, options.seed)
+        if rows is None:
+            return None
+        today = SampleKeys(self._names, self._survey.digests(self.samples))
+        found = recognise(SampleKeys(rows.names, rows.digests), today, self._fingerprints)
+        return _Known(
+            by_bytes=rows.splits_of(found.by_bytes),
+            by_group=rows.splits_of(find(self._group_keys, rows.groups)),
+            by_look=rows.splits_of(found.by_look),
+            by_name=rows.splits_of(found.by_name),
+            absent=rows.absent_from(today),
+        )
+
+    def _first(self, answers: Iterable[Indices]) -> Indices:
+        """Return each sample's first answer that is not `UNKNOWN`."""
+        splits = np.full(len(self.samples), UNKNOWN)
+        for answer in answers:
+            splits = np.where(splits == UNKNOWN, answer, splits)
+        return splits
+
+    def _earlier_splits(self, known: list[_Known]) -> Indices:
+        """Return the split that each sample had. A row's name is only its place, and proves nothing."""
+        by_picture = [*(it.by_bytes for it in known), *(it.by_look for it in known)]
+        has_name = self._survey.own_names[self.samples.order] != 0 if known else False
+        return self._first([*by_picture, *(np.where(has_name, it.by_name, UNKNOWN) for it in known)])
+
+    def _divided(self, *, is_inferred: bool) -> Indices:
+        if is_inferred and self._known:
+            # If the source is unchanged, this also finds where its rejected files were, and so the old order.
+            fresh, earlier = self._dealt([]), self._earlier_splits(self._known)
+            if (fresh == earlier)[earlier != UNKNOWN].all():
+                return fresh
+        return self._dealt(self._known)
+
+    def _dealt(self, known: list[_Known]) -> Indices:
+        shares = list(self.shares.values())
+        leaders = self._copies.leaders if self._copies else self._certain_leaders
+        settled = self._settled(known, leaders)
+        if self._has_near_copies and not self._groups:
+            settled[whole_classes(leaders, self._strata) & (settled == UNKNOWN)] = np.argmax(shares)
+        grouped = self._has_near_copies or self._groups is not None
+        return divide(self._strata, leaders, settled, shares, self._options.seed, grouped=grouped)
+
+    def _settled(self, known: list[_Known], leaders: Indices) -> Indices:
+        """Return the splits that follow from earlier runs. Each step decides only what is still open."""
+        settled = self._first(it.by_bytes for it in known)
+        if not known:
+            return settled
+        named = connected(len(self.samples), self._named_pairs)
+        settled = joined(settled, named, settled)
+        settled = joined(settled, named, self._first(it.by_group for it in known))
+        settled = joined(settled, named, self._first(it.by_look for it in known))
+        settled = joined(settled, leaders, settled)
+        return joined(settled, leaders, self._first(it.by_name for it in known))
 
     @property
     def _counts(self) -> Mapping[str, int]:
@@ -146,18 +190,26 @@ class Splitter:
             zip(self.shares, np.bincount(self._splits, minlength=len(self.shares)).tolist(), strict=True)
         )
 
-    def _refuse_other_shares(self, lock: Decisions | None) -> None:
-        if lock and (rows := lock.assignments) and not (self._from_lock or self._options.resplit):
-            raise UsageError(
-                f"{lock.where} holds the splits of --split {format_fractions(rows.shares)} "
-                f"--seed {rows.seed}. Use those, or add --resplit to divide afresh."
-            )
+    def _refuse_other_shares(self, history: History) -> None:
+        if self._options.resplit or self._from_lock:
+            return
+        for decisions, known in (history.lock, self._from_lock), (history.out, self._from_out):
+            rows = decisions.assignments if decisions else None
+            if decisions and rows and len(rows.shares) > 1 and not known:
+                raise UsageError(
+                    f"{decisions.where} holds the splits of --split {format_fractions(rows.shares)} "
+                    f"--seed {rows.seed}. Use those, or add --resplit to divide afresh."
+                )
 
     def _refuse_empty_splits(self) -> None:
-        if not (empty := [name for name, count in self._counts.items() if not count]):
+        empty = [name for name, count in self._counts.items() if not count]
+        if not empty:
             return
         if self._is_kept.any():
             cause = "the samples that it had are gone, and the rest keep their splits. Add --resplit."
+        elif self._copies and self._has_near_copies:
+            found = counted(len(np.unique(self._copies.leaders)), "group")
+            cause = f"near-copies stay together, and make only {found}. Add pictures, or --no-group-similar."
         elif self._groups:
             found = counted(len(np.unique(self._groups.leaders[self.samples.order])), "group")
             cause = (
@@ -169,6 +221,19 @@ class Splitter:
                 "together. Give it a larger fraction."
             )
         raise DataError(f"--split leaves {some_of(empty)} empty: {cause}")
+
+    def _warn_of_copies(self) -> None:
+        if self._copies is None:
+            return
+        leaders, in_crowd = self._copies.leaders, self._copies.in_crowd
+        if in_crowd.any():
+            warn(DivisionRemark.LOOK_ALIKES, count=counted(int(in_crowd.sum()), "image"))
+        apart = np.flatnonzero((self._splits != self._splits[leaders]) & ~in_crowd)
+        if not len(apart) or self._options.keep_leaks:
+            return
+        count = counted(len(np.unique(leaders[apart])), "picture")
+        one, other = self.samples[np.array([leaders[apart[0]], apart[0]])].names()
+        warn(DivisionWarning.COPIES_ACROSS_KEPT_SPLITS, count=count, one=one, other=other)
 
     def _warn_of_small_splits(self) -> None:
         if self._is_kept.any():
@@ -186,7 +251,7 @@ class Splitter:
     def _warn_of_changes(self, history: History) -> None:
         out, old = history.out.where, history.out.assignments
         if self._from_lock and self._from_out and history.lock:
-            before = self._from_out.splits
+            before = self._from_out.by_bytes
             moved = int(np.count_nonzero((before != UNKNOWN) & (before != self._splits)))
             if moved:
                 count = counted(moved, "sample")
@@ -198,10 +263,3 @@ class Splitter:
         else:
             shares = format_fractions(old.shares, 2)
             warn(ChangeWarning.DIVIDED_OTHERWISE_BEFORE, out=out, shares=shares, seed=old.seed)
-
-
-def _first_settled(count: int, answers: Sequence[Indices]) -> Indices:
-    splits: NDArray[np.int64] = np.full(count, UNKNOWN)
-    for answer in answers:
-        splits = np.where(splits == UNKNOWN, answer, splits)
-    return splits

@@ -36,7 +36,7 @@ def divide(
     class towards its shares. With `grouped`, groups may be large and may mix classes.
     """
     wanted = np.array(shares)
-    splits = _joined(leaders, settled, len(wanted))
+    splits = joined(settled, leaders, settled)
     if grouped:
         splits = splits.copy()
         _deal_groups(splits, strata, leaders, wanted, seed)
@@ -50,14 +50,23 @@ def divide(
     return _dealt_by_class(splits, strata, leaders, wanted, seed, favour_largest=False)
 
 
-def _joined(leaders: Indices, settled: Indices, count: int) -> Indices:
-    """Put each new member of a group where most of its settled members are."""
-    if not (known := settled != UNKNOWN).any():
+def joined(settled: Indices, leaders: Indices, votes: Indices) -> Indices:
+    """Put each sample that is not settled in the split for which most of its group votes."""
+    has_vote = votes != UNKNOWN
+    if not has_vote.any():
         return settled
-    votes = np.zeros((len(leaders), count), np.int32)
-    np.add.at(votes, (leaders[known], settled[known]), 1)
-    sides = np.where(votes.any(axis=1), votes.argmax(axis=1), UNKNOWN)
-    return np.where(known, settled, sides[leaders])
+    counts = np.zeros((len(leaders), votes.max() + 1), np.int32)
+    np.add.at(counts, (leaders[has_vote], votes[has_vote]), 1)
+    sides = np.where(counts.any(axis=1), counts.argmax(axis=1), UNKNOWN)
+    return np.where(settled == UNKNOWN, sides[leaders], settled)
+
+
+def whole_classes(leaders: Indices, strata: Indices) -> NDArray[np.bool_]:
+    """Return, for each sample, whether it is in a group of several that holds all of some class."""
+    some_leader = np.zeros(strata.max() + 1, np.int64)
+    some_leader[strata] = leaders
+    is_divided = np.isin(strata, strata[leaders != some_leader[strata]])
+    return np.asarray(np.isin(leaders, leaders[~is_divided]) & (np.bincount(leaders)[leaders] > 1))
 
 
 def _held(splits: Indices, strata: Indices, count: int) -> Indices:

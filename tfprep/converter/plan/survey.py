@@ -1,4 +1,4 @@
-"""What planning must read from the images: which are identical, which look alike, which were seen before."""
+"""What planning must read from the images: which are identical, and which were seen before."""
 
 from collections.abc import Callable, Iterator
 from contextlib import closing
@@ -19,14 +19,14 @@ from tfprep.images.recipe import Recipe
 from tfprep.progress import Progress
 from tfprep.runners.pool import Crashed
 from tfprep.runners.runner import Runner, progress_counter
-from tfprep.runners.task import TaskContext
-from tfprep.sources.items import ListedImages
-from tfprep.sources.model import Items
+from tfprep.runners.task import Task, TaskContext
+from tfprep.sources.items import ArrayRows, ListedImages, Stretches
+from tfprep.sources.model import Items, Part
 
 _ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
 _TASK_BYTES = 64 << 20
-_CHUNK_BYTES = 3 << 20
-_OPEN_FILE_BYTES = 4096
+CHUNK_BYTES = 3 << 20
+OPEN_FILE_BYTES = 4096
 """What opening a file costs, counted as bytes read."""
 
 _T = TypeVar("_T")
@@ -43,7 +43,7 @@ class SampleSurvey:
     def __init__(
         self, samples: Selection, cache: DigestCache | None, runner: Runner, progress: Progress | None
     ) -> None:
-        self._parts = samples.parts
+        self.samples = samples
         self._cache = cache
         self._runner = runner
         self._progress = progress
@@ -51,13 +51,20 @@ class SampleSurvey:
     def digests(self, samples: Selection, step: str = "finding duplicates") -> Keys:
         """Return the digest of each sample's bytes. Only what the last run did not see is read."""
         unread = samples[self._digests[samples.order] == 0]
-        for rows, found in self._read(unread, step, _digest, _OPEN_FILE_BYTES, decodes=False):
-            self._digests[unread.order[rows]] = _as_keys(found)
+        self._digests[unread.order] = self.read_digests(unread, step)
         return self._digests[samples.order]
 
+    def read_digests(self, samples: Selection, step: str) -> Keys:
+        """Read any samples, and remember nothing of them."""
+        digests = no_keys(len(samples))
+        for rows, found in self.run(samples, step, partial(_ReadTask, _digest, OPEN_FILE_BYTES, False)):
+            digests[rows] = _as_keys(found)
+        return digests
+
     def note_digests(self, samples: Selection, digests: Keys) -> None:
-        """Take in what encoding has found."""
-        self._digests[samples.order[digests != 0]] = digests[digests != 0]
+        """Take in what was found elsewhere, for the samples that have no digest yet."""
+        is_new = self._digests[samples.order] == 0
+        self._digests[samples.order[is_new]] = digests[is_new]
 
     def known_digests(self, samples: Selection) -> Keys:
         """Return what is known without reading, and 0 for the rest."""
@@ -71,40 +78,44 @@ class SampleSurvey:
         measure = partial(_stored_digest, recipe, raw, max_pixels)
         return _as_keys(self.decoded(samples, "matching old records", measure))
 
-    def fingerprints(self, samples: Selection, max_pixels: int) -> list[bytes | None]:
-        found = self.decoded(samples, "comparing pictures", partial(_fingerprint, max_pixels))
-        return [None if isinstance(each, Rejected) else each for each in found]
-
     def decoded(
-        self, samples: Selection, step: str, measure: _Measure[_T], overhead: int = _OPEN_FILE_BYTES
+        self, samples: Selection, step: str, measure: _Measure[_T], overhead: int = OPEN_FILE_BYTES
     ) -> list[_T | Rejected]:
         """Measure each sample, in processes that a decoder may crash. Each costs its size and `overhead`."""
         values: list[Any] = [None] * len(samples)
-        for rows, found in self._read(samples, step, measure, overhead, decodes=True):
+        for rows, found in self.run(samples, step, partial(_ReadTask, measure, overhead, True), overhead):
             values[rows] = found
         return values
 
     @cached_property
     def _digests(self) -> Keys:
         if self._cache is None:
-            return no_keys(sum(map(len, self._parts)))
+            return no_keys(len(self.samples))
         places = find(self._versions, self._cache.versions)
         digests, self._cache = np.append(self._cache.digests, no_keys(1)), None
         return digests[places]  # A miss is -1, which picks the 0 at the end.
 
     @cached_property
     def _versions(self) -> Keys:
-        return np.concatenate([_versions(part.items) for part in self._parts])
+        return np.concatenate([_versions(part.items) for part in self.samples.parts])
 
-    def _read(
-        self, samples: Selection, step: str, measure: _Measure[Any], overhead: int, *, decodes: bool
-    ) -> Iterator[tuple[slice, list[Any]]]:
+    @cached_property
+    def own_names(self) -> Keys:
+        """The key of each sample's name, or 0 where that is only its place in a file."""
+        return np.concatenate([_own_names(part) for part in self.samples.parts])
+
+    def run(
+        self,
+        samples: Selection,
+        step: str,
+        new_task: Callable[[slice, Selection], Task[_T]],
+        overhead: int = OPEN_FILE_BYTES,
+    ) -> Iterator[_T]:
+        """Make a task of each run of the samples, and yield the results as they come."""
         if not len(samples):
             return
-        tasks = (
-            _ReadTask(rows, samples[rows].detached(), measure, overhead, decodes)
-            for rows in slices_weighing(samples.sizes() + overhead, _TASK_BYTES)
-        )
+        runs = slices_weighing(samples.sizes() + overhead, _TASK_BYTES)
+        tasks = (new_task(rows, samples[rows].detached()) for rows in runs)
         with closing(
             self._runner.run(tasks, progress_counter(step, len(samples), self._progress))
         ) as results:
@@ -114,6 +125,14 @@ class SampleSurvey:
 def name_keys(samples: Selection, seed: int = 0) -> Keys:
     keys = (text_key(name, seed) for name in samples.each_name())
     return np.fromiter(keys, np.uint64, len(samples))
+
+
+def _own_names(part: Part) -> Keys:
+    if isinstance(part.items, ArrayRows | Stretches):
+        return no_keys(len(part))
+    names = Selection.whole([part]).each_name()
+    keys = (0 if "#" in name and name.rpartition("#")[2].isdecimal() else text_key(name) for name in names)
+    return np.fromiter(keys, np.uint64, len(part))
 
 
 def _versions(items: Items) -> Keys:
@@ -128,19 +147,19 @@ def _versions(items: Items) -> Keys:
 
 @dataclass(frozen=True)
 class _ReadTask:
-    rows: slice
-    samples: Selection
     measure: _Measure[Any]
     overhead: int
     decodes: bool
     """A decoder can crash, so it runs in the pool's processes."""
+    rows: slice
+    samples: Selection
 
     def __call__(self, context: TaskContext) -> tuple[slice, list[Any]]:
-        runs = slices_weighing(self.samples.sizes() + self.overhead, _CHUNK_BYTES)
+        runs = slices_weighing(self.samples.sizes() + self.overhead, CHUNK_BYTES)
         chunks = (self.samples[rows].detached() for rows in runs)
         work = partial(_measured, self.measure)
         values: list[Any] = []
-        in_pool = context.pool.map_chunks(work, chunks, _singles)
+        in_pool = context.pool.map_chunks(work, chunks, singles)
         with closing(in_pool if self.decodes else ((it, work(it)) for it in chunks)) as results:
             for chunk, found in results:
                 values += [crashing(chunk.names()[0], found)] if isinstance(found, Crashed) else found
@@ -148,7 +167,7 @@ class _ReadTask:
         return self.rows, values
 
 
-def _singles(chunk: Selection) -> Iterator[Selection]:
+def singles(chunk: Selection) -> Iterator[Selection]:
     return (chunk[row : row + 1].detached() for row in range(len(chunk)))
 
 
@@ -170,12 +189,3 @@ def _digest(items: Items, data: bytes) -> int:
 def _stored_digest(recipe: Recipe, raw: bool, max_pixels: int, items: Items, data: bytes) -> int | Rejected:
     image = preparer(items, recipe, raw=raw, max_pixels=max_pixels)(data)
     return image if isinstance(image, Rejected) else digest(image.data)
-
-
-def _fingerprint(max_pixels: int, items: Items, data: bytes) -> bytes | Rejected | None:
-    from tfprep.images.fingerprints import PictureThumbnail, fingerprints
-
-    if isinstance(image := preparer(items, Recipe(), raw=True, max_pixels=max_pixels)(data), Rejected):
-        return image
-    pixels = np.frombuffer(image.data, np.uint8).reshape(image.height, image.width, -1)
-    return fingerprints([PictureThumbnail.of(pixels)]).tobytes()

@@ -59,6 +59,7 @@ def commit(
     _write_checksum(root / layout.CHECKSUM, manifest)
     (root / layout.DAMAGED).write_bytes(b"")
     destination.scratch.remove_tree()
+    destination.drafts.remove_tree()
     destination.forget_all_but(set(keys.values()))
     root.sync()
 

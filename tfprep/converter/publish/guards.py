@@ -1,18 +1,12 @@
-"""Refuses a run that would harm the user's files or a sound dataset, before it changes anything."""
+"""Refuses a run that would harm the user's files or fail in its commit, before it changes anything."""
 
 import os
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
-from tfprep.converter.history.destination import Destination
-from tfprep.converter.history.digests import text_key
-from tfprep.converter.history.last_run import LastRun
 from tfprep.dataset import layout
-from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError, some_of
-from tfprep.sources.opening.inputs import Inputs
 from tfprep.sources.opening.names import is_image_name
-from tfprep.storage.locate import locate
 from tfprep.storage.location import Location
 from tfprep.storage.tree import is_clutter
 
@@ -72,58 +66,6 @@ def check_names(out: Location, names: Collection[str]) -> None:
         raise DataError(
             f"{out} holds {some_of(in_the_way)}, which the dataset cannot replace. "
             "Move it, or choose another OUT."
-        )
-
-
-def check_links(
-    destination: Destination, last: LastRun | None, broken: Sequence[str], planned: Manifest
-) -> None:
-    """Refuse to replace a dataset when links in its source have broken, as they do when a drive is gone."""
-    old = destination.old_manifest
-    if not broken or old is None:
-        return
-    if last:
-        broken = sorted(set(broken) - set(last.broken_links))
-    elif planned.records >= old.records:
-        return
-    if broken:
-        raise DataError(
-            f"The source has links that no longer lead anywhere: {some_of(broken, 3)}. {destination.root} is "
-            "unchanged. Bring back what they point to, or remove them."
-        )
-
-
-def filled_folders(inputs: Inputs) -> list[int]:
-    """Return the key of each listed folder that has files in or below it, for a later run's check."""
-    return [text_key(folder) for folder, is_filled in _local_folders(inputs) if is_filled]
-
-
-def _local_folders(inputs: Inputs) -> Iterator[tuple[str, bool]]:
-    for place in map(locate, inputs.fingerprints()):
-        if place.local_path and place.is_dir():
-            tree, root = inputs.directory(place), str(place)
-            yield from ((f"{root}/{it}" if it else root, bool(tree.below(it))) for it in tree.folders)
-
-
-def check_emptied_folders(
-    destination: Destination, last: LastRun | None, inputs: Inputs, before: int, now: int
-) -> None:
-    """Refuse a large loss of records where folders that held some are empty, as a mount point may be."""
-    old = destination.old_manifest
-    empty = [folder for folder, is_filled in _local_folders(inputs) if not is_filled]
-    if last and last.folders:
-        filled = set(last.folders)
-        emptied = [folder for folder in empty if text_key(folder) in filled]
-    else:
-        names = {
-            it for name, split in (old.splits if old else {}).items() for it in (name, *split.class_counts)
-        }
-        emptied = [folder for folder in empty if os.path.basename(folder) in names]
-    if emptied:
-        raise DataError(
-            f"{destination.root} had {before:,} records, and the source now gives {now:,}. "
-            f"These folders are now empty: {some_of(emptied, 3)}. The dataset is unchanged. "
-            "Bring their files back, or add --overwrite to go on without them."
         )
 
 

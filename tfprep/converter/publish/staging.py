@@ -9,8 +9,7 @@ import numpy as np
 from xxhash import xxh3_128_hexdigest
 
 from tfprep.converter.encode.records import SampleChunk
-from tfprep.converter.encode.settings import EncodeSettings
-from tfprep.converter.encode.shards import ShardTask, refuse_rejections, toolchain
+from tfprep.converter.encode.shards import ShardTask, codec_key, refuse_rejections, toolchain
 from tfprep.converter.history.destination import Destination
 from tfprep.converter.history.image_cache import ImageCache, uncompressed
 from tfprep.converter.history.receipts import Receipt
@@ -51,10 +50,10 @@ def stage_shards(
         return SampleChunk.of(plan.settings, shard.samples.detached(), plan.classes.by_label)
 
     def finished(key: str) -> Receipt | None:
-        receipt = destination.finished(shards[key].file, key, codec_key)
+        receipt = destination.finished(shards[key].file, key, codecs)
         return receipt.without_cache_entries() if receipt and receipt.is_final else None
 
-    codec_key = _codec_key(plan.settings)
+    codecs = codec_key(plan.settings)
     shards = {_key(shard.file, work(shard)): shard for shard in plan.shards}
     destination.forget_all_but({*shards, *destination.state.keys.values()})
     staged = StagedShards()
@@ -65,17 +64,22 @@ def stage_shards(
             staged.receipts[shard.file] = receipt
 
     unfinished = {key: shard for key, shard in shards.items() if shard.file not in staged.receipts}
-    cached = _image_cache(plan, unfinished.values(), destination, codec_key)
+    cached = _image_cache(plan, unfinished.values(), destination, codecs)
+    drafts = plan.history.drafts.drafts(codecs) if plan.fingerprints and unfinished else None
     advance = progress_counter("converting", sum(len(shard.samples) for shard in plan.shards), progress)
     if staged.receipts:
         advance(sum(len(receipt.stats.sizes) for receipt in staged.receipts.values()))
 
     def tasks() -> Iterator[ShardTask]:
         for key, shard in unfinished.items():
-            chunk = replace(work(shard), cached=cached(shard.samples) if cached else None)
+            chunk = replace(
+                work(shard),
+                cached=cached(shard.samples) if cached else None,
+                drafts=drafts.lookup(plan.survey.known_digests(shard.samples)) if drafts else None,
+            )
             target, receipt = destination.staged_file(key), destination.receipt_file(key)
             release_free_memory()  # Of planning, and of the shard before.
-            yield ShardTask(key, codec_key, chunk, target.absolute(), receipt.absolute(), stop_at_rejection)
+            yield ShardTask(key, codecs, chunk, target.absolute(), receipt.absolute(), stop_at_rejection)
 
     with closing(runner.run(tasks(), advance, len(unfinished))) as results:
         for done in results:
@@ -85,12 +89,12 @@ def stage_shards(
 
 
 def _image_cache(
-    plan: ConvertPlan, shards: Collection[PlannedShard], destination: Destination, codec_key: str
+    plan: ConvertPlan, shards: Collection[PlannedShard], destination: Destination, codecs: str
 ) -> Callable[[Selection], ImageCache] | None:
     """Return a function that looks samples of these shards up in the old dataset. None if it is of no use."""
     if not shards or not plan.settings.needs_codecs(samples := next(iter(shards)).samples):
         return None
-    if (images := ImageCache.of(destination.published(codec_key))) is None:
+    if (images := ImageCache.of(destination.published(codecs))) is None:
         return None
     order = np.sort(np.concatenate([shard.samples.order for shard in shards]))
     plan.survey.digests(replace(samples, order=order), "finding changes")
@@ -103,13 +107,6 @@ def _image_cache(
         )
 
     return lookup
-
-
-def _codec_key(settings: EncodeSettings) -> str:
-    """A digest of all that decides a stored image, apart from the source's bytes."""
-    return xxh3_128_hexdigest(
-        ascii((toolchain(), settings.recipe, settings.raw, settings.max_pixels)).encode()
-    )
 
 
 def _key(file: str, work: SampleChunk) -> str:

@@ -44,7 +44,6 @@ class Inputs:
         self._trees: dict[Location, Tree] = {}
         self._fingerprints: dict[str, str] = {}
         self._spellings: dict[Store, Location] = {}
-        self._broken_links: list[str] = []
         self._used: list[tuple[Location, Iterable[str]]] = []
 
     def fingerprint(self, location: Location) -> str:
@@ -57,10 +56,6 @@ class Inputs:
     def fingerprints(self) -> dict[str, str]:
         """Return the fingerprint of everything that was opened or looked for, by its absolute location."""
         return dict(self._fingerprints)
-
-    def broken_links(self) -> list[str]:
-        """Return the absolute path of each link to nowhere in the folders that were listed."""
-        return list(self._broken_links)
 
     def dependencies(self) -> Iterator[Path]:
         """Yield the local files that were used and the folders that could gain one, as they were typed."""
@@ -151,8 +146,6 @@ class Inputs:
         for count, entry in enumerate(root.walk(skip), 1):
             if not entry.is_dir:
                 builder.add_file(entry.path, (entry.size, entry.stamp ^ salt))
-                if not (entry.size or entry.stamp):
-                    self._broken_links.append(str(root / entry.path))
             elif str((root / entry.path).absolute()) in self._exclude:
                 excluded_folders.add(entry.path)  # A link to it, under another name.
             elif not self.excludes_below(root / entry.path):

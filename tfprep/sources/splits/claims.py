@@ -116,6 +116,8 @@ class Claims:
         self.splits: list[str] = []
         """In the order of their first claims. Spellings such as `val` and `valid` are one split."""
         self.codes = np.full(count, UNCLAIMED, np.int32)
+        self._repeated: dict[int, NDArray[np.bool_]] = {}
+        """For some splits, the samples that they share with the split in `codes`."""
 
     def claim(self, split: str, samples: Indices) -> Indices:
         """Put samples in a split, unless they are held out more firmly. Return those that another had."""
@@ -133,6 +135,10 @@ class Claims:
     def force(self, split: str, samples: Indices) -> None:
         self.codes[samples] = self._code(split)
 
+    def repeat(self, split: str, samples: Indices) -> None:
+        """Put samples in a split, and leave them in the one that they have."""
+        self._repeated.setdefault(self._code(split), np.zeros(len(self.codes), np.bool_))[samples] = True
+
     def firmness(self) -> NDArray[np.int64]:
         """Return how firmly each split holds its samples out. Index it with `codes`."""
         return np.array([*map(_firmness, self.splits), -2], np.int64)
@@ -148,8 +154,14 @@ class Claims:
         batches = []
         for entries, numbers in samples.each_batch():
             codes = self.codes[numbers]
-            for code in np.flatnonzero(np.bincount(codes[kept[numbers]] - UNCLAIMED)) + UNCLAIMED:
-                own = entries.where((codes == code) & kept[numbers])
+            used = np.flatnonzero(np.bincount(codes[kept[numbers]] - UNCLAIMED)) + UNCLAIMED
+            for code in sorted({*used.tolist(), *self._repeated}):
+                is_own = codes == code
+                if code in self._repeated:
+                    is_own |= self._repeated[code][numbers]
+                own = entries.where(is_own & kept[numbers])
+                if not len(own):
+                    continue
                 split = None if code == UNCLAIMED else self.splits[code]
                 batches.append((code, replace(own, split=split, splits=None)))
         return [entries for _, entries in sorted(batches, key=lambda batch: batch[0])]

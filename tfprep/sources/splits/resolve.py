@@ -1,8 +1,8 @@
 """The one resolver: gives every sample its split, whatever the format.
 
 Statements come first: the name of an annotation file, a column, a dataset's own description, and lists. A
-sample that two of them claim is kept out of train. Folders, and then the images' own names, decide only what
-statements leave open.
+sample that two of them claim is kept out of train, but under `--keep-leaks` it is in both. Folders, and then
+the images' own names, decide only what statements leave open.
 """
 
 from collections.abc import Sequence
@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import (
     DEFAULT_SPLIT,
-    SPLIT_WORD_START,
     is_held_out,
+    is_named_holdout,
     is_training,
     same_split,
     split_of_name,
@@ -51,18 +51,24 @@ class _Resolver:
         self._samples = SampleIndex(batches, contents.images or listing)
         self._claims = Claims(len(self._samples))
         self._kept = np.ones(len(self._samples), np.bool_)
+        self._keeps_leaks = listing.options.keep_leaks
+        self._overlapping: Sequence[Statement] = ()
+        """The statements that claim each other's samples, and are all followed."""
 
     def run(self) -> list[Entries]:
         self._follow_entries()
         if self._samples.have_paths:
             self._follow_paths()
-        self._keep_shared_images_out_of_train()
+        if not self._keeps_leaks:
+            self._keep_shared_images_out_of_train()
+        for statement in self._overlapping:
+            self._claims.repeat(statement.split, statement.samples)
         return self._claims.divided(self._samples, self._kept)
 
     def _follow_entries(self) -> None:
         """Follow each entry's own split and its file's. A file that is held out holds out all of it."""
         for entries, numbers in self._samples.each_batch():
-            if entries.splits is not None and not _is_named_holdout(entries.split):
+            if entries.splits is not None and not is_named_holdout(entries.split):
                 for split in filter(None, dict.fromkeys(entries.splits)):
                     self._claims.fill(split, numbers[entries.splits == split])
             if entries.split:
@@ -87,7 +93,7 @@ class _Resolver:
         if listed:
             folders = {} if declared else self._open_folders()
         if is_complete:
-            folders = {split: own for split, own in folders.items() if _is_named_holdout(split)}
+            folders = {split: own for split, own in folders.items() if is_named_holdout(split)}
         self._follow_groups(folders)
         if not claims.holds_out() and self._may_go_by_names() and not is_complete:
             self._follow_groups(by_image_names(samples, self._kept))
@@ -124,7 +130,7 @@ class _Resolver:
         whole = [statement for statement in statements if not statement.is_part]
         is_stated = np.zeros(len(self._samples), np.bool_)
         is_contested = np.zeros(len(self._samples), np.bool_)
-        for statement in whole if _are_folds(whole) else _without_copies(whole):
+        for statement in whole if self._keeps_leaks or _are_folds(whole) else _without_copies(whole):
             contested = claims.claim(statement.split, statement.samples)
             is_contested[contested] |= is_stated[contested]
             is_stated[statement.samples] = True
@@ -142,11 +148,14 @@ class _Resolver:
                 f"{listing}: its lists ({files}) put {min(contested)} in several splits, as folds do. "
                 f"Give one list for each split, as in train=LIST test=LIST --images {listing.images}."
             )
+        if self._keeps_leaks:
+            self._overlapping = statements
+            return
         has_train = any(is_training(statement.split) for statement in statements)
         if has_train and not self._claims.is_training().any():
             raise DataError(
                 f"{listing}: {files} hold out every image of train, so that split would be empty. "
-                "Correct the lists, or remove those that do not apply."
+                "Correct the lists, or remove those that do not apply. --keep-leaks follows them all."
             )
         count = counted(len(contested), "image")
         warn(SplitWarning.LISTED_TWICE, where=listing, files=files, count=count, example=min(contested))
@@ -185,7 +194,7 @@ class _Resolver:
         if not (self._kept & (firmness == 0)).any():
             raise DataError(
                 f"{self._listing}: every image of train is also in a held-out split, so train would be "
-                "empty. Give only the files that differ as the sources."
+                "empty. Give only the files that differ as the sources, or add --keep-leaks."
             )
         paths = some_of(dict.fromkeys(entries.file for entries in self._samples.batches if entries.file))
         count = counted(len(leaked), "image")
@@ -219,8 +228,3 @@ def _without_copies(statements: Sequence[Statement]) -> list[Statement]:
         elif not same_split(same[0].split, statement.split):
             warn(SourceRemark.SAME_IMAGES, where=statement.where, split=statement.split, other=same[0].split)
     return [statement for statement in statements if any(statement is other for other in kept)]
-
-
-def _is_named_holdout(split: str | None) -> bool:
-    """Return whether a split is held out under a usual name, such as `val` or `test_public`."""
-    return split is not None and is_held_out(split) and bool(SPLIT_WORD_START.match(split))

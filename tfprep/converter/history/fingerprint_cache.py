@@ -1,0 +1,96 @@
+"""The fingerprints of the images that `--split` has seen, by the digests of their bytes.
+
+A file holds the digests, then the fingerprints, and then a checksum that also covers how they were made.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from xxhash import xxh3_64
+
+from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys
+from tfprep.images.fingerprints import FINGERPRINT_BYTES, Fingerprints, no_fingerprints
+from tfprep.images.similar import distances, similar_pairs
+from tfprep.sources.model import Indices
+from tfprep.storage.location import Location
+
+_KEY_BYTES = 8
+
+
+@dataclass(frozen=True)
+class FingerprintCache:
+    maker: str
+    """Describes all that decides a fingerprint, apart from the image."""
+    digests: Keys
+    fingerprints: Fingerprints
+
+    @classmethod
+    def joined(cls, maker: str, caches: Sequence[Self]) -> Self:
+        filled = [cache for cache in caches if len(cache.digests)]
+        if len(filled) == 1:
+            return filled[0]
+        digests = np.concatenate([no_keys(), *(cache.digests for cache in filled)])
+        fingerprints = np.concatenate([no_fingerprints(0), *(cache.fingerprints for cache in filled)])
+        return cls(maker, digests, fingerprints)
+
+    @classmethod
+    def read(cls, file: Location, maker: str) -> Self:
+        """Return an empty cache if the file is absent or damaged, or was made otherwise."""
+        try:
+            data = memoryview(file.read_bytes())
+        except (FileNotFoundError, NotADirectoryError):
+            return cls.joined(maker, [])
+        body = data[:-_KEY_BYTES]
+        checksum = xxh3_64(maker.encode())
+        checksum.update(body)
+        if checksum.digest() != data[-_KEY_BYTES:]:
+            return cls.joined(maker, [])
+        count = len(body) // (_KEY_BYTES + FINGERPRINT_BYTES)
+        fingerprints = np.frombuffer(body[count * _KEY_BYTES :], np.uint8).reshape(count, FINGERPRINT_BYTES)
+        return cls(maker, np.frombuffer(body, "<u8", count), fingerprints)
+
+    def write(self, file: Location) -> None:
+        checksum = xxh3_64(self.maker.encode())
+        with file.publish(durable=False) as stream:
+            for column in self.digests.astype("<u8"), self.fingerprints.ravel():
+                checksum.update(column.data)
+                stream.write(column.data)
+            stream.write(checksum.digest())
+
+    def lookup(self, digests: Keys) -> Fingerprints:
+        """Return a row for each digest, with zeros where there is none."""
+        if np.array_equal(digests, self.digests):  # As in a first run. A million of them take 243 MB.
+            return self.fingerprints
+        if not len(self.digests):
+            return no_fingerprints(len(digests))
+        rows = find(digests, self.digests)
+        found = self.fingerprints[rows]
+        found[rows == UNKNOWN] = 0
+        return found
+
+    def only(self, digests: Keys) -> Self:
+        """Return the cache without the other images."""
+        is_wanted = find(self.digests, digests) != UNKNOWN
+        if is_wanted.all():
+            return self
+        return type(self)(self.maker, self.digests[is_wanted], self.fingerprints[is_wanted])
+
+    def successors(self, old: Keys, new: Keys, namesakes: Indices) -> Iterator[tuple[int, int]]:
+        """Yield the places of an old and a new image that show one picture. No image is in two such pairs.
+
+        `namesakes` has the old image whose name each new one has, or `UNKNOWN`. Those pairs go first.
+        """
+        fingerprints = self.lookup(np.concatenate([old, new]))
+        named = np.flatnonzero(namesakes != UNKNOWN)
+        by_name = np.stack([namesakes[named], len(old) + named], axis=1)
+        by_name = by_name[distances(fingerprints, by_name) <= 1]
+        found = similar_pairs(fingerprints)
+        found = found[(found[:, 0] < len(old)) & (found[:, 1] >= len(old))]
+        found = found[np.argsort(distances(fingerprints, found), kind="stable")]
+        taken: set[int] = set()
+        for before, now in np.concatenate([by_name, found]).tolist():
+            if before not in taken and now not in taken:
+                taken.update((before, now))
+                yield before, now - len(old)

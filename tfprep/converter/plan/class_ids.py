@@ -1,0 +1,94 @@
+"""Classes keep the ids that the lock file has for them, or else OUT, and a new class gets the next."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import replace
+
+from tfprep.converter.history.decisions import History
+from tfprep.converter.options import ConvertOptions
+from tfprep.converter.plan.class_renames import find_renames
+from tfprep.converter.plan.classes import ClassMap
+from tfprep.converter.plan.survey import SampleSurvey
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import ClassRemark
+from tfprep.errors import DataError, some_of
+from tfprep.schema.annotations.masks import is_background
+from tfprep.schema.labels import Classes, Label
+from tfprep.sources.model import Source
+
+_FORGET = "or delete its `class` lines to let the ids change"
+
+
+def with_earlier_ids(
+    classes: ClassMap, source: Source, options: ConvertOptions, history: History, survey: SampleSurvey
+) -> ClassMap:
+    """Options that choose the ids override those of OUT, and must agree with those of the lock."""
+    listed, earlier = classes.listed, _earlier_classes(classes.listed, history)
+    if not (listed and earlier) or listed == earlier:
+        return classes
+    lock = history.lock if history.lock and history.lock.classes.listed else None
+    if options.keep_ids or options.classes is not None:
+        if lock:
+            decider = "--keep-ids" if options.keep_ids else "--classes"
+            _require_agreement(classes, lock.classes.listed, f"{lock.where}: {decider}")
+        return classes
+    if listed.first != earlier.first:
+        if lock:
+            raise DataError(
+                f"{lock.where} has class ids from {earlier.first}, and this run from {listed.first}. "
+                f"Give --first-label {earlier.first}, {_FORGET}."
+            )
+        return classes
+    renames = find_renames(earlier, classes, source, options, history, survey)
+    kept = _numbered_as(classes, [renames.get(name, name) for name in earlier.names])
+    if Classes.agreed([listed, kept.listed]) is None:
+        warn(ClassRemark.EARLIER_IDS_KEPT, where=(lock or history.out).where)
+    if options.class_edits:
+        kept = replace(kept, vacant=kept.vacant | (set(kept.listed.names) - set(listed.names)))
+    return kept
+
+
+def _earlier_classes(listed: Classes, history: History) -> Classes:
+    in_out = history.out.classes.listed
+    # The manifest of masks that were drawn from outlines starts with a background that the source lacks.
+    if in_out and in_out.first < listed.first and is_background(in_out.names[0]):
+        in_out = Classes(in_out.names[listed.first - in_out.first :], listed.first)
+    locked = history.lock.classes.listed if history.lock else Classes()
+    return Classes.agreed([locked, in_out]) or locked
+
+
+def _numbered_as(classes: ClassMap, names: Sequence[str]) -> ClassMap:
+    """Give the classes the places that they have among `names`, and the others the places after them."""
+    listed = classes.listed
+    ids = {key: number for number, key in enumerate(_distinct(names), listed.first)}
+    moved: dict[int | None, Label] = {}
+    for number, key in zip(listed.ids, _distinct(listed.names), strict=True):
+        moved[number] = Label(ids.setdefault(key, listed.first + len(ids)), key[0])
+    return replace(
+        classes,
+        listed=Classes(tuple(name for name, _ in ids), listed.first),
+        by_label={label: moved[old.id] for label, old in classes.by_label.items()},
+    )
+
+
+def _require_agreement(classes: ClassMap, locked: Classes, decider: str) -> None:
+    ids = dict(zip(_distinct(locked.names), locked.ids, strict=True))
+    moved = [
+        f"{key[0]} from {ids[key]} to {number}"
+        for key, number in zip(_distinct(classes.listed.names), classes.listed.ids, strict=True)
+        if ids.get(key, number) != number and key[0] not in classes.vacant
+    ]
+    if moved:
+        raise DataError(
+            f"{decider} would change its class ids: {some_of(moved)}. Make them agree, {_FORGET}."
+        )
+
+
+def _distinct(names: Sequence[str]) -> list[tuple[str, int]]:
+    """Number the occurrences of each name, since two classes may share one."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in names:
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys

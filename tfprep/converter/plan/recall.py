@@ -1,0 +1,146 @@
+"""Holds the history against today's source, and refuses a run that would lose much of the dataset."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.converter.history.decisions import Decisions, History, SampleKeys
+from tfprep.converter.history.digests import UNKNOWN, Aliases, find
+from tfprep.converter.history.recognition import recognise
+from tfprep.converter.options import ConvertOptions
+from tfprep.converter.plan.survey import SampleSurvey
+from tfprep.converter.selection import Selection
+from tfprep.errors import DataError, counted
+from tfprep.sources.model import Payloads
+
+if TYPE_CHECKING:
+    from tfprep.converter.history.fingerprint_cache import FingerprintCache
+
+_MOST_LOST = 0.25
+_FEW = 0.1
+"""A source is another one if less than this share of the old samples is in it, and of its own is old."""
+
+
+def with_locked_shares(options: ConvertOptions, lock: Decisions | None) -> ConvertOptions:
+    """Without `--split`, divide as the lock file does."""
+    if options.fractions or lock is None or lock.assignments is None:
+        return options
+    return replace(options, fractions=lock.assignments.shares, seed=options.seed or lock.assignments.seed)
+
+
+def recalled(
+    history: History,
+    source: Selection,
+    options: ConvertOptions,
+    survey: SampleSurvey,
+    fingerprints: "FingerprintCache | None",
+) -> History:
+    """Return the history as it applies to the samples of `source`. Another source has none in OUT.
+
+    Raises `DataError` if much of it does not apply, unless the run may overwrite.
+    """
+    out, lock = history.out, history.lock
+    is_locked = lock is not None and lock.assignments is not None and not options.resplit
+    if out.stored is None and not is_locked:
+        return history
+    today = SampleKeys(survey.own_names, survey.digests(survey.samples, "finding changes"))
+    if out.stored is not None:
+        out = _by_source_digests(out, today, options, survey)
+        out = _checked_out(out, today, history, fingerprints)
+    if lock and is_locked:
+        lock = _by_image_digests(lock, history.out, today, source, survey)
+        if not history.overwrite:
+            _check_lock(lock, today, fingerprints, is_alone=out.stored is None)
+    return history._replace(out=out, lock=lock)
+
+
+def _checked_out(
+    out: Decisions, today: SampleKeys, history: History, fingerprints: "FingerprintCache | None"
+) -> Decisions:
+    assert out.stored
+    by_picture, by_name = _still_there(out.stored, today, fingerprints)
+    is_there = by_picture | by_name
+    if out.source not in ("", history.source) and _are_few(by_picture, today):
+        is_there = by_picture  # Many sources call their files 0.jpg and 1.jpg.
+    is_there = is_there[out.stored.digests != 0]  # Nothing is known of those in a lost shard.
+    lost = np.count_nonzero(~is_there)
+    if not lost or lost < _MOST_LOST * len(is_there):
+        return out
+    is_other = _are_few(is_there, today)
+    if history.overwrite:
+        return Decisions(out.where) if is_other else out
+    outcome = "start afresh, with new splits and class ids" if is_other else "go on without them"
+    raise DataError(
+        f"{out.where} holds {counted(len(is_there), 'sample')}, and {lost:,} of them are not in the source. "
+        f"The dataset is unchanged. Check that this is its source and all of it, "
+        f"or add --overwrite to {outcome}."
+    )
+
+
+def _check_lock(
+    lock: Decisions, today: SampleKeys, fingerprints: "FingerprintCache | None", *, is_alone: bool
+) -> None:
+    """A lock also lists the samples that left long ago, so a loss shows only where others took their place.
+
+    Without OUT's fingerprints, those may be the same pictures, saved again under other names.
+    """
+    assert lock.assignments
+    listed = SampleKeys(lock.assignments.names, lock.assignments.digests)
+    is_there = np.logical_or(*_still_there(listed, today, fingerprints))
+    found = np.count_nonzero(is_there)
+    replaced = min(np.count_nonzero(~is_there & (listed.names != 0)), len(today.digests) - found)
+    if _are_few(is_there, today) or (is_alone and replaced >= _MOST_LOST * len(today.digests)):
+        raise DataError(
+            f"{lock.where} lists {counted(len(is_there), 'sample')}, and the source has {found:,} of them. "
+            "Check that this is its source, or add --overwrite to divide the others as new samples."
+        )
+
+
+def _still_there(
+    old: SampleKeys, today: SampleKeys, fingerprints: "FingerprintCache | None"
+) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
+    """Return which old samples are recognised by their pictures, and which by their names alone."""
+    found = recognise(old, today, fingerprints)
+    rows = np.arange(len(old.digests))
+    by_bytes = (find(old.digests, today.digests) != UNKNOWN) | np.isin(rows, found.by_bytes)
+    is_readable = today.digests != 0
+    return by_bytes | np.isin(rows, found.by_look), np.isin(rows, found.by_name[is_readable])
+
+
+def _are_few(is_there: NDArray[np.bool_], today: SampleKeys) -> bool:
+    return bool(np.count_nonzero(is_there) < _FEW * min(len(is_there), len(today.digests)))
+
+
+def _by_source_digests(
+    out: Decisions, today: SampleKeys, options: ConvertOptions, survey: SampleSurvey
+) -> Decisions:
+    """Where only the stored images are known, prepare today's in the same way to find their sources."""
+    old = out.stored_by
+    if not (old and old.recipe and old.record_schema and out.stored):
+        return out
+    is_unmatched = find(today.digests, out.stored.digests) == UNKNOWN
+    if out.assignments is None:  # No split depends on it, so a name is proof enough.
+        is_unmatched &= find(today.names, out.stored.names) == UNKNOWN
+    stored = survey.stored_digests(
+        survey.samples[is_unmatched],
+        old.recipe,
+        raw=old.record_schema.roles.raw,
+        max_pixels=options.max_pixels,
+    )
+    return out.translated(Aliases(stored, today.digests[is_unmatched]))
+
+
+def _by_image_digests(
+    lock: Decisions, out: Decisions, today: SampleKeys, source: Selection, survey: SampleSurvey
+) -> Decisions:
+    """Release 0.1 knew a copied record by the digest of its whole payload."""
+    assert lock.assignments
+    if (find(lock.assignments.digests, today.digests) != UNKNOWN).any():
+        return lock
+    if out.aliases:
+        lock = lock.translated(out.aliases)
+    if all(isinstance(part.items, Payloads) for part in source.parts):
+        lock = lock.translated(Aliases(survey.read_digests(source, "matching old records"), today.digests))
+    return lock
