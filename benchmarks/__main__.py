@@ -10,7 +10,7 @@ import sys
 from pathlib import Path
 from statistics import median
 
-from benchmarks import facts
+from benchmarks import facts, near_copies
 from benchmarks.data import DEFAULT_FASHION, DEFAULT_PHOTOS, Data, fresh
 from benchmarks.jobs import JOBS, OUT
 from benchmarks.measure import BenchmarkError, Run, measure
@@ -18,6 +18,7 @@ from benchmarks.model import BARE_LOOP, Job, Target
 from benchmarks.table import duration, machine, markdown, megabytes, rate
 
 HEADER = ["job", "tfprep", "peers", "bare loop", "against the fastest peer", "target"]
+NAMES = [*JOBS, near_copies.NAME]
 
 
 def race(job: Job, rounds: int) -> dict[str, list[Run]]:
@@ -78,7 +79,7 @@ def row(job: Job, runs: dict[str, list[Run]]) -> list[str]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
-    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(JOBS)} (default: all)")
+    parser.add_argument("jobs", nargs="*", metavar="JOB", help=f"any of {', '.join(NAMES)} (default: all)")
     parser.add_argument("--runs", type=int, default=3, metavar="N", help="of each program (default: 3)")
     parser.add_argument(
         "--photos", type=Path, default=DEFAULT_PHOTOS, metavar="DIR", help="any tree of JPEGs"
@@ -86,14 +87,17 @@ def main() -> int:
     parser.add_argument("--fashion", type=Path, default=DEFAULT_FASHION, metavar="DIR", help="its IDX files")
     parser.add_argument("--scale", type=float, default=1, help="the share of the data to use, for a trial")
     options = parser.parse_args()
-    if unknown := set(options.jobs) - set(JOBS):
-        parser.error(f"there is no job {min(unknown)}; choose from {', '.join(JOBS)}")
+    if unknown := set(options.jobs) - set(NAMES):
+        parser.error(f"there is no job {min(unknown)}; choose from {', '.join(NAMES)}")
     if options.runs < 1 or not 0.001 <= options.scale <= 1:
         parser.error("--runs must be at least 1, and --scale from 0.001 to 1")
 
     data, rows, failed = Data(options.photos, options.fashion, options.scale), [], False
-    warm_up()
-    for name in options.jobs or JOBS:
+    names = options.jobs or NAMES
+    races = [name for name in names if name in JOBS]
+    if races:
+        warm_up()
+    for name in races:
         print(name, file=sys.stderr)
         try:
             job = JOBS[name](data)
@@ -103,8 +107,12 @@ def main() -> int:
             print(error, file=sys.stderr)
             rows.append([name, "failed", *[""] * (len(HEADER) - 2)])
             failed = True
-    print(markdown(HEADER, rows))
-    print(f"\nMedian of {options.runs} runs, and peak memory of all processes together. {machine()}")
+    if races:
+        print(markdown(HEADER, rows))
+        print(f"\nMedian of {options.runs} runs, and peak memory of all processes together. {machine()}\n")
+    if near_copies.NAME in names:
+        print(near_copies.costs(data, options.runs))
+        print(f"\nThe least of {options.runs} runs. {machine()}")
     return int(failed)
 
 

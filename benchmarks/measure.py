@@ -89,6 +89,13 @@ def measure(command: Command, *, heap_cap: int | None = None) -> Run:
     )
 
 
+def cpu_seconds(command: Command) -> tuple[float, Run]:
+    """Run to the end, and also return the CPU time of the program and its workers."""
+    before = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+    run = measure(command)
+    return sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2]) - before, run
+
+
 def _last_json(printed: str) -> dict[str, Any]:
     """The object that a program printed as its only output or its last line. Empty if there is none."""
     for text in (printed, printed.rstrip().rpartition("\n")[2]):

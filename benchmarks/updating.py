@@ -1,13 +1,12 @@
 """Measure what a second run costs once a few photos have been added."""
 
 import json
-import resource
 import shutil
 from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.data import BUILD, DEFAULT_FASHION, DEFAULT_PHOTOS, Data, fresh
-from benchmarks.measure import BenchmarkError, measure, tfprep
+from benchmarks.measure import BenchmarkError, cpu_seconds, tfprep
 from benchmarks.table import duration
 
 PHOTOS = 5_000
@@ -48,11 +47,5 @@ def _copy(files: list[Path], source: Path) -> None:
 def _convert(work: Path, out: str) -> tuple[float, int]:
     """Return the CPU seconds of a run and its workers, and the number of images that it reused."""
     options = "--size", "224", "--split", "train=0.8,val=0.2", "--lock", work / "splits.lock", "--json"
-    start = _children_seconds()
-    run = measure(tfprep("convert", work / "photos", work / out, *options))
-    return _children_seconds() - start, json.loads(run.stdout)["reused"]
-
-
-def _children_seconds() -> float:
-    usage = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return usage.ru_utime + usage.ru_stime
+    seconds, run = cpu_seconds(tfprep("convert", work / "photos", work / out, *options))
+    return seconds, json.loads(run.stdout)["reused"]
