@@ -13,7 +13,7 @@ if TYPE_CHECKING:
     from tfprep.reports.api import inspect, verify
     from tfprep.reports.diff import diff
     from tfprep.reports.extract.api import extract
-    from tfprep.reports.predict import predict
+    from tfprep.reports.predict.api import predict
 
 __all__ = [
     "DataError",
@@ -37,7 +37,7 @@ _FUNCTION_HOMES = {
     "convert": "tfprep.converter.api",
     "diff": "tfprep.reports.diff",
     "extract": "tfprep.reports.extract.api",
-    "predict": "tfprep.reports.predict",
+    "predict": "tfprep.reports.predict.api",
     "export": "tfprep.exporter.api",
     "inspect": "tfprep.reports.api",
     "samples": "tfprep.batcher.api",

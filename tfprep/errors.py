@@ -66,6 +66,12 @@ def require_at_least(flag: str, value: float | None, least: float) -> None:
         raise UsageError(f"{flag} is {value}. It must be at least {least}.")
 
 
+def require_share(flag: str, value: float | None) -> None:
+    """Refuse a number that is not from 0 to 1. None means that the option was left out."""
+    if value is not None and not 0 <= value <= 1:
+        raise UsageError(f"{flag} is {value}. Give a share from 0 to 1, such as 0.5.")
+
+
 def require_pattern(flag: str, pattern: str, advice: str) -> re.Pattern[str]:
     try:
         return re.compile(pattern)

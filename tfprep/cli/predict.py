@@ -5,15 +5,18 @@ import io
 import json
 from collections.abc import Sequence
 from contextlib import nullcontext
+from itertools import count
 from typing import TYPE_CHECKING, Any
 
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, OUTPUT_PANEL, QUIET, SHOW_VERSION, argument, option
 from tfprep.dataset.losses import OnBad
+from tfprep.errors import counted
+from tfprep.reports.extract import ExtractFormat
 from tfprep.text import for_json, printable, spreadsheet_cell
 
 if TYPE_CHECKING:
-    from tfprep.reports.predict import PredictRun, Row
+    from tfprep.reports.predict.api import PredictRun, Row
 
 EXAMPLE = "tfprep predict build/serving new-photos/ --out answers.html > answers.csv"
 
@@ -33,23 +36,40 @@ def command(
     on_bad: OnBad = option(
         "Input", "ACTION", "auto fails if over 5% of the images are bad; skip has no limit; fail.", "auto"
     ),
+    save: str | None = option(
+        OUTPUT_PANEL, "DIR", "Write the images with their answers, for convert to read."
+    ),
+    format: ExtractFormat | None = option(
+        OUTPUT_PANEL,
+        "NAME",
+        "The layout of --save: folder, table, coco or yolo. Default: the simplest that fits.",
+    ),
+    min_score: float | None = option(
+        OUTPUT_PANEL, "F", "Leave out the boxes that score less, and with --save the classes too."
+    ),
     as_json: bool = JSON,
     quiet: bool = QUIET,
     version: bool = SHOW_VERSION,
 ) -> None:
-    from tfprep.reports.predict import PredictRun
+    from tfprep.reports.predict.api import PredictOptions, PredictRun
 
-    run = PredictRun(export, paths, split, out, on_bad)
+    run = PredictRun(export, paths, PredictOptions(split, out, on_bad, save, format, min_score))
+    numbers = count()
+
+    def show(row: "Row") -> None:
+        # The files are wanted even if stdout's reader has gone.
+        with output.until_the_pipe_closes() if out or save else nullcontext():
+            if as_json:
+                output.json_result(for_json(row))
+            else:
+                _show_csv(row, run, with_header=not next(numbers))
+
     with output.progress("images", quiet=quiet, in_bytes=["unpacking"]) as progress:
-        for number, row in enumerate(run.rows(progress)):
-            with (
-                output.until_the_pipe_closes() if out else nullcontext()
-            ):  # The picture is wanted all the same.
-                if as_json:
-                    output.json_result(for_json(row))
-                else:
-                    _show_csv(row, run, with_header=not number)
-    output.warn(run.warnings)
+        warnings, saved = run.answer_all(show, progress)
+    if saved and not quiet:
+        output.note(f"Saved {counted(sum(saved.splits.values()), 'image')} in the {saved.format} layout.")
+        output.note(f"Correct the answers, and then: {saved.convert_command}")
+    output.warn(warnings)
 
 
 def _show_csv(row: "Row", run: "PredictRun", *, with_header: bool) -> None:

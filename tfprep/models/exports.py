@@ -102,10 +102,10 @@ class Answer:
         """Return a classifier's classes from the likeliest, or the class of each of a detector's boxes."""
         return self.card.class_list.labels(self.outputs["class_ids"].tolist(), list(self.outputs["classes"]))
 
-    def sure_labels(self) -> list[Label]:
-        """Return every class whose own probability reaches `SURE_SCORE`, from the likeliest."""
+    def sure_labels(self, least: float = SURE_SCORE) -> list[Label]:
+        """Return every class whose own probability reaches `least`, from the likeliest."""
         probabilities, classes = self.outputs["probabilities"], self.card.class_list
-        columns = np.flatnonzero(probabilities >= SURE_SCORE)
+        columns = np.flatnonzero(probabilities >= np.float32(least))
         ranked = columns[np.argsort(-probabilities[columns], kind="stable")]
         return classes.labels((ranked + classes.first).tolist())
 
@@ -115,6 +115,12 @@ class Answer:
     def objects(self) -> Objects:
         """Return a detector's boxes, with the field `SCORE`."""
         return Objects(self.outputs["boxes"], object_column(self.labels()), {SCORE: self.outputs["scores"]})
+
+    def with_least_score(self, least: float) -> "Answer":
+        """Return a detector's answer without the boxes that score less."""
+        is_kept = self.outputs["scores"] >= np.float32(least)
+        rows = {name: values[is_kept] for name, values in self.outputs.items() if name != "count"}
+        return Answer({**rows, "count": is_kept.sum()}, self.card)
 
     def mask(self) -> Annotation:
         return read_ids(self.outputs[MASK_BYTES])

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
-from tfprep.errors import UsageError
+from tfprep.errors import UsageError, require_share
 from tfprep.models.card import Task
 
 
@@ -22,10 +22,10 @@ class Metric(NamedTuple):
     """Whether less is better. Any other metric runs from 0 to 1."""
 
     def check_gate(self, gate: float) -> None:
-        if self.is_error and not 0 <= gate < math.inf:
+        if not self.is_error:
+            require_share(self.flag, gate)
+        elif not 0 <= gate < math.inf:
             raise UsageError(f"{self.flag} is {gate}. Give 0 or more, in the targets' units.")
-        if not self.is_error and not 0 <= gate <= 1:
-            raise UsageError(f"{self.flag} is {gate}. Give a share from 0 to 1, such as 0.95.")
 
     def passes(self, value: float, gate: float) -> bool:
         return value <= gate if self.is_error else value >= gate

@@ -34,6 +34,7 @@ from tfprep.sources.formats.table.choosing import (
 from tfprep.sources.formats.table.pixels import pixel_columns, read_pixels
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
+from tfprep.sources.tables.answers import refuse_printed_answers
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.finding import ENDING, image_column
@@ -139,6 +140,7 @@ def _plan_table(
 ) -> TablePlan:
     if not table.sample:
         raise DataError(f"{table.sheet.where}: this table has no rows. Add a row for each image.")
+    refuse_printed_answers(table, listing.options)
     image = image_column(table, listing.options.image_column, images.catalogue, images)
     # Totals and rows of units say nothing about what a column holds.
     sample = [row for row in table.sample if images.catalogue.holds(row.cell(image))] or table.sample

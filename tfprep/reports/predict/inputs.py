@@ -1,0 +1,128 @@
+"""The images that `predict` is given: files, folders, archives, records or arrays."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import numpy as np
+
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.report import Note
+from tfprep.dataset.resolve import Data
+from tfprep.dataset.sample import Sample
+from tfprep.diagnostics import collecting, warn
+from tfprep.diagnostics.reports import PredictWarning
+from tfprep.errors import DataError, UsageError, counted, some_of
+from tfprep.images.encode import encode
+from tfprep.iterables import batched
+from tfprep.magic import image_format
+from tfprep.parser.infer import infer_schema
+from tfprep.sources.items import ListedImages
+from tfprep.sources.model import Items, Payloads, PixelRows
+from tfprep.sources.opening.inputs import Inputs, is_pattern
+from tfprep.sources.opening.listing import open_listing
+from tfprep.sources.options import SourceOptions
+from tfprep.sources.read import read_source
+from tfprep.storage.location import Location
+
+_ITEMS_AT_ONCE = 64
+_SIGNATURE_BYTES = 512
+
+
+class InputImage(NamedTuple):
+    name: str
+    file: bytes = b""
+    """Empty for a record without an image."""
+    example: bytes | None = None
+    """The record that it came in."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class NamedItems:
+    items: Items
+    prefix: str = ""
+    """What goes before each item's name, to make it a path as the user would type it."""
+    lost: Sequence[Note] = ()
+    """What the source should hold and does not, such as damaged records."""
+
+
+def list_images(place: Location, split: str | None, inputs: Inputs) -> list[NamedItems]:
+    """List the image files in a file, folder or archive. Where there is none, read it as convert would."""
+    is_glob = is_pattern(place) and not place.exists()
+    if split is None and is_glob and (matches := place.glob()):
+        return [listed for match in matches for listed in list_images(match, None, inputs)]
+    if split is None and not is_glob and (images := _image_files(place, inputs)):
+        return [images]
+    with collecting():  # The source's warnings are about its labels, which are not used.
+        source = read_source([(None, place)], SourceOptions(wants_masks=False), inputs)
+    parts = source.parts
+    if not (chosen := [part for part in parts if split is None or (part.split or "train") == split.lower()]):
+        splits = dict.fromkeys(part.split or "train" for part in parts)
+        raise UsageError(f"{place} has no split {split!r}. Choose one with --split: {some_of(splits)}.")
+    lost = [
+        it for it in source.notes if it.lost and (split is None or (it.split or "train") == split.lower())
+    ]
+    return [NamedItems(part.items, lost=lost if part is chosen[-1] else ()) for part in chosen]
+
+
+def _image_files(place: Location, inputs: Inputs) -> NamedItems | None:
+    """Return None where there is no image file, or where the place is a dataset."""
+    listing = open_listing(place, SourceOptions(), inputs)
+    if listing.tree.find("manifest.json"):
+        return None
+    files, is_image, unread = listing.tree.files, listing.is_image.copy(), []
+    for at in np.flatnonzero(~is_image).tolist():  # Convert too judges a file by its content.
+        head = files[at].head(_SIGNATURE_BYTES) if files[at].size else b""
+        is_image[at] = bool(image_format(head))
+        if not is_image[at] and b"\0" in head:  # Records and archives may hold images, which text cannot.
+            unread.append(files[at].path)
+    if not is_image.any():
+        return None
+    if unread:
+        count = counted(len(unread), "file")
+        warn(PredictWarning.FILES_NOT_PREDICTED, place=place, count=count, names=some_of(unread, 3))
+    prefix = str(place).removesuffix(place.name) if listing.alone else f"{place}/"
+    return NamedItems(ListedImages(files.take(np.flatnonzero(is_image))), prefix)
+
+
+def read_images(listed: NamedItems) -> Iterator[InputImage]:
+    """Yield each item's bytes, undecoded."""
+    for rows in batched(range(len(listed.items)), _ITEMS_AT_ONCE):
+        items = listed.items.take(np.array(rows))
+        names, contents = [listed.prefix + name for name in items.names()], _contents(items)
+        profile = _profile_of(names[0], contents) if isinstance(items, Payloads) else None
+        for name, content in zip(names, contents, strict=True):
+            if not isinstance(content, bytes):
+                yield InputImage(
+                    name, error=f"cannot be read: {getattr(content, 'strerror', None) or content}"
+                )
+            elif isinstance(items, PixelRows):
+                yield InputImage(name, encode(np.frombuffer(content, np.uint8).reshape(items.shape), "png"))
+            else:
+                yield _from_record(name, content, profile) if profile else InputImage(name, content)
+
+
+def _contents(items: Items) -> Sequence[bytes | Exception]:
+    try:
+        return list(items.read())
+    except DataError as error:  # One file that is forbidden or gone must cost only its own row.
+        if not isinstance(cause := error.__cause__, OSError):
+            raise
+        if len(items) == 1:
+            return [cause]
+        return [content for at in range(len(items)) for content in _contents(items.take(np.array([at])))]
+
+
+def _profile_of(name: str, contents: Sequence[bytes | Exception]) -> Profile:
+    payloads = [content for content in contents if isinstance(content, bytes)]
+    return Profile(Data(name, {}), "", None, infer_schema(payloads), payloads)
+
+
+def _from_record(name: str, payload: bytes, profile: Profile) -> InputImage:
+    sample = Sample(payload, profile)
+    image = InputImage(sample.filename or name, example=payload)
+    try:
+        return image if sample.image is None else image._replace(file=sample.image_file())
+    except DataError as error:
+        return image._replace(error=str(error))

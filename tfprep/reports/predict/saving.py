@@ -1,0 +1,109 @@
+"""`predict --save`: the images with their answers, as files that a labelling tool and convert can read."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from tfprep.errors import UsageError
+from tfprep.images.decode import probe
+from tfprep.models.card import Card
+from tfprep.models.exports import SURE_SCORE, Answer
+from tfprep.models.signature import MASK_BYTES
+from tfprep.reports.extract import ExtractFormat
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.reports.extract.writer import Extraction, write_samples
+from tfprep.reports.predict.inputs import InputImage
+from tfprep.schema.annotations.boxes import Boxes
+from tfprep.schema.annotations.masks import SemanticMask
+from tfprep.schema.labels import Classes, Label
+from tfprep.schema.objects import SCORE, Objects, object_column
+from tfprep.storage.location import PathArg
+
+_SPLIT = "train"
+
+
+@dataclass(frozen=True)
+class AnswerSaver:
+    card: Card
+    out: PathArg
+    format: ExtractFormat | None
+    min_score: float | None
+    """A box or a class below it is left out, and so is an image whose one class is."""
+
+    def __post_init__(self) -> None:
+        if self.card.task is None or self.card.recipe is None:
+            raise UsageError(
+                "--save needs an export that answers images with classes, boxes, masks or targets. "
+                "Export the model with --task."
+            )
+
+    def write(self, answers: Iterable[tuple[InputImage, Answer]]) -> Extraction:
+        """Write a new directory. A failure leaves no file behind."""
+        description = self._description()
+        saved = write_samples(self._samples(answers, description.classes), description, self.out, self.format)
+        if SCORE not in description.object_fields:
+            return saved
+        return replace(saved, convert_command=f"{saved.convert_command} --min-score {self._least_score:g}")
+
+    @property
+    def _least_score(self) -> float:
+        if self.min_score is not None:
+            return self.min_score
+        return SURE_SCORE if self.card.task == "detect" or self.card.multi_label else 0
+
+    def _description(self) -> SampleDescription:
+        card = self.card
+        annotations = {"detect": [Boxes.key], "segment": [SemanticMask.key]}.get(card.task or "", [])
+        return SampleDescription(
+            classes=_with_distinct_names(card.class_list),
+            has_labels=card.task in ("classify", "detect"),
+            multi_label=card.multi_label,
+            annotations=frozenset(annotations),
+            # A sixth number in a line would make it no label file to Ultralytics.
+            object_fields=[SCORE] if card.task == "detect" and self.format != "yolo" else [],
+            targets=card.targets,
+            is_grey=card.recipe is not None and card.recipe.channels == 1,
+        )
+
+    def _samples(
+        self, answers: Iterable[tuple[InputImage, Answer]], classes: Classes
+    ) -> Iterator[tuple[str, ExtractedSample]]:
+        for image, answer in answers:
+            info = probe(image.file)
+            assert info is not None  # The export has just decoded it.
+            sample = ExtractedSample(image.name, image.file, info.format, (info.height, info.width))
+            if self.card.task == "segment":
+                yield _SPLIT, sample._replace(mask=answer.outputs[MASK_BYTES])
+            elif self.card.task == "regress":
+                columns = {name: [float(answer.outputs[name])] for name in self.card.targets}
+                yield _SPLIT, sample._replace(columns=columns)
+            elif self.card.task == "detect":
+                objects = self._objects(answer, classes)
+                yield _SPLIT, sample._replace(labels=objects.labels.tolist(), objects=objects)
+            elif self.card.multi_label:
+                yield _SPLIT, sample._replace(labels=_named(answer.sure_labels(self._least_score), classes))
+            elif answer.outputs["scores"][0] >= np.float32(self._least_score):
+                yield _SPLIT, sample._replace(labels=_named(answer.labels()[:1], classes))
+
+    def _objects(self, answer: Answer, classes: Classes) -> Objects:
+        objects = answer.with_least_score(self._least_score).objects()
+        # A box that lay in the padding has been clipped to a line.
+        has_area = np.all(objects.boxes[:, 2:] > objects.boxes[:, :2], axis=1)
+        objects = objects.take(np.flatnonzero(has_area))
+        scores = objects.fields[SCORE].astype(str).astype(np.float64)  # So that 0.7 is not 0.699999988.
+        return Objects(objects.boxes, object_column(_named(objects.labels, classes)), {SCORE: scores})
+
+
+def _named(labels: Iterable[Label], classes: Classes) -> list[Label]:
+    return classes.labels([label.id or 0 for label in labels])
+
+
+def _with_distinct_names(classes: Classes) -> Classes:
+    """Add its id to each name that repeats, as DETR's `N/A` does. A dataset's classes need their own."""
+    names: dict[str, None] = {}
+    for number, name in zip(classes.ids, classes.names, strict=True):
+        while name in names:
+            name = f"{name} ({number})"
+        names[name] = None
+    return Classes(tuple(names), classes.first)
