@@ -112,7 +112,7 @@ def test_pixels_under_the_name_of_fractions_are_refused(tmp_path):
 def test_an_export_that_fails_its_first_request_is_not_published(tmp_path):
     text = "(float[N, 3, H, W] x) => (float[N, any] y) { y = Flatten(x) }"
     with pytest.raises(DataError, match="as an export, the model fails"):
-        export(tmp_path, text, size=8, classes=["a", "b"], activation="none")
+        export(tmp_path, text, size=8, targets=["a", "b"])
     assert not (tmp_path / "base").exists()
 
 

@@ -9,13 +9,14 @@ from tfprep.models.exports import open_export
 from tfprep.storage.locate import locate
 
 
-def onnx_model(path, text, *, opset=18, external=False, **weights):
+def onnx_model(path, text, *, opset=18, external=False, metadata=None, **weights):
     """Save `(inputs) => (outputs) { nodes }`, with `weights` as its initializers."""
     model = onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": {opset}]> model {text}')
     for name, values in weights.items():
         array = np.asarray(values)
         array = array.astype(np.float32) if array.dtype == np.float64 else array
         model.graph.initializer.append(onnx.numpy_helper.from_array(array, name))
+    onnx.helper.set_model_props(model, metadata or {})
     path.parent.mkdir(parents=True, exist_ok=True)
     onnx.save(model, path, save_as_external_data=external, location=f"{path.name}.data", size_threshold=0)
     return path
@@ -33,6 +34,19 @@ def pass_through(path, channels=3):
     """A model that gives back the pixels that it gets."""
     pixels = f"uint8[N, H, W, {channels}]"
     return onnx_model(path, f"({pixels} x) => ({pixels} y) {{ y = Identity(x) }}")
+
+
+def constant_model(path, shape="1, 3, 32, 32", metadata=None, **outputs):
+    """A model that gives these arrays, whatever its image."""
+    arrays = {name: np.float32(values) for name, values in outputs.items()}
+    declared = ", ".join(f"float{list(values.shape)} {name}" for name, values in arrays.items())
+    nodes = " ".join(f"{name} = Add(constant_{name}, zero)" for name in arrays)
+    text = f"""(float[{shape}] x) => ({declared}) {{
+        top = ReduceMax <keepdims = 0> (x) zero = Sub(top, top) {nodes}
+    }}"""
+    return onnx_model(
+        path, text, metadata=metadata, **{f"constant_{name}": it for name, it in arrays.items()}
+    )
 
 
 def colour_classifier(path, batch="N", **options):

@@ -30,6 +30,7 @@ def save_recipe(
         first_label=profile.classes.first,
         task=_task(profile),
         targets=profile.targets,
+        multi_label=profile.multi_label,
     )
     (place / RECIPE_NAME).write_bytes(card.to_bytes())
 

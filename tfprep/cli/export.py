@@ -33,7 +33,7 @@ Command = ExportCommand  # The name under which `app` looks for a command's own 
 def command(
     export_base: str = argument("EXPORT_BASE", "The directory or URL that holds the numbered versions."),
     model: str | None = option(
-        _SOURCES, "PATH", "A SavedModel, a base of versions, a frozen .pb, .keras, .h5 or .onnx."
+        _SOURCES, "PATH", "A SavedModel, a base of versions, a .pb, .keras, .h5 or .onnx, or its directory."
     ),
     data: list[str] | None = option(_SOURCES, "DATA", "Gives classes, recipe and warm-up records. Repeats."),
     input: str | None = option(_SOURCES, "NAME", "The model's input for the image or the feature."),
@@ -80,6 +80,11 @@ def command(
     ),
     own_outputs: bool = switch(
         _ANSWERS, "--own-outputs", "Serve the model's outputs as they are, with no classes."
+    ),
+    head: str | None = option(_BOXES, "NAME", "How raw outputs become boxes: yolo, packed, detr or rt-detr."),
+    min_score: float | None = option(_BOXES, "F", "The least score that a head keeps. Default: 0.001."),
+    iou: float | None = option(
+        _BOXES, "F", "The overlap that suppresses a box in the head yolo. Default: 0.7."
     ),
     boxes: str | None = option(_BOXES, "NAME", "The output of boxes. Default: detection_boxes."),
     scores: str | None = option(_BOXES, "NAME", "The output of scores. Default: detection_scores."),

@@ -32,7 +32,7 @@ _WARMUP = {
 
 
 def export_summary(result: "ExportResult") -> str:
-    facts = list(_card_facts(result.card))
+    facts = list(_card_facts(result.card, result.origins))
     if PREDICT_EXAMPLES in result.signatures:  # Only a SavedModel has one, and can warm up.
         facts.append(("warm-up", _WARMUP[result.warmup]))
     for title, devices in ("devices cleared", result.cleared_devices), ("devices kept", result.kept_devices):
@@ -77,7 +77,7 @@ def show_inspection(found: "ModelInspection") -> None:
             ("devices", _device_list(found.devices) or "none pinned"),
         ]
     if found.card:
-        facts += [("exported from", found.card.model or "no model"), *_card_facts(found.card)]
+        facts += [("exported from", found.card.model or "no model"), *_card_facts(found.card, {})]
     signatures = _aligned(list(_signature_facts(found.signatures))) or ["  none"]
     heading = "Likely inputs and outputs" if found.frozen else "Signatures"
     _show([found.path, *_aligned([(title, text) for title, text in facts if text]), "", heading, *signatures])
@@ -120,7 +120,8 @@ def _recipe_steps(recipe: Recipe) -> Iterator[str]:
     if recipe.crop_fraction < 1:
         yield f"central {recipe.crop_fraction:g} of each side"
     if recipe.short_side:
-        yield f"short side to {recipe.short_side}, {recipe.filter}"
+        sides = "both sides" if recipe.squash else "short side"
+        yield f"{sides} to {recipe.short_side}, {recipe.filter}"
         if recipe.size:
             yield f"central {recipe.size[0]}x{recipe.size[1]}"
         if recipe.max_side:
@@ -132,19 +133,23 @@ def _recipe_steps(recipe: Recipe) -> Iterator[str]:
         yield f"at most {recipe.max_side} a side, {recipe.filter}"
 
 
-def _card_facts(card: Card) -> Iterator[tuple[str, str]]:
+def _card_facts(card: Card, origins: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    def origin(key: str) -> str:
+        return f" (from {origins[key]})" if key in origins else ""
+
     if card.recipe:
-        yield "recipe", ", ".join(_recipe_steps(card.recipe))
+        yield "recipe", ", ".join(_recipe_steps(card.recipe)) + origin("recipe")
     if card.features:
         yield "features", some_of(card.features, 12)
     if card.normalize:
-        yield "model gets", card.normalize
+        yield "model gets", card.normalize + origin("normalization")
     if card.task:
-        yield "task", f"{card.task}, several labels" if card.multi_label else card.task
+        yield "task", card.task + (", several labels" if card.multi_label else "") + origin("task")
     if card.targets:
         yield "targets", some_of(card.targets, 12)
     if card.classes:
-        yield "classes", f"{len(card.classes):,} from id {card.first_label}: {some_of(card.classes)}"
+        names = some_of(card.classes) + origin("classes")
+        yield "classes", f"{len(card.classes):,} from id {card.first_label}: {names}"
     if card.activation:
         yield "activation added", card.activation
 

@@ -10,13 +10,16 @@ from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.diagnostics import collecting, divided, repeat, warn
 from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError, UsageError, require_at_least
+from tfprep.exporter.configs.find import read_configs
 from tfprep.exporter.gate import Gate, check_gate_options
 from tfprep.exporter.onnx.triton import CONFIG_FILE, is_served_by_triton
-from tfprep.exporter.open_model import open_model
+from tfprep.exporter.open_model import description_folders, open_model
+from tfprep.exporter.plan.config import configured_inputs, configured_outputs, require_agreement
 from tfprep.exporter.plan.export_plan import plan_export, plan_inputs
 from tfprep.exporter.plan.options import (
     Activation,
     BoxOptions,
+    HeadName,
     InputOptions,
     OutputOptions,
     RecipeOptions,
@@ -51,6 +54,8 @@ class ExportResult:
     version: int
     signatures: Mapping[str, Signature]
     card: Card
+    origins: Mapping[str, str]
+    """The flags, file or dataset behind each of `recipe`, `normalization`, `task` and `classes`."""
     cleared_devices: Mapping[str, int]
     kept_devices: Mapping[str, int]
     """Like `cleared_devices`, each device with its number of nodes."""
@@ -73,6 +78,7 @@ class ExportResult:
             "version": self.version,
             "signatures": {name: signature.to_json() for name, signature in self.signatures.items()},
             **self.card.to_json(),
+            "origins": dict(self.origins),
             "cleared_devices": dict(self.cleared_devices),
             "kept_devices": dict(self.kept_devices),
             "warmup": self.warmup,
@@ -131,6 +137,9 @@ def export(
     targets: str | Sequence[str] | None = None,
     text_encoding: str | None = None,
     triton: bool = False,
+    head: HeadName | None = None,
+    min_score: float | None = None,
+    iou: float | None = None,
     allow_random: bool = False,
     split: str | None = None,
     min_accuracy: float | None = None,
@@ -165,7 +174,7 @@ def export(
             top_k,
             own_outputs,
             task,
-            BoxOptions(boxes, scores, class_ids, count, box_format, box_units),
+            BoxOptions(boxes, scores, class_ids, count, box_format, box_units, head, min_score, iou),
             tuple(as_names(targets)),
             outputs_in_order=bool(output),
         )
@@ -184,6 +193,12 @@ def export(
         dataset, profile = (None, None) if data is None else _open_dataset(data)
         endpoints = Endpoints(from_signature, input, as_names(output))
         with open_model(None if model is None else locate(model), endpoints) as as_stated:
+            if model is not None and as_stated.description:
+                configs = read_configs(as_stated.description, description_folders(locate(model), as_stated))
+                inputs = configured_inputs(inputs, configs, as_stated.description)
+                outputs = configured_outputs(outputs, configs)
+            if profile:
+                require_agreement(outputs, profile, match_ids=match_ids)
             opened = _tried_out(as_stated, profile, inputs)
             plan = plan_export(opened.description, profile, inputs, outputs)
             gate = Gate(plan.card, dataset, scoring, progress) if dataset and scoring.gates else None
@@ -202,6 +217,7 @@ def export(
         version=int(folder.name),
         signatures=built.signatures,
         card=plan.card,
+        origins=plan.origins,
         cleared_devices=built.cleared_devices,
         kept_devices=built.kept_devices,
         warmup=built.warmup,

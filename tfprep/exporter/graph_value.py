@@ -52,7 +52,7 @@ class GraphValue(ABC):
         """Return the int64 place of the first largest value along an axis."""
 
     @abstractmethod
-    def top_k(self, k: int) -> tuple[Self, Self]:
+    def top_k(self, k: Self | int) -> tuple[Self, Self]:
         """Return each row's largest values in falling order, and their columns."""
 
     @abstractmethod

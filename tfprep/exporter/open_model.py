@@ -2,17 +2,19 @@
 
 from contextlib import AbstractContextManager, nullcontext
 
-from tfprep.errors import DataError
+from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.targets import Endpoints, OpenModel
-from tfprep.models.find import find_onnx
+from tfprep.models.find import KERAS_SUFFIXES, ONNX_FILE, find_onnx, is_model
 from tfprep.storage.location import Location
 
 _PYTORCH_SUFFIXES = (".pt", ".pth", ".pth.tar", ".safetensors")
+_HUB_FOLDER = "onnx"
+"""Where a repository on the Hugging Face Hub keeps its ONNX files, with their description above."""
 
 
 def open_model(location: Location | None, endpoints: Endpoints) -> AbstractContextManager[OpenModel]:
     """Open a model with the target for its format. Its files last until the block ends."""
-    location = location and (find_onnx(location) or location)  # A directory stands for its model.onnx.
+    location = location and (find_onnx(location) or _only_model(location) or location)
     name = location.name.lower() if location else ""
     if location and name.endswith(_PYTORCH_SUFFIXES) and location.exists():
         raise DataError(
@@ -28,3 +30,28 @@ def open_model(location: Location | None, endpoints: Endpoints) -> AbstractConte
     from tfprep.exporter.tensorflow.target import open_tensorflow
 
     return open_tensorflow(location, endpoints)
+
+
+def _only_model(folder: Location) -> Location | None:
+    """Return the one file of a model in a directory. Weights alone get an error of their own."""
+    if not folder.is_dir() or is_model(folder):
+        return None
+    if (folder / _HUB_FOLDER / ONNX_FILE).is_file():
+        return folder / _HUB_FOLDER / ONNX_FILE
+    names = sorted(child.path for child in folder.children())
+    for suffixes in ".onnx", KERAS_SUFFIXES:
+        files = [name for name in names if name.lower().endswith(suffixes)]
+        if len(files) > 1:
+            raise UsageError(f"{folder} holds {some_of(files)}. Give one of them as --model.")
+        if files:
+            return folder / files[0]
+    return next((folder / name for name in names if name.lower().endswith(_PYTORCH_SUFFIXES)), None)
+
+
+def description_folders(given: Location, opened: OpenModel) -> list[Location]:
+    """Return the directories in which a description of the model may lie, from the nearest."""
+    folders = [opened.location] if opened.location and opened.location.is_dir() else []
+    folders.append(given if given.is_dir() else given.parent)
+    if folders[-1].name == _HUB_FOLDER:
+        folders.append(folders[-1].parent)
+    return folders

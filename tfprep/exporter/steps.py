@@ -9,7 +9,6 @@ from typing import Generic, NamedTuple
 
 from tfprep.exporter.graph_value import V
 from tfprep.exporter.plan.classifier import Classifier
-from tfprep.exporter.plan.detector import Detector
 from tfprep.exporter.plan.feeding import Feeding, needed_reshape
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.regressor import Regressor
@@ -18,7 +17,6 @@ from tfprep.images.geometry import FRACTION_UNIT, STRIP_FACTOR
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import FILTER_RADII, Filter, Recipe
 from tfprep.models.signature import IMAGES, TensorSpec
-from tfprep.parser.keys import NO_LABEL
 from tfprep.schema.annotations.masks import IGNORE
 
 TIE = 1 / 64
@@ -57,7 +55,9 @@ def build_geometry(recipe: Recipe, source: V) -> GraphGeometry[V]:
     if recipe.crop_fraction < 1:
         kept = _scaled(kept, round(recipe.crop_fraction * FRACTION_UNIT), FRACTION_UNIT)
 
-    if recipe.short_side:
+    if recipe.short_side and recipe.squash:
+        resized = source.constant([recipe.short_side] * 2, "int64")
+    elif recipe.short_side:
         resized = _at_short_side(kept, recipe.short_side, recipe.max_side)
     elif size is not None:
         resized = _largest_within(kept, size) if recipe.fit == "pad" else size
@@ -66,7 +66,12 @@ def build_geometry(recipe: Recipe, source: V) -> GraphGeometry[V]:
     else:
         resized = kept
     canvas = resized if size is None else size
-    start = 0 - _half_to_even(resized - canvas) if recipe.short_side else (canvas - resized) // 2
+    if not recipe.short_side:
+        start = (canvas - resized) // 2
+    elif recipe.cut_rounds_down:
+        start = 0 - (resized - canvas) // 2
+    else:
+        start = 0 - _half_to_even(resized - canvas)
     return GraphGeometry(source, (source - kept) // 2, kept, start, resized, canvas)
 
 
@@ -226,51 +231,6 @@ def target_values(head: Regressor, own: Mapping[str, V]) -> dict[str, V]:
         name: _rows(own[output], width).take(column, 1).known_as((own[output].shape or (None,))[:1])
         for name, output, column, width in head.targets
     }
-
-
-def detections(head: Detector, own: Mapping[str, V], geometry: GraphGeometry[V]) -> dict[str, V]:
-    batch, most = (own[head.boxes].shape or (None, None))[:2]
-    scores = own[head.scores].cast("float32")
-    rows = scores.length(1).count_up()
-    if head.count:
-        count = own[head.count].rounded(rows.dtype).reshape(-1).at_most(scores.length(1)).at_least(0)
-    else:
-        # The padding gives a model without any rows a count of 0.
-        count = ((scores > 0).cast(rows.dtype) * (rows + 1)).pad([0, 1], [0, 0]).reduce("Max", 1)
-    is_box = rows < count.unsqueeze(1)
-    ids = (
-        own[head.class_ids].rounded("int64") if head.class_ids else rows.constant(head.classes.first, "int64")
-    )
-    ids = ids.where(is_box, NO_LABEL)
-    boxes = _on_the_source(_corners(head, own[head.boxes].cast("float32")), head, geometry)
-    return {
-        "boxes": boxes.where(is_box.unsqueeze(2), 0).known_as((batch, most, 4)),
-        "scores": scores.where(is_box, 0).known_as((batch, most)),
-        "class_ids": ids.known_as((batch, most)),
-        "classes": ids.class_names(head.classes).known_as((batch, most)),
-        "count": count.cast("int64").known_as((batch,)),
-    }
-
-
-def _corners(head: Detector, boxes: V) -> V:
-    """Return boxes as ymin, xmin, ymax and xmax."""
-    if head.box_format == "cxcywh":
-        centre, half = boxes.take([1, 0], 2), boxes.take([3, 2], 2) / 2
-        return (centre - half).concat(centre + half, axis=2)
-    if head.box_format == "xywh":
-        start = boxes.take([1, 0], 2)
-        return start.concat(start + boxes.take([3, 2], 2), axis=2)
-    return boxes.take([1, 0, 3, 2], 2) if head.box_format == "xyxy" else boxes
-
-
-def _on_the_source(corners: V, head: Detector, geometry: GraphGeometry[V]) -> V:
-    """Move corners from the canvas that the model got to fractions of the request's image."""
-    source, crop_start, crop_size, paste_start, paste_size, canvas = (
-        pair.concat(pair, axis=-1).cast("float32").reshape(-1, 1, 4) for pair in geometry
-    )
-    pixels = corners if head.box_units == "pixels" else corners * canvas
-    fractions = ((pixels - paste_start) * crop_size / paste_size + crop_start) / source
-    return fractions.at_least(0).at_most(1)
 
 
 def id_maps(head: Segmenter, output: V, canvas: V, *, channel_axis: int) -> V:

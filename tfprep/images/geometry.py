@@ -76,8 +76,9 @@ def plan_geometry(recipe: Recipe, source: Size) -> Geometry:
     steps = round(recipe.crop_fraction * FRACTION_UNIT)
     kept = _scaled(kept[0], steps, FRACTION_UNIT), _scaled(kept[1], steps, FRACTION_UNIT)
     if recipe.short_side:
-        resized = _at_short_side(kept, recipe.short_side, recipe.max_side)
-        return _cut_from_centre(source, kept, resized, recipe.size or resized)
+        side = recipe.short_side
+        resized = (side, side) if recipe.squash else _at_short_side(kept, side, recipe.max_side)
+        return _cut_from_centre(source, kept, resized, recipe)
     if recipe.size:
         canvas = recipe.size
         resized = _largest_within(kept, canvas) if recipe.fit == "pad" else canvas
@@ -109,9 +110,11 @@ def _at_short_side(shape: Size, side: int, max_side: int | None) -> Size:
     return (new_short, new_long) if shape[0] == short else (new_long, new_short)
 
 
-def _cut_from_centre(source: Size, kept: Size, resized: Size, canvas: Size) -> Geometry:
-    """Round the offsets half to even, as torchvision does."""
-    top, left = (_half_to_even(resized[axis] - canvas[axis]) for axis in (0, 1))
+def _cut_from_centre(source: Size, kept: Size, resized: Size, recipe: Recipe) -> Geometry:
+    """Round the offsets half to even as torchvision does, or else down."""
+    canvas = recipe.size or resized
+    margins = resized[0] - canvas[0], resized[1] - canvas[1]
+    top, left = (margin // 2 if recipe.cut_rounds_down else _half_to_even(margin) for margin in margins)
     return Geometry(source, _centred(kept, source), Window(-top, -left, *resized), canvas)
 
 

@@ -43,6 +43,10 @@ class Recipe:
     """The image is resized so that its shorter side has this length. `size` is then cut from its centre."""
     pad_value: int = 0
     """The grey of the canvas, where the image does not cover it."""
+    squash: bool = False
+    """Whether both sides get the length `short_side`. Only a published model's description sets it."""
+    cut_rounds_down: bool = False
+    """Whether the centre's offset is rounded down, as in transformers. Only a description sets it, too."""
 
     def __post_init__(self) -> None:
         require_choice("--fit", self.fit, get_args(Fit))
@@ -83,7 +87,7 @@ class Recipe:
     @property
     def stretches(self) -> bool:
         """Whether an image may lose its proportions."""
-        return bool(self.size) and self.fit == "stretch" and not self.short_side
+        return bool(self.size) and self.fit == "stretch" and (self.squash or not self.short_side)
 
     def short_side_for(self, size: Size) -> int | None:
         """Return the short side that applies when images stored by this recipe are read at `size`.
@@ -94,7 +98,9 @@ class Recipe:
         return self.short_side if applies else None
 
     def to_json(self) -> dict[str, Any]:
-        return {**asdict(self), "size": list(self.size) if self.size else None}
+        unset = [name for name in ("squash", "cut_rounds_down") if not getattr(self, name)]
+        stored = {name: value for name, value in asdict(self).items() if name not in unset}
+        return {**stored, "size": list(self.size) if self.size else None}
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:

@@ -148,6 +148,13 @@ class Rescaling(NamedTuple):
         return f"x * {self.scale:.4g}{shift}"
 
 
+class SeenOutput(NamedTuple):
+    """What an output was for an image of noise."""
+
+    shape: tuple[int, ...]
+    largest: float
+
+
 @dataclass(frozen=True)
 class ModelDescription:
     """A trained model, as a target of export describes it to the plan."""
@@ -163,8 +170,17 @@ class ModelDescription:
     """If the model draws random numbers, that finding and its cure, which depends on the format."""
     rescalings: Mapping[str, Rescaling] = field(default_factory=dict)
     """For each input that the model rescales by itself."""
-    largest: Mapping[str, float] = field(default_factory=dict)
-    """Each output's largest value on an image of noise, where the target has run the model."""
+    seen: Mapping[str, SeenOutput] = field(default_factory=dict)
+    """For each output of numbers, where the target has run the model."""
+    metadata: Mapping[str, str] = field(default_factory=dict)
+
+    def shape_of(self, output: str) -> Shape:
+        """Return an output's shape, with the sizes that it leaves open as they were seen."""
+        stated = self.signature.outputs[output].shape
+        seen = self.seen[output].shape if output in self.seen else None
+        if stated is None or seen is None or len(seen) != len(stated):
+            return stated or seen
+        return tuple(size or seen_size for size, seen_size in zip(stated, seen, strict=True))
 
 
 def row_outputs(signature: Signature) -> dict[str, TensorSpec]:

@@ -180,4 +180,4 @@ def _fit_of(recipe: Recipe | None) -> str | None:
     """Return how a recipe brings images of other shapes to its size, or None if it has no size."""
     if recipe is None or recipe.size is None:
         return None
-    return "crop" if recipe.short_side else recipe.fit
+    return "crop" if recipe.short_side and not recipe.squash else recipe.fit

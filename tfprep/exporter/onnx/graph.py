@@ -121,8 +121,8 @@ class Value(GraphValue):
     def place_of_largest(self, axis: int) -> "Value":
         return self.apply("ArgMax", dtype="int64", axis=axis, keepdims=0)
 
-    def top_k(self, k: int) -> tuple["Value", "Value"]:
-        best, columns = self.graph.node("TopK", [self, self.graph.constant([k])], [self.dtype, "int64"])
+    def top_k(self, k: "Value | int") -> tuple["Value", "Value"]:
+        best, columns = self.graph.node("TopK", [self, _vector(self.graph, [k])], [self.dtype, "int64"])
         return best, columns
 
     def sizes(self, start: int, stop: int | None = None) -> "Value":

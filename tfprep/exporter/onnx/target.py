@@ -7,12 +7,14 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from tfprep.errors import DataError, UsageError
+from tfprep.exporter.detections import choose_boxes, detections
 from tfprep.exporter.onnx.graph import Dimensions, OnnxGraph, Value
 from tfprep.exporter.onnx.images import prepare_images
 from tfprep.exporter.onnx.splice import assemble, call_model
 from tfprep.exporter.onnx.trained_model import TrainedOnnx, read_trained
 from tfprep.exporter.onnx.trial import try_out
 from tfprep.exporter.onnx.triton import TritonModel
+from tfprep.exporter.plan.box_heads import MOST_BOXES
 from tfprep.exporter.plan.classifier import Classifier
 from tfprep.exporter.plan.detector import Detector
 from tfprep.exporter.plan.export_plan import ExportPlan, Head
@@ -21,7 +23,6 @@ from tfprep.exporter.plan.options import feature_dtype
 from tfprep.exporter.plan.regressor import Regressor
 from tfprep.exporter.steps import (
     GraphGeometry,
-    detections,
     id_maps,
     model_inputs,
     ranked_classes,
@@ -132,12 +133,23 @@ def _answers(head: Head, own: Mapping[str, Value], geometry: GraphGeometry[Value
         return target_values(head, own)
     assert geometry is not None
     if isinstance(head, Detector):
-        return detections(head, own, geometry)
+        return detections(head, choose_boxes(head, own, _suppress), geometry)
     output = own[head.output]
     if head.layout != "NCHW":
         output = output.unsqueeze(1) if head.layout == "NHW" else output.transpose(0, 3, 1, 2)
     maps = id_maps(head, output, geometry.canvas, channel_axis=1)
     return {MASK: source_masks(maps, geometry).known_as((None, None, None))}
+
+
+def _suppress(corners: Value, scores: Value, iou: float, least_score: float) -> tuple[Value, Value]:
+    limits = [scores.constant([MOST_BOXES], "int64"), scores.like([iou]), scores.like([least_score])]
+    # Each row of the result names an image, the one class, and a box.
+    selected = corners.apply("NonMaxSuppression", scores.unsqueeze(1), *limits, dtype="int64")
+    ones = scores.like(1).apply("Expand", selected.length())
+    is_kept = (
+        scores.like(0).apply("Expand", scores.sizes(0)).apply("ScatterND", selected.take([0, 2], 1), ones)
+    )
+    return scores.where(is_kept > 0, 0).top_k(scores.length(1).at_most(MOST_BOXES))
 
 
 def _add_inputs(graph: OnnxGraph, feeding: Feeding) -> dict[str, Value]:

@@ -30,6 +30,7 @@ from tfprep.models.onnx.runtime import Runtime
 from tfprep.models.signature import (
     ModelDescription,
     RunError,
+    SeenOutput,
     Shape,
     Signature,
     Tensors,
@@ -74,8 +75,7 @@ class TrainedOnnx:
     unbatched: frozenset[str]
     """The outputs that lack the dimension of a batch of 1."""
     chosen_input: str | None
-    largest: Mapping[str, float] = field(default_factory=dict)
-    """Each output's largest value in a trial."""
+    seen: Mapping[str, SeenOutput] = field(default_factory=dict)
 
     @property
     def selects_rows(self) -> bool:
@@ -94,7 +94,8 @@ class TrainedOnnx:
             chosen_input=self.chosen_input,
             randomness=_RANDOMNESS if is_random(self.skeleton.proto.graph) else None,
             rescalings={name: rescaling for name, rescaling in rescalings.items() if rescaling},
-            largest=self.largest,
+            seen=self.seen,
+            metadata=self.weights.metadata,
         )
 
     def with_input_shape(self, name: str, shape: Shape) -> Self:

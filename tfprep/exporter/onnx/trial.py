@@ -24,7 +24,7 @@ from tfprep.images.geometry import plan_geometry
 from tfprep.models.onnx.model import OnnxModel, onnx
 from tfprep.models.onnx.runtime import Runtime
 from tfprep.models.onnx.trial import TRIAL_SAMPLES, TRIAL_SIZE, can_make_up, noise
-from tfprep.models.signature import RunError, Shape, Tensors, compatible
+from tfprep.models.signature import RunError, SeenOutput, Shape, Tensors, compatible
 
 _CHANNEL_AXIS = re.compile(r"c|ch|.*chan.*|depth", re.IGNORECASE)
 _BATCH_TOLERANCE = 1e-2
@@ -66,8 +66,12 @@ def try_out(model: TrainedOnnx, plan_feeding: PlanFeeding) -> TrainedOnnx:
             found.samples == 1 and _takes_any_batch(runtime, found, is_steady)
         ):
             model = model.with_fixed_batch(found.samples, found.outputs)
-    numbers = {name: values for name, values in found.outputs.items() if values.dtype.kind in "fiu"}
-    return replace(model, largest={name: float(values.max(initial=0)) for name, values in numbers.items()})
+    seen = {
+        name: SeenOutput(values.shape, float(values.max(initial=0)))
+        for name, values in found.outputs.items()
+        if values.dtype.kind in "fiu"
+    }
+    return replace(model, seen=seen)
 
 
 def _planned_readings(model: TrainedOnnx, plan_feeding: PlanFeeding) -> list[tuple[TrainedOnnx, Feeding]]:
@@ -153,7 +157,9 @@ def _best_attempt(runtime: Runtime, readings: list[tuple[TrainedOnnx, Feeding]])
 
 
 def _takes_any_batch(runtime: Runtime, single: _Attempt, is_steady: bool) -> bool:
-    """Whether two samples get a row each, and the first gets the answer that it got alone."""
+    """Whether two samples get a row each, and the second gets the answer that it got alone."""
+    if single.model.selects_rows:
+        return False  # A detector finds nothing in noise, so it could pass with the second image unread.
     try:
         outputs = runtime.run(_request(single.feeding, TRIAL_SAMPLES))
     except RunError:
@@ -163,7 +169,7 @@ def _takes_any_batch(runtime: Runtime, single: _Attempt, is_steady: bool) -> boo
             continue  # It does not claim to follow the batch.
         if alone.shape[:1] != (1,) or outputs[name].shape != (TRIAL_SAMPLES, *alone.shape[1:]):
             return False
-        if is_steady and not _is_close(outputs[name][:1], alone, _BATCH_TOLERANCE):
+        if is_steady and not _is_close(outputs[name][-1:], alone, _BATCH_TOLERANCE):
             return False
     return True
 
@@ -191,7 +197,7 @@ def _is_close(found: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> bo
 
 
 def _request(feeding: Feeding, count: int) -> Mapping[str, NDArray[Any]]:
-    """Make up the model's own inputs. A larger request starts with the samples of a smaller one."""
+    """Make up the model's own inputs. Each request ends with the same sample."""
     request = dict(feeding.constants)
     for name in feeding.repeated:
         request[name] = request[name].repeat(count, axis=0)
@@ -201,7 +207,7 @@ def _request(feeding: Feeding, count: int) -> Mapping[str, NDArray[Any]]:
         request[name] = zeros.reshape(sizes) if sizes else zeros
     image = feeding.image
     if image:
-        pixels = noise((count, *_canvas(image), image.recipe.channels))
+        pixels = noise((count, *_canvas(image), image.recipe.channels))[::-1]
         normalization = feeding.normalized.get(image.name)
         values = normalization.apply(pixels) if normalization else pixels
         request[image.name] = _arranged(values, image).astype(feeding.inputs[image.name].dtype, order="C")

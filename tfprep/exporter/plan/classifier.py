@@ -56,8 +56,9 @@ def plan_classifier(
     output = _scores_output(model, options, bool(names))
     if output is None:
         return None
-    spec, ending = model.signature.outputs[output], model.endings[output]
-    if (width := row_width(spec) or len(names)) == 0:
+    spec, ending = model.signature.outputs[output], options.ending_of(model, output)
+    width = row_width(replace(spec, shape=model.shape_of(output))) or len(names)
+    if width == 0:
         raise UsageError(
             f"The model's output {output} is {spec}. Say how many classes it has with --classes."
         )
@@ -68,7 +69,7 @@ def plan_classifier(
         # Training used the ids as they are, which leaves the first columns without a class.
         names, first_label = (*(str(unused or "background") for unused in range(first_label)), *names), 0
     elif width != len(names) and (width, len(names)) != (1, 2):
-        source = profile.data.name if profile and options.classes is None else "--classes"
+        source = options.origin_of_classes(profile)
         cure = (
             "Add --first-label 1 if the ids start at 1"
             if width == len(names) + 1
@@ -79,7 +80,7 @@ def plan_classifier(
             f"{counted(len(names), 'class', 'classes')}. "
             f"{cure}, or add --own-outputs if the model is no classifier."
         )
-    independent = width == 1 or bool(profile and profile.multi_label)
+    independent = width == 1 or options.multi_label or bool(profile and profile.multi_label)
     activation = _activation(options.activation, ending, independent)
     if width == 1 and "softmax" in (activation, ending.kind):
         raise UsageError(
@@ -87,9 +88,9 @@ def plan_classifier(
         )
     top_k = min(options.top_k or DEFAULT_TOP_K, len(names))
     if profile and profile.manifest and profile.roles.label:
-        multi_label = profile.multi_label
+        multi_label = profile.multi_label or options.multi_label
     else:
-        multi_label = width > 1 and "sigmoid" in (activation, ending.kind)
+        multi_label = options.multi_label or (width > 1 and "sigmoid" in (activation, ending.kind))
     return Classifier(output, width, Classes(names, first_label), activation, top_k, multi_label)
 
 

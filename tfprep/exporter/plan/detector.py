@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, get_args
 
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import DataError, UsageError
+from tfprep.exporter.plan.box_heads import BOX_FORMS, BoxHead, plan_box_head
 from tfprep.exporter.plan.options import BoxOptions, OutputOptions
 from tfprep.models.card import Card
 from tfprep.models.signature import ModelDescription, Shape, Signature, compatible, is_float, listed
@@ -24,22 +25,35 @@ _LARGEST_FRACTION = 4  # A box that is not clipped may reach well beyond its ima
 
 
 @dataclass(frozen=True)
+class BoxOutputs:
+    """The outputs of a model that ends in its own choice of boxes. They keep its order of rows."""
+
+    boxes: str
+    """[N, K, 4]."""
+    scores: str
+    """[N, K]."""
+    class_ids: str | None
+    """[N, K]; floats are rounded. Without it, every box has the first class."""
+    count: str | None
+    """[N] or [N, 1]. Without it, the boxes end at the last row whose score is above 0."""
+
+    @property
+    def reads(self) -> tuple[str, ...]:
+        return tuple(name for name in (self.boxes, self.scores, self.class_ids, self.count) if name)
+
+
+@dataclass(frozen=True)
 class Detector:
-    """Answers with `boxes`, `scores`, `class_ids`, `classes` and `count`, in the model's own order of rows.
+    """Answers with `boxes`, `scores`, `class_ids`, `classes` and `count`.
 
     Boxes are moved back to the request's image and clipped to it. A row beyond `count` has a box and a
     score of 0, the id -1 and an empty name. An id without a name is called by its digits, at least
     from 0 to 2047.
     """
 
-    boxes: str
-    """The model's output of [N, K, 4]."""
-    scores: str
-    """[N, K]."""
-    class_ids: str | None
-    """[N, K]; floats are rounded. Without it, every box has the first class."""
-    count: str | None
-    """[N] or [N, 1]. Without it, the count ends at the last row whose score is above 0."""
+    source: BoxOutputs | BoxHead
+    rows: tuple[int | None, ...]
+    """The answers' N and K, where they are fixed."""
     box_format: BoxFormat
     box_units: BoxUnits
     """Fractions or pixels of the image that the model gets."""
@@ -48,7 +62,7 @@ class Detector:
 
     @property
     def reads(self) -> tuple[str, ...]:
-        return tuple(name for name in (self.boxes, self.scores, self.class_ids, self.count) if name)
+        return self.source.reads
 
     def described_on(self, card: Card) -> Card:
         return replace(card, task="detect", classes=self.classes.names, first_label=self.classes.first)
@@ -65,6 +79,18 @@ def looks_like_detector(signature: Signature, profile: "Profile | None") -> bool
 
 
 def plan_detector(model: ModelDescription, options: OutputOptions, profile: "Profile | None") -> Detector:
+    given, outputs = options.boxes, model.signature.outputs
+    if given.head:
+        head, classes = plan_box_head(given.head, model, options, profile)
+        box_format, units = BOX_FORMS[given.head]
+        rows = outputs[head.boxes].batch_size, None
+        return Detector(head, rows, given.format or box_format, given.units or units, classes)
+    if given.min_score is not None or given.iou is not None:
+        raise UsageError("--min-score and --iou are for a head, and the model has none. Add --head.")
+    return _plan_own_boxes(model, options, profile)
+
+
+def _plan_own_boxes(model: ModelDescription, options: OutputOptions, profile: "Profile | None") -> Detector:
     given, signature = options.boxes, model.signature
     outputs = signature.outputs
     boxes = _output(signature, "--boxes", given.boxes or _usual(signature, _BOX_NAMES), (None, None, 4))
@@ -73,8 +99,7 @@ def plan_detector(model: ModelDescription, options: OutputOptions, profile: "Pro
     count = given.count or next((name for name in _COUNT_NAMES if name in outputs), None)
     count = count and _output(signature, "--count", count, (None,), (None, 1))
 
-    stored = profile.classes if profile else Classes()
-    names = stored.names if options.classes is None else options.classes
+    names = options.known_classes(profile).names
     class_ids = None
     if given.class_ids or len(names) > 1 or outputs.keys() - {boxes, scores, count}:
         class_ids = _output(signature, "--class-ids", given.class_ids or _usual(signature, _ID_NAMES), rows)
@@ -82,7 +107,9 @@ def plan_detector(model: ModelDescription, options: OutputOptions, profile: "Pro
     first = options.known_first_label(profile)
     if first is None:
         first = _first_id(class_ids, names)
-    return Detector(boxes, scores, class_ids, count, box_format, units, Classes(names, first))
+    return Detector(
+        BoxOutputs(boxes, scores, class_ids, count), rows, box_format, units, Classes(names, first)
+    )
 
 
 def _usual(signature: Signature, names: tuple[str, ...]) -> str:
@@ -99,7 +126,7 @@ def _box_form(model: ModelDescription, boxes: str, given: BoxOptions) -> tuple[B
             f"Nothing says how the model writes the boxes in {boxes}. Give {' and '.join(flags)}, "
             "or add --own-outputs to serve them as they are."
         )
-    largest = model.largest.get(boxes, 0)
+    largest = model.seen[boxes].largest if boxes in model.seen else 0
     if given.units is None and largest > _LARGEST_FRACTION:
         raise UsageError(
             f"The model's {boxes} reach {largest:.4g}, so they are not the fractions that this name stands "
@@ -125,13 +152,13 @@ def _output(signature: Signature, flag: str, name: str, *shapes: Shape) -> str:
     if name not in signature.outputs:
         raise UsageError(
             f"The model has no output {name}. Choose one with {flag}, from: {listed(signature.outputs)}. "
-            "Or add --own-outputs to serve them as they are."
+            "Or give --head for raw outputs, or --own-outputs to serve them as they are."
         )
     spec = signature.outputs[name]
     if spec.dtype in ("string", "bool") or not any(compatible(spec.shape, shape) for shape in shapes):
         wanted = ", ".join(("N", "K", "4")[: len(shapes[0] or ())])
         raise DataError(
             f"The model's output {name} is {spec}, and {flag} needs numbers of [{wanted}], for N images and "
-            "K boxes. Export a model that ends in its own choice of boxes, or choose another output."
+            "K boxes. Choose another output, or give --head if the model has not chosen its boxes yet."
         )
     return name

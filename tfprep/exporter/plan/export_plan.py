@@ -1,5 +1,6 @@
 """From a model's description, a dataset's profile and the options to the plan that a target builds."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, TypeAlias
 
@@ -11,6 +12,7 @@ from tfprep.exporter.plan.detector import Detector, looks_like_detector, plan_de
 from tfprep.exporter.plan.feeding import Feeding, pass_through, plan_feeding
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.plan.options import InputOptions, OutputOptions
+from tfprep.exporter.plan.origins import find_origins
 from tfprep.exporter.plan.refusals import refuse_randomness, refuse_rescaling_twice
 from tfprep.exporter.plan.regressor import Regressor, plan_regressor
 from tfprep.exporter.plan.segmenter import Segmenter, map_outputs, plan_segmenter
@@ -42,6 +44,8 @@ class ExportPlan:
     head: Head | None
     """None serves the outputs as they are."""
     card: Card
+    origins: Mapping[str, str]
+    """Where the recipe, the normalization, the task and the classes came from."""
 
 
 def plan_export(
@@ -71,7 +75,8 @@ def plan_export(
         first_label=classes.first,
         random=bool(model and model.randomness and inputs.allow_random),
     )
-    return ExportPlan(signature, feeding, head, head.described_on(card) if head else card)
+    card = head.described_on(card) if head else card
+    return ExportPlan(signature, feeding, head, card, find_origins(card, profile, inputs, outputs))
 
 
 def plan_inputs(model: ModelDescription, profile: "Profile | None", inputs: InputOptions) -> Feeding:

@@ -1,7 +1,7 @@
 """How an image reaches the model: where records hold it, and the recipe, size and layout that it gets."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from typing import TYPE_CHECKING, Literal, NamedTuple, TypeAlias
 
 from tfprep.diagnostics import warn
@@ -49,21 +49,26 @@ def takes_images(spec: TensorSpec) -> bool:
 
 
 def plan_image(name: str, spec: TensorSpec, inputs: InputOptions, profile: "Profile | None") -> ImageInput:
-    """Options come before the model, and the model before the dataset. A clash of channels is refused."""
+    """Flags come before the model and its description, and those before the dataset.
+
+    A clash of channels is refused.
+    """
     takes = f"The model's input {name} is {spec}"
-    options = inputs.recipe
+    options, described = inputs.recipe, inputs.described_recipe
+    settled = [field.name for field in fields(Recipe)] if described else options.settled()
     try:
-        converted = profile.recipe(options.settled()) if profile else None
+        converted = profile.recipe(settled) if profile else None
     except DataError as clash:
         raise DataError(f"{clash} Or give export those flags, as the model was trained.") from clash
     data, shape = (profile.data.name, profile.image_shape) if profile else (None, None)
-    recipe = options.over(converted or Recipe())
+    trained = described or converted
+    recipe = options.over(trained or Recipe())
     stored = recipe.size or (shape[:2] if shape else None)
     demand = _demand(takes, spec, stored)
-    channels = options.channels or (converted and converted.channels) or demand.channels
+    channels = options.channels or (trained and trained.channels) or demand.channels
     channels = channels or (shape[2] if shape else 3)
     if demand.channels not in (None, channels):
-        source = "--channels gives" if options.channels else f"{data} has"
+        source = "--channels gives" if options.channels else f"{inputs.described_by or data} has"
         raise DataError(
             f"{takes}, with {counted(demand.channels or 0, 'channel')}, and {source} {channels}. "
             "Use the dataset that the model was trained on, "
@@ -74,16 +79,18 @@ def plan_image(name: str, spec: TensorSpec, inputs: InputOptions, profile: "Prof
         raise DataError(f"{takes}, and --max-side gives images of many sizes. Leave it out.")
     require_padding(options.pad_value, recipe.fit)
     short_side = options.short_side
-    if not (short_side or options.fit or options.max_side):
-        short_side = _stored_short_side(converted, size)
-    if size and stored and size != stored and not options.size and not options.short_side:
+    # A model that is described for whole images still gets them whole, if its file has a fixed size.
+    is_stretched = size and described and not described.size
+    if not (short_side or options.fit or options.max_side or is_stretched):
+        short_side = _stored_short_side(trained, size)
+    if size and stored and size != stored and not (options.size or options.short_side or described):
         warn(InputRemark.RESIZED_FOR_MODEL, data=data, stored=_shown(stored), size=_shown(size))
-    if size is None and spec.batch_size != 1:
-        warn(InputWarning.NO_IMAGE_SIZE)
     max_side = None if size else recipe.max_side
     recipe = replace(recipe, size=size, max_side=max_side, short_side=short_side, channels=channels)
     if recipe.fit != "pad":
         recipe = replace(recipe, pad_value=0)
+    if options.short_side or not short_side:
+        recipe = replace(recipe, squash=False, cut_rounds_down=False)
     records = RecordFormat.of(profile) if profile else RecordFormat()
     remaining = remaining_recipe(recipe, converted) if converted else None
     records = replace(records, key=inputs.image_key or records.key, recipe=remaining)

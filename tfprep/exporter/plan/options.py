@@ -7,10 +7,11 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.errors import UsageError, require_at_least, require_choice, some_of
+from tfprep.errors import UsageError, require_at_least, require_choice, require_share, some_of
 from tfprep.images.normalize import ChannelOrder, Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
 from tfprep.models.card import Task
+from tfprep.models.signature import Ending, ModelDescription
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
 from tfprep.schema.labels import Classes
 from tfprep.sources.class_names import read_class_names
@@ -21,6 +22,7 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 Activation: TypeAlias = Literal["auto", "softmax", "sigmoid", "none"]
+HeadName: TypeAlias = Literal["yolo", "packed", "detr", "rt-detr"]
 
 _LARGEST_FIRST_LABEL = 1_000_000_000
 _LARGEST_BATCH = 65_536  # The warm-up holds a whole batch of this size.
@@ -82,6 +84,11 @@ class InputOptions:
     allow_random: bool = False
     trusts_normalization: bool = False
     """Whether the normalization is known to be training's, even if the model then rescales once more."""
+    described_recipe: Recipe | None = None
+    """The recipe that the model's own description gives. It takes the place of the dataset's."""
+    described_by: str | None = None
+    normalized_by: str | None = None
+    """The description that gave the normalization, if no flag did."""
 
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size)
@@ -105,7 +112,7 @@ class InputOptions:
 
 @dataclass(frozen=True)
 class BoxOptions:
-    """The names of a detector's outputs, and how it writes a box."""
+    """The names of a detector's outputs, how it writes a box, and the head that chooses among them."""
 
     boxes: str | None = None
     scores: str | None = None
@@ -113,10 +120,27 @@ class BoxOptions:
     count: str | None = None
     format: BoxFormat | None = None
     units: BoxUnits | None = None
+    head: HeadName | None = None
+    min_score: float | None = None
+    iou: float | None = None
 
     def __post_init__(self) -> None:
         require_choice("--box-format", self.format or "yxyx", get_args(BoxFormat))
         require_choice("--box-units", self.units or "pixels", get_args(BoxUnits))
+        require_choice("--head", self.head or "yolo", get_args(HeadName))
+        require_share("--min-score", self.min_score)
+        require_share("--iou", self.iou)
+
+    @property
+    def chooses_outputs(self) -> bool:
+        return bool(self.head or self.boxes)
+
+    def over(self, described: "BoxOptions") -> "BoxOptions":
+        """Return these options with a description's head, unless they read the outputs in another way."""
+        if self.chooses_outputs and self.head != described.head:
+            return self
+        box_format, units = self.format or described.format, self.units or described.units
+        return replace(self, head=described.head, format=box_format, units=units)
 
 
 @dataclass(frozen=True)
@@ -131,6 +155,14 @@ class OutputOptions:
     targets: tuple[str, ...] = ()
     outputs_in_order: bool = False
     """Whether `--output` named the outputs, so that their order is the user's."""
+    described_classes: Classes = field(default_factory=Classes)
+    """Those of the model's own description, which take the place of the dataset's."""
+    described_by: str | None = None
+    task_by: str | None = None
+    """The description that gave the task, if no flag did."""
+    multi_label: bool = False
+    gives_logits: bool = False
+    """Whether a description says so, for a model whose last op does not show it."""
 
     def __post_init__(self) -> None:
         require_choice("--activation", self.activation, get_args(Activation))
@@ -148,7 +180,7 @@ class OutputOptions:
 
     def _check_flags_fit_the_task(self) -> None:
         uses: dict[str, tuple[bool, tuple[Task, ...]]] = {
-            "--boxes, and the flags that go with it, are": (self.boxes != BoxOptions(), ("detect",)),
+            "--boxes, --head and the flags that go with them are": (self.boxes != BoxOptions(), ("detect",)),
             "--target is": (bool(self.targets), ("regress",)),
             "--top-k is": (self.top_k is not None, ("classify",)),
             "--activation is": (self.activation in ("softmax", "sigmoid"), ("classify", "segment")),
@@ -163,22 +195,31 @@ class OutputOptions:
         """The task that `--task` names, or that the flags for boxes or targets imply."""
         return self.task or ("detect" if self.boxes != BoxOptions() else "regress" if self.targets else None)
 
+    def known_classes(self, profile: "Profile | None") -> Classes:
+        """Return the classes that the flags give, else the model's own description, else the dataset."""
+        stored = self.described_classes or (profile.classes if profile else Classes())
+        return Classes(self.classes or stored.names, self.known_first_label(profile) or 0)
+
     def classes_over(self, profile: "Profile | None") -> Classes:
-        """Return the classes that the options give, and else those of the dataset."""
-        stored = profile.classes if profile else Classes()
+        """Return the known classes for a model without boxes. Those of a dataset's boxes do not count."""
         schema = profile.manifest.record_schema if profile and profile.manifest else None
-        # The classes of boxes say nothing about the columns of any output.
-        names = () if schema and schema.has_boxes else stored.names
-        if self.classes is not None:
-            names = self.classes
-        return Classes(names, self.known_first_label(profile) or 0)
+        return self.known_classes(None if schema and schema.has_boxes else profile)
 
     def known_first_label(self, profile: "Profile | None") -> int | None:
-        """Return the first class's id, if anything states it. A dataset's holds only for its own names."""
-        stored = profile.classes if profile else Classes()
+        """Return the first class's id, if anything states it. A list's own holds only for its own names."""
+        stored = self.described_classes or (profile.classes if profile else Classes())
         if self.first_label is None and stored and self.classes in (None, stored.names):
             return stored.first
         return self.first_label
+
+    def origin_of_classes(self, profile: "Profile | None") -> str:
+        if self.classes is None and self.described_by:
+            return self.described_by
+        return profile.data.name if profile and self.classes is None else "--classes"
+
+    def ending_of(self, model: ModelDescription, output: str) -> Ending:
+        ending = model.endings[output]
+        return ending._replace(kind="logits") if self.gives_logits and ending.kind == "unknown" else ending
 
     @property
     def asks_for_classifier(self) -> bool:

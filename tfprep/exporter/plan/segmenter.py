@@ -76,11 +76,11 @@ def plan_segmenter(
     layout, channels = _layout(gives, spec, image, classes)
     first_id = 0
     if channels == 1:
-        reading = _one_channel(gives, spec, model.endings[output], options.activation, classes)
+        reading = _one_channel(gives, spec, options.ending_of(model, output), options.activation, classes)
     else:
         reading, first_id = "scores", classes.first if channels in (None, len(classes)) else 0
         if classes and channels not in (None, len(classes), classes.ids.stop):
-            source = profile.data.name if profile and options.classes is None else "--classes"
+            source = options.origin_of_classes(profile)
             raise DataError(
                 f"{gives}, with {channels} channels, and {source} has "
                 f"{counted(len(classes), 'class', 'classes')}. Give the model's own with --classes, "

@@ -182,9 +182,9 @@ class Tensor(GraphValue):
     def place_of_largest(self, axis: int) -> "Tensor":
         return self.apply("ArgMax", self.constant(axis, "int32"), dtype="int64")
 
-    def top_k(self, k: int) -> tuple["Tensor", "Tensor"]:
+    def top_k(self, k: "Tensor | int") -> tuple["Tensor", "Tensor"]:
         """It cannot go in a function."""
-        node = self.graph.node("TopKV2", [self, self.constant(k, "int32")], T=type_attr(self.dtype))
+        node = self.graph.node("TopKV2", [self, self.graph.operand(k, "int32")], T=type_attr(self.dtype))
         columns = self.graph.output(node, "int32", arg="indices", index=1)
         return self.graph.output(node, self.dtype, arg="values"), columns
 

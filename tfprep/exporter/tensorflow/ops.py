@@ -127,6 +127,18 @@ def resample_rows(images: Tensor, count: Tensor, scale: Tensor, shift: Tensor, k
     return images.apply("ScaleAndTranslate", *pairs, dtype="float32", arg="resized_images", **named_kernel)
 
 
+def suppress_overlaps(corners: Tensor, scores: Tensor, most: int, iou: float, least: float) -> list[Tensor]:
+    """Return the scores of one image that remain, from the best, and their places. Zeros fill up `most`.
+
+    It can go only in a function.
+    """
+    graph = scores.graph
+    limits = [graph.constant(most, "int32"), *(graph.constant(it, "float32") for it in (iou, least, 0))]
+    node = graph.node("NonMaxSuppressionV5", [corners, scores, *limits], pad_to_max_output_size=True)
+    kept = graph.output(node, "float32", arg="selected_scores")
+    return [kept, graph.output(node, "int32", arg="selected_indices")]
+
+
 @dataclass(frozen=True)
 class _TracedFunction:
     scope: Scope

@@ -6,16 +6,17 @@ from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.export import ServingWarning
+from tfprep.diagnostics.export import InputWarning, ServingWarning
 from tfprep.errors import UsageError, some_of
+from tfprep.exporter.detections import choose_boxes, detections
+from tfprep.exporter.plan.box_heads import MOST_BOXES
 from tfprep.exporter.plan.classifier import Classifier
-from tfprep.exporter.plan.detector import Detector
+from tfprep.exporter.plan.detector import BoxOutputs, Detector
 from tfprep.exporter.plan.export_plan import ExportPlan, Head
 from tfprep.exporter.plan.regressor import Regressor
 from tfprep.exporter.plan.segmenter import Segmenter
 from tfprep.exporter.steps import (
     GraphGeometry,
-    detections,
     id_maps,
     model_inputs,
     ranked_classes,
@@ -73,6 +74,9 @@ def _build(
 ) -> BuiltVersion:
     if options.triton:
         raise UsageError("--triton serves ONNX models. Give --model a .onnx file, or drop --triton.")
+    image = plan.feeding.image
+    if image and image.recipe.size is None and plan.feeding.inputs[image.name].batch_size != 1:
+        warn(InputWarning.NO_IMAGE_SIZE)
     joined, definitions = _build_graph(plan, model)
     default = options.default or next(iter(definitions))
     if default not in definitions:
@@ -186,17 +190,33 @@ def _build_head(head: Head | None, own: Mapping[str, Tensor], chain: Chain) -> _
     assert chain.geometry is not None
     geometries = chain.geometry, _unchanged(images)
     if isinstance(head, Detector):
-        checked = {
-            **own,
-            head.boxes: ops.narrowed(own[head.boxes], (None, None, 4)),
-            head.scores: ops.narrowed(own[head.scores], (None, None)),
-        }
-        moved, as_given = (detections(head, checked, geometry) for geometry in geometries)
+        chosen = choose_boxes(head, _checked_boxes(head, own), _suppress)
+        moved, as_given = (detections(head, chosen, geometry) for geometry in geometries)
     else:
         output, batch = _channels_last(head, own[head.output]), (images.shape or (None,))[:1]
         maps = id_maps(head, output, ops.shape_of(images)[1:3], channel_axis=3)
         moved, as_given = ({MASK_BYTES: _mask_files(maps, it).known_as(batch)} for it in geometries)
     return _SignatureOutputs(_predict(moved), _predict(as_given), [])
+
+
+def _checked_boxes(head: Detector, own: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+    source = head.source
+    if not isinstance(source, BoxOutputs):
+        return own
+    boxes, scores = (
+        ops.narrowed(own[source.boxes], (None, None, 4)),
+        ops.narrowed(own[source.scores], (None, None)),
+    )
+    return {**own, source.boxes: boxes, source.scores: scores}
+
+
+def _suppress(corners: Tensor, scores: Tensor, iou: float, least_score: float) -> tuple[Tensor, Tensor]:
+    def of_image(index: Tensor) -> list[Tensor]:
+        return ops.suppress_overlaps(corners.take(index), scores.take(index), MOST_BOXES, iou, least_score)
+
+    results = [("float32", (MOST_BOXES,)), ("int32", (MOST_BOXES,))]
+    kept, places = ops.stack_each(scores.length(), of_image, results)
+    return kept, places
 
 
 def _predict(tensors: Mapping[str, Tensor]) -> PredictOutput:

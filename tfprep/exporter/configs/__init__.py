@@ -1,0 +1,1 @@
+"""What published and trained models say of themselves. Each reader gives `ModelConfig`s."""
