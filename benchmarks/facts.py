@@ -24,7 +24,7 @@ Samples = Iterable[tuple[bytes, int]]
 """The bytes of each image, and its label."""
 
 # Facts about resized pixels may be this far apart, in levels or percent. All others must be equal.
-_TOLERANCES = {"centre": 2.0, "centres": 1.0, "scores": 0.001, "distinct": 2.0}
+_TOLERANCES = {"centre": 2.0, "centres": 1.0, "scores": 0.001, "distinct": 2.0, "accuracy": 0.01}
 
 
 def require(found: Facts, expected: Facts, who: str, slack: float = 1) -> None:

@@ -4,7 +4,7 @@ import sys
 from collections.abc import Callable
 from pathlib import Path
 
-from benchmarks import batch_jobs, facts
+from benchmarks import batch_jobs, facts, onnx_jobs
 from benchmarks.contenders import REQUEST_PHOTOS, SIDE
 from benchmarks.data import BUILD, Data, fresh, img2dataset_python, made
 from benchmarks.facts import Facts
@@ -137,6 +137,8 @@ JOBS: dict[str, Callable[[Data], Job]] = {
     "verify": verify,
     "export": export,
     "predict": predict,
+    "score": onnx_jobs.score,
+    "yolo-head": onnx_jobs.yolo_head,
     "help": start_up,
 }
 

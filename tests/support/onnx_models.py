@@ -1,5 +1,8 @@
 """Small ONNX models, written in ONNX's own text syntax, and stock onnxruntime to run them."""
 
+import weakref
+from contextlib import ExitStack
+
 import numpy as np
 import onnx
 import onnxruntime
@@ -171,10 +174,12 @@ def known_model(path, name):
 
 def session_loader(export):
     """Return `run(signature, **inputs)` for an ONNX export, as the loaders of SavedModels do."""
-    with open_export(locate(export)).load() as session:
+    stack = ExitStack()
+    session = stack.enter_context(open_export(locate(export)).load())
 
-        def run(signature, **inputs):
-            kinds = {name: np.uint8 if name == "images" else object for name in inputs}
-            return session.run(signature, {name: np.array(it, kinds[name]) for name, it in inputs.items()})
+    def run(signature, **inputs):
+        kinds = {name: np.uint8 if name == "images" else object for name in inputs}
+        return session.run(signature, {name: np.array(it, kinds[name]) for name, it in inputs.items()})
 
-        return run
+    weakref.finalize(run, stack.close).atexit = False
+    return run

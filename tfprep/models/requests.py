@@ -1,6 +1,8 @@
 """Records as each signature of an export takes them: for its warm-up, and for verify."""
 
 from collections.abc import Mapping, Sequence
+from concurrent.futures import Executor
+from functools import partial
 
 import numpy as np
 
@@ -89,11 +91,11 @@ def parsed_features(examples: Sequence[bytes], specs: Sequence[FeatureSpec]) -> 
     return {name: np.asarray(column) for name, column in parse_batch(examples, specs, pad=True).items()}
 
 
-def prepared_pixels(files: Sequence[bytes], recipe: Recipe) -> list[Pixels]:
+def prepared_pixels(files: Sequence[bytes], recipe: Recipe, threads: Executor | None = None) -> list[Pixels]:
     """Return the pixels that convert makes of each file. Raises `DataError` for a bad image."""
     images = []
-    for at, file in enumerate(files):
-        prepared = prepare_file(file, recipe, raw=True)
+    spread = threads.map if threads else map
+    for at, prepared in enumerate(spread(partial(prepare_file, recipe=recipe, raw=True), files)):
         if isinstance(prepared, Rejected):
             raise DataError(f"image {at} is bad ({prepared.reason}: {prepared.detail}).")
         images.append(raw_pixels(prepared.data, (prepared.height, prepared.width)))

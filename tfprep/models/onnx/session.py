@@ -5,6 +5,7 @@ The file takes only pixels. Files and Examples are therefore read here, by conve
 
 import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import cached_property
@@ -40,6 +41,10 @@ from tfprep.models.signature import (
     TensorSpec,
 )
 from tfprep.parser.spec import parse_specs
+from tfprep.runners.cores import usable_cores
+
+_MOST_THREADS = 4
+"""Photos of different sizes each get a run, which is too small to fill the cores. Each run costs memory."""
 
 
 def signatures_of(model: OnnxModel, card: Card) -> dict[str, Signature]:
@@ -59,15 +64,15 @@ def signatures_of(model: OnnxModel, card: Card) -> dict[str, Signature]:
 @contextmanager
 def open_session(model: OnnxModel, card: Card) -> Iterator["_OnnxSession"]:
     """Load the model. Raises `RunError` if onnxruntime refuses it."""
-    with model.local_weights() as folder:
-        yield _OnnxSession(model, card, folder)
+    with model.local_weights() as folder, ThreadPoolExecutor(min(usable_cores(), _MOST_THREADS)) as threads:
+        yield _OnnxSession(model, card, folder, threads)
 
 
 class _OnnxSession:
-    def __init__(self, model: OnnxModel, card: Card, weights_folder: Path) -> None:
+    def __init__(self, model: OnnxModel, card: Card, weights_folder: Path, threads: Executor) -> None:
         self.signatures: Mapping[str, Signature] = signatures_of(model, card)
         self._model, self._card, self._weights_folder = model, card, weights_folder
-        self._runtime = Runtime(model.proto, weights_folder)
+        self._runtime, self._threads = Runtime(model.proto, weights_folder), threads
 
     def run(self, name: str, inputs: Tensors) -> Tensors:
         try:
@@ -98,10 +103,11 @@ class _OnnxSession:
             return self._answer(list(inputs[IMAGES]), features, recipe, lambda size: Recipe())
         decoding = Recipe(channels=recipe.channels)
         if name == PREDICT_BYTES:
-            images = prepared_pixels(list(inputs[IMAGE_BYTES]), decoding)
+            images = prepared_pixels(list(inputs[IMAGE_BYTES]), decoding, self._threads)
             return self._answer(images, features, recipe, lambda size: None)
         records = self._records
-        images = prepared_pixels([image_file(it, records, recipe) for it in inputs[EXAMPLES]], decoding)
+        files = [image_file(example, records, recipe) for example in inputs[EXAMPLES]]
+        images = prepared_pixels(files, decoding, self._threads)
         return self._answer(
             images, features, recipe, lambda size: records.recipe if records.size in (None, size) else None
         )
@@ -128,7 +134,7 @@ class _OnnxSession:
 
         if fixed and len(images) != fixed:
             raise ValueError(f"the export takes exactly {fixed} images at a time, and got {len(images)}.")
-        return answer_images(run, images, recipe.channels, self._card.task)
+        return answer_images(run, images, recipe.channels, self._card.task, self._threads.map)
 
     @cached_property
     def _records(self) -> RecordFormat:

@@ -10,7 +10,7 @@ import base64
 import io
 import json
 import struct
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from importlib import import_module
 from pathlib import Path
 from typing import Any
@@ -89,20 +89,26 @@ def answer_images(
     images: Sequence[NDArray[np.uint8]],
     channels: int,
     task: str | None,
+    spread: Callable[..., Iterable[Any]] = map,
 ) -> dict[str, NDArray[Any]]:
     """Run images of one size together, and return the outputs in the order of the images.
 
-    `run` gets the places of some images, and their batch. Text comes back as bytes, and `mask` as PNG files.
+    `run` gets the places of some images, and their batch. `spread` maps it over the batches, and may use
+    threads. Text comes back as bytes, and `mask` as PNG files.
     """
     by_size: dict[tuple[int, ...], list[int]] = {}
     for at, image in enumerate(images):
         by_size.setdefault(image.shape, []).append(at)
-    order, parts = [], []
+    batches = []
     for (height, width, _), places in by_size.items():
         step = max(1, _MOST_PIXELS_IN_A_RUN // (height * width))
-        for start in range(0, len(places), step):
-            order += (rows := places[start : start + step])
-            parts.append(_as_served(run(rows, np.stack([images[at] for at in rows])), task))
+        batches += [places[start : start + step] for start in range(0, len(places), step)]
+
+    def answer(rows: Sequence[int]) -> Arrays:
+        return _as_served(run(rows, np.stack([images[at] for at in rows])), task)
+
+    order = [at for rows in batches for at in rows]
+    parts = list(spread(answer, batches))
     if len(parts) <= 1:
         return parts[0] if parts else _as_served(run([], np.zeros((0, 1, 1, channels), np.uint8)), task)
     return {name: _joined(name, parts, len(order))[np.argsort(order)] for name in parts[0]}
