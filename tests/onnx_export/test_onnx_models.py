@@ -149,6 +149,7 @@ def test_branches_and_functions_keep_their_names_apart(tmp_path):
     [
         ("Div(x, full)", "unit", "--normalize none"),
         ("Div(x, full)", "none", None),
+        ("Min(x, full) last = Div(scaled, full)", "unit", "--normalize none"),
         ("Sub(x, half)", "imagenet", "--normalize unit"),
         ("Sub(x, half)", "unit", None),
         ("Sub(x, mean)", "caffe", "--normalize none"),
@@ -157,7 +158,8 @@ def test_branches_and_functions_keep_their_names_apart(tmp_path):
     ],
 )
 def test_a_graph_that_rescales_by_itself_is_not_given_rescaled_pixels(tmp_path, start, normalize, advice):
-    text = f"({IMAGE}) => (float[N, 3, 1, 1] y) {{ scaled = {start} y = GlobalAveragePool(scaled) }}"
+    last = "last" if "last" in start else "scaled"
+    text = f"({IMAGE}) => (float[N, 3, 1, 1] y) {{ scaled = {start} y = GlobalAveragePool({last}) }}"
     model = onnx_model(tmp_path / "m.onnx", text, full=255.0, mean=120.0, half=np.full((3, 1, 1), 0.5))
     if advice:
         with pytest.raises(UsageError, match=advice):

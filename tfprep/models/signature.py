@@ -39,6 +39,8 @@ class TensorSpec:
     """Its name in the graph. Empty for a sparse or ragged value, which is several tensors."""
     dtype: str
     shape: Shape
+    channels_first: bool = field(default=False, compare=False)
+    """Whether the graph shows this of an image, whose shape may not."""
 
     def __str__(self) -> str:
         if not self.tensor:
@@ -110,12 +112,15 @@ class RunError(DataError):
     """The runtime could not load the model, or failed a request."""
 
 
+EndingKind: TypeAlias = Literal["softmax", "sigmoid", "logits", "unknown"]
+
+
 class Ending(NamedTuple):
     """The last step that computes an output."""
 
     op: str
     """Its name in the model's own format, for messages."""
-    kind: Literal["softmax", "sigmoid", "logits", "unknown"]
+    kind: EndingKind
 
     @classmethod
     def of(cls, op: str, *, is_linear: bool) -> "Ending":
@@ -137,7 +142,7 @@ class Rescaling(NamedTuple):
     @property
     def expects_bytes(self) -> bool:
         """Whether it divides by 255 or the like, or subtracts a mean from that range."""
-        return abs(self.scale) < 0.03 or -self.offset > 30 * abs(self.scale)
+        return 0 < abs(self.scale) < 0.03 or -self.offset > 30 * abs(self.scale)
 
     @property
     def subtracts_mean(self) -> bool:

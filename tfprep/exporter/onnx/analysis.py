@@ -12,7 +12,7 @@ from tfprep.models.signature import Ending, Rescaling
 _LINEAR_OPS = ("Gemm", "MatMul", "Conv", "ConvTranspose", "Einsum", "LogSoftmax")
 _MOVING_OPS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
 _APPROXIMATING_OPS = ("Resize", "Upsample", "QuantizeLinear", "DequantizeLinear")
-_PIXEL_MOVING_OPS = ("Resize", "Upsample", "Pad", "Slice", "Gather")
+_RANGE_KEEPING_OPS = ("Resize", "Upsample", "Pad", "Slice", "Gather", "Clip", "Min", "Max")
 _SELECTING_OPS = ("NonMaxSuppression", "NonZero", "Compress")
 _LARGEST_BUILT_IN_BATCH = 256
 
@@ -58,7 +58,7 @@ def leading_rescaling(graph: Any, name: str) -> Rescaling | None:
             elif number:
                 factor = number if node.op_type == "Mul" else 1 / number
                 scale, offset = scale * factor, offset * factor
-        elif node.op_type not in (*_MOVING_OPS, *_PIXEL_MOVING_OPS) or node.input[0] != name:
+        elif node.op_type not in (*_MOVING_OPS, *_RANGE_KEEPING_OPS) or node.input[0] != name:
             break
         name = node.output[0]
     return None if (scale, offset) == (1, 0) else Rescaling(scale, offset)

@@ -133,10 +133,12 @@ def _demand(takes: str, spec: TensorSpec, size: Size | None) -> _Demand:
             return _Demand("NHWC", first, second, last)
         case (_, first, second, last) if first in _CHANNEL_COUNTS:
             return _Demand("NCHW", second, last, first)
+        case (_, None, height, width) if spec.channels_first or (width and width == height):
+            return _Demand("NCHW", height, width, None)
         case (_, height, width, None):
             return _Demand("NHWC", height, width, None)
         case None:
-            return _Demand("NHWC", None, None, None)
+            return _Demand("NCHW" if spec.channels_first else "NHWC", None, None, None)
     raise DataError(
         f"{takes}, and images have 1 or 3 channels. For other data, describe the input with --feature."
     )

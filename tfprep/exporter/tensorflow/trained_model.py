@@ -13,7 +13,13 @@ from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
 from tfprep.models.find import KERAS_SUFFIXES, local_folder
 from tfprep.models.savedmodel.model import Model, describe_tensor, read_model
-from tfprep.models.savedmodel.nodes import PREFIX, canonical, leading_rescaling, node_name
+from tfprep.models.savedmodel.nodes import (
+    PREFIX,
+    canonical,
+    leading_rescaling,
+    node_name,
+    reads_channels_first,
+)
 from tfprep.models.savedmodel.rules import RANDOMNESS, SignatureGraph, file_faults
 from tfprep.models.signature import (
     DEFAULT,
@@ -80,6 +86,11 @@ def describe_model(model: Model, name: str, endpoints: Endpoints) -> ModelDescri
         key: leading_rescaling(model.index, graph.nodes, s.tensor) for key, s in signature.inputs.items()
     }
     rescalings = {key: rescaling for key, rescaling in found.items() if rescaling}
+    inputs = {
+        key: replace(spec, channels_first=reads_channels_first(model.index, graph.nodes, spec.tensor))
+        for key, spec in signature.inputs.items()
+    }
+    signature = replace(signature, inputs=inputs)
     return ModelDescription(storable(name), signature, endings, chosen_input, randomness, rescalings)
 
 

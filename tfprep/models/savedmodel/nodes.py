@@ -27,7 +27,12 @@ _Numbers: TypeAlias = NDArray[np.float64]
 _Port: TypeAlias = tuple[str, int]
 """A node or a function's argument, and which of its outputs."""
 
-_MOVES_PIXELS = ("Transpose", "ReverseV2", "StridedSlice", "Pad", "ResizeBilinear", "ResizeNearestNeighbor")
+_KEEPS_RANGE = (
+    *("Transpose", "ReverseV2", "StridedSlice", "Slice", "Pad", "PadV2", "MirrorPad"),
+    *("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea", "ScaleAndTranslate"),
+    *("ClipByValue", "Minimum", "Maximum"),
+)
+_KEEPS_AXES = ("Identity", "Cast", "EnsureShape", "Pad", "Mul", "RealDiv", "Sub", "Add", "AddV2")
 _READS_NO_VALUES = ("Shape", "Rank", "Size")
 _ADDS = ("Add", "AddV2", "BiasAdd")
 # Keras's `Normalization` computes its divisor in the graph, as `maximum(sqrt(variance), epsilon)`.
@@ -191,29 +196,54 @@ class _Frame:
         return None
 
 
-def leading_rescaling(index: GraphIndex, needed: dict[str, NodeDef], tensor: str) -> Rescaling | None:
-    """Return what the `needed` nodes first do to a tensor, inside calls too, as Keras's `Rescaling` does."""
+def _leading_nodes(
+    index: GraphIndex, needed: dict[str, NodeDef], tensor: str
+) -> Iterator[tuple[_Frame, NodeDef, int]]:
+    """Follow a tensor, inside calls too, while one node reads it. Each comes with the place where it does."""
     frame, port = _Frame(needed), _port(tensor)
-    line: tuple[Any, Any] = 1.0, 0.0
     for _ in range(_LONGEST_TRACE):
         readers = list(frame.readers(port))
         if not readers and (outside := frame.returned_as(port)):
             frame, port = outside
             continue
         if len(readers) != 1:
-            break
+            return
         [(node, place)] = readers
         if (callee := index.callee(node)) is not None and place < len(callee.signature.input_arg):
             frame = _Frame({inner.name: inner for inner in callee.node_def}, callee, node, frame)
             port = callee.signature.input_arg[place].name, 0
-        elif node.op == "IdentityN" or (place == 0 and node.op in (*_VALUE_PRESERVING, *_MOVES_PIXELS)):
+        elif node.op == "IdentityN":
             port = node.name, place
-        elif (after := _after(frame, node, place, *line)) is not None:
-            line, port = after, (node.name, 0)
         else:
+            yield frame, node, place
+            port = node.name, 0
+
+
+def leading_rescaling(index: GraphIndex, needed: dict[str, NodeDef], tensor: str) -> Rescaling | None:
+    """Return what the `needed` nodes first do to a tensor, as Keras's `Rescaling` does."""
+    line: tuple[Any, Any] = 1.0, 0.0
+    for frame, node, place in _leading_nodes(index, needed, tensor):
+        if place == 0 and node.op in (*_VALUE_PRESERVING, *_KEEPS_RANGE):
+            continue
+        after = _after(frame, node, place, *line)
+        if after is None:
             break
+        line = after
     found = Rescaling(float(np.mean(line[0])), float(np.mean(line[1])))
     return None if found == (1, 0) else found
+
+
+def reads_channels_first(index: GraphIndex, needed: dict[str, NodeDef], tensor: str) -> bool:
+    """Whether the first node that gives an image's axes a meaning takes them for [N, C, H, W]."""
+    for frame, node, _ in _leading_nodes(index, needed, tensor):
+        if node.op == "Transpose" and len(node.input) > 1:
+            order = frame.constant(node.input[1])
+            return order is not None and order.tolist() == [0, 2, 3, 1]
+        if "data_format" in node.attr:
+            return node.attr["data_format"].s == b"NCHW"
+        if node.op not in _KEEPS_AXES:
+            break
+    return False
 
 
 def _after(frame: _Frame, node: NodeDef, place: int, scale: Any, offset: Any) -> tuple[Any, Any] | None:
