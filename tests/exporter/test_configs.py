@@ -160,6 +160,33 @@ def test_ultralytics_detectors_pad_with_grey(tmp_path):
     assert (card.task, card.classes, card.first_label) == ("detect", ("ant", "hornet's nest"), 0)
 
 
+def test_an_older_ultralytics_shows_packed_rows_by_their_shape(tmp_path):
+    rows = [[[8, 8, 24, 24, 0.9, 1], *[[0] * 6] * 299]]
+    result = export(constant_model(tmp_path / "m.onnx", metadata=YOLO, output0=rows))
+    (photo := tmp_path / "a.png").write_bytes(image_file(8, 8))
+    [row] = tfprep.predict(result, photo)
+    assert (row["classes"], row["boxes"]) == (["hornet's nest"], [[0.25, 0.25, 0.75, 0.75]])
+    # An older RT-DETR of two classes has that shape too, and a score for each class.
+    metadata = YOLO | {"description": "Ultralytics rt-detr-l model", "version": "8.2.0"}
+    with pytest.raises(UsageError, match=r"RT-DETR as Ultralytics 8\.2\.0"):
+        export(constant_model(tmp_path / "m.onnx", metadata=metadata, output0=rows))
+
+
+@pytest.mark.parametrize(
+    ("config", "outputs", "task"),
+    [
+        ({"pretrained_cfg": TIMM, "num_classes": 1000}, {"y": ("Mean", (None, 512))}, None),
+        ({"model_type": "vit"}, {"last_hidden_state": ("Mul", (None, 5, 4))}, None),
+        ({"model_type": "segformer", "id2label": NAMES}, {"logits": ("Mul", (None, 3, 128, 128))}, "segment"),
+    ],
+)
+def test_the_outputs_show_which_head_the_model_has(tmp_path, config, outputs, task):
+    result = export(
+        describe(outline(tmp_path / "model", FREE, outputs), config=config, preprocessor_config={})
+    )
+    assert (result.card.task, result.warnings) == (task, ())
+
+
 @pytest.mark.parametrize("task", ["segment", "pose", "obb"])
 def test_a_task_without_a_head_needs_own_outputs(tmp_path, task):
     file = constant_model(tmp_path / "m.onnx", metadata=YOLO | {"task": task}, output0=ANCHORS)

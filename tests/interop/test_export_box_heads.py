@@ -16,12 +16,12 @@ every_target = pytest.mark.parametrize("runtime", ["serving", "onnx"])
 
 
 def save_onnx(path, outputs):
-    declared = ", ".join(
-        f"float[N, {str(it.shape[1:])[1:-1].rstrip(',')}] {name}" for name, it in outputs.items()
-    )
+    sizes = {name: ", ".join(map(str, values.shape[1:])) for name, values in outputs.items()}
+    declared = ", ".join(f"float[N, {sizes[name]}] {name}" for name in outputs)
     nodes = " ".join(f"{name} = Gather(all_{name}, rows)" for name in outputs)
     text = f"""(float[N, {SIDE}, {SIDE}, 3] x) => ({declared}) {{
-        grey = ReduceMax <keepdims = 0> (x, image) level = Cast <to = 7> (grey) rows = Mod(level, three) {nodes}
+        grey = ReduceMax <keepdims = 0> (x, image)
+        level = Cast <to = 7> (grey) rows = Mod(level, three) {nodes}
     }}"""
     return onnx_model(
         path, text, image=[1, 2, 3], three=3, **{f"all_{name}": it for name, it in outputs.items()}

@@ -12,7 +12,7 @@ from tests.support.known_models import RED_ID, red_rectangle
 from tests.support.onnx_models import colour_classifier, known_model
 from tests.support.records import image_file
 from tests.support.remote_runs import write_files
-from tfprep import DataError, UsageError
+from tfprep import DataError
 from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample

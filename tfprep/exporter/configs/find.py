@@ -14,7 +14,7 @@ from tfprep.storage.location import Location
 
 _CONFIG = "config.json"
 _PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-_MARKS = (b'"model_type"', b'"pretrained_cfg"')
+_MARKS = (b'"model_type"', b'"id2label"', b'"pretrained_cfg"')
 """Other programs have a config.json too. One without these keys is none of ours."""
 
 
@@ -55,8 +55,8 @@ def _published(folder: Location, model: ModelDescription) -> Iterator[ModelConfi
         with _reading(file):
             config = json.loads(data)
             if "pretrained_cfg" in config:
-                yield timm.read_config(_CONFIG, config)
-            if "model_type" in config:
+                yield timm.read_config(_CONFIG, config, model)
+            if "model_type" in config or "id2label" in config:
                 yield hugging_face.read_config(_CONFIG, config, model)
     for name in _PROCESSOR_FILES:
         if (folder / name).is_file():

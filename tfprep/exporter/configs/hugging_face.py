@@ -5,13 +5,13 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
-from tfprep.exporter.configs.values import classes_by_id, normalization_of, size_of
+from tfprep.exporter.configs.values import channels_of, classes_by_id, normalization_of, size_of
 from tfprep.exporter.plan.config import ModelConfig
 from tfprep.exporter.plan.options import BoxOptions, HeadName
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Recipe, Size
 from tfprep.models.card import Task
-from tfprep.models.signature import ModelDescription
+from tfprep.models.signature import ModelDescription, row_outputs
 from tfprep.schema.labels import Classes
 
 
@@ -72,16 +72,16 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
     classes = classes_by_id(config.get("id2label") or {})
     outputs = model.signature.outputs
     if "last_hidden_state" in outputs and "logits" not in outputs:
-        return ModelConfig(source)  # It was exported without its head.
+        return ModelConfig(source, lacks_head=True)
     has_one_unit = len(classes) == 1
     if all(name == f"LABEL_{number}" for number, name in enumerate(classes.names)):
         classes = Classes()
-    described = ModelConfig(source, classes=classes, gives_logits=True)
-    architecture = (config.get("architectures") or [""])[0]
+    described = ModelConfig(source, classes=classes, ending="logits")
+    architecture = (config.get("architectures") or [""])[0] or _likely_architecture(config, model)
     purpose = architecture.partition("For")[2]
     head = _HEADS.get(_usual_processor(config))
     if not architecture:
-        return replace(described, task="detect", boxes=BoxOptions(head=head)) if head else described
+        return described
     if purpose.endswith("Segmentation") and purpose not in _TASKS:
         return replace(described, unfinished_task=architecture)
     task = _TASKS.get(purpose)
@@ -96,6 +96,16 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
     if task == "classify" and (problem == "regression" or (has_one_unit and problem is None)):
         return ModelConfig(source, task="regress", targets=classes.names)
     return replace(described, task=task, multi_label=problem == "multi_label_classification")
+
+
+def _likely_architecture(config: Mapping[str, Any], model: ModelDescription) -> str:
+    """Name it by the outputs, for a config that was saved apart from its model."""
+    processor, outputs = _usual_processor(config), model.signature.outputs
+    if processor in _HEADS:
+        return processor + ("ForSegmentation" if "pred_masks" in outputs else "ForObjectDetection")
+    if processor == "Segformer" and not row_outputs(model.signature):
+        return "SegformerForSemanticSegmentation"
+    return ""
 
 
 def read_processor(source: str, stated: Mapping[str, Any], config: Mapping[str, Any]) -> ModelConfig:
@@ -114,7 +124,7 @@ def read_processor(source: str, stated: Mapping[str, Any], config: Mapping[str, 
         return ModelConfig(source, unknown_preprocessing=f"{name}ImageProcessor with {steps}")
     return ModelConfig(
         source,
-        recipe=replace(recipe, channels=config.get("num_channels", 3)),
+        recipe=replace(recipe, channels=channels_of(config.get("num_channels"))),
         normalization=_normalization(settings),
         constants={"pixel_mask": 1},  # The images of a request share a size, so none is padded.
     )

@@ -8,6 +8,7 @@ from typing import Any, get_args
 from tfprep.exporter.configs.values import classes_by_id, normalization_of, size_of
 from tfprep.exporter.plan.config import ModelConfig
 from tfprep.images.recipe import Filter, Recipe
+from tfprep.models.signature import ModelDescription, row_outputs, row_width
 
 _DEFAULTS = {
     "input_size": (3, 224, 224),
@@ -19,17 +20,20 @@ _DEFAULTS = {
 }
 
 
-def read_config(source: str, config: Mapping[str, Any]) -> ModelConfig:
+def read_config(source: str, config: Mapping[str, Any], model: ModelDescription) -> ModelConfig:
     """It gives the preprocessing of `resolve_data_config`, at the size that the model was trained for."""
     stated = {key: value for key, value in config["pretrained_cfg"].items() if value is not None}
     settings = {**_DEFAULTS, **stated}
     names = config.get("label_names") or settings.get("label_names") or ()
-    has_classes = config.get("num_classes", settings.get("num_classes")) != 0
+    count = config.get("num_classes", settings.get("num_classes"))
+    # Another width means features, or a new head of which the config knows nothing.
+    widths = [row_width(spec) for spec in row_outputs(model.signature).values()]
+    has_classes = count != 0 and any(None in (count, width) or width == count for width in widths)
     described = ModelConfig(
         source,
         task="classify" if has_classes else None,
-        classes=classes_by_id(names if isinstance(names, dict) else dict(enumerate(names))),
-        gives_logits=has_classes,
+        classes=classes_by_id(names),
+        ending="logits" if has_classes else "unknown",
     )
     recipe = _recipe(settings)
     if recipe is None:

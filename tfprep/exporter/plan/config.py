@@ -9,7 +9,7 @@ from tfprep.exporter.plan.options import BoxOptions, InputOptions, OutputOptions
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
 from tfprep.models.card import Task
-from tfprep.models.signature import ModelDescription, is_float
+from tfprep.models.signature import EndingKind, ModelDescription, is_float
 from tfprep.schema.labels import Classes
 from tfprep.scoring.matching import mostly_differ, real_names
 
@@ -34,7 +34,9 @@ class ModelConfig:
     """The name of a task for which there is no head."""
     classes: Classes = field(default_factory=Classes)
     multi_label: bool = False
-    gives_logits: bool = False
+    ending: EndingKind = "unknown"
+    lacks_head: bool = False
+    """Whether it gives features, and no answers."""
     boxes: BoxOptions = field(default_factory=BoxOptions)
     targets: tuple[str, ...] = ()
     is_from_training: bool = False
@@ -83,13 +85,15 @@ def configured_outputs(options: OutputOptions, configs: Sequence[ModelConfig]) -
     """Fill in what the flags leave open. `configs` come from the strongest."""
     if options.own_outputs:
         return options
+    if any(it.lacks_head for it in configs) and not (options.asks_for_classifier or options.asked_task):
+        return replace(options, own_outputs=True)
     named = next((it for it in configs if it.classes), None)
     if named:
         options = replace(options, described_classes=named.classes, described_by=named.source)
     options = replace(
         options,
         multi_label=any(it.multi_label for it in configs),
-        gives_logits=any(it.gives_logits for it in configs),
+        described_ending=next((it.ending for it in configs if it.ending != "unknown"), "unknown"),
     )
     config = next((it for it in configs if it.task or it.unfinished_task), None)
     if config and config.unfinished_task and not (options.task or options.boxes.chooses_outputs):

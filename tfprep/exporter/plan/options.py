@@ -11,7 +11,7 @@ from tfprep.errors import UsageError, require_at_least, require_choice, require_
 from tfprep.images.normalize import ChannelOrder, Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
 from tfprep.models.card import Task
-from tfprep.models.signature import Ending, ModelDescription
+from tfprep.models.signature import Ending, EndingKind, ModelDescription
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
 from tfprep.schema.labels import Classes
 from tfprep.sources.class_names import read_class_names
@@ -161,8 +161,8 @@ class OutputOptions:
     task_by: str | None = None
     """The description that gave the task, if no flag did."""
     multi_label: bool = False
-    gives_logits: bool = False
-    """Whether a description says so, for a model whose last op does not show it."""
+    described_ending: EndingKind = "unknown"
+    """What a description says that the scores are, for a model whose last op does not show it."""
 
     def __post_init__(self) -> None:
         require_choice("--activation", self.activation, get_args(Activation))
@@ -219,7 +219,8 @@ class OutputOptions:
 
     def ending_of(self, model: ModelDescription, output: str) -> Ending:
         ending = model.endings[output]
-        return ending._replace(kind="logits") if self.gives_logits and ending.kind == "unknown" else ending
+        is_open = ending.kind == "unknown" and self.activation == "auto"
+        return ending._replace(kind=self.described_ending) if is_open else ending
 
     @property
     def asks_for_classifier(self) -> bool:
