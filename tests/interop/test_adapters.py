@@ -107,3 +107,18 @@ def test_keras_fits_and_predicts(data):
     model.fit(batches.to_keras(), validation_data=val.to_keras(), epochs=2, verbose=0, shuffle=False)
     assert (int(model.optimizer.iterations.numpy()), batches.state_dict()["epoch"]) == (6, 2)
     assert np.allclose(model.predict(val.to_keras(), verbose=0), model(next(val)["image"]), atol=1e-5)
+
+
+def test_tensors_that_are_kept_never_change_though_they_need_no_copy(tmp_path):
+    data = write_dataset(tmp_path, pictures(24, (70, 70)))
+    options = CROPS | {"size": 70, "seed": 0, "epochs": 3}
+    kept = [x for x, _ in tfprep.batches(data, **options).to_tf_dataset()]
+    for x, batch in zip(kept, tfprep.batches(data, **options), strict=True):
+        assert batch["image"].ctypes.data % 64 == 0
+        assert np.array_equal(x, batch["image"])
+
+
+def test_a_pass_that_is_left_early_ends_its_threads(data):
+    dataset = tfprep.batches(data, epochs=None).to_tf_dataset()
+    assert len(list(dataset.take(2))) == 2
+    assert running_threads() == []

@@ -10,6 +10,9 @@ from numpy.typing import NDArray
 
 _SPARE_BUFFERS = 2
 
+ALIGNMENT = 64
+"""TensorFlow and JAX take an array without copying it if its address is a multiple of this."""
+
 
 class BufferPool:
     """Lends memory. The system zeroes what is new, which takes a tenth as long as decoding JPEGs into it."""
@@ -27,8 +30,14 @@ class BufferPool:
         with suppress(IndexError):
             memory = self._spare.pop()
         if memory is None or not size <= len(memory) <= 2 * size:
-            memory = np.empty(size + size // 4, np.uint8)  # Room for a larger one is free until it is used.
+            memory = _aligned(size + size // 4)  # Room for a larger one is free until it is used.
         # NumPy takes an array over a memoryview for the owner, so every view of it keeps `lent` alive.
         lent = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(lent, self._spare.append, memory).atexit = False
         return lent.reshape(shape)
+
+
+def _aligned(size: int) -> NDArray[np.uint8]:
+    memory = np.empty(size + ALIGNMENT, np.uint8)
+    start = -memory.ctypes.data % ALIGNMENT
+    return memory[start : start + size]

@@ -59,7 +59,6 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         if self._peeked is not None:
             self._peeked = [*self._peeked, arrays] if self._given <= _MOST_PEEKED else None
         if self._given == self._pairs.length:
-            next(self._pass, None)  # Only a loop that has run out stands at the next epoch.
             self._end_pass()
         return self._pairs.paired(arrays)
 

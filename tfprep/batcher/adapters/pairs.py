@@ -57,7 +57,10 @@ class Pairs:
 
     def arrays(self) -> Generator[dict[str, Column], None, None]:
         """Yield the dense arrays of each batch of the next pass."""
-        for batch in self.start_pass():
+        loop = self.start_pass()
+        for number, batch in enumerate(loop, 1):
+            if number == self.length:  # A framework may ask for no more, so the loop must run out now.
+                next(loop, None)
             yield {key: _dense(key, batch[key], self.assembler) for key in self.types}
 
     def paired(self, arrays: Mapping[str, Any]) -> tuple[Any, ...]:

@@ -1,15 +1,56 @@
 """The batches as a `tf.data.Dataset`. Importing this imports TensorFlow."""
 
+import itertools
+from collections.abc import Iterator
+from contextlib import closing
 from typing import Any
 
 import tensorflow as tf
 
 from tfprep.batcher.adapters.pairs import Pairs
+from tfprep.parser.columns import Column
 
 
 def tf_dataset(pairs: Pairs) -> Any:
-    signature = {key: tf.TensorSpec(shape, dtype) for key, (dtype, shape) in pairs.types.items()}
-    dataset = tf.data.Dataset.from_generator(pairs.arrays, output_signature=signature)
-    dataset = dataset.map(pairs.paired if pairs.y_keys else lambda arrays: pairs.paired(arrays)[0])
+    passes = _Passes(pairs)
     length = tf.data.INFINITE_CARDINALITY if pairs.length is None else pairs.length
-    return dataset.apply(tf.data.experimental.assert_cardinality(length))
+    # The generator gives only a number for each pass, since TensorFlow copies whatever a generator yields.
+    numbers = tf.data.Dataset.from_generator(passes.open, output_signature=tf.TensorSpec((), tf.int64))
+    dataset = numbers.flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat(length))
+    dataset = dataset.map(lambda number: _next_pair(pairs, passes, number))
+    options = tf.data.Options()
+    options.autotune.enabled = False  # It has nothing to tune here, and can idle for seconds after each pass.
+    return dataset.apply(tf.data.experimental.assert_cardinality(length)).with_options(options)
+
+
+class _Passes:
+    """The passes that are running, each under a number. A dataset may have several iterators at once."""
+
+    def __init__(self, pairs: Pairs) -> None:
+        self._pairs = pairs
+        self._numbers = itertools.count()
+        self._running: dict[int, Iterator[dict[str, Column]]] = {}
+
+    def open(self) -> Iterator[int]:
+        """Yield the number of a new pass, which lasts as long as this generator."""
+        number = next(self._numbers)
+        with closing(self._pairs.arrays()) as arrays:
+            self._running[number] = arrays
+            try:
+                yield number
+            finally:
+                del self._running[number]
+
+    def next_arrays(self, number: int) -> list[Column]:
+        arrays = next(self._running[number])
+        return [arrays[key].astype(it.dtype, copy=False) for key, it in self._pairs.types.items()]
+
+
+def _next_pair(pairs: Pairs, passes: _Passes, number: Any) -> Any:
+    dtypes = [tf.as_dtype(it.dtype) for it in pairs.types.values()]
+    tensors = tf.nest.flatten(tf.numpy_function(passes.next_arrays, [number], dtypes))
+    shaped = {}
+    for (key, array_type), tensor in zip(pairs.types.items(), tensors, strict=True):
+        shaped[key] = tf.ensure_shape(tensor, array_type.shape)
+    pair = pairs.paired(shaped)
+    return pair if pairs.y_keys else pair[0]
