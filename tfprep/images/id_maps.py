@@ -1,6 +1,7 @@
 """Images whose values are ids rather than colours. Nothing here blends, scales or repairs a value."""
 
 import io
+import zlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -10,7 +11,10 @@ from tfprep.deflate import fast_zlib
 from tfprep.errors import DataError
 from tfprep.images.encode import png_file
 from tfprep.images.geometry import Geometry
-from tfprep.images.png_chunks import GREY
+from tfprep.images.picture import BadImageError
+from tfprep.images.png import unfilter
+from tfprep.images.png_chunks import GREY, read_chunks, read_header
+from tfprep.magic import PNG_SIGNATURE
 
 Ids: TypeAlias = NDArray[np.unsignedinteger[Any]]
 """[..., height, width], of uint8 or uint16."""
@@ -18,6 +22,8 @@ Ids: TypeAlias = NDArray[np.unsignedinteger[Any]]
 _NO_FILTER = 0
 _LEVEL = 1  # Level 0 makes a mask four times as large, and level 3 takes fifteen times as long.
 _PNG_DEPTH_AND_COLOUR = slice(24, 26)
+_GREY_BYTES = bytes([8, GREY])
+_MOST_QUICK_BYTES = 50_000_000  # Larger files are held to Pillow's limit on pixels.
 # Pillow stretches grey PNGs of 2 and 4 bits to the range of a byte.
 _STRETCH = {b"\x02\x00": 85, b"\x04\x00": 17}
 
@@ -27,6 +33,8 @@ def read_ids(data: bytes) -> NDArray[Any]:
 
     Raises `DataError` if it does not decode.
     """
+    if (ids := _grey_png_ids(data)) is not None:
+        return ids
     from PIL import Image, UnidentifiedImageError
 
     try:
@@ -41,6 +49,26 @@ def read_ids(data: bytes) -> NDArray[Any]:
         return np.where(values, np.uint8(1), np.uint8(0))
     stretch = _STRETCH.get(data[_PNG_DEPTH_AND_COLOUR]) if is_png else None
     return values // stretch if stretch else values
+
+
+def _grey_png_ids(data: bytes) -> NDArray[np.uint8] | None:
+    """Read the usual mask, a sound PNG of 8-bit grey, with a quicker inflater than Pillow's. Else None."""
+    if not data.startswith(PNG_SIGNATURE) or data[_PNG_DEPTH_AND_COLOUR] != _GREY_BYTES:
+        return None
+    try:
+        header = read_header(data)
+        size = header.height * (1 + header.width)
+        if header.interlaced or size > _MOST_QUICK_BYTES:
+            return None
+        inflate = fast_zlib.decompressobj()
+        lines = inflate.decompress(b"".join(read_chunks(data, header).stream), size + 1)
+        if len(lines) != size or not inflate.eof:
+            return None
+        rows = np.frombuffer(lines, np.uint8).reshape(header.height, -1)
+        is_filtered = rows[:, 0].any()
+        return unfilter(zlib.compress(lines, 0), header)[..., 0] if is_filtered else rows[:, 1:]
+    except (BadImageError, fast_zlib.error):  # Pillow forgives some faults, and words the others.
+        return None
 
 
 def encode_ids(ids: Ids) -> bytes:
@@ -64,8 +92,21 @@ def move_ids(ids: Ids, geometry: Geometry, filler: int) -> Ids:
     columns = crop.left + _nearest(visible.left - paste.left, visible.width, crop.width, paste.width)
     canvas = np.full((*ids.shape[:-2], *geometry.canvas), filler, ids.dtype)
     flipped = np.flip(canvas, tuple(axis - 2 for axis in geometry.flipped_axes))
-    flipped[..., *visible.slices] = ids.take(rows, axis=-2).take(columns, axis=-1)
+    target = flipped[..., *visible.slices]
+    if filler == 0 and ids.ndim == 2:  # An object covers little of its mask, so only its rectangle is moved.
+        down = _span_of_set(ids[crop.slices].max(axis=1)[rows - crop.top])
+        band = ids[rows[down]]
+        across = _span_of_set(band.max(axis=0, initial=0)[columns])
+        target[down, across] = band.take(columns[across], axis=1)
+    else:
+        target[:] = ids.take(rows, axis=-2).take(columns, axis=-1)
     return canvas
+
+
+def _span_of_set(values: Ids) -> slice:
+    """Return the shortest slice that holds all but zeros."""
+    places = values.nonzero()[0]
+    return slice(places[0], places[-1] + 1) if len(places) else slice(0)
 
 
 def _nearest(first: int, count: int, source: int, resized: int) -> NDArray[np.int64]:
