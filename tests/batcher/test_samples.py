@@ -130,3 +130,26 @@ def test_each_visit_draws_anew_until_a_seed_or_an_epoch_is_given(data):
     [pinned] = variants(samples)
     for given in {"seed": 0}, {"epoch": 0}:
         assert variants(tfprep.samples(data, **options, **given)) == {pinned}
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"augment": "shift=2,flip"},
+        {"augment": "flip", "normalize": "unit", "channels_first": True},
+        {"size": 8, "augment": "crop", "balance": 1},
+        {"transform": lambda sample, rng: sample | {f"extra {sample['label'] % 2}": rng.random(2)}},
+    ],
+)
+@pytest.mark.parametrize("other_size", [(12, 16), (9, 7)])
+def test_several_samples_at_once_are_those_that_come_singly(tmp_path, options, other_size):
+    records = [it | {"tags": ["a"] * (1 + it["label"] % 3)} for it in pictures(20) + pictures(4, other_size)]
+    write_shard(tmp_path / "a.tfrecord", records)
+    samples = tfprep.samples(tmp_path, seed=2, **options)
+    indexes = [23, 3, 3, -1, *range(20)]
+    together = samples.__getitems__(indexes)
+    np.testing.assert_equal(together, [samples[index] for index in indexes])
+    assert all(sample["image"].flags.carray for sample in together)
+    assert not np.shares_memory(together[1]["image"], together[2]["image"])
+    assert samples.__getitems__([]) == []

@@ -10,11 +10,12 @@ from tests.support.batching import write_dataset
 from tests.support.pictures import noise, saved
 from tests.support.sources import write
 from tfprep.batcher import loop
-from tfprep.batcher.assemble import small_files
+from tfprep.batcher.assemble import images, small_files
 from tfprep.errors import DataError
 from tfprep.images.decode import decode
 from tfprep.images.jpeg_parts import JpegFrame
 from tfprep.parser import keys
+from tfprep.schema.annotations.boxes import Boxes
 
 
 def dataset(root, files):
@@ -72,13 +73,13 @@ def test_photos_read_in_place_and_in_part_equal_those_decoded_whole(tmp_path, mo
 
 @pytest.mark.parametrize("sides", [[100] * 40, range(100, 140)])
 def test_large_raw_images_outlive_the_buffer_that_they_were_read_into(tmp_path, sides):
-    images = [noise(side, 90, 3, seed=seed) for seed, side in enumerate(sides)]
+    stored = [noise(side, 90, 3, seed=seed) for seed, side in enumerate(sides)]
     records = [
         {"image_raw": it.tobytes(), "label": number, "height": len(it), "width": 90, "channels": 3}
-        for number, it in enumerate(images)
+        for number, it in enumerate(stored)
     ]
     found = by_label(tfprep.batches(write_dataset(tmp_path, records), batch_size=16, pad=True, epochs=3))
-    assert all(np.array_equal(found[number][: len(it)], it) for number, it in enumerate(images))
+    assert all(np.array_equal(found[number][: len(it)], it) for number, it in enumerate(stored))
 
 
 @pytest.mark.parametrize(("at", "fault"), [(9, "has a length that fails"), (5000, "fails its checksum")])
@@ -90,3 +91,28 @@ def test_damage_in_a_large_record_is_named(tmp_path, at, fault):
     shard.write_bytes(stored)
     with pytest.raises(DataError, match=f"{shard.name}: record 0 at byte 0 {fault}"):
         list(tfprep.batches(data, size=8))
+
+
+@pytest.mark.parametrize("augment", ["shift=3,flip,vflip", "flip", "shift=1"])
+@pytest.mark.parametrize("options", [{}, {"channels": 1}, {"size": (6, 5), "fit": "pad", "pad_value": 114}])
+def test_thumbnails_that_move_as_a_block_equal_those_moved_singly(tmp_path, monkeypatch, augment, options):
+    records = [
+        {
+            keys.ENCODED: saved(noise(6, 5, 3, seed=seed), "PNG"),
+            keys.BOX_LABEL: [seed],
+            **Boxes().encode(np.float32([[0, 0.2, 0.5, 0.6]])),
+        }
+        for seed in range(41)
+    ]
+    data = write_dataset(tmp_path, records, schema="detection")
+
+    def read():
+        batches = tfprep.batches(data, seed=1, batch_size=13, pad=True, augment=augment, **options)
+        return [{key: column.tolist() for key, column in batch.items()} for batch in batches]
+
+    blocks, move_block = [], images.move_block
+    monkeypatch.setattr(images, "move_block", lambda *given: blocks.append(given) or move_block(*given))
+    quick = read()
+    assert len(blocks) == 4
+    monkeypatch.setattr(images.ImageReader, "moves_as_block", lambda *_: False)
+    assert quick == read()

@@ -3,7 +3,7 @@
 import multiprocessing
 import operator
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import c_uint64
 from dataclasses import replace
 from multiprocessing.context import get_spawning_popen
@@ -12,8 +12,9 @@ from typing import Any, SupportsIndex
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.batcher.assemble.assembler import Batch
 from tfprep.batcher.assemble.plan import plan_batches
-from tfprep.batcher.assemble.transform import sample_at
+from tfprep.batcher.assemble.transform import writable
 from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, default_seed, whole_number
 from tfprep.batcher.order.chunk import Position, RecordChunk
 from tfprep.batcher.order.indexed import ShareIndex
@@ -26,6 +27,7 @@ from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import Data
 from tfprep.diagnostics import Diagnostic
 from tfprep.errors import DataError, UsageError, counted
+from tfprep.parser.columns import Column
 from tfprep.records.compression import sniff
 from tfprep.storage.location import PathArg, for_each
 
@@ -52,7 +54,7 @@ class Samples:
         with pinned_split(data, split) as (split, shards):
             profile = profile_of(data, split)
             profile.require_examples()
-            self._assembler = plan_batches(profile, content)
+            self._assembler = replace(plan_batches(profile, content), mixed_shapes=True)
             shards = for_each(shards[0].file.location, shards, _indexed)
             self._index = ShareIndex.of(share_of(shards, WHOLE, equal=False))
             if self._options.balance:
@@ -72,8 +74,17 @@ class Samples:
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         """Return a batch's keys without their first axis. Records are numbered in the order stored."""
-        [batch] = self._assembler.assemble(self._chunk([index]), 1, lambda: None)
-        return {key: _collatable(value) for key, value in sample_at(batch, 0).items()}
+        return self.__getitems__([index])[0]
+
+    def __getitems__(self, indexes: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
+        """Return several samples, read and parsed as a block. A `DataLoader` asks for each batch so."""
+        if len(indexes) == 0:
+            return []
+        assembler = self._assembler
+        # In one batch, a sample's types and keys could depend on those of the others.
+        batch_size = 1 if assembler.transform or assembler.annotations.keys else len(indexes)
+        batches = assembler.assemble(self._chunk(indexes), batch_size, lambda: None)
+        return [sample for batch in batches for sample in _samples_of(batch)]
 
     @property
     def epoch(self) -> int:
@@ -98,14 +109,12 @@ class Samples:
         is_pinned = self._seed_is_given or self._epoch.get() != _NO_EPOCH
         seed = self._options.seed if is_pinned else default_seed()
         ids, epoch = places, self.epoch
-        draws: list[tuple[int, ...]] | None = None
-        if not is_pinned:
-            draws = [(row,) for row in range(len(places))]
-        elif self._balanced:
-            draws = [(0, place) for place in places.tolist()]
         if self._balanced:
             ids = self._balanced.of_epoch(epoch)[places] if is_pinned else self._balanced.fresh(len(places))
-        return self._index.chunk(seed, Position(epoch), ids, self._index.read)._replace(draws=draws)
+        chunk = self._index.chunk(seed, Position(epoch), ids, self._index.read)
+        if not is_pinned:
+            return chunk.drawn_at(0, np.arange(len(places)))
+        return chunk.drawn_at(0, places) if self._balanced else chunk
 
     def _places(self, indexes: Iterable[SupportsIndex]) -> NDArray[np.int64]:
         numbers, length = list(map(operator.index, indexes)), len(self)
@@ -187,6 +196,17 @@ def _indexed(shard: PinnedShard) -> PinnedShard:
     return replace(shard, records=len(sizes), known_sizes=sizes)
 
 
-def _collatable(value: Any) -> Any:
-    """PyTorch refuses arrays of objects, so several bytes values come as a list."""
-    return value.tolist() if isinstance(value, np.ndarray) and value.dtype == object else value
+def _samples_of(batch: Batch) -> list[dict[str, Any]]:
+    columns = map(_collatable_rows, batch.values())
+    return [dict(zip(batch, values, strict=True)) for values in zip(*columns, strict=True)]
+
+
+def _collatable_rows(column: Column) -> list[Any]:
+    """PyTorch wants arrays that may be written to, and lists in place of arrays of objects."""
+    if column.dtype != object:
+        return list(writable(column))
+    rows = list(column)
+    for number, row in enumerate(rows):
+        if isinstance(row, np.ndarray):
+            rows[number] = row.tolist() if row.dtype == object else writable(row)
+    return rows

@@ -8,6 +8,9 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any, Self, TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfprep.errors import UsageError
 from tfprep.images.geometry import Geometry, Window, plan_geometry
 from tfprep.images.recipe import Recipe, Size
@@ -24,6 +27,7 @@ _MOST_SHIFT = 65_535
 
 # Two for the flips, two for the shift, two for the crop's place, and two for each attempt at its size.
 _DRAWS = struct.Struct(f"<{6 + 2 * _CROP_ATTEMPTS}I")
+_MOVE_BYTES = 16  # The draws for the flips and the shift.
 _STEP = 2.0**-32  # It makes a fraction of a draw.
 
 
@@ -63,6 +67,13 @@ class Augmentation:
             paste = Window(paste.top + top, paste.left + left, paste.height, paste.width)
         flipped_axes = (0,) * (self.vflip and vflip * _STEP < 0.5) + (1,) * (self.flip and flip * _STEP < 0.5)
         return Geometry(source, crop, paste, canvas, flipped_axes)
+
+    def plan_moves(self, seeds: Iterable[bytes]) -> tuple[NDArray[np.int64], NDArray[np.bool_]]:
+        """Return the shift and the flips that `plan` gives for each seed, as two arrays of [N, 2 axes]."""
+        digests = b"".join([hashlib.shake_128(seed).digest(_MOVE_BYTES) for seed in seeds])
+        draws = np.frombuffer(digests, "<u4").reshape(-1, 4) * _STEP
+        shifts = (draws[:, 2:] * (2 * self.shift + 1)).astype(np.int64) - self.shift
+        return shifts, (draws[:, :2] < 0.5) & (self.vflip, self.flip)
 
     def __str__(self) -> str:
         steps = {

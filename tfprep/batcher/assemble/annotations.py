@@ -50,7 +50,7 @@ class AnnotationReader:
         """Return ragged arrays. Records are decoded in turn, since masks are large until they are resized."""
         samples = []
         for row, pixels in enumerate(images.pixels):
-            geometry = images.geometries[row] if images.geometries else None
+            geometry = images.geometry_of(row)
             size = geometry.source if geometry else pixels.shape[:2]
             try:
                 sample = self._read_mask(columns, row, size, geometry)

@@ -17,7 +17,7 @@ from tfprep.batcher.assemble.small_files import SmallFiles
 from tfprep.batcher.assemble.transform import SampleTransform, TransformError
 from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.options import Transform
-from tfprep.batcher.order.chunk import CheckStop, RecordChunk, SampleSeed
+from tfprep.batcher.order.chunk import CheckStop, RecordChunk, SampleSeeds
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import DataError, UsageError
 from tfprep.images.normalize import Normalization
@@ -70,8 +70,8 @@ class BatchAssembler:
     channels_first: bool = False
     box_format: BoxFormat | None = None
     box_units: BoxUnits | None = None
-    decodes_blocks: bool = False
-    """Whether its images are so small that decoding them is like parsing."""
+    works_in_blocks: bool = False
+    """Whether its images are so small that decoding, shifting and flipping them is like parsing."""
     holds_gil: bool = False
     """Whether its work leaves the GIL only for moments, so that a second thread would slow it down."""
     _floats: BufferPool = field(default_factory=BufferPool, init=False, repr=False, compare=False)
@@ -105,14 +105,21 @@ class BatchAssembler:
         resizes = any(reader.recipe for reader in self.images.values())
         changes = resizes or self.transform or self.normalization
         decodes = any(spec.type == "image" for spec in self.specs)
-        return bool(changes or decodes) and not self.decodes_blocks
+        return bool(changes or decodes) and not self.works_in_blocks
+
+    @property
+    def suits_processes(self) -> bool:
+        """Raw pixels have no codec to hide the Python around each resize. A transform may not pickle."""
+        resizes = any(reader.recipe for reader in self.images.values())
+        decodes = any(spec.type == "image" for spec in self.specs)
+        return resizes and not (decodes or self.holds_gil or self.transform)
 
     def assemble(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[Batch]:
         """Return the chunk's batches. Raises a `DataError` that names the record."""
         batches = []
         start = 0
         is_random = self.transform or any(reader.augment for reader in self.images.values())
-        seeds = chunk.sample_seeds() if is_random else []
+        seeds = chunk.sample_seeds() if is_random else SampleSeeds()
         try:
             columns = self._parser.parse(chunk.payloads)
             for start in range(0, chunk.records, batch_size):
@@ -129,9 +136,7 @@ class BatchAssembler:
             raise failure from failure.__cause__
         return batches
 
-    def _batch(
-        self, columns: Mapping[str, Column], seeds: Sequence[SampleSeed], check_stop: CheckStop
-    ) -> Batch:
+    def _batch(self, columns: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop) -> Batch:
         batch = self._unpadded(columns, seeds, check_stop)
         if self.transform:
             paired = (Boxes.key, BOX_LABELS) if self.annotations.objects and BOX_LABELS in self.plain else ()
@@ -163,9 +168,7 @@ class BatchAssembler:
             sizes = [image.shape[:2] for image in batch[IMAGE]]
         return formatted_boxes(batch[Boxes.key], self.box_format or "yxyx", sizes)
 
-    def _unpadded(
-        self, columns: Mapping[str, Column], seeds: Sequence[SampleSeed], check_stop: CheckStop
-    ) -> Batch:
+    def _unpadded(self, columns: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop) -> Batch:
         """Return every key, with the images resized and augmented, and their annotations moved along."""
         images = {key: reader.read(columns, seeds, check_stop) for key, reader in self.images.items()}
         batch = {key: it.pixels for key, it in images.items()}

@@ -9,10 +9,11 @@ import numpy as np
 
 from tfprep.batcher.assemble.small_files import SmallFiles
 from tfprep.batcher.buffers import BufferPool
-from tfprep.batcher.order.chunk import CheckStop, SampleSeed
+from tfprep.batcher.order.chunk import CheckStop, SampleSeeds
 from tfprep.dataset.sample import raw_image
 from tfprep.errors import DataError, UsageError
 from tfprep.images.augment import Augmentation
+from tfprep.images.block_moves import move_block
 from tfprep.images.colour import with_channels
 from tfprep.images.decode import decode, decode_into
 from tfprep.images.geometry import Geometry, Window, plan_geometry
@@ -28,6 +29,9 @@ from tfprep.parser.roles import Roles
 
 _Stored: TypeAlias = bytes | memoryview | Pixels
 
+THUMBNAIL_SIDE = 64
+"""Up to this size, calling a library for an image costs more than the work on its pixels."""
+
 # A codec empties the processor's caches, after which Python code holds the GIL several times as long. So some
 # images are planned together, but not so many that the other threads come to wait for the GIL.
 _PLANNED_AT_ONCE = 16
@@ -36,8 +40,8 @@ _PLANNED_AT_ONCE = 16
 class BatchImages(NamedTuple):
     pixels: Column
     """uint8 [N, H, W, C], or a ragged array where the shapes differ."""
-    geometries: Sequence[Geometry] | None
-    """How each image was moved. None where none was."""
+    geometry_of: Callable[[int], Geometry | None] = lambda row: None
+    """Tells how a row's image was moved, if it was."""
 
 
 @dataclass(frozen=True)
@@ -57,9 +61,7 @@ class ImageReader:
     small_files: SmallFiles = field(default_factory=SmallFiles, repr=False, compare=False)
     _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False)
 
-    def read(
-        self, columns: Mapping[str, Column], seeds: Sequence[SampleSeed], check_stop: CheckStop
-    ) -> BatchImages:
+    def read(self, columns: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop) -> BatchImages:
         """Return the images of one batch. Only augmentation needs `seeds`."""
         stored = columns[self.feature]
         if self.raw:
@@ -67,27 +69,44 @@ class ImageReader:
         elif stored.dtype == object and (block := self._small_files(stored.tolist())) is not None:
             stored = block
         if stored.ndim == 4 and self.recipe is None and self.channels in (None, stored.shape[3]):
-            return BatchImages(stored, None)
+            return BatchImages(stored)
+        if stored.ndim == 4 and self.moves_as_block(stored.shape[1:]):
+            return self._moved_block(stored, seeds)
 
         stack = _ImageStack(len(stored), self._buffers)
         if self.recipe:
             with lent_resizer(self.recipe.filter) as resizer:
                 geometries = _BatchPainter(self, stored, seeds, stack, resizer).paint(check_stop)
-            return BatchImages(stack.result(), geometries)
+            return BatchImages(stack.result(), geometries.__getitem__)
         for row, image in enumerate(stored):
             check_stop()
             if isinstance(image, np.ndarray) or not (self.channels and stack.put_jpeg(row, image)):
                 pixels = self.pixels(row, image)
                 stack.put(row, with_channels(pixels, self.channels or pixels.shape[2]))
-        return BatchImages(stack.result(), None)
+        return BatchImages(stack.result())
 
-    def geometry(self, source: Size, seed: SampleSeed | None) -> Geometry | None:
+    def geometry(self, source: Size, seed: bytes | None) -> Geometry | None:
         """Return how an image of this size is moved, or None if none is. Only augmentation needs `seed`."""
         if self.recipe is None:
             return None
         if self.augment and seed:
-            return self.augment.plan(self.recipe, source, bytes(seed))
+            return self.augment.plan(self.recipe, source, seed)
         return plan_geometry(self.recipe, source)
+
+    def moves_as_block(self, shape: tuple[int, ...]) -> bool:
+        """Tell whether images of this [H, W, C] are thumbnails that are only shifted and flipped."""
+        height, width, channels = shape
+        if self.recipe is None or self.augment is None or self.augment.crop:
+            return False
+        is_small = max(height, width, 2 * self.augment.shift) <= THUMBNAIL_SIDE
+        keeps_channels = channels in (1, 3) and self.channels in (None, channels)
+        return is_small and keeps_channels and plan_geometry(self.recipe, (height, width)).is_identity
+
+    def _moved_block(self, block: Pixels, seeds: SampleSeeds) -> BatchImages:
+        assert self.recipe and self.augment  # noqa: PT018
+        size = block.shape[1], block.shape[2]
+        moved = move_block(block, *self.augment.plan_moves(seeds.texts), self.recipe.pad_value)
+        return BatchImages(moved, lambda row: self.geometry(size, seeds.texts[row]))
 
     def _small_files(self, files: Sequence[_Stored]) -> Pixels | None:
         """Return [N, H, W, C] for files that can be decoded as a block."""
@@ -114,7 +133,7 @@ class _BatchPainter:
 
     reader: ImageReader
     stored: Column
-    seeds: Sequence[SampleSeed]
+    seeds: SampleSeeds
     stack: "_ImageStack"
     resizer: Resizer
     _geometries: dict[int, Geometry] = field(default_factory=dict)
@@ -151,7 +170,7 @@ class _BatchPainter:
         return painting(pixels, self.resizer, geometry, canvas, pad_value)
 
     def _plan(self, row: int, source: Size) -> Geometry:
-        geometry = self.reader.geometry(source, self.seeds[row] if self.reader.augment else None)
+        geometry = self.reader.geometry(source, self.seeds.texts[row] if self.reader.augment else None)
         assert geometry, "a painter's reader has a recipe"
         self._geometries[row] = geometry
         return geometry
@@ -168,10 +187,10 @@ def require_one_shape(pixels: Column) -> None:
     raise RowError(row, f"has a {shapes[0]} image, in a batch that starts with a {shapes[1]} one. {advice}")
 
 
-def padded_images(pixels: Column) -> BatchImages:
+def padded_images(pixels: Column) -> tuple[Column, list[Geometry]]:
     """Put each image at the top left of a black canvas that holds the largest."""
     if pixels.dtype != object:
-        return BatchImages(pixels, None)
+        return pixels, []
     height, width, channels = np.max([image.shape for image in pixels], axis=0).tolist()
     canvas = np.zeros((len(pixels), height, width, channels), pixels[0].dtype)
     geometries = []
@@ -179,7 +198,7 @@ def padded_images(pixels: Column) -> BatchImages:
         whole = Window(0, 0, *image.shape[:2])
         canvas[row, : whole.height, : whole.width] = with_channels(image, channels)
         geometries.append(Geometry((whole.height, whole.width), whole, whole, (height, width)))
-    return BatchImages(canvas, geometries)
+    return canvas, geometries
 
 
 def model_input(

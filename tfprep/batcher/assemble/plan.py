@@ -14,7 +14,7 @@ from tfprep.batcher.assemble.assembler import (
     BatchAssembler,
 )
 from tfprep.batcher.assemble.checks import require_annotations_follow, require_features
-from tfprep.batcher.assemble.images import ImageReader
+from tfprep.batcher.assemble.images import THUMBNAIL_SIDE, ImageReader
 from tfprep.batcher.assemble.recipe import reading_recipe
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import COLORSPACE, Profile
@@ -30,7 +30,6 @@ from tfprep.parser.roles import is_per_object
 from tfprep.parser.spec import FeatureSpec
 
 _IMAGES_TRIED = 32
-_THUMBNAIL_SIDE = 64
 
 
 def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
@@ -65,7 +64,7 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
         channels_first=options.channels_first,
         box_format=options.box_format,
         box_units=options.box_units,
-        decodes_blocks=not options.transform and _only_decodes_thumbnails(profile, assembler),
+        works_in_blocks=not options.transform and _works_in_blocks(profile, assembler),
         holds_gil=not options.transform and _only_moves_thumbnails(profile, assembler),
     )
 
@@ -76,14 +75,19 @@ def _only_moves_thumbnails(profile: Profile, assembler: BatchAssembler) -> bool:
     if len(recipes) != 1 or (recipe := recipes[0]) is None or profile.image_shape is None:
         return False
     stored = profile.image_shape[:2]
-    return max(*stored, *plan_geometry(recipe, stored).canvas) <= _THUMBNAIL_SIDE
+    return max(*stored, *plan_geometry(recipe, stored).canvas) <= THUMBNAIL_SIDE
 
 
-def _only_decodes_thumbnails(profile: Profile, assembler: BatchAssembler) -> bool:
-    """Whether the sampled images are small PNGs that decode as a block, and are not resized."""
+def _works_in_blocks(profile: Profile, assembler: BatchAssembler) -> bool:
+    """Whether the images are thumbnails that are not resized, and are raw or PNGs that decode as a block."""
     readers = list(assembler.images.values())
-    if len(readers) != 1 or readers[0].recipe or profile.record_bytes > MOST_FILE_BYTES:
+    if len(readers) != 1 or profile.record_bytes > MOST_FILE_BYTES:
         return False
+    if readers[0].recipe:
+        if not (profile.image_shape and readers[0].moves_as_block(profile.image_shape)):
+            return False
+        if profile.roles.raw:
+            return True
     with suppress(DataError):  # Reported, with its place, when its turn comes.
         found = (decode_example(it).get(readers[0].feature, ()) for it in profile.payloads[:_IMAGES_TRIED])
         files = [value for values in found for value in values if isinstance(value, bytes)]

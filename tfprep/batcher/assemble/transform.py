@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from tfprep.batcher.options import Transform
-from tfprep.batcher.order.chunk import CheckStop, SampleSeed
+from tfprep.batcher.order.chunk import CheckStop, SampleSeeds
 from tfprep.errors import UsageError, some_of
 from tfprep.parser.columns import Column, ragged
 
@@ -30,21 +30,21 @@ class SampleTransform:
     """Keys that must keep one length between them, as boxes and their labels must."""
 
     def apply(
-        self, batch: Mapping[str, Column], seeds: Sequence[SampleSeed], check_stop: CheckStop
+        self, batch: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop
     ) -> dict[str, Column]:
         """Return the batch of what the function makes of each sample. Raises `TransformError`."""
         samples: list[dict[str, Any]] = []
-        for row, seed in enumerate(seeds):
+        for row in range(len(seeds)):
             check_stop()
             try:
-                samples.append(self._transformed(sample_at(batch, row), seed))
+                samples.append(self._transformed(_sample_at(batch, row), seeds.generator(row)))
                 _require_same_keys(samples[-1], samples[0])
             except Exception as error:
                 raise TransformError(row) from error
         return {key: self._column(key, [sample[key] for sample in samples]) for key in samples[0]}
 
-    def _transformed(self, given: dict[str, Any], seed: SampleSeed) -> dict[str, Any]:
-        result = self.function(dict(given), seed.generator())
+    def _transformed(self, given: dict[str, Any], rng: np.random.Generator) -> dict[str, Any]:
+        result = self.function(dict(given), rng)
         if not isinstance(result, Mapping) or not result:
             raise UsageError(f"transform returned {repr(result)[:80]}. Return the sample, which is a dict.")
         sample = dict(result)
@@ -67,13 +67,14 @@ class SampleTransform:
         return np.stack(arrays)
 
 
-def sample_at(batch: Mapping[str, Column], row: int) -> dict[str, Any]:
-    """Return one row of a batch, with arrays that may be written to."""
+def writable(array: Column) -> Column:
+    """Return the array, or a copy unless it is contiguous and may be written to."""
+    return np.require(array, None, ("C", "W"))
+
+
+def _sample_at(batch: Mapping[str, Column], row: int) -> dict[str, Any]:
     values = {key: column[row] for key, column in batch.items()}
-    return {
-        key: np.require(it, None, ("C", "W")) if isinstance(it, np.ndarray) else it
-        for key, it in values.items()
-    }
+    return {key: writable(it) if isinstance(it, np.ndarray) else it for key, it in values.items()}
 
 
 def _like(given: Column, value: Any) -> Column:

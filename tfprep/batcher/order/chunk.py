@@ -1,7 +1,8 @@
 """What a reader hands to the threads: some records, with their place in the order and in their shards."""
 
 from collections.abc import Callable, Sequence
-from itertools import repeat
+from dataclasses import dataclass, field
+from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -26,21 +27,30 @@ class Position(NamedTuple):
     """How many records of the epoch come before it."""
 
 
-class SampleSeed(NamedTuple):
-    """All that a sample's randomness depends on."""
+@dataclass(frozen=True)
+class SampleSeeds:
+    """All that the randomness of some samples depends on."""
 
-    seed: int
-    epoch: int
-    shard: int
-    record: int
-    draw: tuple[int, ...] = ()
-    """What tells the draws of one record apart, where an epoch may have several."""
+    seed: int = 0
+    epoch: int = 0
+    keys: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 2), np.int64))
+    """A row for each: its shard and its record, then what tells its draws apart if an epoch has several."""
 
-    def __bytes__(self) -> bytes:
-        return b"%d %d %d %d" % self[:4] + b" %d" * len(self.draw) % self.draw
+    def __len__(self) -> int:
+        return len(self.keys)
 
-    def generator(self) -> np.random.Generator:
-        sequence = np.random.SeedSequence(self.seed, spawn_key=(*self[1:4], *self.draw))
+    def __getitem__(self, rows: slice) -> "SampleSeeds":
+        return SampleSeeds(self.seed, self.epoch, self.keys[rows])
+
+    @cached_property
+    def texts(self) -> list[bytes]:
+        """Each sample's seed, as `Augmentation` takes it."""
+        line = b"%d %d" % (self.seed, self.epoch) + b" %d" * self.keys.shape[1] + b"\n"
+        lines: bytes = line * len(self) % tuple(self.keys.ravel().tolist())
+        return lines.splitlines()
+
+    def generator(self, row: int) -> np.random.Generator:
+        sequence = np.random.SeedSequence(self.seed, spawn_key=(self.epoch, *self.keys[row].tolist()))
         return np.random.Generator(np.random.PCG64(sequence))
 
 
@@ -55,8 +65,8 @@ class RecordChunk(NamedTuple):
     shards: Sequence[PinnedShard]
     origins: Callable[[], NDArray[np.int64]]
     """Returns each row's shard number, record number and byte offset. Most chunks are never asked."""
-    draws: Sequence[tuple[int, ...]] | None = None
-    """Each row's `SampleSeed.draw`, where records may repeat."""
+    draws: NDArray[np.int64] | None = None
+    """A row of numbers for each record that tells its draws apart, where records may repeat."""
 
     def identities(self) -> NDArray[np.int64]:
         """Return [N, 2]: each record's shard number in the split, and its number in that shard.
@@ -72,13 +82,18 @@ class RecordChunk(NamedTuple):
             records=1,
             payloads=self.payloads[row : row + 1],
             origins=lambda: self.origins()[row : row + 1],
-            draws=self.draws and self.draws[row : row + 1],
+            draws=None if self.draws is None else self.draws[row : row + 1],
         )
 
-    def sample_seeds(self) -> list[SampleSeed]:
-        seed, epoch = self.seed % 2**64, self.position.epoch
-        rows = zip(self.identities().tolist(), self.draws or repeat(()), strict=False)
-        return [SampleSeed(seed, epoch, shard, record, draw) for (shard, record), draw in rows]
+    def sample_seeds(self) -> SampleSeeds:
+        keys = self.identities()
+        if self.draws is not None:
+            keys = np.hstack([keys, self.draws[: self.records]])
+        return SampleSeeds(self.seed % 2**64, self.position.epoch, keys)
+
+    def drawn_at(self, worker: int, places: NDArray[np.int64]) -> "RecordChunk":
+        """Give a record that is drawn again new randomness, by its worker and its place in the epoch."""
+        return self._replace(draws=np.column_stack([np.full_like(places, worker), places]))
 
     def place(self, row: int) -> str:
         """Name the file, record and byte that a row came from, for a message."""

@@ -7,6 +7,8 @@ from dataclasses import replace
 from functools import partial
 from typing import Self
 
+import numpy as np
+
 from tfprep.batcher.options import WHOLE, ReadOptions
 from tfprep.batcher.order.chunk import CheckStop, Fetch, Position, RecordChunk
 from tfprep.batcher.order.class_mix import may_be_in_class_order, shards_seem_mixed
@@ -98,6 +100,11 @@ class RecordOrder:
         return records - records % self.options.batch_size
 
     @property
+    def has_random_access(self) -> bool:
+        """Whether a chunk can be fetched without reading those before it."""
+        return self._index is not None
+
+    @property
     def uses_buffer(self) -> bool:
         """Whether records are shuffled through a buffer, for want of an index."""
         return self.options.shuffle and self._index is None
@@ -147,7 +154,5 @@ class RecordOrder:
 
 
 def _with_draws(fetch: Fetch, worker: int) -> RecordChunk:
-    """Give a record that is drawn again new randomness, by its worker and its place in the epoch."""
     chunk = fetch()
-    first = chunk.position.record
-    return chunk._replace(draws=[(worker, first + row) for row in range(chunk.records)])
+    return chunk.drawn_at(worker, chunk.position.record + np.arange(chunk.records))

@@ -43,6 +43,7 @@ class PreviewAssembler:
     """Assembles records as the options ask, adds their classes and annotations, and shrinks their images."""
 
     holds_gil = False
+    suits_processes = False
 
     def __init__(self, profile: Profile, options: ContentOptions) -> None:
         asked = plan_batches(profile, options)
@@ -130,7 +131,7 @@ class PreviewAssembler:
 
     def _add_marks(self, view: SampleView, sample: Sample, reader: ImageReader, record: RecordChunk) -> None:
         try:
-            geometry = reader.geometry(sample.size(), record.sample_seeds()[0])
+            geometry = reader.geometry(sample.size(), record.sample_seeds().texts[0])
             view.add_mask(sample, self._profile, geometry)
             view.add_objects(sample, self._profile, geometry)
         except DataError as error:
