@@ -1,18 +1,21 @@
 """The jobs that read shuffled batches, as training does."""
 
+import sys
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from benchmarks import facts
-from benchmarks.contenders import RAW_SIDE, SIDE
-from benchmarks.data import Data, peer_python
+from benchmarks.contenders import CORES, MASK_SIDE, RAW_SIDE, SHIFT, SIDE, TINY_SIDE
+from benchmarks.data import COCO, Data, peer_python
 from benchmarks.facts import Facts
-from benchmarks.measure import contender
+from benchmarks.measure import contender, measure
 from benchmarks.model import ANTIALIASED, BARE_LOOP, DALI, TF_DATA, Entry, Job, Target
 
 _PHOTOS = 2_560
-_THUMBNAIL, _PHOTO = (28, 28, 1), (SIDE, SIDE, 3)
+_THUMBNAIL, _TINY, _PHOTO = (28, 28, 1), (TINY_SIDE, TINY_SIDE, 3), (SIDE, SIDE, 3)
+_ONE_THREAD = "tfprep on one thread"
+_SCALING = Target(0.9 * CORES, _ONE_THREAD)
 
 # The mean centre of n random crops differs between two runs by about 40 / sqrt(n) levels.
 _CROP_SLACK = 100
@@ -28,6 +31,9 @@ class _Reading:
 
     def ours(self) -> Entry:
         return Entry("tfprep", contender("with_tfprep", "batches", self.shards, self.epochs, self.kind))
+
+    def one_thread(self) -> Entry:
+        return Entry(_ONE_THREAD, contender("with_tfprep", "batches", self.shards, self.epochs, self.kind, 1))
 
     def tf_data(self, name: str = TF_DATA, style: str = "usual") -> Entry:
         return Entry(name, contender("with_tf_data", "batches", self.shards, self.epochs, self.kind, style))
@@ -62,6 +68,8 @@ def shards_for(data: Data, kind: str) -> Path:
         return data.shards(data.fashion(), "--schema", "raw")
     if kind == "pngs":
         return data.shards(data.pngs(), "--channels", 1)
+    if kind == "shifted":
+        return data.shards(data.tiny_colours(), "--schema", "raw")
     options = {"small": ("--size", SIDE), "raw-crops": ("--schema", "raw", "--max-side", RAW_SIDE)}
     return data.shards(data.photos(_PHOTOS), *options.get(kind, ()))
 
@@ -92,22 +100,73 @@ def pngs_again(data: Data) -> Job:
     return reading.job("batches of 28x28 PNGs, five epochs", others, _fashion(data), _THUMBNAIL)
 
 
+def shifted(data: Data) -> Job:
+    reading = _reading(data, "shifted", 4)
+    title = f"shift and flip of {TINY_SIDE}x{TINY_SIDE} `raw` records"
+    one_epoch = facts.of_tiny(data.tiny_colours(), SHIFT)
+    return reading.job(title, [reading.tf_data()], one_epoch, _TINY, Target(5))
+
+
+def samples(data: Data) -> Job:
+    shards, epochs = shards_for(data, "shifted"), 2
+    entries = [
+        Entry(
+            name, contender("with_data_loader", "samples", shards, epochs, kind, python=peer_python("torch"))
+        )
+        for name, kind in (("tfprep", "stored"), ("a list in memory", "listed"))
+    ]
+    expected = facts.repeated(facts.of_tiny(data.tiny_colours()), epochs) | {"shape": _TINY}
+    title = f"`samples` of {TINY_SIDE}x{TINY_SIDE} `raw` records in a `DataLoader`"
+    return Job(title, entries, expected, [Target(1 / 2.5)], as_rate=True)
+
+
+def object_masks(data: Data) -> Job:
+    epochs = max(1, round(16 * data.scale))
+    entries = [
+        Entry(name, contender("with_tfprep", "batches", data.shards(COCO, *flags), epochs, "objects"))
+        for name, flags in (("tfprep", ["--keep-masks"]), ("the boxes alone", []))
+    ]
+    expected = measure(entries[1].command).result
+    del expected["seconds"]
+    title = f"random crop and flip to {MASK_SIDE}, with COCO's object masks"
+    return Job(title, entries, expected, [Target(1 / 2)], as_rate=True)
+
+
+def tf_dataset(data: Data) -> Job:
+    return _adapter(data, "tf_dataset", "`to_tf_dataset()`", sys.executable)
+
+
+def keras(data: Data) -> Job:
+    return _adapter(data, "keras", "`to_keras()` on JAX", peer_python("torch"))
+
+
+def _adapter(data: Data, function: str, name: str, python: str | Path) -> Job:
+    """Of all photos, these come fastest, so an adapter's cost shows most."""
+    reading = _reading(data, "raw-crops", 8)
+    arguments = reading.shards, reading.epochs, reading.kind
+    alone = Entry("the batches alone", contender("with_tfprep", "batches", *arguments, python=python))
+    title = f"{name}, of crops from `raw` shards"
+    job = reading.job(title, [alone], facts.of_cropping(data.photos(_PHOTOS)), _PHOTO, Target(1 / 1.15))
+    adapted = replace(job.entries[0], command=contender("with_tfprep", function, *arguments, python=python))
+    return replace(job, entries=[adapted, *job.entries[1:]])
+
+
 def small_jpegs(data: Data) -> Job:
     source = data.photos(_PHOTOS)
     reading = _reading(data, "small", 4)
     files = data.unpacked(reading.shards)
     others = [reading.tf_data(), reading.dali(), reading.data_loader(files), reading.bare_loop(files)]
+    others.append(reading.one_thread())
     title = f"batches of {SIDE}x{SIDE} JPEGs"
-    return reading.job(title, others, facts.of_resizing(source), _PHOTO, Target(1 / 1.1, BARE_LOOP))
+    return reading.job(title, others, facts.of_resizing(source), _PHOTO, Target(1 / 1.1, BARE_LOOP), _SCALING)
 
 
 def raw_crops(data: Data) -> Job:
     source = data.photos(_PHOTOS)
-    reading = _reading(data, "raw-crops", 4)
+    reading = _reading(data, "raw-crops", 16)
     title = f"random crop and flip to {SIDE}, from `raw` shards at `--max-side {RAW_SIDE}`"
-    others = [reading.tf_data(), reading.bare_loop(source)]
-    job = reading.job(title, others, facts.of_cropping(source), _PHOTO, Target(2, TF_DATA))
-    return replace(job, repeats=3)  # Its runs are short, and vary widely.
+    others = [reading.tf_data(), reading.one_thread(), reading.bare_loop(source)]
+    return reading.job(title, others, facts.of_cropping(source), _PHOTO, Target(2, TF_DATA), _SCALING)
 
 
 def photo_crops(data: Data) -> Job:
@@ -124,9 +183,9 @@ def _from_photos(data: Data, kind: str, title: str, *targets: Target) -> Job:
     source = data.photos(_PHOTOS)
     reading = _reading(data, kind, 1)
     others = [reading.tf_data(), reading.antialiased(), reading.dali()]
-    others += reading.data_loader(source), reading.bare_loop(source)
+    others += reading.data_loader(source), reading.one_thread(), reading.bare_loop(source)
     expected = facts.of_cropping(source) if kind == "crops" else facts.of_resizing(source)
-    return reading.job(title, others, expected, _PHOTO, *targets)
+    return reading.job(title, others, expected, _PHOTO, *targets, _SCALING)
 
 
 def _fashion(data: Data) -> Facts:

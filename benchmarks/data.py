@@ -11,9 +11,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
+import numpy as np
 from PIL import Image
 
-from benchmarks.contenders import REQUEST_PHOTOS
+from benchmarks.contenders import REQUEST_PHOTOS, TINY_SIDE
 from benchmarks.contenders.idx import IMAGES, LABELS, read_idx
 from benchmarks.facts import in_shards
 from benchmarks.measure import ROOT, BenchmarkError, contender, measure, tfprep
@@ -22,6 +23,7 @@ from tfprep.images.recipe import Recipe
 
 BUILD = ROOT / "build" / "bench"
 DEFAULT_PHOTOS = Path(os.environ.get("TFPREP_TEST_DATA", ROOT.parent / "shared" / "data"), "ants-bees")
+COCO = DEFAULT_PHOTOS.parent / "detection" / "coco-tiny"
 DEFAULT_FASHION = Path("/usr/share/datasets/fashion-mnist")
 IMG2DATASET = "img2dataset==1.47.0"
 
@@ -97,6 +99,17 @@ class Data:
                 Image.fromarray(image).save(folder / f"class-{label}" / f"{number:05d}.png")
 
         return made(self.folder / "pngs", make)
+
+    def tiny_colours(self) -> Path:
+        """An array of CIFAR's shape: Fashion-MNIST with a border, in three channels."""
+
+        def make(folder: Path) -> None:
+            images, labels = (array[: len(array) * 5 // 6] for array in read_idx(self.fashion()))
+            border = (TINY_SIDE - images.shape[1]) // 2
+            images = np.pad(images, [(0, 0), (border, border), (border, border)])
+            np.savez(folder / "tiny.npz", images=np.stack([images] * 3, axis=3), labels=labels)
+
+        return made(self.folder / "tiny-colours", make) / "tiny.npz"
 
     def shards(self, source: Path, *options: str | int) -> Path:
         """A dataset for the reading jobs. convert itself knows whether it is up to date."""

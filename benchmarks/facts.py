@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from benchmarks.contenders import REQUEST_PHOTOS, SIDE, labelled_files, random_box, shards_in
+from benchmarks.contenders import REQUEST_PHOTOS, SIDE, TINY_SIDE, labelled_files, random_box, shards_in
 from benchmarks.contenders.idx import read_idx
 from benchmarks.measure import BenchmarkError
 from tfprep.protos.example import Example
@@ -87,6 +87,16 @@ def of_cropping(photos: Path) -> Facts:
 
 def of_raw(samples: Samples) -> Facts:
     return _of_pixels((np.frombuffer(data, np.uint8).reshape(28, 28), label) for data, label in samples)
+
+
+def of_tiny(file: Path, shift: int = 0) -> Facts:
+    """Of an array of images, once each is shifted at random by up to so many pixels, and perhaps flipped."""
+    with np.load(file) as arrays:
+        images, labels = arrays["images"], arrays["labels"]
+    near_centre = slice(TINY_SIDE // 2 - shift, TINY_SIDE // 2 + shift + 1)
+    views = (images, images[:, :, ::-1]) if shift else (images,)
+    centre = float(np.mean([view[:, near_centre, near_centre].mean() for view in views]))
+    return {"records": len(labels), "label_sum": int(labels.sum()), "centre": centre}
 
 
 def of_request(photos: Path) -> Facts:

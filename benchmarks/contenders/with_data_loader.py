@@ -52,5 +52,20 @@ def batches(folder: str, epochs: str, kind: str) -> dict[str, float]:
     return timed_batches(start)
 
 
+def samples(data: str, epochs: str, kind: str) -> dict[str, float]:
+    """Load `tfprep.samples` in this process, or with the kind `listed` the same samples from a list."""
+    import tfprep
+
+    dataset = tfprep.samples(data)
+    loader = DataLoader(list(dataset) if kind == "listed" else dataset, BATCH_SIZE, shuffle=True)
+
+    def start():
+        for _ in range(int(epochs)):
+            for batch in loader:
+                yield batch["image"].numpy(), batch["label"].numpy()
+
+    return timed_batches(start)
+
+
 if __name__ == "__main__":
     run_named(globals())

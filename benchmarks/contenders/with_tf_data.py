@@ -7,6 +7,7 @@ JPEGs are decoded and resized with TensorFlow's defaults, as people write it. Th
 the accurate decoder and antialiasing, which gives the pixels that tfprep gives.
 """
 
+import math
 import os
 import random
 from functools import partial
@@ -20,8 +21,10 @@ from benchmarks.contenders import (
     CROP_ATTEMPTS,
     LEAST_AREA,
     QUALITY,
+    SHIFT,
     SHUFFLE_BUFFER,
     SIDE,
+    TINY_SIDE,
     labelled_files,
     run_named,
     shards_in,
@@ -75,10 +78,13 @@ def batches(data: str, epochs: str, kind: str, style: str = "usual") -> dict[str
     """The `cached` style keeps the decoded images after the first epoch."""
     records = _records(data)
     if kind == "raw":
-        dataset = records.repeat(int(epochs)).shuffle(SHUFFLE_BUFFER).batch(BATCH_SIZE).map(_parse_raw, CORES)
+        dataset = _raw_batches(records, epochs, (28, 28, 1))
         return timed_batches(_prefetched(dataset).as_numpy_iterator)
+    if kind == "shifted":
+        images = _raw_batches(records, epochs, (TINY_SIDE, TINY_SIDE, 3)).unbatch().map(_shifted, CORES)
+        return timed_batches(_prefetched(images.batch(BATCH_SIZE)).as_numpy_iterator)
 
-    parse = _parse_pixels if kind == "raw-crops" else _parse_encoded
+    parse = {"crops": _parse_for_crops, "raw-crops": _parse_for_raw_crops}.get(kind, _parse_encoded)
     load = partial(
         {"pngs": _png, "small": _small, "photos": _photo, "crops": _crop, "raw-crops": _raw_crop}[kind], style
     )
@@ -117,17 +123,27 @@ def _prefetched(dataset: tf.data.Dataset) -> tf.data.Dataset:
     return dataset.prefetch(_PREFETCHED_BATCHES).with_options(options)
 
 
-def _parse_raw(records):
-    parsed = _parse(records, "image_raw", "label")
-    return tf.reshape(tf.io.decode_raw(parsed[0], tf.uint8), [-1, 28, 28, 1]), parsed[1]
+def _raw_batches(records: tf.data.Dataset, epochs: str, shape: tuple[int, ...]) -> tf.data.Dataset:
+    def parse(batch):
+        data, labels = _parse(batch, "image_raw", "label")
+        return tf.reshape(tf.io.decode_raw(data, tf.uint8), [-1, *shape]), labels
+
+    return records.repeat(int(epochs)).shuffle(SHUFFLE_BUFFER).batch(BATCH_SIZE).map(parse, CORES)
 
 
 def _parse_encoded(records):
     return _parse(records, "image/encoded", "image/class/label")
 
 
-def _parse_pixels(records):
-    return _parse(records, "image_raw", "height", "width", "label")
+def _parse_for_crops(records):
+    features = "image/encoded", "image/height", "image/width", "image/class/label"
+    data, heights, widths, labels = _parse(records, *features)
+    return data, _random_windows(heights, widths), labels
+
+
+def _parse_for_raw_crops(records):
+    data, heights, widths, labels = _parse(records, "image_raw", "height", "width", "label")
+    return data, heights, widths, _random_windows(heights, widths), labels
 
 
 def _parse(records, image: str, *integers: str):
@@ -148,28 +164,38 @@ def _photo(style: str, data):
     return _resized(style, tf.io.decode_jpeg(data, 3, **_decoder(style)))
 
 
-def _crop(style: str, data):
-    begin, size = _random_window(tf.image.extract_jpeg_shape(data))
-    image = tf.io.decode_and_crop_jpeg(data, tf.concat([begin[:2], size[:2]], 0), 3, **_decoder(style))
+def _shifted(image, label):
+    padded = tf.pad(image, [[SHIFT, SHIFT], [SHIFT, SHIFT], [0, 0]])
+    return tf.image.random_flip_left_right(tf.image.random_crop(padded, image.shape)), label
+
+
+def _crop(style: str, data, window):
+    image = tf.io.decode_and_crop_jpeg(data, window, 3, **_decoder(style))
     return _resized(style, tf.image.random_flip_left_right(image))
 
 
-def _raw_crop(style: str, data, height, width):
+def _raw_crop(style: str, data, height, width, window):
     image = tf.reshape(tf.io.decode_raw(data, tf.uint8), [height, width, 3])
-    image = tf.ensure_shape(tf.slice(image, *_random_window(tf.shape(image))), [None, None, 3])
+    image = tf.slice(image, [window[0], window[1], 0], [window[2], window[3], 3])
     return _resized(style, tf.image.random_flip_left_right(image))
 
 
-def _random_window(shape):
-    return tf.image.sample_distorted_bounding_box(
-        shape,
-        tf.zeros([1, 0, 4]),
-        min_object_covered=0,
-        aspect_ratio_range=ASPECTS,
-        area_range=(LEAST_AREA, 1),
-        max_attempts=CROP_ATTEMPTS,
-        use_image_if_no_bounding_boxes=True,
-    )[:2]
+def _random_windows(heights, widths):
+    """Return each image's top, left, height and width, with the distribution of `RandomResizedCrop`.
+
+    `sample_distorted_bounding_box` would give smaller crops than the others take. Drawing for many images at
+    once keeps the cost as low as its own.
+    """
+    sides = tf.cast(tf.stack([heights, widths], 1), tf.float32)
+    attempts = [tf.shape(sides)[0], CROP_ATTEMPTS]
+    area = tf.reduce_prod(sides, 1, keepdims=True) * tf.random.uniform(attempts, LEAST_AREA, 1)
+    aspect = tf.exp(tf.random.uniform(attempts, *map(math.log, ASPECTS)))
+    tried = tf.round(tf.sqrt(tf.stack([area / aspect, area * aspect], 2)))
+    tried = tf.concat([tried, sides[:, None]], 1)  # The whole image always fits.
+    fits = tf.reduce_all(tried <= sides[:, None], 2)
+    size = tf.gather(tried, tf.argmax(fits, 1), batch_dims=1)
+    start = tf.floor(tf.random.uniform(tf.shape(size)) * (sides - size + 1))
+    return tf.cast(tf.concat([tf.minimum(start, sides - size), size], 1), tf.int32)
 
 
 def _decoder(style: str) -> dict[str, str]:
