@@ -49,9 +49,9 @@ $(MODEL)/saved_model.pb: $(BUILD)/data-check.json train.py $(firstword $(MAKEFIL
 	$(PYTHON) train.py $(DATA) $(MODEL) --test-split $(TEST_SPLIT) $(TRAIN_FLAGS)
 
 # Each export gets a new numbered directory, so the target is a file that describes it. A model that misses
-# the gate is not published, and removes no older version. It rescales its own input, hence `--normalize none`.
+# the gate is not published, and removes no older version.
 $(BUILD)/export.json: $(MODEL)/saved_model.pb
-	$(TFPREP) export $(BUILD)/serving --data $(DATA) --model $(MODEL) --normalize none \
+	$(TFPREP) export $(BUILD)/serving --data $(DATA) --model $(MODEL) --normalize unit \
 		--split $(TEST_SPLIT) --min-accuracy $(MIN_ACCURACY) --keep 3 --json > $@
 
 # The same chain for masks. SCENES is any folder with images/ and masks/ in each split. This one is generated.

@@ -41,13 +41,14 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=150, help="batches to train on")
     args = parser.parse_args()
 
+    train = tfprep.batches(
+        args.data, split="train", batch_size=16, epochs=None, seed=0, augment="flip", normalize="symmetric"
+    )
     keras.utils.set_random_seed(0)
-    options = {"batch_size": 16, "epochs": None, "augment": ["flip"], "normalize": "symmetric"}
-    with tfprep.batches(args.data, split="train", **options) as batches:
-        model = build_model(next(batches)["image"].shape[1:], len(batches.classes))
-        pairs = ((batch["image"], batch["mask"].astype("int32")) for batch in batches)
-        model.fit(pairs, steps_per_epoch=args.steps, shuffle=False, verbose=2)
+    model = build_model(next(train)["image"].shape[1:], len(train.classes))
+    model.fit(train.to_keras(), steps_per_epoch=args.steps, shuffle=False, verbose=2)
     model.export(str(args.model), verbose=False)
+    train.save_recipe(args.model)
 
 
 if __name__ == "__main__":

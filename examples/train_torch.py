@@ -2,8 +2,8 @@
 
     tfprep convert photos build/data --short-side 256
     python train_torch.py build/data build/model.onnx
-    tfprep export build/serving --data build/data --model build/model.onnx --normalize imagenet
-    tfprep verify build/serving --data build/data --split val --min-accuracy 0.85
+    tfprep export build/serving --data build/data --model build/model.onnx --normalize imagenet \\
+        --min-accuracy 0.85
 
 The dataset needs one label an image, and the splits `train` and `val`.
 Keep resnet.py beside this file. Install torch, onnxscript, safetensors, huggingface_hub and tfprep's
@@ -84,6 +84,7 @@ def main() -> None:
         train_one_epoch(model, optimizer, train)
         print(f"Epoch {epoch}: accuracy on {test.split} is {accuracy(model, test):.4f}", flush=True)
     save_onnx(model, args.model)
+    train.save_recipe(args.model.parent)
 
 
 if __name__ == "__main__":

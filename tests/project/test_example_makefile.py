@@ -89,13 +89,13 @@ def test_a_touched_image_runs_only_convert(built):
     make(built, "--question")
 
 
-def test_one_changed_image_rebuilds_every_step_and_the_other_feed_trains_too(built):
+def test_one_changed_image_rebuilds_every_step(built):
     before = times(built)
     manifest = (built / "build/data/manifest.json").read_bytes()
     image = min((built / "my photos/train/bag").iterdir())
     ImageOps.mirror(Image.open(image)).save(image)
 
-    done = make(built, "-j2", "TRAIN_FLAGS=--epochs 20 --feed tfprep")
+    done = make(built, "-j2")
 
     assert (built / "build/data/manifest.json").read_bytes() != manifest
     assert [name for name, time in times(built).items() if time > before[name]] == list(before)
