@@ -2,11 +2,12 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Self
 
 import numpy as np
 from numpy.typing import NDArray
+
+from tfprep.caching import cached_attribute
 
 
 @dataclass(frozen=True)
@@ -42,7 +43,7 @@ class ByteRanges:
     def __getitem__(self, rows: slice | NDArray[np.intp]) -> "ByteRanges":
         return ByteRanges(self.data, self.starts[rows], self.stops[rows])
 
-    @cached_property
+    @cached_attribute
     def lengths(self) -> NDArray[np.int64]:
         return self.stops - self.starts
 

@@ -2,12 +2,14 @@
 
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from tests.support.batching import running_threads
 from tfprep import UsageError
 from tfprep.batcher import Coordinator, Queue, QueueClosedError, QueueRunner
+from tfprep.caching import cached_attribute
 
 
 @pytest.fixture(autouse=True)
@@ -171,3 +173,18 @@ def test_a_wrong_capacity_or_number_of_threads(count):
         Queue(count)
     with pytest.raises(UsageError, match="threads"):
         QueueRunner(Queue(1), int, [], threads=count)
+
+
+def test_cached_attributes_of_two_objects_are_worked_out_at_once_and_only_once():
+    both = threading.Barrier(2)
+
+    class Slow:
+        @cached_attribute
+        def arrival(self):
+            return both.wait(timeout=60)
+
+    objects = [Slow(), Slow()]
+    with ThreadPoolExecutor(2) as threads:
+        arrivals = list(threads.map(lambda it: it.arrival, objects))
+    assert sorted(arrivals) == [0, 1]
+    assert [it.arrival for it in objects] == arrivals

@@ -1,11 +1,11 @@
 """Reading JPEG, with the library that TensorFlow uses (libjpeg-turbo) and its accurate settings."""
 
 import re
-from functools import cached_property
 
 import numpy as np
 import simplejpeg
 
+from tfprep.caching import cached_attribute
 from tfprep.images.colour import from_inverted_cmyk
 from tfprep.images.jpeg_segments import (
     ARITHMETIC,
@@ -90,7 +90,7 @@ class JpegFile:
             pixels = self._decode_leniently()
         return self._without_ink(pixels)
 
-    @cached_property
+    @cached_attribute
     def _reduced(self) -> Pixels | None:
         return self._decode(thumbnail=True)
 

@@ -1,12 +1,13 @@
 """Reading PNG. Proving a file whole takes only inflating; Pillow is loaded only to get at the pixels."""
 
 import zlib
-from functools import cached_property, lru_cache, partial
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.caching import cached_attribute
 from tfprep.deflate import fast_zlib
 from tfprep.images.colour import is_transparent, on_white
 from tfprep.images.orientation import UPRIGHT, turn_upright, upright_size
@@ -120,7 +121,7 @@ class PngFile:
             alpha[int.from_bytes(key) & white] = 0
         return np.hstack([colours, alpha]) if key else colours
 
-    @cached_property
+    @cached_attribute
     def _is_standard(self) -> bool:
         return _check_stream(self._chunks.stream, self._header, is_cut=NO_END_CHUNK in self._chunks.repairs)
 

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -11,6 +10,7 @@ from numpy.typing import NDArray
 from tfprep.batcher.options import ReadOptions
 from tfprep.batcher.order.shards import PinnedShard
 from tfprep.byte_ranges import ByteRanges
+from tfprep.caching import cached_attribute
 
 SMALL_RECORD_BYTES = 8192
 """Above this mean size, a call for each record costs little beside copying and checking it."""
@@ -42,7 +42,7 @@ class SampleSeeds:
     def __getitem__(self, rows: slice) -> "SampleSeeds":
         return SampleSeeds(self.seed, self.epoch, self.keys[rows])
 
-    @cached_property
+    @cached_attribute
     def texts(self) -> list[bytes]:
         """Each sample's seed, as `Augmentation` takes it."""
         line = b"%d %d" % (self.seed, self.epoch) + b" %d" * self.keys.shape[1] + b"\n"

@@ -1,0 +1,23 @@
+"""Values that an object works out once, on any thread."""
+
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar
+
+_Value = TypeVar("_Value")
+
+
+class cached_attribute(Generic[_Value]):  # noqa: N801
+    """`functools.cached_property` as Python 3.12 has it, with no lock.
+
+    That of Python 3.11 has one lock for all the objects of a class. Threads take turns at it, and a process
+    that is forked while one holds it waits for ever.
+    """
+
+    def __init__(self, compute: Callable[[Any], _Value]) -> None:
+        self._compute = compute
+
+    def __get__(self, instance: object, owner: type | None = None) -> _Value:
+        if instance is None:
+            return self  # type: ignore[return-value]
+        value = vars(instance)[self._compute.__name__] = self._compute(instance)
+        return value
