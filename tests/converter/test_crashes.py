@@ -48,7 +48,7 @@ def test_a_fault_at_every_step(tmp_path, monkeypatch, fault, old_shards):
         with pytest.MonkeyPatch.context() as patches:
             disk = Disk(patches, fail_at, fault)
             try:
-                raw(source, out, shards=2, workers=1)
+                raw(source, out, shards=2, workers=1, overwrite=True)
             except (Killed, KeyboardInterrupt, OSError):
                 assert disk.has_failed
             else:
@@ -59,7 +59,7 @@ def test_a_fault_at_every_step(tmp_path, monkeypatch, fault, old_shards):
         receipts = len(
             {path.name for path in out.glob(".tfprep/receipts/[!.]*")} & receipts_of(tmp_path / "new")
         )
-        assert len(raw(source, out, shards=2).placement) == 2 - receipts
+        assert len(raw(source, out, shards=2, overwrite=True).placement) == 2 - receipts
         assert dataset(out) == new
         assert not list(out.glob(".tfprep/staging/*"))
     assert fail_at > 50
