@@ -179,3 +179,13 @@ def test_masks_of_two_depths_are_merged_only_by_storing_them_anew(tmp_path):
     with pytest.raises(tfprep.DataError, match=r"8 bits.*16 bits.*--schema segmentation"):
         tfprep.convert(both, tmp_path / "out")
     assert tfprep.verify(tfprep.convert(both, tmp_path / "out", schema="segmentation"), images=True).ok
+
+
+def test_class_folders_as_the_sources_are_refused_and_both_cures_work(tmp_path):
+    source = write(tmp_path / "photos", pngs("cat/1.png", "dog/2.png"))
+    cat, dog = source / "cat", source / "dog"
+    with pytest.raises(tfprep.DataError, match=r"the folder above.*train="):
+        tfprep.convert([cat, dog], tmp_path / "out", dry_run=True)
+    assert tfprep.convert(source, tmp_path / "out", dry_run=True).manifest.classes == ("cat", "dog")
+    result = tfprep.convert([f"train={cat}", f"train={dog}"], tmp_path / "out", dry_run=True)
+    assert (result.manifest.records, result.manifest.classes, result.warnings) == (2, (), ())

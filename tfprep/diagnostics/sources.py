@@ -44,9 +44,6 @@ class FolderWarning(Code):
         "{where}: its images have no class folders. If their names give classes ({names}), "
         "add --label-pattern '{pattern}'."
     )
-    SOURCES_MAY_BE_CLASSES = (
-        "The images are unlabelled. If {name} is a class, give the folder above it as the source."
-    )
 
 
 class FormatWarning(Code):

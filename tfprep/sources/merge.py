@@ -10,7 +10,7 @@ from typing import Any, cast
 import numpy as np
 
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import ColumnWarning, FolderWarning
+from tfprep.diagnostics.sources import ColumnWarning
 from tfprep.errors import DataError, some_of
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
 from tfprep.sources.class_names import agreed_mask_names
@@ -58,10 +58,23 @@ def merge(sources: Sequence[tuple[Location, Source]]) -> Source:
         source_ids=distinct_ids(pair for source in each for pair in source.source_ids.items()),
         notes=[note for source in each for note in source.notes],
     )
-    is_bare = not (labelled or merged.targets or _is_records(merged) or merged.all_objects())
-    if is_bare and places[0].is_dir() and merged.parts[0].split is None and merged.parts[0].masks is None:
-        warn(FolderWarning.SOURCES_MAY_BE_CLASSES, name=places[0].name)
+    if not labelled:
+        _refuse_class_folders(places, merged)
     return _settled(merged)
+
+
+def _refuse_class_folders(places: Sequence[Location], unlabelled: Source) -> None:
+    """Bare images in folders side by side, as the shell makes of `photos/*`, are probably classes."""
+    if unlabelled.targets or _is_records(unlabelled) or unlabelled.all_objects():
+        return
+    if any(part.split or part.masks is not None for part in unlabelled.parts):
+        return
+    parents = {place.absolute().parent for place in places}
+    if len(places) > 1 and len(parents) == 1 and all(place.is_dir() for place in places):
+        raise DataError(
+            f"{places[0]} and {places[1]} hold unlabelled images. If they are classes, give the folder above "
+            f"them as the source. If not, give each as in train={places[0]}."
+        )
 
 
 def _settled(source: Source) -> Source:
