@@ -10,7 +10,7 @@ from tests.support import examples
 from tests.support.examples import plain
 from tfprep import DataError, UsageError
 from tfprep.parser import decode_example, decode_sequence_example, encode_example, encode_sequence_example
-from tfprep.parser.encode import encode_block
+from tfprep.parser.encode import SharedFeatures, encode_block
 
 
 def test_golden_bytes():
@@ -71,6 +71,13 @@ def test_a_block_has_the_bytes_of_single_examples(pairs, length):
         (row, encode_example({"z": z, "p": pixels[row].tobytes(), "a": a, **constants}))
         for row, (z, a) in enumerate(pairs)
     ]
+
+
+@given(examples.features, st.randoms())
+def test_shared_features_give_the_bytes_of_a_single_example(features, random):
+    own = {name: value for name, value in features.items() if random.random() < 0.5}
+    shared = {name: value for name, value in features.items() if name not in own}
+    assert SharedFeatures(shared, own).encode_with(own) == encode_example(features)
 
 
 def test_sequence_examples_keep_their_steps():

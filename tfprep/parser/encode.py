@@ -4,7 +4,7 @@ The bytes are written directly. That is faster than filling a message, copies an
 same bytes on every version of protobuf: names in sorted order, and numbers packed.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import Any, TypeAlias
 
@@ -47,6 +47,30 @@ def encode_example(features: Mapping[str, FeatureValue]) -> bytes:
         raise
     pieces[0] = _head(FIELD_1, sum(map(len, pieces)))
     return b"".join(pieces)
+
+
+class SharedFeatures:
+    """Features that many Examples have in common, encoded once. Each Example adds those of `own_names`."""
+
+    def __init__(self, features: Mapping[str, FeatureValue], own_names: Collection[str]) -> None:
+        self._before: dict[str, bytes] = {}
+        """For each own name, the shared entries between it and the one before."""
+        self._rest = b""
+        for name in sorted({*features, *own_names}):
+            if name in own_names:
+                self._before[name], self._rest = self._rest, b""
+            else:
+                self._rest += b"".join(_entry(name, features[name]))
+
+    def encode_with(self, own: Mapping[str, FeatureValue]) -> bytes:
+        """Return what `encode_example` does for all the features."""
+        pieces = [b""]
+        for name, before in self._before.items():
+            pieces.append(before)
+            pieces += _entry(name, own[name])
+        pieces.append(self._rest)
+        pieces[0] = _head(FIELD_1, sum(map(len, pieces)))
+        return b"".join(pieces)
 
 
 def encode_sequence_example(

@@ -20,7 +20,7 @@ from tfprep.dataset.report import Note
 from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_pixels
 from tfprep.images.recipe import Recipe, Size
 from tfprep.parser import keys
-from tfprep.parser.encode import FeatureValues, encode_block, encode_example
+from tfprep.parser.encode import FeatureValues, SharedFeatures, encode_block
 from tfprep.records.framing import MAX_RECORD_BYTES, frame, frame_block
 from tfprep.schema.labels import Label
 from tfprep.schema.table import RecordSchema
@@ -161,7 +161,7 @@ class _Encoder:
         fresh = self._prepared(items.take(unknown)) if len(unknown) else deque()
         mask_files = zip(part.masks.names(), part.masks.read(), strict=True) if part.masks else repeat(None)
         # Samples with the same labels and the same kind of image share most of a record and a cache entry.
-        shared_parts: dict[object, tuple[FeatureValues, str]] = {}
+        shared_parts: dict[object, tuple[SharedFeatures, str]] = {}
         rows = zip(items.names(), part.labels.codes.tolist(), cached, mask_files, strict=False)
         for row, (name, code, old, mask_file) in enumerate(rows):
             key, image, old_masks = old or fresh.popleft()
@@ -181,13 +181,16 @@ class _Encoder:
                 self.notes += (Note(name, "repaired", *repair) for repair in annotations.repairs)
             if image.repairs:
                 self.notes += (Note(name, "repaired", repair) for repair in image.repairs)
-            alike = image[1:], code
-            if alike not in shared_parts:
-                common = self._shared_features(schema, image, part.labels.sets[code])
-                shared_parts[alike] = common, cache_json(image)
+            alike = image[1:], code, *features
+            shared = shared_parts.get(alike)
+            if shared is None:
+                common = SharedFeatures(
+                    self._shared_features(schema, image, part.labels.sets[code]), features
+                )
+                shared = shared_parts[alike] = common, cache_json(image)
                 self.shapes.add((image.height, image.width, image.channels))
-            common, entry_json = shared_parts[alike]
-            record = frame(encode_example(common | features))
+            common, entry_json = shared
+            record = frame(common.encode_with(features))
             entry = cache_entry(key, cache_json(image, masks) if masks else entry_json, record)
             self._append(record, key, entry)
             self.formats[image.format] += 1

@@ -5,7 +5,7 @@ import json
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Self, TypeAlias
+from typing import TYPE_CHECKING, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,8 +13,10 @@ from numpy.typing import NDArray
 from tfprep.dataset.report import Note
 from tfprep.errors import TfprepError
 from tfprep.images.prepare import Rejected
-from tfprep.runners.pool import Crashed
 from tfprep.storage.location import Location
+
+if TYPE_CHECKING:  # Every worker process imports this module, and none needs a pool.
+    from tfprep.runners.pool import Crashed
 
 Shape: TypeAlias = tuple[int, int, int]
 
@@ -27,7 +29,7 @@ def unreadable(error: OSError) -> Rejected:
     return Rejected(UNREADABLE, error.strerror or "")
 
 
-def crashing(name: str, crash: Crashed) -> Rejected:
+def crashing(name: str, crash: "Crashed") -> Rejected:
     """Return the rejection of a file that crashed its process. Raise if the machine is to blame instead."""
     if crash.was_killed:
         raise TfprepError(
