@@ -6,7 +6,7 @@ from pathlib import Path
 import numpy as np
 
 import tfprep
-from tests.support.pictures import saved
+from tests.support.pictures import saved, tiff
 
 STORED = Path(__file__).parent / "version3"
 RED, GREY = [200, 20, 10], [114] * 3
@@ -23,3 +23,14 @@ def test_an_export_limits_the_longer_side_and_gives_bgr(tmp_path):
     (tmp_path / "a.png").write_bytes(saved(np.full((4, 12, 3), RED, np.uint8), "PNG"))
     [row] = tfprep.predict(STORED / "limited", tmp_path / "a.png")
     assert row["y"] == [[RED[::-1]] * 6] * 2
+
+
+def test_a_dataset_and_an_export_keep_their_bands_and_value_range(tmp_path):
+    recipe = json.loads((STORED / "banded/manifest.json").read_bytes())["recipe"]
+    assert (recipe["bands"], recipe["value_range"]) == ([4, 2, 0], [0, 1023])
+    [batch] = tfprep.batches(STORED / "banded")
+    assert sorted(batch["image"][:, 0, 0].tolist()) == [[100, 50, 0], [200, 100, 0]]
+    pages = np.uint16([0, 1, 400, 3, 800])[:, None, None].repeat(2, axis=2)
+    (tmp_path / "a.tif").write_bytes(tiff(pages, photometric="minisblack"))
+    [row] = tfprep.predict(STORED / "scaled", tmp_path / "a.tif")
+    assert row["y"] == [[[200, 100, 0]] * 2]

@@ -106,7 +106,7 @@ def test_pngs_like_the_first_get_the_verdict_that_they_get_alone(
     harmed = [harm(sound[1], rng) for _ in range(300) for harm in (pictures.damaged, pictures.malformed_png)]
     expected = [prepare_file(data, Recipe()) for data in [*sound, *harmed]]
     opened, open_image = [], prepare.open_image
-    monkeypatch.setattr(prepare, "open_image", lambda data: opened.append(data) or open_image(data))
+    monkeypatch.setattr(prepare, "open_image", lambda data, _: opened.append(data) or open_image(data))
     preparer = FilePreparer(Recipe(), raw=False, max_pixels=DEFAULT_MAX_PIXELS)
     assert list(map(preparer, sound)) == expected[: len(sound)]
     assert expected[0].data == sound[0]

@@ -11,11 +11,11 @@ from PIL import Image
 import tfprep
 from tests.support.loaders import RequestError, serving_loader, session_loader
 from tests.support.models import image_dataset
-from tests.support.pictures import as_shot, distance, exif, noise, plain_png, saved, scene
+from tests.support.pictures import as_shot, deep_pngs, distance, exif, noise, plain_png, saved, scene
 from tests.support.records import write_records
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.prepare import prepare_file
-from tfprep.images.recipe import Recipe
+from tfprep.images.recipe import Recipe, ValueRange
 from tfprep.parser.encode import encode_example
 from tfprep.records.reader import read_records
 from tfprep.storage.locate import locate
@@ -287,3 +287,12 @@ def test_other_peoples_feature_names_come_from_the_data(tf, tmp_path):
     served = serving_loader(tf, result)("predict_examples", examples=[encode_example(example)])["images"]
     np.testing.assert_allclose(served[0], pixels[..., ::-1] - np.float32([103.939, 116.779, 123.68]))
     assert result.warmup == "records"
+
+
+@pytest.mark.parametrize("value_range", [ValueRange(0, 4095), ValueRange(-7.5, 3000)], ids=str)
+def test_16_bits_are_scaled_by_the_datasets_range(tf, tmp_path, files, value_range):
+    recipe = Recipe(value_range=value_range)
+    run = preprocessing(tf, tmp_path, recipe)
+    for file in *deep_pngs().values(), *files[-2:]:
+        [served] = run("predict_bytes", image_bytes=[file])["images"]
+        assert np.array_equal(served, stored(file, recipe))

@@ -350,6 +350,9 @@ def test_real_files_of_every_format(shared, check):
     files = sorted(file for file in (shared / "images/formats").rglob("*") if file.is_file())
     assert len(files) == 27
     for file in files:
+        if file.name == "multipage.tiff":
+            assert "3 pages" in prepare_file(file.read_bytes(), Recipe()).detail
+            continue
         image = pillow_heif.open_heif(file).to_pillow() if file.suffix == ".heif" else Image.open(file)
         if image.mode.startswith("I;16"):
             image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))

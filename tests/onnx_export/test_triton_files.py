@@ -13,11 +13,11 @@ from PIL import Image
 import tfprep
 from tests.support.diagnostics import codes
 from tests.support.onnx_models import colour_classifier, known_model, onnx_model
-from tests.support.pictures import as_shot, damaged, exif, noise, plain_png, saved, scene
+from tests.support.pictures import as_shot, damaged, deep_pngs, exif, noise, plain_png, saved, scene
 from tfprep.errors import DataError, UsageError
 from tfprep.images.decode import raw_pixels
 from tfprep.images.prepare import Rejected, prepare_file
-from tfprep.images.recipe import Recipe
+from tfprep.images.recipe import Recipe, ValueRange
 from tfprep.models.onnx.triton_backend import decode_file
 
 
@@ -31,6 +31,13 @@ def assert_decoded_as_by_convert(file, name=""):
         prepared = prepare_file(file, Recipe(channels=channels), raw=True)
         wanted = raw_pixels(prepared.data, (prepared.height, prepared.width))
         np.testing.assert_array_equal(decode_file(file, channels), wanted, name, strict=True)
+
+
+@pytest.mark.parametrize("kind", deep_pngs())
+def test_16_bits_are_scaled_as_in_convert(kind):
+    file, value_range = deep_pngs()[kind], ValueRange(100, 3000)
+    prepared = prepare_file(file, Recipe(value_range=value_range), raw=True)
+    assert decode_file(file, 3, value_range=value_range).tobytes() == prepared.data
 
 
 def test_the_shared_images_decode_as_in_convert(shared):

@@ -11,14 +11,18 @@ import pytest
 from tests.support.diagnostics import codes
 from tests.support.sources import cifar_planes, idx, labels, npy, npz, pixels, read, read_files, splits, write
 from tfprep.errors import DataError
+from tfprep.images.recipe import ValueRange
+from tfprep.sources.array_pixels import with_array_pixels
 
 GREY, COLOUR, CIFAR = pixels(3, 6, 6), pixels(3, 6, 5, 3), pixels(3, 32, 32, 3)
+SHOWS = COLOUR[..., :1] > 99
 IMAGES, LABELS = "train-images-idx3-ubyte", "train-labels-idx1-ubyte"
 PAIR = {IMAGES: idx(GREY), LABELS: idx([4, 0, 4])}
 
 
-def block(source):
-    return source.parts[0].items.read_block()
+def block(source, bands=None, value_range=None):
+    scaled = with_array_pixels(source, bands, value_range, is_stated=bool(value_range))
+    return scaled.source.parts[0].items.read_block()
 
 
 @pytest.mark.parametrize("names", [[IMAGES], [LABELS], [IMAGES, LABELS]])
@@ -76,12 +80,31 @@ def test_bad_idx(tmp_path, change, message):
         (COLOUR.astype(np.int64), COLOUR),
         (COLOUR.astype(np.uint16) * 257, COLOUR),
         (GREY > 9, np.uint8(GREY[..., None] > 9) * 255),
-        (np.concatenate([COLOUR, np.zeros((3, 6, 5, 1), np.uint8)], 3), np.full_like(COLOUR, 255)),
+        (GREY.astype(np.int64) // 16, GREY[..., None] // 16),
+        (COLOUR.astype(np.uint16) * 16, COLOUR),
+        (np.concatenate([COLOUR, np.zeros((3, 6, 5, 1), np.uint8)], 3), COLOUR),
+        (np.concatenate([COLOUR, SHOWS * np.uint8(255)], 3), np.where(SHOWS, COLOUR, 255)),
     ],
     ids=lambda array: f"{array.dtype}{array.shape}",
 )
 def test_array_layouts_and_types(tmp_path, stored, expected):
     assert np.array_equal(block(read_files(tmp_path, {"a.npy": npy(stored)}, "a.npy")), expected)
+
+
+@pytest.mark.parametrize("axes", [(0, 1, 2, 3), (0, 3, 1, 2)], ids=["last", "first"])
+@pytest.mark.parametrize("count", [3, 4, 13])
+def test_bands_are_chosen(tmp_path, count, axes):
+    images = pixels(2, 16, 20, count)
+    source = read_files(tmp_path, {"a.npy": npy(images.transpose(axes).copy())}, "a.npy")
+    assert np.array_equal(block(source, (count - 1, 0, 1)), images[..., [-1, 0, 1]])
+    assert np.array_equal(block(source, (1,)), images[..., 1:2])
+    with pytest.raises(DataError, match=f"0 to {count - 1}"):
+        block(source, (count,))
+
+
+def test_a_stated_range_undoes_a_normalisation(tmp_path):
+    source = read_files(tmp_path, {"a.npy": npy(COLOUR / 127.5 - 1)}, "a.npy")
+    assert np.array_equal(block(source, value_range=ValueRange(-1, 1)), COLOUR)
 
 
 @pytest.mark.parametrize(
@@ -127,15 +150,16 @@ def test_arrays_are_chosen_by_flag(tmp_path):
     [
         ({"x": GREY, "y": np.array([{}, 1, 2], object)}, "pickled Python objects"),
         ({"x": GREY - 128.0}, "before any normalisation"),
-        ({"x": GREY * np.nan}, "before any normalisation"),
-        ({"x": pixels(3, 5, 5, 7)}, "are not images"),
+        ({"x": GREY * np.nan}, "none of its values is a number"),
+        ({"x": pixels(3, 5, 5, 4)}, "4 bands.*--bands"),
+        ({"x": pixels(3, 5, 5, 2, 7)}, "are not images"),
         ({"x": GREY, "y": GREY}, "are not labels"),
         ({"x": GREY[:0]}, "holds no samples"),
     ],
 )
 def test_bad_arrays(tmp_path, arrays, message):
     with pytest.raises(DataError, match=message):
-        read_files(tmp_path, {"a.npz": npz(**arrays)})
+        block(read_files(tmp_path, {"a.npz": npz(**arrays)}))
 
 
 @pytest.mark.parametrize("protocol", [2, 3, 4, 5])

@@ -47,6 +47,34 @@ def saved(image, format, **options):
     return stream.getvalue()
 
 
+def tiff(numbers, **options):
+    """As tifffile writes it, which can do all that Pillow cannot."""
+    import tifffile
+
+    stream = io.BytesIO()
+    tifffile.imwrite(stream, numbers, **options)
+    return stream.getvalue()
+
+
+def ramp(low, high, dtype=np.uint16):
+    return np.linspace(low, high, 400).reshape(20, 20).astype(dtype)
+
+
+def deep_pngs():
+    """Each kind of PNG with 16 bits, of which 12 are used."""
+    values = np.random.default_rng(0).integers(0, 4096, (9, 7, 3), np.uint16)
+    alpha = np.random.default_rng(1).integers(0, 65536, (9, 7, 1), np.uint16)
+    grey = values[..., :1]
+    return {
+        "grey": plain_png(grey, 16, 0),
+        "grey with a key": plain_png(grey, 16, 0, (b"tRNS", grey[0, 0].astype(">u2").tobytes())),
+        "grey with alpha": plain_png(np.dstack([grey, alpha]), 16, 4),
+        "colour": plain_png(values, 16, 2, interlaced=True),
+        "colour with a key": plain_png(values, 16, 2, (b"tRNS", values[0, 0].astype(">u2").tobytes())),
+        "colour with alpha": plain_png(np.dstack([values, alpha]), 16, 6),
+    }
+
+
 def opened(data, mode="RGB"):
     return np.atleast_3d(Image.open(io.BytesIO(data)).convert(mode))
 

@@ -128,6 +128,12 @@ def command(
         _IMAGES, "N", "Resize the shorter side to this. --size then cuts out the centre."
     ),
     pad_value: int = option(_IMAGES, "N", "The grey of --fit pad, from 0 to 255.", 0),
+    value_range: str | None = option(
+        _IMAGES, "LO:HI", "The values that become 0 and 255, in images of over 8 bits. Default: measured."
+    ),
+    bands: str | None = option(
+        _IMAGES, "A,B,C", "The one or three bands or pages of TIFFs and arrays, from 0."
+    ),
     crop_fraction: float = option(_IMAGES, "F", "Keep this share of each side, around the centre.", 1.0),
     filter: Filter = option(_IMAGES, "NAME", "bilinear, bicubic or lanczos.", "bilinear"),
     channels: int | None = option(_IMAGES, "1|3", "Grey or colour. Default: 3, but 1 for grey arrays."),

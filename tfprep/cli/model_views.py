@@ -116,6 +116,7 @@ def _show(lines: Iterable[str]) -> None:
 
 
 def _recipe_steps(recipe: Recipe) -> Iterator[str]:
+    yield from recipe.decoding_steps()
     yield "grey" if recipe.channels == 1 else "RGB"
     if recipe.crop_fraction < 1:
         yield f"central {recipe.crop_fraction:g} of each side"

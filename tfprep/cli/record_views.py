@@ -83,7 +83,7 @@ def _recipe(recipe: Recipe) -> str:
         resize = f"longer side at most {recipe.max_side}, {recipe.filter}"
     if recipe.crop_fraction < 1:
         resize = f"the central {recipe.crop_fraction:g} of each side, {resize}"
-    return f"{resize}, {counted(recipe.channels, 'channel')}"
+    return ", ".join([*recipe.decoding_steps(), resize, counted(recipe.channels, "channel")])
 
 
 def _shares(counts: Mapping[str, int]) -> str:

@@ -31,7 +31,9 @@ from tfprep.images.recipe import (
     Fit,
     Recipe,
     SizeArg,
+    parse_bands,
     parse_size,
+    parse_value_range,
     require_padding,
 )
 from tfprep.progress import Progress
@@ -58,6 +60,8 @@ def convert(
     short_side: int | None = None,
     crop_fraction: float = 1.0,
     channels: int | None = None,
+    value_range: str | Sequence[float] | None = None,
+    bands: int | str | Sequence[int] | None = None,
     encoding: Encoding = "auto",
     quality: int = DEFAULT_QUALITY,
     max_pixels: int = DEFAULT_MAX_PIXELS,
@@ -158,6 +162,8 @@ def convert(
                 encoding=encoding,
                 quality=quality,
                 pad_value=pad_value,
+                value_range=parse_value_range(value_range),
+                bands=parse_bands(bands),
             ),
             channels=channels,
             max_pixels=max_pixels,

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from tfprep.converter.budget import refuse_losses
-from tfprep.converter.encode.records import encode_chunk
+from tfprep.converter.encode.records import NoValueRangeError, encode_chunk
 from tfprep.converter.encode.shards import refuse_rejections
 from tfprep.converter.history.decisions import Decisions, History
 from tfprep.converter.history.destination import Destination, PublishState
@@ -23,6 +23,13 @@ from tfprep.converter.plan.class_warnings import warn_of_missing_classes
 from tfprep.converter.plan.planner import ConvertPlan, make_plan
 from tfprep.converter.plan.recall import with_locked_shares
 from tfprep.converter.plan.survey import SampleSurvey
+from tfprep.converter.plan.value_range import (
+    held_range,
+    report_decoding,
+    with_known_range,
+    with_measured_range,
+    with_scaled_arrays,
+)
 from tfprep.converter.publish.commit import commit
 from tfprep.converter.publish.depfile import write_depfile
 from tfprep.converter.publish.guards import check_names
@@ -104,11 +111,19 @@ class ConvertRun:
         with open_runner(request.running, self._must_see(), self._progress) as runner:
             self._runner = runner
             plan = self._plan(runner)
-            fail = request.options.on_bad == "fail"
-            staged = stage_shards(plan, destination, runner, stop_at_rejection=fail, progress=self._progress)
+            try:
+                staged = self._stage(plan, runner)
+            except NoValueRangeError:
+                plan = with_measured_range(plan)
+                staged = self._stage(plan, runner)
+        report_decoding(plan, staged.receipts.values())
         contents = self._added_up(plan, staged)
         confirm_claim()
         return self._publish(plan, staged, contents)
+
+    def _stage(self, plan: ConvertPlan, runner: Runner) -> StagedShards:
+        fail = self._request.options.on_bad == "fail"
+        return stage_shards(plan, self._destination, runner, stop_at_rejection=fail, progress=self._progress)
 
     def _added_up(self, plan: ConvertPlan, staged: StagedShards) -> DatasetContents:
         if not all(receipt.stats.sizes.all() for receipt in staged.receipts.values()):
@@ -184,11 +199,15 @@ class ConvertRun:
         lock = self._lock.decisions if self._lock else None
         source, options = self._read(with_locked_shares(request.options, lock), runner)
         last = LastRun.of(self._destination)
+        is_replaced = request.overwrite and (last is None or last.decisions.source != request.source_key)
+        held = None if is_replaced else held_range(self._destination.old_manifest, options)
+        source, value_range = with_scaled_arrays(source, options, held)
         in_out = self._decisions_in_out(last, source, options)
         history = History(in_out, lock, self._drafts(), request.source_key, request.overwrite)
         cache = last.cache if last else None
         survey = partial(SampleSurvey, cache=cache, runner=runner, progress=self._progress)
         plan = make_plan(source, options, history, survey)
+        plan = with_known_range(plan, value_range, is_stated=bool(options.recipe.value_range))
         if options.on_bad == "fail":
             refuse_rejections(plan.notes)
         elif options.on_bad == "auto" and plan.notes:

@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, NamedTuple, Self, TypeVar
 
@@ -23,6 +23,8 @@ _T = TypeVar("_T")
 
 # They decide how pixels are stored, and not which pixels a model sees.
 _STORAGE_FIELDS = ("encoding", "quality")
+# They are set only where the sources needed them, so a dataset without one agrees with any other.
+_DECODING_FIELDS = ("value_range", "bands")
 
 
 class NewerFormatError(DataError):
@@ -240,7 +242,7 @@ def combined_manifest(manifests: Collection[Manifest | None]) -> Manifest | None
         first,
         classes=classes.names,
         first_label=classes.first,
-        recipe=None if _differing_fields(recipes) else first.recipe,
+        recipe=None if _differing_fields(recipes) else joined_recipe(recipes),
         splits={name: _combined_split(known, name) for manifest in known for name in manifest.splits},
         image_shape=first.image_shape if all(it.image_shape == first.image_shape for it in others) else None,
         multi_label=any(manifest.multi_label for manifest in known),
@@ -288,7 +290,17 @@ def agreed_recipe(
     """
     if conflict := recipe_conflict(manifests, overridden):
         raise DataError(DatasetWarning.DATASET_RECIPES_DIFFER.value.format(found=conflict))
-    return next((it.recipe for it in manifests.values() if it and it.recipe), None)
+    return joined_recipe(it.recipe for it in manifests.values() if it)
+
+
+def joined_recipe(recipes: Iterable[Recipe | None]) -> Recipe | None:
+    """Return the first recipe, with the value range and the bands that any of them has."""
+    known = list(filter(None, recipes))
+    if not known:
+        return None
+    value_range = next(filter(None, (recipe.value_range for recipe in known)), None)
+    bands = next(filter(None, (recipe.bands for recipe in known)), None)
+    return replace(known[0], value_range=value_range, bands=bands)
 
 
 def recipe_conflict(manifests: Mapping[str, Manifest | None], overridden: Collection[str] = ()) -> str | None:
@@ -306,8 +318,14 @@ def recipe_difference(recipes: Mapping[str, Recipe], overridden: Collection[str]
 
 
 def _differing_fields(recipes: Collection[Recipe | None]) -> list[str]:
-    names = (field.name for field in fields(Recipe) if field.name not in _STORAGE_FIELDS)
-    return [name for name in names if len({getattr(recipe, name, None) for recipe in recipes}) > 1]
+    differing = []
+    for name in (it.name for it in fields(Recipe) if it.name not in _STORAGE_FIELDS):
+        values = {getattr(recipe, name, None) for recipe in recipes}
+        if name in _DECODING_FIELDS:
+            values.discard(None)
+        if len(values) > 1:
+            differing.append(name)
+    return differing
 
 
 def _flags(recipe: Recipe, names: Collection[str]) -> str:
@@ -315,7 +333,8 @@ def _flags(recipe: Recipe, names: Collection[str]) -> str:
         flag, value = f"--{name.replace('_', '-')}", getattr(recipe, name)
         if value is None:
             return f"no {flag}"
-        return f"{flag} {'x'.join(map(str, value)) if isinstance(value, tuple) else value}"
+        separator = {"size": "x", "bands": ","}.get(name)
+        return f"{flag} {separator.join(map(str, value)) if separator else value}"
 
     return " with ".join(map(spelled, names))
 

@@ -113,6 +113,10 @@ class EncodeWarning(Code):
     RAW_SIZES_DIFFER = "The images differ in size, so they cannot be batched as stored. Consider --size."
 
 
+class EncodeRemark(Remark):
+    VALUES_SCALED = "Values of more than 8 bits are scaled to 0-255 by --value-range {value_range}."
+
+
 class ShardWarning(Code):
     OTHER_SHARDS_REMAIN = "{out} still holds shards that tfprep did not write: {files}."
 
@@ -135,6 +139,10 @@ class ChangeWarning(Code):
 
     CLASS_IDS_CHANGED = (
         "Class ids changed since the last run: {moves}. A model that was trained before has the old ids."
+    )
+    VALUES_PASS_THE_RANGE = (
+        "Images have values from {low:g} to {high:g}, and are clipped to the dataset's range of {kept}. To "
+        "scale all anew, give --value-range {wider}, and train and export again."
     )
     LOCK_MOVES_SAMPLES = "{lock} moves {count} of {out} to another split. " + _DO_NOT_SCORE
     DIVIDED_OTHERWISE_BEFORE = (

@@ -47,7 +47,6 @@ class FolderWarning(Code):
 
 
 class FormatWarning(Code):
-    PIXELS_SCALED = "{where}: {type} values from 0 to {top} are scaled to 0-255."
     IDX_WITHOUT_LABELS = "{where} has no file of labels beside it, so its images are unlabelled."
     ARRAY_WITHOUT_LABELS = (
         "{where}: no array of labels goes with {name}, so its images are unlabelled. "

@@ -6,13 +6,14 @@ import numpy as np
 import simplejpeg
 
 from tfprep.errors import DataError
-from tfprep.images.colour import with_channels, without_alpha
+from tfprep.images.colour import with_channels
 from tfprep.images.encode import tensorflow_reads
 from tfprep.images.formats import open_image
 from tfprep.images.jpeg import JpegFile
 from tfprep.images.picture import TOO_LARGE_TO_STORE, BadImageError, Pixels
 from tfprep.images.png import PngFile
 from tfprep.images.recipe import Size
+from tfprep.images.values import in_bytes
 
 
 class ImageInfo(NamedTuple):
@@ -47,9 +48,9 @@ def decode(data: bytes, channels: int | None = None) -> Pixels:
         if isinstance(image, JpegFile):
             pixels = image.stored_pixels(channels)
         elif isinstance(image, PngFile):
-            pixels = without_alpha(image.stored_pixels())
+            pixels = image.stored_pixels()
         else:
-            pixels = image.picture().pixels
+            pixels = in_bytes(image.picture())
     except BadImageError as error:
         raise DataError(f"the image does not decode ({error})") from error
     return with_channels(pixels, channels or pixels.shape[2])

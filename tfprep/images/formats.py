@@ -13,6 +13,7 @@ from tfprep.images.picture import (
     ImageFile,
 )
 from tfprep.images.png import PngFile
+from tfprep.images.recipe import Bands
 from tfprep.magic import LFS_POINTER, WEB_PAGE, image_format
 
 _UNSUPPORTED = {
@@ -30,12 +31,16 @@ _MISTAKEN = {
 }
 
 
-def open_image(data: bytes) -> ImageFile:
-    """Read a file's header, and none of its pixels. Raises `BadImageError`."""
+def open_image(data: bytes, bands: Bands | None = None) -> ImageFile:
+    """Read a file's header, and none of its pixels. `bands` are for a TIFF. Raises `BadImageError`."""
     if (name := image_format(data)) == "JPEG":
         return JpegFile(data)
     if name == "PNG":
         return PngFile(data)
+    if name == "TIFF":
+        from tfprep.images.tiff import TiffImage
+
+        return TiffImage(data, bands)
     if name:
         from tfprep.images.other_formats import OtherFile
 

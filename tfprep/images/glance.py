@@ -1,12 +1,20 @@
 """A quick look at an image file: enough to tell a mask from a photo, and a copy from another picture."""
 
 import io
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.images.colour import with_channels
 from tfprep.images.decode import probe
+from tfprep.images.formats import open_image
+from tfprep.images.picture import BadImageError, Numbers
+from tfprep.images.png_chunks import read_header
+from tfprep.images.values import stretched
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
 
 _MOST_PIXELS = 64 * 10**6
 _SIDE = 256
@@ -53,22 +61,34 @@ class Glance(NamedTuple):
         return abs(own[0] * others[1] / (own[1] * others[0]) - 1) < 0.03
 
 
+def _opened(data: bytes, format: str) -> tuple["Image", Numbers | None]:
+    """Return the image, and the file's own numbers where Pillow would refuse, clip or cut them."""
+    from PIL import Image
+
+    if format == "tiff" or (format == "png" and read_header(data).depth == 16):
+        picture = open_image(data).picture()
+        numbers = picture.pixels if picture.alpha is None else np.dstack([picture.pixels, picture.alpha])
+        return Image.fromarray(with_channels(stretched(picture), 3)), numbers
+    return Image.open(io.BytesIO(data)), None
+
+
 def glance(data: bytes) -> Glance | None:
-    """Return None for a file that is no image that Pillow reads, or is very large."""
+    """Return None for a file that is no image, or is very large."""
     from PIL import Image
 
     info = probe(data)
     if info is None or info.height * info.width > _MOST_PIXELS:
         return None
     try:
-        with Image.open(io.BytesIO(data)) as image:
+        image, numbers = _opened(data, info.format)
+        with image:
             image.draft(None, (_SIDE, _SIDE))
             step = max(1, max(image.size) // _SIDE)
-            stored = np.atleast_3d(np.asarray(image))[::step, ::step]
+            stored = np.atleast_3d(np.asarray(image) if numbers is None else numbers)[::step, ::step]
             brightness = image.convert("F")
             light = np.asarray(image.convert("RGB"))[::step, ::step].mean(axis=(0, 1)) + 1
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError):  # Encoding will report it.
-        return None
+    except (OSError, ValueError, SyntaxError, BadImageError, Image.DecompressionBombError):
+        return None  # Encoding will report it.
     _, values = np.unique(
         stored.reshape(-1, stored.shape[2]) @ 1000.0 ** np.arange(stored.shape[2]), return_inverse=True
     )

@@ -15,26 +15,26 @@ from importlib import import_module
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
-from tfprep.errors import import_extra
+from tfprep.errors import MissingExtraError, import_extra
 from tfprep.images.colour import is_transparent, on_white
 from tfprep.images.orientation import UPRIGHT, read_orientation, turn_upright, upright_size
 from tfprep.images.picture import (
     CORRUPT,
     FIRST_FRAME,
-    FROM_16_BITS,
     FROM_CMYK,
-    FROM_NUMBERS,
+    FROM_DEEP_COLOUR,
     ON_WHITE,
     ROTATED,
     TOO_MANY_PIXELS,
     TRUNCATED,
     UNSUPPORTED,
     BadImageError,
+    Numbers,
     Picture,
     Pixels,
+    depth_repairs,
 )
 
 _PLUGINS = {
@@ -47,7 +47,7 @@ _PLUGINS = {
     "TIFF": "Tiff",
     "WebP": "WebP",
 }
-_WIDTH, _HEIGHT, _BITS, _PHOTOMETRIC, _ORIENTATION, _SAMPLE_FORMAT = 256, 257, 258, 262, 274, 339
+_WIDTH, _HEIGHT = 256, 257
 _CODESTREAM = b"\xff\x4f\xff\x51"
 _SAYS_TRUNCATED = re.compile("truncat|not enough|insufficient|end of file|unexpected end", re.IGNORECASE)
 # Lossless AVIF and HEIF store RGB itself, which their colour box tells by a matrix of zero.
@@ -55,7 +55,7 @@ _IDENTITY_MATRIX = re.compile(rb"colrnclx....\0\0", re.DOTALL)
 
 
 class OtherFile:
-    def __init__(self, data: bytes, name: str) -> None:
+    def __init__(self, data: bytes, name: str, page: int = 0) -> None:
         self.format = name.lower()
         self._name = name
         self._data = data
@@ -63,15 +63,14 @@ class OtherFile:
         if name == "WebP" and (whole := 8 + int.from_bytes(data[4:8], "little")) > len(data):
             raise BadImageError(TRUNCATED, f"the WebP has {len(data):,} of its {whole:,} bytes")
         reader = _reader(name)
-        with self._decoding():
+        with decoding(name):
             self._image: Any = reader(io.BytesIO(data))
-            self._tags = dict(self._image.tag_v2) if name == "TIFF" else {}
+            if page:
+                self._image.seek(page)
         # TIFF and HEIF are turned by their readers.
         exif = self._image.info.get("exif") if name in ("AVIF", "WebP") else None
-        self._orientation = read_orientation(exif or b"")
-        tagged = self._tags.get(_ORIENTATION, 0)
-        self.orientation: int = tagged if tagged in range(2, 9) else self._orientation
-        self.size = upright_size((self._image.height, self._image.width), self._orientation)
+        self.orientation = read_orientation(exif or b"")
+        self.size = upright_size((self._image.height, self._image.width), self.orientation)
 
     def can_keep(self, channels: int) -> bool:
         return False
@@ -82,31 +81,39 @@ class OtherFile:
         return self._picture
 
     def _decoded_picture(self) -> Picture:
-        with self._decoding():
-            samples = self._load()
-        if self._name == "JPEG 2000" and samples.dtype == np.uint8 and self._bits() > 8:
-            samples = self._with_whites(samples)
-        mode = self._image.mode
-        bits = self._bits()
-        pixels = samples if samples.dtype == np.uint8 else self._scaled(samples, bits)
+        white = self._white()
+        numbers = self.numbers()
+        is_cut_down = numbers.dtype == np.uint8 and white > 255  # Pillow has no colour of over 8 bits.
+        if is_cut_down and self._name == "JPEG 2000":
+            numbers = self._with_whites(numbers)
+        if numbers.dtype.kind in "iu" and numbers.dtype != np.uint8:
+            numbers = self._as_stored(numbers, white)
         found = {
-            f"converted from {self._name}": True,
             FIRST_FRAME: self._has_more_frames(),
-            FROM_CMYK: mode == "CMYK",
-            FROM_16_BITS: bits == 16,
-            FROM_NUMBERS: samples.dtype != np.uint8 and bits != 16,
-            ON_WHITE: is_transparent(pixels),
+            FROM_CMYK: self._image.mode == "CMYK",
+            FROM_DEEP_COLOUR: is_cut_down,
+            ON_WHITE: is_transparent(numbers),
             ROTATED: self.orientation != UPRIGHT,
         }
-        repairs = tuple(repair for repair in found if found[repair])
-        return Picture(turn_upright(on_white(pixels), self._orientation), self._is_lossless(), repairs)
+        repairs = f"converted from {self._name}", *depth_repairs(numbers), *(it for it in found if found[it])
+        upright = turn_upright(on_white(numbers), self.orientation)
+        return Picture(
+            upright,
+            self._is_lossless(),
+            repairs,
+            white=min(white, 0xFFFF) if numbers.dtype == np.uint16 else None,
+        )
 
-    def _load(self) -> NDArray[Any]:
+    def numbers(self) -> Numbers:
         """Height x width x channels: one channel of wide numbers, or bytes of grey or RGB and any alpha."""
+        with decoding(self._name):
+            return self._load()
+
+    def _load(self) -> Numbers:
         image = self._image
-        if self._tags and image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
+        if self._name == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
             # The TIFF reader applies Pillow's limit as it allocates, unless it is given the memory.
-            image.im = Image.new(image.mode, (self._tags[_WIDTH], self._tags[_HEIGHT])).im
+            image.im = Image.new(image.mode, (image.tag_v2[_WIDTH], image.tag_v2[_HEIGHT])).im
         image.load_read = partial(_read_on, weakref.proxy(image))  # No cycle: pixels are freed at once.
         image.load()
         if not image.mode.startswith(("I", "F")):
@@ -125,35 +132,37 @@ class OtherFile:
         data = bytearray(self._data)
         for place in _depth_places(self._data):
             data[place] += 1
-        deeper = OtherFile(bytes(data), self._name)
-        with self._decoding():
-            halved = deeper._load()
+        halved = OtherFile(bytes(data), self._name).numbers()
         if self._image.mode == "CMYK" or halved.min() < 32:
-            found = f"lossy or CMYK JPEG 2000 of {self._bits()} bits, whose white cannot be told from black"
+            bits = self._white().bit_length()
+            found = f"lossy or CMYK JPEG 2000 of {bits} bits, whose white cannot be told from black"
             raise BadImageError(UNSUPPORTED, f"{found}; save it as PNG or TIFF")
         return np.where((samples == 0) & (halved > 127), np.uint8(255), samples)
 
-    def _bits(self) -> int:
-        if self._name == "JPEG 2000" and not self._image.mode.startswith("I"):
-            return max(((self._data[place] & 0x7F) + 1 for place in _depth_places(self._data)), default=8)
-        if self._tags:
-            return int(self._tags.get(_BITS, (1,))[0])
-        return 16 if self._image.mode.startswith("I") else 32 if self._image.mode == "F" else 8
+    def _white(self) -> int:
+        """Return the highest value that the header allows. Loading the pixels makes Pillow forget it."""
+        if self._name == "JPEG 2000":
+            bits = max(((self._data[place] & 0x7F) + 1 for place in _depth_places(self._data)), default=8)
+            return (1 << bits) - 1
+        if self._name == "Netpbm" and self._image.tile and self._image.tile[0].codec_name != "raw":
+            stated = self._image.tile[0].args[-1]
+            return stated if isinstance(stated, int) else 255
+        return 0xFFFF if self._image.mode.startswith("I") else 255
 
-    def _scaled(self, samples: NDArray[Any], bits: int) -> Pixels:
-        is_unsigned = samples.dtype.kind != "f" and self._tags.get(_SAMPLE_FORMAT, (1,))[0] == 1
-        if is_unsigned and bits <= 16:
-            pixels: Pixels = (samples >> (bits - 8)).astype(np.uint8)
-        else:
-            pixels = _fitted(samples.view(np.uint32) if is_unsigned else samples)
-        white_is_zero = self._tags.get(_PHOTOMETRIC) == 0  # Pillow minds this only up to eight bits.
-        return ~pixels if white_is_zero else pixels
+    def _as_stored(self, numbers: Numbers, white: int) -> Numbers:
+        """Undo Pillow's stretch to 16 bits, since a value range speaks of the file's own values."""
+        if white >= 0xFFFF:
+            return numbers.astype(np.uint16)
+        if self._name == "JPEG 2000":
+            return (numbers >> (16 - white.bit_length())).astype(np.uint16)
+        stored: Numbers = np.rint(numbers * (white / 0xFFFF)).astype(np.uint16)
+        return stored
 
     def _has_more_frames(self) -> bool:
         if self._name == "PSD":  # Its frames are layers, and the picture is all of them.
             return False
         try:
-            with self._decoding():
+            with decoding(self._name):
                 return bool(getattr(self._image, "is_animated", False))
         except BadImageError:  # The first frame is whole, and something else follows it.
             return True
@@ -163,20 +172,21 @@ class OtherFile:
             return _webp_codec(self._data) == b"VP8L"
         if self._name in ("AVIF", "HEIF"):
             return _IDENTITY_MATRIX.search(self._data, 0, 1 << 16) is not None
-        return self._image.info.get("compression") not in ("jpeg", "tiff_jpeg")
+        return True
 
-    @contextmanager
-    def _decoding(self) -> Iterator[None]:
-        """Around the calls into a reader, and no others: a damaged file makes them raise nearly anything."""
-        try:
-            yield
-        except MemoryError:
-            raise
-        except Image.DecompressionBombError as error:
-            raise BadImageError(TOO_MANY_PIXELS, f"the {self._name} reader says: {error}") from error
-        except Exception as error:
-            reason = TRUNCATED if _SAYS_TRUNCATED.search(str(error)) else CORRUPT
-            raise BadImageError(reason, f"the {self._name} reader says: {str(error).strip()}") from error
+
+@contextmanager
+def decoding(name: str) -> Iterator[None]:
+    """Around the calls into a format's reader: a damaged file makes them raise nearly anything."""
+    try:
+        yield
+    except (MemoryError, BadImageError, MissingExtraError):
+        raise
+    except Image.DecompressionBombError as error:
+        raise BadImageError(TOO_MANY_PIXELS, f"the {name} reader says: {error}") from error
+    except Exception as error:
+        reason = TRUNCATED if _SAYS_TRUNCATED.search(str(error)) else CORRUPT
+        raise BadImageError(reason, f"the {name} reader says: {str(error).strip()}") from error
 
 
 def _reader(name: str) -> Any:
@@ -199,17 +209,6 @@ def _read_on(image: Any, size: int) -> bytes:
     if data := image.fp.read(size):
         return bytes(data)
     raise OSError("the file is truncated")
-
-
-def _fitted(samples: NDArray[Any]) -> Pixels:
-    """Numbers with no stated range: white is 1, 255 or 65535 if that holds them all, else the largest."""
-    finite = samples[np.isfinite(samples)]
-    low, high = (min(float(finite.min()), 0), float(finite.max())) if finite.size else (0, 1)
-    if low == 0:
-        high = next((white for white in (1, 255, 65535) if high <= white), high)
-    values = np.nan_to_num(samples.astype(np.float64), copy=False, nan=low, neginf=low, posinf=high)
-    pixels: Pixels = np.rint((values - low) * (255 / (high - low or 1))).astype(np.uint8)
-    return pixels
 
 
 def _depth_places(data: bytes) -> range:

@@ -1,6 +1,6 @@
 """What a reader makes of a file: the picture that a person sees, or the reason that there is none."""
 
-from typing import NamedTuple, Protocol, TypeAlias
+from typing import Any, NamedTuple, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +9,8 @@ from tfprep.images.recipe import Size
 
 Pixels: TypeAlias = NDArray[np.uint8]
 """Height x width x channels."""
+Numbers: TypeAlias = NDArray[Any]
+"""The same, with the values and the type that the source has."""
 
 # Why a file is rejected. Summaries count by these phrases, so they hold no numbers.
 EMPTY = "empty file"
@@ -19,12 +21,17 @@ TRUNCATED = "truncated"
 CORRUPT = "corrupt"
 TOO_MANY_PIXELS = "over the pixel limit"
 TOO_LARGE_TO_STORE = "too large for TensorFlow"
+BLANK = "blank in 8 bits"
+BANDS_NOT_CHOSEN = "several bands or pages"
+NO_SUCH_BANDS = "not the bands of --bands"
 
-# What was repaired, beside "converted from <format>".
+# What was repaired, beside "converted from" each other format.
+FROM_TIFF = "converted from TIFF"
 ROTATED = "EXIF rotation applied"
 FROM_CMYK = "CMYK converted to RGB"
 FROM_16_BITS = "16-bit scaled to 8-bit"
 FROM_NUMBERS = "float or integer samples scaled to 8-bit"
+FROM_DEEP_COLOUR = "deep colour cut to its high 8 bits"
 ON_WHITE = "transparency put on white"
 FIRST_FRAME = "first frame taken"
 NO_END_CHUNK = "missing PNG end chunk (IEND) added"
@@ -42,11 +49,28 @@ class BadImageError(Exception):
 
 
 class Picture(NamedTuple):
-    pixels: Pixels
-    """Upright and opaque, with one channel or three."""
+    pixels: Numbers
+    """Upright, with one channel or three. `values.in_bytes` makes of them what a person sees."""
     lossless: bool
     """Whether the file's format keeps every pixel, so that what is stored should too."""
     repairs: tuple[str, ...]
+    alpha: Pixels | None = None
+    white: int | None = None
+    """The highest value that the file's depth allows, where that is from 9 to 16 bits."""
+    is_negative: bool = False
+    unread: str = ""
+    """Says which other bands or pages the file has, if any would be lost."""
+
+    @property
+    def is_deep(self) -> bool:
+        """Whether it takes a value range to make bytes of it."""
+        return bool(self.pixels.dtype != np.uint8)
+
+
+def depth_repairs(numbers: Numbers) -> tuple[str, ...]:
+    if numbers.dtype == np.uint8:
+        return ()
+    return (FROM_16_BITS if numbers.dtype == np.uint16 else FROM_NUMBERS,)
 
 
 class ImageFile(Protocol):

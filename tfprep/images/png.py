@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 
 from tfprep.caching import cached_attribute
 from tfprep.deflate import fast_zlib
-from tfprep.images.colour import is_transparent, on_white
 from tfprep.images.orientation import UPRIGHT, turn_upright, upright_size
 from tfprep.images.picture import (
     CORRUPT,
@@ -20,6 +19,7 @@ from tfprep.images.picture import (
     ROTATED,
     TRUNCATED,
     BadImageError,
+    Numbers,
     Picture,
     Pixels,
 )
@@ -73,29 +73,39 @@ class PngFile:
     def picture(self) -> Picture:
         if self._picture is None:
             is_standard = self._is_standard
-            pixels = self.stored_pixels()
+            numbers, alpha = self._colours_and_alpha()
+            if alpha is not None and alpha.min() == 255:
+                alpha = None
             found = {
                 NONSTANDARD: not is_standard,
                 FROM_16_BITS: self._header.depth == 16,
-                ON_WHITE: is_transparent(pixels),
-                ROTATED: self._chunks.orientation != UPRIGHT,
+                ON_WHITE: alpha is not None,
+                ROTATED: self.orientation != UPRIGHT,
             }
             repairs = sorted(self._chunks.repairs.union(repair for repair in found if found[repair]))
-            upright = turn_upright(on_white(pixels), self._chunks.orientation)
-            self._picture = Picture(upright, True, tuple(repairs))
+            if alpha is not None:
+                alpha = turn_upright(alpha, self.orientation)
+            upright = turn_upright(numbers, self.orientation)
+            self._picture = Picture(upright, True, tuple(repairs), alpha, white=0xFFFF)
         return self._picture
 
     def stored_pixels(self) -> Pixels:
-        """Eight-bit grey or RGB as stored, with an alpha channel if the file has any transparency."""
+        """Grey or RGB as stored, and as TensorFlow reads it: without alpha, and the high byte of 16 bits."""
+        numbers, _ = self._colours_and_alpha()
+        return _high_bytes(numbers)
+
+    def _colours_and_alpha(self) -> tuple[Numbers, Pixels | None]:
+        """Grey or RGB of 8 or 16 bits, and alpha of 8 if the file has any transparency."""
         header, key = self._header, self._chunks.transparency
         samples = self._samples()
         if header.colour == PALETTE or header.depth < 8:
-            return self._colour_table().take(samples[..., 0], axis=0)
-        pixels: Pixels = (samples >> 8).astype(np.uint8) if header.depth == 16 else samples
-        if key:
+            samples = self._colour_table().take(samples[..., 0], axis=0)
+        elif key:
             shows = (samples != np.frombuffer(key, ">u2")).any(axis=2, keepdims=True)
-            return np.concatenate([pixels, shows * np.uint8(255)], axis=2)
-        return pixels
+            return samples, shows * np.uint8(255)
+        if samples.shape[2] in (2, 4):
+            return samples[..., :-1], _high_bytes(samples[..., -1:])
+        return samples, None
 
     def _samples(self) -> NDArray[Any]:
         """The file's own numbers: palette indices, or samples of its depth."""
@@ -104,7 +114,7 @@ class PngFile:
         if depth < 8:
             return unfiltered("P", f"P;{depth}")
         if count * depth // 8 in _MODE_OF_BYTES:
-            return unfiltered().view(">u2" if depth == 16 else np.uint8)
+            return unfiltered().view(">u2").astype(np.uint16) if depth == 16 else unfiltered()
         mode = _MODE_OF_BYTES[count]  # Pillow has no wider pixels, but can pick either byte of each sample.
         return unfiltered(mode, f"{mode};16B").astype(np.uint16) << 8 | unfiltered(mode, f"{mode};16L")
 
@@ -159,6 +169,10 @@ class PngPattern(NamedTuple):
             return bool(stream := self.stream_of(data)) and _check_stream([stream], self.header)
         except BadImageError:
             return False
+
+
+def _high_bytes(numbers: Numbers) -> Pixels:
+    return numbers if numbers.dtype == np.uint8 else (numbers >> 8).astype(np.uint8)
 
 
 def unfilter(stream: bytes, header: PngHeader, mode: str = "", layout: str = "") -> Pixels:

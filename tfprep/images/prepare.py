@@ -14,6 +14,10 @@ from tfprep.images.formats import open_image
 from tfprep.images.geometry import Geometry, plan_geometry
 from tfprep.images.orientation import UPRIGHT
 from tfprep.images.picture import (
+    BANDS_NOT_CHOSEN,
+    BLANK,
+    FROM_16_BITS,
+    FROM_NUMBERS,
     ON_WHITE,
     TOO_LARGE_TO_STORE,
     TOO_MANY_PIXELS,
@@ -23,8 +27,11 @@ from tfprep.images.picture import (
     Pixels,
 )
 from tfprep.images.png import PngPattern
-from tfprep.images.recipe import DEFAULT_MAX_PIXELS, Recipe, Size
+from tfprep.images.png_chunks import read_header
+from tfprep.images.recipe import DEFAULT_MAX_PIXELS, Bands, Recipe, Size
 from tfprep.images.transform import apply_geometry
+from tfprep.images.values import Extent, in_bytes, is_blank, why_blank
+from tfprep.magic import JPEG_SIGNATURE, PNG_SIGNATURE
 
 # A file of each format keeps its bytes under these encodings. `jpeg` is not one: it asks for `--quality`.
 _KEPT_AS: dict[tuple[str, str], StoredFormat] = {
@@ -62,7 +69,7 @@ def prepare_file(
 ) -> Prepared | Rejected:
     """Judge a file by its content, and keep, repair or reject it. A bad file never raises."""
     try:
-        image = open_image(data)
+        image = open_image(data, recipe.bands)
     except BadImageError as error:
         return Rejected(error.reason, error.detail)
     return prepare_opened(image, data, recipe, raw=raw, max_pixels=max_pixels)
@@ -81,9 +88,43 @@ def prepare_opened(
             _require_storable(kept_as, geometry.canvas, recipe.channels)
             if image.can_keep(recipe.channels):
                 return Prepared(data, kept_as, *image.size, recipe.channels, geometry)
-        return _store(image.picture(), recipe, raw)._replace(orientation=image.orientation)
+        return _store(_whole_in_bytes(image.picture(), recipe), recipe, raw)._replace(
+            orientation=image.orientation
+        )
     except BadImageError as error:
         return Rejected(error.reason, error.detail)
+
+
+def _whole_in_bytes(picture: Picture, recipe: Recipe) -> Picture:
+    """Raise `BadImageError` where 8 bits of grey or colour would lose a band, or everything."""
+    if picture.unread:
+        raise BadImageError(BANDS_NOT_CHOSEN, picture.unread)
+    pixels = in_bytes(picture, recipe.value_range)
+    if picture.is_deep and is_blank(picture.pixels, pixels):
+        raise BadImageError(BLANK, why_blank(picture.pixels, recipe.value_range))
+    return Picture(pixels, picture.lossless, picture.repairs)
+
+
+def was_scaled(image: Prepared | Rejected) -> bool:
+    """Return whether a value range decided what became of the image."""
+    if isinstance(image, Rejected):
+        return image.reason == BLANK
+    return FROM_16_BITS in image.repairs or FROM_NUMBERS in image.repairs
+
+
+def measure_file(data: bytes, bands: Bands | None, max_pixels: int) -> Extent | None:
+    """Return the extent of a file's values. None if it has 8 bits, or will be rejected anyway."""
+    if data.startswith(JPEG_SIGNATURE):
+        return None
+    try:
+        if data.startswith(PNG_SIGNATURE) and read_header(data).depth < 16:
+            return None
+        image = open_image(data, bands)
+        _require_within(image.size, max_pixels)
+        picture = image.picture()
+    except BadImageError:
+        return None
+    return Extent.of(picture.pixels) if picture.is_deep and not picture.unread else None
 
 
 def may_keep(image: ImageFile, recipe: Recipe, *, raw: bool) -> bool:

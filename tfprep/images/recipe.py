@@ -4,11 +4,12 @@ It is one value with two interpreters, pixels (`tfprep.images`) and graph (`tfpr
 image upright, put transparency on white, convert the channels, then crop, resize and pad as `geometry` says.
 """
 
+import math
 import operator
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
-from typing import Any, Literal, Self, SupportsIndex, TypeAlias, get_args
+from typing import Any, Literal, NamedTuple, Self, SupportsIndex, TypeAlias, get_args
 
 from tfprep.errors import UsageError, require_at_least, require_choice
 
@@ -18,6 +19,7 @@ Encoding: TypeAlias = Literal["auto", "jpeg", "keep-jpeg", "png"]
 Size: TypeAlias = tuple[int, int]
 """Height, then width."""
 SizeArg: TypeAlias = int | str | Sequence[int]
+Bands: TypeAlias = tuple[int, ...]
 
 FILTER_RADII: dict[Filter, int] = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 """How far each kernel reaches, in pixels of the smaller image."""
@@ -25,6 +27,27 @@ FILTER_RADII: dict[Filter, int] = {"bilinear": 1, "bicubic": 2, "lanczos": 3}
 DEFAULT_QUALITY = 95
 DEFAULT_MAX_PIXELS = 300_000_000
 """Half as much again as the 200-megapixel phone cameras. Decoded to RGB it is 900 MB."""
+
+_STORED_ONLY_IF_SET = ("value_range", "bands", "squash", "cut_rounds_down")
+
+
+class ValueRange(NamedTuple):
+    """The values that become 0 and 255, in an image of more than 8 bits."""
+
+    low: float
+    high: float
+
+    @classmethod
+    def between(cls, low: float, high: float) -> Self:
+        """Keep whole numbers as integers, so that one range is always written in one way."""
+        return cls(*(int(end) if end == int(end) and abs(end) < 2**53 else end for end in (low, high)))
+
+    @property
+    def scale(self) -> float:
+        return 256 / (self.high - self.low)
+
+    def __str__(self) -> str:
+        return f"{self.low}:{self.high}"
 
 
 @dataclass(frozen=True)
@@ -47,6 +70,10 @@ class Recipe:
     """Whether both sides get the length `short_side`. Only a published model's description sets it."""
     cut_rounds_down: bool = False
     """Whether the centre's offset is rounded down, as in transformers. Only a description sets it, too."""
+    value_range: ValueRange | None = None
+    """None where convert met no image of more than 8 bits. Such an image then has the range of its depth."""
+    bands: Bands | None = None
+    """The one or three bands that are taken from a TIFF or an array."""
 
     def __post_init__(self) -> None:
         require_choice("--fit", self.fit, get_args(Fit))
@@ -98,20 +125,67 @@ class Recipe:
         return self.short_side if applies else None
 
     def to_json(self) -> dict[str, Any]:
-        unset = [name for name in ("squash", "cut_rounds_down") if not getattr(self, name)]
-        stored = {name: value for name, value in asdict(self).items() if name not in unset}
-        return {**stored, "size": list(self.size) if self.size else None}
+        stored = {}
+        for name, value in asdict(self).items():
+            if value or name not in _STORED_ONLY_IF_SET:
+                stored[name] = list(value) if isinstance(value, tuple) else value
+        return stored
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         known = {field.name: stored[field.name] for field in fields(cls) if field.name in stored}
-        return cls(**{**known, "size": parse_size(stored.get("size"))})
+        known["size"] = parse_size(stored.get("size"))
+        known["value_range"] = parse_value_range(stored.get("value_range"))
+        known["bands"] = parse_bands(stored.get("bands"))
+        return cls(**known)
+
+    @property
+    def decoding(self) -> "Recipe":
+        """The part that leads from a file to RGB pixels of 8 bits."""
+        return Recipe(value_range=self.value_range, bands=self.bands)
+
+    def decoding_steps(self) -> list[str]:
+        """Say what that part does, for a summary."""
+        steps = [f"bands {','.join(map(str, self.bands))}"] if self.bands else []
+        if self.value_range:
+            steps.append(f"values {self.value_range} to 8 bits")
+        return steps
 
 
 def require_padding(pad_value: int | None, fit: Fit | None) -> None:
     """Refuse a `--pad-value` that would have no effect."""
     if pad_value and fit != "pad":
         raise UsageError("--pad-value is the grey of --fit pad. Give that as well, with --size.")
+
+
+def parse_value_range(given: str | Sequence[float] | None) -> ValueRange | None:
+    """Read `"0:4095"` or a pair."""
+    if given is None:
+        return None
+    advice = "Give LO:HI with LO below HI, such as 0:4095."
+    try:
+        low, high = map(float, given.split(":") if isinstance(given, str) else given)
+    except (TypeError, ValueError, OverflowError):
+        raise UsageError(f"--value-range is {given!r}. {advice}") from None
+    if not (low < high and math.isfinite(high - low)):
+        raise UsageError(f"--value-range is {given!r}. {advice}")
+    return ValueRange.between(low, high)
+
+
+def parse_bands(given: int | str | Sequence[int] | None) -> Bands | None:
+    """Read `"3,2,1"`, one number or three."""
+    if given is None:
+        return None
+    try:
+        if isinstance(given, str):
+            bands = tuple(map(int, given.split(",")))
+        else:
+            bands = tuple(map(operator.index, [given] if isinstance(given, int) else given))
+    except (TypeError, ValueError):
+        bands = ()
+    if len(bands) not in (1, 3) or min(bands) < 0:
+        raise UsageError(f"--bands is {given!r}. Give one band or three, counted from 0, such as 3,2,1.")
+    return bands
 
 
 def parse_size(size: SizeArg | None) -> Size | None:

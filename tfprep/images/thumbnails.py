@@ -15,6 +15,7 @@ from tfprep.images.png import PngFile, PngPattern
 from tfprep.images.png_block import decode_block
 from tfprep.images.prepare import Prepared, Rejected, may_keep, prepare_opened
 from tfprep.images.recipe import Recipe
+from tfprep.images.values import stretched
 
 
 class FingerprintedFiles(NamedTuple):
@@ -41,14 +42,15 @@ def fingerprint_files(
         except BadImageError:
             continue
         # A JPEG's thumbnail proves it sound, but is of no use in resizing it.
-        if recipe and (not isinstance(image, JpegFile) or may_keep(image, recipe, raw=raw)):
+        is_wasted = isinstance(image, JpegFile) and recipe and not may_keep(image, recipe, raw=raw)
+        if recipe and not recipe.bands and not is_wasted:
             prepared[row] = prepare_opened(image, data, recipe, raw=raw, max_pixels=max_pixels)
     return FingerprintedFiles(fingerprints(thumbnails), prepared)
 
 
 def _thumbnail(image: ImageFile) -> PictureThumbnail:
     reduced = image.reduced() if isinstance(image, JpegFile) else None
-    return PictureThumbnail.of(image.picture().pixels if reduced is None else reduced, image.size)
+    return PictureThumbnail.of(stretched(image.picture()) if reduced is None else reduced, image.size)
 
 
 def _is_plain_png(data: bytes, max_pixels: int) -> bool:

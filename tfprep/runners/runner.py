@@ -44,6 +44,7 @@ class LocalRunner:
     """Runs a few tasks at a time on threads, which share one pool of `workers` processes."""
 
     def __init__(self, workers: int) -> None:
+        self._workers = workers
         self._pool = ProcessPool(workers)
         self._at_once = tasks_at_once(workers)
 
@@ -73,6 +74,7 @@ class LocalRunner:
             except BaseException:
                 given_up.set()
                 self._pool.close()
+                self._pool = ProcessPool(self._workers)  # For a caller that can go on.
                 raise
 
     def warm_up(self, module: str) -> None:

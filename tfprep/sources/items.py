@@ -2,13 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import NamedTuple, Self
 
 import numpy as np
 import xxhash
 from numpy.typing import NDArray
 
 from tfprep.errors import DataError
+from tfprep.images.picture import Numbers
+from tfprep.images.recipe import Bands, ValueRange
 from tfprep.sources.model import ImageFiles, Indices, Items, PixelRows
 from tfprep.storage.files import Files, Span
 from tfprep.storage.strings import pack
@@ -51,6 +53,34 @@ class ListedImages(ImageFiles):
         return self.files.read()
 
 
+class ArrayNumbers(NamedTuple):
+    """What an array holds where that is not grey or RGB bytes, and how it becomes those."""
+
+    where: str
+    dtype: str
+    band_count: int
+    bands: Bands | None = None
+    """None for all of them."""
+    value_range: ValueRange | None = None
+    """None where the values are those of bytes."""
+    has_alpha: bool = False
+
+    def colours(self, block: Numbers) -> Numbers:
+        return block if self.bands is None else block[..., list(self.bands)]
+
+    def in_bytes(self, block: Numbers) -> NDArray[np.uint8]:
+        from tfprep.images.bands import alpha_bytes
+        from tfprep.images.colour import on_white
+        from tfprep.images.values import scaled
+
+        colours = self.colours(block)
+        pixels = scaled(colours, self.value_range) if self.value_range else colours.astype(np.uint8)
+        if not self.has_alpha:
+            return pixels
+        rgba = np.concatenate([pixels, alpha_bytes(block[..., -1:])], axis=3)
+        return on_white(rgba.reshape(-1, *rgba.shape[2:])).reshape(pixels.shape)
+
+
 @dataclass(frozen=True, eq=False)
 class ArrayRows(PixelRows):
     """Images of one size that lie at equal distances in a file."""
@@ -68,6 +98,7 @@ class ArrayRows(PixelRows):
     transposed: bool = False
     """Whether the images, which are then square, are stored column by column."""
     prefix: str = ""
+    numbers: ArrayNumbers | None = None
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -80,16 +111,25 @@ class ArrayRows(PixelRows):
         return [f"{self.prefix}{self.name}#{row}" for row in self.rows.tolist()]
 
     def identity(self) -> bytes:
-        layout = self.shape, self.planar, self.transposed
+        layout = self.shape, self.planar, self.transposed, self.numbers and self.numbers[1:]
         return identity_of(self.prefix, self.name, self.stamp, self.data.size, layout, self.rows)
 
     def read_block(self) -> NDArray[np.uint8]:
-        height, width, channels = self.shape
-        pixels = self._read_rows(height * width * channels)
+        block = self.read_numbers()
+        return np.ascontiguousarray(self.numbers.in_bytes(block) if self.numbers else block)
+
+    def read_numbers(self) -> Numbers:
+        """Return [N, height, width, bands], with all the array's own bands and its own type."""
+        height, width, bands = self.shape
+        dtype = np.dtype(np.uint8)
+        if self.numbers:
+            dtype, bands = np.dtype(self.numbers.dtype), self.numbers.band_count
+        values = self._read_rows(height * width * bands * dtype.itemsize).view(dtype)
+        values = values.astype(dtype.newbyteorder("="), copy=False)
         if self.planar:
-            pixels = pixels.reshape(-1, channels, height, width).transpose(0, 2, 3, 1)
-        images = pixels.reshape(-1, height, width, channels)
-        return np.ascontiguousarray(images.swapaxes(1, 2) if self.transposed else images)
+            values = values.reshape(-1, bands, height, width).transpose(0, 2, 3, 1)
+        images = values.reshape(-1, height, width, bands)
+        return images.swapaxes(1, 2) if self.transposed else images
 
     def _read_rows(self, size: int) -> NDArray[np.uint8]:
         stride = size + self.gap

@@ -17,7 +17,8 @@ from tfprep.converter.history.image_cache import CachedImage, ImageCache, cache_
 from tfprep.converter.history.receipts import EncodeStats, Shape, unreadable
 from tfprep.converter.selection import Selection
 from tfprep.dataset.report import Note
-from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_pixels
+from tfprep.errors import TfprepError
+from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_pixels, was_scaled
 from tfprep.images.recipe import Recipe, Size
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValues, SharedFeatures, encode_block
@@ -31,6 +32,10 @@ UNLABELLED = Label(keys.NO_LABEL, "")
 """The class of a sample in an unlabelled split beside labelled ones, as in TensorFlow Datasets."""
 
 _LARGEST_IMAGE = MAX_RECORD_BYTES - 2**24
+
+
+class NoValueRangeError(TfprepError):
+    """An image has more than 8 bits, and the plan has no range for it yet."""
 
 
 @dataclass(frozen=True)
@@ -165,6 +170,8 @@ class _Encoder:
         rows = zip(items.names(), part.labels.codes.tolist(), cached, mask_files, strict=False)
         for row, (name, code, old, mask_file) in enumerate(rows):
             key, image, old_masks = old or fresh.popleft()
+            if settings.recipe.value_range is None and was_scaled(image):
+                raise NoValueRangeError(f"{name} has more than 8 bits. Give --value-range.")
             if isinstance(image, Rejected):
                 self._reject(name, key, image, cache_entry(key, cache_json(image), b"") if key else "")
                 continue

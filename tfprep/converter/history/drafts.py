@@ -71,6 +71,11 @@ class DraftFolder:
     """The fingerprints of the runs that finished."""
     is_writable: bool
 
+    @property
+    def value_range(self) -> Location:
+        """What the run has measured of images with more than 8 bits."""
+        return self.folder / "value-range"
+
     def fingerprint_file(self, name: str) -> Location:
         return self.folder / (name + _FINGERPRINTS)
 

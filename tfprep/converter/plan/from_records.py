@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tfprep.converter.options import ConvertOptions, Schema
-from tfprep.dataset.manifest import Manifest, recipe_difference
+from tfprep.dataset.manifest import Manifest, joined_recipe, recipe_difference
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError
 from tfprep.images.compose import followed_by
@@ -58,7 +58,9 @@ def _whole_recipe(manifests: Mapping[str, Manifest | None], second: Recipe) -> R
             f"No one recipe would lead from the original images to the new records, since {conflict}. "
             f"{_FROM_THE_ORIGINALS}"
         )
-    return next(iter(recipes.values()))
+    whole = joined_recipe(recipes.values())
+    assert whole, "every source has a name"
+    return whole
 
 
 def _composed(name: str, first: Recipe, second: Recipe) -> Recipe:
@@ -67,6 +69,11 @@ def _composed(name: str, first: Recipe, second: Recipe) -> Recipe:
             f"{name} holds grey images, and no one recipe makes an image grey and then colour. An export "
             "would give the model colours that training never saw. Give --channels 1, and then channels=3 "
             f"to tfprep.batches if the model needs three. {_FROM_THE_ORIGINALS}"
+        )
+    if second.value_range not in (None, first.value_range) or second.bands:
+        raise DataError(
+            f"{name} holds grey or colour images of 8 bits, to which --value-range and --bands cannot apply. "
+            "Leave them out, or convert the original images."
         )
     both = followed_by(first, second)
     if both is None:

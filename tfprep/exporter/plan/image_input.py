@@ -63,6 +63,9 @@ def plan_image(name: str, spec: TensorSpec, inputs: InputOptions, profile: "Prof
     data, shape = (profile.data.name, profile.image_shape) if profile else (None, None)
     trained = described or converted
     recipe = options.over(trained or Recipe())
+    if converted:  # A published model knows nothing of the files that it will be sent.
+        recipe = replace(recipe, value_range=recipe.value_range or converted.value_range)
+        recipe = replace(recipe, bands=recipe.bands or converted.bands)
     stored = recipe.size or (shape[:2] if shape else None)
     demand = _demand(takes, spec, stored)
     channels = options.channels or (trained and trained.channels) or demand.channels

@@ -1,4 +1,4 @@
-"""Reading transparency and EXIF orientation from the headers of image files, for a whole batch at once.
+"""Reading depth, transparency and EXIF orientation from the headers of a whole batch of image files.
 
 Offsets are int64, and every read is held inside its file, so a damaged header fails no request here.
 """
@@ -12,7 +12,7 @@ from tfprep.images.orientation import EXIF_PREFIX, UPRIGHT
 
 _MOST_PARTS = 1024  # Far more than real files have. It bounds the work that a request can cause.
 _JPEG_FILL, _JPEG_SCAN = 0xFF, 0xDA
-_PNG_COLOUR_TYPE_AT = 25
+_PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25
 _PNG_GREY_ALPHA = 4
 
 _APP1 = 0xE1
@@ -34,6 +34,10 @@ def may_be_transparent(files: Tensor, is_png: Tensor) -> Tensor:
     """Whether each file is a PNG with an alpha channel or a transparent colour."""
     colour_type = ops.leading_bytes(files, _PNG_COLOUR_TYPE_AT + 1)[:, _PNG_COLOUR_TYPE_AT].cast("int32")
     return (is_png & (colour_type >= _PNG_GREY_ALPHA)) | (_find_png_chunk(files, is_png, b"tRNS") > 0)
+
+
+def has_16_bits(png: Tensor) -> Tensor:
+    return ops.substring(png, _PNG_DEPTH_AT, 1).equals(bytes([16]))
 
 
 def read_orientations(files: Tensor, is_jpeg: Tensor, is_png: Tensor) -> Tensor:

@@ -8,9 +8,9 @@ from collections.abc import Mapping, Sequence
 from tfprep.exporter.steps import TIE, GraphGeometry, Resampling, build_geometry
 from tfprep.exporter.tensorflow import ops
 from tfprep.exporter.tensorflow.graph import Tensor, type_attr
-from tfprep.exporter.tensorflow.headers import may_be_transparent, read_orientations
+from tfprep.exporter.tensorflow.headers import has_16_bits, may_be_transparent, read_orientations
 from tfprep.images.orientation import UPRIGHT
-from tfprep.images.recipe import Filter, Recipe
+from tfprep.images.recipe import Filter, Recipe, ValueRange
 from tfprep.magic import JPEG_SIGNATURE, PNG_SIGNATURE
 from tfprep.models.record_format import RecordFormat
 from tfprep.parser import keys
@@ -20,6 +20,7 @@ _NOT_AN_IMAGE = (
     "height and width. These places in the batch do not:"
 )
 
+_ALL_16_BITS = ValueRange(0, 65535)
 _KERNELS = {"bilinear": "triangle", "bicubic": "keyscubic", "lanczos": "lanczos3"}
 
 
@@ -60,7 +61,7 @@ def prepare_images(
         rgb = ops.branch(
             is_raw.take(index),
             lambda: _raw_pixels(image, raw_sizes.take(index), records),
-            lambda: _file_pixels(image, *(column.take(index) for column in headers)),
+            lambda: _file_pixels(image, recipe.value_range, *(column.take(index) for column in headers)),
         )
         geometry = _geometry(rgb, from_examples, recipe, records)
         pixels = _apply_geometry(rgb, geometry, [recipe, records.recipe or recipe])
@@ -85,13 +86,31 @@ def _raw_pixels(data: Tensor, size: Tensor, records: RecordFormat) -> Tensor:
     return ops.broadcast(values.reshape(height, width, -1), [height, width, 3])
 
 
-def _file_pixels(file: Tensor, is_png: Tensor, has_alpha: Tensor, orientation: Tensor) -> Tensor:
+def _file_pixels(
+    file: Tensor, value_range: ValueRange | None, is_png: Tensor, has_alpha: Tensor, orientation: Tensor
+) -> Tensor:
     def png() -> Tensor:
         return ops.branch(
-            has_alpha, lambda: _on_white(ops.decode_png(file, 4)), lambda: ops.decode_png(file, 3)
+            has_alpha,
+            lambda: _on_white(_png_pixels(file, 4, value_range)),
+            lambda: _png_pixels(file, 3, value_range),
         )
 
     return _turn_upright(ops.branch(is_png, png, lambda: ops.decode_jpeg(file)), orientation)
+
+
+def _png_pixels(file: Tensor, channels: int, value_range: ValueRange | None) -> Tensor:
+    """Scale 16 bits as `tfprep.images.values` does. Left alone, the decoder takes the high byte."""
+    if value_range is None or value_range == _ALL_16_BITS:
+        return ops.decode_png(file, channels)
+    ranges = [value_range, value_range, value_range, _ALL_16_BITS][:channels]
+
+    def scaled() -> Tensor:
+        values = ops.decode_png(file, channels, "uint16").cast("float64")
+        levels = (values - [float(it.low) for it in ranges]) * [it.scale for it in ranges]
+        return levels.at_least(0).at_most(255).cast("uint8")
+
+    return ops.branch(has_16_bits(file), scaled, lambda: ops.decode_png(file, channels))
 
 
 def _geometry(

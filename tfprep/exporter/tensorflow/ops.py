@@ -108,9 +108,10 @@ def decode_jpeg(file: Tensor) -> Tensor:
     return file.graph.op("DecodeJpeg", [file], "uint8", "image", channels=3, dct_method="INTEGER_ACCURATE")
 
 
-def decode_png(file: Tensor, channels: int) -> Tensor:
+def decode_png(file: Tensor, channels: int, dtype: str = "uint8") -> Tensor:
     """Ask for four channels only if the file has transparency: below 8 bits, an added alpha is not 255."""
-    return file.graph.op("DecodePng", [file], "uint8", "image", channels=channels)
+    typed = {} if dtype == "uint8" else {"dtype": type_attr(dtype)}
+    return file.graph.op("DecodePng", [file], dtype, "image", channels=channels, **typed)
 
 
 def encode_png(pixels: Tensor) -> Tensor:

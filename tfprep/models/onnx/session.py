@@ -101,7 +101,7 @@ class _OnnxSession:
             return self._runtime.run(features if name == PREDICT_EXAMPLES else inputs)
         if name == PREDICT_RAW:
             return self._answer(list(inputs[IMAGES]), features, recipe, lambda size: Recipe())
-        decoding = Recipe(channels=recipe.channels)
+        decoding = replace(recipe.decoding, channels=recipe.channels)
         if name == PREDICT_BYTES:
             images = prepared_pixels(list(inputs[IMAGE_BYTES]), decoding, self._threads)
             return self._answer(images, features, recipe, lambda size: None)

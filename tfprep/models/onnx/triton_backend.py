@@ -26,6 +26,8 @@ _LONGEST_SIDE = 65_535
 _MOST_PIXELS_IN_A_RUN = 1 << 24
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
 _IN_BASE64 = (b"/9j/", b"iVBORw0KGg")
+_ALL_16_BITS = (0, 65535)
+_GREY_WITH_ALPHA = 4
 _ORIENTATION = 0x0112
 
 
@@ -45,6 +47,7 @@ class TritonPythonModel:
         self._session = onnxruntime.InferenceSession(str(file), providers=[*gpu, "CPUExecutionProvider"])
         card = json.loads(self._session.get_modelmeta().custom_metadata_map["tfprep"])
         self._channels, self._task = card["recipe"]["channels"], card["task"]
+        self._value_range = card["recipe"].get("value_range", _ALL_16_BITS)
         is_bounded = card["recipe"]["size"] or card["recipe"]["max_side"]
         self._short_side = None if is_bounded else card["recipe"]["short_side"]
         self._names = [output.name for output in self._session.get_outputs()]
@@ -72,7 +75,7 @@ class TritonPythonModel:
         for at, file in enumerate(files):
             try:
                 data = base64.b64decode(file) if file.startswith(_IN_BASE64) else file
-                images.append(decode_file(data, self._channels, self._short_side))
+                images.append(decode_file(data, self._channels, self._short_side, self._value_range))
             except ValueError as error:
                 raise ValueError(f"image_bytes[{at}]: {error}") from error
         outputs = answer_images(self._run, images, self._channels, self._task)
@@ -146,7 +149,9 @@ def _png(mask: NDArray[Any]) -> bytes:
     return file.getvalue()
 
 
-def decode_file(file: bytes, channels: int, short_side: int | None = None) -> NDArray[np.uint8]:
+def decode_file(
+    file: bytes, channels: int, short_side: int | None = None, value_range: Sequence[float] = _ALL_16_BITS
+) -> NDArray[np.uint8]:
     """Return upright, opaque uint8 [H, W, channels]. Raises `ValueError` for all but a whole JPEG or PNG."""
     if not file.startswith((_JPEG, _PNG)):
         raise ValueError("this is not a JPEG or PNG file, as bytes or in base64.")
@@ -156,7 +161,7 @@ def decode_file(file: bytes, channels: int, short_side: int | None = None) -> ND
         scale = max(1, (short_side or 0) / min(image.size))  # The model enlarges a narrow strip that much.
         if image.height * image.width * scale**2 > _MOST_PIXELS or max(image.size) > _LONGEST_SIDE:
             raise ValueError(f"{image.height:,} x {image.width:,} pixels is too large, or too narrow")
-        pixels = _png_pixels(image, file) if is_png else _jpeg_pixels(image)
+        pixels = _png_pixels(image, file, value_range) if is_png else _jpeg_pixels(image)
     except (OSError, ValueError, SyntaxError, EOFError, IndexError, struct.error) as error:
         raise ValueError(f"the {'PNG' if is_png else 'JPEG'} does not decode ({error}).") from error
     if pixels.shape[2] in (2, 4):
@@ -178,28 +183,35 @@ def _jpeg_pixels(image: Any) -> NDArray[np.uint8]:
     return (light[..., :3] * light[..., 3:].astype(np.uint16) // 255).astype(np.uint8)
 
 
-def _png_pixels(image: Any, file: bytes) -> NDArray[np.uint8]:
-    """Return grey or RGB, with an alpha if anything may be transparent. Of 16 bits, the high 8 count."""
+def _png_pixels(image: Any, file: bytes, value_range: Sequence[float]) -> NDArray[np.uint8]:
+    """Return grey or RGB, with an alpha if anything may be transparent."""
     PngImagePlugin.PngImageFile(io.BytesIO(file)).verify()  # Loading skips the checksums of the pixels.
     if image.mode == "P":
         return np.asarray(image.convert("RGBA"))
     depth, key = file[24], image.info.get("transparency")
-    samples = np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
-    pixels: NDArray[np.uint8] = samples if samples.dtype == np.uint8 else (samples >> 8).astype(np.uint8)
+    pixels = samples = np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
+    if depth == 16:
+        samples = _all_16_bits(samples, file)
+        low, high = value_range
+        pixels = ((samples - float(low)) * (256 / (high - low))).clip(0, 255).astype(np.uint8)
+        if samples.shape[2] in (2, 4):
+            pixels[..., -1] = samples[..., -1] >> 8
     if key is None:
         return pixels
     if depth < 8:  # Pillow stretches such samples to 8 bits, and not the transparent one.
         key = min(key, 2**depth - 1) * (255 // (2**depth - 1))
-    elif depth == 16 and image.mode == "RGB":
-        samples = samples.astype(np.uint16) << 8 | _low_bytes(file)
     return np.dstack([pixels, (samples != np.array(key)).any(axis=2) * np.uint8(255)])
 
 
-def _low_bytes(file: bytes) -> NDArray[np.uint8]:
-    """Decode a 16-bit RGB PNG again, for the byte of each sample that Pillow drops."""
+def _all_16_bits(loaded: NDArray[Any], file: bytes) -> NDArray[Any]:
+    """Of several channels Pillow keeps the high bytes, so the file is decoded again for the others."""
+    if loaded.dtype != np.uint8:
+        return loaded
     image: Any = PngImagePlugin.PngImageFile(io.BytesIO(file))
-    image.tile = [tile._replace(args="RGB;16L") for tile in image.tile]
-    return np.asarray(image)
+    is_grey = file[25] == _GREY_WITH_ALPHA  # Its four bytes a pixel can pass for RGBA.
+    image.tile = [tile._replace(args="RGBA" if is_grey else f"{image.mode};16L") for tile in image.tile]
+    again = np.asarray(image)
+    return again.view(">u2") if is_grey else loaded.astype(np.uint16) << 8 | again
 
 
 def _upright(pixels: NDArray[np.uint8], exif: bytes) -> NDArray[np.uint8]:

@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, groupby
 from typing import Any, NamedTuple, TypeAlias, get_args
@@ -114,6 +114,7 @@ class PredictRun:
     def __init__(self, export: PathArg, paths: DataArg, options: PredictOptions) -> None:
         self._export, self._options = open_export(locate(export)), options
         self.card = card = self._export.card
+        self._decoding = card.recipe.decoding if card.recipe else Recipe()
         self._places = locate_all(paths)
         self._drawing = None if options.out is None else DrawingFile(locate(options.out))
         if self._drawing and self._drawing.location.absolute() in (it.absolute() for it in self._places):
@@ -173,7 +174,11 @@ class PredictRun:
         """List the images. What has to be unpacked for that lasts as long as `stack`."""
         scratch = cache(lambda: locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfprep-"))))
         inputs = Inputs(scratch, [self._drawing.location] if self._drawing else [], progress)
-        listed = [it for place in self._places for it in list_images(place, self._options.split, inputs)]
+        listed = [
+            it
+            for place in self._places
+            for it in list_images(place, self._options.split, inputs, self._decoding)
+        ]
         if self.card.features and not all(isinstance(it.items, Payloads) for it in listed):
             raise UsageError(
                 f"{self._export.location} takes {some_of(self.card.features)}, which no image file holds. "
@@ -187,13 +192,13 @@ class PredictRun:
             return image
         if image.example and not image.file:
             return image if self.card.features else image._replace(error="the record holds no image")
-        prepared = prepare_file(image.file, Recipe())
+        prepared = prepare_file(image.file, self._decoding)
         if (
             not isinstance(prepared, Rejected)
             and prepared.format == "jpeg"
             and prepared.data is not image.file
         ):
-            prepared = prepare_file(image.file, Recipe(encoding="png"))
+            prepared = prepare_file(image.file, replace(self._decoding, encoding="png"))
         if isinstance(prepared, Rejected):
             return image._replace(error=f"{prepared.reason}: {prepared.detail}")
         return image._replace(file=prepared.data)

@@ -14,9 +14,11 @@ from tfprep.diagnostics import collecting, warn
 from tfprep.diagnostics.reports import PredictWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.encode import encode
+from tfprep.images.recipe import Recipe
 from tfprep.iterables import batched
 from tfprep.magic import image_format
 from tfprep.parser.infer import infer_schema
+from tfprep.sources.array_pixels import with_array_pixels
 from tfprep.sources.items import ListedImages
 from tfprep.sources.model import Items, Payloads, PixelRows
 from tfprep.sources.opening.inputs import Inputs, is_pattern
@@ -47,15 +49,16 @@ class NamedItems:
     """What the source should hold and does not, such as damaged records."""
 
 
-def list_images(place: Location, split: str | None, inputs: Inputs) -> list[NamedItems]:
+def list_images(place: Location, split: str | None, inputs: Inputs, recipe: Recipe) -> list[NamedItems]:
     """List the image files in a file, folder or archive. Where there is none, read it as convert would."""
     is_glob = is_pattern(place) and not place.exists()
     if split is None and is_glob and (matches := place.glob()):
-        return [listed for match in matches for listed in list_images(match, None, inputs)]
+        return [listed for match in matches for listed in list_images(match, None, inputs, recipe)]
     if split is None and not is_glob and (images := _image_files(place, inputs)):
         return [images]
     with collecting():  # The source's warnings are about its labels, which are not used.
         source = read_source([(None, place)], SourceOptions(wants_masks=False), inputs)
+    source = with_array_pixels(source, recipe.bands, recipe.value_range, is_stated=False).source
     parts = source.parts
     if not (chosen := [part for part in parts if split is None or (part.split or "train") == split.lower()]):
         splits = dict.fromkeys(part.split or "train" for part in parts)

@@ -8,11 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import FormatWarning
 from tfprep.errors import DataError, counted
 from tfprep.sources.entries import Contents, Entries
-from tfprep.sources.items import ArrayRows
+from tfprep.sources.items import ArrayNumbers, ArrayRows
 from tfprep.sources.model import Labels
 from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Span
@@ -89,7 +87,8 @@ def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
                 f"{counted(len(labels), 'label')}. Check that the two belong together."
             )
     entries = []
-    for pair, rows in zip(pairs, image_rows([pair.images for pair in pairs], unpacker), strict=True):
+    for pair in pairs:
+        rows = image_rows(pair.images, unpacker)
         own = Labels.absent(len(rows)) if pair.labels is None else _labels(pair.labels)
         entries.append(Entries(images=rows, labels=own, split=pair.split))
     labelled = [pair.labels for pair in pairs if pair.labels is not None]
@@ -100,13 +99,16 @@ def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
     return Contents(entries, classes=classes, numbered=numbered)
 
 
-def image_rows(arrays: Sequence[Array], unpacker: Unpacker) -> list[ArrayRows]:
-    """Return the images in each array. All get one scale, or a dark split would be brightened."""
-    layouts = list(map(_layout, arrays))
-    scale = _scale(arrays)
-    return [
-        _image_rows(array, layout, scale, unpacker) for array, layout in zip(arrays, layouts, strict=True)
-    ]
+def image_rows(array: Array, unpacker: Unpacker) -> ArrayRows:
+    """Return the images in an array. `sources/array_pixels.py` settles their bands and value range."""
+    shape, planar = _layout(array)
+    data = array.data
+    if array.fortran:
+        data = unpacker.write((block.tobytes() for block in array.blocks()), array.where)
+    rows = ArrayRows(array.name, array.stamp, data, shape, np.arange(len(array)), planar=planar)
+    if array.dtype == np.uint8 and shape[2] in (1, 3):
+        return rows
+    return replace(rows, numbers=ArrayNumbers(array.where, array.dtype.str, shape[2]))
 
 
 def target_columns(name: str, array: Array, images: Array) -> dict[str, list[float]]:
@@ -180,53 +182,13 @@ def _layout(array: Array) -> tuple[tuple[int, int, int], bool]:
             return (height, width, channels), False
         case (1 | 3 | 4 as channels, height, width):
             return (height, width, channels), True
+        case (first, second, last) if last <= first:
+            return (first, second, last), False
+        case (bands, height, width):
+            return (height, width, bands), True
         case (pixels,) if pixels > 1 and math.isqrt(pixels) ** 2 == pixels:
             return (math.isqrt(pixels), math.isqrt(pixels), 1), False
     raise DataError(
         f"{array.where}: {array.dtype} values of shape {array.shape} are not images. "
-        "Save them as numbers of shape [N, height, width] or [N, height, width, 1, 3 or 4]."
+        "Save them as numbers of shape [N, height, width] or [N, height, width, bands]."
     )
-
-
-def _scale(arrays: Sequence[Array]) -> float:
-    """Return the factor that brings the pixels to 0-255."""
-    if not (wide := [array for array in arrays if array.dtype != np.uint8]):
-        return 1
-    highest = 0.0
-    for array in wide:
-        most = 65535 if array.dtype.kind == "u" and array.dtype.itemsize == 2 else 255
-        for block in array.blocks():
-            low, high = float(block.min()), float(block.max())
-            if not 0 <= low <= high <= most:
-                raise DataError(
-                    f"{array.where}: it has values from {low:g} to {high:g}, and pixels run from 0 to 1 or "
-                    "from 0 to 255. Save the images as uint8, before any normalisation."
-                )
-            highest = max(highest, high)
-    top = 65535 if highest > 255 else 1 if highest <= 1 and wide[0].dtype.kind in "bf" else 255
-    if top != 255:
-        warn(FormatWarning.PIXELS_SCALED, where=wide[0].where, type=wide[0].dtype.name, top=top)
-    return 255 / top
-
-
-def _image_rows(
-    array: Array, layout: tuple[tuple[int, int, int], bool], scale: float, unpacker: Unpacker
-) -> ArrayRows:
-    (height, width, channels), planar = layout
-    rows = ArrayRows(array.name, array.stamp, array.data, layout[0], np.arange(len(array)), planar=planar)
-    if array.dtype == np.uint8 and channels != 4 and not array.fortran:
-        return rows
-    scale = 1 if array.dtype == np.uint8 else scale
-    blocks = (block.transpose(0, 2, 3, 1) if planar else block for block in array.blocks())
-    data = unpacker.write((_as_bytes(block, scale, channels) for block in blocks), array.where)
-    stamp = array.stamp + round(scale * 65535)  # The scale also depends on the other arrays.
-    return replace(rows, stamp=stamp, data=data, shape=(height, width, min(channels, 3)), planar=False)
-
-
-def _as_bytes(block: NDArray[Any], scale: float, channels: int) -> bytes:
-    if block.dtype != np.uint8:
-        block = np.rint(block.astype(np.float32) * scale).astype(np.uint8)
-    if channels == 4:
-        colour, alpha = block[..., :3].astype(np.uint16), block[..., 3:].astype(np.uint16)
-        block = ((colour * alpha + 255 * (255 - alpha) + 127) // 255).astype(np.uint8)
-    return block.tobytes()

@@ -86,8 +86,7 @@ def read_pixels(listing: Listing, tables: Sequence[Table], splits: Sequence[str 
     reader = _PixelReader(listing)
     order = sorted(range(len(tables)), key=lambda at: same_split(splits[at], "test"))
     read = [reader.read(tables[at], splits[at]) for at in order]
-    # One call, since all the splits must be scaled alike.
-    images = image_rows([array for array, _ in read], listing.inputs.unpacker)
+    images = [image_rows(array, listing.inputs.unpacker) for array, _ in read]
     entries = [rows.entries(own, splits[at]) for at, own, (_, rows) in zip(order, images, read, strict=True)]
     return Contents(
         entries,

@@ -1,0 +1,147 @@
+"""Finds the one value range of a dataset: from the flag, from the dataset in OUT, or from the images.
+
+Most sources have no image of more than 8 bits, and are not read to find that out. Encoding stops at the first
+such image that it meets without a range, and only then are the files measured.
+"""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+from xxhash import xxh3_128
+
+from tfprep.converter.history.receipts import Receipt
+from tfprep.converter.options import ConvertOptions
+from tfprep.converter.plan.planner import ConvertPlan
+from tfprep.converter.selection import Selection
+from tfprep.dataset.manifest import Manifest
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import ChangeWarning, EncodeRemark
+from tfprep.errors import UsageError
+from tfprep.images.picture import BLANK, FROM_TIFF, NO_SUCH_BANDS
+from tfprep.images.prepare import measure_file
+from tfprep.images.recipe import Recipe, ValueRange, parse_value_range
+from tfprep.images.values import Extent
+from tfprep.sources.items import ArrayRows
+from tfprep.sources.model import ImageFiles, Items, Source
+
+_MOST_OVERSHOOT = 0.05  # Of the range. New images nearly always pass a range that was fitted to the old ones.
+
+
+def held_range(old: Manifest | None, options: ConvertOptions) -> ValueRange | None:
+    """Return the range of the dataset in OUT, unless it was that of other bands."""
+    if old and old.recipe and old.recipe.bands == options.recipe.bands:
+        return old.recipe.value_range
+    return None
+
+
+def with_scaled_arrays(
+    source: Source, options: ConvertOptions, held: ValueRange | None
+) -> tuple[Source, ValueRange | None]:
+    """Return a source whose arrays give bytes, and the range if it is known without reading image files."""
+    stated, bands = options.recipe.value_range, options.recipe.bands
+    arrays = [part.items for part in source.parts if isinstance(part.items, ArrayRows)]
+    if not any(bands or rows.numbers for rows in arrays):
+        return source, stated or held
+    from tfprep.sources.array_pixels import with_array_pixels
+
+    source, value_range, extent = with_array_pixels(source, bands, stated or held, is_stated=bool(stated))
+    if extent and held and not stated:
+        _warn_of_clipping(extent, held)
+    return source, value_range
+
+
+def with_known_range(plan: ConvertPlan, value_range: ValueRange | None, *, is_stated: bool) -> ConvertPlan:
+    """Give the plan this range, or else the one that an interrupted run measured on the same files."""
+    if plan.settings.schema is None:
+        return plan
+    if value_range is None:
+        return _with_range(plan, _measured_before(plan))
+    if not is_stated:
+        _warn_of_clipping(_extent(plan, _new_files(plan)), value_range)
+    return _with_range(plan, value_range)
+
+
+def with_measured_range(plan: ConvertPlan) -> ConvertPlan:
+    """Measure all the source's files, so that a trial with `--limit` finds the range of the whole."""
+    value_range = _extent(plan, _files(plan.survey.samples)).value_range()
+    if plan.history.drafts.is_writable:
+        plan.history.drafts.value_range.write_bytes(
+            f"{_files_key(plan, str(value_range))} {value_range}".encode()
+        )
+    return _with_range(plan, value_range)
+
+
+def report_decoding(plan: ConvertPlan, receipts: Iterable[Receipt]) -> None:
+    """Tell the user the range, and refuse a `--bands` that had no effect."""
+    recipe = plan.settings.recipe
+    if recipe.value_range:
+        warn(EncodeRemark.VALUES_SCALED, value_range=str(recipe.value_range))
+    if not recipe.bands or any(isinstance(part.items, ArrayRows) for part in plan.survey.samples.parts):
+        return
+    reasons = {note.reason for receipt in receipts for note in receipt.stats.notes}
+    if reasons.isdisjoint([FROM_TIFF, NO_SUCH_BANDS, BLANK]):
+        raise UsageError("--bands is for TIFFs and arrays, and this source has neither. Leave it out.")
+
+
+def _with_range(plan: ConvertPlan, value_range: ValueRange | None) -> ConvertPlan:
+    settings, manifest = plan.settings, plan.manifest
+    recipe = replace(settings.recipe, value_range=value_range)
+    if manifest.recipe is settings.recipe:  # Records that are converted anew keep that of their originals.
+        manifest = replace(manifest, recipe=recipe)
+    return replace(plan, settings=replace(settings, recipe=recipe), manifest=manifest)
+
+
+def _files(samples: Selection) -> Selection:
+    is_file = [np.full(len(part), isinstance(part.items, ImageFiles)) for part in samples.parts]
+    return samples[samples.gather(is_file)]
+
+
+def _new_files(plan: ConvertPlan) -> Selection:
+    """Return the files that will be stored, and that OUT does not hold yet."""
+    order = np.sort(np.concatenate([split.samples.order for split in plan.splits.values()]))
+    files, stored = _files(plan.survey.samples[order]), plan.history.out.stored
+    if stored is None:
+        return files
+    return files[~np.isin(plan.survey.digests(files, "finding changes"), stored.digests)]
+
+
+def _extent(plan: ConvertPlan, files: Selection) -> Extent:
+    measure = partial(_file_extent, plan.settings.recipe, plan.settings.max_pixels)
+    found = plan.survey.decoded(files, "measuring values", measure)
+    return Extent.joined(extent for extent in found if isinstance(extent, Extent))
+
+
+def _file_extent(recipe: Recipe, max_pixels: int, items: Items, data: bytes) -> Extent | None:
+    return measure_file(data, recipe.bands, max_pixels)
+
+
+def _measured_before(plan: ConvertPlan) -> ValueRange | None:
+    file = plan.history.drafts.value_range
+    if not file.exists():
+        return None
+    key, _, text = file.read_bytes().decode(errors="replace").partition(" ")
+    return parse_value_range(text) if key == _files_key(plan, text) else None
+
+
+def _files_key(plan: ConvertPlan, value_range: str) -> str:
+    """Return a digest of a range and of all that it was measured on."""
+    state = xxh3_128(ascii((value_range, plan.settings.recipe.bands, plan.settings.max_pixels)).encode())
+    for part in plan.survey.samples.parts:
+        state.update(part.items.identity())
+    return state.hexdigest()
+
+
+def _warn_of_clipping(extent: Extent, kept: ValueRange) -> None:
+    low, high = extent.span
+    margin = _MOST_OVERSHOOT * (kept.high - kept.low)
+    if extent.ends and (low < kept.low - margin or high > kept.high + margin):
+        wider = extent._replace(ends=(min(low, kept.low), max(high, kept.high)))
+        warn(
+            ChangeWarning.VALUES_PASS_THE_RANGE,
+            low=low,
+            high=high,
+            kept=str(kept),
+            wider=str(wider.value_range()),
+        )

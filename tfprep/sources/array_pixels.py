@@ -1,0 +1,141 @@
+"""Settles how a source's arrays become grey or RGB bytes: their bands, and one value range for them all."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
+
+from tfprep.dataset.report import Note
+from tfprep.errors import DataError, counted
+from tfprep.images.bands import bands_advice, is_constant, looks_like_alpha
+from tfprep.images.picture import BLANK, Numbers
+from tfprep.images.recipe import Bands, ValueRange
+from tfprep.images.values import Extent, is_blank, scaled, why_blank
+from tfprep.sources.items import ArrayNumbers, ArrayRows
+from tfprep.sources.model import Part, Source
+
+_BLOCK_VALUES = 1 << 19
+
+
+class ScaledSource(NamedTuple):
+    source: Source
+    value_range: ValueRange | None
+    """The range that was applied, or else the one that was passed in."""
+    extent: Extent | None
+    """Of the arrays that it was applied to."""
+
+
+class _Measured(NamedTuple):
+    extent: Extent
+    are_bytes: bool
+    """Whether the values are whole numbers from 0 to 255, in a type that says nothing of a depth."""
+    row_ends: Numbers
+    """[N, 2]: the lowest and the highest value of each image."""
+
+
+def with_array_pixels(
+    source: Source, bands: Bands | None, value_range: ValueRange | None, *, is_stated: bool
+) -> ScaledSource:
+    """Return a source whose arrays give bytes, without the rows that would be blank.
+
+    Without a `value_range` the values give one. `is_stated` says that the user gave it for this very source.
+    """
+    parts = [_with_bands(part, bands) for part in source.parts]
+    measured = {}
+    for place, part in enumerate(parts):
+        rows = part.items
+        if isinstance(rows, ArrayRows) and rows.numbers and np.dtype(rows.numbers.dtype) != np.uint8:
+            measured[place] = _measured(rows, rows.numbers, is_ranged=value_range is not None)
+    # Whole numbers up to 255 were never meant for a range that a dataset of fractions had.
+    takes_bytes = is_stated or (value_range is not None and value_range.high >= 2)
+    if not measured or (all(it.are_bytes for it in measured.values()) and not takes_bytes):
+        return ScaledSource(replace(source, parts=parts), value_range, None)
+    extent = Extent.joined(it.extent for it in measured.values())
+    value_range = value_range or extent.value_range()
+    notes = list(source.notes)
+    for place, found in measured.items():
+        parts[place] = _scaled_part(parts[place], value_range, found.row_ends, notes)
+    return ScaledSource(replace(source, parts=parts, notes=notes), value_range, extent)
+
+
+def _with_bands(part: Part, bands: Bands | None) -> Part:
+    rows = part.items
+    if not isinstance(rows, ArrayRows) or not (bands or rows.numbers):
+        return part
+    numbers = rows.numbers or ArrayNumbers(rows.name, "u1", rows.shape[2])
+    count = numbers.band_count
+    if bands and max(bands) < count:
+        numbers = numbers._replace(bands=bands)
+    elif not bands and count in (2, 4) and is_constant(_last_band(rows)):
+        numbers = numbers._replace(bands=tuple(range(count - 1)))
+    elif not bands and count == 4 and looks_like_alpha(_last_band(rows)):
+        numbers = numbers._replace(bands=(0, 1, 2), has_alpha=True)
+    elif bands or count not in (1, 3):
+        raise DataError(f"{numbers.where}: its images have {counted(count, 'band')}; {bands_advice(count)}.")
+    channels = len(numbers.bands) if numbers.bands else count
+    return replace(part, items=replace(rows, numbers=numbers, shape=(*rows.shape[:2], channels)))
+
+
+def _blocks(rows: ArrayRows) -> Iterator[Numbers]:
+    bands = rows.numbers.band_count if rows.numbers else rows.shape[2]
+    step = max(1, _BLOCK_VALUES // (rows.shape[0] * rows.shape[1] * bands))
+    for start in range(0, len(rows), step):
+        yield rows.take(np.arange(start, min(start + step, len(rows)))).read_numbers()
+
+
+def _last_band(rows: ArrayRows) -> Iterator[Numbers]:
+    return (block[..., -1] for block in _blocks(rows))
+
+
+def _measured(rows: ArrayRows, numbers: ArrayNumbers, *, is_ranged: bool) -> _Measured:
+    dtype = np.dtype(numbers.dtype)
+    extents, row_ends, are_whole = [], [], True
+    for block in _blocks(rows):
+        values = numbers.colours(block).reshape(len(block), -1)
+        extents.append(Extent.of(values.astype(np.float32) if dtype.kind == "b" else values))
+        row_ends.append(np.stack([values.min(axis=1), values.max(axis=1)], axis=1))
+        are_whole = are_whole and (dtype.kind != "f" or bool((values == np.rint(values)).all()))
+    extent = Extent.joined(extents)
+    if not extent.ends:
+        raise DataError(f"{numbers.where}: none of its values is a number. Check the file.")
+    if not is_ranged:
+        _refuse_normalised(numbers.where, extent)
+    low, high = extent.ends[0], extent.ends[-1]
+    has_depth = (dtype.kind in "iu" and dtype.itemsize == 2) or (extent.has_floats and 0 < high <= 1)
+    are_bytes = are_whole and low >= 0 and high <= 255 and not has_depth
+    return _Measured(extent, are_bytes, np.concatenate(row_ends))
+
+
+def _refuse_normalised(where: str, extent: Extent) -> None:
+    """Floats around 0 are mostly photos after a normalization, whose served files would look otherwise."""
+    low, high = extent.span
+    if extent.has_floats and low < 0:
+        raise DataError(
+            f"{where}: it has values from {low:g} to {high:g}. Save the images as uint8, before any "
+            "normalisation. Or give the values of black and white, as in "
+            f"--value-range {extent.value_range()}."
+        )
+
+
+def _scaled_part(part: Part, value_range: ValueRange, row_ends: Numbers, notes: list[Note]) -> Part:
+    """Apply the range, and add a note for each row that it leaves blank."""
+    rows = part.items
+    assert isinstance(rows, ArrayRows)
+    assert rows.numbers
+    numbers = rows.numbers._replace(value_range=value_range)
+    part = replace(part, items=replace(rows, numbers=numbers))
+    levels = scaled(row_ends, value_range)
+    is_suspect = (levels[:, 0] == levels[:, 1]) & (row_ends[:, 0] != row_ends[:, 1])
+    blank = []
+    for row in np.flatnonzero(is_suspect).tolist():
+        one = rows.take(np.array([row]))
+        [image] = numbers.colours(one.read_numbers())
+        if is_blank(image, scaled(image, value_range)):
+            labels: Sequence[str] = part.labels.sets[part.labels.codes[row]]
+            why = why_blank(image, value_range)
+            notes.append(
+                Note(one.names()[0], "rejected", BLANK, why, split=part.split or "", labels=tuple(labels))
+            )
+            blank.append(row)
+    return part.take(np.delete(np.arange(len(part)), blank)) if blank else part
