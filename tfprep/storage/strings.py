@@ -47,10 +47,8 @@ class Strings:
         return self.data[self.starts[index] : self.ends[index]].decode(errors="surrogatepass")
 
     def __iter__(self) -> Iterator[str]:
-        data = self.data
-        for starts, ends in self._batches():
-            bounds = zip(starts.tolist(), ends.tolist(), strict=True)
-            yield from [data[start:end].decode("utf-8", "surrogatepass") for start, end in bounds]
+        for packed in self.packed():
+            yield from packed.decode("utf-8", "surrogatepass").split("\0")[:-1]
 
     def __reduce__(self) -> tuple[Any, ...]:
         lengths = self.ends - self.starts
