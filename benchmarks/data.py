@@ -2,6 +2,7 @@
 
 import gzip
 import hashlib
+import json
 import os
 import shutil
 import struct
@@ -110,6 +111,42 @@ class Data:
             np.savez(folder / "tiny.npz", images=np.stack([images] * 3, axis=3), labels=labels)
 
         return made(self.folder / "tiny-colours", make) / "tiny.npz"
+
+    def coco(self, copies: int = 20) -> Path:
+        """The training split of coco-tiny, which lies beside the photos, repeated under new names."""
+        source = self.photo_source.parent / "detection" / "coco-tiny"
+
+        def make(folder: Path) -> None:
+            [listed] = source.rglob("instances_train*.json")
+            coco = json.loads(listed.read_bytes())
+            files = {file.name: file for file in source.rglob("*.jpg")}
+            images, annotations = [], []
+            for copy in range(max(1, round(copies * self.scale))):
+                shift = copy * 10**6
+                for image in coco["images"]:
+                    name = f"{copy}-{image['file_name']}"
+                    (folder / name).write_bytes(files[image["file_name"]].read_bytes() + b"%d" % copy)
+                    images.append(image | {"id": image["id"] + shift, "file_name": name})
+                for box in coco["annotations"]:
+                    annotations.append(box | {"id": len(annotations), "image_id": box["image_id"] + shift})
+            whole = coco | {"images": images, "annotations": annotations}
+            (folder / "instances.json").write_text(json.dumps(whole))
+
+        return made(self.folder / "coco", make)
+
+    def deep_pngs(self) -> Path:
+        """Class folders of grey PNGs that use 12 of their 16 bits: photos, and four bits of noise."""
+
+        def make(folder: Path) -> None:
+            random = np.random.default_rng(0)
+            for photo in sorted(self.photos(1_000).glob("*/*")):
+                grey = np.asarray(Image.open(photo).convert("L"), np.uint16)
+                file = folder / photo.parent.name / f"{photo.stem}.png"
+                file.parent.mkdir(exist_ok=True)
+                values = grey << 4 | random.integers(0, 16, grey.shape, np.uint16)
+                Image.fromarray(values).save(file, compress_level=1)
+
+        return made(self.folder / "deep-pngs", make)
 
     def shards(self, source: Path, *options: str | int) -> Path:
         """A dataset for the reading jobs. convert itself knows whether it is up to date."""

@@ -85,6 +85,24 @@ def of_cropping(photos: Path) -> Facts:
     return _of_pixels(crops) | {"distinct": 100}
 
 
+def of_objects(folder: Path) -> Facts:
+    """Of detection shards: how many boxes and masks they hold."""
+    found = {"records": 0, "boxes": 0, "masks": 0}
+    for shard in shards_in(folder):
+        for record in read_records(locate(shard)):
+            features = Example.FromString(record.payload).features.feature
+            found["records"] += 1
+            found["boxes"] += len(features["image/object/bbox/xmin"].float_list.value)
+            found["masks"] += len(features["image/object/mask"].bytes_list.value)
+    return found
+
+
+def of_grey(samples: Samples, shift: int = 0) -> Facts:
+    """Of grey PNGs, without their `shift` lowest bits. Equal only if every pixel is."""
+    images = ((np.asarray(Image.open(io.BytesIO(data))) >> shift, label) for data, label in samples)
+    return of_bytes((image.astype(np.uint8).tobytes(), label) for image, label in images)
+
+
 def of_raw(samples: Samples) -> Facts:
     return _of_pixels((np.frombuffer(data, np.uint8).reshape(28, 28), label) for data, label in samples)
 

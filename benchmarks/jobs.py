@@ -1,5 +1,6 @@
 """The table of jobs, and those that convert, verify and export."""
 
+import json
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -72,6 +73,38 @@ def resize(data: Data) -> Job:
     return Job(title, entries, expected, [Target(1.8, ANTIALIASED)], _codecs("shrink_jpeg", source))
 
 
+def masks(data: Data) -> Job:
+    source = data.coco()
+    listed = json.loads((source / "instances.json").read_bytes())
+    expected = {"records": len(listed["images"]), "boxes": len(listed["annotations"])}
+
+    def with_masks(run: Run) -> Facts:
+        found = facts.of_objects(OUT)
+        return found | {"boxes": min(found["boxes"], found["masks"])}
+
+    entries = [
+        Entry("tfprep", tfprep("convert", source, OUT, "--keep-masks"), with_masks),
+        Entry("the boxes alone", tfprep("convert", source, OUT), lambda run: facts.of_objects(OUT)),
+    ]
+    title = f"{expected['records']:,} photos of COCO stored with {expected['boxes']:,} masks"
+    return Job(title, entries, expected, [Target(1 / 2)])
+
+
+def deep(data: Data) -> Job:
+    source = data.deep_pngs()
+    expected = facts.of_grey(facts.in_folder(source), shift=4)
+
+    def grey(run: Run) -> Facts:
+        return facts.of_grey(facts.in_shards(OUT))
+
+    command = tfprep("convert", source, OUT, "--channels", 1)
+    entries = [
+        Entry("tfprep", command, grey),
+        Entry("with `--value-range`", [*command, "--value-range", "0:4095"], grey),
+    ]
+    return Job(f"{expected['records']:,} PNGs of 16 bits measured, scaled and stored", entries, expected)
+
+
 def verify(data: Data) -> Job:
     shards = data.shards(data.photos())
     entries = [
@@ -137,6 +170,8 @@ JOBS: dict[str, Callable[[Data], Job]] = {
     "pngs": pngs,
     "store": store,
     "resize": resize,
+    "masks": masks,
+    "16-bit": deep,
     "raw": raw,
     "gzip": gzip,
     "verify": verify,
