@@ -50,8 +50,9 @@ $(MODEL)/saved_model.pb: $(BUILD)/data-check.json train.py $(firstword $(MAKEFIL
 
 # Each export gets a new numbered directory, so the target is a file that describes it. A model that misses
 # the gate is not published, and removes no older version.
+# The normalization comes from the recipe that train.py saved.
 $(BUILD)/export.json: $(MODEL)/saved_model.pb
-	$(TFPREP) export $(BUILD)/serving --data $(DATA) --model $(MODEL) --normalize unit \
+	$(TFPREP) export $(BUILD)/serving --data $(DATA) --model $(MODEL) \
 		--split $(TEST_SPLIT) --min-accuracy $(MIN_ACCURACY) --keep 3 --json > $@
 
 # The same chain for masks. SCENES is any folder with images/ and masks/ in each split. This one is generated.
@@ -70,7 +71,7 @@ $(MASKS)/model/saved_model.pb: $(MASKS)/data/dataset.checksum train_masks.py
 	$(PYTHON) train_masks.py $(<D) $(@D)
 
 $(MASKS)/export.json: $(MASKS)/model/saved_model.pb
-	$(TFPREP) export $(MASKS)/serving --data $(MASKS)/data --model $(<D) --normalize symmetric \
+	$(TFPREP) export $(MASKS)/serving --data $(MASKS)/data --model $(<D) \
 		--split $(TEST_SPLIT) --min-miou $(MIN_MIOU) --keep 3 --json > $@
 
 $(MASKS)/mistakes.html: $(MASKS)/export.json

@@ -2,8 +2,7 @@
 
     tfprep convert photos build/data --short-side 256
     python train_torch.py build/data build/model.onnx
-    tfprep export build/serving --data build/data --model build/model.onnx --normalize imagenet \\
-        --min-accuracy 0.85
+    tfprep export build/serving --data build/data --model build/model.onnx --min-accuracy 0.85
 
 The dataset needs one label an image, and the splits `train` and `val`.
 Keep resnet.py beside this file. Install torch, onnxscript, safetensors, huggingface_hub and tfprep's

@@ -153,6 +153,6 @@ def test_the_example_saves_a_model_that_exports_with_the_accuracy_it_printed(run
         ROOT / "examples" / "train_torch.py", "build/data", "model.onnx", "--epochs", 1, cwd=project
     )
     data, serving = project / "build" / "data", project / "serving"
-    tfprep.export(serving, data=data, model=project / "model.onnx", normalize="imagenet")
+    tfprep.export(serving, data=data, model=project / "model.onnx")
     verified = tfprep.verify(serving, data=data, split="val").to_json()
     assert verified["accuracy"] == pytest.approx(float(printed.split()[-1]), abs=1e-4)
