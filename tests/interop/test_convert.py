@@ -153,7 +153,7 @@ def test_public_tables(tf, shared, tmp_path):
         assert found == {"cat": [0], "goat": [1]}
 
 
-@pytest.mark.parametrize(("folder", "kept"), [("pngsuite", 161), ("exif", 9), ("formats", 27)])
+@pytest.mark.parametrize(("folder", "kept"), [("pngsuite", 161), ("exif", 9), ("formats", 26)])
 def test_every_public_image_is_a_record_or_named(tf, shared, tmp_path, folder, kept):
     source = shared / "images" / folder
     files = {path.name: path.read_bytes() for path in source.rglob("*") if path.is_file()}
@@ -161,6 +161,7 @@ def test_every_public_image_is_a_record_or_named(tf, shared, tmp_path, folder, k
     names = [e["image/filename"][0].decode() for e in parsed(tf, out) if decoded(tf, e).size]
     rejected = [line["file"] for line in report(out) if line["action"] == "rejected"]
     assert len(names) == kept
+    assert folder != "formats" or rejected == ["multipage.tiff"]  # Its pages need --bands.
     assert sorted(names + rejected) == sorted(files.keys() - {"LICENSE"})
 
 
