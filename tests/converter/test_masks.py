@@ -97,26 +97,121 @@ def test_255_is_ignore_in_every_mask_if_any_has_other_ids(convert):
     result, found = convert(pairs(a=bands(0, 255), b=bands(0, 1, 2, 255)))
     assert found == {"a": [0, 255], "b": [0, 1, 2, 255]}
     assert result.manifest.classes == ("0", "1", "2")
-    assert "images/b.jpg" in said(result.warnings, "WHITE_AS_IGNORE")
+
+
+def masks_of(*values):
+    """A mask of bands for each tuple of values, named 0, 1 and so on."""
+    dtype = np.uint16 if max(np.max(each) for each in map(list, values)) > 255 else np.uint8
+    return pairs(**{str(number): bands(*each, dtype=dtype) for number, each in enumerate(values)})
 
 
 @pytest.mark.parametrize(
-    ("names", "code", "fact"),
-    [("crack", "MASK_IDS_BEYOND_NAMES", "0 to 0"), ("a\nb\nc", "WHITE_AS_SECOND_CLASS", "'b'")],
+    ("values", "names", "classes"),
+    [
+        ((0, 128, 255), "", ["0", "128", "255"]),
+        ((0, 38), "", ["0", "38"]),
+        ((0, 17, 34, 51, 255), "", ["0", "17", "34", "51", "255"]),
+        ((0, 20000, 65535), "", ["0", "20000", "65535"]),
+        ((255, 128, 0), "sea\nshore\nland", ["land", "shore", "sea"]),
+        ((0, 128, 255), "shore\nland", ["background", "shore", "land"]),
+        ((0, 128, 255), "0: sea\n128: land\n255: ignore", ["sea", "land", None]),
+        ((50, 100, 255), "50: sea\n100: land\n255: sea", ["sea", "land", "sea"]),
+        ((0, 255), "crack", ["background", "crack"]),
+        ((0, 255), "0 road\n1 crack\n255 void", ["road", None]),
+        ((0, 1, 255), "0 road\n1 crack\n255 crack", ["road", "crack", "crack"]),
+        ((0, 1, 2), "cat\ndog", ["background", "cat", "dog"]),
+        ((1, 2, 3), "pet\nground\nedge", ["pet", "ground", "edge"]),
+        ((0, 15, 255), "", ["0", "15", None]),
+        ((0, 20, 255), "\n".join(["bg", *"abcdefghijklmnopqrst"]), ["bg", "t", None]),
+        ((0, 300, 255), "", ["0", "300", None]),
+        ((0, 2, 65535), "", ["0", "2", None]),
+        ((254, 255, 256), "", ["254", "255", "256"]),
+        ((BLACK, RED), "rose", ["background", "rose"]),
+        ((BLACK, RED), "rose\nbackground", ["background", "rose"]),
+        ((BLACK, BLUE, RED), "rose:200,0,0\nsea:0,0,200", ["background", "sea", "rose"]),
+        ((BLACK, (128, 0, 0), (0, 128, 0)), "plane\nbike", ["background", "plane", "bike"]),
+    ],
 )
-def test_a_list_of_names_that_does_not_fit_the_masks_gets_a_warning(convert, names, code, fact):
-    result, _ = convert(pairs(a=bands(0, 255)) | {"classes.txt": names})
-    assert fact in said(result.warnings, code)
+@pytest.mark.parametrize("given", [False, True], ids=["found", "as --classes"])
+def test_each_value_gets_its_class(convert, values, names, classes, given):
+    files = masks_of(values, values) | ({"class_names.txt": names} if names and not given else {})
+    result, found = convert(files, classes=names.split("\n") if names and given else None)
+    expected = list(dict.fromkeys(classes))
+    assert [None if it == 255 else result.manifest.classes[it] for it in found["0"]] == expected
+    assert not result.warnings
 
 
-def test_grey_levels_become_classes_once_they_are_named(convert):
-    files = pairs(a=bands(255, 128, 0))
+def test_named_grey_levels_leave_no_ids_unused(convert):
+    files = masks_of((0, 128, 255))
+    result, found = convert(files, classes=["0: sea", "128: land", "255: ignore"])
+    assert (result.manifest.classes, found["0"]) == (("sea", "land"), [0, 1, 255])
+    assert convert(files, classes=[f"c{number}" for number in range(129)])[1]["0"] == [0, 128, 255]
+
+
+@pytest.mark.parametrize(
+    ("usual", "stray", "names"),
+    [
+        (bands(0, 255), bands(0, 1), ""),
+        (bands(0, 255), bands(0, 1, 255), "road\ncrack"),
+        (bands(0, 255), bands(0, 128, 255), ""),
+        (bands(0, 1), bands(0, 255), ""),
+        (bands(0, 255), bands(BLACK, RED), ""),
+        (saved(disc(255), "JPEG"), bands(0, 1), ""),
+        (bands(0, 128, 255), bands(0, 1, 2), ""),
+        (bands(0, 128, 255), bands(0, 127, 255), "sea\nshore\nland"),
+        (bands(0, 1, 2), bands(0, 128, 255), ""),
+        (bands(0, 1, 2), bands(0, 7), "cat\ndog"),
+        (paletted(bands(0, 1, 2), [BLACK, RED, BLUE]), bands(BLACK, GREEN), ""),
+        (paletted(bands(0, 1, 2), [BLACK, RED, BLUE]), paletted(bands(0, 1), [GREEN, BLACK]), ""),
+    ],
+    ids=range(12),
+)
+def test_a_stray_mask_is_named_and_changes_no_other(convert, tmp_path, usual, stray, names):
+    files = pairs(a=usual, b=usual, c=usual, stray=stray) | ({"classes.txt": names} if names else {})
+    alone, expected = convert({path: file for path, file in files.items() if "stray" not in path})
     result, found = convert(files)
-    assert found == {"a": [255, 128, 0]}
-    assert "0, 128, 255" in said(result.warnings, "GREY_LEVELS_AS_IDS")
-    result, found = convert(files, classes=["sea", "shore", "land"])
-    assert found == {"a": [2, 1, 0]}
-    assert "128 is shore" in said(result.remarks, "GREY_LEVELS_NAMED")
+    assert (found, result.manifest.classes) == (expected, alone.manifest.classes)
+    assert "images/stray.jpg" in said(result.warnings, "MASKS_UNUSABLE")
+
+
+@pytest.mark.parametrize(("usual", "rare", "ids"), [((0, 1), (0, 4), [0, 4]), ((0, 100), (0, 200), [0, 2])])
+def test_a_class_that_one_mask_has_is_no_stray(convert, usual, rare, ids):
+    assert convert(masks_of(rare, usual, usual, usual))[1]["0"] == ids
+
+
+@pytest.mark.parametrize(
+    ("masks", "names"),
+    [
+        ([(0, 255)] * 2, "sky\nroad\ncrack"),
+        ([(0, 255)] * 2, "crack\nbackground"),
+        ([(0, 255), (0, 1)] * 2, ""),
+        ([(0, 255)] * 4 + [(0, 254, 255)] * 2, ""),
+        ([(0, 26, 255)] * 2, ""),
+        ([(0, 29, 76, 88, 255)] * 2, ""),
+        ([(0, 85, 170, 255)] * 2, "sea\nland"),
+        ([(BLACK, RED, BLUE)] * 2, "background\nroof\nwater"),
+    ],
+)
+def test_unclear_masks_are_refused_with_a_form_that_settles_them(convert, masks, names):
+    files = masks_of(*masks) | ({"class_names.txt": names} if names else {})
+    with pytest.raises(DataError, match="Fill in") as refusal:
+        convert(files)
+    form = [line.replace("NAME", f"c{at}") for at, line in enumerate(str(refusal.value).split("\n")[1:])]
+    result, found = convert(files, classes=form)
+    ordered = sorted({value for mask in masks for value in mask})
+    assert [result.manifest.classes[it] for it in found["0"]] == [f"c{ordered.index(it)}" for it in masks[0]]
+
+
+@pytest.mark.parametrize(
+    ("masks", "cure"),
+    [([(0, 1, 4)] * 2, ["sky", "a", "road", "b", "c"]), ([(0, 2), *[(0, 1)] * 8], ["sky", "road", "c"])],
+)
+def test_ids_without_a_name_are_refused(convert, masks, cure):
+    files = masks_of(*masks) | {"classes.txt": "sky\nroad"}
+    with pytest.raises(DataError, match=r"classes\.txt names 2 classes.*images/0\.jpg.*--classes"):
+        convert(files)
+    result, found = convert(files, classes=cure)
+    assert (list(result.manifest.classes), found["0"]) == (cure, list(masks[0]))
 
 
 def test_colours_have_one_stated_order_for_the_whole_dataset(convert, tmp_path):
@@ -124,10 +219,8 @@ def test_colours_have_one_stated_order_for_the_whole_dataset(convert, tmp_path):
     result, found = convert(files)
     assert found == {"a": [3, 0], "b": [2, 1, 3], "c": [0]}
     assert result.manifest.classes == ("#000000", "#0000c8", "#00c800", "#c80000")
-    assert "#0000c8 is 1" in said(result.warnings, "COLOURS_NUMBERED")
+    assert "labelmap.txt" in said(result.remarks, "CLASSES_NAMED_BY_COLOUR")
     assert convert(files, classes=list(reversed(result.manifest.classes)))[1]["b"] == [1, 2, 0]
-    with pytest.raises(DataError, match=r"2 classes, and the masks have 4 colours.*labelmap\.txt"):
-        convert(files, classes=["a", "b"])
 
 
 @pytest.mark.parametrize("given", [False, True], ids=["found", "as --classes"])
@@ -217,7 +310,57 @@ def test_masks_follow_the_exif_rotation(convert, tmp_path):
     assert len(found) == 18
     assert all((mask == upright).all() for mask in stored_masks(tmp_path / "out").values())
     assert result.findings.reasons["repaired"]["mask taken as drawn on the upright image"] == 3
-    assert "3 images" in said(result.warnings, "MASKS_ASSUMED_UPRIGHT")
+    assert "3 images" in said(result.remarks, "MASKS_TAKEN_AS_UPRIGHT")
+
+
+def test_masks_that_fit_either_way_were_drawn_as_the_others_were(convert, tmp_path):
+    upright = noise(*SIZE) % 4
+    files = {}
+    for name, tag in ("mirror", 2), ("half", 3), ("quarter", 6), ("tagged", 3):
+        files[f"images/{name}.jpg"] = saved(as_shot(noise(*SIZE, 3), tag), "JPEG", exif=exif(tag))
+        files[f"masks/{name}.png"] = png(as_shot(upright, tag))
+    files["masks/tagged.png"] = saved(as_shot(upright, 3), "PNG", exif=exif(3))
+    assert len(convert(files)[1]) == 4
+    assert all((mask == upright).all() for mask in stored_masks(tmp_path / "out").values())
+
+
+@pytest.mark.parametrize(
+    ("values", "said_of_them", "classes"),
+    [
+        ((0, 1, 255), "names: [sky, road]", ["sky", "road", None]),
+        ((0, 1), "names: {0: crack}", ["background", "crack"]),
+        ((0, 255), "names: [crack]\nlabel_mapping: {255: 1}", ["background", "crack"]),
+        ((0, 255), "names: [sky, road]\nlabel_mapping: {255: 0, 0: 1}", ["road", "sky"]),
+        (
+            (0, 7, 1),
+            "names: [sky, road]\nlabel_mapping: {-1: 0, 0: ignore_label, 7: 0}",
+            [None, "sky", "road"],
+        ),
+        ((0, 128, 255), "names: [sky, road]\nlabel_mapping: {128: 1}", ["sky", "road", None]),
+        ((9, 5, 2), "nc: 2\nlabel_mapping: {9: 1, 5: 0, 2: }", ["1", "0", None]),
+    ],
+)
+@pytest.mark.parametrize("name", ["", "data.yaml"], ids=["folder", "file"])
+def test_the_dataset_file_of_ultralytics_counts(tmp_path, values, said_of_them, classes, name):
+    files = {"data.yaml": f"train: images/one\nval: images/two\n{said_of_them}"}
+    for seed, folder in enumerate(["one", "two"]):
+        files |= {f"images/{folder}/a.jpg": photo(seed), f"masks/{folder}/a.png": png(bands(*values))}
+    result = tfprep.convert(write(tmp_path / "source", files) / name, tmp_path / "out", workers=1)
+    ids = ids_in_order(stored_masks(tmp_path / "out", "val")["a"])
+    assert [None if it == 255 else result.manifest.classes[it] for it in ids] == classes
+    assert not result.warnings
+
+
+@pytest.mark.parametrize("text", ["model:\n  names: [a, b]", "names: ['0', '1']\ntrain: ../elsewhere/train"])
+def test_yaml_that_does_not_speak_of_these_folders_stops_nothing(convert, text):
+    result, found = convert(pairs(a=bands(0, 1)) | {"config.yaml": text})
+    assert (result.manifest.classes, found) == (("0", "1"), {"a": [0, 1]})
+
+
+@pytest.mark.parametrize("mapping", ["[1, 2]", "{7: road}", "{7: 300}", "{7: [1]}"])
+def test_a_faulty_label_mapping_is_refused(convert, mapping):
+    with pytest.raises(DataError, match=r"data\.yaml: `label_mapping`"):
+        convert(pairs(a=bands(0, 7)) | {"data.yaml": f"names: [sky, road]\nlabel_mapping: {mapping}"})
 
 
 def test_a_split_is_stratified_by_the_classes_in_the_masks(tmp_path):
@@ -263,6 +406,23 @@ def test_outlines_are_drawn_on_a_background(convert, tmp_path):
     assert convert({}, schema="segmentation", drop_classes=["cat"])[1]["a"] == [0, 255, 2]
     shutil.rmtree(tmp_path / "out")
     assert convert({}, schema="segmentation", drop_classes=["cat"])[1]["a"] == [0, 255, 1]
+
+
+@pytest.mark.parametrize(
+    ("options", "classes"),
+    [
+        ({}, ("Background", "ant", "ring")),
+        ({"keep_ids": True}, ("Background", "ant", "2", "ring")),
+        ({"classes": ["ring", "Background", "ant"]}, ("Background", "ring", "ant")),
+    ],
+)
+def test_a_label_called_background_is_the_background(convert, options, classes):
+    shapes = [rectangle(0, 0, 24, 9, 3), rectangle(8, 0, 16, 9, 2)]
+    files = coco({"a.jpg": photo()}, shapes, ["ant", "Background", "ring"])
+    result, found = convert(files, schema="segmentation", **options)
+    assert result.manifest.classes == classes
+    assert found == {"a": [classes.index("ring"), 0]}
+    assert result.manifest.splits["train"].class_counts["Background"] == 24 * 32 - 16 * 9
 
 
 def test_class_0_of_a_numbered_source_is_not_the_background(convert):

@@ -44,35 +44,23 @@ class ClassRemark(Remark):
 
 
 class LegendWarning(Code):
-    MASK_IDS_BEYOND_NAMES = (
-        "{origin} names the ids 0 to {last}, and the masks go up to {highest}. "
-        "If it leaves out the background, add that as its first line."
-    )
-    WHITE_AS_SECOND_CLASS = "The masks have only 0 and 255, so white is taken as the second class, {name!r}."
-    WHITE_AS_IGNORE = (
-        'Many masks have only 0 and 255, but other values are in {files}. So 255 is "ignore", and no class. '
-        "If white is a class, correct or remove those files."
-    )
-    GREY_LEVELS_AS_IDS = (
-        'The masks\' values ({values}) are kept as ids, and 255 is "ignore". If they are grey levels, '
-        "give --classes a file with a name for each, from dark to light."
-    )
-    ID_255_AS_IGNORE = (
-        'The masks have ids above 255, and 255 itself is "ignore" all the same. '
-        "If it is a class, give it another id in the masks."
-    )
-    COLOURS_NUMBERED = (
-        "The masks' colours are numbered by red, then green, then blue: {order}. "
-        "To choose, put a labelmap.txt in the source, with lines such as road:128,64,128."
-    )
     MASKS_UNUSABLE = "Left out {count} ({files}): {reason}."
 
 
 class LegendRemark(Remark):
     PALETTES_DISAGREE = "The masks' palettes disagree, so their colours count, and not their indexes."
-    GREY_LEVELS_NAMED = "The masks' grey levels are taken in the order of {origin}: {order}."
+    GREY_LEVELS = "The masks' grey levels are classes, from dark to light: {order}."
+    BACKGROUND_ADDED = "{origin} lacks the background, so that is class 0, and {name!r} is class 1."
+    CLASSES_NAMED_BY_COLOUR = (
+        "The classes are named by their colours. A labelmap.txt in the source can name them, "
+        "with lines such as road:128,64,128."
+    )
+    ID_255_AS_IGNORE = 'The masks have ids above 255, and 255 itself is "ignore" all the same.'
     VOC_COLOURS = "The masks' colours are Pascal VOC's, and get its ids."
     MASKS_SHARPENED = "The masks of {count} ({files}) are JPEGs or blurred. Each pixel became black or white."
+    MASKS_TAKEN_AS_UPRIGHT = (
+        "The masks of {count} with an EXIF rotation fit either way ({files}), and go with the upright image."
+    )
     ID_255_SKIPPED = 'In a mask 255 is "ignore", so the classes from there on move up by one.'
 
 
@@ -105,10 +93,6 @@ class DivisionRemark(Remark):
 class EncodeWarning(Code):
     MASKS_OF_OTHER_SIZE = (
         "Left out {count} with a mask of another size ({files}). Resize those masks by nearest neighbour."
-    )
-    MASKS_ASSUMED_UPRIGHT = (
-        "The masks of {count} with an EXIF rotation fit either way ({files}), and are taken as drawn on the "
-        "upright image. If batch-preview shows otherwise, give each mask the EXIF tag of its image."
     )
     RAW_SIZES_DIFFER = "The images differ in size, so they cannot be batched as stored. Consider --size."
 

@@ -1,9 +1,11 @@
 """Reads the mask files of a source, and tells those whose values are no longer exact."""
 
 import io
-from collections.abc import Mapping
+import math
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum
+from itertools import pairwise
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -23,8 +25,10 @@ MaskValues: TypeAlias = NDArray[np.unsignedinteger[Any]]
 BAD_MASK = "mask cannot be read"
 WHITE = 255
 FIRST_COLOUR = 1 << 24
+LARGEST_ID = 65_535
+LEVEL_GAP = 20
+"""Values this far apart were chosen to be told apart by eye, and are hardly ids."""
 
-_LARGEST_ID = 65_535
 _JUDGED_PIXELS = 1 << 20
 _FRINGE = 16  # How far from black or white the noise of a JPEG reaches, away from edges.
 
@@ -45,6 +49,13 @@ def colour_value(red: int, green: int, blue: int) -> int:
 def colour_of(value: int) -> tuple[int, int, int]:
     """Return the red, green and blue that `colour_value` packed."""
     return (value,) * 3 if value < FIRST_COLOUR else (value >> 16 & 255, value >> 8 & 255, value & 255)
+
+
+def are_grey_levels(values: Sequence[int]) -> bool:
+    """Tell whether some sorted values are far apart, or are many multiples of a step such as 10 or 17."""
+    if len(values) > 3 and math.gcd(*values) >= LEVEL_GAP // 2:
+        return True
+    return len(values) > 1 and all(high - low >= LEVEL_GAP for low, high in pairwise(values))
 
 
 @dataclass(frozen=True)
@@ -114,6 +125,8 @@ class MaskLegend:
     reading: Reading
     ids: Mapping[int, int | None]
     """For each value, the source's number for its class, or None for "ignore"."""
+    drawn_as_stored: bool = False
+    """Whether a mask that fits its photo either way was drawn before the photo's EXIF rotation."""
 
     @property
     def highest_id(self) -> int:
@@ -180,8 +193,8 @@ def _decoded(data: bytes, file: ImageFile) -> MaskFile:
 def _whole(samples: NDArray[Any]) -> MaskValues:
     if samples.dtype in (np.uint8, np.uint16):
         return samples
-    if not ((samples >= 0) & (samples <= _LARGEST_ID) & (samples == np.rint(samples))).all():
-        raise DataError(f"its values are not all whole numbers from 0 to {_LARGEST_ID:,}")
+    if not ((samples >= 0) & (samples <= LARGEST_ID) & (samples == np.rint(samples))).all():
+        raise DataError(f"its values are not all whole numbers from 0 to {LARGEST_ID:,}")
     return samples.astype(np.uint16)
 
 

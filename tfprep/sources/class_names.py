@@ -9,7 +9,8 @@ from tfprep.dataset import layout
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import TextWarning
 from tfprep.errors import DataError
-from tfprep.schema.annotations.masks import IGNORE
+from tfprep.images.mask_files import LARGEST_ID, are_grey_levels
+from tfprep.schema.annotations.masks import IGNORE, holds_place_of_ignore, is_void
 from tfprep.sources.model import MaskNames
 from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
@@ -36,7 +37,7 @@ _COLOURED_LINES = (
     re.compile(rf"(?P<name>.+?)\s*[:,]\s*{_RGB}\s*(?::.*)?"),  # road:128,64,128:: and road,128,64,128
     re.compile(rf"{_RGB}\s+(?P<name>.+)"),  # 128 64 128 road
 )
-_NUMBERED_LINE = re.compile(r"(?P<id>\d{1,5})(?:\s*[,:]\s*|\s+)(?P<name>.+)")
+_NUMBERED_LINE = re.compile(r"(?P<id>\d{1,5})(?:\s*(?P<mark>[,:])\s*|\s+)(?P<name>.+)")
 _COMMENT = re.compile(r"#(?:\s.*|label:.*)?")
 _HEADINGS = {
     **dict.fromkeys(("name", "class", "class name", "class_name", "class_names", "label"), "name"),
@@ -128,7 +129,8 @@ def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:
             return _label_map(_matched(lines, pattern), where)
     numbered = _matched(lines, _NUMBERED_LINE)
     ids = {int(entry["id"]) for _, entry in numbered if entry}
-    if lines and len(ids) == len(lines) and min(ids) <= 1:
+    are_marked = all(entry.get("mark") for _, entry in numbered)
+    if lines and len(ids) == len(lines) and (min(ids) <= 1 or are_marked):
         return _id_list(numbered, where)
     return MaskNames(tuple(lines), {}, where)
 
@@ -168,16 +170,29 @@ def _coloured_table(entries: Sequence[tuple[str, _Entry]], where: str) -> MaskNa
 
 
 def _id_list(entries: Sequence[tuple[str, _Entry]], where: str) -> MaskNames:
+    """Read lines that each name a number in the masks."""
     names: dict[int, str] = {}
     for line, entry in entries:
-        if (number := _number(entry, "id", 65_535)) is None or number in names or not entry.get("name"):
+        number = _number(entry, "id", LARGEST_ID)
+        if number is None or number in names or not entry.get("name"):
             raise DataError(f"{where}: {line!r} is not a class with an id of its own. Correct or remove it.")
         names[number] = entry["name"]
-    if max(names) == IGNORE and len(names) > 2:  # It names the pixels of no class.
-        del names[IGNORE]
-    elif names.keys() == {0, IGNORE}:
-        names[1] = names.pop(IGNORE)
-    return MaskNames(tuple(names.get(number, str(number)) for number in range(max(names) + 1)), {}, where)
+    ignored: dict[int, None] = {IGNORE: None} if holds_place_of_ignore(names) else {}
+    if is_void(names.get(LARGEST_ID, "")):
+        ignored[LARGEST_ID] = None
+    classes = {number: names[number] for number in sorted(names) if number not in ignored}
+    if are_grey_levels(list(classes)):
+        listed = tuple(dict.fromkeys(classes.values()))
+        levels = {level: listed.index(name) for level, name in classes.items()}
+        return MaskNames(listed, {}, where, levels | ignored)
+    # White beside small ids is one of them again, or the class after them.
+    white = classes.pop(IGNORE) if max(classes, default=0) == IGNORE else None
+    by_id = [names.get(number, str(number)) for number in range(max(classes, default=0) + 1)]
+    values: dict[int, int | None] = {number: number for number in range(len(by_id))}
+    if white is not None:
+        by_id += [] if white in by_id else [white]
+        values[IGNORE] = by_id.index(white)
+    return MaskNames(tuple(by_id), {}, where, values | ignored if ignored or white else {})
 
 
 def _label_map(entries: Sequence[tuple[str, _Entry]], where: str) -> MaskNames:

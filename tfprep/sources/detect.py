@@ -45,7 +45,8 @@ def evidence_in(listing: Listing, *, of_containers: bool) -> dict[Format, Eviden
         if row.opens_archives != of_containers or (listing.is_pattern and not row.reads_patterns):
             continue
         if row.clue is None:
-            has_clue = listing.is_image.any() or all(it.rank < Rank.CONTENT for it in found.values())
+            is_open = listing.alone or all(it.rank < Rank.CONTENT for it in found.values())
+            has_clue = is_open or bool(listing.is_image.any())
         else:
             has_clue = listing.alone or listing.is_pattern or len(listing.ending(row.clue)) > 0
         if has_clue and (evidence := format_module(name).recognise(listing)):

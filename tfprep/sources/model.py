@@ -126,6 +126,8 @@ class MaskNames:
     colours: Mapping[tuple[int, int, int], int]
     """The id of each colour, in a label map."""
     origin: str = field(compare=False)
+    values: Mapping[int, int | None] = field(default_factory=dict)
+    """The id of each number in the masks, or None for "ignore". Empty unless the list settles them all."""
 
 
 @dataclass(frozen=True)

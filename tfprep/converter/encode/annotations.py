@@ -16,7 +16,7 @@ from tfprep.converter.history.image_cache import EncodedMasks
 from tfprep.converter.history.receipts import unreadable
 from tfprep.dataset.report import Note
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import EncodeWarning
+from tfprep.diagnostics.convert import EncodeWarning, LegendRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.id_maps import Ids
 from tfprep.images.mask_files import read_mask
@@ -43,7 +43,7 @@ NO_OUTLINE = "object without an outline"
 
 _WARNINGS = {
     MASK_OF_OTHER_SIZE: EncodeWarning.MASKS_OF_OTHER_SIZE,
-    ASSUMED_UPRIGHT: EncodeWarning.MASKS_ASSUMED_UPRIGHT,
+    ASSUMED_UPRIGHT: LegendRemark.MASKS_TAKEN_AS_UPRIGHT,
 }
 
 _BOXES = Boxes()
@@ -154,7 +154,7 @@ class SampleAnnotations:
             settings.legend.reading,
             meanings,
             settings.wide,
-            self.settings.drawn_as_stored,
+            self.settings.drawn_as_stored or settings.legend.drawn_as_stored,
         )
         self._add_masks(
             self.masks, inputs, lambda: self._semantic(settings, self._read_ids(settings, name, data))
@@ -187,12 +187,13 @@ class SampleAnnotations:
             raise DataError(f"{name} changed while it was being converted. Run convert again.") from None
         size, has_own_turn = (mask.shape[0], mask.shape[1]), file.turned
         del file  # It is as large as the mask.
-        if self._is_as_stored(size):
+        is_in_doubt = size == upright and self._fits_either_way() and not has_own_turn
+        if self._is_as_stored(size) or (is_in_doubt and settings.legend.drawn_as_stored):
             mask = turn_upright(mask, self.image.orientation)
             self.repairs.append((TURNED, name))
         elif size != upright:
             raise _UnusableMaskError(MASK_OF_OTHER_SIZE, f"{name} is {_sizes(size, upright)}")
-        elif self._fits_either_way() and not has_own_turn:
+        elif is_in_doubt:
             self.repairs.append((ASSUMED_UPRIGHT, name))
         return mask
 

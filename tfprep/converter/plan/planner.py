@@ -109,7 +109,7 @@ def make_plan(
 
     own_classes = with_earlier_ids(classes, listed, options, history, survey)
     numbers = source_numbers(listed, classes)
-    source, settings, classes = _with_classes(source, settings, own_classes)
+    source, settings, classes = _with_classes(source, settings, own_classes, keep_ids=options.keep_ids)
     warn_of_look_alikes(classes.listed.names)
 
     splitter = division.divide(classes, fingerprints, history)
@@ -165,7 +165,7 @@ def _survey(
 
 
 def _with_classes(
-    source: Source, settings: EncodeSettings, classes: ClassMap
+    source: Source, settings: EncodeSettings, classes: ClassMap, *, keep_ids: bool
 ) -> tuple[Source, EncodeSettings, ClassMap]:
     """Make copied records hold these ids, or make the ids fit in a mask."""
     if source.manifest and source.manifest.class_list != classes.listed:
@@ -175,7 +175,7 @@ def _with_classes(
     if settings.mask:
         from tfprep.converter.plan.masks import fit_mask_ids
 
-        settings, classes = fit_mask_ids(settings, classes)
+        settings, classes = fit_mask_ids(settings, classes, keep_ids=keep_ids)
     return source, settings, classes
 
 

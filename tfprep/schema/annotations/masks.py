@@ -1,5 +1,6 @@
 """Masks: one of class ids for a whole image, [H, W], and one of 0 and 1 for each object, uint8 [n, H, W]."""
 
+import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
@@ -22,8 +23,14 @@ from tfprep.schema.objects import Column, Objects, object_column
 IGNORE = 255
 """The id of pixels that belong to no class, such as padding. It is never a class, however many there are."""
 
+BACKGROUND = "background"
+"""The name of class 0, where the source gives it none."""
+
 _COUNTED_AT_ONCE = 1 << 20  # Counting takes 8 bytes a pixel.
-_BACKGROUND_NAMES = ("background", "bg")
+_BACKGROUND_NAMES = (BACKGROUND, "bg")
+_VOID_NAME = re.compile(
+    r"ignored?(?:label|index)?|void|unlabell?ed|unknown|undefined|none|nodata|border|boundary"
+)
 
 
 @dataclass(frozen=True)
@@ -107,6 +114,22 @@ class ObjectMasks(AnnotationKind):
 def is_background(name: str) -> bool:
     """Tell whether a class of this name stands for all that is no object."""
     return name.strip("_").lower() in _BACKGROUND_NAMES
+
+
+def is_void(name: str) -> bool:
+    """Tell whether a name may stand for the pixels that have no class."""
+    return bool(_VOID_NAME.fullmatch(re.sub(r"[-_ ]", "", name.lower())))
+
+
+def holds_place_of_ignore(names: Mapping[int, str]) -> bool:
+    """Tell whether some names by id have one for 255, and it stands for no class."""
+    name = names.get(IGNORE, "")
+    return is_void(name) or (name == str(IGNORE) and IGNORE - 1 in names)
+
+
+def void_ignored(ids: Mapping[int, int]) -> dict[int, int | None]:
+    """Return the ids of some values, with None for "ignore"."""
+    return {value: None if number == IGNORE else number for value, number in ids.items()}
 
 
 def pixel_counts(mask: Annotation) -> dict[int, int]:

@@ -7,34 +7,49 @@ data/class_names.txt        VOC2012/ImageSets/Segmentation/train.txt
 The samples have no labels yet: convert reads the masks to find their classes.
 """
 
+import re
 from dataclasses import replace
 
 import numpy as np
 
 from tfprep.errors import DataError
+from tfprep.images.mask_files import LARGEST_ID
+from tfprep.schema.annotations.masks import IGNORE, void_ignored
 from tfprep.sources.class_names import find_mask_names
 from tfprep.sources.entries import Contents, Entries, Evidence, Rank, Sidecars
+from tfprep.sources.formats.yolo_dataset import YoloDataset, dataset_files
+from tfprep.sources.formats.yolo_files import YoloConfig
 from tfprep.sources.items import ListedImages
 from tfprep.sources.masks.by_name import layout_by_names, layout_given
 from tfprep.sources.masks.find import find_masks, masks_matching, refuse_rivals, several_sets
 from tfprep.sources.matching import SidecarFinder, match_sidecars
-from tfprep.sources.model import Indices, Labels
+from tfprep.sources.model import Indices, Labels, MaskNames
 from tfprep.sources.opening.inputs import is_pattern
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.text import ascii_head
 from tfprep.storage.locate import locate
+
+_TOP_KEY = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?(?:names|label_mapping)\s*:")
 
 
 def recognise(listing: Listing) -> Evidence | None:
     options = listing.options
     if options.masks is not None:
         return Evidence(str(options.masks), Rank.ASKED)
-    masks = None if options.wants_masks is False else find_masks(listing).masks
+    if options.wants_masks is False:
+        return None
+    if listing.alone:
+        return Evidence(listing.location.name, Rank.ASKED) if _describes_masks(listing) else None
+    masks = find_masks(listing).masks
     if masks is None:
         return None
     return Evidence(masks.files.paths[0], Rank.ASKED if options.wants_masks else Rank.PAIRS)
 
 
 def read(listing: Listing) -> Contents:
+    dataset = _dataset(listing)
+    listing = dataset.root
+    declared = dataset.declared_splits()
     holder, masks, others = _chosen_masks(listing)
     # The other masks are no images, and must not be matched as such.
     images = replace(listing, masks=np.union1d(others, listing.tree.indices(masks.files)))
@@ -42,9 +57,11 @@ def read(listing: Listing) -> Contents:
         masks = masks.take(np.unique(match_sidecars(masks, SidecarFinder(masks, holder, images)).entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))
     names, names_file = find_mask_names(listing) or find_mask_names(holder) or (None, None)
+    if dataset.config.mask_ids or not names:
+        names = _names_of(dataset.config)
     return Contents(
         [entries],
-        used=[masks.files, *filter(None, [names_file])],
+        used=[masks.files, *dataset.files, *filter(None, [names_file])],
         ignored=[
             listing.tree.files.take(others),
             listing.ending(r"_polygons\.json"),
@@ -55,8 +72,40 @@ def read(listing: Listing) -> Contents:
             "A mask is named as its image is, such as a.png or a_mask.png for a.jpg. "
             "Give the folder of the images as the source, and theirs as --masks."
         ),
+        declared_splits=declared if any(split.places for split in declared) else (),
         mask_names=names,
     )
+
+
+def _dataset(listing: Listing) -> YoloDataset:
+    """Return what Ultralytics' file says, if there is one. Other YAML files may have `names` further in."""
+    files = dataset_files(listing)
+    if not listing.alone:
+        files = [file for file in files if _TOP_KEY.search(ascii_head(file, 1 << 16))]
+    return YoloDataset.of(listing, files) if files else YoloDataset(listing, YoloConfig(), [])
+
+
+def _describes_masks(listing: Listing) -> bool:
+    """Tell whether a lone file is Ultralytics' for a dataset of masks."""
+    dataset = _dataset(listing)
+    if dataset.config.has_masks or not dataset.files:
+        return dataset.config.has_masks
+    has_label_files = len(dataset.root.ending(r"labels/[^\0]*\.txt")) > 0
+    return not has_label_files and find_masks(dataset.root).masks is not None
+
+
+def _names_of(config: YoloConfig) -> MaskNames | None:
+    """Return what a dataset file says of its masks. A value that `label_mapping` lacks is its own id."""
+    named = config.names or {}
+    mapped = [number for number in config.mask_ids.values() if number != IGNORE]
+    if not (named or config.mask_ids):
+        return None
+    count = min(max(named or mapped, default=0), LARGEST_ID) + 1
+    names = tuple(named.get(number, str(number)) for number in range(count))
+    if not config.mask_ids:
+        return MaskNames(names, {}, config.where)
+    own_ids = {number: number for number in range(count)}
+    return MaskNames(names, {}, config.where, void_ignored(own_ids | dict(config.mask_ids)))
 
 
 def _chosen_masks(listing: Listing) -> tuple[Listing, Sidecars, Indices]:

@@ -5,8 +5,6 @@ cones/train/images/1.jpg    cones/labels/train/1.txt    cones/1.jpg
 cones/train/labels/1.txt                                cones/1.txt
 """
 
-import os
-import posixpath
 import re
 from collections import defaultdict
 from collections.abc import Collection, Iterator, Sequence
@@ -14,14 +12,12 @@ from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import islice
-from pathlib import Path
 
 import numpy as np
 
-from tfprep.dataset.splits import split_of_folder
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ShapeRemark, SourceRemark
-from tfprep.errors import DataError, some_of
+from tfprep.errors import DataError
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter
 from tfprep.sources.entries import (
@@ -36,19 +32,15 @@ from tfprep.sources.entries import (
     Sidecars,
 )
 from tfprep.sources.formats.shared.documents import texts_of
+from tfprep.sources.formats.yolo_dataset import YoloDataset, dataset_files
 from tfprep.sources.formats.yolo_files import RowParser, YoloConfig, looks_like_boxes
 from tfprep.sources.formats.yolo_names import YoloNames
 from tfprep.sources.matching import SidecarFinder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of, without_image_ending
-from tfprep.sources.opening.text import ascii_head
 from tfprep.storage.files import File, Files
-from tfprep.storage.locate import locate
-from tfprep.storage.location import Location
 from tfprep.storage.tree import child_path
 
-_YAML = r"\.ya?ml"
-_KEY = re.compile(rb"""(?m)(?:^|[\r{,\xbf\xfe\xff])[ \t]*["']?(names|nc|kpt_shape|train)["']?\s*:""")
 _IMAGES_FOLDER = re.compile(r"(^|.*/)(?:images?|imgs?|JPEGImages)/", re.IGNORECASE)
 _BY_PRODUCTS = r"\.npy|\.data|(?:^|(?<=[/\0]))notes\.json"
 """Ultralytics' cached images, Darknet's settings, and Label Studio's list of the classes."""
@@ -58,10 +50,10 @@ _SAMPLED = 256
 
 def recognise(listing: Listing) -> Evidence | None:
     if listing.alone:
-        return Evidence(listing.location.name) if len(listing.ending(_YAML)) else None
+        return Evidence(listing.location.name) if dataset_files(listing) else None
     if not listing.is_image.any():
         return None
-    if configs := _configs(listing):
+    if configs := dataset_files(listing):
         return Evidence(configs[0].path) if len(listing.ending(r"\.txt")) else None
     images = listing.tree.files.take(np.flatnonzero(listing.is_image)).spread(8 * _SNIFFED).paths
     paths = (
@@ -74,22 +66,16 @@ def recognise(listing: Listing) -> Evidence | None:
 
 
 def read(listing: Listing) -> Contents:
-    configs = _configs(listing)
-    if len(configs) > 1:
-        raise DataError(
-            f"{listing}: it has several dataset files ({some_of(file.path for file in configs)}). "
-            "Give one of them as the source."
-        )
-    config = YoloConfig.read(listing, configs[0]) if configs else YoloConfig()
-    root = replace(listing.around(_dataset_folder(listing, config)), named=True) if listing.alone else listing
+    dataset = YoloDataset.of(listing, list(listing.tree.files) if listing.alone else dataset_files(listing))
+    root, config = dataset.root, dataset.config
     if not root.is_image.any() and not config.splits:
         raise root.lacks("no images are here", "Check the path.")
     names = YoloNames(root, config)
-    declared = _declared_splits(root, config, configs[0].folder) if configs else []
+    declared = dataset.declared_splits()
     contents = _YoloReader(root, config, names).read()
     return replace(
         contents,
-        used=[*contents.used, *configs, *names.files],
+        used=[*contents.used, *dataset.files, *names.files],
         declared_splits=declared,
         keeps_unannotated=partial(_holds_backgrounds, declared),
     )
@@ -100,16 +86,6 @@ def _holds_backgrounds(declared: Sequence[DeclaredSplit], folder: str, annotated
     places = [place for split in declared for place in split.places]
     is_declared = any(isinstance(it, File) or f"{folder}/".startswith(f"{it}/".lstrip("/")) for it in places)
     return folder in annotated or is_declared or bool(_IMAGES_FOLDER.match(folder + "/"))
-
-
-def _configs(listing: Listing) -> list[File]:
-    """Return the dataset files. Those that name classes go before those that only count them."""
-    if listing.alone:
-        return list(listing.tree.files)
-    files = listing.shallow(_YAML, 1)
-    keys = [set(_KEY.findall(ascii_head(file, 1 << 16))) for file in files]
-    named = [file for file, own in zip(files, keys, strict=True) if b"names" in own]
-    return named or [file for file, own in zip(files, keys, strict=True) if b"train" in own and len(own) > 1]
 
 
 def _label_folders(images: str) -> Iterator[str]:
@@ -180,7 +156,10 @@ class _YoloReader:
         for path, text in zip(files.paths, texts_of(root, files), strict=True):
             where = root.where(path)
             try:
-                builder.add(where, objects=self._parser.objects(text(), labels[folder_of(path)], where))
+                objects = self._parser.objects(text(), labels[folder_of(path)], where)
+                # Only in a semantic mask is an outline called `_background_` no object.
+                classes = () if root.options.wants_masks else tuple(sorted(set(objects.labels)))
+                builder.add(where, classes, objects=objects)
             except (AnnotationError, DataError) as error:
                 builder.add(where, fault=EntryFault.of(error, path))
         entries = replace(builder.build(self._labels), box_form=BoxForm("cxcywh"))
@@ -229,50 +208,3 @@ def _sampled_texts(root: Listing, files: Files) -> Iterator[str]:
     for text in texts_of(root, files.take(filled[:: len(filled) // _SAMPLED + 1])):
         with suppress(AnnotationError, DataError):
             yield text()
-
-
-def _dataset_folder(listing: Listing, config: YoloConfig) -> Location:
-    """Return the folder of the dataset that a lone YAML file describes."""
-    folder = listing.location.parent
-    if (base := folder.local_path) is None:
-        return folder
-    places = [place for own in config.splits.values() for place in own]
-    if any(os.path.exists(base / place.lstrip("./")) for place in places):  # Roboflow's `../train` is inside.
-        return folder
-    # Labels lie beside the folder `images`, so the dataset starts above that.
-    paths = (base / config.root / place for place in places)
-    tops = [
-        os.path.dirname(re.sub(r"(?<=[/\\]images)[/\\].*", "", os.path.realpath(path)))
-        for path in paths
-        if os.path.exists(path)
-    ]
-    if not tops or len((common := Path(os.path.commonpath(tops))).parts) <= 2:
-        return folder
-    return locate(common)
-
-
-def _declared_splits(root: Listing, config: YoloConfig, base: str) -> list[DeclaredSplit]:
-    """Return the splits that a dataset file in the folder `base` names."""
-    declared = []
-    for split, paths in config.splits.items():
-        found = [_place(root, base, posixpath.join(config.root, path), path) for path in paths]
-        places = [place for place in found if place is not None]
-        absent = [path for path, place in zip(paths, found, strict=True) if place is None]
-        declared.append(DeclaredSplit(split, places, absent, some_of(paths), config.where))
-    return declared
-
-
-def _place(root: Listing, base: str, path: str, written: str) -> str | File | None:
-    """Return the folder or the list at a path, which may start with folders that are not here."""
-    parts = [part for part in path.split("/") if part not in ("", ".", "..")]
-    # The folder that names the split has to stay, or `test/images` would be found in any `images`.
-    named = [at for at, part in enumerate(parts) if split_of_folder(part)]
-    last = named[-1] if named else max(len(parts) - 1, 0)
-    for start in range(last + 1):
-        for above in dict.fromkeys((base, "")):
-            found = child_path(above, "/".join(parts[start:])).rstrip("/")
-            if found in root.tree.folders:
-                return found
-            if file := root.tree.find(found):
-                return file
-    return base if written.strip("./") == "" else None

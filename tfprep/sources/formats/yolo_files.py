@@ -14,9 +14,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.box_formats import MOST_FRACTION
-from tfprep.dataset.splits import is_split_word
+from tfprep.dataset.splits import checked_split, is_split_word
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
+from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import PERSON, Skeleton
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate
@@ -33,6 +34,7 @@ _BOX_LINE = re.compile(
     rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\d+(?:\.0+)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4}"
 )
 _VISIBILITIES = {0, 1, 2}
+_NULLS = ("", "~", "null", "None")
 
 
 class Pose(NamedTuple):
@@ -57,6 +59,10 @@ class YoloConfig:
     flip_order: object = None
     point_names: object = None
     """These two are as written, and are checked only if the keypoints are kept."""
+    has_masks: bool = False
+    """Whether it names a folder of semantic masks."""
+    mask_ids: Mapping[int, int] = field(default_factory=dict)
+    """Its `label_mapping`: the class id for each value in the masks that is not its own id."""
 
     @classmethod
     def read(cls, listing: Listing, file: File) -> Self:
@@ -64,20 +70,17 @@ class YoloConfig:
         stored = _load(listing.read_document(file, MAX_YAML_BYTES).rstrip("\x1a").replace("\xa0", " "), where)
         if not isinstance(stored, dict) or not stored.keys() & {"names", "nc", "train"}:
             raise DataError(f"{where}: it has no `names`. List the classes, as in `names: [cat, dog]`.")
-        splits = {
-            key.lower(): places
-            for key, value in stored.items()
-            if is_split_word(key) and (places := _places(value, f"{where}: `{key}`"))
-        }
         return cls(
             where,
             _names(stored["names"], where) if "names" in stored else None,
             _class_count(stored.get("nc"), where),
             "".join(_places(stored.get("path", ""), f"{where}: `path`")[:1]),
-            splits,
+            _splits(stored, where),
             _pose(stored["kpt_shape"], where) if stored.get("kpt_shape") else None,
             stored.get("flip_idx"),
             stored.get("kpt_names"),
+            stored.get("masks_dir", "") not in _NULLS,
+            _mask_ids(stored.get("label_mapping", ""), where),
         )
 
     def skeleton(self, count: int) -> Skeleton:
@@ -156,11 +159,40 @@ def _names(stored: object, where: str) -> dict[int, str]:
     return names
 
 
+def _splits(stored: Mapping[str, object], where: str) -> dict[str, list[str]]:
+    """Return the places of each split. `extract` gives `splits` where Ultralytics' keys cannot name them."""
+    named = stored.get("splits")
+    if not isinstance(named, dict) or not all(isinstance(place, str) for place in named.values()):
+        named = {key.lower(): value for key, value in stored.items() if is_split_word(key)}
+    splits = {split: _places(value, f"{where}: `{split}`") for split, value in named.items()}
+    return {checked_split(split, where): places for split, places in splits.items() if places}
+
+
+def _mask_ids(stored: object, where: str) -> dict[int, int]:
+    if stored in _NULLS:
+        return {}
+    fault = DataError(
+        f"{where}: `label_mapping` does not give class ids for the masks' values. "
+        "Write its lines as `7: 0` or `0: ignore_label`."
+    )
+    if not isinstance(stored, dict):
+        raise fault
+    ids = {}
+    for value, number in stored.items():
+        if value.startswith("-"):  # Cityscapes lists -1, which no mask holds.
+            continue
+        pair = _whole_numbers([value, str(IGNORE) if number in ("ignore_label", *_NULLS) else number])
+        if not pair or pair[1] > IGNORE:
+            raise fault
+        ids[pair[0]] = pair[1]
+    return ids
+
+
 def _places(stored: object, where: str) -> list[str]:
     places: list[Any] = stored if isinstance(stored, list) else [stored]
     if not all(isinstance(place, str) for place in places):
         raise DataError(f"{where} is not a path or a list of paths. Correct it.")
-    return [place.replace("\\", "/") for place in places if place not in ("", "~", "null", "None")]
+    return [place.replace("\\", "/") for place in places if place not in _NULLS]
 
 
 def _whole_numbers(stored: object) -> list[int]:

@@ -1,0 +1,84 @@
+"""The values in each mask, from which one legend is chosen for them all."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+
+from tfprep.images.mask_files import FIRST_COLOUR, MaskLegend, Reading, distinct, read_mask
+from tfprep.images.prepare import Rejected
+from tfprep.sources.model import Items
+
+LOSSY = "mask is a JPEG, or lossy like one"
+BLURRED = "mask is blurred"
+
+_MOST_COLOURS = 1024  # In one file. No legend is that long, so a file with more is a picture.
+_FILES_FOR_A_STRAY = 100
+_MOST_LINES_SHOWN = 256
+
+
+class ExactMask(NamedTuple):
+    """The values of a mask that can be trusted."""
+
+    stored: tuple[int, ...]
+    shown: tuple[int, ...]
+    """What each of `stored` looks like: itself, unless the file has a palette."""
+    palette_size: int
+    """0 for a file with no palette."""
+
+    @property
+    def has_colours(self) -> bool:
+        """Whether it stores colours, and not numbers."""
+        return max(self.stored) >= FIRST_COLOUR
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether it is black throughout, which fits any kind of masks."""
+        return self.shown == (0,)
+
+    def values(self, reading: Reading) -> tuple[int, ...]:
+        return self.stored if reading is Reading.STORED else self.shown
+
+
+class InexactMask(NamedTuple):
+    """A mask whose values were changed by compression or blending."""
+
+    reason: str
+    two_tone: bool
+    """Whether it is plainly black and white all the same."""
+
+
+MaskSummary: TypeAlias = ExactMask | InexactMask | Rejected
+
+
+def summarize_mask(max_pixels: int, items: Items, data: bytes) -> MaskSummary:
+    mask = read_mask(data, max_pixels)
+    if isinstance(mask, Rejected):
+        return mask
+    stored = distinct(mask.stored)
+    if mask.lossy or np.count_nonzero(stored >= FIRST_COLOUR) > _MOST_COLOURS or mask.is_blurred():
+        return InexactMask(LOSSY if mask.lossy else BLURRED, mask.is_two_tone())
+    values = tuple(stored.tolist())
+    if mask.palette is None:
+        return ExactMask(values, values, 0)
+    return ExactMask(values, tuple(mask.palette[stored].tolist()), len(mask.palette))
+
+
+class LegendChoice(NamedTuple):
+    legend: MaskLegend
+    """A mask with a value that it lacks is rejected."""
+    names: Sequence[str]
+    """The classes in id order, as far as they have names."""
+
+
+def are_strays(odd: int, usual: int) -> bool:
+    """Tell whether some odd files are too few to say what the usual ones mean: one, or one in a hundred."""
+    return usual >= 2 and odd <= max(1, usual // _FILES_FOR_A_STRAY)
+
+
+def form_to_fill(lines: Sequence[str]) -> str:
+    """Return the lines of a file for the user to complete, as the end of a message."""
+    shown = list(lines[:_MOST_LINES_SHOWN])
+    if len(lines) > len(shown):
+        shown.append(f"and {len(lines) - len(shown):,} more such lines")
+    return "\n".join(shown)

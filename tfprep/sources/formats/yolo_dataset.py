@@ -1,0 +1,100 @@
+"""Finds Ultralytics' `data.yaml`, and the folders that it speaks of. Boxes and masks both have one."""
+
+import os
+import posixpath
+import re
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Self
+
+from tfprep.dataset.splits import split_of_folder
+from tfprep.errors import DataError, some_of
+from tfprep.sources.entries import DeclaredSplit
+from tfprep.sources.formats.yolo_files import YoloConfig
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.text import ascii_head
+from tfprep.storage.files import File
+from tfprep.storage.locate import locate
+from tfprep.storage.location import Location
+from tfprep.storage.tree import child_path
+
+_YAML = r"\.ya?ml"
+_KEY = re.compile(rb"""(?m)(?:^|[\r{,\xbf\xfe\xff])[ \t]*["']?(names|nc|kpt_shape|train)["']?\s*:""")
+
+
+@dataclass(frozen=True)
+class YoloDataset:
+    root: Listing
+    """The source itself, or the folder that a lone dataset file describes."""
+    config: YoloConfig
+    files: list[File]
+    """The dataset file, if there is one."""
+
+    @classmethod
+    def of(cls, listing: Listing, files: list[File]) -> Self:
+        if len(files) > 1:
+            raise DataError(
+                f"{listing}: it has several dataset files ({some_of(file.path for file in files)}). "
+                "Give one of them as the source."
+            )
+        config = YoloConfig.read(listing, files[0]) if files else YoloConfig()
+        if listing.alone:
+            listing = replace(listing.around(_dataset_folder(listing, config)), named=True)
+        return cls(listing, config, files)
+
+    def declared_splits(self) -> list[DeclaredSplit]:
+        config = self.config
+        declared = []
+        for split, paths in config.splits.items():
+            base = self.files[0].folder
+            found = [_place(self.root, base, posixpath.join(config.root, path), path) for path in paths]
+            places = [place for place in found if place is not None]
+            absent = [path for path, place in zip(paths, found, strict=True) if place is None]
+            declared.append(DeclaredSplit(split, places, absent, some_of(paths), config.where))
+        return declared
+
+
+def dataset_files(listing: Listing) -> list[File]:
+    """Return the dataset files. Those that name classes go before those that only count them."""
+    if listing.alone:
+        return list(listing.ending(_YAML))
+    files = listing.shallow(_YAML, 1)
+    keys = [set(_KEY.findall(ascii_head(file, 1 << 16))) for file in files]
+    named = [file for file, own in zip(files, keys, strict=True) if b"names" in own]
+    return named or [file for file, own in zip(files, keys, strict=True) if b"train" in own and len(own) > 1]
+
+
+def _dataset_folder(listing: Listing, config: YoloConfig) -> Location:
+    """Return the folder of the dataset that a lone YAML file describes."""
+    folder = listing.location.parent
+    if (base := folder.local_path) is None:
+        return folder
+    places = [place for own in config.splits.values() for place in own]
+    if any(os.path.exists(base / place.lstrip("./")) for place in places):  # Roboflow's `../train` is inside.
+        return folder
+    # Labels lie beside the folder `images`, so the dataset starts above that.
+    paths = (base / config.root / place for place in places)
+    tops = [
+        os.path.dirname(re.sub(r"(?<=[/\\]images)[/\\].*", "", os.path.realpath(path)))
+        for path in paths
+        if os.path.exists(path)
+    ]
+    if not tops or len((common := Path(os.path.commonpath(tops))).parts) <= 2:
+        return folder
+    return locate(common)
+
+
+def _place(root: Listing, base: str, path: str, written: str) -> str | File | None:
+    """Return the folder or the list at a path, which may start with folders that are not here."""
+    parts = [part for part in path.split("/") if part not in ("", ".", "..")]
+    # The folder that names the split has to stay, or `test/images` would be found in any `images`.
+    named = [at for at, part in enumerate(parts) if split_of_folder(part)]
+    last = named[-1] if named else max(len(parts) - 1, 0)
+    for start in range(last + 1):
+        for above in dict.fromkeys((base, "")):
+            found = child_path(above, "/".join(parts[start:])).rstrip("/")
+            if found in root.tree.folders:
+                return found
+            if file := root.tree.find(found):
+                return file
+    return base if written.strip("./") == "" else None
