@@ -177,6 +177,7 @@ def convert(
             shuffle=shuffle,
             compression=compression,
             on_bad=on_bad,
+            multi_label=label_separator is not None,
             keep_ids=keep_ids,
             class_edits=ClassEdits(
                 parse_renames(

@@ -56,6 +56,8 @@ class ConvertOptions:
     shuffle: bool
     compression: str
     on_bad: OnBad
+    multi_label: bool = False
+    """Whether a sample may have several labels, even if none has."""
     keep_ids: bool = False
     class_edits: ClassEdits = field(default_factory=ClassEdits)
     limit: int | None = None

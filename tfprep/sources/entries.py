@@ -279,14 +279,14 @@ class EntriesBuilder:
         split: str | None = None,
         fault: EntryFault | None = None,
     ) -> None:
-        """Add an entry. `origin` says where it is written. With `objects`, its labels are theirs."""
+        """Add an entry. `origin` says where it is written. Its labels are by default its objects'."""
         if fault:
             self._faults[len(self)] = fault
         if self._objects is not None:
             self._object_counts.append(len(objects) if objects else 0)
             if objects:
                 self._objects.extend(objects)
-                labels = objects.class_names()
+                labels = labels or objects.class_names()
         if labels not in self._codes:
             self._codes[labels] = len(self._codes)
             self._origins.append(origin)

@@ -34,12 +34,13 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
     is_grey = all(isinstance(part.items, PixelRows) and part.items.shape[2] == 1 for part in source.parts)
     most_labels = max((len(labels) for part in source.parts for labels in part.labels.sets), default=0)
     had_lists = bool(source.recorded and source.recorded.multi_label)
+    allows_several = had_lists or (options.multi_label and most_labels > 0)
     return EncodeSettings(
         schema=schema,
         recipe=replace(options.recipe, channels=options.channels or (1 if is_grey else 3)),
         max_pixels=options.max_pixels,
         labelled=most_labels > 0,
-        multi_label=bool(schema.roles.label) and (most_labels > 1 or has_boxes or had_lists),
+        multi_label=bool(schema.roles.label) and (most_labels > 1 or has_boxes or allows_several),
         extra_features=extras,
         compression=options.compression,
         mask=MaskSettings(source.mask_legend) if schema.roles.mask else None,

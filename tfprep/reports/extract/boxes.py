@@ -1,6 +1,6 @@
 """What the layouts for boxes share."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -37,14 +37,6 @@ def object_labels(sample: ExtractedSample) -> list[Label]:
             "Read it with tfprep.batches."
         )
     return [label if label.name else Label(None, UNNAMED_CLASS) for label in sample.objects.labels]
-
-
-def number_of_class(name: str, numbers: Mapping[str, int]) -> int:
-    if name not in numbers:
-        raise DataError(
-            f"A box has the class {name!r}, which the data does not list. See `tfprep verify --images`."
-        )
-    return numbers[name]
 
 
 def shortest(numbers: list[float], read: Callable[..., list[float]], stored: Sequence[float]) -> list[float]:

@@ -10,9 +10,9 @@ import numpy as np
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.reports import ExtractWarning
 from tfprep.images.recipe import Size
-from tfprep.reports.extract.boxes import BoxLayout, number_of_class, object_labels, shortest
+from tfprep.reports.extract.boxes import BoxLayout, object_labels, shortest
 from tfprep.reports.extract.files import FileTree, safe_name
-from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription, number_of_class
 from tfprep.schema.labels import Classes, Skeleton
 from tfprep.schema.objects import OBJECT_FIELDS, SCORE, Objects
 from tfprep.sources.objects import UNNAMED_CLASS

@@ -1,15 +1,23 @@
 """The layouts that are folders alone: one for each class, or one of images and one of masks."""
 
+import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
+import numpy as np
+
 from tfprep.dataset.splits import split_of_folder, split_of_name
 from tfprep.errors import DataError, some_of
-from tfprep.reports.extract.files import safe_name
+from tfprep.images.id_maps import encode_ids, read_ids
+from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.layout import FileLayout
-from tfprep.reports.extract.samples import ExtractedSample
-from tfprep.schema.annotations.masks import SemanticMask
+from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.schema.annotations.masks import IGNORE, SemanticMask, holds_place_of_ignore
+from tfprep.schema.labels import Classes
 from tfprep.sources.opening.names import NO_CLASS
+
+_ID_LIST = "class_dict.csv"
 
 
 class ClassFolderLayout(FileLayout):
@@ -40,14 +48,40 @@ class MaskFolderLayout(FileLayout):
     format = "folder"
     kinds = (SemanticMask.key,)
 
+    def __init__(self, files: FileTree, description: SampleDescription) -> None:
+        super().__init__(files, description)
+        self._highest_id = 0
+
     def add(self, split: str, sample: ExtractedSample) -> None:
         folder = safe_name(split)
         name = self.files.write_image(f"{folder}/images", sample)
         if sample.mask:
-            self.files.write(f"{folder}/masks/{Path(name).stem}.png", sample.mask)
+            self.files.write(f"{folder}/masks/{Path(name).stem}.png", self._from_0(sample.mask))
+
+    def finish(self, classes: Classes) -> None:
+        """List every id, so that convert takes none for a grey level, and "ignore" for no class."""
+        names = dict(enumerate(classes.names or map(str, range(self._highest_id + 1))))
+        if not holds_place_of_ignore(names):
+            names[IGNORE] = "ignore"
+        text = io.StringIO()
+        csv.writer(text).writerows([("id", "name"), *names.items()])
+        self.files.write(_ID_LIST, text.getvalue().encode())
+
+    def class_file(self, classes: Classes) -> str:
+        return _ID_LIST
 
     def flags(self) -> Sequence[str]:
         return ["--format", "masks", "--schema", "segmentation"]
+
+    def _from_0(self, mask: bytes) -> bytes:
+        """Return a mask whose first class is 0, as convert reads it. Without names, note its highest id."""
+        classes = self.description.classes
+        if classes and not classes.first:
+            return mask
+        ids = read_ids(mask)
+        is_class = ids != IGNORE
+        self._highest_id = max(self._highest_id, int(ids.max(initial=0, where=is_class)))
+        return encode_ids(np.where(is_class, ids - classes.first, ids)) if classes.first else mask
 
 
 def _names_a_folder(name: str) -> bool:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
 
+from tfprep.dataset.layout import LABELS
 from tfprep.errors import some_of
 from tfprep.reports.extract import ExtractFormat
 from tfprep.reports.extract.files import FileTree, safe_name
@@ -42,9 +43,9 @@ class FileLayout(ABC):
     def finish(self, classes: Classes) -> None:  # noqa: B027
         """Write the files that describe all the samples, and warn of what was lost."""
 
-    def class_list(self, classes: Classes) -> Sequence[str]:
-        """Return the lines of the file for `--classes`."""
-        return classes.names
+    def class_file(self, classes: Classes) -> str | None:
+        """Name the file for `--classes`, if there is one."""
+        return LABELS if classes else None
 
     def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
         """Return the SOURCE arguments that read it back."""

@@ -10,6 +10,7 @@ from tfprep.images.formats import open_image
 from tfprep.images.id_maps import encode_ids
 from tfprep.images.orientation import UPRIGHT
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.schema.labels import Classes
 from tfprep.sources.record_items import with_outlines
 
 
@@ -19,8 +20,10 @@ def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
     others = _distinct(name for profile in profiles for name in profile.other_features)
     lists = [name for name in others if not all(_is_single(profile, name) for profile in profiles)]
     with_objects = [profile.objects for profile in profiles if profile.objects]
+    # Beside a mask, a label has no place in any layout, and the classes are the label's.
+    mask_labels = [first.roles.label or first.roles.label_text or ""] if _labels_a_mask(first) else []
     return SampleDescription(
-        classes=first.classes,
+        classes=Classes() if mask_labels else first.classes,
         likely_names=() if first.classes else _sampled_names(profiles),
         has_labels=any(profile.has_labels for profile in profiles),
         multi_label=any(profile.multi_label for profile in profiles),
@@ -29,7 +32,7 @@ def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
         object_fields=_distinct(name for objects in with_objects for name in objects.fields),
         targets=first.targets,
         columns=[name for name in others if name not in lists],
-        lists=lists,
+        unplaced=[*lists, *mask_labels],
         source_ids=first.manifest.source_ids if first.manifest else {},
         is_raw=first.roles.raw,
         is_grey=_is_grey(first),
@@ -54,12 +57,16 @@ def extracted_sample(sample: Sample, profile: Profile) -> ExtractedSample:
         image=image,
         format=format,
         size=(info.height, info.width),
-        labels=sample.labels(),
+        labels=() if _labels_a_mask(profile) else sample.labels(),
         mask=None if ids is None else encode_ids(ids),
         objects=with_outlines(objects),
         source_id=sample.source_id,
         columns=sample.features([*profile.other_features, *profile.targets]),
     )
+
+
+def _labels_a_mask(profile: Profile) -> bool:
+    return bool(profile.mask) and profile.has_labels
 
 
 def _distinct(names: Iterable[str]) -> list[str]:

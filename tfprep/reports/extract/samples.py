@@ -4,6 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
+from tfprep.errors import DataError
 from tfprep.images.recipe import Size
 from tfprep.schema.labels import Classes, Label, Skeleton
 from tfprep.schema.objects import Objects
@@ -46,8 +47,8 @@ class SampleDescription:
     targets: Sequence[str] = ()
     columns: Sequence[str] = ()
     """The other columns that have one value for each sample."""
-    lists: Sequence[str] = ()
-    """The features that have several, which no layout holds."""
+    unplaced: Sequence[str] = ()
+    """The features that no layout holds, such as those with several values."""
     source_ids: Mapping[str, int] = field(default_factory=dict)
     """The number that the first source gave each class, such as COCO's."""
     is_raw: bool = False
@@ -60,4 +61,25 @@ class SampleDescription:
     @property
     def extras(self) -> list[str]:
         """All that only some layouts hold."""
-        return [*self.targets, *self.columns, *self.lists, *self.object_fields]
+        return [*self.targets, *self.columns, *self.unplaced, *self.object_fields]
+
+
+class ClassIds:
+    """Finds the id of a label, which may have come with only a name."""
+
+    def __init__(self, classes: Classes) -> None:
+        self._classes = classes
+        self._by_name = dict(zip(classes.names, classes.ids, strict=True))
+
+    def of(self, label: Label) -> int:
+        if label.id is not None and self._classes.name(label.id) == label.name:  # Two may have one name.
+            return label.id
+        return number_of_class(label.name, self._by_name)
+
+
+def number_of_class(name: str, numbers: Mapping[str, int]) -> int:
+    if name not in numbers:
+        raise DataError(
+            f"A sample has the class {name!r}, which the data does not list. See `tfprep verify --images`."
+        )
+    return numbers[name]

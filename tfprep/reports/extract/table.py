@@ -2,8 +2,8 @@
 
 import csv
 import io
-import json
 import math
+import re
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,14 +12,15 @@ import numpy as np
 
 from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.layout import FileLayout
-from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.reports.extract.samples import ClassIds, ExtractedSample, SampleDescription
 from tfprep.schema.labels import Classes, Label
 from tfprep.sources.opening.text import tidied
-from tfprep.sources.tables.cells import whole_number
+from tfprep.sources.tables.cells import is_missing, whole_number
 from tfprep.text import spreadsheet_cell
 
 _TABLE = "labels.csv"
 _SEPARATOR = "|"
+_LIKE_SEVERAL_LABELS = re.compile(r"\[.*|.*[|;].*|\d+(?:\W+\d+)+", re.DOTALL)
 
 
 class _SampleRow(NamedTuple):
@@ -35,6 +36,7 @@ class TableLayout(FileLayout):
     def __init__(self, files: FileTree, description: SampleDescription) -> None:
         super().__init__(files, description)
         self._rows: list[_SampleRow] = []
+        self._writes_ids = False
         # A blank column says that there are no labels. Convert would look in other columns, or at folders.
         only_targets = description.targets and not (description.has_labels or description.columns)
         self._has_label_column = not only_targets
@@ -51,10 +53,11 @@ class TableLayout(FileLayout):
     def finish(self, classes: Classes) -> None:
         own = ["file", "split", "label"] if self._has_label_column else ["file", "split"]
         lines = [[*map(self._heading, own), *self.kept_extras()]]
-        by_id = not _can_name_cells(classes.names)
+        self._writes_ids = any(row.labels for row in self._rows) and not _can_name_cells(classes.names)
+        ids = ClassIds(classes)
         for row in sorted(self._rows, key=lambda row: row.file):
-            texts = [str(label.id) if by_id else label.name for label in row.labels]
-            label_cells = [_label_cell(texts)] if self._has_label_column else []
+            texts = [str(ids.of(label)) if self._writes_ids else label.name for label in row.labels]
+            label_cells = [_SEPARATOR.join(texts)] if self._has_label_column else []
             lines.append([row.file, row.split, *label_cells, *row.cells])
         text = io.StringIO()
         csv.writer(text).writerows(map(spreadsheet_cell, line) for line in lines)
@@ -70,6 +73,8 @@ class TableLayout(FileLayout):
             flags += ["--label-column", self._heading("label")]
         if self.description.multi_label or any(len(row.labels) > 1 for row in self._rows):
             flags += ["--label-separator", _SEPARATOR]
+        if self._writes_ids:
+            flags.append("--keep-ids")
         for name in self.description.targets:
             flags += ["--target", name]
         for name in self.description.columns:
@@ -85,15 +90,14 @@ class TableLayout(FileLayout):
 
 
 def _can_name_cells(names: Sequence[str]) -> bool:
-    """Tell whether each name, read from a cell, is that class and no other. `3.0` would be read as `3`."""
-    are_distinct = len({name.casefold() for name in names}) == len(names)
-    return are_distinct and all(tidied(name) == name and whole_number(name) in (None, name) for name in names)
+    """Tell whether each name, read from a cell, is that class and no other."""
+    return len({name.casefold() for name in names}) == len(names) and all(map(_is_read_as_written, names))
 
 
-def _label_cell(labels: Sequence[str]) -> str:
-    if any(label.startswith("[") or _SEPARATOR in label for label in labels):
-        return json.dumps(labels, ensure_ascii=False)
-    return _SEPARATOR.join(labels)
+def _is_read_as_written(name: str) -> bool:
+    """`3.0` would be read as `3`, `NA` as a blank, and `3 17` as two labels."""
+    is_respelled = tidied(name) != name or whole_number(name) not in (None, name) or is_missing(name)
+    return not (is_respelled or _LIKE_SEVERAL_LABELS.fullmatch(name))
 
 
 def _cell(values: Sequence[Any]) -> str:

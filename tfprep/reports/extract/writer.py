@@ -81,9 +81,8 @@ def write_samples(
             seen.update(sample.labels)
         classes = description.classes or _classes_of(seen)
         layout.finish(classes)
-        class_list = layout.class_list(classes)
-        if class_list:
-            files.write(LABELS, "".join(f"{line}\n" for line in class_list).encode())
+        if classes:
+            files.write(LABELS, "".join(f"{name}\n" for name in classes.names).encode())
     lost = [name for name in description.extras if name not in layout.kept_extras()]
     if lost:
         warn(ExtractWarning.FEATURES_NOT_EXTRACTED, format=layout.format, names=some_of(lost))
@@ -118,10 +117,13 @@ def _classes_of(labels: set[Label]) -> Classes:
 
 def _convert_command(layout: FileLayout, out: Path, splits: Sequence[str], classes: Classes) -> str:
     words = ["tfprep", "convert", *layout.sources(out, splits), "OUT", *layout.flags()]
-    if layout.class_list(classes):
-        words += ["--classes", str(out / LABELS)]
+    class_file = layout.class_file(classes)
+    if class_file:
+        words += ["--classes", str(out / class_file)]
     if classes and classes.first != layout.first_label:
         words += ["--first-label", str(classes.first)]
+    if len(splits) > 1:
+        words.append("--keep-leaks")
     if layout.description.is_grey:
         words += ["--channels", "1"]
     return shlex.join(words)

@@ -1,6 +1,7 @@
 """Ultralytics' layout: `images` and `labels` in the folder of each split, and `data.yaml`."""
 
 import re
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
@@ -12,10 +13,10 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.reports import ExtractWarning
 from tfprep.errors import counted
 from tfprep.images.recipe import Size
-from tfprep.reports.extract.boxes import BoxLayout, number_of_class, object_labels, shortest
+from tfprep.reports.extract.boxes import BoxLayout, object_labels, shortest
 from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.polygons import polygon_of
-from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
+from tfprep.reports.extract.samples import ClassIds, ExtractedSample, SampleDescription
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import ObjectMasks
 from tfprep.schema.labels import PERSON, Classes, Label
@@ -24,6 +25,7 @@ from tfprep.sources.objects import UNNAMED_CLASS
 from tfprep.sources.opening.names import IMAGE_WORD
 
 _CROWD = "is_crowd"
+_DATASET_FILE = "data.yaml"
 
 
 class YoloLayout(BoxLayout):
@@ -33,6 +35,7 @@ class YoloLayout(BoxLayout):
         super().__init__(files, description)
         self._rows: dict[str, list[tuple[Label, str]]] = {}
         self._folders: dict[str, str] = {}
+        self._counts: Counter[str] = Counter()
         self._crowds = 0
 
     def obstacle(self) -> str | None:
@@ -49,6 +52,7 @@ class YoloLayout(BoxLayout):
         if re.fullmatch(IMAGE_WORD, folder):  # Readers swap that word in an image's path for `labels`.
             folder = f"_{folder}"
         self._folders[split] = f"{folder}/images"
+        self._counts[split] += 1
         name = self.files.write_image(f"{folder}/images", sample)
         rows = []
         for row, label in enumerate(object_labels(sample)):
@@ -61,27 +65,23 @@ class YoloLayout(BoxLayout):
     def finish(self, classes: Classes) -> None:
         import yaml
 
-        names = classes.names or (UNNAMED_CLASS,)
-        numbers = {name: number for number, name in enumerate(names)}
-
-        def number_of(label: Label) -> int:
-            if label.id is not None and classes.name(label.id) == label.name:  # Two may have one name.
-                return label.id - classes.first
-            return number_of_class(label.name, numbers)
-
+        classes = classes or Classes((UNNAMED_CLASS,))
+        names = classes.names
+        ids = ClassIds(classes)
         for path, rows in self._rows.items():
-            self.files.write(path, "".join(f"{number_of(label)} {row}\n" for label, row in rows).encode())
+            lines = [f"{ids.of(label) - classes.first} {row}\n" for label, row in rows]
+            self.files.write(path, "".join(lines).encode())
         config = self._split_keys() | {"names": dict(enumerate(names))} | self._pose_keys(len(names))
-        self.files.write("data.yaml", yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
+        self.files.write(_DATASET_FILE, yaml.safe_dump(config, allow_unicode=True, sort_keys=False).encode())
         if self._crowds:
             warn(ExtractWarning.YOLO_LOSES_CROWDS, count=counted(self._crowds, "box", "boxes"))
 
     def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
-        return [str(out)]
+        return [str(out / _DATASET_FILE)]
 
     def _split_keys(self) -> dict[str, Any]:
         """Return the `train` and `val` that Ultralytics needs, and for convert the splits' own names."""
-        splits = list(self._folders)
+        splits = [split for split, _ in self._counts.most_common()]  # Where no name decides, size does.
         if not splits:
             return {}
         train = min(splits, key=lambda split: (split != "train", not is_training(split)))

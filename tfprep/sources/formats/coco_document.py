@@ -69,7 +69,7 @@ class CocoDocument:
             except (AnnotationError, DataError) as error:
                 fault = EntryFault.of(error, self._file.path)
             names = {self._names[_id(annotation.category)] for annotation in own}
-            names -= set(REGION_LABELS if self._skipped.keeps_outlines else ())
+            names -= set(REGION_LABELS if self._listing.options.wants_masks else ())
             size = stated_size(image.get("height"), image.get("width"))
             builder.add(origin, tuple(sorted(names)), size=size, fault=fault)
             fields.add(image)

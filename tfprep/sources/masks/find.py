@@ -12,7 +12,7 @@ import numpy as np
 
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Home, Sidecars
-from tfprep.sources.masks.by_content import MaskFolder, PairedFiles, paired_files
+from tfprep.sources.masks.by_content import MaskFolder, MaskKind, PairedFiles, paired_files
 from tfprep.sources.masks.by_name import MaskLayout, images_in, layout_by_names, masks_in, words_of
 from tfprep.sources.matching import SidecarFinder, bare_stem, match_sidecars
 from tfprep.sources.model import Indices
@@ -90,7 +90,10 @@ def _find(listing: Listing) -> FoundMasks:
     twinned = {folder for twins in paired.twins for folder in twins}
     # A folder such as `targets` may hold other versions of the pictures.
     are_pictures = not (twinned.isdisjoint(layout.masks.homes) or listing.options.wants_masks)
-    is_named = not are_pictures and _is_convincing(listing, layout)
+    with_masks = _images_with_masks(listing, layout)
+    is_named = not are_pictures and len(with_masks) > 0
+    if is_named:
+        paired = _without_images(listing, paired, with_masks)
     seen = _seen_masks(listing, paired)
     files = np.union1d(listing.tree.indices(seen.files), layout.others if is_named else []).astype(np.int64)
     masks = _with_other_sets(listing, layout, seen) if is_named else seen
@@ -102,15 +105,31 @@ def _find(listing: Listing) -> FoundMasks:
     return FoundMasks(masks, files, choices)
 
 
-def _is_convincing(listing: Listing, layout: MaskLayout) -> bool:
-    """Return whether names show masks, rather than classes that happen to have such names."""
+def _images_with_masks(listing: Listing, layout: MaskLayout) -> Indices:
+    """Return the images that names give a mask, or none if those are classes that have such names."""
+    none = np.zeros(0, np.int64)
     if not len(layout.masks.files):
-        return False
+        return none
     matches = match_sidecars(layout.masks, SidecarFinder(layout.masks, listing, listing))
     paired = np.unique(matches.images)
     lone_masks = len(layout.masks.files) - len(np.unique(matches.entries))
     is_most = 2 * len(paired) >= lone_masks and len(paired) > len(np.setdiff1d(layout.unrelated, paired))
-    return len(paired) > 0 and (is_most or bool(listing.options.wants_masks))
+    return paired if is_most or listing.options.wants_masks else none
+
+
+def _without_images(listing: Listing, paired: PairedFiles, images: Indices) -> PairedFiles:
+    """Files with masks of their own are images, however much they look like the masks of others."""
+    paths = listing.tree.files.take(images).paths
+    folders = set(map(folder_of, paths))
+    return replace(
+        paired,
+        mask_kinds=[kind for kind in paired.mask_kinds if not len(paths.ending(_ending_of(kind)))],
+        mask_folders=[found for found in paired.mask_folders if found.path not in folders],
+    )
+
+
+def _ending_of(kind: MaskKind) -> str:
+    return rf"{re.escape(kind.suffix)}\.{kind.ending}"
 
 
 def _seen_masks(listing: Listing, paired: PairedFiles) -> Sidecars:
@@ -123,7 +142,7 @@ def _seen_masks(listing: Listing, paired: PairedFiles) -> Sidecars:
         homes |= {leaf: [_home(listing, found, leaf, every)] for leaf in mask_folders[found.path]}
     indices = [tree.indices(masks_in(listing, homes).files)]
     for kind in paired.mask_kinds:
-        indices.append(tree.files.paths.ending(rf"{re.escape(kind.suffix)}\.{kind.ending}"))
+        indices.append(tree.files.paths.ending(_ending_of(kind)))
         homes |= {folder: [(folder,)] for folder in set(map(folder_of, tree.files.paths.take(indices[-1])))}
     suffixes = {folder.suffix for folder in paired.mask_folders} | {kind.suffix for kind in paired.mask_kinds}
     files = tree.files.take(np.unique(np.concatenate(indices)))

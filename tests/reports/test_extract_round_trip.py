@@ -1,0 +1,253 @@
+"""The command that extract prints gives the same samples back, on datasets drawn from awkward parts."""
+
+import csv
+import io
+import random
+import shlex
+
+import numpy as np
+import pytest
+from typer.testing import CliRunner
+
+import tfprep
+from tests.support.converted import examples, manifest
+from tests.support.masks import MASK, bands, coco, ids_of, photo, png, rectangle
+from tests.support.records import write_records
+from tests.support.sources import write
+from tfprep.cli.app import app
+
+CLASSES = [
+    *("cat", "Cat", "dog", "unknown", "images", "masks", "train", "cars_test", "background", "_background_"),
+    *(
+        "0",
+        "1",
+        "7",
+        "007",
+        "-1",
+        "2.5",
+        "3.0",
+        "NA",
+        "true",
+        "a|b",
+        "cat;dog",
+        "3 17",
+        "a, b",
+        '["x"]',
+        "=1+1",
+        "né",
+        "a/b",
+    ),
+    *("1 apple", "# of legs", "road:1,2,3", "a caption that goes on for some words", "object", "ignore"),
+]
+COLUMNS = [
+    "label",
+    "class",
+    "Label",
+    "file",
+    "filename",
+    "id",
+    "set",
+    "x",
+    "y",
+    "w",
+    "h",
+    "bbox",
+    "mask",
+    "age",
+]
+CELLS = [[0, 1], [1.5, -2.25], ["a,b", "=x", "", "-y"], ["1.jpg", "2.jpg"]]
+STEMS = [
+    "1",
+    "01",
+    "1_mask",
+    "1_gt",
+    "2",
+    "2_seg",
+    "train_3",
+    "test_4",
+    "val",
+    "cat.5",
+    "a b",
+    "A",
+    "a",
+    "labels",
+]
+SPLITS = ["train", "val", "valid", "test", "dev", "fit", "calib", "trainval", "2024", "images", "names"]
+IDS_OF_MASKS = [(0, 1, 2), (0, 255), (255,), (0,), (0, 1, 255), (0, 30, 60), (1, 2), (0, 300)]
+OF_THE_FILE = {"image/filename", "image/source_id"}
+ALWAYS_IN_COCO = {"image/object/area", "image/object/is_crowd"}
+
+
+class Trial:
+    """Draws the parts of one dataset. Its source has plain names, which flags then make awkward."""
+
+    def __init__(self, seed, folder):
+        self.random = random.Random(seed)
+        self.folder = folder
+        self.splits = self.some(SPLITS, 1, 3)
+        if {"val", "valid"} <= set(self.splits):
+            self.splits.remove("val")
+        self.classes = self.some(CLASSES, 1, 4)
+        self._photos = 0
+
+    def some(self, choices, least, most):
+        return self.random.sample(choices, self.random.randint(least, min(most, len(choices))))
+
+    def maybe(self, chance=0.5):
+        return self.random.random() < chance
+
+    def images(self):
+        """Each is in a folder of its own, where no name means anything to convert."""
+        found = {}
+        for stem in self.some(STEMS[:5] if self.maybe() else STEMS, 2, 5):
+            self._photos += 1
+            blocks = np.random.default_rng(self._photos).integers(0, 2, (3, 4), np.uint8) * 255
+            is_like_a_mask = "_" in stem and self.maybe()
+            image = (
+                png(blocks.repeat(8, 0).repeat(8, 1)) if is_like_a_mask else photo(self._photos % 6)
+            )  # Some are copies.
+            found[f"d{self._photos}/{stem}.{'png' if is_like_a_mask else 'jpg'}"] = image
+        return found
+
+    def convert(self, files_of_split, name, **options):
+        sources = {
+            split: write(self.folder / f"s{at}", files_of_split()) / name
+            for at, split in enumerate(self.splits)
+        }
+        options |= {"first_label": self.random.choice([None, None, 0, 1]), "keep_leaks": True, "workers": 1}
+        if "classes" not in options:
+            options["classes"] = self.classes
+        tfprep.convert(sources, self.folder / "data", channels=self.random.choice([1, 3]), **options)
+
+
+def labelled_images(trial):
+    most = trial.random.choice([0, 1, 1, 1, 2])
+    least = 0 if trial.maybe(0.3) else min(1, most)
+    columns = trial.some(COLUMNS, 0, 3) if trial.maybe() else []
+    columns = list({name.lower(): name for name in columns}.values())
+    targets = [name for name in columns if trial.maybe(0.3)]
+    values = {name: [2.5, 0, 1] if name in targets else trial.random.choice(CELLS) for name in columns}
+    if len(trial.classes) > 2 and trial.maybe():
+        trial.classes.append(trial.classes[0])
+
+    def files():
+        images = trial.images()
+        rows = [["picture", "kind", *columns]]
+        for name in images:
+            ids = trial.some(range(len(trial.classes)), least, most)
+            rows.append([name, " ".join(map(str, ids)), *(trial.random.choice(values[it]) for it in columns)])
+        text = io.StringIO()
+        csv.writer(text).writerows(rows)
+        return images | {"t.csv": text.getvalue()}
+
+    options = {"image_column": "picture", "label_column": "kind", "targets": targets}
+    options["keep_columns"] = [name for name in columns if name not in targets]
+    if most > 1 or trial.maybe(0.2):
+        options["label_separator"] = " "
+    schema = "raw" if "label" not in columns and trial.maybe(0.3) else "image"
+    trial.convert(files, "t.csv", schema=schema, **options)
+    return trial.random.choice([None, "table"])
+
+
+def drawn_objects(trial):
+    format = trial.random.choice(["coco", "yolo"])
+    kept = trial.random.choice([{}, {"keep_masks": True}, {"keep_keypoints": True}])
+    side = trial.random.choice([2, 12])
+
+    def annotation(image):
+        left, top = trial.random.randint(0, 12), trial.random.randint(0, 9)
+        right, bottom = left + trial.random.uniform(1, side), top + trial.random.uniform(1, side)
+        found = rectangle(left, top, right, bottom, trial.random.randint(1, len(trial.classes)), image)
+        found["segmentation"] = [[left, top, right, top, left, bottom]]
+        found["keypoints"] = [left + 0.5, top + 0.5, 2, 0, 0, 0]
+        if format == "coco":
+            found |= {"iscrowd": int(trial.maybe(0.2)), "attributes": {"difficult": trial.maybe()}}
+        return found
+
+    def files():
+        images = trial.images()
+        owners = [1, *trial.some(range(1, len(images) + 1), 0, 3)]
+        return coco(images, list(map(annotation, owners)), trial.classes, keypoints=["head", "tail"])
+
+    trial.convert(files, "annotations.json", schema="detection", **kept)
+    return format
+
+
+def semantic_masks(trial):
+    """These start as other people's records, which can hold masks that no folder would give."""
+    ids = trial.random.choice(IDS_OF_MASKS)
+    count = max([0, *(number for number in ids if number != 255)]) + trial.random.randint(1, 2)
+    names = [*trial.classes, *(f"c{number}" for number in range(count))][:count]
+    if count > 255:
+        names[255] = trial.random.choice(["255", "ignore"])
+    for split in trial.splits:
+        records = []
+        for name, image in trial.images().items():
+            mask = bands(*trial.random.choices(ids, k=3), dtype=np.min_scalar_type(max(ids)))
+            records.append({"image/encoded": image, "image/filename": name, MASK: png(mask)})
+        write_records(trial.folder / f"{split}.tfrecord", records)
+    sources = {split: trial.folder / f"{split}.tfrecord" for split in trial.splits}
+    tfprep.convert(
+        sources, trial.folder / "data", classes=names, schema="segmentation", keep_leaks=True, workers=1
+    )
+
+
+def stored(out, split, ignored):
+    """Each record's features, with masks as their pixels, in an order that depends on no name."""
+    records = []
+    for example in examples(out, split):
+        for name in {MASK, "image/object/mask"} & example.keys():
+            example[name] = [ids_of(file).tolist() for file in example[name]]
+        records.append({name: repr(values) for name, values in example.items() if name not in ignored})
+    return sorted(records, key=lambda record: sorted(record.items()))
+
+
+def assert_comes_back(folder, format):
+    command = tfprep.extract(folder / "data", folder / "files", format=format).convert_command
+    words = [str(folder / word) if word == "OUT" else word for word in shlex.split(command)[1:]]
+    result = CliRunner().invoke(app, [*words, "--workers", "1"], catch_exceptions=False)
+    assert result.exit_code == 0, result.output
+
+    before, after = manifest(folder / "data"), manifest(folder / "OUT")
+    for key in "schema", "classes", "first_label", "multi_label", "targets", "keypoints":
+        assert after.get(key) == before.get(key), key
+    assert after["splits"].keys() == before["splits"].keys()
+    ignored = OF_THE_FILE | (ALWAYS_IN_COCO if format == "yolo" else set())
+    for split in before["splits"]:
+        assert stored(folder / "OUT", split, ignored) == stored(folder / "data", split, ignored)
+
+
+@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize("draw", [labelled_images, drawn_objects, semantic_masks])
+def test_the_printed_command_gives_the_same_samples(tmp_path, draw, seed):
+    format = draw(Trial(seed, tmp_path))
+    assert_comes_back(tmp_path, format)
+
+
+@pytest.mark.parametrize(
+    ("table", "options"),
+    [
+        ("file,label\n0.jpg,2.5\n1.jpg,1", {"targets": ["label"]}),
+        ("file,label,class\n0.jpg,a,x\n1.jpg,b,y", {"label_column": "label", "keep_columns": ["class"]}),
+        ("file,label\n0.jpg,unknown\n1.jpg,unknown", {}),
+        ("file,label\n0.jpg,a\n1.jpg,b", {"label_separator": "+"}),
+        ("file,label\n0.jpg,0\n1.jpg,1", {"classes": ["1", "0", "a|b"], "keep_ids": True}),
+    ],
+)
+def test_labels_that_a_reader_would_guess_at(tmp_path, table, options):
+    source = write(tmp_path / "source", {"0.jpg": photo(0), "1.jpg": photo(1), "t.csv": table})
+    data = tfprep.convert(source / "t.csv", tmp_path / "data", workers=1, **options)
+    assert data.manifest.multi_label == ("label_separator" in options)
+    assert_comes_back(tmp_path, None)
+
+
+@pytest.mark.parametrize("format", ["coco", "yolo", "folder"])
+def test_images_that_look_like_the_masks_of_others(tmp_path, format):
+    images = {"d/1.jpg": photo(), "e/1_mask.png": png(bands(0, 255)), "f/1_gt.png": png(bands(255, 0))}
+    files = coco(images, [rectangle(1, 1, 9, 9, image=number) for number in (1, 2, 3)], ["_background_"])
+    options = {"schema": "segmentation"} if format == "folder" else {"keep_masks": True}
+    source = {"calib": write(tmp_path / "source", files) / "annotations.json"}
+    assert (
+        tfprep.convert(source, tmp_path / "data", workers=1, **options).manifest.splits["calib"].records == 3
+    )
+    assert_comes_back(tmp_path, format)
