@@ -5,6 +5,8 @@
 # make dist        build the sdist, and the wheel from it
 # make test-wheel  the demo again, from that wheel and outside the checkout
 # make test-platforms  that the core installs from wheels alone on Linux, macOS and Windows
+# make test-installs  the core and each extra, unpinned on the newest Python (NEWEST_PYTHON=, or micromamba gets one)
+# make test-wine   the core's commands on Windows' Python (needs Wine and micromamba)
 # make bench       tfprep beside its peers (BENCH="--runs 5 JOB" passes options)
 # make docs        regenerate the CLI reference and the README's picture
 # make pins        resolve pyproject.toml into requirements-dev.txt with uv (PINS=--upgrade moves versions)
@@ -15,6 +17,8 @@ BIN := .venv/bin
 DEV := .venv-dev/bin
 PEERS := $(patsubst tests/peers/%.txt,.venv-peers/%/.installed,$(wildcard tests/peers/*.txt))
 PACKAGE := --editable .
+WINE := .venv-wine
+NEWEST_PYTHON ?= .venv-newest/bin/python
 
 # Installs skip compiling, which would double their time. Without leave to cache bytecode on first use,
 # every process that a test starts would compile all of its imports again.
@@ -22,7 +26,7 @@ PIP_INSTALL := pip install --quiet --no-compile
 unexport PYTHONDONTWRITEBYTECODE
 
 .DELETE_ON_ERROR:
-.PHONY: demo test test-slow test-peers lint dist test-wheel test-platforms bench docs pins clean
+.PHONY: demo test test-slow test-peers lint dist test-wheel test-platforms test-installs test-wine bench docs pins clean
 
 demo: $(DEMO)/batch.png $(DEMO)/export.txt
 	@echo "Contact sheet: $(DEMO)/batch.png"
@@ -48,7 +52,7 @@ test-slow: $(DEV)/.installed
 	$(DEV)/pytest --numprocesses 2 --dist loadfile --ignore tests/peers -m slow
 
 test-peers: $(DEV)/.installed $(PEERS)
-	$(DEV)/pytest --numprocesses 2 --dist loadfile tests/peers
+	$(DEV)/pytest --numprocesses 2 --dist loadfile tests/peers --ignore tests/peers/test_installs.py
 
 lint: $(DEV)/.installed
 	$(DEV)/ruff check .
@@ -68,6 +72,12 @@ test-wheel: dist
 test-platforms: $(DEV)/.installed
 	$(DEV)/python -m tools.check_wheels
 
+test-installs: $(DEV)/.installed $(NEWEST_PYTHON)
+	TFPREP_NEWEST_PYTHON=$(abspath $(NEWEST_PYTHON)) $(DEV)/pytest --numprocesses 2 tests/peers/test_installs.py
+
+test-wine: $(DEV)/.installed $(WINE)/.installed
+	$(DEV)/python -m tools.check_windows $(WINE)
+
 bench: $(DEV)/.installed .venv-peers/dali/.installed .venv-peers/torch/.installed
 	$(DEV)/python -m benchmarks $(BENCH)
 
@@ -78,7 +88,7 @@ docs: $(DEV)/.installed
 	$(DEV)/tfprep batch-preview build/scene-data --batches 1 --batch-size 8 --augment crop=0.6,flip --out docs/batch.png
 
 pins:
-	uv pip compile pyproject.toml --quiet --all-extras --group dev --universal --python-version 3.11 \
+	uv --no-python-downloads pip compile pyproject.toml --quiet --all-extras --group dev --universal --python-version 3.11 \
 		--no-annotate --custom-compile-command "make pins" --output-file requirements-dev.txt $(PINS)
 
 clean:
@@ -102,4 +112,16 @@ $(DEV)/.installed: pyproject.toml requirements-dev.txt
 .venv-peers/%/.installed: tests/peers/%.txt
 	$(call new_environment,$(@D))
 	$(@D)/bin/$(PIP_INSTALL) --no-deps --requirement $<
+	touch $@
+
+.venv-newest/bin/python:
+	micromamba create --quiet --yes --prefix $(abspath .venv-newest) --override-channels --channel conda-forge python=3.14
+
+# Wine 8 cannot load libraries written in Rust: the SIMD resizer, and the pydantic of later Typers.
+$(WINE)/.installed: pyproject.toml | $(DEV)/.installed
+	rm -rf $(WINE)
+	micromamba create --quiet --yes --prefix $(abspath $(WINE))/python --platform win-64 --override-channels --channel conda-forge python=3.12
+	$(DEV)/uv --no-python-downloads pip install --quiet --python $(DEV)/python --python-platform windows \
+		--python-version 3.12 --target $(WINE)/packages --requirement pyproject.toml 'typer==0.26.*'
+	rm -r $(WINE)/packages/cykooz_resizer*
 	touch $@

@@ -1,44 +1,39 @@
-"""Check that the core's dependencies resolve to wheels alone, on each platform that tfprep supports."""
+"""Check that the core installs from wheels alone, on each platform and Python that tfprep supports."""
 
+import os
 import subprocess
 import sys
-import tempfile
 import tomllib
 from pathlib import Path
 
-from packaging.requirements import Requirement
+PYPROJECT = Path(__file__).parents[1] / "pyproject.toml"
+PLATFORMS = (
+    "x86_64-manylinux_2_28",
+    "aarch64-manylinux_2_28",
+    "x86_64-apple-darwin",
+    "aarch64-apple-darwin",
+    "x86_64-pc-windows-msvc",
+)
+_PYTHON_CLASSIFIER = "Programming Language :: Python :: "
 
-# The values of `sys_platform` and `platform_machine`, and the tags of the wheels that run there.
-PLATFORMS = {
-    ("linux", "x86_64"): ["manylinux2014_x86_64", "manylinux_2_28_x86_64"],
-    ("linux", "aarch64"): ["manylinux2014_aarch64", "manylinux_2_28_aarch64"],
-    ("darwin", "arm64"): ["macosx_14_0_arm64"],
-    ("win32", "AMD64"): ["win_amd64"],
-}
+
+def resolve(platform: str, python: str, *arguments: str, requirements: str = "") -> str:
+    """Return the pinned requirements that an install would get there."""
+    command = [sys.executable, "-m", "uv", "--no-python-downloads", "pip", "compile", "--quiet", *arguments]
+    command += ["--python-platform", platform, "--python-version", python]
+    environment = os.environ | {"MACOSX_DEPLOYMENT_TARGET": "14.0"}
+    return subprocess.check_output(command, input=requirements, env=environment, text=True)
 
 
 def main() -> None:
-    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
-    requirements = list(map(Requirement, project["dependencies"]))
-    for (system, machine), tags in PLATFORMS.items():
-        # pip would judge the markers by this machine, whatever --platform says.
-        there = {"sys_platform": system, "platform_machine": machine}
-        wanted = [
-            f"{it.name}{it.specifier}" for it in requirements if not it.marker or it.marker.evaluate(there)
-        ]
-        with tempfile.TemporaryDirectory() as folder:
-            download = [
-                sys.executable,
-                "-m",
-                "pip",
-                "download",
-                "--quiet",
-                "--only-binary=:all:",
-                "--dest",
-                folder,
-            ]
-            subprocess.run([*download, *(f"--platform={tag}" for tag in tags), *wanted], check=True)
-        print(f"{system} {machine}: wheels alone")
+    classifiers = tomllib.loads(PYPROJECT.read_text())["project"]["classifiers"]
+    pythons = [it.removeprefix(_PYTHON_CLASSIFIER) for it in classifiers if it.startswith(_PYTHON_CLASSIFIER)]
+    for platform in PLATFORMS:
+        for python in pythons:
+            # Asked for wheels alone at once, a resolver would go back to old releases that users do not get.
+            pins = resolve(platform, python, str(PYPROJECT))
+            resolve(platform, python, "-", "--only-binary", ":all:", requirements=pins)
+        print(f"{platform}: wheels alone on Python {', '.join(pythons)}")
 
 
 if __name__ == "__main__":

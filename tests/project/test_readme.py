@@ -8,23 +8,21 @@ from pathlib import Path
 
 import pytest
 
+from tests.support.readme import readme_blocks, readme_commands
+
 ROOT = Path(__file__).parents[2]
-
-
-def blocks(language):
-    return re.findall(rf"```{language}\n(.*?)```", (ROOT / "README.md").read_text(), re.DOTALL)
 
 
 def test_the_commands_and_the_python_example(tf, tmp_path):
     (tmp_path / "sample_data").symlink_to(ROOT / "sample_data")
-    commands = [line for block in blocks("sh") for line in block.splitlines() if line.startswith("tfprep ")]
+    commands = readme_commands()
     assert len(commands) >= 3
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]])
     subprocess.run(
         ["sh", "-ec", "\n".join(commands)], cwd=tmp_path, env={**os.environ, "PATH": path}, check=True
     )
     assert (tmp_path / "build/batch.png").read_bytes().startswith(b"\x89PNG")
-    [example] = blocks("python")
+    [example] = readme_blocks("python")
     assert subprocess.check_output([sys.executable, "-c", example], cwd=tmp_path).startswith(
         b"(64, 28, 28, 1)"
     )

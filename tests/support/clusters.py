@@ -34,8 +34,9 @@ def is_running(pid):
 class DaskCluster:
     """A context manager. The processes get this one's environment, and work in a directory of their own."""
 
-    def __init__(self, directory):
+    def __init__(self, directory, python=sys.executable):
         self.directory = directory
+        self.python = python
         self.workers = {}
 
     def __enter__(self):
@@ -59,9 +60,12 @@ class DaskCluster:
         """Start those that are not running, and wait until the scheduler knows them."""
         for name in names:
             if name not in self.workers:
-                options = ["--name", name, "--nthreads", threads, "--no-nanny", "--memory-limit", "0"]
-                self.workers[name] = self._start("dask_worker", self.address, *options, path=first_on_path)
+                self.launch_worker(name, threads, first_on_path)
         self._settle()
+
+    def launch_worker(self, name, threads=1, first_on_path=None):
+        options = ["--name", name, "--nthreads", threads, "--no-nanny", "--memory-limit", "0"]
+        self.workers[name] = self._start("dask_worker", self.address, *options, path=first_on_path)
 
     def kill_workers(self, *names):
         for name in names:
@@ -86,7 +90,7 @@ class DaskCluster:
             "DASK_DISTRIBUTED__ADMIN__TICK__INTERVAL": "1s",
             "DASK_DISTRIBUTED__ADMIN__SYSTEM_MONITOR__INTERVAL": "1h",
         }
-        command = [sys.executable, "-m", f"distributed.cli.{module}", *map(str, arguments), *_LOOPBACK]
+        command = [self.python, "-m", f"distributed.cli.{module}", *map(str, arguments), *_LOOPBACK]
         with open(self.directory / "log.txt", "ab") as log:
             return subprocess.Popen(command, cwd=self.directory, env=environment, stdout=log, stderr=log)
 
