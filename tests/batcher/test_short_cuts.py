@@ -20,7 +20,7 @@ from tfprep.schema.annotations.boxes import Boxes
 
 def dataset(root, files):
     records = [{keys.ENCODED: file, keys.CLASS_LABEL: number} for number, file in enumerate(files)]
-    return write_dataset(root, records, schema="classification", classes=tuple(map(str, range(len(files)))))
+    return write_dataset(root, records, schema="image", classes=tuple(map(str, range(len(files)))))
 
 
 def by_label(batches):
