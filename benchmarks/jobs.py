@@ -105,6 +105,29 @@ def deep(data: Data) -> Job:
     return Job(f"{expected['records']:,} PNGs of 16 bits measured, scaled and stored", entries, expected)
 
 
+def extract(data: Data) -> Job:
+    source = data.coco()
+    listed = json.loads((source / "instances.json").read_bytes())
+    expected = {"records": len(listed["images"])}
+
+    def photos(run: Run) -> Facts:
+        return {"records": sum(1 for _ in OUT.rglob("*.jpg"))}
+
+    def photos_with_masks(run: Run) -> Facts:
+        written = json.loads((OUT / "train" / "_annotations.coco.json").read_bytes())
+        masks = sum("segmentation" in annotation for annotation in written["annotations"])
+        facts.require({"masks": masks}, {"masks": len(listed["annotations"])}, "tfprep")
+        return photos(run)
+
+    alone = data.shards(source, "--format", "folder")
+    entries = [
+        Entry("tfprep", tfprep("extract", data.shards(source, "--keep-masks"), OUT), photos_with_masks),
+        Entry("the photos alone", tfprep("extract", alone, OUT), photos),
+    ]
+    title = f"`extract` of {expected['records']:,} photos of COCO with {len(listed['annotations']):,} masks"
+    return Job(title, entries, expected, [Target(1 / 6)])
+
+
 def verify(data: Data) -> Job:
     shards = data.shards(data.photos())
     entries = [
@@ -174,6 +197,7 @@ JOBS: dict[str, Callable[[Data], Job]] = {
     "16-bit": deep,
     "raw": raw,
     "gzip": gzip,
+    "extract": extract,
     "verify": verify,
     "export": export,
     "predict": predict,

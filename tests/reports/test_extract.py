@@ -259,3 +259,13 @@ def test_targets_come_back_in_their_order(cli, tmp_path):
     found = tfprep.diff(data, swapped)
     assert codes(found.warnings) == ["TARGETS_REORDERED"]
     assert list(map(type, found.to_json()["warnings"])) == [str]
+
+
+@pytest.mark.parametrize("seed", range(60))
+def test_run_lengths_are_those_of_pycocotools(seed):
+    random = np.random.default_rng(seed)
+    height, width = random.integers(1, 8, 2).tolist()
+    mask = (random.random((height, width)) < random.choice([0, 0.1, 0.6, 1])).astype(np.uint8)
+    counts = np.frombuffer(outline_of_mask(mask).runs, np.uint32).tolist()
+    ours = coco_mask.frPyObjects({"size": [height, width], "counts": counts}, height, width)
+    assert ours == coco_mask.encode(np.asfortranarray(mask))

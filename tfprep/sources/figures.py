@@ -74,9 +74,23 @@ def stroke(line: Points) -> list[Points]:
 
 def outline_of_mask(mask: NDArray[Any]) -> Outline:
     """Return the run lengths of a whole image's nonzero pixels."""
-    inside = mask.ravel(order="F") != 0
-    changes = np.flatnonzero(np.diff(inside, prepend=False))
-    return Outline.of_runs(np.diff(changes, prepend=0, append=inside.size), (mask.shape[0], mask.shape[1]))
+    height, width = mask.shape
+    rows = mask.max(axis=1).nonzero()[0]
+    if not len(rows):
+        return Outline.of_runs([height * width], (height, width))
+    # Runs go down the columns, which is slow, so only the rectangle that is set is turned.
+    band = mask[rows[0] : rows[-1] + 1]
+    columns = band.max(axis=0).nonzero()[0]
+    patch = band[:, columns[0] : columns[-1] + 1].T
+    padded = np.zeros((patch.shape[0], patch.shape[1] + 2), np.bool_)
+    padded[:, 1:-1] = patch
+    across, down = np.divmod(np.flatnonzero(padded[:, 1:] != padded[:, :-1]), len(band) + 1)
+    changes = (across + columns[0]) * height + down + rows[0]
+    if len(band) == height:  # A run that ends at the bottom may go on at the top of the next column.
+        places, counts = np.unique(changes, return_counts=True)
+        changes = places[counts == 1]
+    bounds = np.concatenate([[0], changes[changes < height * width], [height * width]])
+    return Outline.of_runs(bounds[1:] - bounds[:-1], (height, width))
 
 
 def spans_of(pixels: NDArray[np.bool_], left: int, top: int) -> Spans:
