@@ -41,6 +41,11 @@ def test_a_miss_leaves_the_base_as_it_was_and_a_pass_prunes(options, tmp_path):
     assert tfprep.export(base, version=2, **options).pruned == (str(base / "1"),)
 
 
+def test_the_version_that_triton_serves_outlives_the_next_export(options, tmp_path):
+    pruned = [tfprep.export(tmp_path, version=at, triton=True, **options).pruned for at in (1, 2, 3)]
+    assert pruned == [(), (), (str(tmp_path / "1"),)]
+
+
 def test_a_kill_during_the_gate_leaves_no_version(options, tmp_path):
     tfprep.export(tmp_path, version=1, **options)
     code = (

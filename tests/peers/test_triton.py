@@ -240,5 +240,6 @@ def test_a_polling_server_never_serves_a_version_that_failed_its_gate(new_server
         assert answers == ["a-red"] * 20
         assert sorted(it.name for it in base.iterdir()) == ["1", "config.pbtxt"]
         tfprep.export(base, version=3, **options)
+        assert (base / "1").is_dir()  # The server may be reloading it.
         server.wait_for("models/colours/versions/3/ready")
         assert "colours:2" not in server.log

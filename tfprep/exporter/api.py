@@ -12,7 +12,7 @@ from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError, UsageError, require_at_least
 from tfprep.exporter.configs.find import read_configs
 from tfprep.exporter.gate import Gate, check_gate_options
-from tfprep.exporter.onnx.triton import CONFIG_FILE, is_served_by_triton
+from tfprep.exporter.onnx.triton import CONFIG_FILE, FEWEST_VERSIONS, is_served_by_triton
 from tfprep.exporter.open_model import description_folders, open_model
 from tfprep.exporter.plan.config import configured_inputs, configured_outputs, require_agreement
 from tfprep.exporter.plan.export_plan import plan_export, plan_inputs
@@ -210,6 +210,8 @@ def export(
             folder = publish_version(serving.base, files, version, progress, checks)
             for name, content in built.base_files.items():
                 (serving.base / name).write_bytes(content)
+            if keep and triton:
+                keep = max(keep, FEWEST_VERSIONS)
             pruned = prune_versions(folder, files.graph_name, keep, spare=opened.location) if keep else []
     warnings, remarks = divided(diagnostics)
     return ExportResult(

@@ -12,6 +12,8 @@ from tfprep.models.signature import IMAGE_BYTES, IMAGES, MASK_BYTES, Signature, 
 from tfprep.storage.location import Location
 
 CONFIG_FILE = "config.pbtxt"
+FEWEST_VERSIONS = 2
+"""Any change in the base makes Triton reload the version that it serves, and it hangs if that vanishes."""
 BACKEND_FILE = "model.py"
 
 _BEGIN = (
