@@ -124,8 +124,8 @@ def test_each_description_gives_its_librarys_pixels(described, tmp_path, name):
         for photo, ours, theirs in zip(photos, found, wanted, strict=True):
             gaps = np.abs(ours - theirs) * level
             assert gaps.mean() < 0.2, (backend, photo)
-            # At a few pixels of a bicubic resize, transformers' two backends are 9 levels from each other.
-            assert gaps.max() < 2.01 or backend == "torchvision", (backend, photo)
+            # At a few pixels of a bicubic stretch, the Pillow backend is 9 levels from the default one.
+            assert gaps.max() < 2.01 or backend == "pil", (backend, photo)
 
 
 def test_detr_scores_what_its_own_post_processing_does(library, shared, tmp_path):
