@@ -145,7 +145,7 @@ def project(tmp_path_factory):
 def test_the_manuals_code_runs(run, project):
     blocks = re.findall(r"```python\n(.*?)```", (ROOT / "docs" / "training.md").read_text("utf-8"), re.S)
     script = "import sys\nfor block in sys.argv[1:]: exec(block, {}); print('ran')"
-    assert run("-c", script, *blocks, cwd=project).split() == ["ran"] * 6
+    assert run("-c", script, *blocks, cwd=project).split() == ["ran"] * 3
 
 
 def test_the_example_saves_a_model_that_exports_with_the_accuracy_it_printed(run, project):

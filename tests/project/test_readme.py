@@ -28,7 +28,11 @@ def test_the_commands_and_the_python_example(tf, tmp_path):
     )
 
 
-@pytest.mark.parametrize("page", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page",
+    [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted(ROOT.glob("docs/**/*.md"))],
+    ids=lambda p: p.name,
+)
 def test_links_lead_somewhere(page):
     for file, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", page.read_text()):
         target = page.parent / file if file else page
