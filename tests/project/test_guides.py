@@ -1,4 +1,4 @@
-"""The guides' commands run as written, and do what the guides say. tests/peers has those that need PyTorch."""
+"""The guides' commands run as written, and do what they say. tests/peers has those that need PyTorch."""
 
 import csv
 import json

@@ -16,7 +16,7 @@ from tfprep.batcher.options import ContentOptions, ReadOptions
 from tfprep.diagnostics import collecting
 from tfprep.diagnostics.reports import PreviewWarning
 from tfprep.parser.spec import parse_specs
-from tfprep.reports.drawing.lettering import Lettering, system_fonts
+from tfprep.reports.drawing.fonts import Fonts, system_fonts
 from tfprep.reports.drawing.tile import class_colour
 from tfprep.reports.preview.describe import Preview
 from tfprep.reports.preview.split_classes import in_class_order
@@ -201,25 +201,25 @@ def test_a_file_says_what_it_leaves_out(tmp_path):
     assert (warning.code, "32" in warning) == ("BATCHES_NOT_DRAWN", True)
 
 
-def drawn(lettering, text):
+def drawn(fonts, text):
     image = Image.new("RGB", (200, 30))
-    lettering.draw(ImageDraw.Draw(image), (0, 20), text, 14, (255, 255, 255))
+    fonts.draw(ImageDraw.Draw(image), (0, 20), text, 14, (255, 255, 255))
     return image.tobytes()
 
 
 def test_a_name_that_no_font_has_is_respelled():
-    lettering = Lettering(files=[])
-    assert drawn(lettering, "кот 猫") == drawn(lettering, "kot Mao")
-    assert lettering.respelled == set("кот猫")
+    fonts = Fonts(files=[])
+    assert drawn(fonts, "кот 猫") == drawn(fonts, "kot Mao")
+    assert fonts.respelled == set("кот猫")
 
 
 def test_a_system_font_is_found_for_another_script(tmp_path):
     if not any(file.name == "DejaVuSans.ttf" for file in system_fonts()):
         pytest.skip("DejaVu is not installed")
     (tmp_path / "broken.ttf").write_bytes(b"no font")
-    lettering = Lettering([tmp_path / "broken.ttf", *system_fonts()])
-    assert drawn(lettering, "кот") != drawn(lettering, "пёс")
-    assert not lettering.respelled
+    fonts = Fonts([tmp_path / "broken.ttf", *system_fonts()])
+    assert drawn(fonts, "кот") != drawn(fonts, "пёс")
+    assert not fonts.respelled
 
 
 def test_a_name_beyond_the_terminals_encoding(photos, cli):

@@ -195,7 +195,8 @@ def read_records(data: DataArg, *, split: str | None = None) -> Iterator[bytes]:
     with collecting():  # Payloads have no classes, and a shard that this split lacks is an error.
         found = open_data(data)
     with pinned_split(found, split) as (_, shards):
-        return (record.payload for shard in shards for block in shard.blocks() for record in block.records())
+        blocks = (block for shard in shards for block in shard.blocks())
+        return (record.payload for block in blocks for record in block.records())
 
 
 def _warn_caller(diagnostics: Iterable[Diagnostic]) -> None:

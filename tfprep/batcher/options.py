@@ -116,9 +116,8 @@ class ContentOptions:
 
     def __post_init__(self) -> None:
         names = ("size", "fit", "filter", "channels", "short_side", "max_side", "pad_value", "crop_fraction")
-        Recipe(
-            **{name: value for name in names if (value := getattr(self, name)) is not None}
-        )  # It checks them.
+        given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
+        Recipe(**given)  # It checks them.
         resizes = self.size or self.short_side or self.max_side or (self.augment and self.augment.crop)
         if (self.fit and not self.size) or (self.filter and not resizes):
             raise UsageError("--fit and --filter say how to resize. Give --size as well.")

@@ -61,11 +61,9 @@ class StateFormat:
             )
         epochs, records = self.order.options.epochs, self.order.records
         passed = cursor.position.epoch - cursor.first_epoch
-        if (
-            passed < 0
-            or (epochs and passed >= epochs)
-            or (records is not None and cursor.position.record > records)
-        ):
+        is_past_epochs = epochs and passed >= epochs
+        is_past_records = records is not None and cursor.position.record > records
+        if passed < 0 or is_past_epochs or is_past_records:
             raise _not_a_state("its position lies outside the loop")
         return cursor
 

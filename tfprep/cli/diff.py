@@ -40,7 +40,7 @@ def _lines(found: "DatasetDiff") -> Iterator[str]:
     lists = {name: changes for name in _LISTS if (changes := getattr(found, name))}
     for name, changes in lists.items():
         yield f"{name}: {len(changes):,}"
-        yield from (f"  {it['split']}  {_sample(it, name)}" for it in changes[:_MOST_SHOWN])
+        yield from (f"  {change['split']}  {_sample(change, name)}" for change in changes[:_MOST_SHOWN])
         if len(changes) > _MOST_SHOWN:
             yield f"  and {len(changes) - _MOST_SHOWN:,} more, which --json lists"
     if found.classes:

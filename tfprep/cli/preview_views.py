@@ -90,11 +90,16 @@ class BatchPrinter:
 
     def _thumbnails(self, batch: BatchView) -> None:
         if tints := TileGrid(batch.tiles).tints:
-            keys = (Text.assemble(("■ ", Style(color=Color.from_rgb(*it.colour))), it.name) for it in tints)
+            keys = (
+                Text.assemble(("■ ", Style(color=Color.from_rgb(*tint.colour))), tint.name) for tint in tints
+            )
             self._console.print(Text("\n  masks: ") + Text("  ").join(keys))
         room = self._console.width - 2
         small = all(max(tile.height, tile.width) <= _SMALL_IMAGE for tile in batch.tiles)
-        wanted = _NARROWEST if small else _WIDEST if any(tile.annotated for tile in batch.tiles) else 24
+        is_annotated = any(tile.annotated for tile in batch.tiles)
+        wanted = _WIDEST if is_annotated else 24
+        if small:
+            wanted = _NARROWEST
         if any(isinstance(mark.shape, Dot) for tile in batch.tiles for mark in tile.marks):
             wanted = max(wanted, min(room // 2 - 1, 2 * _WIDEST))  # A skeleton needs more pixels than a box.
         side = max(2, min(wanted, room - 1))

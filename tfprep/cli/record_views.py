@@ -9,8 +9,8 @@ from tfprep.cli.tables import result_console, show_table
 from tfprep.errors import counted, some_of
 from tfprep.images.recipe import Recipe
 from tfprep.parser.infer import FeatureSummary
-from tfprep.reports.inspect.census import ImageSummary
 from tfprep.reports.inspect.records import RecordInspection, TrainingStats
+from tfprep.reports.inspect.totals import ImageSummary
 from tfprep.reports.values import as_line
 from tfprep.schema.labels import Skeleton
 from tfprep.text import byte_size, printable

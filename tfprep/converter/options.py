@@ -92,7 +92,7 @@ class ConvertOptions:
 
     def names_groups(self, parts: "Iterable[Part]") -> bool:
         """Return whether a flag groups the samples of these parts."""
-        return bool(self.group_pattern or any(it.groups is not None for it in parts))
+        return bool(self.group_pattern or any(part.groups is not None for part in parts))
 
     @property
     def needs_samples(self) -> bool:

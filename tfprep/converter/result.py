@@ -84,12 +84,12 @@ class Conversion:
 
     @property
     def warnings(self) -> tuple[Diagnostic, ...]:
-        return tuple(it for it in self.diagnostics if not it.is_remark)
+        return tuple(diagnostic for diagnostic in self.diagnostics if not diagnostic.is_remark)
 
     @property
     def remarks(self) -> tuple[Diagnostic, ...]:
         """What is merely good to know."""
-        return tuple(it for it in self.diagnostics if it.is_remark)
+        return tuple(diagnostic for diagnostic in self.diagnostics if diagnostic.is_remark)
 
     def __fspath__(self) -> str:
         return self.out
@@ -142,16 +142,15 @@ def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt], on_bad: OnBad) ->
 
 def count_kept(plan: ConvertPlan, receipts: Mapping[str, Receipt] | None = None) -> dict[str, int]:
     """Count the records of each divided split that an earlier run put there. A forecast has no receipts."""
-    if (splitter := plan.splitter) is None:
+    splitter = plan.splitter
+    if splitter is None:
         return {}
-    return {
-        name: sum(
-            splitter.count_kept(it.samples[receipts[it.file].stats.sizes > 0] if receipts else it.samples)
-            for it in split.shards
-        )
-        for name, split in plan.splits.items()
-        if name in splitter.shares
-    }
+    kept = {name: 0 for name in plan.splits if name in splitter.shares}
+    for name in kept:
+        for shard in plan.splits[name].shards:
+            stored = shard.samples[receipts[shard.file].stats.sizes > 0] if receipts else shard.samples
+            kept[name] += splitter.count_kept(stored)
+    return kept
 
 
 def forecast(plan: ConvertPlan) -> DatasetContents:
@@ -219,7 +218,9 @@ def _find_duplicates(plan: ConvertPlan, all_stats: Mapping[str, EncodeStats]) ->
         chosen = np.isin(stats.digests, repeated) & (stats.sizes > 0)
         samples = plan.splits[split].samples[chosen]
         spelled, codes = samples.labels()
-        sets = [tuple(dict.fromkeys(plan.classes.by_label[it].name for it in labels)) for labels in spelled]
+        sets = [
+            tuple(dict.fromkeys(plan.classes.by_label[label].name for label in labels)) for labels in spelled
+        ]
         for digest, name, code in zip(stats.digests[chosen].tolist(), samples.names(), codes, strict=True):
             copies.append(_Copy(digest, rank, name, split, sets[code]))
     for _, (first, *others) in groupby(sorted(copies), key=lambda copy: copy.digest):

@@ -151,7 +151,7 @@ class ConvertRun:
             request=self._digest if is_final else "",
             inputs=self._inputs.fingerprints(),
             findings=asdict(findings),
-            diagnostics=[it for it in self._diagnostics if not is_of_change(it)],
+            diagnostics=[diagnostic for diagnostic in self._diagnostics if not is_of_change(diagnostic)],
         )
         changed = commit(self._destination, staged, contents, state, memory)
         return Conversion(

@@ -244,16 +244,18 @@ def combined_manifest(manifests: Collection[Manifest | None]) -> Manifest | None
         first_label=classes.first,
         recipe=None if _differing_fields(recipes) else joined_recipe(recipes),
         splits={name: _combined_split(known, name) for manifest in known for name in manifest.splits},
-        image_shape=first.image_shape if all(it.image_shape == first.image_shape for it in others) else None,
+        image_shape=first.image_shape
+        if all(other.image_shape == first.image_shape for other in others)
+        else None,
         multi_label=any(manifest.multi_label for manifest in known),
         extra_features={
             name: kind
             for name, kind in first.extra_features.items()
-            if all(it.extra_features.get(name) == kind for it in others)
+            if all(other.extra_features.get(name) == kind for other in others)
         },
-        targets=tuple(name for name in first.targets if all(name in it.targets for it in others)),
+        targets=tuple(name for name in first.targets if all(name in other.targets for other in others)),
         keypoints=first.keypoints if len(set(map(_keypoint_names, known))) == 1 else None,
-        source_ids=first.source_ids if all(it.source_ids == first.source_ids for it in others) else {},
+        source_ids=first.source_ids if all(other.source_ids == first.source_ids for other in others) else {},
         shuffled=False,  # One dataset follows the other.
     )
 
@@ -290,7 +292,7 @@ def agreed_recipe(
     """
     if conflict := recipe_conflict(manifests, overridden):
         raise DataError(DatasetWarning.DATASET_RECIPES_DIFFER.value.format(found=conflict))
-    return joined_recipe(it.recipe for it in manifests.values() if it)
+    return joined_recipe(manifest.recipe for manifest in manifests.values() if manifest)
 
 
 def joined_recipe(recipes: Iterable[Recipe | None]) -> Recipe | None:
@@ -319,7 +321,7 @@ def recipe_difference(recipes: Mapping[str, Recipe], overridden: Collection[str]
 
 def _differing_fields(recipes: Collection[Recipe | None]) -> list[str]:
     differing = []
-    for name in (it.name for it in fields(Recipe) if it.name not in _STORAGE_FIELDS):
+    for name in (option.name for option in fields(Recipe) if option.name not in _STORAGE_FIELDS):
         values = {getattr(recipe, name, None) for recipe in recipes}
         if name in _DECODING_FIELDS:
             values.discard(None)

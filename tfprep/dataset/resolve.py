@@ -211,7 +211,8 @@ def _matches(pattern: Location) -> list[tuple[Location, bool]]:
         elif _is_shard(match):
             files.append((match, False))
     # With no shard among the matches, reading them will say what they are instead.
-    if not (files := files or [(match, False) for match in matches if match.is_file()]):
+    files = files or [(match, False) for match in matches if match.is_file()]
+    if not files:
         raise DataError(
             f"{pattern}: it matches {some_of(matches)}, with no TFRecord files. Check the pattern."
         )

@@ -65,7 +65,9 @@ def _tfds_sidecars(manifest: Manifest) -> dict[str, str]:
 
 def _answer(manifest: Manifest, schema: RecordSchema) -> _Json | None:
     """Name what `as_supervised` gives beside the image: the classes, else the mask, else the targets."""
-    if name := (manifest.classes and schema.label) or schema.roles.mask:
+    label = schema.label if manifest.classes else None
+    name = label or schema.roles.mask
+    if name:
         return {"featureKey": name}
     targets = [{"featureKey": target} for target in manifest.targets]
     return {"tuple": {"items": targets}} if len(targets) > 1 else next(iter(targets), None)

@@ -60,8 +60,8 @@ def repeat(diagnostics: Iterable[Diagnostic]) -> None:
 
 def divided(diagnostics: Collection[Diagnostic]) -> tuple[tuple[Diagnostic, ...], tuple[Diagnostic, ...]]:
     """Return the warnings, and the remarks."""
-    remarks = tuple(it for it in diagnostics if it.is_remark)
-    return tuple(it for it in diagnostics if not it.is_remark), remarks
+    remarks = tuple(diagnostic for diagnostic in diagnostics if diagnostic.is_remark)
+    return tuple(diagnostic for diagnostic in diagnostics if not diagnostic.is_remark), remarks
 
 
 @contextmanager

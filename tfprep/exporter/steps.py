@@ -9,8 +9,8 @@ from typing import Generic, NamedTuple
 
 from tfprep.exporter.graph_value import V
 from tfprep.exporter.plan.classifier import Classifier
-from tfprep.exporter.plan.feeding import Feeding, needed_reshape
 from tfprep.exporter.plan.image_input import ImageInput
+from tfprep.exporter.plan.input_plan import InputPlan, needed_reshape
 from tfprep.exporter.plan.regressor import Regressor
 from tfprep.exporter.plan.segmenter import Segmenter
 from tfprep.images.geometry import FRACTION_UNIT, STRIP_FACTOR
@@ -145,7 +145,7 @@ class Resampling(NamedTuple, Generic[V]):
 
 
 def model_inputs(
-    feeding: Feeding, features: Mapping[str, V], mark_floats: Callable[[V], V] | None = None
+    input_plan: InputPlan, features: Mapping[str, V], mark_floats: Callable[[V], V] | None = None
 ) -> dict[str, V]:
     """Return each input of the model. Among `features`, `images` is uint8 [N, H, W, C] after the recipe.
 
@@ -153,19 +153,19 @@ def model_inputs(
     """
 
     def typed(name: str, value: V, mark: Callable[[V], V] | None = None) -> V:
-        dtype, normalization = feeding.inputs[name].dtype, feeding.normalized.get(name)
+        dtype, normalization = input_plan.inputs[name].dtype, input_plan.normalized.get(name)
         return _normalize(value, normalization, dtype, mark) if normalization else value.cast(dtype)
 
     feeds = {}
-    if image := feeding.image:
+    if image := input_plan.image:
         feeds[image.name] = _arrange(typed(image.name, features[IMAGES], mark_floats), image)
-    for name, spec in feeding.features.items():
-        value = typed(name, features[spec.name]).known_as((feeding.batch_size, *spec.shape))
-        feeds[name] = fit_shape(name, value, feeding.inputs[name])
+    for name, spec in input_plan.features.items():
+        value = typed(name, features[spec.name]).known_as((input_plan.batch_size, *spec.shape))
+        feeds[name] = fit_shape(name, value, input_plan.inputs[name])
     first = next(iter(features.values()))
-    for name, constant in feeding.constants.items():
-        held = first.constant(constant, feeding.inputs[name].dtype)
-        feeds[name] = held.take(first.length().count_up() * 0) if name in feeding.repeated else held
+    for name, constant in input_plan.constants.items():
+        held = first.constant(constant, input_plan.inputs[name].dtype)
+        feeds[name] = held.take(first.length().count_up() * 0) if name in input_plan.repeated else held
     return feeds
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, NamedTuple, TypeAlias
 
 from tfprep.errors import DataError
 from tfprep.exporter.plan.export_plan import ExportPlan
-from tfprep.exporter.plan.feeding import Feeding
+from tfprep.exporter.plan.input_plan import InputPlan
 from tfprep.exporter.versions import VersionFiles
 from tfprep.models.signature import ModelDescription, Signature, listed
 from tfprep.runners.devices import DeviceName
@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 
-PlanFeeding: TypeAlias = Callable[[ModelDescription], Feeding]
+InputPlanner: TypeAlias = Callable[[ModelDescription], InputPlan]
 """Plans the inputs of a model, under the options of this export."""
 
 
@@ -67,7 +67,7 @@ class OpenModel(NamedTuple):
     description: ModelDescription | None
     build: Callable[[ExportPlan, ServingOptions, "Profile | None"], BuiltVersion]
     """It writes nothing. An option that cannot apply is a `UsageError`."""
-    try_out: "Callable[[PlanFeeding], OpenModel] | None" = None
+    try_out: "Callable[[InputPlanner], OpenModel] | None" = None
     """Runs the model, and opens it anew as it turns out to be. None where that would take TensorFlow."""
 
 

@@ -134,7 +134,8 @@ class JpegFile:
         if data.find(_HOLE, start, end - count) >= 0:
             raise BadImageError(ZERO_FILLED, "part of the JPEG's pixels is overwritten with zeros")
         is_last = stray is not None and stray[2] == "d9"
-        if stray and (count <= _FEW_STRAY_BYTES or (is_last and len(set(data[end - count : end])) == 1)):
+        is_padding = is_last and len(set(data[end - count : end])) == 1
+        if stray and (count <= _FEW_STRAY_BYTES or is_padding):
             return is_last
         raise BadImageError(CORRUPT, f"the JPEG decoder says: {complaint.split('(): ')[-1]}")
 

@@ -111,7 +111,7 @@ class MaskFile:
             return False
         if max(value & WHITE for value in found) < WHITE - _FRINGE:
             return not any(found)
-        middle, *around = ((each & WHITE).astype(np.int16) for each in _neighbours(values))
+        middle, *around = ((neighbour & WHITE).astype(np.int16) for neighbour in _neighbours(values))
         grey = (middle >= _FRINGE) & (middle <= WHITE - _FRINGE)
         for neighbour in around:
             grey &= abs(neighbour - middle) <= 1

@@ -197,7 +197,9 @@ def answers_of(outputs: Tensors, card: Card, count: int, unbatched: Collection[s
 
 def batch_size_of(signature: Signature, card: Card) -> int:
     """Return how many images to send at once. Without a size in the recipe, they need not stack."""
-    return signature.batch_size or (1 if card.recipe and not card.recipe.size else _BATCH_SIZE)
+    if signature.batch_size:
+        return signature.batch_size
+    return 1 if card.recipe and not card.recipe.size else _BATCH_SIZE
 
 
 def filled(batch: Sequence[_T], signature: Signature) -> list[_T]:

@@ -95,9 +95,9 @@ def compatible(shape: Shape, other: Shape) -> bool:
     """Whether one tensor could have both shapes."""
     if shape is None or other is None:
         return True
-    return len(shape) == len(other) and all(
-        None in pair or pair[0] == pair[1] for pair in zip(shape, other, strict=True)
-    )
+    if len(shape) != len(other):
+        return False
+    return all(a is None or b is None or a == b for a, b in zip(shape, other, strict=True))
 
 
 def unbatched_outputs(signature: Signature) -> list[str]:

@@ -212,7 +212,10 @@ def _tensor_image(roles: Roles, values: Sequence[bytes]) -> Inferred:
     tensors = [tensor for tensor in map(read_tensor, values) if tensor is not None]
     if tensors[0].dtype == np.uint8 and all(tensor.ndim in (2, 3) for tensor in tensors):
         for first in (False, True):
-            shapes = {(*it.shape[1:], len(it)) if first else np.atleast_3d(it).shape for it in tensors}
+            shapes = {
+                (*tensor.shape[1:], len(tensor)) if first else np.atleast_3d(tensor).shape
+                for tensor in tensors
+            }
             if all(len(shape) == 3 and 1 <= shape[2] <= 4 for shape in shapes):
                 (height, width, channels), *others = shapes
                 shape = None if others else (height, width, channels)
@@ -226,10 +229,12 @@ def _raw_image(roles: Roles, name: str, examples: _Examples) -> Inferred:
     """Take bare uint8 pixels for the image. Other pixels become an array, so that no value is lost."""
     sized = bool(roles.height and roles.width)
     numbers = list(filter(None, (roles.height, roles.width, roles.channels))) if sized else []
-    examples = [it for it in examples if all(it[number].dtype == np.int64 for number in numbers)]
-    examples = [it for it in examples if it[name].dtype == object]
+    examples = [
+        example for example in examples if all(example[number].dtype == np.int64 for number in numbers)
+    ]
+    examples = [example for example in examples if example[name].dtype == object]
     images = _single_bytes(examples, name)
-    sizes = [StatedSize(*(int(it[number][0]) for number in numbers)) for it in examples if sized]
+    sizes = [StatedSize(*(int(example[number][0]) for number in numbers)) for example in examples if sized]
     layout = sized_layout(images, sizes) if sized else unsized_layout(images)
     if layout is None or (layout.type == "uint8" and layout.shape[2] > 4):
         if max(map(len, images), default=0) > _LONGEST_TEXT:

@@ -55,7 +55,7 @@ class DatasetDiff:
     warnings: tuple[str, ...] = ()
 
     def to_json(self) -> dict[str, Any]:
-        values = {it.name: getattr(self, it.name) for it in fields(self)}
+        values = {field.name: getattr(self, field.name) for field in fields(self)}
         return values | {"warnings": list(map(str, self.warnings))}
 
 
@@ -109,7 +109,8 @@ def _compare(old_data: Data, new_data: Data, progress: Progress | None) -> Datas
         before, old_ids = _named_as(before, old_ids, new_ids)
     if not new_data.classes:
         after, new_ids = _named_as(after, new_ids, old_ids)
-    old_features, new_features = ({name for it in side for name, _ in it.details} for side in (before, after))
+    old_features = {name for record in before for name, _ in record.details}
+    new_features = {name for record in after for name, _ in record.details}
     _warn_of_manifests(old_data.manifest, new_data.manifest)
     for data, own in (old_data, old_features - new_features), (new_data, new_features - old_features):
         if own and before and after:
@@ -160,7 +161,10 @@ def _named_as(
         return records, ids
     names = {str(number): name for name, number in other_ids.items()}
     return (
-        [it._replace(labels=tuple(sorted(names.get(name, name) for name in it.labels))) for it in records],
+        [
+            record._replace(labels=tuple(sorted(names.get(name, name) for name in record.labels)))
+            for record in records
+        ],
         {names.get(name, name): number for name, number in ids.items()},
     )
 
@@ -209,8 +213,8 @@ def _detail_of(marks: Iterable[Mark]) -> _Detail:
             shapes.append(mark)
     tints.sort()
     shapes.sort(key=lambda it: (it.label.name, [round(value, 4) for value in it[:-1]]))
-    coordinates = np.array([value for it in shapes for value in it[:-1]], np.float32)
-    return _digest((tints, [(it.label.name, len(it)) for it in shapes])), coordinates.tobytes()
+    coordinates = np.array([value for shape in shapes for value in shape[:-1]], np.float32)
+    return _digest((tints, [(shape.label.name, len(shape)) for shape in shapes])), coordinates.tobytes()
 
 
 def _differing(a: _Digested, b: _Digested, shared: set[str]) -> list[str]:

@@ -97,7 +97,9 @@ class Skeleton:
     def of_names(cls, names: Sequence[str], edges: Iterable[tuple[int, int]] = ()) -> Self:
         """Pair the points by their names, such as `left_eye` and `right_eye`, or `l_hip` and `r_hip`."""
         places = {name.lower(): place for place, name in enumerate(names)}
-        rights = (_LEFT.sub(lambda left: "right" if len(left[0]) > 1 else "r", it).lower() for it in names)
+        rights = (
+            _LEFT.sub(lambda left: "right" if len(left[0]) > 1 else "r", name).lower() for name in names
+        )
         pairs = ((left, places.get(right, left)) for left, right in enumerate(rights))
         return cls(tuple(names), tuple(edges), tuple(pair for pair in pairs if _differ(names, *pair)))
 

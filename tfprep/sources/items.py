@@ -153,7 +153,7 @@ class ArrayRows(PixelRows):
 
 
 @dataclass(frozen=True, eq=False)
-class Stretches(Items):
+class SlicedItems(Items):
     """Numbered items that each lie in one piece in a file."""
 
     name: str

@@ -18,7 +18,7 @@ from tfprep.records.framing import OVERHEAD, FrameError, unframe
 from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.figures import outline_of_mask
-from tfprep.sources.items import Stretches, identity_of
+from tfprep.sources.items import SlicedItems, identity_of
 from tfprep.sources.model import ImageFiles, Indices, Items, Payloads, PixelRows
 from tfprep.storage.strings import Strings
 
@@ -78,7 +78,7 @@ class Rewrite:
 
 
 @dataclass(frozen=True, eq=False)
-class StoredRecords(Stretches, Payloads):
+class StoredRecords(SlicedItems, Payloads):
     """Intact records of one uncompressed file."""
 
     rewrite: Rewrite | None = None

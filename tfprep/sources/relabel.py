@@ -40,7 +40,9 @@ def as_one_dataset(source: Source) -> Source:
     elif agreed is None or (agreed and any(manifests)):
         manifest = Manifest(COPIED, (), 0, None, {}, extra_features={_shared_label(origins): "int64"})
     else:  # Other people's records that agree are copied without being described.
-        return replace(source, parts=[replace(it, labels=Labels.absent(len(it))) for it in source.parts])
+        return replace(
+            source, parts=[replace(part, labels=Labels.absent(len(part))) for part in source.parts]
+        )
 
     classes = _matched_by_name(origins) if agreed is None else agreed
     if classes:
@@ -123,7 +125,7 @@ def _shared_manifest(origins: Collection[Origin]) -> Manifest:
     shared = combined_manifest(manifests.values())
     assert shared, "the datasets have one schema"
     extras = dict(shared.extra_features)
-    box_features = {it.feature for it in OBJECT_FIELDS}
+    box_features = {field.feature for field in OBJECT_FIELDS}
     for name, manifest in manifests.items():
         for key, kind in manifest.extra_features.items():
             if key not in extras and key not in box_features:

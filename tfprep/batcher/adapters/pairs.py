@@ -119,4 +119,6 @@ def _has_one_image_size(order: RecordOrder, assembler: BatchAssembler) -> bool:
     if not assembler.pad and order.options.batch_size > 1:  # Images that differ would be an error.
         return True
     is_resized = all(reader.recipe and reader.recipe.size for reader in assembler.images.values())
-    return bool(is_resized or order.profile.image_shape) and not (assembler.transform and assembler.pad)
+    if assembler.transform and assembler.pad:
+        return False
+    return bool(is_resized or order.profile.image_shape)

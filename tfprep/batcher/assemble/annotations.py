@@ -82,7 +82,9 @@ class AnnotationReader:
     ) -> dict[str, Annotation]:
         if self.objects is None:
             return {}
-        objects = self.objects.decode({it.name: columns[it.name][row] for it in self.objects.specs}, size)
+        objects = self.objects.decode(
+            {spec.name: columns[spec.name][row] for spec in self.objects.specs}, size
+        )
         lists = {key: columns[feature][row] for key, feature in self.lists.items()}
         if geometry:
             fields = {key: values for key, values in lists.items() if len(values) == len(objects)}

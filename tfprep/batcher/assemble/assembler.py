@@ -83,7 +83,9 @@ class BatchAssembler:
     @property
     def _viewed_features(self) -> set[str]:
         """The images that their readers take without a copy."""
-        features = {it.feature for it in self.images.values() if not (it.raw and it.raw.serialized)}
+        features = {
+            image.feature for image in self.images.values() if not (image.raw and image.raw.serialized)
+        }
         return features - {spec.name for spec in self.plain.values()}
 
     @property

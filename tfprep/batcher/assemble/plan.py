@@ -89,7 +89,10 @@ def _works_in_blocks(profile: Profile, assembler: BatchAssembler) -> bool:
         if profile.roles.raw:
             return True
     with suppress(DataError):  # Reported, with its place, when its turn comes.
-        found = (decode_example(it).get(readers[0].feature, ()) for it in profile.payloads[:_IMAGES_TRIED])
+        found = (
+            decode_example(payload).get(readers[0].feature, ())
+            for payload in profile.payloads[:_IMAGES_TRIED]
+        )
         files = [value for values in found for value in values if isinstance(value, bytes)]
         return bool(files) and decode_block(files) is not None
     return False
@@ -155,16 +158,16 @@ def _own_name_specs(profile: Profile) -> list[FeatureSpec]:
     """Return the features that play no role, and those whose role has no usual key."""
     names: set[str | None] = {*profile.other_features, *profile.field_features}
     if profile.manifest:
-        return [
-            FeatureSpec(name, kind, (None,) if profile.objects and is_per_object(name) else ())
-            for name, kind in profile.manifest.extra_features.items()
-            if name in names
-        ]
+        specs = []
+        for name, kind in profile.manifest.extra_features.items():
+            if name in names:
+                is_list = profile.objects and is_per_object(name)
+                specs.append(FeatureSpec(name, kind, (None,) if is_list else ()))
+        return specs
     roles = profile.roles
     names |= {roles.label_text, roles.box_texts, COLORSPACE}
-    if (
-        not profile.has_image
-    ):  # A table keeps its column names, even of those that come under a usual key too.
+    # A table keeps its column names, even of those that come under a usual key too.
+    if not profile.has_image:
         names |= {roles.label, roles.filename} - {LABEL, FILENAME}
     return [it.array or it.spec for name, it in profile.schema.features.items() if name in names]
 
@@ -179,8 +182,10 @@ def _plan_named_features(
         profile.data.require_same_classes()
     return BatchAssembler(
         specs=specs,
-        images={it.name: _file_reader(profile, options, it.name) for it in specs if it.type == "image"},
-        plain={it.name: it for it in specs if it.type != "image"},
+        images={
+            spec.name: _file_reader(profile, options, spec.name) for spec in specs if spec.type == "image"
+        },
+        plain={spec.name: spec for spec in specs if spec.type != "image"},
         pad=options.pad,
         lengths=options.lengths,
     )
@@ -204,7 +209,9 @@ def _file_reader(profile: Profile, options: ContentOptions, name: str) -> ImageR
     channels = options.channels
     if channels is None and profile.manifest and name == keys.ENCODED:
         manifests = profile.data.manifests_of(profile.shards).values()
-        channels = max((it.recipe.channels for it in manifests if it and it.recipe), default=None)
+        channels = max(
+            (manifest.recipe.channels for manifest in manifests if manifest and manifest.recipe), default=None
+        )
     # Photo sets hold the odd grey file, which becomes RGB. Colour is never taken away unasked.
     if channels is None and 3 in _sampled_channels(profile.payloads, name):
         channels = 3

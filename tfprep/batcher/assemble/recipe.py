@@ -16,7 +16,8 @@ def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
         return None
     crops_at_random = bool(options.augment and options.augment.crop)
     size = options.size or (_stored_size(profile) if crops_at_random else None)
-    if options.augment and (sides := size or profile.image_shape) and options.augment.shift >= min(sides[:2]):
+    sides = size or profile.image_shape
+    if options.augment and sides and options.augment.shift >= min(sides[:2]):
         raise UsageError(
             f"--augment shift={options.augment.shift} can move an image of {sides[0]}x{sides[1]} wholly out "
             "of view. Give fewer pixels."

@@ -35,12 +35,13 @@ def shards_seem_mixed(profile: Profile, workers: int) -> bool:
             with suppress(DataError):  # Reported, with its place, when its turn comes.
                 labels = Sample(found.payload, profile).labels()
                 starts.setdefault(shard, []).append([label.name for label in labels])
-    counts = Counter(name for start in starts.values() for names in start for name in names)
+    records = [names for start in starts.values() for names in start]
+    counts = Counter(name for names in records for name in names)
     if len(starts) < 2 or len(counts) < 2:
         return False
-    strides = [
-        [names for start in starts.values() for names in start[first::workers]] for first in range(workers)
-    ]
+    strides = []
+    for first in range(workers):
+        strides.append([names for start in starts.values() for names in start[first::workers]])
     return not any(_has_few_classes(piece, counts) for piece in [*starts.values(), *strides])
 
 

@@ -59,7 +59,8 @@ def run_of(total: int, part: tuple[int, int]) -> range:
 def with_counts(shards: Sequence[PinnedShard]) -> list[PinnedShard]:
     """Read through the shards of unknown length to count them."""
     return [
-        it if it.records is not None else replace(it, records=sum(map(len, it.blocks()))) for it in shards
+        shard if shard.records is not None else replace(shard, records=sum(map(len, shard.blocks())))
+        for shard in shards
     ]
 
 

@@ -52,7 +52,8 @@ class SampleChunk:
     @classmethod
     def of(cls, settings: EncodeSettings, samples: Selection, classes: Mapping[str, Label]) -> Self:
         """Keep only the classes that these samples have, since a dataset may have a million."""
-        labels = {label for part in samples.parts for labels in part.labels.sets for label in labels}
+        sets = (names for part in samples.parts for names in part.labels.sets)
+        labels = {label for names in sets for label in names}
         return cls(settings, samples, {label: classes[label] for label in sorted(labels) if label in classes})
 
     def __getitem__(self, rows: slice) -> Self:

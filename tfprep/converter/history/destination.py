@@ -49,7 +49,9 @@ class PublishState:
 
     def write(self, file: Location) -> None:
         stored = asdict(self)
-        stored["diagnostics"] = [(it, it.code, it.is_remark) for it in self.diagnostics]
+        stored["diagnostics"] = [
+            (diagnostic, diagnostic.code, diagnostic.is_remark) for diagnostic in self.diagnostics
+        ]
         file.write_bytes(json.dumps(stored).encode())
         file.parent.sync()
 
@@ -60,7 +62,9 @@ class PublishState:
             state = cls(**json.loads(file.read_bytes()))
             state = replace(state, diagnostics=[Diagnostic(*row) for row in state.diagnostics])
             mappings = state.stamps, state.keys, state.inputs, state.findings
-            if all(isinstance(each, dict) for each in mappings) and all(map(_stays_inside, state.stamps)):
+            if all(isinstance(mapping, dict) for mapping in mappings) and all(
+                map(_stays_inside, state.stamps)
+            ):
                 return state
         except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
             pass
@@ -191,7 +195,9 @@ class Destination:
             )
         if in_the_way := sorted(set(foreign) & set(files)):
             raise DataError(f"{self.root} holds {some_of(in_the_way)}, which tfprep did not write. {advice}")
-        if old and (dropped := [name for name in old.splits if name not in planned.splits]):
+        old_splits = old.splits if old else {}
+        dropped = [name for name in old_splits if name not in planned.splits]
+        if dropped:
             raise DataError(
                 f"{self.root} holds a dataset with the split {some_of(dropped)}, which this run would drop. "
                 "Give its --split again, or convert all splits together, as in train=A val=B. "

@@ -116,7 +116,7 @@ class ImageCache:
             for n, (_, it) in enumerate(shards)
             if sum(piece.count("\n") for piece in it.stats.cache_entries) == len(it.stats.sizes)
         }
-        pieces = (piece for it in receipts.values() for piece in it.stats.cache_entries)
+        pieces = (piece for receipt in receipts.values() for piece in receipt.stats.cache_entries)
         cache_entries = Strings.of(entry for piece in pieces for entry in piece.split("\n")[:-1])
         if not len(rows := np.flatnonzero(cache_entries.ends > cache_entries.starts)):
             return None

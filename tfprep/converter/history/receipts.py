@@ -113,7 +113,7 @@ class Receipt:
             "crc32c": self.crc32c,
             "class_counts": self.stats.class_counts,
             "shapes": sorted(self.stats.shapes),
-            "notes": [(it.file, it.action, it.reason, it.detail) for it in self.stats.notes],
+            "notes": [(note.file, note.action, note.reason, note.detail) for note in self.stats.notes],
             "formats": self.stats.formats,
             "sizes": base64.b64encode(self.stats.sizes.astype("<i8", copy=False).tobytes()).decode(),
             "digests": base64.b64encode(self.stats.digests.astype("<u8", copy=False).tobytes()).decode(),

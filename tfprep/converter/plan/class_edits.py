@@ -39,7 +39,8 @@ def _named(flag: str, given: str, new_names: Mapping[str, str]) -> list[str]:
     found = [old for old, new in new_names.items() if _typed(new) == wanted]
     found = found or [old for old in new_names if _typed(old) == wanted]
     # A message shows an invisible character as an escape, and people copy that.
-    if found := found or [old for old in new_names if repr(old)[1:-1] == given]:
+    found = found or [old for old in new_names if repr(old)[1:-1] == given]
+    if found:
         return found
     if not new_names:
         raise UsageError(f"{flag} {given!r}: the source has no classes. Leave the flag out.")

@@ -34,7 +34,8 @@ class ClassMap:
 
 def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source:
     """Treat the integer label -1 as no label, unless --classes lists it or the only other label is 1."""
-    labels = {label for part in source.parts for labels in part.labels.sets for label in labels}
+    sets = (names for part in source.parts for names in part.labels.sets)
+    labels = {label for names in sets for label in names}
     negative = sorted(label for label in labels if label.startswith("-"))
     if not (source.numbered and negative):
         return source
@@ -240,9 +241,10 @@ def _source_ids(source: Source, names: Sequence[str]) -> Mapping[str, int]:
             "Leave it out, or choose the ids with --classes FILE."
         )
     uses = Counter(numbers.values())
-    if odd := [name for name in names if numbers.get(name, -1) < 0 or uses[numbers[name]] > 1]:
+    unnumbered = [name for name in names if numbers.get(name, -1) < 0 or uses[numbers[name]] > 1]
+    if unnumbered:
         raise DataError(
-            f"--keep-ids: the source gives {some_of(map(repr, odd))} no number of its own from 0 up. "
+            f"--keep-ids: the source gives {some_of(map(repr, unnumbered))} no number of its own from 0 up. "
             "Give each class one number in all its files, or leave the flag out."
         )
     return numbers

@@ -50,7 +50,7 @@ def fingerprint_samples(
     """Return the fingerprints that earlier runs took, and those of the other samples."""
     maker = f"{toolchain()}, {max_pixels}"
     known = FingerprintCache.joined(
-        maker, [FingerprintCache.read(it, maker) for it in folder.fingerprint_files()]
+        maker, [FingerprintCache.read(file, maker) for file in folder.fingerprint_files()]
     )
     if len(known.digests):
         samples = samples[find(survey.digests(samples, "finding changes"), known.digests) == UNKNOWN]

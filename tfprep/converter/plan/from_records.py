@@ -31,8 +31,8 @@ def settle_records(source: Source, options: ConvertOptions) -> tuple[Source, Con
     schema = SCHEMAS[name]
     source = as_samples(source, profiles, schema, schema.reserved_names)
     assert source.recorded
-    manifests = {it.data.name: it.manifest for it in profiles}
-    is_same_schema = all(it and it.record_schema is schema for it in manifests.values())
+    manifests = {profile.data.name: profile.manifest for profile in profiles}
+    is_same_schema = all(manifest and manifest.record_schema is schema for manifest in manifests.values())
     first = source.recorded.first_id
     recorded = replace(
         source.recorded, first_label=first if is_same_schema else max(first, schema.first_label)

@@ -146,7 +146,9 @@ class _Labeller:
         return replace(part.take(np.array(rows, np.int64)), labels=Labels.collect(labels))
 
     def require_every_split(self, parts: Sequence[Part]) -> None:
-        if empty := {part.split for part in parts} - {part.split for part in parts if len(part)}:
+        filled = {part.split for part in parts if len(part)}
+        empty = {part.split for part in parts} - filled
+        if empty:
             reasons = some_of((note.full_reason for note in self.notes if note.action == "rejected"), 2)
             raise DataError(
                 f"The {min(split or 'train' for split in empty)} split would be empty, since none of its "

@@ -28,7 +28,7 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
         raise UsageError(f"{flag} {taken[0]}: the {schema.name} schema uses that name. Rename the column.")
     if schema.has_boxes:
         stated = {key for objects in source.all_objects() for key in objects.stated_features()}
-        extras |= {it.feature: it.kind for it in OBJECT_FIELDS if it.feature in stated}
+        extras |= {field.feature: field.kind for field in OBJECT_FIELDS if field.feature in stated}
         extras |= ObjectMasks().features if has_outlines else {}
         extras |= Keypoints(source.skeleton).features if source.skeleton else {}
     is_grey = all(isinstance(part.items, PixelRows) and part.items.shape[2] == 1 for part in source.parts)

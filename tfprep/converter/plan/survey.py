@@ -20,7 +20,7 @@ from tfprep.progress import Progress
 from tfprep.runners.pool import Crashed
 from tfprep.runners.runner import Runner, progress_counter
 from tfprep.runners.task import Task, TaskContext
-from tfprep.sources.items import ArrayRows, ListedImages, Stretches
+from tfprep.sources.items import ArrayRows, ListedImages, SlicedItems
 from tfprep.sources.model import Items, Part
 
 _ODD_MIXER = np.uint64(0x9E3779B97F4A7C15)
@@ -128,7 +128,7 @@ def name_keys(samples: Selection, seed: int = 0) -> Keys:
 
 
 def _own_names(part: Part) -> Keys:
-    if isinstance(part.items, ArrayRows | Stretches):
+    if isinstance(part.items, ArrayRows | SlicedItems):
         return no_keys(len(part))
     names = Selection.whole([part]).each_name()
     keys = (0 if "#" in name and name.rpartition("#")[2].isdecimal() else text_key(name) for name in names)
@@ -160,7 +160,7 @@ class _ReadTask:
         work = partial(_measured, self.measure)
         values: list[Any] = []
         in_pool = context.pool.map_chunks(work, chunks, singles)
-        with closing(in_pool if self.decodes else ((it, work(it)) for it in chunks)) as results:
+        with closing(in_pool if self.decodes else ((chunk, work(chunk)) for chunk in chunks)) as results:
             for chunk, found in results:
                 values += [crashing(chunk.names()[0], found)] if isinstance(found, Crashed) else found
                 context.advance(len(chunk))
@@ -179,7 +179,7 @@ def _measured(measure: _Measure[Any], samples: Selection) -> list[Any]:
 
 
 def _as_keys(digests: list[int | Rejected]) -> Keys:
-    return np.array([0 if isinstance(each, Rejected) else each for each in digests], np.uint64)
+    return np.array([0 if isinstance(digest, Rejected) else digest for digest in digests], np.uint64)
 
 
 def _digest(items: Items, data: bytes) -> int:

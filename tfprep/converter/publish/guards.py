@@ -60,7 +60,8 @@ def check_names(out: Location, names: Collection[str]) -> None:
                 f"file system takes {limit:,}. {advice}"
             )
     in_the_way = [name for name in names if (folder / name).is_dir()]
-    if (index := folder / layout.INDEX_DIR).is_file() and any("/" in name for name in names):
+    index = folder / layout.INDEX_DIR
+    if index.is_file() and any("/" in name for name in names):
         in_the_way.append(index.name)
     if in_the_way:
         raise DataError(

@@ -93,7 +93,8 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
         is_softmax = config.get("use_focal_loss") is False
         return replace(described, task=task, boxes=BoxOptions(head="detr" if is_softmax else head))
     problem = config.get("problem_type")
-    if task == "classify" and (problem == "regression" or (has_one_unit and problem is None)):
+    is_regression = problem == "regression" or (has_one_unit and problem is None)
+    if task == "classify" and is_regression:
         return ModelConfig(source, task="regress", targets=classes.names)
     return replace(described, task=task, multi_label=problem == "multi_label_classification")
 

@@ -72,7 +72,8 @@ class OnnxGraph:
     ) -> list["Value"]:
         """Add a node with an output of each type. None skips an optional input."""
         outputs = [Value(self, self.new_name(op), dtype) for dtype in dtypes]
-        sources, names = [it.name if it else "" for it in inputs], [it.name for it in outputs]
+        sources = [value.name if value else "" for value in inputs]
+        names = [output.name for output in outputs]
         self.proto.node.append(onnx.helper.make_node(op, sources, names, names[0], **attributes))
         return outputs
 
@@ -190,4 +191,6 @@ class Value(GraphValue):
 def _vector(graph: OnnxGraph, sizes: Sequence[Value | int]) -> Value:
     if all(isinstance(size, int) for size in sizes):
         return graph.constant(sizes)
-    return Value.concat(*(graph.sees(it) if isinstance(it, Value) else graph.constant([it]) for it in sizes))
+    return Value.concat(
+        *(graph.sees(size) if isinstance(size, Value) else graph.constant([size]) for size in sizes)
+    )

@@ -18,7 +18,7 @@ from tfprep.exporter.plan.box_heads import MOST_BOXES
 from tfprep.exporter.plan.classifier import Classifier
 from tfprep.exporter.plan.detector import Detector
 from tfprep.exporter.plan.export_plan import ExportPlan, Head
-from tfprep.exporter.plan.feeding import Feeding
+from tfprep.exporter.plan.input_plan import InputPlan
 from tfprep.exporter.plan.options import feature_dtype
 from tfprep.exporter.plan.regressor import Regressor
 from tfprep.exporter.steps import (
@@ -29,7 +29,7 @@ from tfprep.exporter.steps import (
     source_masks,
     target_values,
 )
-from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, PlanFeeding, ServingOptions
+from tfprep.exporter.targets import BuiltVersion, Endpoints, InputPlanner, OpenModel, ServingOptions
 from tfprep.models.find import ONNX_FILE
 from tfprep.models.onnx.model import read_onnx, signature_of
 from tfprep.models.onnx.names import CARD_KEY, FLOAT_PIXELS, RECORDS_KEY
@@ -49,8 +49,8 @@ def open_onnx(file: Location, endpoints: Endpoints) -> OpenModel:
 
 
 def _opened(model: TrainedOnnx) -> OpenModel:
-    def tried(plan_feeding: PlanFeeding) -> OpenModel:
-        return _opened(try_out(model, plan_feeding))
+    def tried(plan_model_inputs: InputPlanner) -> OpenModel:
+        return _opened(try_out(model, plan_model_inputs))
 
     return OpenModel(model.weights.file.parent, model.description, partial(_build, model), tried)
 
@@ -72,13 +72,15 @@ def _build(
             "--default": options.default is not None,
             "--keep-devices": bool(options.keep_devices),
             "--no-warmup": not options.warmup,
-            "--feature-default": any(it.default is not None for it in plan.feeding.features.values()),
+            "--feature-default": any(
+                feature.default is not None for feature in plan.input_plan.features.values()
+            ),
         }
     )
     graph = _build_graph(plan, model)
     signature = signature_of(graph.proto)
     metadata = {CARD_KEY: plan.card.to_bytes().decode()}
-    if image := plan.feeding.image:
+    if image := plan.input_plan.image:
         metadata[RECORDS_KEY] = json.dumps(asdict(replace(image.records, recipe=None)))
     files = assemble(model, graph, metadata)
     prove = partial(_prove, model.weights.file)
@@ -102,15 +104,15 @@ def _refuse(flags: dict[str, bool]) -> None:
 
 
 def _build_graph(plan: ExportPlan, model: TrainedOnnx) -> OnnxGraph:
-    graph, feeding = OnnxGraph(), plan.feeding
-    inputs = _add_inputs(graph, feeding)
+    graph, input_plan = OnnxGraph(), plan.input_plan
+    inputs = _add_inputs(graph, input_plan)
     # An empty request is run on one blank sample: many models fail on none, and Resize can crash on it.
     one_if_any = next(iter(inputs.values())).length().at_most(1)
     features, geometry = {name: it.with_blanks(1 - one_if_any) for name, it in inputs.items()}, None
-    if feeding.image:
-        features[IMAGES], geometry = prepare_images(features[IMAGES], feeding.image)
-    feeds = model_inputs(feeding, features, lambda floats: graph.named(floats, FLOAT_PIXELS))
-    results = call_model(model, feeds, feeding.constants.keys() - feeding.repeated)
+    if input_plan.image:
+        features[IMAGES], geometry = prepare_images(features[IMAGES], input_plan.image)
+    feeds = model_inputs(input_plan, features, lambda floats: graph.named(floats, FLOAT_PIXELS))
+    results = call_model(model, feeds, input_plan.constants.keys() - input_plan.repeated)
     own = {name: it.known_as(plan.signature.outputs[name].shape) for name, it in results.items()}
     for name, value in (_answers(plan.head, own, geometry) if plan.head else own).items():
         if name in inputs:
@@ -119,7 +121,7 @@ def _build_graph(plan: ExportPlan, model: TrainedOnnx) -> OnnxGraph:
             )
         shape: Dimensions = value.shape
         if plan.head and shape:
-            shape = feeding.batch_size or _BATCH, *shape[1:]
+            shape = input_plan.batch_size or _BATCH, *shape[1:]
         if shape and shape[0] in (None, _BATCH):
             value = value.window([0], value.length() * one_if_any, [0])
         graph.output(value, shape, name)
@@ -152,10 +154,10 @@ def _suppress(corners: Value, scores: Value, iou: float, least_score: float) -> 
     return scores.where(is_kept > 0, 0).top_k(scores.length(1).at_most(MOST_BOXES))
 
 
-def _add_inputs(graph: OnnxGraph, feeding: Feeding) -> dict[str, Value]:
-    batch, inputs = feeding.batch_size or _BATCH, {}
-    if image := feeding.image:
+def _add_inputs(graph: OnnxGraph, input_plan: InputPlan) -> dict[str, Value]:
+    batch, inputs = input_plan.batch_size or _BATCH, {}
+    if image := input_plan.image:
         inputs[IMAGES] = graph.input("uint8", (batch, "height", "width", image.recipe.channels), IMAGES)
-    for spec in feeding.features.values():
+    for spec in input_plan.features.values():
         inputs[spec.name] = graph.input(feature_dtype(spec), (batch, *spec.shape), spec.name)
     return inputs

@@ -306,4 +306,4 @@ def _keep_old_sampling(resize: Any) -> None:
     settings = {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
     attributes = [it for it in resize.attribute if it.name not in settings]
     resize.ClearField("attribute")
-    resize.attribute.extend([*attributes, *(onnx.helper.make_attribute(*it) for it in settings.items())])
+    resize.attribute.extend([*attributes, *(onnx.helper.make_attribute(*item) for item in settings.items())])

@@ -17,9 +17,9 @@ from tfprep.errors import DataError, TfprepError
 from tfprep.exporter.onnx.analysis import built_in_batch_sizes
 from tfprep.exporter.onnx.graph import OPSET
 from tfprep.exporter.onnx.trained_model import TrainedOnnx
-from tfprep.exporter.plan.feeding import Feeding, needed_reshape
 from tfprep.exporter.plan.image_input import ImageInput
-from tfprep.exporter.targets import PlanFeeding
+from tfprep.exporter.plan.input_plan import InputPlan, needed_reshape
+from tfprep.exporter.targets import InputPlanner
 from tfprep.images.geometry import plan_geometry
 from tfprep.models.onnx.model import OnnxModel, onnx
 from tfprep.models.onnx.runtime import Runtime
@@ -36,7 +36,7 @@ class _Attempt(NamedTuple):
     """One reading of the model that answered."""
 
     model: TrainedOnnx
-    feeding: Feeding
+    input_plan: InputPlan
     samples: int
     outputs: Tensors
 
@@ -49,11 +49,11 @@ class _Attempt(NamedTuple):
         )
 
 
-def try_out(model: TrainedOnnx, plan_feeding: PlanFeeding) -> TrainedOnnx:
+def try_out(model: TrainedOnnx, plan_model_inputs: InputPlanner) -> TrainedOnnx:
     """Return the model as it turns out to be. Raises `DataError` if it answers no request."""
-    readings = _planned_readings(model, plan_feeding)
-    first, feeding = readings[0]
-    if not _can_feed(feeding):
+    readings = _planned_readings(model, plan_model_inputs)
+    first, input_plan = readings[0]
+    if not _can_feed(input_plan):
         return first
     with model.weights.local_weights() as folder:
         runtime = _load(model, model.skeleton, folder)
@@ -74,20 +74,22 @@ def try_out(model: TrainedOnnx, plan_feeding: PlanFeeding) -> TrainedOnnx:
     return replace(model, seen=seen)
 
 
-def _planned_readings(model: TrainedOnnx, plan_feeding: PlanFeeding) -> list[tuple[TrainedOnnx, Feeding]]:
+def _planned_readings(
+    model: TrainedOnnx, plan_model_inputs: InputPlanner
+) -> list[tuple[TrainedOnnx, InputPlan]]:
     """Return each way to read the model's axes that fits the options, from the likeliest."""
     planned, errors = [], []
     for name, shape in _image_shapes(model):
         reading = model.with_input_shape(name, shape)
         try:
-            feeding = plan_feeding(reading.description)
+            input_plan = plan_model_inputs(reading.description)
         except TfprepError as error:
             errors.append(error)
             continue
-        if feeding.image and feeding.image.name == name:
-            planned.append((reading, feeding))
+        if input_plan.image and input_plan.image.name == name:
+            planned.append((reading, input_plan))
     try:
-        planned.append((model, plan_feeding(model.description)))
+        planned.append((model, plan_model_inputs(model.description)))
     except TfprepError as error:
         if not planned:
             raise (errors[0] if errors else error) from None
@@ -115,10 +117,12 @@ def _image_shapes(model: TrainedOnnx) -> Iterator[tuple[str, Shape]]:
                 yield value.name, shape
 
 
-def _can_feed(feeding: Feeding) -> bool:
-    if any(spec.dtype == "bfloat16" for spec in feeding.inputs.values()):
+def _can_feed(input_plan: InputPlan) -> bool:
+    if any(spec.dtype == "bfloat16" for spec in input_plan.inputs.values()):
         return False
-    return all(can_make_up(feeding.inputs[name].dtype, spec.shape) for name, spec in feeding.features.items())
+    return all(
+        can_make_up(input_plan.inputs[name].dtype, spec.shape) for name, spec in input_plan.features.items()
+    )
 
 
 def _load(model: TrainedOnnx, skeleton: OnnxModel, weights_folder: Path) -> Runtime:
@@ -129,7 +133,7 @@ def _load(model: TrainedOnnx, skeleton: OnnxModel, weights_folder: Path) -> Runt
     return Runtime(proto, weights_folder, optimize=False)
 
 
-def _best_attempt(runtime: Runtime, readings: list[tuple[TrainedOnnx, Feeding]]) -> _Attempt:
+def _best_attempt(runtime: Runtime, readings: list[tuple[TrainedOnnx, InputPlan]]) -> _Attempt:
     """Return the first reading whose outputs have the stated shapes, or else the first that answers."""
     model, planned = readings[0]
     counts = (
@@ -137,9 +141,11 @@ def _best_attempt(runtime: Runtime, readings: list[tuple[TrainedOnnx, Feeding]])
     )
     attempts, errors = [], []
     for count in counts:
-        for reading, feeding in readings:
+        for reading, input_plan in readings:
             try:
-                attempts.append(_Attempt(reading, feeding, count, runtime.run(_request(feeding, count))))
+                attempts.append(
+                    _Attempt(reading, input_plan, count, runtime.run(_request(input_plan, count)))
+                )
             except RunError as error:
                 errors.append(error)
                 continue
@@ -161,7 +167,7 @@ def _takes_any_batch(runtime: Runtime, single: _Attempt, is_steady: bool) -> boo
     if single.model.selects_rows:
         return False  # A detector finds nothing in noise, so it could pass with the second image unread.
     try:
-        outputs = runtime.run(_request(single.feeding, TRIAL_SAMPLES))
+        outputs = runtime.run(_request(single.input_plan, TRIAL_SAMPLES))
     except RunError:
         return False
     for name, alone in single.outputs.items():
@@ -177,7 +183,7 @@ def _takes_any_batch(runtime: Runtime, single: _Attempt, is_steady: bool) -> boo
 def _require_same_answers(converted: _Attempt, unconverted: OnnxModel, weights_folder: Path) -> None:
     try:
         runtime = _load(converted.model, unconverted, weights_folder)
-        outputs = runtime.run(_request(converted.feeding, converted.samples))
+        outputs = runtime.run(_request(converted.input_plan, converted.samples))
     except RunError:
         return  # onnxruntime has dropped the oldest opsets, so the converted model is the only one that runs.
     for name, values in outputs.items():
@@ -196,21 +202,21 @@ def _is_close(found: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> bo
     return np.allclose(found, wanted, rtol=0, atol=tolerance * float(largest), equal_nan=True)
 
 
-def _request(feeding: Feeding, count: int) -> Mapping[str, NDArray[Any]]:
+def _request(input_plan: InputPlan, count: int) -> Mapping[str, NDArray[Any]]:
     """Make up the model's own inputs. Each request ends with the same sample."""
-    request = dict(feeding.constants)
-    for name in feeding.repeated:
+    request = dict(input_plan.constants)
+    for name in input_plan.repeated:
         request[name] = request[name].repeat(count, axis=0)
-    for name, feature in feeding.features.items():
-        zeros = np.zeros((count, *feature.fixed_shape), feeding.inputs[name].dtype)
-        sizes = needed_reshape(name, (None, *feature.shape), feeding.inputs[name])
+    for name, feature in input_plan.features.items():
+        zeros = np.zeros((count, *feature.fixed_shape), input_plan.inputs[name].dtype)
+        sizes = needed_reshape(name, (None, *feature.shape), input_plan.inputs[name])
         request[name] = zeros.reshape(sizes) if sizes else zeros
-    image = feeding.image
+    image = input_plan.image
     if image:
         pixels = noise((count, *_canvas(image), image.recipe.channels))[::-1]
-        normalization = feeding.normalized.get(image.name)
+        normalization = input_plan.normalized.get(image.name)
         values = normalization.apply(pixels) if normalization else pixels
-        request[image.name] = _arranged(values, image).astype(feeding.inputs[image.name].dtype, order="C")
+        request[image.name] = _arranged(values, image).astype(input_plan.inputs[image.name].dtype, order="C")
     return request
 
 

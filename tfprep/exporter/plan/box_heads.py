@@ -101,14 +101,16 @@ def _outputs(name: HeadName, model: ModelDescription, options: OutputOptions) ->
         return fitting[0]
 
     if name == "yolo":
-        return only([it for it in tables if _could_be_anchors(shapes[it])], given.boxes, "output0"), None
+        return only(
+            [table for table in tables if _could_be_anchors(shapes[table])], given.boxes, "output0"
+        ), None
     if name == "packed":
-        boxes = only([it for it in tables if shapes[it][2] in (5, 6)], given.boxes, "dets")
+        boxes = only([table for table in tables if shapes[table][2] in (5, 6)], given.boxes, "dets")
         if shapes[boxes][2] == 6:
             return boxes, None
         return boxes, only([it for it, shape in shapes.items() if len(shape) == 2], given.class_ids, "labels")
-    boxes = only([it for it in tables if shapes[it][2] in (4, None)], given.boxes, "pred_boxes")
-    return boxes, only([it for it in tables if it != boxes], given.scores, "logits")
+    boxes = only([table for table in tables if shapes[table][2] in (4, None)], given.boxes, "pred_boxes")
+    return boxes, only([table for table in tables if table != boxes], given.scores, "logits")
 
 
 def _could_be_anchors(shape: tuple[int | None, ...]) -> bool:

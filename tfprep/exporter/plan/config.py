@@ -47,7 +47,7 @@ def configured_inputs(
     inputs: InputOptions, configs: Sequence[ModelConfig], model: ModelDescription
 ) -> InputOptions:
     """Fill in what the flags leave open. `configs` come from the strongest."""
-    config = next((it for it in configs if it.recipe or it.unknown_preprocessing), None)
+    config = next((config for config in configs if config.recipe or config.unknown_preprocessing), None)
     if config is None or not inputs.wants_image:
         return inputs
     if config.unknown_preprocessing:
@@ -63,7 +63,7 @@ def configured_inputs(
     if inputs.normalization or not takes_floats:
         return inputs
     normalization = config.normalization
-    if normalization is None and any(it.expects_bytes for it in model.rescalings.values()):
+    if normalization is None and any(rescaling.expects_bytes for rescaling in model.rescalings.values()):
         normalization = Normalization()  # Training gave it plain pixels, which it rescales itself.
     return replace(
         inputs,
@@ -85,17 +85,18 @@ def configured_outputs(options: OutputOptions, configs: Sequence[ModelConfig]) -
     """Fill in what the flags leave open. `configs` come from the strongest."""
     if options.own_outputs:
         return options
-    if any(it.lacks_head for it in configs) and not (options.asks_for_classifier or options.asked_task):
+    asks_for_head = options.asks_for_classifier or options.asked_task
+    if not asks_for_head and any(config.lacks_head for config in configs):
         return replace(options, own_outputs=True)
-    named = next((it for it in configs if it.classes), None)
+    named = next((config for config in configs if config.classes), None)
     if named:
         options = replace(options, described_classes=named.classes, described_by=named.source)
     options = replace(
         options,
-        multi_label=any(it.multi_label for it in configs),
-        described_ending=next((it.ending for it in configs if it.ending != "unknown"), "unknown"),
+        multi_label=any(config.multi_label for config in configs),
+        described_ending=next((config.ending for config in configs if config.ending != "unknown"), "unknown"),
     )
-    config = next((it for it in configs if it.task or it.unfinished_task), None)
+    config = next((config for config in configs if config.task or config.unfinished_task), None)
     if config and config.unfinished_task and not (options.task or options.boxes.chooses_outputs):
         raise UsageError(
             f"{config.source}: the model's task is {config.unfinished_task}, whose answers tfprep cannot "
@@ -104,8 +105,8 @@ def configured_outputs(options: OutputOptions, configs: Sequence[ModelConfig]) -
     if config and config.task and not options.asked_task:
         options = replace(options, task=config.task, task_by=config.source)
     if options.asked_task == "regress" and not options.targets:
-        options = replace(options, targets=next((it.targets for it in configs if it.targets), ()))
-    described = next((it.boxes for it in configs if it.boxes.head), None)
+        options = replace(options, targets=next((config.targets for config in configs if config.targets), ()))
+    described = next((config.boxes for config in configs if config.boxes.head), None)
     if described and options.asked_task == "detect":
         options = replace(options, boxes=options.boxes.over(described))
     return options

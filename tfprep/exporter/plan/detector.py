@@ -72,8 +72,10 @@ def looks_like_detector(signature: Signature, profile: "Profile | None") -> bool
     """Whether an output has the shape of boxes, or could hold them for a dataset that has boxes."""
     has_boxes = bool(profile and profile.manifest and profile.objects)
     for name, spec in signature.outputs.items():
-        has_rows = is_float(spec.dtype) and spec.shape is not None and len(spec.shape) == 3
-        if name == _API_BOXES or (has_rows and (has_boxes or (spec.shape or ())[2] == 4)):
+        shape = spec.shape or ()
+        has_rows = is_float(spec.dtype) and len(shape) == 3
+        may_be_boxes = has_rows and (has_boxes or shape[2] == 4)
+        if name == _API_BOXES or may_be_boxes:
             return True
     return False
 

@@ -9,8 +9,8 @@ from tfprep.diagnostics.export import OutputWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.classifier import Classifier, plan_classifier
 from tfprep.exporter.plan.detector import Detector, looks_like_detector, plan_detector
-from tfprep.exporter.plan.feeding import Feeding, pass_through, plan_feeding
 from tfprep.exporter.plan.image_input import ImageInput
+from tfprep.exporter.plan.input_plan import InputPlan, pass_through, plan_model_inputs
 from tfprep.exporter.plan.options import InputOptions, OutputOptions
 from tfprep.exporter.plan.origins import find_origins
 from tfprep.exporter.plan.refusals import refuse_randomness, refuse_rescaling_twice
@@ -39,7 +39,7 @@ the card. A new head joins this alias and `_plan_head`, and gets its graph in `s
 class ExportPlan:
     signature: Signature
     """What the export uses of the model. Without a model, its outputs are its inputs."""
-    feeding: Feeding
+    input_plan: InputPlan
     """It holds the recipe and the normalization."""
     head: Head | None
     """None serves the outputs as they are."""
@@ -57,36 +57,38 @@ def plan_export(
             f"{profile.data.name}: its records hold no image. Name their features with --feature."
         )
     signature = model.signature if model else pass_through(inputs)
-    feeding = plan_inputs(model, profile, inputs) if model else plan_feeding(signature, None, inputs, profile)
-    head = _plan_head(model, feeding.image, outputs, profile) if model else None
-    _check_batch_axis(signature, feeding.batch_size, head)
+    input_plan = (
+        plan_inputs(model, profile, inputs) if model else plan_model_inputs(signature, None, inputs, profile)
+    )
+    head = _plan_head(model, input_plan.image, outputs, profile) if model else None
+    _check_batch_axis(signature, input_plan.batch_size, head)
     classes = Classes() if model else outputs.classes_over(profile)
-    normalization = next(iter(feeding.normalized.values()), None)
-    record_recipe = feeding.image.records.recipe if feeding.image else None
+    normalization = next(iter(input_plan.normalized.values()), None)
+    record_recipe = input_plan.image.records.recipe if input_plan.image else None
     card = Card(
         model=model.name if model else None,
-        recipe=feeding.image.recipe if feeding.image else None,
+        recipe=input_plan.image.recipe if input_plan.image else None,
         cropped_records=record_recipe is not None,
         record_recipe=record_recipe,
         normalize=str(normalization) if normalization else None,
         normalization=normalization,
-        features=tuple(map(str, feeding.features.values())),
+        features=tuple(map(str, input_plan.features.values())),
         classes=classes.names,
         first_label=classes.first,
         random=bool(model and model.randomness and inputs.allow_random),
     )
     card = head.described_on(card) if head else card
-    return ExportPlan(signature, feeding, head, card, find_origins(card, profile, inputs, outputs))
+    return ExportPlan(signature, input_plan, head, card, find_origins(card, profile, inputs, outputs))
 
 
-def plan_inputs(model: ModelDescription, profile: "Profile | None", inputs: InputOptions) -> Feeding:
+def plan_inputs(model: ModelDescription, profile: "Profile | None", inputs: InputOptions) -> InputPlan:
     """Plan what the model gets. Raises `UsageError` if it would answer wrongly for that."""
-    feeding = plan_feeding(model.signature, model.chosen_input, inputs, profile)
+    input_plan = plan_model_inputs(model.signature, model.chosen_input, inputs, profile)
     if not inputs.allow_random:
-        refuse_randomness(model, feeding)
+        refuse_randomness(model, input_plan)
     if not inputs.trusts_normalization:
-        refuse_rescaling_twice(model, feeding)
-    return feeding
+        refuse_rescaling_twice(model, input_plan)
+    return input_plan
 
 
 def _check_batch_axis(signature: Signature, batch_size: int | None, head: Head | None) -> None:

@@ -167,7 +167,9 @@ def _size(takes: str, demand: _Demand, options: RecipeOptions, wanted: Size | No
         side not in (None, given) for side, given in zip(fixed, options.size, strict=True)
     ):
         raise DataError(f"{takes}, and --size is {_shown(options.size)}. Leave out --size, or make it fit.")
-    height, width = demand.height or (wanted and wanted[0]), demand.width or (wanted and wanted[1])
+    wanted_height, wanted_width = wanted or (None, None)
+    height = demand.height or wanted_height
+    width = demand.width or wanted_width
     if height and width:
         return height, width
     if any(fixed):

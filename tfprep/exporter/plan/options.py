@@ -68,7 +68,8 @@ class RecipeOptions:
             kept = replace(kept, max_side=None)
         if self.short_side or self.max_side:
             kept = replace(kept, fit="stretch")
-        if self.max_side or (self.short_side and max(recipe.size or (0,)) > self.short_side):
+        outgrows_short_side = self.short_side and max(recipe.size or (0,)) > self.short_side
+        if self.max_side or outgrows_short_side:
             kept = replace(kept, size=None)
         return replace(kept, **{name: getattr(self, name) for name in self.given()})
 
@@ -193,7 +194,11 @@ class OutputOptions:
     @property
     def asked_task(self) -> Task | None:
         """The task that `--task` names, or that the flags for boxes or targets imply."""
-        return self.task or ("detect" if self.boxes != BoxOptions() else "regress" if self.targets else None)
+        if self.task:
+            return self.task
+        if self.boxes != BoxOptions():
+            return "detect"
+        return "regress" if self.targets else None
 
     def known_classes(self, profile: "Profile | None") -> Classes:
         """Return the classes that the flags give, else the model's own description, else the dataset."""

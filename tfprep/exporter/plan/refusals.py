@@ -3,7 +3,7 @@
 import re
 
 from tfprep.errors import DataError, UsageError
-from tfprep.exporter.plan.feeding import Feeding
+from tfprep.exporter.plan.input_plan import InputPlan
 from tfprep.images.normalize import Normalization
 from tfprep.models.signature import ModelDescription
 
@@ -11,11 +11,11 @@ from tfprep.models.signature import ModelDescription
 _SWITCHES = {"keep": (1,), "drop|rate|train|phase": (0,), "placeholder|prob": (0, 1)}
 
 
-def refuse_randomness(model: ModelDescription, feeding: Feeding) -> None:
+def refuse_randomness(model: ModelDescription, input_plan: InputPlan) -> None:
     """Refuse a model that draws random numbers, unless a constant such as `keep_prob=1` switches that off."""
     if model.randomness is None:
         return
-    for name, value in feeding.constants.items():
+    for name, value in input_plan.constants.items():
         if value.size == 1 and value.item() in _values_that_switch_off(name, value.dtype == bool):
             return
     raise DataError(f"{model.name}: {model.randomness}")
@@ -30,9 +30,9 @@ def _values_that_switch_off(name: str, is_bool: bool) -> tuple[int, ...]:
     return ()
 
 
-def refuse_rescaling_twice(model: ModelDescription, feeding: Feeding) -> None:
+def refuse_rescaling_twice(model: ModelDescription, input_plan: InputPlan) -> None:
     """Refuse to divide the pixels, or to subtract their mean, for a model that starts by doing so itself."""
-    for name, asked in feeding.normalized.items():
+    for name, asked in input_plan.normalized.items():
         rescaling = model.rescalings.get(name)
         if rescaling is None:
             continue

@@ -52,12 +52,7 @@ class Segmenter:
 
 def map_outputs(signature: Signature) -> dict[str, TensorSpec]:
     """Return the outputs that could hold a value for each pixel."""
-    return {
-        name: spec
-        for name, spec in signature.outputs.items()
-        if spec.dtype != "string"
-        and (spec.shape is None or (len(spec.shape) in (3, 4) and sum(n != 1 for n in spec.shape[1:]) > 1))
-    }
+    return {name: spec for name, spec in signature.outputs.items() if _may_be_map(spec)}
 
 
 def plan_segmenter(
@@ -154,3 +149,12 @@ def _one_channel(
         f"The model ends in {ending.op}, which may give logits or probabilities. "
         "Give --activation sigmoid for logits, or none for probabilities or ids."
     )
+
+
+def _may_be_map(spec: TensorSpec) -> bool:
+    if spec.dtype == "string":
+        return False
+    if spec.shape is None:
+        return True
+    long_axes = sum(size != 1 for size in spec.shape[1:])
+    return len(spec.shape) in (3, 4) and long_axes > 1

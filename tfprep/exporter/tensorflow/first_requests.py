@@ -13,7 +13,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.export import ServingWarning
 from tfprep.errors import DataError
 from tfprep.exporter.plan.export_plan import ExportPlan
-from tfprep.exporter.plan.feeding import Feeding
+from tfprep.exporter.plan.input_plan import InputPlan
 from tfprep.images.encode import encode
 from tfprep.models.card import EXTRA_DIR
 from tfprep.models.record_format import RecordFormat
@@ -49,28 +49,28 @@ def build_warmup(
 
     One failing request would keep a server from loading the export.
     """
-    feeding = plan.feeding
-    if profile and not (feeding.image and profile.roles.serialized):  # The plan has warned of those.
+    input_plan = plan.input_plan
+    if profile and not (input_plan.image and profile.roles.serialized):  # The plan has warned of those.
         try:
-            return "records", _requests(feeding, profile.payloads, signatures)
+            return "records", _requests(input_plan, profile.payloads, signatures)
         except DataError as error:
             warn(ServingWarning.RECORDS_GIVE_NO_WARMUP, data=profile.data.name, error=error)
     if model and _parses_strings(plan, model):
         warn(ServingWarning.NO_SYNTHETIC_WARMUP)
         return None
-    return "synthetic", _requests(feeding, [_synthetic_example(feeding)], signatures)
+    return "synthetic", _requests(input_plan, [_synthetic_example(input_plan)], signatures)
 
 
-def _requests(feeding: Feeding, examples: Sequence[bytes], signatures: Mapping[str, Signature]) -> bytes:
+def _requests(input_plan: InputPlan, examples: Sequence[bytes], signatures: Mapping[str, Signature]) -> bytes:
     """Encode one request for each signature.
 
     It holds one example, unless the batch size is fixed. With `--enable_batching`, a server refuses to load
     a model whose warm-up is larger than its `max_batch_size`.
     """
-    image = feeding.image
+    image = input_plan.image
     recipe, records = (image.recipe, image.records) if image else (None, RecordFormat())
-    batch = [examples[0]] * (feeding.batch_size or 1)
-    feeds = all_feeds(batch, list(feeding.features.values()), recipe, records)
+    batch = [examples[0]] * (input_plan.batch_size or 1)
+    feeds = all_feeds(batch, list(input_plan.features.values()), recipe, records)
     requests = []
     for name, inputs in feeds_by_signature(feeds, signatures).items():
         tensors = {
@@ -80,22 +80,22 @@ def _requests(feeding: Feeding, examples: Sequence[bytes], signatures: Mapping[s
     return encode_requests(requests)
 
 
-def _synthetic_example(feeding: Feeding) -> bytes:
+def _synthetic_example(input_plan: InputPlan) -> bytes:
     """Make up an Example, with zeros for features and a grey ramp for the image."""
     features: dict[str, FeatureValue] = {}
-    for spec in feeding.features.values():
+    for spec in input_plan.features.values():
         filler = spec.filler()
         features[spec.name] = filler.tobytes() if spec.is_raw else filler.ravel()
-    if feeding.image:
+    if input_plan.image:
         # At the recipe's own size, it spares export the import of a resizer.
-        height, width = np.minimum(feeding.image.recipe.size or _SYNTHETIC_SIZE, _LONGEST_SYNTHETIC_SIDE)
+        height, width = np.minimum(input_plan.image.recipe.size or _SYNTHETIC_SIZE, _LONGEST_SYNTHETIC_SIDE)
         ramp = np.arange(height).astype(np.uint8)[:, None, None]
         features[keys.ENCODED] = encode(np.tile(ramp, (1, width, 3)), "jpeg")
     return encode_example(features)
 
 
 def _parses_strings(plan: ExportPlan, model: Model) -> bool:
-    takes_text = any(spec.type == "bytes" for spec in plan.feeding.features.values())
+    takes_text = any(spec.type == "bytes" for spec in plan.input_plan.features.values())
     return takes_text and any(
         op.startswith(_READS_STRINGS) for op in SignatureGraph(model, plan.signature).ops
     )

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from tfprep.arguments import checked_arguments
 from tfprep.errors import UsageError
-from tfprep.exporter.plan.feeding import Feeding
+from tfprep.exporter.plan.input_plan import InputPlan
 from tfprep.exporter.plan.options import check_batch_size, feature_dtype
 from tfprep.exporter.steps import GraphGeometry
 from tfprep.exporter.tensorflow import ops
@@ -119,9 +119,9 @@ class Chain:
     """Of the images that came as files or Examples, if it was asked for."""
 
 
-def build_chain(feeding: Feeding, *, with_geometry: bool) -> Chain:
+def build_chain(input_plan: InputPlan, *, with_geometry: bool) -> Chain:
     """Build the receivers of all signatures in one graph, so that the model is in it once."""
-    specs, image, batch_size = feeding.features.values(), feeding.image, feeding.batch_size
+    specs, image, batch_size = input_plan.features.values(), input_plan.image, input_plan.batch_size
     graph = Graph()
     # With a default of no Examples, a request that brings files can still learn that it holds no raw pixels.
     examples = ops.feedable(graph.constant([], "string"), EXAMPLES, (batch_size,))

@@ -74,8 +74,8 @@ def _build(
 ) -> BuiltVersion:
     if options.triton:
         raise UsageError("--triton serves ONNX models. Give --model a .onnx file, or drop --triton.")
-    image = plan.feeding.image
-    if image and image.recipe.size is None and plan.feeding.inputs[image.name].batch_size != 1:
+    image = plan.input_plan.image
+    if image and image.recipe.size is None and plan.input_plan.inputs[image.name].batch_size != 1:
         warn(InputWarning.NO_IMAGE_SIZE)
     joined, definitions = _build_graph(plan, model)
     default = options.default or next(iter(definitions))
@@ -102,10 +102,10 @@ def _build(
 
 def _build_graph(plan: ExportPlan, model: Model | None) -> tuple[Splice, dict[str, SignatureDef]]:
     """Return the graph, and every signature but `serving_default`."""
-    chain = build_chain(plan.feeding, with_geometry=isinstance(plan.head, Detector | Segmenter))
+    chain = build_chain(plan.input_plan, with_geometry=isinstance(plan.head, Detector | Segmenter))
     fills = model is not None and _can_fill_empty_batch(plan)
     features = _fill_if_empty(chain.features) if fills else chain.features
-    joined = splice(model, plan.signature, model_inputs(plan.feeding, features))
+    joined = splice(model, plan.signature, model_inputs(plan.input_plan, features))
     own = {name: joined.outputs[name] for name in (plan.head.reads if plan.head else joined.outputs)}
     own = _drop_filler(own, chain.features) if fills else own
     answers = _build_head(plan.head, own, chain) if model else _SignatureOutputs.alike(own)
@@ -122,9 +122,9 @@ def _build_graph(plan: ExportPlan, model: Model | None) -> tuple[Splice, dict[st
 
 def _can_fill_empty_batch(plan: ExportPlan) -> bool:
     """Whether `_fill_if_empty` is safe: a blank string may fail, and only a batch can be emptied."""
-    feeding, head, outputs = plan.feeding, plan.head, plan.signature.outputs
-    takes_text = any(spec.type == "bytes" for spec in feeding.features.values())
-    if feeding.image is None or feeding.batch_size or takes_text:
+    input_plan, head, outputs = plan.input_plan, plan.head, plan.signature.outputs
+    takes_text = any(spec.type == "bytes" for spec in input_plan.features.values())
+    if input_plan.image is None or input_plan.batch_size or takes_text:
         return False
     shapes = [outputs[name].shape for name in (head.reads if head else outputs)]
     return all(head is not None if shape is None else shape[:1] == (None,) for shape in shapes)
@@ -195,7 +195,9 @@ def _build_head(head: Head | None, own: Mapping[str, Tensor], chain: Chain) -> _
     else:
         output, batch = _channels_last(head, own[head.output]), (images.shape or (None,))[:1]
         maps = id_maps(head, output, ops.shape_of(images)[1:3], channel_axis=3)
-        moved, as_given = ({MASK_BYTES: _mask_files(maps, it).known_as(batch)} for it in geometries)
+        moved, as_given = (
+            {MASK_BYTES: _mask_files(maps, geometry).known_as(batch)} for geometry in geometries
+        )
     return _SignatureOutputs(_predict(moved), _predict(as_given), [])
 
 

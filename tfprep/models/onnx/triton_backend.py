@@ -135,7 +135,10 @@ def _joined(name: str, parts: Sequence[Arrays], count: int) -> NDArray[Any]:
     if parts[0].keys() & {"count", "num_detections"} and arrays[0].ndim > 1:
         longest = max(array.shape[1] for array in arrays)
         filler = b"" if arrays[0].dtype == object else -1 if name == "class_ids" else 0
-        blanks = [np.full((len(it), longest - it.shape[1], *it.shape[2:]), filler, it.dtype) for it in arrays]
+        blanks = [
+            np.full((len(array), longest - array.shape[1], *array.shape[2:]), filler, array.dtype)
+            for array in arrays
+        ]
         arrays = [np.concatenate(pair, axis=1) for pair in zip(arrays, blanks, strict=True)]
     if len({array.shape[1:] for array in arrays}) > 1 or sum(map(len, arrays)) != count:
         raise ValueError(

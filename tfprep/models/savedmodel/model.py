@@ -185,7 +185,9 @@ def _dense_width(index: GraphIndex, node: NodeDef) -> int | None:
         if node.op == "MatMul" and len(sources) == 2:
             transposed = "transpose_b" in node.attr and node.attr["transpose_b"].b
             weights = _constant_shape(index, sources[1])
-            return weights[0 if transposed else 1] if weights and len(weights) == 2 else None
+            if not weights or len(weights) != 2:
+                return None
+            return weights[0] if transposed else weights[1]
         if not sources or node.op not in (*_SAME_WIDTH, "BiasAdd", "Add", "AddV2"):
             break
         node = sources[0]

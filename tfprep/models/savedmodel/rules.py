@@ -55,7 +55,9 @@ class SignatureGraph:
         """Yield why requests would fail, whatever they hold."""
         model, inputs, loading = self.model, self.signature.inputs.values(), self.model.loading_nodes.values()
         specs = (*inputs, *self.signature.outputs.values())
-        if absent := [s.tensor for s in specs if s.tensor and node_name(s.tensor) not in model.index.nodes]:
+        tensors = [spec.tensor for spec in specs if spec.tensor]
+        absent = [tensor for tensor in tensors if node_name(tensor) not in model.index.nodes]
+        if absent:
             yield f"the graph lacks {some_of(absent)}, which its signature names. Save the model again."
         if python_ops := sorted((self.ops | model.index.ops_run_by(loading)).intersection(_PYTHON_OPS)):
             yield (

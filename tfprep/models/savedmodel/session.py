@@ -33,7 +33,7 @@ class _TensorFlowSession:
             for made in (output for op in tensor.consumers() for output in op.outputs):
                 if made.op.type == "Cast" and made.dtype.is_floating:
                     return self._fetch(PREDICT_RAW, {fed: images, made.name: floats})
-                if made.dtype == tensor.dtype and made.name not in [it.name for it in tensors]:
+                if made.dtype == tensor.dtype and made.name not in [tensor.name for tensor in tensors]:
                     tensors.append(made)
         raise RunError("The export does not turn its pixels into floats.")
 

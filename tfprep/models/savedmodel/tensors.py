@@ -41,7 +41,9 @@ def dtype_name(number: int) -> str:
 
 
 def read_shape(shape: TensorShapeProto) -> Shape:
-    return None if shape.unknown_rank else tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
+    if shape.unknown_rank:
+        return None
+    return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
 def shape_proto(shape: Shape) -> TensorShapeProto:

@@ -31,7 +31,9 @@ class TileGrid:
     @property
     def tints(self) -> list[Tag]:
         """The tags for the legend."""
-        return sorted({tag for tile in self.tiles for tag in tile.tints if tag.name}) if self.legend else []
+        if not self.legend:
+            return []
+        return sorted({tag for tile in self.tiles for tag in tile.tints if tag.name})
 
 
 @dataclass(frozen=True)

@@ -29,14 +29,14 @@ class DrawingFile:
 
     def write(self, heading: Heading, sections: Sequence[Section]) -> None:
         """Replace the file all at once."""
-        from tfprep.reports.drawing.lettering import Lettering
+        from tfprep.reports.drawing.fonts import Fonts
         from tfprep.reports.drawing.page import write_page
         from tfprep.reports.drawing.sheet import draw_sheet
 
         if self._suffix != ".png":
             self.location.write_bytes(write_page(heading, sections), durable=False)
             return
-        lettering = Lettering()
-        self.location.write_bytes(draw_sheet(heading, sections, lettering), durable=False)
-        if lettering.respelled:
-            warn(DrawingWarning.NO_FONT, letters=some_of(sorted(lettering.respelled)))
+        fonts = Fonts()
+        self.location.write_bytes(draw_sheet(heading, sections, fonts), durable=False)
+        if fonts.respelled:
+            warn(DrawingWarning.NO_FONT, letters=some_of(sorted(fonts.respelled)))

@@ -70,9 +70,12 @@ def _legend(entries: Sequence[str]) -> str:
 
 def _grid(grid: TileGrid) -> str:
     tiles, group = grid.tiles, grid.group
-    kind = (
-        "boxed" if any(it.annotated for it in tiles) else "tiny" if all(it.tiny for it in tiles) else "photos"
-    )
+    if any(tile.annotated for tile in tiles):
+        kind = "boxed"
+    elif all(tile.tiny for tile in tiles):
+        kind = "tiny"
+    else:
+        kind = "photos"
     figures = list(map(_figure, tiles))
     if group > 1:
         figures = [f'<div class="group">{"".join(some)}</div>' for some in batched(figures, group)]
@@ -137,7 +140,7 @@ def _table(table: TextTable) -> str:
             return f"<td>{_text(text)}</td>"
         return f'<td style="background:#{bytes((*shade[0], round(180 * shade[1]))).hex()}">{_text(text)}</td>'
 
-    rows = ("".join(cell(row, *it) for it in enumerate(texts)) for row, texts in enumerate(table.rows))
+    rows = ("".join(cell(row, *text) for text in enumerate(texts)) for row, texts in enumerate(table.rows))
     return _lines(
         f'<div class="table"><table><thead><tr>{_each("th", names)}</tr></thead>',
         f"<tbody>{_each('tr', rows)}</tbody></table></div>",

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from PIL import Image, ImageDraw
 
 from tfprep.reports.drawing.document import Heading, Section, ShareBars, TextTable, TileGrid
-from tfprep.reports.drawing.lettering import Lettering
+from tfprep.reports.drawing.fonts import Fonts
 from tfprep.reports.drawing.tile import WHITE, Colour, Tag, Tile
 from tfprep.text import printable
 
@@ -29,11 +29,11 @@ _MOST_LINES = 4  # Of a legend, or of the facts beside a title.
 _MOST_NOTES = 4
 
 
-def draw_sheet(heading: Heading, sections: Sequence[Section], lettering: Lettering) -> bytes:
+def draw_sheet(heading: Heading, sections: Sequence[Section], fonts: Fonts) -> bytes:
     """Return the PNG file."""
-    strips = [_title(heading, lettering)]
+    strips = [_title(heading, fonts)]
     for section in sections:
-        strips += _section(section, lettering)
+        strips += _section(section, fonts)
     height = sum(strip.height for strip in strips)
     sheet = Image.new("RGB", (_INNER + 2 * _MARGIN, height + 2 * _MARGIN), _PAPER)
     top = _MARGIN
@@ -48,11 +48,11 @@ def draw_sheet(heading: Heading, sections: Sequence[Section], lettering: Letteri
 class _Strip:
     """A part of the sheet, with a pen."""
 
-    def __init__(self, height: int, lettering: Lettering, width: int = _INNER, fill: Colour = _PAPER) -> None:
+    def __init__(self, height: int, fonts: Fonts, width: int = _INNER, fill: Colour = _PAPER) -> None:
         self.height = height
         self.image = Image.new("RGB", (width, height), fill)
         self.pen = ImageDraw.Draw(self.image)
-        self.lettering = lettering
+        self.fonts = fonts
 
     def write(
         self,
@@ -64,32 +64,36 @@ class _Strip:
         room: float | None = None,
     ) -> float:
         room = self.image.width - x - 4 if room is None else room
-        text = self.lettering.shortened(printable(text), size, room)
-        return self.lettering.draw(self.pen, (x, y), text, size, colour)
+        text = self.fonts.shortened(printable(text), size, room)
+        return self.fonts.draw(self.pen, (x, y), text, size, colour)
 
     def dot(self, x: float, y: float, colour: Colour) -> float:
         self.pen.rounded_rectangle((x, y - 10, x + 9, y - 1), 2, colour)
         return x + 15
 
 
-def _title(heading: Heading, lettering: Lettering) -> _Strip:
-    lines = [line for it in heading.warnings for line in textwrap.wrap(f"Warning: {it}", _LETTERS_IN_A_LINE)]
-    strip = _Strip(56 + _LINE * len(lines), lettering)
-    strip.write(0, 22, lettering.shortened(printable(heading.title), 24, _INNER - 4, keep_end=True), 24)
+def _title(heading: Heading, fonts: Fonts) -> _Strip:
+    lines = [
+        line
+        for warning in heading.warnings
+        for line in textwrap.wrap(f"Warning: {warning}", _LETTERS_IN_A_LINE)
+    ]
+    strip = _Strip(56 + _LINE * len(lines), fonts)
+    strip.write(0, 22, fonts.shortened(printable(heading.title), 24, _INNER - 4, keep_end=True), 24)
     strip.write(0, 46, heading.details, colour=_MUTED)
     for number, line in enumerate(lines, 1):
         strip.write(0, 48 + _LINE * number, line, colour=_AMBER)
     return strip
 
 
-def _section(section: Section, lettering: Lettering) -> Iterator[_Strip]:
-    indent = lettering.width(printable(section.title), 18) + 16
+def _section(section: Section, fonts: Fonts) -> Iterator[_Strip]:
+    indent = fonts.width(printable(section.title), 18) + 16
     lines = list(section.facts[:1])
     for fact in section.facts[1:]:
         joined = f"{lines[-1]}  ·  {fact}"
-        lines[-1:] = [joined] if indent + lettering.width(joined, 12) < _INNER - 4 else [lines[-1], fact]
+        lines[-1:] = [joined] if indent + fonts.width(joined, 12) < _INNER - 4 else [lines[-1], fact]
     lines[_MOST_LINES - 1 :] = filter(None, ["  ·  ".join(lines[_MOST_LINES - 1 :])])
-    strip = _Strip(38 + 18 * max(1, len(lines)), lettering)
+    strip = _Strip(38 + 18 * max(1, len(lines)), fonts)
     strip.pen.line((0, 12, _INNER, 12), _WELL)
     strip.write(0, 42, section.title, 18)
     for number, line in enumerate(lines):
@@ -97,19 +101,19 @@ def _section(section: Section, lettering: Lettering) -> Iterator[_Strip]:
     yield strip
     for block in section.blocks:
         if isinstance(block, ShareBars):
-            yield _bars(block, lettering)
-            yield _legend("", [(it.tag, str(it)) for it in block.classes], lettering)
+            yield _bars(block, fonts)
+            yield _legend("", [(it.tag, str(it)) for it in block.classes], fonts)
         elif isinstance(block, TextTable):
-            yield _table(block, lettering)
+            yield _table(block, fonts)
         elif block.tiles:
             if block.tints:
-                yield _legend("masks", [(tag, "") for tag in block.tints], lettering)
-            yield _grid(block, lettering)
+                yield _legend("masks", [(tag, "") for tag in block.tints], fonts)
+            yield _grid(block, fonts)
 
 
-def _bars(bars: ShareBars, lettering: Lettering) -> _Strip:
+def _bars(bars: ShareBars, fonts: Fonts) -> _Strip:
     rows = bars.bars()
-    strip = _Strip(15 * len(rows), lettering)
+    strip = _Strip(15 * len(rows), fonts)
     for row, (name, parts) in enumerate(rows.items()):
         top, left = 15 * row, float(_INDENT)
         strip.write(0, top + 9, name, _SMALL, _MUTED, _INDENT)
@@ -121,13 +125,13 @@ def _bars(bars: ShareBars, lettering: Lettering) -> _Strip:
     return strip
 
 
-def _legend(title: str, entries: Sequence[tuple[Tag, str]], lettering: Lettering) -> _Strip:
-    strip = _Strip(_LINE * _MOST_LINES + 8, lettering)
+def _legend(title: str, entries: Sequence[tuple[Tag, str]], fonts: Fonts) -> _Strip:
+    strip = _Strip(_LINE * _MOST_LINES + 8, fonts)
     x, line = float(_INDENT), 1
     strip.write(0, _LINE - 7, title, _SMALL, _MUTED)
     for shown, (tag, figures) in enumerate(entries):
-        name = lettering.shortened(tag.name, 12, 200)
-        if x + lettering.width(name + figures, 12) > _INNER - 110:
+        name = fonts.shortened(tag.name, 12, 200)
+        if x + fonts.width(name + figures, 12) > _INNER - 110:
             if line == _MOST_LINES:
                 strip.write(x, _LINE * line - 7, f"and {len(entries) - shown:,} more", 12, _MUTED)
                 break
@@ -140,7 +144,7 @@ def _legend(title: str, entries: Sequence[tuple[Tag, str]], lettering: Lettering
     return strip
 
 
-def _grid(grid: TileGrid, lettering: Lettering) -> _Strip:
+def _grid(grid: TileGrid, fonts: Fonts) -> _Strip:
     tiles, group = grid.tiles, grid.group
     named = any(tile.filename for tile in tiles)
     notes = min(_MOST_NOTES, max(len(tile.notes) for tile in tiles))
@@ -154,13 +158,13 @@ def _grid(grid: TileGrid, lettering: Lettering) -> _Strip:
     columns = max(group, columns - columns % group)
     tagged = any(tile.tags for tile in tiles)
     height = side + 8 + 18 * tagged + 16 * (notes + named)
-    strip = _Strip(-(-len(tiles) // columns) * (height + _GAP), lettering)
+    strip = _Strip(-(-len(tiles) // columns) * (height + _GAP), fonts)
     corners = Image.new("L", (side * 4, height * 4))
     ImageDraw.Draw(corners).rounded_rectangle((0, 0, *corners.size), 24, 255)
     corners = corners.reduce(4)
     for number, tile in enumerate(tiles):
         row, column = divmod(number, columns)
-        card = _Strip(height, lettering, side, WHITE)
+        card = _Strip(height, fonts, side, WHITE)
         _picture(card, tile)
         _caption(card, tile, side + 18 * tagged)
         left = column * (side + _GAP) - column % group * (_GAP - 2)
@@ -175,8 +179,8 @@ def _picture(card: _Strip, tile: Tile) -> None:
     card.pen.rectangle((0, 0, side, side - 1), _WELL)
     card.image.paste(tile.picture((width, height)), (left, top))
     for box, tag in tile.named_boxes():
-        name = card.lettering.shortened(tag.name, _SMALL, side - 8)
-        length = card.lettering.width(name, _SMALL) + 6
+        name = card.fonts.shortened(tag.name, _SMALL, side - 8)
+        length = card.fonts.width(name, _SMALL) + 6
         x = max(0, min(left + box.left * (width - 1), left + width - 1 - length))
         y = max(0, top + box.top * (height - 1) - 14)
         card.pen.rectangle((x, y, x + length, y + 14), tag.colour)
@@ -188,23 +192,23 @@ def _caption(card: _Strip, tile: Tile, y: int) -> None:
     for shown, tag in enumerate(tile.tags):
         rest = len(tile.tags) - shown
         room = side - x - 19 - 24 * (rest > 1)
-        if shown and card.lettering.width(tag.name, _TEXT) > room:
+        if shown and card.fonts.width(tag.name, _TEXT) > room:
             card.write(x - 4, y, f"+{rest}", _SMALL, _MUTED)
             break
         x = card.write(card.dot(x, y, tag.colour), y, tag.name, room=room) + 8
     notes = [*tile.notes[: _MOST_NOTES - 1], ", ".join(tile.notes[_MOST_NOTES - 1 :])]
     for line, note in enumerate(notes, 1):
         card.write(7, y + 16 * line, note, 12)
-    filename = card.lettering.shortened(tile.filename, _SMALL, side - 12, keep_end=True)
+    filename = card.fonts.shortened(tile.filename, _SMALL, side - 12, keep_end=True)
     card.write(7, card.height - 8, filename, _SMALL, _MUTED)
 
 
-def _table(table: TextTable, lettering: Lettering) -> _Strip:
+def _table(table: TextTable, fonts: Fonts) -> _Strip:
     headers = [table.header, table.subheader] if table.subheader else [table.header]
     lines = [*headers, *table.rows]
-    strip = _Strip(_LINE * len(lines) + _GAP, lettering)
+    strip = _Strip(_LINE * len(lines) + _GAP, fonts)
     widths = [
-        min(320, max(lettering.width(printable(cell), 12) for cell in column)) + 24
+        min(320, max(fonts.width(printable(cell), 12) for cell in column)) + 24
         for column in zip(*lines, strict=True)
     ]
     scale = max(0.5, _INNER / max(1, sum(widths)))

@@ -19,7 +19,7 @@ from tfprep.parser.infer import FeatureSummary, Schema
 from tfprep.progress import Progress
 from tfprep.records.reader import ADVICE
 from tfprep.reports.faults import Fault, warn_of_disagreements
-from tfprep.reports.inspect.census import Census, ImageSummary, ShownRecord, SplitSummary, TargetSummary
+from tfprep.reports.inspect.totals import ImageSummary, ShownRecord, SplitSummary, TargetSummary, Totals
 from tfprep.reports.scan import profiles_by_dataset, scan_samples
 from tfprep.schema.labels import Skeleton
 
@@ -86,7 +86,7 @@ class RecordInspection:
     def message(self) -> str | None:
         if not self.features:  # Almost any message parses as an Example that has none.
             return None
-        return "SequenceExample" if any(it.steps for it in self.features.values()) else "Example"
+        return "SequenceExample" if any(feature.steps for feature in self.features.values()) else "Example"
 
     def role(self, feature: str) -> str | None:
         """Return the feature's role, such as `image`, `label` or `boxes`, or None if it has none."""
@@ -135,52 +135,52 @@ def inspect_records(
 ) -> RecordInspection:
     """Describe the data. A whole dataset's manifest gives the counts, unless `full`; other data is read."""
     splits = data.splits if split is None else dict([data.select(split)])
-    census = Census(data, samples, full, progress)
-    summaries = {name: census.add_split(name) for name in sorted(splits, key=lambda name: name != "train")}
-    if census.faults and not census.sizes:
-        raise DataError(f"{census.faults[0]} {ADVICE if census.faults[0].record else 'Check the file.'}")
+    totals = Totals(data, samples, full, progress)
+    summaries = {name: totals.add_split(name) for name in sorted(splits, key=lambda name: name != "train")}
+    if totals.faults and not totals.sizes:
+        raise DataError(f"{totals.faults[0]} {ADVICE if totals.faults[0].record else 'Check the file.'}")
     manifests = data.manifests_of(shard for shards in splits.values() for shard in shards)
     manifest = data.manifest or combined_manifest(manifests.values())
-    schema = census.survey.schema()
+    schema = totals.survey.schema()
     if manifest and manifest.record_schema:
         schema = stated_schema(schema, manifest)
-    counts: Counter[str] = sum((Counter(it.class_counts) for it in summaries.values()), Counter())
+    counts: Counter[str] = sum((Counter(summary.class_counts) for summary in summaries.values()), Counter())
     measured = None
-    if stats and not census.faults:
+    if stats and not totals.faults:
         trained, _ = data.select(split)
         measured = _training_stats(data, trained, summaries[trained].class_counts, progress)
     warn_of_disagreements(data)
-    _warn_of_odd_records(schema, census)
+    _warn_of_odd_records(schema, totals)
     return RecordInspection(
         name=data.name,
         manifest=manifest,
-        compression=tuple(sorted(census.compressions)),
+        compression=tuple(sorted(totals.compressions)),
         splits=summaries,
         schema=schema,
-        record_bytes=census.sizes,
-        class_counts=census.in_id_order(counts),
-        counts_boxes=any(it.counts_boxes for it in census.profiles),
-        images=census.images(),
-        samples=tuple(census.samples),
-        faults=tuple(census.faults),
-        counts_pixels=any(it.counts_pixels for it in census.profiles),
-        keypoints=next((it.skeleton for it in census.profiles if it.skeleton), None),
-        targets=census.targets,
+        record_bytes=totals.sizes,
+        class_counts=totals.in_id_order(counts),
+        counts_boxes=any(profile.counts_boxes for profile in totals.profiles),
+        images=totals.images(),
+        samples=tuple(totals.samples),
+        faults=tuple(totals.faults),
+        counts_pixels=any(profile.counts_pixels for profile in totals.profiles),
+        keypoints=next((profile.skeleton for profile in totals.profiles if profile.skeleton), None),
+        targets=totals.targets,
         stats=measured,
     )
 
 
-def _warn_of_odd_records(schema: Schema, census: Census) -> None:
-    for profile in census.profiles:
+def _warn_of_odd_records(schema: Schema, totals: Totals) -> None:
+    for profile in totals.profiles:
         repeat(profile.warnings)
-    if census.sizes is None:
+    if totals.sizes is None:
         warn(InspectWarning.NO_RECORDS)
-    if census.foreign_payloads:
-        warn(InspectWarning.NOT_EXAMPLES, count=counted(census.foreign_payloads, "payload"))
-    if census.bad_images:
-        warn(InspectWarning.BAD_STORED_IMAGES, count=counted(census.bad_images, "record"))
-    if census.bad_masks:
-        warn(InspectWarning.BAD_STORED_MASKS, count=counted(census.bad_masks, "record"))
+    if totals.foreign_payloads:
+        warn(InspectWarning.NOT_EXAMPLES, count=counted(totals.foreign_payloads, "payload"))
+    if totals.bad_images:
+        warn(InspectWarning.BAD_STORED_IMAGES, count=counted(totals.bad_images, "record"))
+    if totals.bad_masks:
+        warn(InspectWarning.BAD_STORED_MASKS, count=counted(totals.bad_masks, "record"))
     for name, feature in schema.features.items():
         if len(feature.kinds) > 1:
             kinds = ", ".join(f"{count:,} as {kind}" for kind, count in feature.kinds.items())
@@ -192,9 +192,9 @@ def _training_stats(
 ) -> TrainingStats:
     """Decode every image of the split. Raises `DataError` if it has none, or a bad one."""
     profiles = [it for it in profiles_by_dataset(data, split) if it.payloads]
-    if not profiles or not all(it.has_image for it in profiles):
+    if not profiles or not all(profile.has_image for profile in profiles):
         raise DataError(f"{data.name}: split {split} has no uint8 images to measure. Leave out --stats.")
-    recipes = [it.manifest.recipe for it in profiles if it.manifest]
+    recipes = [profile.manifest.recipe for profile in profiles if profile.manifest]
     channels = max((recipe.channels for recipe in recipes if recipe), default=1)
     levels = np.zeros((channels, len(_LEVELS)), np.int64)
     images = 0

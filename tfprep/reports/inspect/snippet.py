@@ -19,7 +19,7 @@ from tfprep.parser.roles import LARGEST_FRACTION
 from tfprep.parser.spec import FeatureSpec
 from tfprep.records.compression import sniff
 from tfprep.records.reader import read_blocks
-from tfprep.reports.inspect.census import Census, ImageSummary
+from tfprep.reports.inspect.totals import ImageSummary, Totals
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.text import printable
 
@@ -89,9 +89,9 @@ def tf_data_snippet(data: Data, split: str | None = None) -> str:
     profile = profile_of(data, split)
     split, shards = profile.split, profile.shards
     profile.require_one_layout()
-    census = Census(data)
-    census.skim(profile)  # The profile's own few records may all have one length or size.
-    features, images = census.survey.schema().features, census.images() or ImageSummary({}, {})
+    totals = Totals(data)
+    totals.skim(profile)  # The profile's own few records may all have one length or size.
+    features, images = totals.survey.schema().features, totals.images() or ImageSummary({}, {})
     if not features:
         for shard in shards:  # If the files cannot be read, that is the better message.
             next(read_blocks(shard.location), None)
@@ -118,7 +118,7 @@ def tf_data_snippet(data: Data, split: str | None = None) -> str:
 
 
 def _assumptions(profile: Profile) -> list[str]:
-    return [f"# {line}" for it in profile.warnings for line in textwrap.wrap(printable(it), 100)]
+    return [f"# {line}" for warning in profile.warnings for line in textwrap.wrap(printable(warning), 100)]
 
 
 def _compression(profile: Profile) -> str:
@@ -166,8 +166,8 @@ def _classes(data: Data) -> list[str]:
 
 
 def _feature_tables(features: Sequence[FeatureSummary]) -> list[str]:
-    lines = ["FEATURES = {", *(_declaration(it) for it in features if not it.steps), "}"]
-    if lists := [_declaration(it) for it in features if it.steps]:
+    lines = ["FEATURES = {", *(_declaration(feature) for feature in features if not feature.steps), "}"]
+    if lists := [_declaration(feature) for feature in features if feature.steps]:
         lines += ["FEATURE_LISTS = {", *lists, "}"]
     return lines
 
@@ -203,9 +203,15 @@ def _plain_parsing(profile: Profile, found: Mapping[str, FeatureSummary]) -> _Pa
     """Return every feature under its name."""
     features = [feature for feature in found.values() if len(feature.kinds) == 1]
     single = {feature.name for feature in features if not (feature.spec.shape or feature.steps)}
-    arrays = [it.array for it in profile.schema.features.values() if it.array and it.name in single]
+    arrays = [
+        feature.array
+        for feature in profile.schema.features.values()
+        if feature.array and feature.name in single
+    ]
     lines = [line for spec in arrays for line in _array_lines(spec, profile.payloads[0])]
-    padded = any(it.steps or it.spec.is_variable for it in features) or any(it.is_variable for it in arrays)
+    padded = any(feature.steps or feature.spec.is_variable for feature in features) or any(
+        array.is_variable for array in arrays
+    )
     return _Parsing(features, [*lines, "return example"], padded)
 
 
@@ -396,7 +402,9 @@ class _ParserLines:
         for payload in self._profile.payloads:
             with suppress(DataError):
                 files = Sample(payload, self._profile).values(name, "bytes")
-                for png in (it for it in files if it.startswith(PNG_SIGNATURE) and it[_PNG_COLOUR_TYPE:]):
+                for png in (
+                    file for file in files if file.startswith(PNG_SIGNATURE) and file[_PNG_COLOUR_TYPE:]
+                ):
                     depths.add(0 if png[_PNG_COLOUR_TYPE] == _PALETTE else png[_PNG_DEPTH])
         if depths not in ({8}, {16}):
             raise DataError(

@@ -117,7 +117,9 @@ class PredictRun:
         self._decoding = card.recipe.decoding if card.recipe else Recipe()
         self._places = locate_all(paths)
         self._drawing = None if options.out is None else DrawingFile(locate(options.out))
-        if self._drawing and self._drawing.location.absolute() in (it.absolute() for it in self._places):
+        if self._drawing and self._drawing.location.absolute() in (
+            place.absolute() for place in self._places
+        ):
             raise UsageError(f"--out is {options.out}, which is one of the images. Give another name.")
         self._saver = None
         if options.save is not None:
@@ -175,9 +177,9 @@ class PredictRun:
         scratch = cache(lambda: locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfprep-"))))
         inputs = Inputs(scratch, [self._drawing.location] if self._drawing else [], progress)
         listed = [
-            it
+            image
             for place in self._places
-            for it in list_images(place, self._options.split, inputs, self._decoding)
+            for image in list_images(place, self._options.split, inputs, self._decoding)
         ]
         if self.card.features and not all(isinstance(it.items, Payloads) for it in listed):
             raise UsageError(

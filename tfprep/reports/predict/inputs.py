@@ -60,12 +60,15 @@ def list_images(place: Location, split: str | None, inputs: Inputs, recipe: Reci
         source = read_source([(None, place)], SourceOptions(wants_masks=False), inputs)
     source = with_array_pixels(source, recipe.bands, recipe.value_range, is_stated=False).source
     parts = source.parts
-    if not (chosen := [part for part in parts if split is None or (part.split or "train") == split.lower()]):
+
+    def is_chosen(name: str | None) -> bool:
+        return split is None or (name or "train") == split.lower()
+
+    chosen = [part for part in parts if is_chosen(part.split)]
+    if not chosen:
         splits = dict.fromkeys(part.split or "train" for part in parts)
         raise UsageError(f"{place} has no split {split!r}. Choose one with --split: {some_of(splits)}.")
-    lost = [
-        it for it in source.notes if it.lost and (split is None or (it.split or "train") == split.lower())
-    ]
+    lost = [note for note in source.notes if note.lost and is_chosen(note.split)]
     return [NamedItems(part.items, lost=lost if part is chosen[-1] else ()) for part in chosen]
 
 

@@ -53,7 +53,7 @@ class ColumnType(NamedTuple):
         rows = sum(part.shape[0] or 0 for part in parts)
         axes = list(zip_longest(*(part.shape[1:] for part in parts), fillvalue=None))
         if padded:
-            return cls(parts[0].dtype, (rows, *(max(it or 0 for it in lengths) for lengths in axes)))
+            return cls(parts[0].dtype, (rows, *(max(length or 0 for length in lengths) for lengths in axes)))
         sides = [_agreed(lengths) for lengths in axes]
         return cls(parts[0].dtype, (rows, None, *sides[1:]) if None in sides else (rows, *sides))
 

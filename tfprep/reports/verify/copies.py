@@ -17,7 +17,7 @@ class PictureCopy(NamedTuple):
         return self.filename or str(self.place)
 
     def to_json(self) -> dict[str, Any]:
-        return {"split": self.place.split, "file": self.file, "labels": [it.name for it in self.labels]}
+        return {"split": self.place.split, "file": self.file, "labels": [label.name for label in self.labels]}
 
 
 class CopyPair(NamedTuple):

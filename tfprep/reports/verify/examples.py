@@ -115,7 +115,8 @@ class ExampleCheck:
         """Count the pixels of each class. Raises `DataError` for an id that the data has no class for."""
         classes = self.profile.classes
         counts = mask_classes(mask, classes)
-        if classes and (unknown := [str(label.id) for label in counts if label.id not in classes.ids]):
+        unknown = [str(label.id) for label in counts if label.id not in classes.ids]
+        if classes and unknown:
             raise DataError(
                 f"its mask has the id {some_of(unknown, 3)}, "
                 f"but the classes have ids {classes.ids[0]} to {classes.ids[-1]}"
@@ -172,7 +173,8 @@ class ExampleCheck:
             shape = f"{height}x{width}x{depth if stated is None else stated}"
             return DataError(f"its image is {shape}, but the manifest's {claim}")
 
-        if (shape := manifest.image_shape) and not (shape[:2] == (height, width) and has_channels(shape[2])):
+        shape = manifest.image_shape
+        if shape and not (shape[:2] == (height, width) and has_channels(shape[2])):
             raise contradiction("image_shape is {}x{}x{}".format(*shape))
         if recipe := manifest.recipe:
             if recipe.size and recipe.size != (height, width):

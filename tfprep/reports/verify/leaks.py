@@ -90,7 +90,7 @@ def _warn_of_findings(data: Data, conflicts: Sequence[CopyPair]) -> None:
         warn(VerifyWarning.NO_SPLITS_TO_COMPARE, data=data.name, split=some_of(data.splits))
     if conflicts:
         examples = (
-            " and ".join(f"{copy.file} ({some_of(it.name for it in copy.labels)})" for copy in pair)
+            " and ".join(f"{copy.file} ({some_of(label.name for label in copy.labels)})" for copy in pair)
             for pair in conflicts
         )
         count = counted(len(conflicts), "pair")

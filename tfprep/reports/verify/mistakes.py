@@ -49,10 +49,10 @@ def _matrix(score: Score) -> Section:
         wrong.update(dict.fromkeys((label, given), count * (label != given)))
     shown = {name for name, _ in wrong.most_common(_MOST_IN_THE_MATRIX)}
     names = [name for name in dict.fromkeys((*score.per_class, *sorted(wrong))) if name in shown]
-    rows = [
-        [label, *(f"{it:,}" if (it := score.confusion[label, given]) else "" for given in names)]
-        for label in names
-    ]
+    rows = []
+    for label in names:
+        counts = [score.confusion[label, given] for given in names]
+        rows.append([label, *(f"{count:,}" if count else "" for count in counts)])
     shades = {
         (row, column): (_RIGHT if label == given else _WRONG, count / totals[label])
         for row, label in enumerate(names)
@@ -69,7 +69,11 @@ def _tiles(mistake: Mistake, profile: Profile, palette: Palette) -> list[Tile]:
     sample = truth.sample
     pixels, name = sample.pixels(), sample.filename or f"record {number:,}"
     if answer.card.task in ("classify", "regress"):
-        stored = [f"{it} {value:.4g}" for it in answer.card.targets for value in sample.values(it, "float32")]
+        stored = [
+            f"{target} {value:.4g}"
+            for target in answer.card.targets
+            for value in sample.values(target, "float32")
+        ]
         notes = [*stored, *(f"taken for {note}" for note in answer.notes())]
         return [Tile.of(pixels, palette, labels=sample.labels(), notes=notes, filename=name)]
     marks: list[Mark] = []

@@ -166,7 +166,8 @@ def _check_saved_model(given: Location, progress: Progress) -> ModelVerification
         *rules.file_faults(model, read_weights=lambda done, total: progress("weights", done, total)),
         *_signature_faults(graphs),
     ]
-    if any(graph.is_always_random for graph in graphs.values()) and not (card and card.random):
+    allows_randomness = card and card.random
+    if not allows_randomness and any(graph.is_always_random for graph in graphs.values()):
         faults.append(rules.RANDOMNESS)
     try:
         requests = list(read_requests(model.location))

@@ -54,7 +54,7 @@ class RecordVerification(Verification):
             "images": self.images,
             "faults": [fault.to_json() for fault in self.faults],
             "warnings": list(map(str, self.warnings)),
-            **{key: [it.to_json() for it in pairs] for key, pairs in copies.items() if pairs is not None},
+            **{key: [pair.to_json() for pair in pairs] for key, pairs in copies.items() if pairs is not None},
         }
 
 
@@ -143,7 +143,8 @@ def _extra_shards(data: Data) -> list[Fault]:
         files = (entry.path for entry in root.children() if not entry.is_dir)
         extras += [root / name for name in files if name not in listed and layout.looks_like_shard(name)]
     return [
-        Fault.of(it, "the manifest does not list it, yet patterns will match it. Remove it") for it in extras
+        Fault.of(extra, "the manifest does not list it, yet patterns will match it. Remove it")
+        for extra in extras
     ]
 
 

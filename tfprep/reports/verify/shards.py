@@ -61,7 +61,8 @@ class ShardCheck:
             self._add_damage(Fault(str(file), str(error), 0, 0))
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
             self._add_damage(Fault.of_error(file, error))
-        if not self.damaged and (fault := self._manifest_fault() or self._index_fault()):
+        fault = None if self.damaged else self._manifest_fault() or self._index_fault()
+        if fault:
             self._add_damage(fault)
         if self._unlisted:
             self.faults.append(Fault.of(file, f"it has {counted(self._unlisted, 'more fault')}"))
@@ -156,4 +157,7 @@ def run_checks(checks: Sequence[ShardCheck], threads: int, progress: Progress | 
 
 
 def _size(shard: ShardFile) -> int:
-    return shard.size or (entry.size if (entry := shard.location.stat()) else 0)
+    if shard.size:
+        return shard.size
+    entry = shard.location.stat()
+    return entry.size if entry else 0

@@ -64,7 +64,7 @@ class Outline(NamedTuple):
         if not self.polygons:
             return np.zeros(size, np.uint8)
         unit, limit = (width, height) if self.relative else 1, _FARTHEST * max(size)
-        polygons = [(it * unit).clip(-limit, limit).ravel().tolist() for it in self.corners()]
+        polygons = [(corner * unit).clip(-limit, limit).ravel().tolist() for corner in self.corners()]
         encoded = coco.merge(coco.frPyObjects(polygons, height, width))
         return _mask_of_runs(run_lengths(encoded["counts"].decode()), size)
 

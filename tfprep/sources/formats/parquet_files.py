@@ -20,7 +20,7 @@ from tfprep.errors import DataError, StorageError, import_extra
 from tfprep.magic import image_format
 from tfprep.records.identify import identify
 from tfprep.sources.formats.shared.containers import cell_text
-from tfprep.sources.items import Stretches
+from tfprep.sources.items import SlicedItems
 from tfprep.sources.model import ImageFiles
 from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext
 from tfprep.sources.opening.listing import Listing
@@ -188,7 +188,7 @@ class _Window(io.RawIOBase):
         return data
 
 
-class PackedImages(Stretches, ImageFiles):
+class PackedImages(SlicedItems, ImageFiles):
     """The images of one column, which lie end to end in a scratch file. The stamp is a digest of them all."""
 
     @property

@@ -84,7 +84,9 @@ def read(listing: Listing) -> Contents:
 def _holds_backgrounds(declared: Sequence[DeclaredSplit], folder: str, annotated: Collection[str]) -> bool:
     """Return whether a folder's images without a label file show no objects, or are none of the dataset."""
     places = [place for split in declared for place in split.places]
-    is_declared = any(isinstance(it, File) or f"{folder}/".startswith(f"{it}/".lstrip("/")) for it in places)
+    is_declared = any(
+        isinstance(place, File) or f"{folder}/".startswith(f"{place}/".lstrip("/")) for place in places
+    )
     return folder in annotated or is_declared or bool(_IMAGES_FOLDER.match(folder + "/"))
 
 
@@ -100,7 +102,7 @@ def _label_files(root: Listing) -> Sidecars:
     """Return the text files that have an image, and those of boxes that lie among them."""
     ranked: dict[str, list[tuple[int, Home]]] = defaultdict(list)
     for images in root.image_folders:
-        filled = [it for it in _label_folders(images) if _has_texts(root, it)]
+        filled = [folder for folder in _label_folders(images) if _has_texts(root, folder)]
         for rank, folder in enumerate(filled):
             ranked[folder].append((rank, (images,)))
     # A text beside an image is its caption, where its labels have a folder of their own.

@@ -69,7 +69,7 @@ def _dataset_folder(listing: Listing, config: YoloConfig) -> Location:
     folder = listing.location.parent
     if (base := folder.local_path) is None:
         return folder
-    places = [place for own in config.splits.values() for place in own]
+    places = [place for split in config.splits.values() for place in split]
     if any(os.path.exists(base / place.lstrip("./")) for place in places):  # Roboflow's `../train` is inside.
         return folder
     # Labels lie beside the folder `images`, so the dataset starts above that.

@@ -107,7 +107,9 @@ class YoloConfig:
         lists: list[Any] = list(stored.values()) if isinstance(stored, dict) else [stored]
         for names in lists:
             if not (
-                isinstance(names, list) and len(names) == count and all(isinstance(it, str) for it in names)
+                isinstance(names, list)
+                and len(names) == count
+                and all(isinstance(name, str) for name in names)
             ):
                 raise DataError(
                     f"{self.where}: `kpt_names` does not name the {count} keypoints of `kpt_shape`. "
@@ -245,7 +247,7 @@ class RowParser:
         self.is_unsure = not self.pose and len(lengths) == 1 and len(long[0]) % 2 == 0
         """Whether the outlines all have one length, as boxes with keypoints of x and y would."""
         extras = {row[-1] for row in rows if len(row) == self._box_length() + 1}
-        self._has_scores = all(0 <= it <= 1 for it in extras) and extras not in ({0}, {0, 1})
+        self._has_scores = all(0 <= extra <= 1 for extra in extras) and extras not in ({0}, {0, 1})
         """Whether a last value is a confidence, rather than an angle or the number of a track."""
 
     def objects(self, text: str, names: Mapping[int, str] | None, where: str) -> ObjectsBuilder:

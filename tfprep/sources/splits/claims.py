@@ -61,7 +61,7 @@ class SampleIndex:
     @cached_property
     def files(self) -> Indices:
         """Each sample's index in the tree of the images, or -1 if it is no file there."""
-        own = [np.full(len(it), -1) if it.indices is None else it.indices for it in self.batches]
+        own = [np.full(len(batch), -1) if batch.indices is None else batch.indices for batch in self.batches]
         return np.concatenate(own)
 
     def paths(self, step: int = 1) -> Iterator[str]:
@@ -82,7 +82,7 @@ class SampleIndex:
 
     def annotation_folders(self) -> tuple[list[str], Indices]:
         """Like `folders`, for the samples' sidecars."""
-        own = (it.annotation_paths or [""] * len(it) for it in self.batches)
+        own = (batch.annotation_paths or [""] * len(batch) for batch in self.batches)
         return _numbered(folder_of(path) for paths in own for path in paths)
 
     @cached_property

@@ -164,8 +164,8 @@ class _Resolver:
         """Reject what is in no split where train is listed too. Otherwise it is train."""
         is_unclaimed = self._claims.codes == UNCLAIMED
         marks = [
-            np.zeros(len(it), np.bool_) if it.is_unannotated is None else it.is_unannotated
-            for it in self._samples.batches
+            np.zeros(len(batch), np.bool_) if batch.is_unannotated is None else batch.is_unannotated
+            for batch in self._samples.batches
         ]
         if states_splits and not is_unclaimed[~np.concatenate(marks)].any():
             # Where splits share a folder, an image without an entry could belong to any.

@@ -79,7 +79,7 @@ def label_tables(listing: Listing, images: Listing) -> tuple[list[Table], _Unope
     bare = [table for table in tables if is_bare_list(table, images) or _only_assigns_splits(table)]
     labelled = [table.sheet.split for table in tables if table not in bare]
 
-    def stands_in(table: Table) -> bool:
+    def is_unlabelled_table(table: Table) -> bool:
         split, is_table = table.sheet.split, not is_list(table.sheet.file)
         if labelled:
             return (
@@ -88,7 +88,7 @@ def label_tables(listing: Listing, images: Listing) -> tuple[list[Table], _Unope
         is_wanted = is_asked or (is_table and not images.class_folders)
         return is_wanted and bool(table.width > 1 or split)
 
-    return [table for table in tables if table not in bare or stands_in(table)], unopened
+    return [table for table in tables if table not in bare or is_unlabelled_table(table)], unopened
 
 
 def table_splits(tables: Sequence[Table]) -> list[str | None]:

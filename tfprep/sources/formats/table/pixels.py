@@ -51,10 +51,11 @@ def pixel_columns(table: Table, options: SourceOptions, catalogue: Catalogue) ->
     for column in range(table.width):
         words = [row.cell(column).translate(_PUNCTUATION).split() for row in rows]
         is_mask = table.names and MASK_NAMES.fullmatch(plain(table.names[column]))
-        is_square = 2 * sum(_shape(len(own)) is not None for own in words) > len(rows)
+        is_square = 2 * sum(_shape(len(word)) is not None for word in words) > len(rows)
         if is_square and not is_mask and all(map(is_number, words[0])):
             is_named = table.names and "pixel" in plain(table.names[column])
-            return [column] if is_named or not catalogue.holds(rows[0].cell(0 if column else 1)) else []
+            names_image = catalogue.holds(rows[0].cell(0 if column else 1))
+            return [column] if is_named or not names_image else []
     return []
 
 

@@ -117,9 +117,8 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
     for plan in plans:
         check_columns(plan.table, plan.columns, listing.options, needs_labels=not by_paths)
     classes = list(dict.fromkeys(name for plan in plans for name in plan.columns.classes))
-    are_names = any(plan.columns.one_hot for plan in plans) or (
-        by_paths and not listing.options.label_pattern
-    )
+    by_folders = by_paths and not listing.options.label_pattern
+    are_names = by_folders or any(plan.columns.one_hot for plan in plans)
     entries = [_entries(listing, plan) for plan in plans]
     return Contents(
         entries,
@@ -171,7 +170,8 @@ def _is_sure(plan: TablePlan) -> bool:
         and not plan.table.names
         and bool(sheet.split or _OF_LABELS.search(sheet.file.name))
     )
-    return bool(columns.targets) or (columns.has_labels and (is_list or not columns.label_is_guess))
+    has_sure_labels = columns.has_labels and (is_list or not columns.label_is_guess)
+    return has_sure_labels or bool(columns.targets)
 
 
 def _refuse_rival_folders(listing: Listing, plan: TablePlan, images: Listing) -> None:

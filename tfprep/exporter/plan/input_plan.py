@@ -32,7 +32,7 @@ if TYPE_CHECKING:
 
 
 @dataclass(frozen=True)
-class Feeding:
+class InputPlan:
     """Each mapping is keyed by the names of the model's inputs."""
 
     inputs: Mapping[str, TensorSpec]
@@ -66,9 +66,9 @@ def pass_through(options: InputOptions) -> Signature:
     return Signature("predict", specs, specs)
 
 
-def plan_feeding(
+def plan_model_inputs(
     signature: Signature, chosen_input: str | None, options: InputOptions, profile: "Profile | None"
-) -> Feeding:
+) -> InputPlan:
     constants = {
         name: _checked_constant(name, value, signature.inputs) for name, value in options.constants.items()
     }
@@ -80,10 +80,11 @@ def plan_feeding(
         )
     if not fed:
         raise UsageError("--constant holds every input of the model. Leave one for requests to feed.")
-    plan = Feeding(signature.inputs, _batch_size(fed, options.batch_size), constants=constants)
+    plan = InputPlan(signature.inputs, _batch_size(fed, options.batch_size), constants=constants)
     given = {spec.name: spec for spec in options.features if spec.type != "image"}
     # Records without images have features that are named as the inputs, or else --feature says so.
-    if options.image_key or (options.wants_image and (profile is None or profile.roles.image)):
+    may_have_images = profile is None or profile.roles.image
+    if options.image_key or (options.wants_image and may_have_images):
         name = _image_input(fed, given, chosen_input)
         plan = replace(plan, image=plan_image(name, fed.pop(name), options, profile))
     elif len(given) == 1 and not given.keys() <= fed.keys() and (chosen_input or len(fed) == 1):
@@ -103,7 +104,8 @@ def needed_reshape(name: str, shape: Shape, spec: TensorSpec) -> list[int] | Non
     """
     if shape is None or spec.shape is None or compatible(shape, spec.shape):
         return None
-    have, want = ([size or -1 for size in sizes[1:]] for sizes in (shape, spec.shape))
+    have = [size or -1 for size in shape[1:]]
+    want = [size or -1 for size in spec.shape[1:]]
     has_as_many = -1 not in have + want and math.prod(have) == math.prod(want)
     if has_as_many and compatible(shape[:1], spec.shape[:1]):
         return [-1, *want]
@@ -130,7 +132,8 @@ def _batch_size(inputs: Mapping[str, TensorSpec], asked: int | None) -> int | No
 def _image_input(
     inputs: Mapping[str, TensorSpec], features: Mapping[str, FeatureSpec], asked: str | None
 ) -> str:
-    open_inputs = {name: s for name, s in inputs.items() if name == asked or not (asked or name in features)}
+    candidates = {asked} if asked else inputs.keys() - features.keys()
+    open_inputs = {name: spec for name, spec in inputs.items() if name in candidates}
     if len(open_inputs) != 1:
         raise UsageError(
             f"The model has these inputs: {listed(inputs)}. Choose the one for the image with --input; "
@@ -171,7 +174,7 @@ def _spec_for(name: str, spec: TensorSpec) -> FeatureSpec:
     return FeatureSpec(name, kind, shape if None not in shape[1:] else (None,))
 
 
-def _normalized(plan: Feeding, asked: Normalization | None) -> dict[str, Normalization]:
+def _normalized(plan: InputPlan, asked: Normalization | None) -> dict[str, Normalization]:
     """Return the inputs that get pixels as floats: the image, uint8 features, or a lone feature if asked."""
     channels: dict[str, int | None]
     if plan.image:
@@ -198,7 +201,7 @@ def _normalized(plan: Feeding, asked: Normalization | None) -> dict[str, Normali
     return dict.fromkeys(floats, asked)
 
 
-def _in_channel_order(plan: Feeding, order: ChannelOrder | None) -> Mapping[str, Normalization]:
+def _in_channel_order(plan: InputPlan, order: ChannelOrder | None) -> Mapping[str, Normalization]:
     """Return the normalizations with the image in this order. An input of integers gets one for BGR."""
     if order is None:
         return plan.normalized

@@ -30,7 +30,7 @@ _IN_NO_FONT = "\U0010ffff"
 _PROBE_SIZE = 16
 
 
-class Lettering:
+class Fonts:
     """Draws each text in fonts that have its characters, and in Latin letters where none has."""
 
     def __init__(self, files: list[Path] | None = None) -> None:

@@ -95,7 +95,7 @@ class ShownRecord:
     """Shortened values. A payload that is no Example stands under the name `<payload>`."""
 
 
-class Census:
+class Totals:
     """Adds up what the splits hold. Classes are counted by name, as each record's own dataset names them."""
 
     def __init__(
@@ -166,7 +166,8 @@ class Census:
         """Read every record, add its classes to `counts`, and return how many records there were."""
         records = 0
         total = sum(shard.records or 0 for shard in shards) or None
-        for shard, found in ((it, block) for it in shards for block in scan_blocks(it.location)):
+        scanned = ((shard, block) for shard in shards for block in scan_blocks(shard.location))
+        for shard, found in scanned:
             if isinstance(found, Damage):
                 self._add_damage(shard, found)
                 continue
