@@ -277,3 +277,17 @@ def test_an_id_without_its_zeros_finds_its_file(tmp_path):
     files = dict.fromkeys(["0001.jpg", "0012.jpg", "1234.jpg"], image())
     source = read_files(tmp_path, files | {"t.csv": "id,label\n12,1\n1,12\n1234,1"})
     assert labels(source) == {"0012.jpg": "1", "0001.jpg": "12", "1234.jpg": "1"}
+
+
+@pytest.mark.parametrize("name", ["train/{}_mask", "unseen/{}"])
+@pytest.mark.parametrize("options", [{}, {"format": "yolo"}])
+def test_an_image_with_a_label_file_of_its_own_is_no_mask(tmp_path, name, options):
+    drawing = np.zeros((100, 100), np.uint8)
+    drawing[20:60, 30:80] = 255
+    files = {}
+    for at in range(4):
+        files[f"images/train/{at}.jpg"] = image()
+        files[f"images/{name.format(at)}.png"] = saved(drawing, "PNG")
+        for stem in f"train/{at}", name.format(at):
+            files[f"labels/{stem}.txt"] = "0 .5 .5 .2 .2"
+    assert sum(map(len, read_files(tmp_path, files, **options).parts)) == 8

@@ -100,9 +100,9 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
     """Keep another format from taking masks for photos, unless the user says that folders are classes."""
     if name == "masks" or listing.options.format == "folder" or not listing.is_image.any():
         return listing
-    from tfprep.sources.masks.find import find_masks
+    from tfprep.sources.masks.find import find_masks, without_annotated
 
-    masks = find_masks(listing).files
+    masks = without_annotated(listing, find_masks(listing).files)
     return replace(listing, masks=masks) if len(masks) else listing
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
@@ -14,7 +14,7 @@ from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Home, Sidecars
 from tfprep.sources.masks.by_content import MaskFolder, MaskKind, PairedFiles, paired_files
 from tfprep.sources.masks.by_name import MaskLayout, images_in, layout_by_names, masks_in, words_of
-from tfprep.sources.matching import SidecarFinder, bare_stem, match_sidecars
+from tfprep.sources.matching import SidecarFinder, bare_stem, match_sidecars, plain_stem
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
@@ -44,6 +44,19 @@ def find_masks(listing: Listing) -> FoundMasks:
     if listing.tree not in _found:
         _found[listing.tree] = _find(listing)
     return _found[listing.tree]
+
+
+def without_annotated(listing: Listing, masks: Indices) -> Indices:
+    """Leave out the files that have an annotation file each. Those are images, however they look."""
+    if not len(masks):
+        return masks
+    paths = listing.tree.files.paths
+    images = Counter(map(plain_stem, paths.take(np.flatnonzero(listing.is_image))))
+    annotations: Counter[str] = Counter()
+    for ending in r"\.txt", r"\.xml", r"\.json":
+        annotations |= Counter(map(plain_stem, listing.ending(ending).paths))
+    stems = map(plain_stem, paths.take(masks))
+    return masks[np.array([annotations[stem] < images[stem] for stem in stems], np.bool_)]
 
 
 def masks_matching(listing: Listing, matches: Indices) -> Sidecars:
