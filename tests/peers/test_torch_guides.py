@@ -14,7 +14,8 @@ pytestmark = pytest.mark.timeout(900)  # The first run downloads each model.
 def follow(peer, tmp_path):
     torch = peer("torch")
     settings = {"PYTHONPATH": torch.environment["PYTHONPATH"], "HF_HUB_DISABLE_TELEMETRY": "1"}
-    return lambda name: Guide(name, tmp_path, torch.python, **settings)
+    python = str(torch.python), "-m", "tests.peers.torchvision_ops"
+    return lambda name: Guide(name, tmp_path, python, **settings)
 
 
 def test_pytorch(follow, shared, tmp_path):

@@ -1,8 +1,11 @@
 """Import this before torchvision, whose compiled operators do not load beside PyTorch's build for CPUs.
 
-Only `nms` is needed, and Ultralytics' own version of it stands in.
+Only `nms` is needed, and Ultralytics' own version of it stands in. Run as a module, this runs the script
+that it is given.
 """
 
+import runpy
+import sys
 from importlib import import_module
 
 import torch
@@ -19,3 +22,8 @@ def nms(boxes, scores, iou):
     from ultralytics.utils.nms import TorchNMS
 
     return TorchNMS.nms(boxes, scores, iou)
+
+
+if __name__ == "__main__":
+    del sys.argv[0]
+    runpy.run_path(sys.argv[0], run_name="__main__")

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import subprocess
 import sys
 from pathlib import Path
@@ -12,7 +13,7 @@ GUIDES = Path(__file__).parents[2] / "docs" / "guides"
 class Guide:
     """Saves the blocks that have a `title` as files in `folder`, and runs the shell blocks there, in turn."""
 
-    def __init__(self, name, folder, python=sys.executable, **environment):
+    def __init__(self, name, folder, python=(sys.executable,), **environment):
         page = (GUIDES / f"{name}.md").read_text(encoding="utf-8")
         for title, text in re.findall(r'```\w+ title="(.*?)"\n(.*?)```', page, re.DOTALL):
             (folder / title).write_text(text, encoding="utf-8")
@@ -21,8 +22,8 @@ class Guide:
 
         programs = folder / ".bin"
         programs.mkdir()
-        for program, command in {"python": f'"{python}"', "tfprep": f'"{sys.executable}" -m tfprep'}.items():
-            (programs / program).write_text(f'#!/bin/sh\nexec {command} "$@"\n')
+        for program, command in {"python": python, "tfprep": (sys.executable, "-m", "tfprep")}.items():
+            (programs / program).write_text(f'#!/bin/sh\nexec {shlex.join(command)} "$@"\n')
             (programs / program).chmod(0o755)
         # The tests may run under make themselves, whose options must not reach a guide's.
         inherited = {key: value for key, value in os.environ.items() if not key.startswith("MAKE")}
