@@ -2,17 +2,14 @@
 
 import os
 from collections.abc import Generator, Iterator
-from functools import partial
-from typing import Any, Generic, TypeVar
+from typing import Generic, Protocol, TypeVar
 
 import numpy as np
 
-from tfprep.batcher.order.chunk import Position
+from tfprep.batcher.order.chunk import CheckStop, Fetch, Position, RecordChunk
 from tfprep.batcher.order.epochs import RecordOrder
-from tfprep.batcher.processes import ChunkProcesses, gains_from_processes
 from tfprep.batcher.state import Cursor
 from tfprep.batcher.threads import Coordinator, Queue, QueueClosedError, QueueRunner
-from tfprep.batcher.work import Assembler, LoopWork
 from tfprep.runners.cores import usable_cores
 
 _Item = TypeVar("_Item")
@@ -25,6 +22,20 @@ _QUEUED_CHUNKS = 2
 
 _MOST_PIXEL_THREADS = 16  # The GIL is held for up to a twentieth of the work on a JPEG, so more would wait.
 _MOST_PARSING_THREADS = 2  # Only copying and inflating are done without the GIL, so more would take turns.
+
+
+class Assembler(Protocol[_Item]):
+    """Turns a chunk of records into an item for each of its batches."""
+
+    @property
+    def has_pixel_work(self) -> bool:
+        """Whether images are decoded or resized, which is slow but leaves the GIL to other threads."""
+
+    @property
+    def holds_gil(self) -> bool:
+        """Whether one thread is faster than several, which would only hand the GIL to and fro."""
+
+    def assemble(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[_Item]: ...
 
 
 class Loop(Generic[_Item]):
@@ -89,29 +100,28 @@ class Loop(Generic[_Item]):
         most_threads = _MOST_PIXEL_THREADS if self._assembler.has_pixel_work else _MOST_PARSING_THREADS
         threads = options.threads or (1 if self._assembler.holds_gil else min(usable_cores(), most_threads))
         end = None if options.epochs is None else self.following.first_epoch
-        work = LoopWork(self._order, self._assembler, start, end, self._chunk_records)
-        runner = self._runner(queue, work, threads)
+        fetches = self._order.fetches(start, self._chunk_records, self._check_stop, end)
         _keep_freed_memory()
         self._coordinator = Coordinator()
         if self.closed:  # By another thread, which may have stopped only the coordinator before this one.
             self._coordinator.request_stop()
-        runner.start(self._coordinator)
+        QueueRunner(queue, self._work, fetches, threads=threads).start(self._coordinator)
         return queue
-
-    def _runner(
-        self, queue: Queue[list[tuple[Position, _Item]]], work: LoopWork[_Item], threads: int
-    ) -> QueueRunner[Any, list[tuple[Position, _Item]]]:
-        fetches = work.fetches(self._check_stop)
-        if gains_from_processes(work, threads):
-            processes = ChunkProcesses(work, self._check_stop)
-            return QueueRunner(queue, processes.items_of, enumerate(fetches), threads=threads)
-        return QueueRunner(
-            queue, partial(work.items_of, check_stop=self._check_stop), fetches, threads=threads
-        )
 
     def _check_stop(self) -> None:
         if self._coordinator.should_stop():
             raise QueueClosedError("The batches are closed.")
+
+    def _work(self, fetch: Fetch) -> list[tuple[Position, _Item]]:
+        """Return each batch of a chunk, with the position that follows it."""
+        chunk, batch_size = fetch(), self._options.batch_size
+        if self._options.drop_remainder:
+            chunk = chunk._replace(records=chunk.records - chunk.records % batch_size)
+        epoch, first = chunk.position
+        return [
+            (Position(epoch, first + min(number * batch_size, chunk.records)), item)
+            for number, item in enumerate(self._assembler.assemble(chunk, batch_size, self._check_stop), 1)
+        ]
 
 
 def _chunk_records(order: RecordOrder, has_pixel_work: bool) -> int:

@@ -9,7 +9,6 @@ import itertools
 import os
 import pickle
 import queue
-import select
 import signal
 import subprocess
 import sys
@@ -60,8 +59,8 @@ class ProcessPool:
         self._threads = ThreadPoolExecutor(size, thread_name_prefix="tfprep-pool")
         self._tickets = itertools.count()
         self._waiting: queue.PriorityQueue[_Call] = queue.PriorityQueue()
-        self._idle: queue.SimpleQueue[WorkerProcess] = queue.SimpleQueue()
-        self._processes: set[WorkerProcess] = set()
+        self._idle: queue.SimpleQueue[_Process] = queue.SimpleQueue()
+        self._processes: set[_Process] = set()
         self._lock = threading.Lock()
         self._closed = False
 
@@ -69,7 +68,7 @@ class ProcessPool:
         """Start the processes ahead of their work, and have them import the module that will do it."""
         with self._lock:
             while len(self._processes) < self.size and not self._closed:
-                self._processes.add(process := WorkerProcess(module))
+                self._processes.add(process := _Process(module))
                 self._idle.put(process)
 
     def submit(self, function: Callable[[_Item], _Result], item: _Item) -> Future[_Result | Crashed]:
@@ -175,20 +174,18 @@ class ProcessPool:
         result: _Result = value
         return result
 
-    def _free_process(self) -> "WorkerProcess":
+    def _free_process(self) -> "_Process":
         with suppress(queue.Empty):
             return self._idle.get_nowait()
         with self._lock:
             if self._closed:
                 raise CancelledError
-            process = WorkerProcess()
+            process = _Process()
             self._processes.add(process)
             return process
 
 
-class WorkerProcess:
-    """One process, which imports `module` and then answers the calls of one thread."""
-
+class _Process:
     def __init__(self, module: str = "sys") -> None:
         self._greeted = False
         self._popen = subprocess.Popen(
@@ -208,14 +205,6 @@ class WorkerProcess:
     def failed_to_start(self) -> bool:
         """Whether it gave up by itself before any work, as opposed to being killed."""
         return not self._greeted and self._popen.returncode > 0
-
-    def has_started(self) -> bool:
-        """Whether `exchange` would find it ready, or dead. Windows cannot tell."""
-        if self._greeted:
-            return True
-        replies = select.poll()
-        replies.register(self._replies)
-        return bool(replies.poll(0))
 
     def exchange(self, request: bytes) -> tuple[bool, Any]:
         """Whether the call raised, and its exception or result."""
