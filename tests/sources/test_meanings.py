@@ -291,3 +291,13 @@ def test_an_image_with_a_label_file_of_its_own_is_no_mask(tmp_path, name, option
         for stem in f"train/{at}", name.format(at):
             files[f"labels/{stem}.txt"] = "0 .5 .5 .2 .2"
     assert sum(map(len, read_files(tmp_path, files, **options).parts)) == 8
+
+
+def test_the_colours_in_a_label_map_name_no_images(tmp_path):
+    mask = np.zeros((100, 100, 3), np.uint8)
+    mask[:40] = 128, 64, 128
+    files = {"class_dict.csv": "name,r,g,b\nsky,0,0,0\nroad,128,64,128\n"}
+    for number in 0, 64:
+        files |= {f"images/{number}.jpg": image(), f"masks/{number}.png": saved(mask, "PNG")}
+    result = tfprep.convert(write(tmp_path / "s", files), tmp_path / "out", workers=1)
+    assert result.to_json()["splits"]["train"]["class_counts"] == {"sky": 12_000, "road": 8_000}

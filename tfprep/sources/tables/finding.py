@@ -21,7 +21,7 @@ ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
 _MOST_TABLES = 100
 _MOST_COLUMNS = 100
 _FEW_LISTS = 20
-_NOT_LABELS = re.compile(rf".*submission.*|~\$.*|{re.escape(layout.REPORT)}", re.IGNORECASE)
+_NOT_LABELS = re.compile(rf"class_dict\.csv|.*submission.*|~\$.*|{re.escape(layout.REPORT)}", re.IGNORECASE)
 _LIST_NAME = "label|list|annot|truth|gt|attr|ident|images|split|partition"
 _OF_CLASSES = re.compile(r"(?:class\w*|labels?|\w*names|\w*map\w*|words|synsets?)\.\w+", re.IGNORECASE)
 # Detection formats keep a text file for each image or class in these.
