@@ -10,7 +10,7 @@ BoxFormat: TypeAlias = Literal["yxyx", "xyxy", "xywh", "cxcywh"]
 BoxUnits: TypeAlias = Literal["fractions", "pixels"]
 
 MOST_FRACTION = 1.5
-"""Boxes do pass the edge. One in pixels that ends before this would be useless."""
+"""The largest coordinate that is taken for a fraction. Boxes may pass the image's edge a little."""
 
 CORNER_WEIGHTS: dict[BoxFormat, tuple[tuple[float, ...], ...]] = {
     "yxyx": ((1, 0, 0, 0), (0, 1, 0, 0), (0, 0, 1, 0), (0, 0, 0, 1)),
@@ -19,6 +19,12 @@ CORNER_WEIGHTS: dict[BoxFormat, tuple[tuple[float, ...], ...]] = {
     "cxcywh": ((0, 1, 0, -0.5), (1, 0, -0.5, 0), (0, 1, 0, 0.5), (1, 0, 0.5, 0)),
 }
 """For ymin, xmin, ymax and xmax in turn, the weight that each of a format's numbers has in it."""
+
+
+def are_pixels(coordinates: "NDArray[Any]") -> bool:
+    """Return whether most rows of boxes or points are too large for fractions. Rows of zeros do not count."""
+    largest = coordinates.max(axis=1)
+    return bool(2 * (largest > MOST_FRACTION).sum() > (largest != 0).sum())
 
 
 def to_corners(numbers: "NDArray[Any]", box_format: BoxFormat) -> "NDArray[Any]":

@@ -158,6 +158,7 @@ def test_duplicates_across_splits_or_labels_are_reported_and_kept(tmp_path):
         ([-1, 0, 2], None, [0, 2]),
         ([-1, 1, 1], None, [0, 1, 1]),
         ([-1, 0, 1], ["-1", "0", "1"], [0, 1, 2]),
+        ([-1, 0, 1], ["0", "1"], [0, 1]),
         ([-2, 0, 1], None, [0, 1, 2]),
     ],
 )
@@ -167,7 +168,15 @@ def test_minus_one_is_no_label_unless_it_is_a_class(tmp_path, labels, classes, i
     assert len(report(tmp_path / "out")) == len(labels) - len(ids)
     code = "MINUS_ONE_AS_NO_LABEL" if len(ids) < len(labels) else "NEGATIVE_LABELS_AS_NAMES"
     unused = ["CLASSES_UNUSED"] if 1 not in ids else []
-    assert codes(result.diagnostics) == ([] if classes else [code, *unused])
+    assert codes(result.diagnostics) == ([] if "-1" in (classes or ()) else [code, *unused])
+
+
+def test_minus_one_beside_zero_and_one_stops_unless_it_fills_a_split(tmp_path):
+    with pytest.raises(tfprep.DataError, match="-1 may be a class"):
+        raw(arrays(tmp_path / "a.npz", [-1, 0, 1]), tmp_path / "out")
+    source = arrays(tmp_path / "b.npz", [0, 1], x_test=np.full((1, 4, 4), 99, np.uint8), y_test=[-1])
+    assert not raw(source, tmp_path / "out").warnings
+    assert [example["label"][0] for example in examples(tmp_path / "out", "test")] == [-1]
 
 
 def test_a_test_split_of_minus_ones_shifts_no_id(tmp_path):

@@ -46,6 +46,21 @@ def test_coordinates_in_pixels_of_images_of_mixed_sizes(tmp_path, kind):
         assert theirs[key].to_list() == [sample[key].tolist() for sample in tfprep.samples(tmp_path)]
 
 
+@pytest.mark.parametrize(
+    ("right_edges", "divisor"), [([1.4], 1), ([1.8], 8), ([0.5, 0.6, 1.8], 1), ([1.0, 6.0, 7.0], 8)]
+)
+def test_every_reader_tells_pixels_from_fractions_alike(tmp_path, right_edges, divisor):
+    def record(rights):
+        zeros, ones = [0.0] * len(rights), [1.0] * len(rights)
+        corners = dict(zip(keys.BOX_CORNERS, (zeros, zeros, ones, rights), strict=True))
+        return {keys.ENCODED: image_file(8, 8), **corners}
+
+    write_records(tmp_path / "a.tfrecord", [record(right_edges), record([6.0])])
+    expected = pytest.approx(np.divide(right_edges, divisor))
+    assert tfprep.samples(tmp_path)[0]["boxes"][:, 3] == expected
+    assert first_batch(tmp_path)["boxes"][0, : len(right_edges), 3] == expected
+
+
 def test_a_short_side_and_a_target(tmp_path):
     for name, size in {"a": (32, 51), "b": (49, 32)}.items():
         (tmp_path / f"{name}.png").write_bytes(saved(photo(*size), "PNG"))

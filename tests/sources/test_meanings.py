@@ -293,11 +293,28 @@ def test_an_image_with_a_label_file_of_its_own_is_no_mask(tmp_path, name, option
     assert sum(map(len, read_files(tmp_path, files, **options).parts)) == 8
 
 
-def test_the_colours_in_a_label_map_name_no_images(tmp_path):
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("class_dict.csv", "name,r,g,b\nsky,0,0,0\nroad,128,64,128\n"),
+        ("labels_class_dict.csv", "class_names,r,g,b\nsky,0,0,0\nroad,128,64,128\n"),
+        ("_classes.csv", "id,name,r,g,b\n0,sky,0,0,0\n1,road,128,64,128\n"),
+        ("class_dict.csv", "sep=;\nOur classes;;;\nname;r;g;b\nsky;0;0;0\nroad;128;64;128\n"),
+        ("label_colors.txt", "0 0 0 sky\n128 64 128 road\n"),
+        ("labelmap.txt", "sky:0,0,0::\nroad:128,64,128::\n"),
+    ],
+)
+def test_the_colours_in_a_label_map_name_no_images(tmp_path, name, text):
     mask = np.zeros((100, 100, 3), np.uint8)
     mask[:40] = 128, 64, 128
-    files = {"class_dict.csv": "name,r,g,b\nsky,0,0,0\nroad,128,64,128\n"}
+    files = {name: text}
     for number in 0, 64:
         files |= {f"images/{number}.jpg": image(), f"masks/{number}.png": saved(mask, "PNG")}
     result = tfprep.convert(write(tmp_path / "s", files), tmp_path / "out", workers=1)
     assert result.to_json()["splits"]["train"]["class_counts"] == {"sky": 12_000, "road": 8_000}
+
+
+def test_an_empty_list_of_classes_stops_the_run(tmp_path):
+    mask = saved(np.eye(100, dtype=np.uint8), "PNG")
+    with pytest.raises(DataError, match="names no classes"):
+        read_files(tmp_path, {"images/a.jpg": image(), "masks/a.png": mask, "class_dict.csv": ""})

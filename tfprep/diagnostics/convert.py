@@ -11,9 +11,6 @@ _SMALL_SPLIT = "The {split} split has {actual:.0%} of the samples, not {asked:.0
 
 
 class ClassWarning(Code):
-    MINUS_ONE_AS_NO_LABEL = (
-        "The label -1 is taken as no label. If it is a class, list all the labels in --classes."
-    )
     IDS_SHARE_A_NAME = "Several ids share a name: {names}. Such a label gets the first of them."
     CLASSES_DIFFER_BY_CASE = (
         "The classes {names} differ only by case or spacing, and get different ids. " + _MERGE
@@ -31,6 +28,9 @@ class ClassWarning(Code):
 
 
 class ClassRemark(Remark):
+    MINUS_ONE_AS_NO_LABEL = (
+        "The label -1 is taken as no label. If it is a class, list all the labels in --classes."
+    )
     NEGATIVE_LABELS_AS_NAMES = "The label {label} cannot be an id, so the labels are taken as names."
     IDS_SHIFTED = (
         "The source's labels count from {start}, and the ids from {first}: each id is its label {change}."

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
+from tfprep.box_formats import MOST_FRACTION
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.records import RoleWarning
 from tfprep.errors import some_of
@@ -50,9 +51,6 @@ _MASK_NAMES = (
 )
 _CORNER_ENDINGS = (("ymin", "xmin", "ymax", "xmax"), ("y_min", "x_min", "y_max", "x_max"))
 _POINTS = (keys.KEYPOINT_Y, keys.KEYPOINT_X)
-
-LARGEST_FRACTION = 2
-"""Coordinates may reach a little beyond their image. Those in pixels reach far beyond 1."""
 
 _LONGEST_TEXT = 255  # A longer value under an image's name is no path or id.
 
@@ -301,4 +299,4 @@ def _may_belong_to(boxes: Sequence[str], name: str, examples: _Examples) -> bool
 def _are_fractions(examples: _Examples, names: Sequence[str]) -> bool:
     lists = [example[name] for example in examples for name in names if name in example]
     floats = [values for values in lists if values.dtype == np.float32]
-    return 2 * len(floats) >= len(lists) and not any((values > LARGEST_FRACTION).any() for values in floats)
+    return 2 * len(floats) >= len(lists) and not any((values > MOST_FRACTION).any() for values in floats)

@@ -3,6 +3,7 @@
 import csv
 import re
 from collections.abc import Iterable, Mapping, Sequence
+from fnmatch import fnmatchcase
 from typing import TypeAlias
 
 from tfprep.dataset import layout
@@ -21,7 +22,7 @@ from tfprep.storage.location import Location
 _MASK_NAME_FILES = (
     "labelmap.txt",
     "label_colors.txt",
-    "class_dict.csv",
+    "*class_dict.csv",
     "class_names.txt",
     "classes.txt",
     "_classes.csv",
@@ -39,6 +40,7 @@ _COLOURED_LINES = (
 )
 _NUMBERED_LINE = re.compile(r"(?P<id>\d{1,5})(?:\s*(?P<mark>[,:])\s*|\s+)(?P<name>.+)")
 _COMMENT = re.compile(r"#(?:\s.*|label:.*)?")
+_MOST_TITLE_LINES = 5
 _HEADINGS = {
     **dict.fromkeys(("name", "class", "class name", "class_name", "class_names", "label"), "name"),
     **dict.fromkeys(("id", "idx", "index", "class_id", "pixel value"), "id"),
@@ -100,12 +102,24 @@ def parse_class_names(text: str, where: str, *, may_repeat: bool = False) -> tup
 
 def find_mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
     """Return what the source's own list of classes or label map says, with its file, if it has one."""
-    files = sorted(listing.shallow(r"\.(?:txt|csv)", 1), key=lambda file: -file.path.count("/"))
-    by_name = {file.name.lower(): file for file in files}
-    for file in filter(None, map(by_name.get, _MASK_NAME_FILES)):
-        lines = text_lines(listing.read_text(file))
-        return parse_mask_names(lines, listing.where(file.path)), file
+    files = sorted(listing.shallow(r"\.(?:txt|csv)", 1), key=lambda file: file.path.count("/"))
+    for pattern in _MASK_NAME_FILES:
+        for file in files:
+            if fnmatchcase(file.name.lower(), pattern):
+                return _read_mask_names(listing, file), file
     return None
+
+
+def _read_mask_names(listing: Listing, file: File) -> MaskNames:
+    where = listing.where(file.path)
+    names = parse_mask_names(text_lines(listing.read_text(file)), where)
+    if not names.names:
+        raise DataError(f"{where}: this file names no classes. Write one a line, or remove the file.")
+    return names
+
+
+def is_named_as_class_list(file: File) -> bool:
+    return any(fnmatchcase(file.name.lower(), pattern) for pattern in _MASK_NAME_FILES)
 
 
 def agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
@@ -140,17 +154,19 @@ def _matched(lines: Sequence[str], pattern: re.Pattern[str]) -> list[tuple[str, 
 
 
 def _table(lines: Sequence[str]) -> list[tuple[str, _Entry]]:
-    """Return each row with its entry, if the first line has headings for the name and its id or colour."""
-
-    def cells(line: str, delimiter: str) -> list[str]:
-        row = next(csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True))
-        return [cell.strip() for cell in row]
-
-    for delimiter in ",;\t" if lines else "":
-        fields = [_HEADINGS.get(cell.lower(), "") for cell in cells(lines[0], delimiter)]
-        if "name" in fields and ("id" in fields or "red" in fields):
-            return [(line, dict(zip(fields, cells(line, delimiter), strict=False))) for line in lines[1:]]
+    """Return each row with its entry, if there are headings for the name and its id or colour."""
+    for number, header in enumerate(lines[: _MOST_TITLE_LINES + 1]):
+        for delimiter in ",;\t":
+            fields = [_HEADINGS.get(cell.lower(), "") for cell in _cells(header, delimiter)]
+            if "name" in fields and ("id" in fields or "red" in fields):
+                rows = lines[number + 1 :]
+                return [(row, dict(zip(fields, _cells(row, delimiter), strict=False))) for row in rows]
     return []
+
+
+def _cells(line: str, delimiter: str) -> list[str]:
+    [row] = csv.reader([line[: csv.field_size_limit()]], delimiter=delimiter, skipinitialspace=True)
+    return [cell.strip() for cell in row]
 
 
 def _number(entry: _Entry, field: str, highest: int) -> int | None:

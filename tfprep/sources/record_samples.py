@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfprep.box_formats import MOST_FRACTION
+from tfprep.box_formats import are_pixels
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.resolve import Data
@@ -169,8 +169,7 @@ def _source_objects(sample: Sample) -> Objects:
     sample.require_labels(objects)
     boxes = objects.boxes.astype(np.float64)
     keypoints = None if objects.keypoints is None else objects.keypoints.astype(np.float64)
-    in_pixels = bool((boxes.max(axis=1) > MOST_FRACTION).all())
-    return replace(with_outlines(objects), boxes=boxes, keypoints=keypoints, in_pixels=in_pixels)
+    return replace(with_outlines(objects), boxes=boxes, keypoints=keypoints, in_pixels=are_pixels(boxes))
 
 
 def _is_cell(values: Sequence[Any]) -> bool:

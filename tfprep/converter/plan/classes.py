@@ -34,8 +34,7 @@ class ClassMap:
 
 def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source:
     """Treat the integer label -1 as no label, unless --classes lists it or the only other label is 1."""
-    sets = (names for part in source.parts for names in part.labels.sets)
-    labels = {label for names in sets for label in names}
+    labels = set().union(*map(_labels_of, source.parts))
     negative = sorted(label for label in labels if label.startswith("-"))
     if not (source.numbered and negative):
         return source
@@ -43,14 +42,30 @@ def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source
         if not pinned:
             warn(ClassRemark.NEGATIVE_LABELS_AS_NAMES, label=negative[0])
         return replace(source, numbered=False)
+    if labels == {"-1", "0", "1"} and not (pinned or source.classes):
+        _refuse_signs(source)
 
     def unlabelled(part: Part) -> Part:
         sets = [tuple(label for label in labels if label != "-1") for labels in part.labels.sets]
         objects = part.objects and part.objects.without({"-1"})
         return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
-    warn(ClassWarning.MINUS_ONE_AS_NO_LABEL)
+    warn(ClassRemark.MINUS_ONE_AS_NO_LABEL)
     return replace(source, parts=list(map(unlabelled, source.parts)))
+
+
+def _labels_of(part: Part) -> set[str]:
+    return set().union(*part.labels.sets)
+
+
+def _refuse_signs(source: Source) -> None:
+    """Refuse -1 beside 0 and 1, which may be three classes. A part with only -1 is an unlabelled one."""
+    for part in source.parts:
+        if _labels_of(part) > {"-1"}:
+            raise DataError(
+                f"{part.labels.origins[0]}: the labels are -1, 0 and 1, so -1 may be a class or mean no "
+                "label. Give --classes a file that lists the classes, with or without -1, one a line."
+            )
 
 
 def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap:

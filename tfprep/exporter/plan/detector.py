@@ -21,7 +21,7 @@ _BOX_NAMES = (_API_BOXES, "boxes", "bboxes")
 _SCORE_NAMES = (_API_SCORES, "scores", "confidence")
 _ID_NAMES = (_API_CLASSES, "labels", "classes", "class_ids")
 _COUNT_NAMES = ("num_detections", "valid_detections", "num_dets", "count")
-_LARGEST_FRACTION = 4  # A box that is not clipped may reach well beyond its image.
+_FARTHEST_UNCLIPPED = 4  # In image sizes. A model's boxes may reach well beyond its image.
 
 
 @dataclass(frozen=True)
@@ -129,7 +129,7 @@ def _box_form(model: ModelDescription, boxes: str, given: BoxOptions) -> tuple[B
             "or add --own-outputs to serve them as they are."
         )
     largest = model.seen[boxes].largest if boxes in model.seen else 0
-    if given.units is None and largest > _LARGEST_FRACTION:
+    if given.units is None and largest > _FARTHEST_UNCLIPPED:
         raise UsageError(
             f"The model's {boxes} reach {largest:.4g}, so they are not the fractions that this name stands "
             "for. Give --box-units pixels, and its --box-format."

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
+from tfprep.box_formats import MOST_FRACTION
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.dataset.sample import Sample
@@ -15,7 +16,6 @@ from tfprep.magic import PNG_SIGNATURE
 from tfprep.parser import keys
 from tfprep.parser.infer import FeatureSummary
 from tfprep.parser.parse import parse_example
-from tfprep.parser.roles import LARGEST_FRACTION
 from tfprep.parser.spec import FeatureSpec
 from tfprep.records.compression import sniff
 from tfprep.records.reader import read_blocks
@@ -247,10 +247,12 @@ def _image_parsing(profile: Profile, found: Mapping[str, FeatureSummary], images
     return _Parsing(list(body.features.values()), lines, body.padded, ragged=body.size is None)
 
 
-def _in_fractions(name: str, divisors: str) -> list[str]:
+def _in_fractions(name: str, coordinates: str, divisors: str) -> list[str]:
+    """Return lines that divide a record's coordinates where `box_formats.are_pixels` would."""
     return [
         "height, width = tf.unstack(tf.cast(tf.shape(image)[:2], tf.float32))",
-        f"in_pixels = tf.reduce_any({name} > {LARGEST_FRACTION})",
+        f"largest = tf.reduce_max({coordinates}, -1)",
+        f"in_pixels = 2 * tf.math.count_nonzero(largest > {MOST_FRACTION}) > tf.math.count_nonzero(largest)",
         f"{name} /= tf.where(in_pixels, tf.stack({divisors}), 1.0)",
     ]
 
@@ -310,7 +312,7 @@ class _ParserLines:
             f"boxes = tf.cast({boxes}, tf.float32)" if roles.integer_boxes else f"boxes = {boxes}",
         ]
         if roles.integer_boxes or self._has_pixels(roles.boxes):
-            self.lines += _in_fractions("boxes", "[height, width, height, width]")
+            self.lines += _in_fractions("boxes", "boxes", "[height, width, height, width]")
         self.outputs["boxes"], self.padded = "boxes", True
         if label := roles.box_labels or roles.box_texts:
             self.outputs["labels"] = self.read(label)
@@ -346,16 +348,14 @@ class _ParserLines:
             f"keypoints = tf.reshape(tf.where(labelled[:, None], keypoints, 0.0), [-1, {count}, 3])",
         ]
         if self._has_pixels(self._roles.keypoints):
-            self.lines += _in_fractions("keypoints", "[height, width, 1.0]")
+            self.lines += _in_fractions("keypoints", "keypoints[..., :2]", "[height, width, 1.0]")
 
     def _has_pixels(self, names: Sequence[str]) -> bool:
         """Whether any sampled record has coordinates in pixels in these features."""
         for payload in self._profile.payloads if self._roles.may_be_in_pixels else ():
             with suppress(DataError):
                 sample = Sample(payload, self._profile)
-                if any(
-                    value > LARGEST_FRACTION for name in names for value in sample.values(name, "float32")
-                ):
+                if any(value > MOST_FRACTION for name in names for value in sample.values(name, "float32")):
                     return True
         return False
 

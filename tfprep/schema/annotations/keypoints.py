@@ -10,13 +10,14 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.box_formats import are_pixels
 from tfprep.errors import DataError, counted
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
-from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Dot, Line, Mark, are_pixels
+from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Dot, Line, Mark
 from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import Column, Objects
 

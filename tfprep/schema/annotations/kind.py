@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 from tfprep.errors import counted
 from tfprep.images.recipe import Size
 from tfprep.parser.encode import FeatureValue
-from tfprep.parser.roles import LARGEST_FRACTION, Roles
+from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
 from tfprep.schema.labels import Label, Skeleton
 from tfprep.schema.objects import Column, Objects
@@ -99,9 +99,3 @@ class AnnotationKind(ABC):
     def describe(self, count: int) -> str:
         """Say that a record has this many of them, for a message."""
         return f"{counted(count, 'value')} in {self.specs[0].name!r}"
-
-
-def are_pixels(coordinates: NDArray[Any]) -> bool:
-    """Tell whether most of a record's boxes or points are no fractions. A row of zeros says nothing."""
-    largest = coordinates.max(axis=1)
-    return bool(2 * np.count_nonzero(largest > LARGEST_FRACTION) > np.count_nonzero(largest))

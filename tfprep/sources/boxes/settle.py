@@ -127,8 +127,8 @@ def _as_fractions(lists: ObjectLists, sizes: NDArray[np.int32] | None) -> Object
         objects = replace(objects, masks=outlines)
     if objects.keypoints is not None and sizes is not None:
         keypoints, own_sizes = objects.keypoints.copy(), sizes[lists.owners]
-        are_pixels = (keypoints[..., :2].max(axis=(1, 2)) >= MOST_FRACTION) & own_sizes.all(axis=1)
-        keypoints[are_pixels, :, :2] /= own_sizes[are_pixels, np.newaxis]
+        in_pixels = (keypoints[..., :2].max(axis=(1, 2)) >= MOST_FRACTION) & own_sizes.all(axis=1)
+        keypoints[in_pixels, :, :2] /= own_sizes[in_pixels, np.newaxis]
         objects = replace(objects, keypoints=keypoints)
     return objects
 

@@ -7,6 +7,7 @@ from itertools import permutations
 from tfprep.dataset import layout
 from tfprep.dataset.splits import SPLIT_CLUE, is_split_word, same_split, split_of_folder, split_of_name
 from tfprep.errors import DataError
+from tfprep.sources.class_names import is_named_as_class_list
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import WORKBOOK_ENDING, is_image_name
@@ -21,7 +22,7 @@ ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
 _MOST_TABLES = 100
 _MOST_COLUMNS = 100
 _FEW_LISTS = 20
-_NOT_LABELS = re.compile(rf"class_dict\.csv|.*submission.*|~\$.*|{re.escape(layout.REPORT)}", re.IGNORECASE)
+_NOT_LABELS = re.compile(rf".*submission.*|~\$.*|{re.escape(layout.REPORT)}", re.IGNORECASE)
 _LIST_NAME = "label|list|annot|truth|gt|attr|ident|images|split|partition"
 _OF_CLASSES = re.compile(r"(?:class\w*|labels?|\w*names|\w*map\w*|words|synsets?)\.\w+", re.IGNORECASE)
 # Detection formats keep a text file for each image or class in these.
@@ -64,14 +65,14 @@ def open_tables(listing: Listing, file: File, catalogue: Catalogue, where: str |
 def names_images(table: Table, catalogue: Catalogue, *, has_classes: bool) -> bool:
     """Return whether a table is about these images. A text file may be anything, so it has to show more."""
     columns, file = joining_columns(table, catalogue), table.sheet.file
-    if not is_list(file) or list_split(file):
+    may_list_classes = is_named_as_class_list(file)
+    if list_split(file) or not (is_list(file) or may_list_classes):
         return bool(columns)
     if catalogue.holds(file.name.rpartition(".")[0]):  # One image's caption or boxes.
         return False
     named = [list(filter(catalogue.holds, table.values(column))) for column in columns]
-    # A bare number is as likely a class's id as an image's name.
-    is_unsure = _OF_CLASSES.fullmatch(file.name) or has_classes
-    if is_unsure:
+    # A bare number is as likely a class's id or colour as an image's name.
+    if may_list_classes or has_classes or _OF_CLASSES.fullmatch(file.name):
         named = [names for names in named if not all(map(str.isdecimal, names))]
     enough = min(len(table.sample), len(catalogue.paths) // 2) / 2
     return any(len(names) > enough for names in named)
