@@ -10,7 +10,7 @@ import hashlib
 from collections import defaultdict
 from collections.abc import Sequence
 from functools import cache
-from typing import NamedTuple, Self, TypeAlias
+from typing import Any, NamedTuple, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -43,7 +43,7 @@ _TINY_SIDE = 64
 _LEAST_SIDE = 8  # Anything smaller has too few edges to be told apart by them.
 
 _LUMA = np.array([77, 150, 29], np.float32)
-_AT_ONCE = 24  # The arrays of more would leave the CPU's cache, and be mapped anew each time.
+_AT_ONCE = 128  # The arrays of more would leave the CPU's cache.
 
 
 class PictureThumbnail(NamedTuple):
@@ -96,11 +96,14 @@ def _of_stack(stack: Pixels, tiny: bool) -> Fingerprints:
         for row, pixels in enumerate(stack):
             found[row] = _exact(pixels)
         return found
+    finder = _EdgeFinder(min(len(stack), _AT_ONCE), *_small_and_grey(stack[:1]).shape[1:])
+    details = np.empty(len(stack), np.float32)
     for start in range(0, len(stack), _AT_ONCE):
         rows = slice(start, start + _AT_ONCE)
-        edges, detail = _edges(_small_and_grey(stack[rows]))
-        found[rows, :-1] = edges.view(np.uint8)
-        found[rows, -1] = np.rint(np.interp(detail, *(_SLACK_IF_TINY if tiny else _SLACK)))
+        edges, details[rows] = finder.spectra(_small_and_grey(stack[rows]))
+        edges *= 127 / np.abs(edges).max(axis=1, keepdims=True, initial=1)
+        found[rows, :-1].view(np.int8)[:] = np.rint(edges)
+    found[:, -1] = np.rint(np.interp(details, *(_SLACK_IF_TINY if tiny else _SLACK)))
     for row in np.flatnonzero(~found[:, :-1].any(axis=1)).tolist():  # A blank picture has only its colour.
         found[row] = _exact(stack[row, :1, :1])
     return found
@@ -112,11 +115,9 @@ def _exact(pixels: Pixels) -> Fingerprints:
     return np.frombuffer(hashlib.shake_128(rgb.tobytes()).digest(_EDGES) + b"\1", np.uint8)
 
 
-def _small_and_grey(stack: Pixels) -> _Floats:
+def _small_and_grey(stack: Pixels) -> NDArray[Any]:
     count, height, width, channels = stack.shape
-    grey = stack.astype(np.float32)
-    if channels == 3:
-        grey = np.rint(grey.reshape(count, -1, 3) @ _LUMA / 256)
+    grey = stack if channels == 1 else np.rint(stack.reshape(-1, 3) @ _LUMA / 256)
     grey = grey.reshape(count, height, width)
     if max(height, width) <= _SIDE:
         return grey
@@ -132,28 +133,51 @@ def _overlaps(length: int) -> _Floats:
     return np.asarray(np.maximum(shared, 0), np.float32)
 
 
-def _edges(grey: _Floats) -> tuple[NDArray[np.int8], _Floats]:
-    """Return the frequencies of each picture's edge directions, and the share of it that has any edge."""
-    count, height, width = grey.shape
-    # The pictures are one long row, which is several times faster. Slopes across their seams get no weight.
-    row = np.concatenate([grey.ravel(), np.zeros(width + 1, np.float32)])
-    falling = (row[width + 1 :] - row[: -width - 1]).reshape(count, -1)
-    rising = (row[1:-width] - row[width:-1]).reshape(count, -1)
-    across, down = falling + rising, falling - rising
-    steepness = np.rint(np.sqrt(across * across + down * down))
+class _EdgeFinder:
+    """Works on a few grey pictures at a time, in memory that it keeps. New memory would double the time."""
 
-    inside = np.outer(_cosines(height)[:, 0] > 0, _cosines(width)[:, 0] > 0).ravel().astype(np.float32)
-    detail = (steepness > 1).astype(np.float32) @ inside / inside.sum()
-    mean = steepness @ inside / inside.sum()
-    scale = 16 / (steepness + (mean / 2 + 2)[:, None])
+    def __init__(self, most: int, height: int, width: int) -> None:
+        self._width = width
+        self._down, self._across = _cosines(height).T.copy(), _cosines(width)
+        is_inside = np.outer(self._down[0] > 0, self._across[:, 0] > 0)
+        self._inside = is_inside.ravel().astype(np.float32)
+        # The pictures are one long row, which is several times faster. Slopes across seams get no weight.
+        self._row = np.zeros(most * height * width + width + 1, np.float32)
+        self._memory = np.empty(4 * most * height * width, np.float32)
 
-    spectra = []
-    for slopes in across, down:
-        directions = np.rint(slopes * scale).reshape(count, height, width)
-        spectra.append((_cosines(height).T @ directions @ _cosines(width)).reshape(count, -1))
-    edges = np.concatenate(spectra, axis=1)
-    edges *= 127 / np.abs(edges).max(axis=1, keepdims=True, initial=1)
-    return np.rint(edges).astype(np.int8), detail
+    def spectra(self, grey: NDArray[Any]) -> tuple[_Floats, _Floats]:
+        """Return the frequencies of each picture's edge directions, and the share of it that has any edge."""
+        count, height, width = grey.shape
+        memory = self._memory[: 4 * grey.size].reshape(2, 2, count, -1)
+        slopes, scratch = memory
+        steepness, spare = scratch
+        self._find_slopes(grey, slopes, scratch)
+
+        np.square(slopes, out=scratch)
+        steepness += spare
+        np.sqrt(steepness, out=steepness)
+        np.rint(steepness, out=steepness)
+        np.greater(steepness, 1, out=spare)
+        mean, detail = scratch @ self._inside / self._inside.sum()
+
+        steepness += (mean / 2 + 2)[:, None]
+        slopes *= np.divide(16, steepness, out=spare)
+        directions = np.rint(slopes, out=slopes)
+        by_row = directions.reshape(-1, width) @ self._across
+        spectra = self._down @ by_row.reshape(2, count, height, -1).swapaxes(0, 1)
+        return spectra.reshape(count, -1), detail
+
+    def _find_slopes(self, grey: NDArray[Any], slopes: _Floats, scratch: _Floats) -> None:
+        """Fill `slopes` with those across and down, from the diagonals of each square of four pixels."""
+        width = self._width
+        row = self._row[: grey.size + width + 1]
+        row[: grey.size] = grey.ravel()
+        falling, rising = scratch.reshape(2, -1)
+        across, down = slopes.reshape(2, -1)
+        np.subtract(row[width + 1 :], row[: -width - 1], out=falling)
+        np.subtract(row[1:-width], row[width:-1], out=rising)
+        np.add(falling, rising, out=across)
+        np.subtract(falling, rising, out=down)
 
 
 @cache

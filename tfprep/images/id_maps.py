@@ -1,7 +1,6 @@
 """Images whose values are ids rather than colours. Nothing here blends, scales or repairs a value."""
 
 import io
-import zlib
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -12,7 +11,7 @@ from tfprep.errors import DataError
 from tfprep.images.encode import png_file
 from tfprep.images.geometry import Geometry
 from tfprep.images.picture import BadImageError
-from tfprep.images.png import unfilter
+from tfprep.images.png import uncompressed_stream, unfilter
 from tfprep.images.png_chunks import GREY, read_chunks, read_header
 from tfprep.magic import PNG_SIGNATURE
 
@@ -66,7 +65,7 @@ def _grey_png_ids(data: bytes) -> NDArray[np.uint8] | None:
             return None
         rows = np.frombuffer(lines, np.uint8).reshape(header.height, -1)
         is_filtered = rows[:, 0].any()
-        return unfilter(zlib.compress(lines, 0), header)[..., 0] if is_filtered else rows[:, 1:]
+        return unfilter(uncompressed_stream(lines), header)[..., 0] if is_filtered else rows[:, 1:]
     except (BadImageError, fast_zlib.error):  # Pillow forgives some faults, and words the others.
         return None
 

@@ -49,6 +49,14 @@ _Pass: TypeAlias = tuple[int, int, int]
 """Where its rows start and end, and the bytes in each row, its filter type included."""
 
 
+class _Rows(NamedTuple):
+    """A file's inflated pixels, each row still filtered."""
+
+    data: bytes
+    is_standard: bool
+    """False if libpng might object to how they were packed."""
+
+
 class PngFile:
     format = "png"
 
@@ -68,16 +76,15 @@ class PngFile:
             return False  # TensorFlow has a grey of its own, and gives a palette's indices as they are.
         if chunks.transparency or header.colour in (GREY_ALPHA, RGB_ALPHA):
             return not self.picture().repairs
-        return self._is_standard
+        return self._rows.is_standard
 
     def picture(self) -> Picture:
         if self._picture is None:
-            is_standard = self._is_standard
-            numbers, alpha = self._colours_and_alpha()
+            numbers, alpha = self._colours_and_alpha(uncompressed_stream(self._rows.data))
             if alpha is not None and alpha.min() == 255:
                 alpha = None
             found = {
-                NONSTANDARD: not is_standard,
+                NONSTANDARD: not self._rows.is_standard,
                 FROM_16_BITS: self._header.depth == 16,
                 ON_WHITE: alpha is not None,
                 ROTATED: self.orientation != UPRIGHT,
@@ -91,13 +98,13 @@ class PngFile:
 
     def stored_pixels(self) -> Pixels:
         """Grey or RGB as stored, and as TensorFlow reads it: without alpha, and the high byte of 16 bits."""
-        numbers, _ = self._colours_and_alpha()
+        numbers, _ = self._colours_and_alpha(b"".join(self._chunks.stream))
         return _high_bytes(numbers)
 
-    def _colours_and_alpha(self) -> tuple[Numbers, Pixels | None]:
+    def _colours_and_alpha(self, stream: bytes) -> tuple[Numbers, Pixels | None]:
         """Grey or RGB of 8 or 16 bits, and alpha of 8 if the file has any transparency."""
         header, key = self._header, self._chunks.transparency
-        samples = self._samples()
+        samples = self._samples(stream)
         if header.colour == PALETTE or header.depth < 8:
             samples = self._colour_table().take(samples[..., 0], axis=0)
         elif key:
@@ -107,10 +114,10 @@ class PngFile:
             return samples[..., :-1], _high_bytes(samples[..., -1:])
         return samples, None
 
-    def _samples(self) -> NDArray[Any]:
+    def _samples(self, stream: bytes) -> NDArray[Any]:
         """The file's own numbers: palette indices, or samples of its depth."""
         depth, count = self._header.depth, SAMPLES[self._header.colour]
-        unfiltered = partial(unfilter, b"".join(self._chunks.stream), self._header)
+        unfiltered = partial(unfilter, stream, self._header)
         if depth < 8:
             return unfiltered("P", f"P;{depth}")
         if count * depth // 8 in _MODE_OF_BYTES:
@@ -132,8 +139,8 @@ class PngFile:
         return np.hstack([colours, alpha]) if key else colours
 
     @cached_attribute
-    def _is_standard(self) -> bool:
-        return _check_stream(self._chunks.stream, self._header, is_cut=NO_END_CHUNK in self._chunks.repairs)
+    def _rows(self) -> _Rows:
+        return _inflate(self._chunks.stream, self._header, is_cut=NO_END_CHUNK in self._chunks.repairs)
 
 
 class PngPattern(NamedTuple):
@@ -165,8 +172,9 @@ class PngPattern(NamedTuple):
 
     def matches(self, data: bytes) -> bool:
         """Return whether a file has this pattern, and its pixels pass every check of `PngFile`."""
+        stream = self.stream_of(data)
         try:
-            return bool(stream := self.stream_of(data)) and _check_stream([stream], self.header)
+            return bool(stream) and _inflate([stream], self.header).is_standard
         except BadImageError:
             return False
 
@@ -189,9 +197,15 @@ def unfilter(stream: bytes, header: PngHeader, mode: str = "", layout: str = "")
     return np.frombuffer(image.tobytes(), np.uint8).reshape(height, width, -1)
 
 
-def _check_stream(chunks: list[bytes], header: PngHeader, *, is_cut: bool = False) -> bool:
-    """Prove that every row is there. False if libpng might still object to how they are packed."""
-    stream, (passes, expected) = b"".join(chunks), _layout(header)
+def uncompressed_stream(rows: bytes) -> bytes:
+    """Wrap inflated rows for `unfilter`, whose codec takes only a zlib stream."""
+    return zlib.compress(rows, 0)
+
+
+def _inflate(chunks: list[bytes], header: PngHeader, *, is_cut: bool = False) -> _Rows:
+    """Raise `BadImageError` unless every row is there."""
+    stream = b"".join(chunks)
+    passes, expected = _layout(header)
     inflate = fast_zlib.decompressobj()
     try:
         lines = inflate.decompress(stream, expected + 1)
@@ -204,11 +218,12 @@ def _check_stream(chunks: list[bytes], header: PngHeader, *, is_cut: bool = Fals
         if lines[start:end:stride].translate(None, _FILTER_TYPES):
             raise BadImageError(CORRUPT, "a row of the PNG names an unknown filter")
     if len(lines) > expected or not inflate.eof or inflate.unused_data:
-        return False
+        return _Rows(lines[:expected], is_standard=False)
     window = 256 << (stream[0] >> 4)
     if window > _LARGEST_WINDOW:
         raise BadImageError(CORRUPT, "the PNG's pixels state an impossible window size")
-    return window == _LARGEST_WINDOW or window >= expected or _stays_in_window(chunks, passes)
+    is_wide_enough = window == _LARGEST_WINDOW or window >= expected
+    return _Rows(lines, is_wide_enough or _stays_in_window(chunks, passes))
 
 
 @lru_cache(maxsize=64)

@@ -1,12 +1,11 @@
 """Decoding many small PNG files with one call to the codec, whose start costs more than their rows."""
 
-import zlib
 from collections.abc import Sequence
 
 from tfprep.deflate import fast_zlib
 from tfprep.images.colour import without_alpha
 from tfprep.images.picture import BadImageError, Pixels
-from tfprep.images.png import PngPattern, unfilter
+from tfprep.images.png import PngPattern, uncompressed_stream, unfilter
 from tfprep.images.png_chunks import PALETTE, SAMPLES, PngHeader
 from tfprep.magic import PNG_SIGNATURE
 
@@ -37,7 +36,7 @@ def decode_block(files: Sequence[bytes]) -> Pixels | None:
     # The files become one tall image. Each has a black row above it, which is what its filters assume.
     tall = header._replace(height=len(files) * (header.height + 1))
     try:
-        pixels = unfilter(zlib.compress(bytes(stride).join([b"", *images]), 0), tall)
+        pixels = unfilter(uncompressed_stream(bytes(stride).join([b"", *images])), tall)
     except BadImageError:
         return None
     return without_alpha(pixels).reshape(len(files), header.height + 1, header.width, -1)[:, 1:]
