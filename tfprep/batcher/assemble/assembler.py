@@ -109,13 +109,6 @@ class BatchAssembler:
         decodes = any(spec.type == "image" for spec in self.specs)
         return bool(changes or decodes) and not self.works_in_blocks
 
-    @property
-    def suits_processes(self) -> bool:
-        """Raw pixels have no codec to hide the Python around each resize. A transform may not pickle."""
-        resizes = any(reader.recipe for reader in self.images.values())
-        decodes = any(spec.type == "image" for spec in self.specs)
-        return resizes and not (decodes or self.holds_gil or self.transform)
-
     def assemble(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[Batch]:
         """Return the chunk's batches. Raises a `DataError` that names the record."""
         batches = []
@@ -124,9 +117,11 @@ class BatchAssembler:
         seeds = chunk.sample_seeds() if is_random else SampleSeeds()
         try:
             columns = self._parser.parse(chunk.payloads)
-            for start in range(0, chunk.records, batch_size):
-                cut = {name: column[start : start + batch_size] for name, column in columns.items()}
-                batches.append(self._batch(cut, seeds[start : start + batch_size], check_stop))
+            step = max(batch_size, chunk.records) if self._is_one_block(columns) else batch_size
+            for start in range(0, chunk.records, step):
+                rows = slice(start, min(start + step, chunk.records))
+                whole = self._batch(_rows_of(columns, rows), seeds[rows], check_stop)
+                batches += _cut(whole, rows.stop - start, batch_size)
         except MismatchError as error:
             advice = f"{_INFERRED} {error.advice}" if self.inferred else error.advice
             raise MisfitError(f"{chunk.place(error.row)} {error.finding} {advice}") from None
@@ -137,6 +132,11 @@ class BatchAssembler:
             failure.add_note(f"transform was given {chunk.place(start + error.row)}.")
             raise failure from failure.__cause__
         return batches
+
+    def _is_one_block(self, columns: Mapping[str, Column]) -> bool:
+        """Whether a chunk can be built whole and then cut, which is far quicker for small batches."""
+        are_dense = all(columns[reader.feature].ndim == 4 for reader in self.images.values())
+        return self.works_in_blocks and are_dense and not (self.pad or self.annotations.keys)
 
     def _batch(self, columns: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop) -> Batch:
         batch = self._unpadded(columns, seeds, check_stop)
@@ -204,6 +204,16 @@ class BatchAssembler:
                 batch[f"{key}/length"] = np.fromiter(map(len, batch[key]), np.int64)
             if key in batch and key in self.plain:
                 batch[key] = padded(self.plain[key], batch[key])
+
+
+def _rows_of(columns: Mapping[str, Column], rows: slice) -> Batch:
+    return {key: column[rows] for key, column in columns.items()}
+
+
+def _cut(whole: Batch, records: int, batch_size: int) -> list[Batch]:
+    if records <= batch_size:
+        return [whole]
+    return [_rows_of(whole, slice(start, start + batch_size)) for start in range(0, records, batch_size)]
 
 
 def _multi_hot(labels: Column, class_ids: range) -> Column:

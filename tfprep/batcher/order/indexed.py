@@ -13,7 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.batcher.buffers import BufferPool
-from tfprep.batcher.options import DEFAULT_CAPACITY_BYTES, ReadOptions
+from tfprep.batcher.options import ReadOptions
 from tfprep.batcher.order.chunk import (
     SMALL_RECORD_BYTES,
     CheckStop,
@@ -28,6 +28,9 @@ from tfprep.byte_ranges import ByteRanges
 from tfprep.errors import DataError
 from tfprep.records.framing import WRONG_SIZE, FrameError, payload_crc, unframe_ranges, unframe_summed
 from tfprep.storage.location import Location
+
+_HELD_BYTES = 256_000_000
+"""The most that is kept in memory when no capacity is given. CIFAR's training split takes 160 MB."""
 
 
 @dataclass(frozen=True)
@@ -140,7 +143,7 @@ class IndexedReader:
         self._options = options
         self._check_stop = check_stop
         size = int(index.bounds[-1])
-        fits = size <= DEFAULT_CAPACITY_BYTES if options.capacity is None else len(index) <= options.capacity
+        fits = size <= _HELD_BYTES if options.capacity is None else len(index) <= options.capacity
         self._is_small = size <= len(index) * SMALL_RECORD_BYTES
         self._holds_all = fits and self._is_small
         self._buffers = BufferPool()

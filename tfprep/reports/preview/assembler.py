@@ -43,7 +43,6 @@ class PreviewAssembler:
     """Assembles records as the options ask, adds their classes and annotations, and shrinks their images."""
 
     holds_gil = False
-    suits_processes = False
 
     def __init__(self, profile: Profile, options: ContentOptions) -> None:
         asked = plan_batches(profile, options)
