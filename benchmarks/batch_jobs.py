@@ -136,6 +136,13 @@ def tf_dataset(data: Data) -> Job:
     return _adapter(data, "tf_dataset", "`to_tf_dataset()`", sys.executable)
 
 
+def tf_dataset_of_thumbnails(data: Data) -> Job:
+    reading = _reading(data, "shifted", 4)
+    title = f"`to_tf_dataset()`, of shifted {TINY_SIDE}x{TINY_SIDE} `raw` records"
+    one_epoch = facts.of_tiny(data.tiny_colours(), SHIFT)
+    return _adapted(reading, "tf_dataset", sys.executable, title, one_epoch, _TINY)
+
+
 def keras(data: Data) -> Job:
     return _adapter(data, "keras", "`to_keras()` on JAX", peer_python("torch"))
 
@@ -143,10 +150,16 @@ def keras(data: Data) -> Job:
 def _adapter(data: Data, function: str, name: str, python: str | Path) -> Job:
     """Of all photos, these come fastest, so an adapter's cost shows most."""
     reading = _reading(data, "raw-crops", 8)
+    title = f"{name}, of crops from `raw` shards"
+    return _adapted(reading, function, python, title, facts.of_cropping(data.photos(_PHOTOS)), _PHOTO)
+
+
+def _adapted(
+    reading: _Reading, function: str, python: str | Path, title: str, one_epoch: Facts, shape: tuple[int, ...]
+) -> Job:
     arguments = reading.shards, reading.epochs, reading.kind
     alone = Entry("the batches alone", contender("with_tfprep", "batches", *arguments, python=python))
-    title = f"{name}, of crops from `raw` shards"
-    job = reading.job(title, [alone], facts.of_cropping(data.photos(_PHOTOS)), _PHOTO, Target(1 / 1.15))
+    job = reading.job(title, [alone], one_epoch, shape, Target(1 / 1.15))
     adapted = replace(job.entries[0], command=contender("with_tfprep", function, *arguments, python=python))
     return replace(job, entries=[adapted, *job.entries[1:]])
 

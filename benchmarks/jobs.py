@@ -189,6 +189,7 @@ JOBS: dict[str, Callable[[Data], Job]] = {
     "photo-batches": batch_jobs.photos,
     "mask-batches": batch_jobs.object_masks,
     "tf-dataset": batch_jobs.tf_dataset,
+    "tf-thumbnails": batch_jobs.tf_dataset_of_thumbnails,
     "keras": batch_jobs.keras,
     "pngs": pngs,
     "store": store,
