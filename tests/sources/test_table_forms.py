@@ -59,6 +59,13 @@ def test_a_workbook(tmp_path, given):
     assert (list(labels(source).values()), source.numbered) == (["3", "3", "0"], True)
 
 
+@pytest.mark.parametrize("titles", ["", "Study 4\nMay\n"])
+def test_titles_do_not_hide_the_header_that_image_column_names(tmp_path, titles):
+    table = titles + "scan,diagnosis\n(file),(text)\na.jpg,x\nb.jpg,y\nc d.jpg,x\n"
+    source = read_files(tmp_path, ABC | {"t.csv": table}, "t.csv", image_column="scan")
+    assert list(labels(source).values()) == ["x", "y", "x"]
+
+
 def test_a_workbooks_sheets_are_splits_or_an_error(tmp_path):
     one, two = [["file", "label"], ["a", "x"]], [["file", "label"], ["b", "y"]]
     source = read_files(tmp_path, ABC | {"t.xlsx": workbook(Train=one, Test=two)}, "t.xlsx")

@@ -198,10 +198,12 @@ def _first_data_row(rows: list[Row], image_column: str | None, is_image: Callabl
         if image_column and not image_column.isdecimal()
         else IMAGE_NAMES[0]
     )
+    seen: list[str] = []
     for place, cells in wide:
+        seen += cells
         # A title such as `File: labels.csv` has the word too, but a colon with it.
         if any(named.fullmatch(plain(cell)) and not cell.endswith(":") for cell in cells):
-            if not any(is_image(cell) for _, earlier in wide[: place + 1] for cell in earlier if "." in cell):
+            if not any(is_image(cell) for cell in seen if "." in cell):
                 return place + 1
             break
     data = next((place for place, cells in wide if any(map(is_image, cells))), None)
