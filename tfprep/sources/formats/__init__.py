@@ -1,1 +1,1 @@
-"""A module or folder for each format. It has `recognise` and `read`, and yields entries."""
+"""A module or package for each source format. Each has `recognise` and `read`, and yields entries."""

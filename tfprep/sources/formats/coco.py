@@ -20,7 +20,7 @@ from tfprep.sources.opening.text import ascii_head
 from tfprep.storage.files import File
 
 _MOST_FILES = 100
-_LOOK_BYTES = 1 << 16
+_HEAD_BYTES = 1 << 16
 _SIGN = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[\s*(?:\]|\{)')
 _FIELD = re.compile(rb'"(?:file_name|coco_url|category_id|supercategory|name)"')
 _RESULTS = re.compile(rb'[^\[{"]*\[\s*\{(?=.*?"image_id")(?=.*?"category_id")', re.DOTALL)
@@ -32,33 +32,39 @@ _KEYPOINTS = re.compile(r"key_?points", re.IGNORECASE)
 def recognise(listing: Listing) -> Evidence | None:
     if listing.alone and not listing.location.name.lower().endswith(".json"):
         return None
-    datasets, results = _annotation_files(listing)
-    files = datasets or (results if listing.alone else [])
+    files, results = _annotation_files(listing)
+    if listing.alone:
+        files += results  # Reading will say why results cannot be converted.
     return Evidence(files[0].path) if files else None
 
 
 def read(listing: Listing) -> Contents:
-    files, unread = (list(listing.tree.files), []) if listing.alone else _chosen_files(listing)
+    files, unread = _chosen_files(listing)
     splits = splits_of_files([file.path for file in files])
-    above = split_of_folder(listing.location.parent.name) if listing.alone else None
+    folder_split = split_of_folder(listing.location.parent.name) if listing.alone else None
     skipped = SkipCounter(listing.options)
     documents = [CocoDocument(listing, file, skipped) for file in files]
-    entries = [it.entries(splits[file.path] or above) for it, file in zip(documents, files, strict=True)]
+    entries = [
+        document.entries(splits[file.path] or folder_split)
+        for document, file in zip(documents, files, strict=True)
+    ]
     categories = [(name, key) for document in documents for key, name in document.classes.items()]
     classes = list(dict.fromkeys(name for name, _ in categories))
     skipped.warn(listing)
     _warn_of_unread(listing, unread)
     _warn_of_categories(listing, documents, classes)
+    notes = [note for document in documents for note in document.unlisted_notes()]
+    skeletons = {document.where: document.skeleton for document in documents}
     return Contents(
         entries,
         used=files,
         ignored=[*unread, listing.tree.ending(_MASKS_OF_OTHER_TASKS)],
-        notes=[note for document in documents for note in document.unlisted_notes()],
+        notes=notes,
         images=listing.images,
         advice="Give --images their folder, or give the other annotation files as the sources.",
         repeats=Repeats.KEPT,
         classes=classes,
-        skeleton=agreed_skeleton({document.where: document.skeleton for document in documents}),
+        skeleton=agreed_skeleton(skeletons),
         source_ids=distinct_ids((name, int(key)) for name, key in categories if is_number_id(key)),
     )
 
@@ -68,7 +74,7 @@ def _annotation_files(listing: Listing) -> tuple[list[File], list[File]]:
     files = sorted(listing.shallow(r"\.json", 2), key=lambda file: file.path.count("/"))[:_MOST_FILES]
     datasets, results = [], []
     for file in files:
-        head = ascii_head(file, _LOOK_BYTES)
+        head = ascii_head(file, _HEAD_BYTES)
         if _RESULTS.match(head):
             results.append(file)
         elif _SIGN.search(head) and _FIELD.search(head):
@@ -78,24 +84,32 @@ def _annotation_files(listing: Listing) -> tuple[list[File], list[File]]:
 
 def _chosen_files(listing: Listing) -> tuple[list[File], list[File]]:
     """Return one file for each split, and the COCO files that are passed over."""
-    found, results = _annotation_files(listing)
-    if not found:
+    if listing.alone:
+        return list(listing.tree.files), []
+    datasets, results = _annotation_files(listing)
+    if not datasets:
         raise listing.lacks(
             "no COCO annotation file is here",
             "Give the JSON file as the source, and its images with --images.",
         )
-    posed = [file for file in found if listing.options.keep_keypoints and _KEYPOINTS.search(file.name)]
-    files = posed or [file for file in found if not _OTHER_TASK.match(file.name)] or found
+    files = [file for file in datasets if not _OTHER_TASK.match(file.name)] or datasets
+    if listing.options.keep_keypoints:
+        files = [file for file in datasets if _KEYPOINTS.search(file.name)] or files
     splits = list(splits_of_files([file.path for file in files]).values())
     if len(set(splits)) < len(splits):
-        each = {split: file for split, file in zip(splits[::-1], files[::-1], strict=True) if split}
-        example = " ".join(f"{split}={listing.where(file.path)}" for split, file in sorted(each.items()))
+        first_files: dict[str, File] = {}
+        for split, file in zip(splits, files, strict=True):
+            if split:
+                first_files.setdefault(split, file)
+        example = " ".join(
+            f"{split}={listing.where(first_files[split].path)}" for split in sorted(first_files)
+        )
         raise DataError(
             f"{listing}: it has several annotation files ({some_of(file.path for file in files)}), and "
             "not one for each split. Give the right ones as sources, as in "
             f"{example or listing.where(files[0].path)}."
         )
-    return files, [file for file in (*found, *results) if file not in files]
+    return files, [file for file in (*datasets, *results) if file not in files]
 
 
 def _warn_of_unread(listing: Listing, unread: Sequence[File]) -> None:

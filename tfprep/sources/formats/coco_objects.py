@@ -17,13 +17,7 @@ from tfprep.sources.annotation_values import (
     optional_number,
     stated_size,
 )
-from tfprep.sources.figures import (
-    as_points,
-    extent,
-    outline_extent,
-    rectangle,
-    require_mask_size,
-)
+from tfprep.sources.figures import as_points, extent, outline_extent, rectangle, require_mask_size
 from tfprep.sources.objects import Corners, ObjectsBuilder
 
 _FLAGS = "difficult", "truncated"
@@ -31,22 +25,27 @@ _OUTLINES_COMPARED = 50
 
 
 class CocoAnnotation(NamedTuple):
+    """What is left of an annotation once its numbers are in an `ObjectsBuilder`."""
+
     image: object
     category: object
     row: int | None = None
-    """Its place among the file's objects. None if it is malformed."""
+    """Its index among the file's objects. None if it is malformed."""
     points: int = 0
     """The number of its keypoints that are kept. They are still in its category's order."""
     fault: str = ""
 
 
-def packed(
+def pack_annotation(
     item: dict[str, Any],
     objects: ObjectsBuilder,
     skipped: SkipCounter,
     outlined: list[tuple[Corners, Corners]],
 ) -> object:
-    """Move each annotation into `objects` as soon as it is parsed. Its numbers are nine tenths of a file."""
+    """A JSON object hook that moves an annotation into `objects`, and returns its `CocoAnnotation`.
+
+    Packing while parsing saves memory, since the annotations' numbers are nine tenths of a file.
+    """
     if "image_id" not in item or "file_name" in item:
         return item
     annotation = CocoAnnotation(item["image_id"], item.get("category_id"))
@@ -59,24 +58,25 @@ def packed(
 
 
 def _note_outline(item: Mapping[str, Any], outlined: list[tuple[Corners, Corners]]) -> None:
-    """Note a `bbox` with the box around its outline, which shows how it is written."""
+    """Record the first few `bbox`es with the boxes around their outlines, which show the form of `bbox`."""
     shape = item.get("segmentation")
-    if len(outlined) < _OUTLINES_COMPARED and shape and _stated_corners(item) and not _rotation(item):
-        with suppress(AnnotationError):  # It counts only if the outline is kept.
-            outline = _outline(shape)
-            corners = outline and outline_extent(outline)
+    if len(outlined) >= _OUTLINES_COMPARED or not shape:
+        return
+    if not _stated_corners(item) or _rotation(item):
+        return
+    with suppress(AnnotationError):  # A malformed outline is an error only if it is kept.
+        outline = _outline(shape)
+        corners = outline_extent(outline) if outline else None
+        if corners:
             x, y, width, height = (coordinate(value, "a bbox value") for value in item["bbox"])
-            outlined += [((x, y, width, height), corners)] if corners else []
+            outlined.append(((x, y, width, height), corners))
 
 
 def _is_crowd(item: Mapping[str, Any]) -> int | None:
-    """CVAT marks every painted mask as a crowd, since COCO keeps run lengths for those."""
+    """Return `iscrowd`. CVAT sets that for every painted mask, so its own attribute is read instead."""
     attributes = item.get("attributes")
-    if (
-        isinstance(attributes, dict)
-        and "occluded" in attributes
-        and isinstance(item.get("segmentation"), dict)
-    ):
+    has_run_lengths = isinstance(item.get("segmentation"), dict)
+    if has_run_lengths and isinstance(attributes, dict) and "occluded" in attributes:
         return int(is_set(attributes.get("is_crowd")))
     return None if item.get("iscrowd") is None else int(is_set(item["iscrowd"]))
 
@@ -84,7 +84,8 @@ def _is_crowd(item: Mapping[str, Any]) -> int | None:
 def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipCounter) -> int:
     """Add an annotation's object, with no label yet. Return the number of its keypoints that are kept."""
     corners = _stated_corners(item)
-    shape, points = item.get("segmentation"), item.get("keypoints")
+    shape = item.get("segmentation")
+    points = item.get("keypoints")
     has_outline = bool(shape) and shape != [[]]
     keeps_outline = has_outline and skipped.wants_outline()
     has_points = isinstance(points, list) and any(points)
@@ -94,15 +95,19 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
     needs_points = keeps_points or (has_points and not corners)
     outline = _outline(shape) if needs_outline else None
     keypoints = _keypoints(points) if needs_points else None
-    is_derived = not corners or _rotation(item)
+    degrees = _rotation(item) if corners else 0
+    is_derived = not corners or degrees
     if not corners:
         corners = _corners_around(item, outline, keypoints)
-    elif degrees := _rotation(item):
-        corners = extent([turned := rectangle(corners, degrees)])
+    elif degrees:
+        turned = rectangle(corners, degrees)
+        corners = extent([turned])
         if not has_outline and skipped.wants_outline():
-            outline, keeps_outline = Outline.of_polygons([turned]), True
+            outline = Outline.of_polygons([turned])
+            keeps_outline = True
     difficult, truncated = _flags(item, skipped)
-    if ignored := is_set(item.get("ignore")):
+    if is_set(item.get("ignore")):
+        difficult = 1
         skipped.add(ShapeRemark.IGNORE_AS_DIFFICULT, "object")
     keypoints = keypoints if keeps_points else None
     objects.add(
@@ -111,7 +116,7 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
         is_crowd=_is_crowd(item),
         score=optional_number(item.get("score", item.get("confidence"))),
         angle=optional_number(item.get("angle", item.get("rotation"))),
-        difficult=1 if ignored else difficult,
+        difficult=difficult,
         truncated=truncated,
         derived=1 if is_derived else None,
         area=_area(item.get("area"), skipped),
@@ -123,7 +128,8 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
 
 def _stated_corners(item: Mapping[str, Any]) -> Corners | None:
     """Return the `bbox`, unless it is absent or a placeholder."""
-    if (bbox := item.get("bbox")) in (None, [], [0, 0, 0, 0]):
+    bbox = item.get("bbox")
+    if bbox in (None, [], [0, 0, 0, 0]):
         return None
     if not isinstance(bbox, list) or len(bbox) != 4:
         raise AnnotationError("a bbox is not four numbers")
@@ -134,10 +140,13 @@ def _stated_corners(item: Mapping[str, Any]) -> Corners | None:
 def _corners_around(
     item: Mapping[str, Any], outline: Outline | None, keypoints: NDArray[np.float64] | None
 ) -> Corners:
-    if outline and (corners := outline_extent(outline)):
+    """Return the box for an annotation without one: around its outline, or else its keypoints."""
+    corners = outline_extent(outline) if outline else None
+    if corners:
         return corners
     if keypoints is not None and keypoints[:, 2].any():
-        return extent([keypoints[keypoints[:, 2] > 0, 1::-1]])
+        labelled = keypoints[keypoints[:, 2] > 0]
+        return extent([labelled[:, 1::-1]])  # As x and y.
     if item.get("bbox"):
         return 0, 0, 0, 0
     raise AnnotationError("an annotation has no bbox, and no outline or keypoints to put a box around")
@@ -153,7 +162,8 @@ def _area(value: object, skipped: SkipCounter) -> float | None:
 
 def _flags(item: Mapping[str, Any], skipped: SkipCounter) -> list[int | None]:
     """Return `difficult` and `truncated` from CVAT's `attributes`, and note the attributes left out."""
-    if not isinstance(attributes := item.get("attributes"), dict):
+    attributes = item.get("attributes")
+    if not isinstance(attributes, dict):
         return [None, None]
     for name in attributes.keys() - {*_FLAGS, "rotation"}:
         skipped.add_attribute(name, attributes[name])

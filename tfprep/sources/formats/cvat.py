@@ -27,16 +27,9 @@ from tfprep.sources.figures import (
     rectangle,
     require_mask_size,
 )
-from tfprep.sources.formats.shared.documents import field, parse_xml, tag_of, text_of
-from tfprep.sources.formats.shared.shapes import (
-    Drawing,
-    DrawnShape,
-    Keypoint,
-    ObjectMaker,
-    around,
-    labels_by_tags,
-    named_points,
-)
+from tfprep.sources.formats.shared.documents import parse_xml, tag_of, text_at, text_of
+from tfprep.sources.formats.shared.drawings import Drawing, ObjectMaker, labels_by_tags
+from tfprep.sources.formats.shared.shapes import DrawnShape, Keypoint, box_around, named_points
 from tfprep.sources.objects import REGION_LABELS
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
@@ -55,7 +48,8 @@ _CUBOID = [f"{axis}{corner}{face}" for face, corner, axis in product("12", ("tl"
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    return next((Evidence(file.path) for file in _annotation_files(listing, _SNIFFED)), None)
+    file = next(_annotation_files(listing, _SNIFFED), None)
+    return Evidence(file.path) if file else None
 
 
 def read(listing: Listing) -> Contents:
@@ -84,15 +78,16 @@ class _CvatReader:
         self._folders = set(map(name_of, listing.images.tree.folders))
 
     def read(self, files: Sequence[File]) -> Contents:
-        listing, maker = self._listing, self._maker
+        listing = self._listing
+        maker = self._maker
         documents = [self._read_file(file) for file in files]
-        every = [drawing for _, drawings in documents for drawing in drawings]
-        by_tags = labels_by_tags(listing, every, maker)
+        all_drawings = [drawing for _, drawings in documents for drawing in drawings]
+        by_tags = labels_by_tags(listing, all_drawings, maker)
         splits = splits_of_files([file.path for file in files])
-        entries = [
-            replace(maker.entries(names, drawings, by_tags=by_tags), file=file.path, split=splits[file.path])
-            for file, (names, drawings) in zip(files, documents, strict=True)
-        ]
+        entries = []
+        for file, (names, drawings) in zip(files, documents, strict=True):
+            batch = maker.entries(names, drawings, by_tags=by_tags)
+            entries.append(replace(batch, file=file.path, split=splits[file.path]))
         if not by_tags:
             maker.skipped.warn(listing)
         return Contents(
@@ -100,7 +95,7 @@ class _CvatReader:
             used=files,
             images=listing.images,
             advice="Give --images their folder, or give the other annotation files as the sources.",
-            classes=self._classes(every, by_tags=by_tags),
+            classes=self._classes(all_drawings, by_tags=by_tags),
             skeleton=None if by_tags else maker.skeleton(self._links),
         )
 
@@ -108,13 +103,14 @@ class _CvatReader:
         where = self._listing.where(file.path)
         root = self._parse(file, where)
         self._declare(root)
-        shared = field(root, "meta/task/subset") or field(root, "meta/job/subset")
+        file_subset = text_at(root, "meta/task/subset") or text_at(root, "meta/job/subset")
         names, drawings = [], []
-        for place, image in enumerate(root.iterfind("{*}image")):
-            name, subset = tidied(image.get("name", "")), tidied(image.get("subset", shared))
+        for index, image in enumerate(root.iterfind("{*}image")):
+            name = tidied(image.get("name", ""))
+            subset = tidied(image.get("subset", file_subset))
             # A project keeps each subset's images in a folder of that name, and names them without it.
             names.append(f"{subset}/{name}" if subset and subset in self._folders else name)
-            origin = f"{where}: image {image.get('id', place)}"
+            origin = f"{where}: image {image.get('id', index)}"
             try:
                 drawing = self._drawing(image, origin)
             except AnnotationError as error:
@@ -140,18 +136,18 @@ class _CvatReader:
         return root
 
     def _declare(self, root: Element) -> None:
+        """Record the labels, keypoints and skeleton links that <meta> declares."""
         for label in root.iterfind("{*}meta//{*}labels/{*}label"):
-            if field(label, "parent"):
-                self._maker.declare([field(label, "name")])
-            elif name := field(label, "name"):
-                self._types.setdefault(name, field(label, "type") or "any")
-                self._links += _links(field(label, "svg"))
+            name = text_at(label, "name")
+            if text_at(label, "parent"):
+                self._maker.declare([name])
+            elif name:
+                self._types.setdefault(name, text_at(label, "type") or "any")
+                self._links += _links(text_at(label, "svg"))
 
     def _drawing(self, image: Element, origin: str) -> Drawing:
         size = stated_size(image.get("height"), image.get("width"))
-        drawn = (
-            element for element in image if tag_of(element) != "tag" and not is_set(element.get("outside"))
-        )
+        drawn = (child for child in image if tag_of(child) != "tag" and not is_set(child.get("outside")))
         layers = sorted(drawn, key=lambda element: coordinate(element.get("z_order", 0), "z_order"))
         shapes = [_shape(element, self._maker.skipped) for element in layers]
         self._point_labels.update(shape.label for shape in shapes if not shape.corners)
@@ -159,25 +155,25 @@ class _CvatReader:
         return Drawing(origin, self._maker.objects(shapes, size), size, tags)
 
     def _classes(self, images: Sequence[Drawing], *, by_tags: bool) -> list[str]:
-        """Return the declared labels, less those that are typed or used only for something else."""
+        """Return the declared labels, except those whose type or use shows that they are not classes."""
         tags = {tag for image in images for tag in image.tags}
         objects = {label for image in images if image.objects for label in image.objects.labels}
         used, others = (tags, objects) if by_tags else (objects, tags)
         others = others | self._point_labels
         classes = []
         for name, kind in self._types.items():
-            is_free = name not in others and _may_be(kind, by_tags=by_tags)
+            is_free = name not in others and _may_be_class(kind, by_tags=by_tags)
             if name not in REGION_LABELS and (name in used or is_free):
                 classes.append(name)
         return classes
 
 
-def _may_be(kind: str, *, by_tags: bool) -> bool:
+def _may_be_class(kind: str, *, by_tags: bool) -> bool:
     return kind in ("any", "tag") if by_tags else kind not in ("tag", "points")
 
 
 def _split(subset: str, where: str) -> str | None:
-    """CVAT calls the lack of a subset `default`, and lets a name have spaces."""
+    """Return a subset's split. CVAT writes `default` for none, and allows spaces in a name."""
     if subset.lower() in ("", "default"):
         return None
     return checked_split(re.sub(r"\s+", "_", subset), f"{where}: the subset")
@@ -186,14 +182,19 @@ def _split(subset: str, where: str) -> str | None:
 def _links(svg: str) -> Iterator[tuple[str, str]]:
     """Yield the names of the points that each line joins in the drawing of a skeleton."""
     elements = [(tag, dict(_SVG_ATTRIBUTE.findall(rest))) for tag, rest in _SVG_ELEMENT.findall(svg)]
-    names = {it.get("node-id"): it.get("label-name", "") for tag, it in elements if tag == "circle"}
+    names = {
+        attributes.get("node-id"): attributes.get("label-name", "")
+        for tag, attributes in elements
+        if tag == "circle"
+    }
     for tag, line in elements:
         if tag == "line":
             yield names.get(line.get("node-from"), ""), names.get(line.get("node-to"), "")
 
 
 def _label(element: Element) -> str:
-    if not (label := tidied(element.get("label", ""))):
+    label = tidied(element.get("label", ""))
+    if not label:
         raise AnnotationError(f"a <{tag_of(element)}> has no label")
     return sys.intern(label)
 
@@ -201,10 +202,9 @@ def _label(element: Element) -> str:
 def _shape(element: Element, skipped: SkipCounter) -> DrawnShape:
     shape = _figure(element, _label(element), skipped)
     shape.group = None if element.get("group_id", "0") == "0" else element.get("group_id")
-    attributes = {it.get("name", ""): it.text or "" for it in element.iterfind("{*}attribute")}
-    shape.attributes = (
-        {"occluded": element.get("occluded", ""), **attributes} if shape.corners else attributes
-    )
+    children = element.iterfind("{*}attribute")
+    shape.attributes = {"occluded": element.get("occluded", "")} if shape.corners else {}
+    shape.attributes |= {child.get("name", ""): child.text or "" for child in children}
     return shape
 
 
@@ -229,7 +229,7 @@ def _figure(element: Element, label: str, skipped: SkipCounter) -> DrawnShape:
             return DrawnShape(label, keypoints=_keypoints(element))
         case "skeleton":
             points = [point for child in element.iterfind("{*}points") for point in _keypoints(child)]
-            return DrawnShape(label, around(points), keypoints=points)
+            return DrawnShape(label, box_around(points), keypoints=points)
     raise AnnotationError(f"<{tag_of(element)}> is no known shape")
 
 
@@ -245,13 +245,14 @@ def _points(element: Element) -> Points:
 
 
 def _keypoints(element: Element) -> list[Keypoint]:
-    label, points = _label(element), _points(element)
+    label = _label(element)
+    points = _points(element)
     visibility = 0 if is_set(element.get("outside")) else IN_SIGHT - is_set(element.get("occluded"))
     return named_points(label, points, visibility)
 
 
 def _painted(label: str, element: Element) -> DrawnShape:
-    """Unpack a painted mask. Its runs go row by row through its own box, and start with one of zeros."""
+    """Decode a painted mask. Its runs go row by row through its own box, and the first is of zeros."""
     (left, top), (width, height) = _numbers(element, "left", "top", "width", "height").astype(int).tolist()
     require_mask_size((height, width), MAX_PAINTED_PIXELS)
     runs = as_points(element.get("rle", "").split(","), "the rle of a <mask>", 1).astype(np.int64).ravel()

@@ -35,7 +35,7 @@ from tfprep.sources.tables.sheet_files import is_list
 from tfprep.storage.files import File
 
 _WORD_AND_NUMBER = re.compile(r"(?:^|/)([^\W\d][^\d./]*)[._-]\d+\.\w+$")
-_NAMES_LOOKED_AT = 200
+_NAMES_SAMPLED = 200
 
 
 def recognise(listing: Listing) -> Evidence:
@@ -50,29 +50,36 @@ def read(listing: Listing) -> Contents:
         return _every_image(listing)
     if listing.options.format is None:
         _refuse_twins(listing)
-    lists = _lists(listing)
-    top, splits = "", _card_folders(listing, reader)
+    lists = _split_lists(listing)
+    top = ""
+    splits = _card_folders(listing, reader)
     if not splits:
         top = reader.find_top(_listed_paths(listing, lists))
         splits = reader.find_splits(top)
     batches = reader.read_classes(splits, is_listed=bool(lists))
-    tables = _label_by_tables(listing, batches, sorted(reader.classes))
-    _refuse_wrapper(listing, top, [*tables.values(), *(file for it in lists for file in it.files)])
-    _warn_of_classes(listing, sorted(reader.classes), list(batches.values()))
+    classes = sorted(reader.classes)
+    tables = _label_by_tables(listing, batches, classes)
+    list_files = [file for split_list in lists for file in split_list.files]
+    _refuse_wrapper(listing, top, [*tables.values(), *list_files])
+    _warn_of_classes(listing, classes, list(batches.values()))
     rejected = [(listing.tree.files.take(images), reason) for images, reason in reader.rejected]
     notes = [Note(path, "rejected", reason, lost=0) for files, reason in rejected for path in files.paths]
     return Contents(
         list(batches.values()),
         used=list(tables.values()),
-        ignored=[*(files for files, _ in rejected), *_indexes(listing, reader.classes)],
+        ignored=[*(files for files, _ in rejected), *_redundant_tables(listing, reader.classes)],
         notes=notes,
         images=listing,
         noun="row",
-        keeps_unannotated=lambda folder, annotated: split_of_path(folder) is not None,
-        classes=sorted(reader.classes),
+        keeps_unannotated=_is_in_split,
+        classes=classes,
         goes_by_paths=True,
         repeats=Repeats.MERGED if tables else Repeats.KEPT,
     )
+
+
+def _is_in_split(folder: str, annotated: Collection[str]) -> bool:
+    return split_of_path(folder) is not None
 
 
 def _refuse_twins(listing: Listing) -> None:
@@ -85,13 +92,15 @@ def _refuse_twins(listing: Listing) -> None:
             )
 
 
-def _indexes(listing: Listing, classes: Collection[str]) -> Iterator[File]:
-    """Yield the tables that go over the class folders again, such as Imagenette's and `n01/n01_boxes.txt`."""
+def _redundant_tables(listing: Listing, classes: Collection[str]) -> Iterator[File]:
+    """Yield the tables that only repeat the class folders, such as Imagenette's and `n01/n01_boxes.txt`."""
     for file in listing.ending(ENDING):
         folder = name_of(file.folder)
         if folder in classes and folder in file.name and not listing.catalogue.holds(plain_stem(file.name)):
             yield file
-    for file in candidates(listing) if classes else ():
+    if not classes:
+        return
+    for file in candidates(listing):
         with suppress(DataError, MissingExtraError):
             if not is_list(file) and all(map(repeats_folders, open_tables(listing, file, listing.catalogue))):
                 yield file
@@ -105,8 +114,8 @@ def _every_image(listing: Listing) -> Contents:
     return Contents([entries], images=listing, numbered=None, labelled_by_paths=True, goes_by_paths=True)
 
 
-def _lists(listing: Listing) -> list[SplitList]:
-    """Return the lists of splits, unless folders give every image one. They show where the images are."""
+def _split_lists(listing: Listing) -> list[SplitList]:
+    """Return the split lists, which show where the images are, unless folders give every image a split."""
     if all(map(split_of_path, listing.image_folders)):
         return []
     return ListFinder(listing, lambda: listing.catalogue).open(files_within(listing))
@@ -116,19 +125,22 @@ def _listed_paths(listing: Listing, lists: Sequence[SplitList]) -> list[str]:
     """Return some of the images that each list names."""
     paths = []
     for split_list in lists:
-        for _, name in islice(split_list.names(), _NAMES_LOOKED_AT):
+        for _, name in islice(split_list.names(), _NAMES_SAMPLED):
             with suppress(AmbiguousImageError):
-                if match := listing.catalogue.find(name, NameContext()):
+                match = listing.catalogue.find(name, NameContext())
+                if match:
                     paths.append(listing.tree.files.paths[match.file])
     return paths
 
 
 def _card_folders(listing: Listing, reader: ClassFolders) -> dict[str, str | None]:
-    """Return the folder of each split, where a dataset card gives the splits folders of their own."""
+    """Return the split of each folder, if a dataset card gives each split its own. Reject other images."""
     rules = [] if listing.alone else DatasetCard.find(listing).data_files(listing)
-    folders = {rule.folder: rule.split for rule in rules if rule.folder in listing.tree.folders}
-    are_apart = len(folders) == len({(rule.folder, rule.split) for rule in rules if rule.folder in folders})
-    if not are_apart or "" in folders or None in folders.values() or len(set(folders.values())) < 2:
+    rules = [rule for rule in rules if rule.folder in listing.tree.folders]
+    folders = {rule.folder: rule.split for rule in rules}
+    shares_folders = any(folders[rule.folder] != rule.split for rule in rules)
+    splits = set(folders.values())
+    if shares_folders or "" in folders or None in splits or len(splits) < 2:
         return {}
     for folder, rows in listing.tree.folders.items():
         if not any(f"{folder}/".startswith(f"{top}/") for top in folders):
@@ -143,13 +155,14 @@ def _label_by_tables(
     tables = {}
     for folder, entries in batches.items():
         is_unlabelled = classes and entries.split and not any(entries.labels.sets)
-        if is_unlabelled and (found := table_of_labels(listing, entries.split, classes)):
+        found = table_of_labels(listing, entries.split, classes) if is_unlabelled else None
+        if found:
             batches[folder], tables[folder] = found
     return tables
 
 
 def _refuse_wrapper(listing: Listing, top: str, needed: Sequence[File]) -> None:
-    """Refuse a folder that only wraps the dataset, unless some of the `needed` files lie beside that."""
+    """Refuse a source that only wraps the dataset in `top`, unless a `needed` file lies outside `top`."""
     if top and not listing.tree.is_archive and all(file.path.startswith(top + "/") for file in needed):
         raise DataError(
             f"{listing}: its only folder of images, {top}, holds folders itself "
@@ -159,40 +172,41 @@ def _refuse_wrapper(listing: Listing, top: str, needed: Sequence[File]) -> None:
 
 
 def _warn_of_classes(listing: Listing, classes: Sequence[str], batches: Sequence[Entries]) -> None:
-    """Warn where the folders may not be the classes, which can look like a sound dataset."""
-    bare = [entries.split or "" for entries in batches if not any(entries.labels.sets)]
-    lacking = [split for split in bare if not split.startswith("test")]
+    """Warn if the folders may not be the classes, since the result would still look like a sound dataset."""
+    unlabelled = [entries.split or "" for entries in batches if not any(entries.labels.sets)]
+    lacking = [split for split in unlabelled if not split.startswith("test")]
     if len(classes) == 1 and listing.only:
         warn(FolderWarning.ONE_CLASS, where=listing, name=classes[0])
     elif classes and lacking:
         warn(FolderWarning.SPLIT_WITHOUT_CLASSES, where=listing, splits=some_of(lacking))
     if len(classes) > 1:
         return
-    some = listing.tree.files.spread(_NAMES_LOOKED_AT).paths
-    words = [match[1] for path in some if (match := _WORD_AND_NUMBER.search(composed(path)))]
+    paths = listing.tree.files.spread(_NAMES_SAMPLED).paths
+    matches = map(_WORD_AND_NUMBER.search, map(composed, paths))
+    words = [match[1] for match in matches if match]
     if 1 < len(set(words)) <= len(words) / 2:
         names = some_of(sorted(set(words)), 3)
         warn(FolderWarning.CLASSES_IN_NAMES, where=listing, names=names, pattern=_WORD_AND_NUMBER.pattern)
 
 
 def _no_images(listing: Listing) -> DataError:
-    wanted = "Give a folder or archive of images, a label table, annotations, arrays or TFRecords."
+    advice = "Give a folder or archive of images, a label table, annotations, arrays or TFRecords."
     if listing.alone and len(listing.ending(r"\.(?:json|xml)")):
         return DataError(
             f"{listing}: this does not start as COCO, LabelMe, VOC or CVAT do. If it is one, give --format. "
             "Otherwise write a CSV with filename and label, and xmin, ymin, xmax and ymax for boxes."
         )
     if listing.alone:
-        kind = (identify(listing.tree.files[0].head(1024)) or ("of no known kind", ""))[0]
-        return DataError(
-            f"{listing}: this file is {kind if listing.tree.files[0].size else 'empty'}. {wanted}"
-        )
+        file = listing.tree.files[0]
+        kind, _ = identify(file.head(1024)) or ("of no known kind", "")
+        return DataError(f"{listing}: this file is {kind if file.size else 'empty'}. {advice}")
     if not len(listing.tree):
-        return DataError(f"{listing}: this source is empty, but for hidden files and empty folders. {wanted}")
-    if len(archives := listing.ending(ARCHIVE_ENDING)):
+        return DataError(f"{listing}: this source is empty, but for hidden files and empty folders. {advice}")
+    archives = listing.ending(ARCHIVE_ENDING)
+    if len(archives):
         return DataError(
             f"{listing}: it holds no images, but {counted(len(archives), 'archive')} "
             f"({some_of(archives.paths)}). Give each archive as a source, as in train=train.zip, or "
             "unpack them."
         )
-    return listing.lacks("no images are here", wanted)
+    return listing.lacks("no images are here", advice)

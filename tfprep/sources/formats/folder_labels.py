@@ -1,4 +1,4 @@
-"""Finds the table that labels a split which has no class folders, as ImageNet's `val` has none."""
+"""Finds the table that labels a split without class folders, such as ImageNet's `val`."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
@@ -43,12 +43,15 @@ def _tables(listing: Listing, split: str | None) -> Iterator[Table]:
 
 
 def _class_column(table: Table, image: int, classes: Mapping[str, str]) -> int | None:
-    named = [column for names in LABEL_NAMES for column in table.matching(names)]
-    for column in named or [column for column in range(table.width) if column != image]:
-        known = [name for cell in table.values(column) if (name := _class_of(cell, classes))]
+    """Return the first column in which most cells name one of the classes."""
+    named = table.matching(*LABEL_NAMES)
+    others = [column for column in range(table.width) if column != image]
+    for column in named or others:
+        names = [_class_of(cell, classes) for cell in table.values(column)]
+        known = list(filter(None, names))
         # Any column of small numbers would pass for numbered classes.
-        is_telling = named or table.width == 2 or not all(map(str.isdecimal, known))
-        if is_telling and 2 * len(known) > len(table.values(column)):
+        is_credible = named or table.width == 2 or not all(map(str.isdecimal, known))
+        if is_credible and 2 * len(known) > len(names):
             return column
     return None
 
@@ -59,10 +62,13 @@ def _class_of(cell: str, classes: Mapping[str, str]) -> str | None:
 
 
 def _entries(table: Table, image: int, label: int, classes: Mapping[str, str]) -> Entries:
-    builder, names, numbers = EntriesBuilder(), [], []
+    builder = EntriesBuilder()
+    names = []
+    numbers = []
     for row in table.rows():
         cell = row.cell(label)
-        builder.add(table.at(row), (_class_of(cell, classes) or cell,) if cell else ())
+        name = _class_of(cell, classes) or cell
+        builder.add(table.at(row), (name,) if name else ())
         names.append(row.cell(image))
         numbers.append(row.number)
     entries = builder.build(ImageNames(Strings.of(names)))

@@ -32,7 +32,7 @@ def _name(path: str) -> str:
 
 @dataclass
 class ClassFolders:
-    """Reads a tree of folders. A folder is filled if an image lies anywhere below it."""
+    """Reads a tree of class folders. A folder is *filled* if an image lies anywhere below it."""
 
     listing: Listing
     classes: set[str] = field(default_factory=set)
@@ -43,7 +43,7 @@ class ClassFolders:
         return bool(self._count(self.listing.tree.below("")))
 
     def find_top(self, listed: Collection[str]) -> str:
-        """Return the folder that holds the splits, the classes or the images. `listed` are in split lists."""
+        """Return the folder of the splits, classes or images. `listed` are paths from split lists."""
         tree = self.listing.tree
         top = self._folder_of_listed(listed)
         while len(filled := self._filled(top)) == 1 and self._wraps(filled[0], top):
@@ -56,11 +56,11 @@ class ClassFolders:
         folders = {self._content_of(folder, split): split for folder, split in splits.items()}
         is_divided = is_listed or self.listing.split or any(splits.values())
         classless = self._find_classless(folders) if is_divided else []
-        in_names = self._classes_in_names(folders)
+        named_classes = self._classes_in_names(folders)
         entries = {}
         for folder, split in folders.items():
-            if folder in in_names:
-                entries[folder] = self._labelled(split, {folder: in_names[folder]})
+            if folder in named_classes:
+                entries[folder] = self._labelled(split, {folder: named_classes[folder]})
             elif folder in classless:
                 entries[folder] = self._read_unlabelled(folder, split)
             else:
@@ -68,13 +68,13 @@ class ClassFolders:
         return entries
 
     def find_splits(self, top: str) -> dict[str, str | None]:
-        """Return the folder of each split, or only `top` if its folders are classes."""
+        """Return the split of each folder in `top`, or `{top: None}` if its folders are not splits."""
         filled = self._filled(top)
         by_name = splits_of_siblings(list(map(_name, filled)))
         named = {folder: by_name[_name(folder)] for folder in filled if _name(folder) in by_name}
         others = [folder for folder in filled if folder not in named]
         if self._is_flat(top) or not self._are_splits(named, others):
-            self._refuse_datasets(filled)
+            self._refuse_nested_datasets(filled)
             return {top: None}
         self.reject(self.listing.tree.folders[top], "outside the split folders")
         parts = [folder for folder in filled if not _ILLUSTRATIONS.fullmatch(_name(folder))]
@@ -85,13 +85,16 @@ class ClassFolders:
         return {folder: splits[_name(folder)] for folder in parts}
 
     def reject(self, rows: range, reason: str) -> None:
+        """Reject the images among these rows of the tree."""
         images = np.flatnonzero(self.listing.is_image[rows.start : rows.stop])
         self.rejected.append((images + rows.start, reason))
 
     def _are_splits(self, named: Mapping[str, str], others: Sequence[str]) -> bool:
         """Return whether folders side by side are splits. A class may be called `train` too."""
-        deep = [folder for folder in named if self._filled(folder) and not self._own_count(folder)]
-        if not deep:
+        with_subfolders = [
+            folder for folder in named if self._filled(folder) and not self._direct_count(folder)
+        ]
+        if not with_subfolders:
             is_lone_word = len(named) == 1 and not others and is_split_word(_name(*named))
             return is_lone_word or len(named) > max(1, len(others) - 1)
         if len(named) > 1 or not others:
@@ -109,7 +112,7 @@ class ClassFolders:
         )
 
     def _classes_in_names(self, splits: Mapping[str, str | None]) -> dict[str, str]:
-        """Return the class of each folder, where they are named as `cats_train` and `dogs_test` are."""
+        """Return the class of each folder, if they have names such as `cats_train` and `dogs_test`."""
         flat = [folder for folder in splits if self._is_flat(folder) and not split_of_folder(folder)]
         by_name = splits_of_siblings(list(map(_name, flat)))
         classes = {folder: without_split(_name(folder)) for folder in flat if _name(folder) in by_name}
@@ -117,19 +120,22 @@ class ClassFolders:
 
     def _content_of(self, folder: str, split: str | None) -> str:
         """Return the folder that holds a split's classes, which may lie one level further down."""
+        if not split:
+            return folder
         tree = self.listing.tree
-        if split and not tree.folders[folder] and list(map(_name, tree.children(folder))) == [_name(folder)]:
-            return tree.children(folder)[0]  # As unpacking train.zip into train/ leaves it.
-        inner = self._filled(folder)
-        if split and len(inner) == 1 and NO_CLASS.fullmatch(_name(inner[0])) and not self._is_flat(inner[0]):
-            self._reject_around(tree.below(inner[0]), tree.below(folder), "outside the class folders")
-            return inner[0]
+        children = tree.children(folder)
+        if not tree.folders[folder] and list(map(_name, children)) == [_name(folder)]:
+            return children[0]  # Unpacking train.zip into train/ gives train/train/.
+        filled = self._filled(folder)
+        if len(filled) == 1 and NO_CLASS.fullmatch(_name(filled[0])) and not self._is_flat(filled[0]):
+            self._reject_around(tree.below(filled[0]), tree.below(folder), "outside the class folders")
+            return filled[0]
         return folder
 
     def _folder_of_listed(self, listed: Collection[str]) -> str:
         """Return the one top folder of all listed images, unless it is a split or a class.
 
-        Beside it may lie masks or thumbnails, which are no second class.
+        The folders beside it may hold masks or thumbnails, and must not be taken for classes.
         """
         homes = {path.partition("/")[0] for path in listed}
         if len(homes) != 1:
@@ -151,13 +157,14 @@ class ClassFolders:
             if len(names) != 1 or names[0] in classes or not NO_CLASS.fullmatch(names[0]):
                 continue
             [only] = self._filled(folder)
-            if not self._own_count(folder) and not self._filled(only):
+            if not self._direct_count(folder) and not self._filled(only):
                 classless.append(folder)
         return classless
 
     def _read_unlabelled(self, folder: str, split: str | None) -> Entries:
-        whole, rows = self.listing.tree.below(folder), self.listing.tree.below(self._filled(folder)[0])
-        self._reject_around(rows, whole, "outside the folder of images")
+        tree = self.listing.tree
+        rows = tree.below(self._filled(folder)[0])
+        self._reject_around(rows, tree.below(folder), "outside the folder of images")
         return self._unlabelled(split, rows)
 
     def _read_folder(self, folder: str, split: str | None) -> Entries:
@@ -169,14 +176,14 @@ class ClassFolders:
         return self._labelled(split, {path: _name(path) for path in self._class_folders(folder)})
 
     def _unlabelled(self, split: str | None, rows: range) -> Entries:
-        images = self._pictures([rows])
+        images = self._possible_images([rows])
         return self._entries(split, images, Labels.absent(len(images)))
 
     def _labelled(self, split: str | None, classes: Mapping[str, str]) -> Entries:
         """Return the entries in some folders, each of which holds one class."""
         self.classes.update(classes.values())
         ranges = [self.listing.tree.below(path) for path in classes]
-        images = self._pictures(ranges)
+        images = self._possible_images(ranges)
         codes = np.searchsorted([rows.stop for rows in ranges], images, side="right").astype(np.int32)
         origins = [f"the folder {self.listing.where(path)}" for path in classes]
         return self._entries(split, images, Labels([(name,) for name in classes.values()], origins, codes))
@@ -187,8 +194,8 @@ class ClassFolders:
         files = self.listing.tree.files.take(rows)
         return Entries(images=ListedImages(files), labels=labels, split=split, indices=images)
 
-    def _pictures(self, ranges: Sequence[range]) -> Indices:
-        """Return those of some files that may be images. A file of an unknown kind is judged by content."""
+    def _possible_images(self, ranges: Sequence[range]) -> Indices:
+        """Return the files that may be images. Those of an unknown kind are judged later, by content."""
         files = np.concatenate([np.arange(rows.start, rows.stop) for rows in ranges])
         return np.asarray(files[self.listing.may_be_image[files]])
 
@@ -199,7 +206,7 @@ class ClassFolders:
             if not self.listing.tree.below(path):
                 self.classes.add(_name(path))
                 warn(FolderWarning.EMPTY_CLASS, where=self.listing.where(path))
-        if not any(map(self._own_count, filled)) and self.listing.options.format is None:
+        if not any(map(self._direct_count, filled)) and self.listing.options.format is None:
             self._refuse_groups_of_classes(folder, filled)
         return filled
 
@@ -216,15 +223,18 @@ class ClassFolders:
 
     def _leave_out_of_splits(self, folder: str) -> None:
         self.reject(self.listing.tree.below(folder), "outside the split folders")
-        if split := split_of_folder(folder):
+        split = split_of_folder(folder)
+        if split:
             raise DataError(
                 f"{self.listing.where(folder)}: it holds no images, so the {split} split would be empty. "
                 "Remove this folder, or give the other splits as in train=FOLDER."
             )
 
-    def _refuse_datasets(self, folders: Sequence[str]) -> None:
+    def _refuse_nested_datasets(self, folders: Sequence[str]) -> None:
         """Refuse to take a folder as a class if it has splits of its own."""
-        for folder in folders if self.listing.options.format is None else ():
+        if self.listing.options.format is not None:
+            return
+        for folder in folders:
             inner = self._filled(folder)
             if len(inner) > 1 and all(map(split_of_folder, inner)):
                 raise DataError(
@@ -235,13 +245,15 @@ class ClassFolders:
 
     def _wraps(self, folder: str, parent: str) -> bool:
         """Return whether the only folder of images is a dataset, rather than a split or a class."""
-        inner = self._filled(folder)
         if self._is_flat(parent) or self._is_flat(folder):
             return False
-        return not is_split_word(_name(folder)) or sum(bool(split_of_folder(path)) for path in inner) > 1
+        if not is_split_word(_name(folder)):
+            return True
+        inner_splits = list(filter(split_of_folder, self._filled(folder)))
+        return len(inner_splits) > 1
 
     def _refuse_outnumbered_classes(self, folder: str) -> None:
-        """Stop where folders that may be classes lie among many more loose images."""
+        """Raise `DataError` if folders that may be classes lie among a greater number of loose images."""
         filled = self._filled(folder)
         if len(filled) > 1 and not self.listing.options.states_task:
             raise DataError(
@@ -253,23 +265,25 @@ class ClassFolders:
     def _is_flat(self, folder: str) -> bool:
         """Return whether most of a folder's images lie directly in it."""
         everything = self._count(self.listing.tree.below(folder))
-        return 2 * self._own_count(folder) > everything or not self._filled(folder)
+        return 2 * self._direct_count(folder) > everything or not self._filled(folder)
 
     def _filled(self, folder: str) -> list[str]:
         """Return the folders directly in `folder` that have images somewhere in them."""
-        return [
-            path for path in self.listing.tree.children(folder) if self._count(self.listing.tree.below(path))
-        ]
+        tree = self.listing.tree
+        return [path for path in tree.children(folder) if self._count(tree.below(path))]
 
-    def _own_count(self, folder: str) -> int:
+    def _direct_count(self, folder: str) -> int:
         return self._count(self.listing.tree.folders[folder])
 
     def _count(self, rows: range) -> int:
         """Estimate how many of these files are images: by name, or by content if no name says so."""
         window = slice(rows.start, rows.stop)
-        if named := int(np.count_nonzero(self.listing.is_image[window])):
+        named = int(np.count_nonzero(self.listing.is_image[window]))
+        if named:
             return named
-        return len(rows) if rows and some_start_as_images(self.listing.tree.files.take(window)) else 0
+        if rows and some_start_as_images(self.listing.tree.files.take(window)):
+            return len(rows)
+        return 0
 
     def _reject_around(self, kept: range, whole: range, reason: str) -> None:
         self.reject(range(whole.start, kept.start), reason)

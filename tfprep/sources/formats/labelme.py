@@ -31,14 +31,9 @@ from tfprep.sources.figures import (
     rectangle,
     require_mask_size,
 )
-from tfprep.sources.formats.shared.documents import document_sidecars, parse_json, sniffed, texts_of
-from tfprep.sources.formats.shared.shapes import (
-    Drawing,
-    DrawnShape,
-    ObjectMaker,
-    labels_by_tags,
-    named_points,
-)
+from tfprep.sources.formats.shared.documents import document_sidecars, evidence_in_heads, parse_json, texts_of
+from tfprep.sources.formats.shared.drawings import Drawing, ObjectMaker, labels_by_tags
+from tfprep.sources.formats.shared.shapes import DrawnShape, named_points
 from tfprep.sources.items import ListedImages
 from tfprep.sources.matching import SidecarFinder
 from tfprep.sources.model import ImageFiles, Indices
@@ -61,7 +56,7 @@ _POLYGONS = ("polygon", "rotation", "oriented_rectangle", "quadrilateral")
 
 @dataclass(frozen=True, eq=False)
 class EmbeddedImages(ImageFiles):
-    """Images that lie in their JSON files. Each is named as its file, with the image's own extension."""
+    """Images embedded in their JSON files. Each is named as its file, with the image's own extension."""
 
     files: Files
     lengths: NDArray[np.int64]
@@ -78,10 +73,11 @@ class EmbeddedImages(ImageFiles):
         return replace(self, files=self.files.take(indices), lengths=self.lengths[indices], endings=endings)
 
     def names(self) -> list[str]:
-        pairs = zip(self.files.paths, self.endings, strict=True)
-        return [
-            self.prefix + (path.rpartition(".")[0] + ending if ending else path) for path, ending in pairs
-        ]
+        names = []
+        for path, ending in zip(self.files.paths, self.endings, strict=True):
+            name = path.rpartition(".")[0] + ending if ending else path
+            names.append(self.prefix + name)
+        return names
 
     def identity(self) -> bytes:
         return ListedImages(self.files, self.prefix).identity()
@@ -100,19 +96,17 @@ class EmbeddedImages(ImageFiles):
 class _Document(NamedTuple):
     """What one JSON file says."""
 
-    place: int
-    """Its position among the JSON files."""
+    position: int
+    """Its index among the JSON files."""
     drawing: Drawing
     name: str = ""
-    """What it calls its image."""
+    """The name that it gives its image."""
     image_bytes: int | None = None
-    """The length of the image inside it, where that is the one to store."""
+    """The size of the embedded image, if that is stored for lack of an image file."""
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    return next(
-        (Evidence(path) for path, head in sniffed(listing.ending(_ENDING)) if _SIGN.search(head)), None
-    )
+    return evidence_in_heads(listing.ending(_ENDING), _SIGN)
 
 
 def read(listing: Listing) -> Contents:
@@ -129,23 +123,26 @@ class _LabelMeReader:
         self._flags: dict[str, None] = {}
 
     def read(self) -> Contents:
-        listing, maker = self._listing, self._maker
+        listing = self._listing
+        maker = self._maker
         documents = list(self._documents())
         by_tags = labels_by_tags(listing, [document.drawing for document in documents], maker)
-        beside = [document for document in documents if document.image_bytes is None]
-        inside = [document for document in documents if document.image_bytes is not None]
-        sidecars = document_sidecars(listing, self._files_of(beside), (it.name for it in beside))
-        entries = [maker.entries(sidecars, (it.drawing for it in beside), by_tags=by_tags)]
-        if inside:
-            entries.append(self._embedded_entries(inside, by_tags=by_tags))
+        with_files = [document for document in documents if document.image_bytes is None]
+        embedded = [document for document in documents if document.image_bytes is not None]
+        names = (document.name for document in with_files)
+        sidecars = document_sidecars(listing, self._files_of(with_files), names)
+        entries = [maker.entries(sidecars, (document.drawing for document in with_files), by_tags=by_tags)]
+        if embedded:
+            entries.append(self._embedded_entries(embedded, by_tags=by_tags))
         if not by_tags:
             maker.skipped.warn(listing)
+        keeps_unannotated = among_annotated if listing.options.keep_unannotated else never
         return Contents(
             entries,
             used=[self._files_of(documents)],
             images=listing.images,
             advice="Correct the files, or give --images the folder of their images.",
-            keeps_unannotated=among_annotated if listing.options.keep_unannotated else never,
+            keeps_unannotated=keeps_unannotated,
             classes=list(self._flags) if by_tags else [],
             skeleton=None if by_tags else maker.skeleton(),
         )
@@ -153,29 +150,29 @@ class _LabelMeReader:
     def _documents(self) -> Iterator[_Document]:
         documents = []
         texts = texts_of(self._listing, self._files, MAX_JSON_BYTES)
-        for place, (path, read_text) in enumerate(zip(self._files.paths, texts, strict=True)):
+        for position, (path, read_text) in enumerate(zip(self._files.paths, texts, strict=True)):
             stored: dict[str, Any] = {}
             try:
                 text = read_text()
-                if '"shapes"' not in text and '"imagePath"' not in text and not self._finder.find(path, ""):
+                has_labelme_keys = '"shapes"' in text or '"imagePath"' in text
+                if not has_labelme_keys and not self._finder.find(path, ""):
                     continue
                 stored = _parsed(text)
-                documents.append(self._document(place, stored))
+                documents.append(self._document(position, stored))
             except AnnotationError as error:
-                documents.append(_Document(place, Drawing(path, fault=EntryFault.of(error, path))))
+                documents.append(_Document(position, Drawing(path, fault=EntryFault.of(error, path))))
             self._fields.add({name: value for name, value in stored.items() if name != "imageData"})
         splits = self._fields.splits(str(self._listing))
         for row, document in enumerate(documents):
             split = None if splits is None else splits[row]
             yield document._replace(drawing=document.drawing._replace(split=split))
 
-    def _document(self, place: int, stored: Mapping[str, Any]) -> _Document:
-        path = self._files.paths[place]
+    def _document(self, position: int, stored: Mapping[str, Any]) -> _Document:
+        path = self._files.paths[position]
         name = tidied(str(stored.get("imagePath") or ""))
         size = stated_size(stored.get("imageHeight"), stored.get("imageWidth"))
-        flags = {
-            tidied(key): is_set(value) for key, value in _mapping(stored.get("flags")).items() if tidied(key)
-        }
+        flags = {tidied(key): is_set(value) for key, value in _mapping(stored.get("flags")).items()}
+        flags.pop("", None)
         shapes = [_shape(item, self._maker.skipped) for item in stored["shapes"] or ()]
         is_ignored = flags.pop(IGNORE_LABEL, False)
         self._flags |= dict.fromkeys(flags)
@@ -183,21 +180,21 @@ class _LabelMeReader:
             raise AnnotationError(f"its flag {IGNORE_LABEL} is set")
         tags = tuple(sorted(key for key, is_on in flags.items() if is_on))
         drawing = Drawing(self._listing.where(path), self._maker.objects(shapes, size), size, tags)
-        is_inside = stored.get("imageData") and not self._has_file(path, name)
-        return _Document(place, drawing, name, len(_embedded(stored)) if is_inside else None)
+        is_embedded = stored.get("imageData") and not self._has_file(path, name)
+        return _Document(position, drawing, name, len(_embedded(stored)) if is_embedded else None)
 
     def _has_file(self, path: str, name: str) -> bool:
-        """Return whether the image is beside its JSON file, or where that says. A namesake is not enough."""
+        """Return whether the image lies beside its JSON file or at the stated path, not just anywhere."""
         images = self._listing.images
         try:
             matches = self._finder.find(path, name)
-        except DataError:  # It has several namesakes.
+        except DataError:  # Several images have this name.
             return False
         if not matches or images is not self._listing:
             return bool(matches)
-        found = images.tree.files.paths[matches[0].file]
+        matched = images.tree.files.paths[matches[0].file]
         stated = posixpath.normpath(posixpath.join(posixpath.dirname(path), name.replace("\\", "/")))
-        return found == stated or without_image_ending(found) == path.rpartition(".")[0]
+        return matched == stated or without_image_ending(matched) == path.rpartition(".")[0]
 
     def _embedded_entries(self, documents: Sequence[_Document], *, by_tags: bool) -> Entries:
         images = EmbeddedImages(
@@ -210,7 +207,7 @@ class _LabelMeReader:
         return replace(entries, paths=Strings.of(images.names()))
 
     def _files_of(self, documents: Sequence[_Document]) -> Files:
-        return self._files.take(np.array([document.place for document in documents], np.int64))
+        return self._files.take(np.array([document.position for document in documents], np.int64))
 
 
 def _parsed(text: str) -> dict[str, Any]:
@@ -233,8 +230,8 @@ def _embedded(stored: Mapping[str, Any], key: str = "imageData") -> bytes:
 
 def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     stored = _mapping(item)
-    typed = stored.get("label")
-    label = tidied(str(typed)) if isinstance(typed, str | int) else ""
+    written = stored.get("label")
+    label = tidied(str(written)) if isinstance(written, str | int) else ""
     if not label:
         raise AnnotationError("a shape has no `label`")
     points = as_points(stored.get("points"), f"`points` of {label!r}")
@@ -263,7 +260,8 @@ def _figure(
         return DrawnShape(label, keypoints=named_points(label, points, IN_SIGHT))
     if kind == "mask":
         data = _embedded(stored, "mask")
-        if info := probe(data):
+        info = probe(data)
+        if info:
             require_mask_size((info.height, info.width), MAX_PAINTED_PIXELS)
         try:
             pixels = np.atleast_3d(read_ids(data))[..., 0] > 0

@@ -17,8 +17,8 @@ from tfprep.images.mask_files import LARGEST_ID
 from tfprep.schema.annotations.masks import IGNORE, void_ignored
 from tfprep.sources.class_names import find_mask_names
 from tfprep.sources.entries import Contents, Entries, Evidence, Rank, Sidecars
+from tfprep.sources.formats.yolo_config import YoloConfig
 from tfprep.sources.formats.yolo_dataset import YoloDataset, dataset_files
-from tfprep.sources.formats.yolo_files import YoloConfig
 from tfprep.sources.items import ListedImages
 from tfprep.sources.masks.by_name import layout_by_names, layout_given
 from tfprep.sources.masks.find import find_masks, masks_matching, refuse_rivals, several_sets
@@ -29,6 +29,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import ascii_head
 from tfprep.storage.locate import locate
 
+_CITYSCAPES_DRAWINGS = r"_polygons\.json"
 _TOP_KEY = re.compile(rb"(?m)^(?:\xef\xbb\xbf)?(?:names|label_mapping)\s*:")
 
 
@@ -50,22 +51,20 @@ def read(listing: Listing) -> Contents:
     dataset = _dataset(listing)
     listing = dataset.root
     declared = dataset.declared_splits()
-    holder, masks, others = _chosen_masks(listing)
-    # The other masks are no images, and must not be matched as such.
-    images = replace(listing, masks=np.union1d(others, listing.tree.indices(masks.files)))
-    if not (listing.only or holder is listing):  # The images of the rest may be in another source.
-        masks = masks.take(np.unique(match_sidecars(masks, SidecarFinder(masks, holder, images)).entries))
+    mask_listing, masks, all_masks = _chosen_masks(listing)
+    # No mask, chosen or not, may be matched as an image.
+    images = replace(listing, masks=np.union1d(all_masks, listing.tree.indices(masks.files)))
+    if not (listing.only or mask_listing is listing):  # The images of the rest may be in another source.
+        matches = match_sidecars(masks, SidecarFinder(masks, mask_listing, images))
+        masks = masks.take(np.unique(matches.entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))
-    names, names_file = find_mask_names(listing) or find_mask_names(holder) or (None, None)
+    names, names_file = find_mask_names(listing) or find_mask_names(mask_listing) or (None, None)
     if dataset.config.mask_ids or not names:
         names = _names_of(dataset.config)
     return Contents(
         [entries],
         used=[masks.files, *dataset.files, *filter(None, [names_file])],
-        ignored=[
-            listing.tree.files.take(others),
-            listing.ending(r"_polygons\.json"),
-        ],  # Cityscapes' drawings.
+        ignored=[listing.tree.files.take(all_masks), listing.ending(_CITYSCAPES_DRAWINGS)],
         images=images,
         noun="mask",
         advice=(
@@ -78,7 +77,7 @@ def read(listing: Listing) -> Contents:
 
 
 def _dataset(listing: Listing) -> YoloDataset:
-    """Return what Ultralytics' file says, if there is one. Other YAML files may have `names` further in."""
+    """Return Ultralytics' dataset file, if any. A YAML file whose `names` is only nested is not one."""
     files = dataset_files(listing)
     if not listing.alone:
         files = [file for file in files if _TOP_KEY.search(ascii_head(file, 1 << 16))]
@@ -86,10 +85,12 @@ def _dataset(listing: Listing) -> YoloDataset:
 
 
 def _describes_masks(listing: Listing) -> bool:
-    """Tell whether a lone file is Ultralytics' for a dataset of masks."""
+    """Return whether a single file is Ultralytics' dataset file for semantic masks."""
     dataset = _dataset(listing)
-    if dataset.config.has_masks or not dataset.files:
-        return dataset.config.has_masks
+    if dataset.config.has_masks:
+        return True
+    if not dataset.files:
+        return False
     has_label_files = len(dataset.root.ending(r"labels/[^\0]*\.txt")) > 0
     return not has_label_files and find_masks(dataset.root).masks is not None
 
@@ -104,30 +105,30 @@ def _names_of(config: YoloConfig) -> MaskNames | None:
     names = tuple(named.get(number, str(number)) for number in range(count))
     if not config.mask_ids:
         return MaskNames(names, {}, config.where)
-    own_ids = {number: number for number in range(count)}
-    return MaskNames(names, {}, config.where, void_ignored(own_ids | dict(config.mask_ids)))
+    identity = {number: number for number in range(count)}
+    return MaskNames(names, {}, config.where, void_ignored(identity | dict(config.mask_ids)))
 
 
 def _chosen_masks(listing: Listing) -> tuple[Listing, Sidecars, Indices]:
     """Return the listing that holds the masks, the masks, and all the source's files that are masks."""
-    found = find_masks(listing)
+    detected = find_masks(listing)
     given = None if listing.options.masks is None else locate(listing.options.masks)
     if given is None or given.absolute() == listing.location.absolute():
-        if found.choices:
-            raise several_sets(listing, found.choices)
-        masks = found.masks or layout_by_names(listing).masks
+        if detected.choices:
+            raise several_sets(listing, detected.choices)
+        masks = detected.masks or layout_by_names(listing).masks
         refuse_rivals(listing, listing, masks)
-        return listing, masks, found.files
+        return listing, masks, detected.files
     if is_pattern(given) and not given.exists():
         matches = np.flatnonzero(listing.matching([str(listing.options.masks)]) & listing.is_image)
         if not len(matches):
             raise DataError(
                 f"{listing}: --masks {given} matches none of its images' paths. Check the pattern."
             )
-        return listing, masks_matching(listing, matches), found.files
-    holder = listing.open_flag("--masks", given)
-    holder.use_folders()
-    layout = layout_given(listing, holder, found.files)
-    masks = replace(layout.masks, suffixes=found.masks.suffixes if found.masks else ())
-    refuse_rivals(listing, holder, masks)
-    return holder, masks, layout.others
+        return listing, masks_matching(listing, matches), detected.files
+    mask_listing = listing.open_flag("--masks", given)
+    mask_listing.use_folders()
+    layout = layout_given(listing, mask_listing, detected.files)
+    masks = replace(layout.masks, suffixes=detected.masks.suffixes if detected.masks else ())
+    refuse_rivals(listing, mask_listing, masks)
+    return mask_listing, masks, layout.others

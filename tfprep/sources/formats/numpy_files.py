@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from tokenize import TokenError
+from typing import NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
@@ -37,80 +38,113 @@ _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _HEADER_BYTES = 1 << 14
 
 
+class _ArrayRoles(NamedTuple):
+    """The names of the arrays in each role. The arrays of one split share a key."""
+
+    images: dict[str, str]
+    labels: dict[str, str]
+    targets: dict[str, dict[str, str]]
+    """The arrays of each `--target`."""
+    splits: Mapping[str, str | None]
+
+    def names(self) -> set[str]:
+        names = {*self.images.values(), *self.labels.values()}
+        return names.union(*(arrays.values() for arrays in self.targets.values()))
+
+
 def recognise(listing: Listing) -> Evidence | None:
     files = listing.shallow(_ENDING, 1)
     if listing.alone:
         is_array = len(listing.ending(_ENDING)) or files[0].head(6) == npy.MAGIC_PREFIX
         return Evidence(files[0].path) if is_array else None
-    # Among photos, arrays are means or embeddings. Only a picture or two at the top is an illustration.
+    # Arrays among photos are means or embeddings. A picture or two in the top folder only illustrates them.
     images = np.flatnonzero(listing.is_image)
-    illustrated = len(images) <= 2 and all("/" not in path for path in listing.tree.files.paths.take(images))
-    return Evidence(files[0].path) if files and illustrated else None
+    paths = listing.tree.files.paths.take(images)
+    are_illustrations = len(images) <= 2 and all("/" not in path for path in paths)
+    return Evidence(files[0].path) if files and are_illustrations else None
 
 
 def read(listing: Listing) -> Contents:
     options = listing.options
     members = _members(listing)
+    roles = _assign_roles(listing, members)
+
+    def array(name: str) -> Array:
+        return _array(listing, name, members[name])
+
+    is_guess = not (options.label_column or roles.targets)
+    if is_guess and any(_are_fractions(array(name)) for name in roles.labels.values()):
+        return _read_labels_as_target(listing, roles)
+    pairs = []
+    for key, name in roles.images.items():
+        images = array(name)
+        labels = array(roles.labels[key]) if key in roles.labels else None
+        pairs.append(ArrayPair(roles.splits[key], images, labels))
+    contents = array_contents(pairs, listing.inputs.unpacker)
+    contents = replace(contents, used=listing.shallow(_ENDING, 1))
+
+    used = roles.names()
+    unused = {name: file for name, file in members.items() if name not in used}
+    others = list(_readable_arrays(listing, unused))
+    if len(pairs) == 1:
+        [entries] = contents.entries
+        stated = _stated_splits(listing, others, len(entries))
+        contents = replace(contents, entries=[replace(entries, splits=stated)])
+    if roles.targets:
+        return _with_targets(listing, contents, roles, array)
+    _refuse_unread_numbers(listing, contents, others)
+    for key in roles.images.keys() - roles.labels.keys():
+        warn(FormatWarning.ARRAY_WITHOUT_LABELS, where=listing, name=roles.images[key])
+    return contents
+
+
+def _assign_roles(listing: Listing, members: dict[str, File]) -> _ArrayRoles:
+    """Decide by name which arrays are images, labels and targets. Raises `DataError` if that is unclear."""
+    options = listing.options
     images = _by_role(listing, members, options.image_column, _IMAGE_WORDS, "--image-column")
     labels = _by_role(listing, members, options.label_column, _LABEL_WORDS, "--label-column")
     targets = {name: _by_role(listing, members, name, (), "--target") for name in options.targets}
-    numbers = {name for found in targets.values() for name in found.values()}
-    labels = {key: name for key, name in labels.items() if name not in numbers}
-    images = {key: name for key, name in images.items() if name not in {*labels.values(), *numbers}}
+    taken = {name for arrays in targets.values() for name in arrays.values()}
+    labels = {key: name for key, name in labels.items() if name not in taken}
+    taken.update(labels.values())
+    images = {key: name for key, name in images.items() if name not in taken}
     if not images and len(members) == 1 and not labels:
         images = {"": next(iter(members))}
     if len(images) == len(labels) == 1 and (options.image_column or options.label_column):
         labels = dict(zip(images, labels.values(), strict=True))
-    splits = with_other_names({key: _split(name) for key, name in images.items()}, _other_name)
-    if not images or labels.keys() - images.keys() or len(set(splits.values())) < len(splits):
+    splits = with_other_names({key: _split(name) for key, name in images.items()}, _part_name)
+    has_unpaired_labels = bool(labels.keys() - images.keys())
+    if not images or has_unpaired_labels or len(set(splits.values())) < len(splits):
         raise DataError(
             f"{listing}: it is not clear which of its arrays ({some_of(members, 8) or 'none'}) are "
             "images and which their labels. Name them as x_train and y_train are, or choose with "
             "--image-column and --label-column."
         )
+    return _ArrayRoles(images, labels, targets, splits)
 
-    def array(name: str) -> Array:
-        return _array(listing, name, members[name])
 
-    is_guess = not (options.label_column or targets)
-    if is_guess and any(_are_fractions(array(name)) for name in labels.values()):
-        words = _WORD.findall(name_of(next(iter(labels.values()))))
-        word = next(word for word in words if word.lower() in _LABEL_WORDS)
-        warn(SourceRemark.FRACTIONS_AS_TARGET, where=listing, name=word)
-        return read(replace(listing, options=replace(options, targets=(word,))))
-    pairs = [
-        ArrayPair(splits[key], array(name), array(labels[key]) if key in labels else None)
-        for key, name in images.items()
-    ]
-    contents = array_contents(pairs, listing.inputs.unpacker)
-    contents = replace(contents, used=listing.shallow(_ENDING, 1))
-    used = {*images.values(), *labels.values(), *numbers}
-    others = list(_sound_arrays(listing, {name: file for name, file in members.items() if name not in used}))
-    if len(pairs) == 1:
-        [entries] = contents.entries
-        stated = _stated_splits(listing, others, len(entries))
-        contents = replace(contents, entries=[replace(entries, splits=stated)])
+def _read_labels_as_target(listing: Listing, roles: _ArrayRoles) -> Contents:
+    """Read the source again, as if `--target` named its labels."""
+    name = name_of(next(iter(roles.labels.values())))
+    word = next(word for word in _WORD.findall(name) if word.lower() in _LABEL_WORDS)
+    warn(SourceRemark.FRACTIONS_AS_TARGET, where=listing, name=word)
+    options = replace(listing.options, targets=(word,))
+    return read(replace(listing, options=options))
+
+
+def _refuse_unread_numbers(listing: Listing, contents: Contents, others: Sequence[Array]) -> None:
+    """Refuse arrays with numbers for each image, which may be labels, boxes or masks. Text is only names."""
     counts = set(map(len, contents.entries))
-    # Names and ids are text. Numbers for each image may be its labels, boxes or mask.
-    unread = [
-        other.name
-        for other in others
-        if other.dtype.kind not in "US" and other.shape and other.shape[0] in counts
-    ]
-    route = "If it holds the labels, name it with --label-column, or with --target for numbers to predict."
-    refuse_unread(listing, str(listing), [] if targets else unread, route)
-    if targets:
-        return _with_targets(listing, contents, images, targets, array)
-    for key in images.keys() - labels.keys():
-        warn(FormatWarning.ARRAY_WITHOUT_LABELS, where=listing, name=images[key])
-    return contents
+    unread = [array.name for array in others if array.dtype.kind not in "US" and len(array) in counts]
+    advice = "If it holds the labels, name it with --label-column, or with --target for numbers to predict."
+    refuse_unread(listing, str(listing), unread, advice)
 
 
 def _are_fractions(labels: Array) -> bool:
     return labels.dtype.kind == "f" and any((block % 1 > 0).any() for block in labels.blocks())
 
 
-def _sound_arrays(listing: Listing, files: Mapping[str, File]) -> Iterator[Array]:
+def _readable_arrays(listing: Listing, files: Mapping[str, File]) -> Iterator[Array]:
     for name, file in files.items():
         with suppress(DataError):  # It is no part of the dataset, and may be anything.
             yield _array(listing, name, file)
@@ -130,29 +164,30 @@ def _stated_splits(listing: Listing, arrays: Sequence[Array], count: int) -> NDA
     return fields.splits(str(listing))
 
 
-def _other_name(key: str) -> str:
+def _part_name(key: str) -> str:
     return name_of(key).removesuffix(".npz")
 
 
 def _with_targets(
-    listing: Listing,
-    contents: Contents,
-    images: dict[str, str],
-    targets: dict[str, dict[str, str]],
-    array: Callable[[str], Array],
+    listing: Listing, contents: Contents, roles: _ArrayRoles, array: Callable[[str], Array]
 ) -> Contents:
     """Give each split the numbers in the arrays that share a key with its images."""
-    extras: list[dict[str, list[float]]] = [{} for _ in images]
-    for own, (key, name) in zip(extras, images.items(), strict=True):
-        for target, found in targets.items():
-            if key not in found and len(images) + len(found) > 2:
-                raise DataError(f"{listing}: no array {target} goes with {name}. Add one, or remove {name}.")
-            own |= target_columns(target, array(found.get(key) or next(iter(found.values()))), array(name))
-    if len({tuple(extra) for extra in extras}) > 1:
+    entries = []
+    for batch, (key, images) in zip(contents.entries, roles.images.items(), strict=True):
+        extras: dict[str, list[float]] = {}
+        for target, arrays in roles.targets.items():
+            if key in arrays:
+                name = arrays[key]
+            elif len(arrays) == len(roles.images) == 1:
+                [name] = arrays.values()
+            else:
+                raise DataError(
+                    f"{listing}: no array {target} goes with {images}. Add one, or remove {images}."
+                )
+            extras |= target_columns(target, array(name), array(images))
+        entries.append(replace(batch, extras=extras, targets=tuple(extras)))
+    if len({batch.targets for batch in entries}) > 1:
         raise DataError(f"{listing}: the --target arrays differ in shape between splits. Save them alike.")
-    entries = [
-        replace(it, extras=own, targets=tuple(own)) for it, own in zip(contents.entries, extras, strict=True)
-    ]
     return replace(contents, entries=entries)
 
 
@@ -166,19 +201,29 @@ def _members(listing: Listing) -> dict[str, File]:
                 members[f"{file.path}/{member.path.removesuffix('.npy')}"] = member
             continue
         members[file.path] = file
-        if listing.alone and (partner := _partner(listing, file)):
+        partner = _partner(listing, file) if listing.alone else None
+        if partner:
             members[partner.path] = partner
     return dict(sorted(members.items()))
 
 
 def _partner(listing: Listing, file: File) -> File | None:
     """Return the file of labels beside a file of images, or the reverse."""
-    for own, others in ((_IMAGE_WORDS, _LABEL_WORDS), (_LABEL_WORDS, _IMAGE_WORDS)):
+    for words, partner_words in (_IMAGE_WORDS, _LABEL_WORDS), (_LABEL_WORDS, _IMAGE_WORDS):
         for word in _WORD.finditer(file.name):
-            if word[0].lower() in own:
-                spellings = dict.fromkeys(each for other in others for each in (other, other.capitalize()))
-                names = (file.name[: word.start()] + other + file.name[word.end() :] for other in spellings)
-                return next(filter(None, map(listing.find, names)), None)
+            if word[0].lower() in words:
+                return _find_between(
+                    listing, file.name[: word.start()], partner_words, file.name[word.end() :]
+                )
+    return None
+
+
+def _find_between(listing: Listing, start: str, words: Sequence[str], end: str) -> File | None:
+    """Return the first file whose name has one of `words` between `start` and `end`."""
+    for word in words:
+        file = listing.find(start + word + end) or listing.find(start + word.capitalize() + end)
+        if file:
+            return file
     return None
 
 
@@ -186,42 +231,45 @@ def _by_role(
     listing: Listing, members: dict[str, File], chosen: str | None, words: tuple[str, ...], flag: str
 ) -> dict[str, str]:
     """Return the arrays named `chosen` or with one of `words`, keyed by the rest of their name."""
-    found = {}
+    arrays = {}
     for name in members:
-        folder, _, own = name.removesuffix(".npy").rpartition("/")
-        parts = [word.lower() for word in _WORD.findall(own)]
+        folder, _, stem = name.removesuffix(".npy").rpartition("/")
+        parts = [word.lower() for word in _WORD.findall(stem)]
         if chosen is None:
-            role = [word for word in words if word in parts][:1]
+            role_words = [word for word in words if word in parts][:1]
         else:
-            role = [word.lower() for word in _WORD.findall(chosen.removesuffix(".npy"))]
-            telling = [word for word in parts if word in role or not is_split_word(word)]
-            if own != chosen and telling != role:
+            role_words = [word.lower() for word in _WORD.findall(chosen.removesuffix(".npy"))]
+            without_splits = [word for word in parts if word in role_words or not is_split_word(word)]
+            if stem != chosen and without_splits != role_words:
                 continue
-        if role or own == chosen:
-            rest = [word for word in parts if word not in role or is_split_word(word)]
-            found[child_path(folder, " ".join(sorted(rest)))] = name
-    if chosen is not None and not found:
+        if role_words or stem == chosen:
+            rest = [word for word in parts if word not in role_words or is_split_word(word)]
+            arrays[child_path(folder, " ".join(sorted(rest)))] = name
+    if chosen is not None and not arrays:
         raise DataError(
             f"{listing}: {flag} is {chosen!r}, and no array has that name. Choose from {some_of(members, 8)}."
         )
-    return found
+    return arrays
 
 
 def _split(name: str) -> str | None:
     folder = name.rpartition("/")[0]
-    return split_of_file(name) or (split_of_file(folder) if folder.endswith(".npz") else None)
+    split = split_of_file(name)
+    if not split and folder.endswith(".npz"):
+        return split_of_file(folder)
+    return split
 
 
 def _array(listing: Listing, name: str, file: File) -> Array:
     where = listing.where(name)
     listing.inputs.use(file)
     span = listing.inputs.unpacker.span(file, where)
-    stream = io.BytesIO(head := span.read(0, _HEADER_BYTES))
+    head = span.read(0, _HEADER_BYTES)
+    stream = io.BytesIO(head)
     try:
+        version, _ = npy.read_magic(stream)
         # Version 3 differs from 2 only in the encoding of field names, which images do not have.
-        read_header = (
-            npy.read_array_header_1_0 if npy.read_magic(stream)[0] == 1 else npy.read_array_header_2_0
-        )
+        read_header = npy.read_array_header_1_0 if version == 1 else npy.read_array_header_2_0
         shape, fortran, dtype = read_header(stream)
     except (ValueError, TypeError, SyntaxError, TokenError, RecursionError) as error:
         kind = None if head.startswith(npy.MAGIC_PREFIX) else identify(head)

@@ -7,134 +7,48 @@ repo/README.md                            saved/dataset_dict.json               
 import re
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
 
 import numpy as np
 
 from tfprep.dataset.splits import split_of_folder, split_of_name
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
-from tfprep.errors import DataError, MissingExtraError, counted, some_of
+from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.class_names import find_mask_names, parse_mask_names
-from tfprep.sources.entries import Contents, Entries, Evidence, Rank
+from tfprep.sources.entries import Contents, Entries, Evidence
 from tfprep.sources.formats.parquet_files import ArrowSheet, ImagePacker
-from tfprep.sources.formats.shared.containers import (
-    ContainerReader,
-    count_loose_images,
-    outweigh_images,
-    with_class_names,
-)
+from tfprep.sources.formats.parquet_finding import METADATA_FILE, PARQUET_ENDING, data_files, evidence_path
+from tfprep.sources.formats.shared.containers import ContainerReader, warn_of_loose_images, with_class_names
 from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.formats.table import read as tables
 from tfprep.sources.formats.table.choosing import table_splits
 from tfprep.sources.model import NO_MASK, MaskNames
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import folder_of, is_image_name, name_of
+from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard, several_configurations
 from tfprep.sources.splits.files import partial_split, splits_of_containers
 from tfprep.sources.tables.columns import Columns
 from tfprep.sources.tables.finding import joining_columns
-from tfprep.sources.tables.sheet import IMAGE_NAMES, SAMPLE_ROWS, Table, plain
+from tfprep.sources.tables.sheet import IMAGE_NAMES, Table, plain
 from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File
 from tfprep.storage.strings import Strings
 
-_ENDING = r"\.(?:parquet|pq|arrow|feather)"
-_CACHE = re.compile(r"cache-[0-9a-f]{16}.*\.arrow")  # What `Dataset.map` leaves beside the data.
-_METADATA = "metadata.parquet"
 _MASK_COLUMN = re.compile(r"\w*(?:masks?|annotations?|labels?(?:map)?|seg(?:map|mentation\w*)?)|gt\w*|trimap")
-_FILLED_LIST = re.compile(r"\[(?:-?\d|\{)")
-_MOST_OPENED = 8
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    path = _telling_file(listing)
+    path = evidence_path(listing)
     return Evidence(path) if path else None
 
 
 def read(listing: Listing) -> Contents:
-    if not (files := _files(listing)):
+    files = data_files(listing)
+    if not files:
         raise listing.lacks("no Parquet or Arrow files are here", "Leave out --format, or give their folder.")
     return _ParquetReader(listing).read(files)
-
-
-def _telling_file(listing: Listing) -> str | None:
-    files = _files(listing)
-    if listing.alone:
-        is_named = re.search(_ENDING + "$", files[0].name, re.IGNORECASE)
-        is_parquet = is_named or (files[0].size and files[0].head(4) == b"PAR1")
-        return files[0].path if is_parquet else None
-    metadata = [file for file in files if file.name == _METADATA]
-    if metadata and listing.is_image.any():
-        return None if _has_table(listing) else metadata[0].path
-    if files and len(files) + len(listing.ending(r"\.md")) == len(listing.tree):
-        return files[0].path
-    for file in sorted(files, key=lambda file: -file.size)[:_MOST_OPENED]:
-        try:
-            if _is_dataset(listing, ArrowSheet(listing, file), files):
-                return file.path
-        except (DataError, MissingExtraError):
-            # Reading will say what is wrong, unless this is a stray file beside another dataset.
-            is_most = 2 * sum(file.size for file in files) >= listing.tree.files.sizes.sum()
-            if (is_most or split_of_name(file.path) or "-of-" in file.name) and outweigh_images(
-                listing, files
-            ):
-                return file.path
-    return None
-
-
-def _has_table(listing: Listing) -> bool:
-    evidence = tables.recognise(listing)
-    return evidence is not None and evidence.rank > Rank.FLAGS
-
-
-def _files(listing: Listing) -> list[File]:
-    """Return the files that may hold samples. img2dataset lists the samples of each tar in one beside it."""
-    if listing.alone:
-        return list(listing.tree.files)
-
-    def is_index(file: File) -> bool:
-        stem = file.path.rpartition(".")[0]
-        return bool(listing.tree.find(stem + ".tar")) or (
-            stem in listing.tree.folders and file.name[0].isdecimal()
-        )
-
-    files = [file for file in listing.ending(_ENDING) if not (_CACHE.fullmatch(file.name) or is_index(file))]
-    return _without_stale(listing, files)
-
-
-def _without_stale(listing: Listing, files: Sequence[File]) -> list[File]:
-    """Leave out what an earlier `save_to_disk` left in a folder, and its `state.json` no longer lists."""
-    current: dict[str, set[str]] = {}
-    for state in listing.ending(r"(?:^|(?<=[/\0]))state\.json"):
-        with suppress(AnnotationError, KeyError, TypeError):  # Then it is another program's.
-            names = {it["filename"] for it in parse_json(listing.read_document(state))["_data_files"]}
-            current[state.folder] = names
-    return [file for file in files if file.name in current.get(file.folder, {file.name})]
-
-
-def _is_dataset(listing: Listing, sheet: ArrowSheet, files: Sequence[File]) -> bool:
-    """Return whether a file holds the source's images, or is all that labels them."""
-    if images := sheet.image_columns:
-        has_paths_only = isinstance(next(filter(None, sheet.images(images[0])), None), str)
-        return has_paths_only or outweigh_images(listing, files)
-    if not listing.images.is_image.any() or (listing.class_folders and not listing.options.flags()):
-        return False
-    is_alone = not (_has_table(listing) or len(listing.ending(r"\.(?:json|xml|ya?ml)")))
-    return is_alone and bool(joining_columns(_table(sheet), listing.images.catalogue))
-
-
-def _table(sheet: ArrowSheet) -> Table:
-    """Return a file as a table. If its first images show no objects, some that do join the sample."""
-    table = Table.find(sheet, None, is_image_name)
-    for column in sheet.box_columns():
-        if not any(map(_FILLED_LIST.search, table.values(column))):
-            filled = (row for row in sheet.rows() if _FILLED_LIST.search(row.cell(column)))
-            return replace(table, sample=[*table.sample, *islice(filled, SAMPLE_ROWS)])
-    return table
 
 
 def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
@@ -151,8 +65,8 @@ def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
     return find_mask_names(listing)
 
 
-def _above_split(path: str, split: str | None) -> str:
-    """Return the folders on a path that come before its split's. They name its configuration."""
+def _configuration_of(path: str, split: str | None) -> str:
+    """Return a file's configuration: the folders on its path above its split's folder."""
     folders = []
     for folder in path.split("/")[:-1]:
         if folder.lower() == split or split_of_folder(folder) or split_of_name(folder):
@@ -161,13 +75,24 @@ def _above_split(path: str, split: str | None) -> str:
     return "/".join(folders) or "."
 
 
-def _paths(sheet: ArrowSheet, table: Table, image: str) -> Strings | None:
-    """Return the paths that the rows' images once had: from their own column, or from one of file names."""
-    named = [column for names in IMAGE_NAMES for column in table.matching(names)]
+def _original_paths(sheet: ArrowSheet, table: Table, image: str) -> Strings | None:
+    """Return the images' original paths, from their own column or from a column of file names."""
+    named = table.matching(*IMAGE_NAMES)
     for column in sheet.keys.index(image), *named:
         if table.values(column):
             return Strings.of(row.cell(column).replace("\\", "/").replace("\0", "") for row in sheet.rows())
     return None
+
+
+def _likely_images(columns: list[str], label: str | None) -> list[str]:
+    """Narrow the image columns by their names. A step that would leave none is skipped."""
+    columns = [name for name in columns if name != label] or columns
+    columns = [name for name in columns if not _is_mask_name(name)] or columns
+    return [name for name in columns if IMAGE_NAMES.strong.fullmatch(plain(name))] or columns
+
+
+def _is_mask_name(column: str) -> bool:
+    return bool(_MASK_COLUMN.fullmatch(plain(column)))
 
 
 class _ParquetReader:
@@ -178,26 +103,33 @@ class _ParquetReader:
         self._packer = ImagePacker(listing)
         self._configuration = DEFAULT_CONFIGURATION
         self._has_masks = False
-        self._names: dict[tuple[str, ...], str] = {}
+        self._class_lists: dict[tuple[str, ...], str] = {}
         """Each list of class names that was found, and where."""
 
     def read(self, files: Sequence[File]) -> Contents:
         sheets = [ArrowSheet(self._listing, file) for file in files]
         has_images = any(sheet.image_columns for sheet in sheets)
-        contents = self._read_held(sheets) if has_images else self._read_named(sheets)
-        stale = [file for file in self._listing.ending(_ENDING) if file not in files]
+        contents = self._read_embedded(sheets) if has_images else self._read_named(sheets)
+        stale = [file for file in self._listing.ending(PARQUET_ENDING) if file not in files]
         contents = replace(contents, ignored=[*contents.ignored, *stale])
         if self._has_masks:
-            names, file = _mask_names(self._listing) or (None, None)
-            return replace(contents, mask_names=names, used=[*contents.used, *filter(None, [file])])
-        if len(self._names) > 1:
+            found = _mask_names(self._listing)
+            if found is None:
+                return contents
+            names, file = found
+            return replace(contents, mask_names=names, used=[*contents.used, file])
+        if len(self._class_lists) > 1:
+            origins = some_of(self._class_lists.values(), 2)
             raise DataError(
-                f"{some_of(self._names.values(), 2)} have different class names, so their ids do not mean "
-                "the same. Convert them apart, and then merge the results with tfprep convert."
+                f"{origins} have different class names, so their ids do not mean the same. "
+                "Convert them apart, and then merge the results with tfprep convert."
             )
-        return with_class_names(contents, *self._names.popitem()) if self._names else contents
+        if not self._class_lists:
+            return contents
+        [(class_names, where)] = self._class_lists.items()
+        return with_class_names(contents, class_names, where)
 
-    def _read_held(self, sheets: Sequence[ArrowSheet]) -> Contents:
+    def _read_embedded(self, sheets: Sequence[ArrowSheet]) -> Contents:
         """Read files whose rows hold their images."""
         listing = self._listing
         holding = {sheet.file.path: sheet for sheet in sheets if sheet.image_columns}
@@ -205,54 +137,66 @@ class _ParquetReader:
         splits = self._one_configuration(splits)
         for path, split in splits.items():
             self._add(holding[path], split)
-        count_loose_images(listing, len(self._packer.files))
+        warn_of_loose_images(listing, len(self._packer.files))
         contents = self._reader.contents([*(holding[path].file for path in splits), *self._packer.files])
         self._require_whole_splits(contents.entries)
-        return replace(contents, ignored=[it.file for path, it in holding.items() if path not in splits])
+        ignored = [sheet.file for path, sheet in holding.items() if path not in splits]
+        return replace(contents, ignored=ignored)
 
     def _require_whole_splits(self, batches: Sequence[Entries]) -> None:
         """Refuse a split with fewer rows than the source's own card gives it."""
         is_whole_source = self._card.file and not self._listing.options.ignore
         sizes = self._card.split_sizes(self._configuration) if is_whole_source else {}
         for split, size in sizes.items():
-            own = [entries for entries in batches if entries.split == split]
-            if own and (rows := sum(map(len, own))) < size:
+            in_split = [entries for entries in batches if entries.split == split]
+            rows = sum(map(len, in_split))
+            if in_split and rows < size:
                 finding = f"{split} has {counted(rows, 'row')}, and its card gives it {size:,}"
-                raise partial_split(self._listing, finding, own[0].file)
+                raise partial_split(self._listing, finding, in_split[0].file)
 
     def _one_configuration(self, splits: Mapping[str, str | None]) -> dict[str, str | None]:
-        """Return the files of one configuration. Without a card, the folders above the splits name those."""
+        """Return the files of one configuration. Without a card, folders above the splits name them."""
         listing = self._listing
-        if rules := self._card.data_files(listing):
+        rules = self._card.data_files(listing)
+        if rules:
             self._configuration = rules[0].configuration
             return dict(splits)
-        found: dict[str, dict[str, str | None]] = {}
+        configurations: dict[str, dict[str, str | None]] = {}
         for path, split in sorted(splits.items()):
-            found.setdefault(_above_split(path, split), {})[path] = split
-        name = DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in found else next(iter(found))
-        if len(found) > 1 and name != DEFAULT_CONFIGURATION:
-            raise several_configurations(listing, found, map(folder_of, found[name]))
-        if unread := [path for path in splits if path not in found[name]]:
+            configurations.setdefault(_configuration_of(path, split), {})[path] = split
+        name = (
+            DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in configurations else next(iter(configurations))
+        )
+        if len(configurations) > 1 and name != DEFAULT_CONFIGURATION:
+            raise several_configurations(listing, configurations, map(folder_of, configurations[name]))
+        unread = [path for path in splits if path not in configurations[name]]
+        if unread:
             warn(SourceRemark.OTHER_CONFIGURATIONS, where=listing, name=name, paths=some_of(unread, 3))
         self._configuration = name_of(name)
-        return {path: split for path, split in splits.items() if path in found[name]}
+        return {path: split for path, split in splits.items() if path in configurations[name]}
 
     def _add(self, sheet: ArrowSheet, split: str | None) -> None:
-        reader, options, table = self._reader, self._listing.options, _table(sheet)
+        reader = self._reader
+        options = self._listing.options
+        table = sheet.table()
         if not table.sample:
             return
         image, mask = self._image_columns(sheet, table)
-        asks_mask = mask is not None and table.lookup(options.label_column or "") == sheet.keys.index(mask)
+        label_is_mask = False
+        if mask is not None:
+            label_is_mask = table.lookup(options.label_column or "") == sheet.keys.index(mask)
         binary = [sheet.keys.index(name) for name in sheet.binary]
-        label = None if asks_mask else options.label_column
+        label = None if label_is_mask else options.label_column
         columns = reader.columns(table, split, label, images=binary, classes=self._class_columns(sheet))
-        if wrong := [at for at in binary if at in columns.used]:
+        misused = [column for column in binary if column in columns.used]
+        if misused:
             raise DataError(
-                f"{sheet.where}: {table.listed(wrong)} holds bytes, not text or numbers. Name another column."
+                f"{sheet.where}: {table.listed(misused)} holds bytes, not text or numbers. "
+                "Name another column."
             )
-        wants_mask = reader.wants_masks(columns, is_named=asks_mask)
+        wants_mask = reader.wants_masks(columns, is_named=label_is_mask)
         masks = self._packer.pack(sheet, mask) if mask and wants_mask else None
-        if self._has_masks and (masks is None or not masks.sizes.any()):  # As in many a test split.
+        if self._has_masks and (masks is None or not masks.sizes.any()):  # Test splits often have none.
             warn(SourceRemark.FILE_WITHOUT_MASKS, where=sheet.where)
             return
         images = self._packer.pack(sheet, image)
@@ -262,36 +206,38 @@ class _ParquetReader:
             faults = dict.fromkeys(np.flatnonzero(masks.sizes == 0).tolist(), NO_MASK) | faults
             columns = replace(columns, label=None, one_hot={}, boxes=None)
         else:
-            self._note_names(sheet, table, columns)
+            self._record_class_names(sheet, table, columns)
             reader.check_unlabelled(table, columns, binary)
         read = {image} if masks is None else {image, mask}
-        others = [name for name in sheet.image_columns if name not in read]
-        if others:
-            route = f"If it holds masks, give --label-column {shlex.quote(mask or others[0])}."
-            refuse_unread(self._listing, sheet.where, others, route)
-        reader.add(
-            table, columns, split, images, masks=masks, faults=faults, paths=_paths(sheet, table, image)
-        )
+        unread = [name for name in sheet.image_columns if name not in read]
+        if unread:
+            advice = f"If it holds masks, give --label-column {shlex.quote(mask or unread[0])}."
+            refuse_unread(self._listing, sheet.where, unread, advice)
+        paths = _original_paths(sheet, table, image)
+        reader.add(table, columns, split, images, masks=masks, faults=faults, paths=paths)
 
     def _image_columns(self, sheet: ArrowSheet, table: Table) -> tuple[str, str | None]:
-        """Return the column of the images, and that of their masks if there is one."""
-        options, found = self._listing.options, sheet.image_columns
-        label = table.lookup(options.label_column) if options.label_column else None
-        masks = [name for name in found if sheet.keys.index(name) == label]
-        if options.image_column is not None:
-            images = [sheet.keys[table.require(options.image_column, "--image-column")]]
+        """Return the column of the images, and that of their masks if there is exactly one."""
+        options = self._listing.options
+        label_index = table.lookup(options.label_column) if options.label_column else None
+        label = None if label_index is None else sheet.keys[label_index]
+        if options.image_column is None:
+            images = _likely_images(sheet.image_columns, label)
         else:
-            images = [name for name in found if name not in masks] or found
-            images = [name for name in images if not _MASK_COLUMN.fullmatch(plain(name))] or images
-            images = [name for name in images if IMAGE_NAMES[0].fullmatch(plain(name))] or images
+            images = [sheet.keys[table.require(options.image_column, "--image-column")]]
         if len(images) != 1 or images[0] not in sheet.binary:
-            raise DataError(f"{sheet.where}: it has images in {some_of(found)}. Choose with --image-column.")
-        others = [name for name in found if name != images[0]]
-        masks = masks or [name for name in others if _MASK_COLUMN.fullmatch(plain(name))]
-        masks = [name for name in masks if name in others]
+            raise DataError(
+                f"{sheet.where}: it has images in {some_of(sheet.image_columns)}. Choose with --image-column."
+            )
+        [image] = images
+        others = [name for name in sheet.image_columns if name != image]
+        if label in sheet.image_columns:
+            masks = [name for name in others if name == label]
+        else:
+            masks = list(filter(_is_mask_name, others))
         if not masks and options.wants_masks:
             masks = others
-        return images[0], masks[0] if len(masks) == 1 else None
+        return image, masks[0] if len(masks) == 1 else None
 
     def _class_columns(self, sheet: ArrowSheet) -> list[str]:
         return [name for name in sheet.keys if self._class_names(sheet, name)[0]]
@@ -302,29 +248,36 @@ class _ParquetReader:
             return sheet.class_names[column], sheet.where
         return self._card.class_names(column, self._configuration), self._card.where
 
-    def _note_names(self, sheet: ArrowSheet, table: Table, columns: Columns) -> None:
+    def _record_class_names(self, sheet: ArrowSheet, table: Table, columns: Columns) -> None:
+        """Record the declared names of a file's classes, unless its cells already hold names."""
         boxes = columns.boxes
-        at = boxes.fields.get("label", boxes.nested) if boxes and boxes.nested is not None else columns.label
-        if at is not None:
-            names, where = self._class_names(sheet, sheet.keys[at])
-            holds_names = any(cell in names and not cell.isdecimal() for cell in table.values(at))
-            if names and not holds_names:
-                self._names.setdefault(names, where)
+        column = columns.label
+        if boxes and boxes.nested is not None:
+            column = boxes.fields.get("label", boxes.nested)
+        if column is None:
+            return
+        names, where = self._class_names(sheet, sheet.keys[column])
+        holds_names = any(cell in names and not cell.isdecimal() for cell in table.values(column))
+        if names and not holds_names:
+            self._class_lists.setdefault(names, where)
 
     def _read_named(self, sheets: Sequence[ArrowSheet]) -> Contents:
         """Read files whose rows only name images, as any other table of labels is read."""
-        listing, images = self._listing, self._listing.images
-        sheets = [sheet for sheet in sheets if sheet.file.name == _METADATA] or sheets
-        found = [table for table in map(_table, sheets) if joining_columns(table, images.catalogue)]
-        if not found:
+        listing = self._listing
+        images = listing.images
+        sheets = [sheet for sheet in sheets if sheet.file.name == METADATA_FILE] or sheets
+        joining = [
+            table for table in map(ArrowSheet.table, sheets) if joining_columns(table, images.catalogue)
+        ]
+        if not joining:
             raise DataError(
                 f"{sheets[0].where}: none of its columns ({some_of(sheets[0].keys, 12)}) holds image files, "
                 f"or names one in {images}. Give --images the folder of the images. If it has "
                 "their addresses, fetch them with img2dataset, and convert its tars."
             )
-        splits = [None] if listing.alone else table_splits(found)
-        plans = tables.plan_tables(listing, found, splits, images)
+        splits = [None] if listing.alone else table_splits(joining)
+        plans = tables.plan_tables(listing, joining, splits, images)
         for plan in plans:
             assert isinstance(plan.table.sheet, ArrowSheet)
-            self._note_names(plan.table.sheet, plan.table, plan.columns)
+            self._record_class_names(plan.table.sheet, plan.table, plan.columns)
         return tables.read_named(listing, plans, images)

@@ -1,4 +1,4 @@
-"""Reads a Parquet or Arrow file a few rows at a time: its cells as a table, and its images into scratch."""
+"""Reads a Parquet or Arrow file a few rows at a time: its cells as a sheet, its images into scratch."""
 
 import io
 import json
@@ -7,6 +7,7 @@ import re
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from functools import cached_property
 from itertools import islice
 from typing import Any, BinaryIO
@@ -27,18 +28,21 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.splits.card import declared_images, declared_names
 from tfprep.sources.tables.boxes import PLACE_KEY
-from tfprep.sources.tables.sheet import Row, Sheet, cleaned
+from tfprep.sources.tables.sheet import SAMPLE_ROWS, Row, Sheet, Table, cleaned
 from tfprep.storage.files import CHUNK_BYTES, File, Span
 from tfprep.storage.locate import locate
 
 _IMAGES_AT_ONCE = 16
 _ROWS_AT_ONCE = 1024
 _BOX_FIELD = re.compile(rf"\b(?:{PLACE_KEY.pattern}):")
-_PARQUET, _ARROW_FILE, _ARROW_STREAM = b"PAR1", b"ARROW1", b"\xff\xff\xff\xff"
+_FILLED_LIST = re.compile(r"\[(?:-?\d|\{)")
+_PARQUET = b"PAR1"
+_ARROW_FILE = b"ARROW1"
+_ARROW_STREAM = b"\xff\xff\xff\xff"
 
 
 class ArrowSheet(Sheet):
-    """The cell of an image is its path, if it has one. `images` gives the bytes."""
+    """A Parquet or Arrow file. An image's cell holds its path, if any, and `images` gives its bytes."""
 
     keys: list[str]
 
@@ -65,32 +69,38 @@ class ArrowSheet(Sheet):
         self.class_names = declared_names(self._features)
         """The names of the ids in each column that has some."""
         self.binary = [field.name for field in self._schema if self._holds_bytes(field.type)]
+        """The columns of bytes, bare or in a struct."""
 
     @cached_property
     def image_columns(self) -> list[str]:
-        """Return the columns that are declared as images, or whose first values are some."""
+        """Return the columns that are declared as images, or whose first values are images."""
         declared = declared_images(self._features)
         return [name for name in self.binary if name in declared or self._starts_with_images(name)]
 
-    def box_columns(self) -> list[int]:
-        """Return the places of the columns of lists that are named for boxes, or have such a field."""
-        fields = (f"{it.name}: {it.type}" for it in self._schema)
-        return [at for at, text in enumerate(fields) if "list<" in text and _BOX_FIELD.search(text)]
+    def table(self) -> Table:
+        """Return the file as a table. If its first rows have no boxes, later ones that do join the sample."""
+        table = Table.find(self, None, is_image_name)
+        for column in self._box_columns():
+            if not any(map(_FILLED_LIST.search, table.values(column))):
+                filled = (row for row in self.rows() if _FILLED_LIST.search(row.cell(column)))
+                return replace(table, sample=[*table.sample, *islice(filled, SAMPLE_ROWS)])
+        return table
 
     def rows(self) -> Iterator[Row]:
         plain = [name for name in self.keys if name not in self.binary]
         paths = [f"{name}.path" for name in self.binary if "path" in self._fields(self._type(name))]
         number = 0
         for batch in self._batches([*plain, *paths], _ROWS_AT_ONCE):
-            with self._naming_damage():
+            with self._reporting_damage():
                 columns = [self._cells(batch, name) for name in self.keys]
             for cells in zip(*columns, strict=True):
-                yield Row(number := number + 1, cleaned(cells))
+                number += 1
+                yield Row(number, cleaned(cells))
 
     def images(self, column: str) -> Iterator[bytes | str | None]:
         """Yield each row's image: its bytes, or else its path."""
         for batch in self._batches([column], _IMAGES_AT_ONCE):
-            with self._naming_damage():
+            with self._reporting_damage():
                 values = batch.column(column).to_pylist()
             for value in values:
                 if isinstance(value, dict):
@@ -98,13 +108,19 @@ class ArrowSheet(Sheet):
                 else:
                     yield value or None
 
+    def _box_columns(self) -> list[int]:
+        """Return the list columns that are named for boxes, or have a field that is."""
+        types = (f"{field.name}: {field.type}" for field in self._schema)
+        return [column for column, text in enumerate(types) if "list<" in text and _BOX_FIELD.search(text)]
+
     def _cells(self, batch: Any, name: str) -> list[str]:
         if name in self.binary:
             if "path" not in self._fields(self._type(name)):
                 return [""] * batch.num_rows
             return list(map(cell_text, batch.column(name).field("path").to_pylist()))
         values = batch.column(name).to_pylist()
-        if names := self.class_names.get(name):
+        names = self.class_names.get(name)
+        if names:
             values = [None if value == -1 else value for value in values]  # The Hub's mark for no label.
             if name.lower() == "split":
                 values = list(map(dict(enumerate(names)).get, values))
@@ -112,7 +128,8 @@ class ArrowSheet(Sheet):
 
     def _starts_with_images(self, column: str) -> bool:
         for value in filter(None, islice(self.images(column), _IMAGES_AT_ONCE)):
-            if is_image_name(value) if isinstance(value, str) else image_format(value):
+            is_image = is_image_name(value) if isinstance(value, str) else image_format(value)
+            if is_image:
                 return True
         return False
 
@@ -136,14 +153,16 @@ class ArrowSheet(Sheet):
                 yield from reader.iter_batches(size, columns=columns, use_threads=False)
                 return
             is_file = self._head.startswith(_ARROW_FILE)
-            for batch in map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader:
+            batches = map(reader.get_batch, range(reader.num_record_batches)) if is_file else reader
+            for batch in batches:
                 batch.validate(full=True)  # Arrow trusts the offsets in a file, and would crash on bad ones.
                 yield from (batch.slice(start, size) for start in range(0, batch.num_rows, size))
 
     @contextmanager
     def _reader(self) -> Iterator[Any]:
-        with self._span.location.open() as stream, self._naming_damage():
-            window, ipc = _Window(stream, self._span), self._arrow.ipc
+        with self._span.location.open() as stream, self._reporting_damage():
+            window = _Window(stream, self._span)
+            ipc = self._arrow.ipc
             if self._is_parquet:
                 # With a buffer, a row group is read page by page rather than whole.
                 yield self._parquet.ParquetFile(
@@ -154,7 +173,8 @@ class ArrowSheet(Sheet):
                 yield opener(window, options=ipc.IpcReadOptions(use_threads=False))
 
     @contextmanager
-    def _naming_damage(self) -> Iterator[None]:
+    def _reporting_damage(self) -> Iterator[None]:
+        """Turn Arrow's errors about the data into `DataError`."""
         try:
             yield
         except (self._arrow.ArrowException, OSError, ValueError, OverflowError, KeyError) as error:
@@ -168,7 +188,9 @@ class _Window(io.RawIOBase):
     """A span of an open file, as a file of its own."""
 
     def __init__(self, stream: BinaryIO, span: Span) -> None:
-        self._stream, self._span, self._at = stream, span, 0
+        self._stream = stream
+        self._span = span
+        self._position = 0
 
     def readable(self) -> bool:
         return True
@@ -177,14 +199,15 @@ class _Window(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET, /) -> int:
-        self._at = max(0, offset + (0, self._at, self._span.size)[whence])
-        return self._at
+        origins = {io.SEEK_SET: 0, io.SEEK_CUR: self._position, io.SEEK_END: self._span.size}
+        self._position = max(0, origins[whence] + offset)
+        return self._position
 
     def read(self, size: int = -1, /) -> bytes:
-        left = max(0, self._span.size - self._at)
-        self._stream.seek(self._span.offset + self._at)
+        left = max(0, self._span.size - self._position)
+        self._stream.seek(self._span.offset + self._position)
         data = self._stream.read(left if size < 0 else min(size, left))
-        self._at += len(data)
+        self._position += len(data)
         return data
 
 
@@ -209,22 +232,23 @@ class ImagePacker:
 
     def pack(self, sheet: ArrowSheet, column: str) -> PackedImages:
         """Return an item for each row. One without an image has the size 0."""
-        lengths, content = array("q"), xxhash.xxh3_128()
+        lengths = array("q")
+        digest = xxhash.xxh3_128()
 
         def chunks() -> Iterator[bytes]:
             for value in sheet.images(column):
-                data = self._file(sheet, value) if isinstance(value, str) else value or b""
+                data = self._read_file(sheet, value) if isinstance(value, str) else (value or b"")
                 lengths.append(len(data))
-                content.update(data)
+                digest.update(data)
                 yield data
 
         data = self._listing.inputs.unpacker.write(chunks(), sheet.where)
         sizes = np.array(lengths, np.int64)
         places = np.column_stack([np.arange(len(sizes)), np.cumsum(sizes) - sizes, sizes])
-        return PackedImages(sheet.file.path, content.intdigest(), data, places)
+        return PackedImages(sheet.file.path, digest.intdigest(), data, places)
 
-    def _file(self, sheet: ArrowSheet, path: str) -> bytes:
-        """Return the image that a row names, or nothing if it is not here. An address is never fetched."""
+    def _read_file(self, sheet: ArrowSheet, path: str) -> bytes:
+        """Return the image that a row names, or no bytes if it is missing. A URL is never fetched."""
         listing = self._listing
         is_exact = os.path.isabs(path) and is_image_name(path) and listing.options.images is None
         if is_exact and listing.location.local_path and os.path.isfile(path):

@@ -1,9 +1,10 @@
-"""Reads existing TFRecords, anyone's, and finds their intact records."""
+"""Reads existing TFRecords, whoever wrote them, and finds their intact records."""
 
 import re
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
 import numpy as np
 from numpy.typing import NDArray
@@ -51,31 +52,30 @@ def recognise(listing: Listing) -> Evidence | None:
         return Evidence(name) if is_records else None
     if listing.is_image.sum() > 2 and not listing.tree.find(layout.MANIFEST):
         return None  # Records that lie with images were made from them.
-    return next(
-        (Evidence(path) for path in listing.tree.files.paths if _is_named_as_shard(name_of(path))), None
-    )
+    for path in listing.tree.files.paths:
+        if _is_named_as_shard(name_of(path)):
+            return Evidence(path)
+    return None
 
 
 def read(listing: Listing) -> Contents:
-    inputs, place = listing.inputs, listing.location
+    inputs = listing.inputs
+    location = listing.location
     if listing.is_pattern:
-        inputs.fingerprint(place)
-        inputs.use_location(top_directory(place))
+        inputs.fingerprint(location)
+        inputs.use_location(top_directory(location))
     elif not listing.alone and _differs_from_its_folder(listing):
-        place = ListedPath(listing)
+        location = ListedPath(listing)
     with collecting() as warnings:
-        data = open_data(place)
-    _refuse_missing_shards(listing, data, top_directory(place))
-    entries, notes = _read_data(data, top_directory(place), inputs)
-    names = [
-        relative_name(shard.location, top_directory(place))
-        for split in data.splits.values()
-        for shard in split
-    ]
+        data = open_data(location)
+    root = top_directory(location)
+    _refuse_missing_shards(listing, data, root)
+    entries, notes = _read_data(data, root, inputs)
+    names = [relative_name(shard.location, root) for shard in chain.from_iterable(data.splits.values())]
     used = list(filter(None, map(listing.tree.find, names)))
-    # Merging settles a conflict of classes, and a split that was not downloaded is ordinary.
-    settled = DatasetWarning.DATASET_CLASSES_DIFFER.name, DatasetWarning.SPLIT_WITHOUT_SHARDS.name
-    repeat(warning for warning in warnings if warning.code not in settled)
+    # Merging resolves a conflict of classes, and a split that was not downloaded is ordinary.
+    harmless = DatasetWarning.DATASET_CLASSES_DIFFER.name, DatasetWarning.SPLIT_WITHOUT_SHARDS.name
+    repeat(warning for warning in warnings if warning.code not in harmless)
     # A manifest accounts for its whole directory.
     return Contents(entries, used=used, ignored=[listing.tree.files] if data.datasets else [], notes=notes)
 
@@ -87,13 +87,13 @@ def _differs_from_its_folder(listing: Listing) -> bool:
 
 
 def _refuse_missing_shards(listing: Listing, data: Data, root: Location) -> None:
-    """Refuse a folder in which a split is only partly there. Files that the user picked are what is meant."""
+    """Refuse a folder that has only part of a split. Files that the user picked are taken as they are."""
     if listing.alone or listing.is_pattern:
         return
     for split, shards in data.splits.items():
         names = [relative_name(shard.location, root) for shard in shards]
         present = list(filter(listing.tree.find, names))
-        gaps = [relative_name(file, root) for file, own in data.missing.items() if own == split]
+        gaps = [relative_name(file, root) for file, gap_split in data.missing.items() if gap_split == split]
         missing = [name for name in (*names, *gaps) if name not in present and not listing.ignores(name)]
         if present and missing:
             finding = f"{split} lacks {counted(len(missing), 'shard')} ({some_of(missing, 3)})"
@@ -107,9 +107,10 @@ def _is_named_as_shard(name: str) -> bool:
 
 
 def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries], list[Note]]:
-    found: list[Entries] = []
+    batches: list[Entries] = []
     notes: list[Note] = []
-    for folder in dict.fromkeys(shard.location.parent for split in data.splits.values() for shard in split):
+    folders = (shard.location.parent for shard in chain.from_iterable(data.splits.values()))
+    for folder in dict.fromkeys(folders):
         _input_file(folder / layout.MANIFEST, inputs)
     is_undivided = data.manifest is None and set(data.splits) == {DEFAULT_SPLIT}
     for split, shards in data.splits.items():
@@ -122,37 +123,41 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
             entries = scan.entries(file, inputs)
             notes += (note._replace(split="" if is_undivided else split) for note in scan.notes)
             if len(entries):
-                found.append(
-                    replace(entries, split=None if is_undivided else checked_split(split, data.name))
-                )
-    if not found:
+                stated_split = None if is_undivided else checked_split(split, data.name)
+                batches.append(replace(entries, split=stated_split))
+    if not batches:
         cause = f" ({notes[0].file}: {notes[0].full_reason})" if notes else ""
         raise DataError(f"{data.name}: no intact record is here{cause}. Check that these are TFRecord files.")
-    return (_with_stated_splits(found, data.name) if is_undivided else found), notes
+    if is_undivided:
+        batches = _with_stated_splits(batches, data.name)
+    return batches, notes
 
 
 def _with_stated_splits(shards: list[Entries], where: str) -> list[Entries]:
     """Give undivided records the splits that a feature states, and the paths that their images had."""
-    first = _texts(next(iter(shards[0].items.take(np.arange(1)).read())))
+    first_record = shards[0].items.take(np.arange(1))
+    first = _text_features(next(first_record.read()))
     filename = next(filter(is_filename, first), None)
     if filename is None and not any(map(may_hold_splits, first, first.values())):
         return shards
-    fields, paths = SplitFields(), []
+    fields = SplitFields()
+    paths = []
     for entries in shards:
-        own = []
-        for texts in map(_texts, entries.items.read()):
+        filenames = []
+        for texts in map(_text_features, entries.items.read()):
             fields.add(texts)
-            own.append(texts.get(filename or "", "").replace("\\", "/"))
-        paths.append(Strings.of(own) if filename else None)
+            filenames.append(texts.get(filename or "", "").replace("\\", "/"))
+        paths.append(Strings.of(filenames) if filename else None)
     splits = fields.splits(where)
     bounds = np.cumsum([len(entries) for entries in shards])[:-1]
     stated = [None] * len(shards) if splits is None else np.split(splits, bounds)
     return [
-        replace(it, splits=own, paths=names) for it, own, names in zip(shards, stated, paths, strict=True)
+        replace(entries, splits=shard_splits, paths=shard_paths)
+        for entries, shard_splits, shard_paths in zip(shards, stated, paths, strict=True)
     ]
 
 
-def _texts(payload: bytes | OSError) -> dict[str, str]:
+def _text_features(payload: bytes | OSError) -> dict[str, str]:
     """Return a record's features that hold one short text. A payload that is no Example has none."""
     texts = {}
     with suppress(DataError):
@@ -180,10 +185,13 @@ class _ShardScan:
     ids: list[int] = field(default_factory=list)
     """The `image/source_id`s that are numbers."""
     _places: list[NDArray[np.int64]] = field(default_factory=list)
-    _known: dict[tuple[int, ...], tuple[tuple[str, ...], str]] = field(default_factory=dict)
+    """For each block, rows of a record's number, offset and size."""
+    _labels_by_ids: dict[tuple[int, ...], tuple[tuple[str, ...], str]] = field(default_factory=dict)
+    """The class names and first origin of each tuple of ids that was seen."""
 
     def entries(self, file: File, inputs: Inputs) -> Entries:
-        shard, items = self.shard, self._records(file, inputs)
+        shard = self.shard
+        items = self._records(file, inputs)
         return Entries(
             images=items,
             labels=Labels.collect(self.labels) if self.labels else Labels.absent(len(items)),
@@ -199,50 +207,60 @@ class _ShardScan:
         if is_plain and stored.local_path:
             span = Span(stored, 0, file.size)
             for block in self._blocks():
-                self._place(block, block.offset)
+                self._add_places(block, block.offset)
         else:
             inputs.unpacker.admit(file)
             span = inputs.unpacker.write(self._reframed(self._blocks()), str(location))
         places = np.concatenate([np.empty((0, 3), np.int64), *self._places])
-        if self.notes and self.shard.records:
-            unnoted = max(0, self.shard.records - len(places) - len(self.notes))
-            self.notes[-1] = self.notes[-1]._replace(lost=1 + unnoted)
-        if not self.notes and (expected := self.shard.records) is not None and len(places) < expected:
-            lost = f"{counted(expected - len(places), 'record')} lost from the end, of {expected:,}"
-            self.notes.append(Note(self.name, "rejected", "shard is cut short", lost, expected - len(places)))
+        self._count_lost(len(places))
         return StoredRecords(self.name, file.stamp, span, places)
 
+    def _count_lost(self, intact: int) -> None:
+        """Put the records that the manifest counts, but the scan did not find, into the notes."""
+        expected = self.shard.records
+        if not expected:
+            return
+        lost = expected - intact
+        if self.notes:  # Each note of damage already counts one record.
+            uncounted = max(0, lost - len(self.notes))
+            self.notes[-1] = self.notes[-1]._replace(lost=1 + uncounted)
+        elif lost > 0:
+            detail = f"{counted(lost, 'record')} lost from the end, of {expected:,}"
+            self.notes.append(Note(self.name, "rejected", "shard is cut short", detail, lost))
+
     def _blocks(self) -> Iterator[Block]:
-        for found in scan_blocks(self.shard.location):
-            if isinstance(found, Damage):
-                end = found.offset + found.size
-                lost = f"bytes {found.offset} to {end} are lost" if found.size else "the rest is lost"
-                self.notes.append(Note(self.name, "rejected", "damaged record", f"{found}; {lost}"))
+        """Yield the intact blocks, and record their labels and any damage between them."""
+        for piece in scan_blocks(self.shard.location):
+            if isinstance(piece, Damage):
+                end = piece.offset + piece.size
+                lost = f"bytes {piece.offset} to {end} are lost" if piece.size else "the rest is lost"
+                self.notes.append(Note(self.name, "rejected", "damaged record", f"{piece}; {lost}"))
             else:
-                self._read_labels(found)
-                yield found
+                self._read_labels(piece)
+                yield piece
 
     def _reframed(self, blocks: Iterator[Block]) -> Iterator[bytes]:
+        """Yield the blocks as uncompressed records, for a scratch file."""
         offset = 0
         for block in blocks:
-            self._place(block, offset)
+            self._add_places(block, offset)
             payloads = block.payloads
-            data = (
-                b"".join(map(frame, payloads))
-                if isinstance(payloads, list)
-                else frame_block(payloads).tobytes()
-            )
+            if isinstance(payloads, list):
+                data = b"".join(map(frame, payloads))
+            else:
+                data = frame_block(payloads).tobytes()
             offset += len(data)
             yield data
 
-    def _place(self, block: Block, offset: int) -> None:
+    def _add_places(self, block: Block, offset: int) -> None:
         sizes = block.sizes()
-        self._places.append(
-            np.stack([block.number + np.arange(len(block)), offset + np.cumsum(sizes) - sizes, sizes], 1)
-        )
+        numbers = block.number + np.arange(len(block))
+        offsets = offset + np.cumsum(sizes) - sizes
+        self._places.append(np.stack([numbers, offsets, sizes], 1))
 
     def _read_labels(self, block: Block) -> None:
-        classes, key = self.shard.classes, self.shard.label
+        classes = self.shard.classes
+        key = self.shard.label
         if not (classes and key):
             return
         for number, payload in enumerate(block.payloads, block.number):
@@ -250,10 +268,11 @@ class _ShardScan:
             ids = tuple(stored_list(features.get(key))[1])
             if key == keys.BOX_LABEL:
                 kind, values = stored_list(features.get(keys.SOURCE_ID))
-                if kind == "bytes" and (found := image_id(values)) is not None:
-                    self.ids.append(found)
-            if ids not in self._known:
+                source_id = image_id(values) if kind == "bytes" else None
+                if source_id is not None:
+                    self.ids.append(source_id)
+            if ids not in self._labels_by_ids:
                 # A class is named once for each box, as the manifest counts them.
                 names = tuple(name for name in map(classes.name, ids) if name is not None)
-                self._known[ids] = names, f"{self.name}: record {number}"
-            self.labels.append(self._known[ids])
+                self._labels_by_ids[ids] = names, f"{self.name}: record {number}"
+            self.labels.append(self._labels_by_ids[ids])

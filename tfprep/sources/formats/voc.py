@@ -43,10 +43,10 @@ from tfprep.sources.entries import (
 from tfprep.sources.figures import Points, as_points, extent, outline_of_mask, rectangle
 from tfprep.sources.formats.shared.documents import (
     document_sidecars,
-    field,
+    evidence_in_heads,
     parse_xml,
-    sniffed,
     tag_of,
+    text_at,
     texts_of,
 )
 from tfprep.sources.matching import plain_stem
@@ -60,12 +60,12 @@ from tfprep.storage.files import Files
 _ENDING = r"\.xml"
 _ROOT = re.compile(rb"<(?:\w+:)?annotation[\s>/]|<!DOCTYPE annotation")
 _MASK_FILES = rf"Segmentation\w*/[^\0]*{IMAGE_ENDING}"
-_CLASS_MASKS, _OBJECT_MASKS = "SegmentationClass", "SegmentationObject"
+_CLASS_MASKS = "SegmentationClass"
+_OBJECT_MASKS = "SegmentationObject"
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    heads = sniffed(listing.ending(_ENDING))
-    return next((Evidence(path) for path, head in heads if _ROOT.search(head)), None)
+    return evidence_in_heads(listing.ending(_ENDING), _ROOT)
 
 
 def read(listing: Listing) -> Contents:
@@ -75,8 +75,9 @@ def read(listing: Listing) -> Contents:
     used = [files]
     has_masks = listing.options.keep_masks and _has_folder(listing, _OBJECT_MASKS)
     if has_masks:
-        used.append(listing.tree.ending(rf"{_OBJECT_MASKS}/[^\0/]+\.png"))
-        entries = _with_object_masks(entries, *used)
+        masks = listing.tree.ending(rf"{_OBJECT_MASKS}/[^\0/]+\.png")
+        used.append(masks)
+        entries = _with_object_masks(entries, files, masks)
     elif _has_folder(listing, _OBJECT_MASKS):
         warn(SourceRemark.VOC_OBJECT_MASKS_UNREAD, where=listing)
     return Contents(
@@ -95,7 +96,8 @@ def _has_folder(listing: Listing, name: str) -> bool:
 
 
 def _refuse_other_layouts(listing: Listing) -> None:
-    if len(roots := [path for path in listing.tree.folders if path.endswith("ImageSets")]) > 1:
+    roots = [path for path in listing.tree.folders if path.endswith("ImageSets")]
+    if len(roots) > 1:
         raise DataError(
             f"{listing}: it holds several datasets ({some_of(roots)}). "
             f"Give each as a source, such as {listing.where(roots[0].rpartition('/')[0])}."
@@ -107,18 +109,20 @@ def _refuse_other_layouts(listing: Listing) -> None:
 
 
 def _entries(listing: Listing, files: Files) -> Entries:
-    builder, fields, skipped = EntriesBuilder(has_objects=True), SplitFields(), SkipCounter(listing.options)
+    builder = EntriesBuilder(has_objects=True)
+    fields = SplitFields()
+    skipped = SkipCounter(listing.options)
     names = []
     for path, text in zip(files.paths, texts_of(listing, files), strict=True):
         try:
             root = parse_xml(text(), "annotation")
-            size = stated_size(field(root, "size/height"), field(root, "size/width"))
+            size = stated_size(text_at(root, "size/height"), text_at(root, "size/width"))
             builder.add(listing.where(path), objects=_objects(root, skipped), size=size)
         except AnnotationError as error:
             root = Element("annotation")
             builder.add(listing.where(path), fault=EntryFault.of(error, path))
-        names.append(field(root, "filename"))
-        # LabelImg's <folder> is where the image once lay.
+        names.append(text_at(root, "filename"))
+        # LabelImg's <folder> is only where the image was when it was labelled, and is not a split.
         fields.add({tag_of(child): child.text for child in root if tag_of(child) != "folder"})
     skipped.warn(listing)
     entries = builder.build(document_sidecars(listing, files, names))
@@ -128,48 +132,50 @@ def _entries(listing: Listing, files: Files) -> Entries:
 def _objects(root: Element, skipped: SkipCounter) -> ObjectsBuilder:
     objects = ObjectsBuilder()
     for element in root.iterfind(".//{*}object"):
-        if not is_set(field(element, "deleted")):
+        if not is_set(text_at(element, "deleted")):
             _add_boxes(element, objects, skipped)
     return objects
 
 
 def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) -> None:
     """Add the boxes of an <object>. Some tools put all those of a class in one."""
-    corners = [_corners(box) for box in element.iterfind("{*}bndbox")]
+    boxes = [_corners(box) for box in element.iterfind("{*}bndbox")]
     figures = [
         *map(_polygon, element.iterfind("{*}polygon")),
         *map(_turned_box, element.iterfind("{*}robndbox")),
     ]
-    attributes = {  # As CVAT exports them.
-        field(it, "name"): field(it, "value") for it in element.iterfind("{*}attributes/{*}attribute")
-    }
+    cvat_attributes = element.iterfind("{*}attributes/{*}attribute")
+    attributes = {text_at(child, "name"): text_at(child, "value") for child in cvat_attributes}
     degrees = optional_number(attributes.pop("rotation", None))
-    if degrees and len(corners) == 1 and not figures:
-        figures = [rectangle(corners.pop(), degrees)]
-    angle = None if figures else optional_number(field(element, "angle") or field(element, "bndbox/angle"))
-    score = optional_number(field(element, "score") or field(element, "confidence"))
-    derived = 1 if figures and not corners else None
-    if derived:
-        corners = [extent(figures)]
+    if degrees and len(boxes) == 1 and not figures:
+        figures = [rectangle(boxes.pop(), degrees)]
+    angle = None
+    if not figures:
+        angle = optional_number(text_at(element, "angle") or text_at(element, "bndbox/angle"))
+    score = optional_number(text_at(element, "score") or text_at(element, "confidence"))
+    derived = None
+    if figures and not boxes:
+        derived = 1
+        boxes = [extent(figures)]
     labels = [tidied(name.text or "") for name in element.iterfind("{*}name")]
-    if not (labels and all(labels) and corners):
+    if not (labels and all(labels) and boxes):
         raise AnnotationError("an <object> lacks its <name> or <bndbox>")
-    if len(set(labels)) > 1 and len(labels) != len(corners):
-        raise AnnotationError(f"an <object> has {len(labels)} of <name> and {len(corners)} of <bndbox>")
-    is_outlined = len(corners) == 1 and any(len(figure) > 2 for figure in figures) and skipped.wants_outline()
+    if len(set(labels)) > 1 and len(labels) != len(boxes):
+        raise AnnotationError(f"an <object> has {len(labels)} of <name> and {len(boxes)} of <bndbox>")
+    has_outline = len(boxes) == 1 and any(len(figure) > 2 for figure in figures)
+    outline = Outline.of_polygons(figures) if has_outline and skipped.wants_outline() else None
     difficult = _flag(element, "difficult")
     truncated = _flag(element, "truncated")
     skipped.add(ShapeRemark.PARTS_SKIPPED, "part", len(element.findall("{*}part")))
     for name in "occluded", "pose":
-        skipped.add_attribute(name, field(element, name))
+        skipped.add_attribute(name, text_at(element, name))
     for name, value in attributes.items():
         skipped.add_attribute(name, value.removesuffix(".0"))
-    for at, own in enumerate(corners):
-        outline = Outline.of_polygons(figures) if is_outlined else None
-        label = sys.intern(labels[at % len(labels)])
+    for index, box in enumerate(boxes):
+        label = sys.intern(labels[index % len(labels)])
         objects.add(
             label,
-            own,
+            box,
             derived=derived,
             difficult=difficult,
             truncated=truncated,
@@ -180,7 +186,7 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
 
 
 def _numbers(element: Element, names: Sequence[str]) -> list[float]:
-    return [coordinate(field(element, name), name) for name in names]
+    return [coordinate(text_at(element, name), name) for name in names]
 
 
 def _corners(element: Element) -> Corners:
@@ -209,21 +215,21 @@ def _turned_box(element: Element) -> Points:
 def _with_object_masks(entries: Entries, documents: Files, masks: Files) -> Entries:
     """Give each object its outline, from the mask that is named as its XML file is."""
     assert entries.objects is not None
-    places = {plain_stem(path): place for place, path in enumerate(masks.paths)}
+    mask_indices = {plain_stem(path): index for index, path in enumerate(masks.paths)}
     outlines = np.full(len(entries.objects.all), None, object)
-    faults, masked = dict(entries.faults), {}
+    faults = dict(entries.faults)
+    masked = {}
     for row, path in enumerate(documents.paths):
-        if plain_stem(path) not in places:
+        if plain_stem(path) not in mask_indices:
             faults.setdefault(row, EntryFault(f"image without a mask in {_OBJECT_MASKS}", is_loss=False))
         elif row not in faults:
-            masked[row] = places[plain_stem(path)]
+            masked[row] = mask_indices[plain_stem(path)]
     files = masks.take(np.array(list(masked.values()), np.int64))
     for row, path, data in zip(masked, files.paths, files.read(), strict=True):
         try:
-            for at, outline in enumerate(
-                _outlines(entries.objects[row].boxes, data), entries.objects.bounds[row]
-            ):
-                outlines[at] = outline
+            start = entries.objects.bounds[row]
+            for index, outline in enumerate(_outlines(entries.objects[row].boxes, data), start):
+                outlines[index] = outline
         except DataError as error:
             faults[row] = EntryFault(BAD_ANNOTATION, f"{path}: {error}")
     objects = replace(entries.objects, all=replace(entries.objects.all, masks=outlines))
@@ -231,7 +237,7 @@ def _with_object_masks(entries: Entries, documents: Files, masks: Files) -> Entr
 
 
 def _outlines(boxes: NDArray[np.float64], data: bytes | OSError) -> list[Outline]:
-    """Return each box's pixels. The mask numbers the objects from 1, in the order of the XML."""
+    """Return each box's outline. The mask numbers the objects from 1, in the order of the XML."""
     if isinstance(data, OSError):
         raise data
     ids = read_ids(data)
@@ -240,14 +246,16 @@ def _outlines(boxes: NDArray[np.float64], data: bytes | OSError) -> list[Outline
     highest = int(ids.max(initial=0, where=ids != IGNORE))
     if highest > len(boxes):
         raise DataError(f"it numbers {highest} objects, and the XML has {len(boxes)}")
-    for at, (ymin, xmin, ymax, xmax) in enumerate(boxes, 1):
-        rows, columns = np.nonzero(ids == at)
+    for number, (ymin, xmin, ymax, xmax) in enumerate(boxes, 1):
+        rows, columns = np.nonzero(ids == number)
         inside = (columns + 1 >= xmin) & (columns <= xmax) & (rows + 1 >= ymin) & (rows <= ymax)
         if 2 * inside.sum() < len(inside):
-            raise DataError(f"its object {at} lies outside box {at} of the XML, so their orders differ")
-    return [outline_of_mask(ids == at) for at in range(1, len(boxes) + 1)]
+            raise DataError(
+                f"its object {number} lies outside box {number} of the XML, so their orders differ"
+            )
+    return [outline_of_mask(ids == number) for number in range(1, len(boxes) + 1)]
 
 
 def _flag(element: Element, name: str) -> int | None:
-    text = field(element, name)
+    text = text_at(element, name)
     return int(is_set(text)) if text else None

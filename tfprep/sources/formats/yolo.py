@@ -32,9 +32,10 @@ from tfprep.sources.entries import (
     Sidecars,
 )
 from tfprep.sources.formats.shared.documents import texts_of
+from tfprep.sources.formats.yolo_config import YoloConfig
 from tfprep.sources.formats.yolo_dataset import YoloDataset, dataset_files
-from tfprep.sources.formats.yolo_files import RowParser, YoloConfig, looks_like_boxes
 from tfprep.sources.formats.yolo_names import YoloNames
+from tfprep.sources.formats.yolo_rows import RowParser, looks_like_boxes
 from tfprep.sources.matching import SidecarFinder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of, without_image_ending
@@ -53,21 +54,20 @@ def recognise(listing: Listing) -> Evidence | None:
         return Evidence(listing.location.name) if dataset_files(listing) else None
     if not listing.is_image.any():
         return None
-    if configs := dataset_files(listing):
+    configs = dataset_files(listing)
+    if configs:
         return Evidence(configs[0].path) if len(listing.ending(r"\.txt")) else None
-    images = listing.tree.files.take(np.flatnonzero(listing.is_image)).spread(8 * _SNIFFED).paths
-    paths = (
-        child_path(folder, without_image_ending(name_of(image)) + ".txt")
-        for image in images
-        for folder in _label_folders(folder_of(image))
-    )
-    labels = islice(filter(None, map(listing.tree.find, paths)), _SNIFFED)
-    return next((Evidence(file.path) for file in labels if looks_like_boxes(file)), None)
+    for file in islice(_sampled_label_files(listing), _SNIFFED):
+        if looks_like_boxes(file):
+            return Evidence(file.path)
+    return None
 
 
 def read(listing: Listing) -> Contents:
-    dataset = YoloDataset.of(listing, list(listing.tree.files) if listing.alone else dataset_files(listing))
-    root, config = dataset.root, dataset.config
+    files = list(listing.tree.files) if listing.alone else dataset_files(listing)
+    dataset = YoloDataset.of(listing, files)
+    root = dataset.root
+    config = dataset.config
     if not root.is_image.any() and not config.splits:
         raise root.lacks("no images are here", "Check the path.")
     names = YoloNames(root, config)
@@ -82,38 +82,54 @@ def read(listing: Listing) -> Contents:
 
 
 def _holds_backgrounds(declared: Sequence[DeclaredSplit], folder: str, annotated: Collection[str]) -> bool:
-    """Return whether a folder's images without a label file show no objects, or are none of the dataset."""
-    places = [place for split in declared for place in split.places]
-    is_declared = any(
-        isinstance(place, File) or f"{folder}/".startswith(f"{place}/".lstrip("/")) for place in places
-    )
-    return folder in annotated or is_declared or bool(_IMAGES_FOLDER.match(folder + "/"))
+    """Return whether a folder's images without a label file are backgrounds, and so part of the dataset."""
+    if folder in annotated or _IMAGES_FOLDER.match(folder + "/"):
+        return True
+    for split in declared:
+        for place in split.places:
+            if isinstance(place, File) or f"{folder}/".startswith(f"{place}/".lstrip("/")):
+                return True
+    return False
 
 
 def _label_folders(images: str) -> Iterator[str]:
     """Yield the folders that may hold the label files of a folder of images, the likeliest first."""
-    if mirrored := _IMAGES_FOLDER.match(images + "/"):
+    mirrored = _IMAGES_FOLDER.match(images + "/")
+    if mirrored:
         yield f"{mirrored[1]}labels/{images[mirrored.end() :]}".rstrip("/")
     yield images
     yield child_path(images, "labels")
 
 
+def _sampled_label_files(listing: Listing) -> Iterator[File]:
+    """Yield the text files that could be the label files of some images, picked evenly."""
+    images = listing.tree.files.take(np.flatnonzero(listing.is_image))
+    for image in images.spread(8 * _SNIFFED).paths:
+        name = without_image_ending(name_of(image)) + ".txt"
+        for folder in _label_folders(folder_of(image)):
+            file = listing.tree.find(child_path(folder, name))
+            if file:
+                yield file
+
+
 def _label_files(root: Listing) -> Sidecars:
-    """Return the text files that have an image, and those of boxes that lie among them."""
+    """Return the text files that have an image, and any others among them that hold boxes."""
     ranked: dict[str, list[tuple[int, Home]]] = defaultdict(list)
     for images in root.image_folders:
         filled = [folder for folder in _label_folders(images) if _has_texts(root, folder)]
         for rank, folder in enumerate(filled):
             ranked[folder].append((rank, (images,)))
-    # A text beside an image is its caption, where its labels have a folder of their own.
-    homes = {folder: [home for _, home in sorted(own)] for folder, own in ranked.items()}
-    seconds = {folder for folder, own in ranked.items() if min(own)[0] > 0}
+    homes = {}
+    for folder, choices in ranked.items():
+        homes[folder] = [home for _, home in sorted(choices)]
+    # If the labels have a folder of their own, a text beside an image is probably its caption.
+    second_choices = {folder for folder, choices in ranked.items() if min(choices)[0] > 0}
     texts = Sidecars(root.ending(r"\.txt"), homes)
     finder = SidecarFinder(texts, root, root)
     has_image = np.array([bool(finder.find(path)) for path in texts.files.paths], np.bool_)
     folders = list(map(folder_of, texts.files.paths))
     used = {folder for folder, is_used in zip(folders, has_image, strict=True) if is_used}
-    is_label = has_image & np.array([folder not in seconds for folder in folders], np.bool_)
+    is_label = has_image & np.array([folder not in second_choices for folder in folders], np.bool_)
     for row in np.flatnonzero(~is_label).tolist():
         is_label[row] = folders[row] in used and looks_like_boxes(texts.files[row])
     return texts.take(np.flatnonzero(is_label))
@@ -134,7 +150,8 @@ class _YoloReader:
         self._parser = RowParser(config, _sampled_texts(root, self._labels.files), self._skipped)
 
     def read(self) -> Contents:
-        root, names = self._root, self._names
+        root = self._root
+        names = self._names
         entries = self._entries()
         skeleton = self._skeleton() if self._skipped.keeps_keypoints else None
         self._warn(skeleton)
@@ -152,14 +169,15 @@ class _YoloReader:
         )
 
     def _entries(self) -> Entries:
-        root, files = self._root, self._labels.files
+        root = self._root
+        files = self._labels.files
         builder = EntriesBuilder(has_objects=True)
         labels = {folder: self._names.labels_in(folder) for folder in set(map(folder_of, files.paths))}
         for path, text in zip(files.paths, texts_of(root, files), strict=True):
             where = root.where(path)
             try:
                 objects = self._parser.objects(text(), labels[folder_of(path)], where)
-                # Only in a semantic mask is an outline called `_background_` no object.
+                # An outline called `_background_` is a class too, except in a semantic mask.
                 classes = () if root.options.wants_masks else tuple(sorted(set(objects.labels)))
                 builder.add(where, classes, objects=objects)
             except (AnnotationError, DataError) as error:
@@ -169,8 +187,8 @@ class _YoloReader:
             raise self._no_boxes(list(entries.faults.values()))
         outlines = self._skipped.outlines
         # Tools leave a few outlines among the boxes that they export, and Ultralytics then reads only boxes.
-        is_of_boxes = 2 * outlines < len(entries.objects.all) and not self._skipped.asks_for_outlines
-        if is_of_boxes and entries.objects.all.has_masks:
+        is_mostly_boxes = 2 * outlines < len(entries.objects.all) and not self._skipped.asks_for_outlines
+        if is_mostly_boxes and entries.objects.all.has_masks:
             self._skipped.add(ShapeRemark.OUTLINES_SKIPPED, "object", outlines)
             return replace(entries, objects=entries.objects.without_outlines())
         return entries
@@ -185,7 +203,7 @@ class _YoloReader:
         )
 
     def _skeleton(self) -> Skeleton | None:
-        if self._parser.is_unsure and self._root.options.keep_keypoints:
+        if self._parser.outlines_may_be_poses and self._root.options.keep_keypoints:
             raise DataError(
                 f"{self._root}: --keep-keypoints needs to know which values are keypoints. If the rows have "
                 "them, add their number and 2 to data.yaml, as in `kpt_shape: [17, 2]`."
@@ -198,7 +216,7 @@ class _YoloReader:
             warn(SourceRemark.YOLO_WITHOUT_NAMES, where=root)
         elif self._names.has_repeats:
             warn(SourceRemark.YOLO_NAMES_REPEAT, where=root)
-        if self._parser.is_unsure:
+        if self._parser.outlines_may_be_poses:
             warn(SourceRemark.YOLO_ROWS_AS_OUTLINES, where=root)
         if skeleton and not skeleton.pairs and not self._config.flip_order and len(skeleton.names) > 1:
             warn(SourceRemark.YOLO_WITHOUT_FLIPS, where=root)
@@ -207,6 +225,7 @@ class _YoloReader:
 
 def _sampled_texts(root: Listing, files: Files) -> Iterator[str]:
     filled = np.flatnonzero(files.sizes > 0)
-    for text in texts_of(root, files.take(filled[:: len(filled) // _SAMPLED + 1])):
+    step = len(filled) // _SAMPLED + 1
+    for text in texts_of(root, files.take(filled[::step])):
         with suppress(AnnotationError, DataError):
             yield text()

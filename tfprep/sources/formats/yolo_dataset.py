@@ -1,4 +1,4 @@
-"""Finds Ultralytics' `data.yaml`, and the folders that it speaks of. Boxes and masks both have one."""
+"""Finds Ultralytics' `data.yaml` and the folders that it names, for datasets of boxes and of masks."""
 
 import os
 import posixpath
@@ -10,7 +10,7 @@ from typing import Self
 from tfprep.dataset.splits import split_of_folder
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import DeclaredSplit
-from tfprep.sources.formats.yolo_files import YoloConfig
+from tfprep.sources.formats.yolo_config import YoloConfig
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import ascii_head
 from tfprep.storage.files import File
@@ -19,6 +19,7 @@ from tfprep.storage.location import Location
 from tfprep.storage.tree import child_path
 
 _YAML = r"\.ya?ml"
+_BELOW_IMAGES = re.compile(r"(?<=[/\\]images)[/\\].*")
 _KEY = re.compile(rb"""(?m)(?:^|[\r{,\xbf\xfe\xff])[ \t]*["']?(names|nc|kpt_shape|train)["']?\s*:""")
 
 
@@ -47,54 +48,61 @@ class YoloDataset:
         declared = []
         for split, paths in config.splits.items():
             base = self.files[0].folder
-            found = [_place(self.root, base, posixpath.join(config.root, path), path) for path in paths]
-            places = [place for place in found if place is not None]
-            absent = [path for path, place in zip(paths, found, strict=True) if place is None]
+            resolved = [_resolve(self.root, base, posixpath.join(config.root, path), path) for path in paths]
+            places = [place for place in resolved if place is not None]
+            absent = [path for path, place in zip(paths, resolved, strict=True) if place is None]
             declared.append(DeclaredSplit(split, places, absent, some_of(paths), config.where))
         return declared
 
 
 def dataset_files(listing: Listing) -> list[File]:
-    """Return the dataset files. Those that name classes go before those that only count them."""
+    """Return the dataset files that name classes, or else those that have `train` and another known key."""
     if listing.alone:
         return list(listing.ending(_YAML))
     files = listing.shallow(_YAML, 1)
-    keys = [set(_KEY.findall(ascii_head(file, 1 << 16))) for file in files]
-    named = [file for file, own in zip(files, keys, strict=True) if b"names" in own]
-    return named or [file for file, own in zip(files, keys, strict=True) if b"train" in own and len(own) > 1]
+    with_names = []
+    with_train = []
+    for file in files:
+        keys = set(_KEY.findall(ascii_head(file, 1 << 16)))
+        if b"names" in keys:
+            with_names.append(file)
+        elif b"train" in keys and len(keys) > 1:
+            with_train.append(file)
+    return with_names or with_train
 
 
 def _dataset_folder(listing: Listing, config: YoloConfig) -> Location:
     """Return the folder of the dataset that a lone YAML file describes."""
     folder = listing.location.parent
-    if (base := folder.local_path) is None:
+    base = folder.local_path
+    if base is None:
         return folder
     places = [place for split in config.splits.values() for place in split]
     if any(os.path.exists(base / place.lstrip("./")) for place in places):  # Roboflow's `../train` is inside.
         return folder
     # Labels lie beside the folder `images`, so the dataset starts above that.
     paths = (base / config.root / place for place in places)
-    tops = [
-        os.path.dirname(re.sub(r"(?<=[/\\]images)[/\\].*", "", os.path.realpath(path)))
-        for path in paths
-        if os.path.exists(path)
-    ]
-    if not tops or len((common := Path(os.path.commonpath(tops))).parts) <= 2:
+    real_paths = [os.path.realpath(path) for path in paths if os.path.exists(path)]
+    tops = [os.path.dirname(_BELOW_IMAGES.sub("", path)) for path in real_paths]
+    if not tops:
         return folder
-    return locate(common)
+    common = Path(os.path.commonpath(tops))
+    # Paths that share next to nothing would mean listing the whole machine.
+    return locate(common) if len(common.parts) > 2 else folder
 
 
-def _place(root: Listing, base: str, path: str, written: str) -> str | File | None:
-    """Return the folder or the list at a path, which may start with folders that are not here."""
+def _resolve(root: Listing, base: str, path: str, written: str) -> str | File | None:
+    """Return the folder or list file at a path. Its leading folders are dropped until it is found."""
     parts = [part for part in path.split("/") if part not in ("", ".", "..")]
     # The folder that names the split has to stay, or `test/images` would be found in any `images`.
-    named = [at for at, part in enumerate(parts) if split_of_folder(part)]
-    last = named[-1] if named else max(len(parts) - 1, 0)
+    split_parts = [index for index, part in enumerate(parts) if split_of_folder(part)]
+    last = split_parts[-1] if split_parts else max(len(parts) - 1, 0)
     for start in range(last + 1):
         for above in dict.fromkeys((base, "")):
-            found = child_path(above, "/".join(parts[start:])).rstrip("/")
-            if found in root.tree.folders:
-                return found
-            if file := root.tree.find(found):
+            candidate = child_path(above, "/".join(parts[start:])).rstrip("/")
+            if candidate in root.tree.folders:
+                return candidate
+            file = root.tree.find(candidate)
+            if file:
                 return file
     return base if written.strip("./") == "" else None

@@ -1,13 +1,12 @@
 """Finds the names of YOLO's class ids: in `data.yaml`, or in the list that lies nearest to a label file."""
 
 from collections.abc import Mapping
-from itertools import takewhile
 from typing import TypeAlias
 
 from tfprep.errors import DataError, some_of
 from tfprep.sources.boxes.merging import distinct_ids
 from tfprep.sources.class_names import parse_class_names
-from tfprep.sources.formats.yolo_files import YoloConfig
+from tfprep.sources.formats.yolo_config import YoloConfig
 from tfprep.sources.opening.listing import Listing
 
 _NAME_LISTS = r"(?:classes\.txt|\.names|\.labels)"
@@ -16,7 +15,7 @@ Names: TypeAlias = Mapping[int, str]
 
 
 class YoloNames:
-    """Lists in several folders may differ, and their classes are then joined by name."""
+    """A dataset's lists of class names. If those in several folders differ, classes are joined by name."""
 
     def __init__(self, root: Listing, config: YoloConfig) -> None:
         self._root = root
@@ -26,16 +25,16 @@ class YoloNames:
         for file in self.files:
             names = parse_class_names(root.read_text(file), root.where(file.path), may_repeat=True)
             self._lists[file.path] = dict(enumerate(names))
-        for path, own in self._lists.items():
-            if config.class_count not in (None, len(own)):
+        for path, listed in self._lists.items():
+            if config.class_count not in (None, len(listed)):
                 raise DataError(
-                    f"{config.where}: `nc` is {config.class_count}, but {path} has {len(own)}. "
+                    f"{config.where}: `nc` is {config.class_count}, but {path} has {len(listed)}. "
                     "Correct one of them."
                 )
         self._first = next(iter(self._lists.values()), {})
         self._are_alike = all(names == self._first for names in self._lists.values())
         self.has_repeats = self._are_alike and len(set(self._first.values())) < len(self._first)
-        """Ids that share a name, as ImageNet's two cranes do, can be told apart only as numbers."""
+        """Whether ids share a name, as ImageNet's two cranes do. The labels are then the ids themselves."""
 
     def __bool__(self) -> bool:
         return bool(self._lists)
@@ -47,7 +46,8 @@ class YoloNames:
         if self._are_alike:
             return self._first or None
         nearness = {path: _nearness(folder, path) for path in self._lists}
-        first, *others = (path for path in nearness if nearness[path] == max(nearness.values()))
+        nearest = max(nearness.values())
+        first, *others = (path for path in nearness if nearness[path] == nearest)
         if any(self._lists[path] != self._lists[first] for path in others):
             raise DataError(
                 f"{self._root}: {some_of([first, *others])} list different classes for the labels in "
@@ -63,11 +63,16 @@ class YoloNames:
         return list(dict.fromkeys(name for names in self._lists.values() for name in names.values()))
 
     def source_ids(self) -> Mapping[str, int]:
-        return distinct_ids((name, number) for own in self._lists.values() for number, name in own.items())
+        pairs = ((name, number) for names in self._lists.values() for number, name in names.items())
+        return distinct_ids(pairs)
 
 
 def _nearness(folder: str, path: str) -> tuple[int, int]:
     """Rank a list by the folders that it shares with the labels, and then by how few others it lies in."""
-    own = path.split("/")[:-1]
-    shared = len(list(takewhile(lambda pair: pair[0] == pair[1], zip(folder.split("/"), own, strict=False))))
-    return shared, shared - len(own)
+    list_folders = path.split("/")[:-1]
+    shared = 0
+    for label_folder, list_folder in zip(folder.split("/"), list_folders, strict=False):
+        if label_folder != list_folder:
+            break
+        shared += 1
+    return shared, shared - len(list_folders)

@@ -1,4 +1,4 @@
-"""What the text of one cell means: a number, a truth or some labels."""
+"""Parses the text of one cell as a number, a boolean or labels."""
 
 import ast
 import json
@@ -10,7 +10,7 @@ from tfprep.errors import DataError
 from tfprep.sources.opening.text import trimmed
 from tfprep.sources.tables.sheet import Row, Table, is_number
 
-_TRUTHS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "-1", "false", "no", ""), False)
+_BOOLEANS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "-1", "false", "no", ""), False)
 _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:[.,]0+)?|-?[0-9](?:\.[0-9]+)?[eE]\+[01][0-9]")
 _GROUPED = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
@@ -36,22 +36,26 @@ def whole_number(cell: str) -> str | None:
     return str(int(number)) if number == int(number) else None
 
 
-def truth(cell: str) -> bool | None:
-    """Return what a one-hot cell says, or None if it is no such cell."""
-    return _TRUTHS.get(cell if cell in _TRUTHS else whole_number(cell) or cell.lower())
+def boolean_of(cell: str) -> bool | None:
+    """Return the boolean in a cell such as `1`, `0.0` or `Yes`, or None. A blank and `-1` are false."""
+    if cell in _BOOLEANS:
+        return _BOOLEANS[cell]
+    return _BOOLEANS.get(whole_number(cell) or cell.lower())
 
 
 def is_missing(cell: str) -> bool:
-    """Return whether a cell among numbers says that it has none, as `NA` does."""
+    """Return whether a cell marks a missing number, as a blank or `NA` does."""
     return bool(_MISSING.fullmatch(cell))
 
 
 def target_of(table: Table, row: Row, name: str, column: int) -> float | None:
-    """Return a number to predict, or None if the cell says that it is missing."""
-    if is_missing(cell := row.cell(column)):
+    """Return the number to predict in a cell, or None if it is missing. Raises `DataError` for other text."""
+    cell = row.cell(column)
+    if is_missing(cell):
         return None
     refuse_grouped(table, row, column)
-    if not abs(number := number_of(cell)) <= _MOST_FLOAT32:
+    number = number_of(cell)
+    if not abs(number) <= _MOST_FLOAT32:  # NaN fails this too.
         raise DataError(
             f"{table.at(row)}: --target {name} is {cell[:40]!r}, not a number that float32 holds. "
             "Write a plain number such as 12.5, or leave the cell blank to leave the row out."
@@ -60,7 +64,10 @@ def target_of(table: Table, row: Row, name: str, column: int) -> float | None:
 
 
 def refuse_grouped(table: Table, row: Row, column: int) -> None:
-    """Refuse `1,024`, and `1.024` between semicolons unless the column shows that its point is decimal."""
+    """Raise `DataError` for a number whose mark could be decimal or a thousands separator.
+
+    That is `1,024`. Between semicolons it is `1.024`, unless other cells show that the point is decimal.
+    """
     cell = row.cell(column)
     if table.sheet.delimiter != ";":
         is_unclear = bool(_GROUPED.fullmatch(cell))
@@ -98,7 +105,7 @@ def labels_of(cell: str, separator: str | None) -> tuple[str, ...]:
 
 
 def list_items(cell: str) -> list[str] | None:
-    """Return the items of a list as JSON, pandas or NumPy writes it, or None for any other cell."""
+    """Return the items of a list written by JSON, pandas or NumPy, or None for any other cell."""
     if cell[:1] != "[" or len(cell) > _LONGEST_LIST or not _LIST.fullmatch(cell):
         return None
     if _PRINTED_ARRAY.fullmatch(cell):

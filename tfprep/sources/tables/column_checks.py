@@ -1,4 +1,4 @@
-"""Stops where a table's geometry or splits would not be read, and says what its columns were taken for."""
+"""Checks the columns that were chosen for a table, and reports how they were read."""
 
 import re
 import shlex
@@ -7,16 +7,18 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ColumnWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.tables.cells import truth
+from tfprep.sources.tables.cells import boolean_of
 from tfprep.sources.tables.columns import MASK_NAMES, Columns
 from tfprep.sources.tables.sheet import Table
 
 _SHAPE_NAMES = re.compile(r"b?box(?:es)?|polygons?|keypoints|landmarks|wkt|\w*wktpix|regionshapeattributes")
 _COORDINATE_NAMES = re.compile(r"(?:b?box)?(?:[xy](?:min|max|center|centre|c|tl|br|\d+)?|c[xy]|left|top)")
+_MASK_VALUE = re.compile(r"\d|\.\w")  # Run lengths or a file name.
 _SPLIT_HINT = re.compile(r"partition|\w*split\w*|\w*traintest\w*")
 
 
 def check_columns(table: Table, columns: Columns, options: SourceOptions, *, needs_labels: bool) -> None:
+    """Raise `DataError` if shapes or splits would go unread, and warn of what was assumed."""
     where = table.sheet.where
     if not options.has_schema:
         _refuse_unread_geometry(table, columns)
@@ -46,29 +48,35 @@ def _refuse_unread_splits(table: Table, columns: Columns) -> None:
 
 
 def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
-    def filled(names: re.Pattern[str]) -> list[int]:
-        """Return the unread columns of these names that hold more than a yes or a no."""
-        unread = _unread(table, columns, names)
-        return [at for at in unread if any(truth(cell) is None for cell in table.values(at))]
-
-    coordinates = [] if columns.boxes else filled(_COORDINATE_NAMES)
-    shapes = filled(_SHAPE_NAMES) + (coordinates if len(coordinates) > 1 else [])
-    masks = [
-        at for at in filled(MASK_NAMES) if any(re.search(r"\d|\.\w", value) for value in table.values(at))
-    ]
+    shapes = _unread_with_data(table, columns, _SHAPE_NAMES)
+    coordinates = _unread_with_data(table, columns, _COORDINATE_NAMES)
+    if len(coordinates) > 1 and not columns.boxes:
+        shapes += coordinates
+    named_as_masks = _unread_with_data(table, columns, MASK_NAMES)
+    masks = [column for column in named_as_masks if any(map(_MASK_VALUE.search, table.values(column)))]
     if columns.boxes and columns.boxes.unread_shapes:
-        names, route = some_of(columns.boxes.unread_shapes), "To keep them, save the annotations as COCO"
+        names = some_of(columns.boxes.unread_shapes)
+        advice = "To keep them, save the annotations as COCO"
     elif masks:
-        names, route = table.listed(masks), "For segmentation, give a folder of mask images with --masks"
+        names = table.listed(masks)
+        advice = "For segmentation, give a folder of mask images with --masks"
     elif shapes:
-        names, route = table.listed(shapes), "For boxes, name the columns xmin, ymin, xmax and ymax"
+        names = table.listed(shapes)
+        advice = "For boxes, name the columns xmin, ymin, xmax and ymax"
     else:
         return
+    schema = "detection" if columns.boxes else "image"
     raise DataError(
-        f"{table.sheet.where}: the shapes in {names} would not be read. {route}. "
-        f"To convert without them, give --schema {'detection' if columns.boxes else 'image'}."
+        f"{table.sheet.where}: the shapes in {names} would not be read. {advice}. "
+        f"To convert without them, give --schema {schema}."
     )
 
 
 def _unread(table: Table, columns: Columns, names: re.Pattern[str]) -> list[int]:
     return [column for column in table.matching(names) if column not in columns.used]
+
+
+def _unread_with_data(table: Table, columns: Columns, names: re.Pattern[str]) -> list[int]:
+    """Return the unread columns of these names that hold more than a yes or a no."""
+    unread = _unread(table, columns, names)
+    return [column for column in unread if None in map(boolean_of, table.values(column))]

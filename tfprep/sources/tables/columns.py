@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, replace
 
 from tfprep.errors import DataError
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.tables.boxes import SCORE_NAMES, BoxColumns, find_boxes
-from tfprep.sources.tables.cells import number_of, truth
-from tfprep.sources.tables.label_column import Meaning, flags_in, meaning_of
+from tfprep.sources.tables.box_finding import find_boxes
+from tfprep.sources.tables.boxes import SCORE_NAMES, BoxColumns
+from tfprep.sources.tables.cells import boolean_of, number_of
+from tfprep.sources.tables.label_column import Meaning, flag_list_length, meaning_of
 from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table, is_number, plain
 from tfprep.sources.tables.split_column import SplitColumn, find_split_column
 
@@ -20,20 +21,20 @@ _CLASS_AND_BOX = re.compile(r"(?:[^\W\d]\S*(?: [\d.]+){4}|[\d.]+(?:,[\d.]+){4})(
 
 @dataclass(frozen=True)
 class Columns:
-    """The place of each column that is read."""
+    """The index of each column that is read."""
 
     label: int | None = None
     label_is_guess: bool = False
     """Whether the label column was taken only because no other was left."""
     one_hot: Mapping[int, str] = field(default_factory=dict)
-    """The class of each column, where there is one for each."""
-    flags: int = 0
-    """Where the label column holds a list of 0s and 1s, its length."""
+    """The class of each one-hot column."""
+    flag_count: int = 0
+    """The length of the lists in the label column, if they are lists of 0s and 1s."""
     captions: int | None = None
     """A column that would be the labels if it did not hold captions."""
     boxes: BoxColumns | None = None
     confidence: int | None = None
-    """A model's score for the row's label. Where it is 0, the label does not apply."""
+    """A model's score for the row's label. A score of 0 means that the label does not apply."""
     split: SplitColumn | None = None
     kept: Mapping[str, int] = field(default_factory=dict)
     targets: Mapping[str, int] = field(default_factory=dict)
@@ -45,71 +46,84 @@ class Columns:
 
     @property
     def used(self) -> set[int | None]:
-        own = {self.label, self.confidence, self.split.place if self.split else None, self.group}
-        return own.union(
-            self.one_hot, self.kept.values(), self.targets.values(), self.boxes.used if self.boxes else ()
-        )
+        used = {self.label, self.confidence, self.group}
+        used.update(self.one_hot, self.kept.values(), self.targets.values())
+        if self.split:
+            used.add(self.split.place)
+        if self.boxes:
+            used.update(self.boxes.used)
+        return used
 
     @property
     def classes(self) -> list[str]:
         """The classes that the columns declare."""
-        return [*self.one_hot.values(), *map(str, range(self.flags))]
+        return [*self.one_hot.values(), *map(str, range(self.flag_count))]
 
     def label_names(self, table: Table) -> list[str]:
-        places = {self.label, *self.one_hot, *self.targets.values()}
-        return [name for at, name in enumerate(table.names) if at in places]
+        """Return the names of the columns that hold labels or targets."""
+        columns = {self.label, *self.one_hot, *self.targets.values()}
+        return [name for column, name in enumerate(table.names) if column in columns]
 
 
 def find_columns(
     table: Table, options: SourceOptions, images: Collection[int], labelled_as: Collection[str] | None = None
 ) -> Columns:
-    """Decide what the columns hold, other than `images`, which name or hold the images.
+    """Return what each column holds. `images` are the columns that name or hold the images.
 
-    A test split's table may lack labels. For it, `labelled_as` names the other tables' label columns.
+    A test split's table may lack labels. For such a table, `labelled_as` gives the names of the other
+    tables' label columns. Raises `DataError` if the columns are ambiguous.
     """
     chosen_label = table.lookup(options.label_column) if options.label_column else None
     split = find_split_column(table, {*images, chosen_label})
-    columns = Columns(
-        split=split,
-        kept={name: table.require(name, "--keep-column") for name in options.keep_columns},
-        targets={name: table.require(name, "--target") for name in options.targets},
-        group=None if options.group is None else table.require(options.group, "--group"),
-    )
+    kept = {name: table.require(name, "--keep-column") for name in options.keep_columns}
+    targets = {name: table.require(name, "--target") for name in options.targets}
+    group = None if options.group is None else table.require(options.group, "--group")
+    columns = Columns(split=split, kept=kept, targets=targets, group=group)
     taken = {*images, split.place if split else None, *columns.targets.values()}
     others = [column for column in range(table.width) if column not in taken]
-    named = None
+    named_labels = None
     if options.label_column is not None:
-        named = _named_labels(table, options.label_column, may_lack=labelled_as is not None)
+        named_labels = _named_labels(table, options.label_column, may_lack=labelled_as is not None)
     free = [column for column in others if column not in columns.used]
-    boxes = find_boxes(table, free, named)
-    if boxes and boxes.may_be_aside and options.has_schema and not options.wants_boxes:
+    boxes = find_boxes(table, free, named_labels)
+    wants_no_boxes = options.has_schema and not options.wants_boxes
+    if boxes and boxes.may_be_incidental and wants_no_boxes:
         others = [column for column in others if column not in (*boxes.numbers, boxes.nested)]
     elif boxes and taken.isdisjoint(boxes.numbers):
         columns = replace(columns, boxes=boxes)
         if boxes.nested is not None:
             return columns
         others = [column for column in others if column not in boxes.used]
-    confidence = [at for at in _score_columns(table, columns, others) if at not in (named or ())]
-    if confidence:
-        columns = replace(columns, confidence=confidence[0])
-    labels = _known_label(table, others) if named is None else named
-    if named is None and not (labels or options.targets or options.label_pattern):
-        left = [column for column in others if column not in columns.used]
+    scores = _score_columns(table, columns, others)
+    if named_labels:
+        scores = [column for column in scores if column not in named_labels]
+    if scores:
+        columns = replace(columns, confidence=scores[0])
+    labels = _label_by_name(table, others) if named_labels is None else named_labels
+    if named_labels is None and not (labels or options.targets or options.label_pattern):
+        unused = [column for column in others if column not in columns.used]
         if labelled_as and table.names:
-            left = [column for column in left if plain(table.names[column]) in map(plain, labelled_as)]
-        labels = _left_over(table, left, has_boxes=bool(columns.boxes))
+            label_names = set(map(plain, labelled_as))
+            unused = [column for column in unused if plain(table.names[column]) in label_names]
+        labels = _guessed_labels(table, unused, has_boxes=bool(columns.boxes))
         columns = replace(columns, label_is_guess=len(labels) == 1)
     return _with_labels(table, columns, labels, options)
 
 
 def _score_columns(table: Table, columns: Columns, others: list[int]) -> list[int]:
-    """Return the unused columns of scores from 0 to 1, if another column has the labels that they are for."""
-    found = [at for at in table.matching(SCORE_NAMES) if at in others and at not in columns.used]
-    found = [at for at in found if all(0 <= number_of(cell) <= 1 for cell in table.values(at))]
-    return found if len(found) < len(others) else []
+    """Return the unused columns of scores from 0 to 1, if another column is left for the labels."""
+    unused = set(others) - columns.used
+    named = [column for column in table.matching(SCORE_NAMES) if column in unused]
+    scores = [column for column in named if _holds_scores(table, column)]
+    return scores if len(scores) < len(others) else []
+
+
+def _holds_scores(table: Table, column: int) -> bool:
+    return all(0 <= number_of(cell) <= 1 for cell in table.values(column))
 
 
 def _with_labels(table: Table, columns: Columns, labels: list[int], options: SourceOptions) -> Columns:
+    """Return `columns` with its labels set: none, one label column, or several one-hot columns."""
     if columns.boxes and not labels:
         return replace(columns, boxes=replace(columns.boxes, has_classes=False))
     if columns.boxes and len(labels) > 1:
@@ -118,22 +132,24 @@ def _with_labels(table: Table, columns: Columns, labels: list[int], options: Sou
         )
     if len(labels) != 1:
         return replace(columns, one_hot=_one_hot(table, labels))
-    values, start = table.values(labels[0]), f"{table.sheet.where}: the column {table.listed(labels)} holds"
+    values = table.values(labels[0])
+    finding = f"{table.sheet.where}: the column {table.listed(labels)} holds"
     if any(cell.startswith(('{"', "[{", "[[")) for cell in values):
         raise DataError(
-            f"{start} nested values, not labels. Choose another with --label-column, or give boxes a row "
+            f"{finding} nested values, not labels. Choose another with --label-column, or give boxes a row "
             "each, with class, xmin, ymin, xmax and ymax."
         )
     is_chosen = options.label_column is not None or options.label_separator == ","
     if values and not is_chosen and all(map(_CLASS_AND_BOX.fullmatch, values)):
         raise DataError(
-            f"{start} classes and boxes in one cell. To go by class folders, give --format folder. "
+            f"{finding} classes and boxes in one cell. To go by class folders, give --format folder. "
             "For detection, give each box a row, with class, xmin, ymin, xmax and ymax."
         )
     return _with_label_column(table, columns, labels[0], options)
 
 
 def _with_label_column(table: Table, columns: Columns, column: int, options: SourceOptions) -> Columns:
+    """Return `columns` with one column added as labels, a target or captions, whichever it holds."""
     is_stated = columns.boxes or options.label_column or options.label_separator or options.targets
     meaning = Meaning.CLASSES if is_stated else meaning_of(table, column, is_guess=columns.label_is_guess)
     if meaning is Meaning.TARGET:
@@ -141,54 +157,68 @@ def _with_label_column(table: Table, columns: Columns, column: int, options: Sou
         return replace(columns, targets={name: column}, label_is_guess=False)
     if meaning is Meaning.CAPTIONS:
         return replace(columns, captions=column, label_is_guess=False)
-    return replace(columns, label=column, flags=0 if columns.boxes else flags_in(table, column))
+    flag_count = 0 if columns.boxes else flag_list_length(table, column)
+    return replace(columns, label=column, flag_count=flag_count)
 
 
 def _named_labels(table: Table, name: str, *, may_lack: bool) -> list[int]:
-    if (column := table.lookup(name)) is not None:
+    """Return the column that `--label-column` names, or the several that it lists with commas."""
+    column = table.lookup(name)
+    if column is not None:
         return [column]
-    names = [each.strip() for each in name.split(",")]
+    names = [part.strip() for part in name.split(",")]
     if may_lack and all(table.lookup(name) is None for name in names):
         return []
     return [table.require(name, "--label-column") for name in names]
 
 
-def _known_label(table: Table, others: list[int]) -> list[int]:
-    for names in LABEL_NAMES:
-        found = [column for column in table.matching(names) if column in others]
-        if len(found) > 1:
-            raise _which_label(table, found)
-        if found and not (names is LABEL_NAMES[1] and _are_one_hot(table, others) and len(others) > 2):
-            return found
+def _label_by_name(table: Table, others: list[int]) -> list[int]:
+    """Return a list of the one column among `others` with a label's name, or an empty list."""
+    for pattern in LABEL_NAMES:
+        matches = [column for column in table.matching(pattern) if column in others]
+        if len(matches) > 1:
+            raise _ambiguous_label_error(table, matches)
+        if matches:
+            # Among one-hot columns, a name such as `tag` or `target` is only one more class.
+            is_class = pattern is LABEL_NAMES.weak and len(others) > 2 and _are_one_hot(table, others)
+            return [] if is_class else matches
     return []
 
 
-def _left_over(table: Table, others: list[int], *, has_boxes: bool) -> list[int]:
-    def is_aside(column: int) -> bool:
-        name = plain(table.names[column])
-        if not any(names.fullmatch(name) for names in (_ROW_NUMBER, MASK_NAMES, *IMAGE_NAMES)):
-            return False
-        is_class = table.values(column) and _are_one_hot(table, [column])
-        return not is_class
+def _guessed_labels(table: Table, others: list[int], *, has_boxes: bool) -> list[int]:
+    """Return the one unused column that could be the labels, or the several that are one-hot."""
+    candidates = others
+    if table.names:
+        candidates = [column for column in others if not _is_bookkeeping(table, column)]
+    elif has_boxes:  # Numbers beside the corners may be the image's size.
+        texts = [column for column in others if not all(map(is_number, table.values(column)))]
+        candidates = texts or others
+    if len(candidates) > 1 and not (table.names and _are_one_hot(table, candidates)):
+        raise _ambiguous_label_error(table, candidates)
+    return candidates
 
-    left = [column for column in others if not (table.names and is_aside(column))]
-    if has_boxes and not table.names:  # Numbers beside the corners may be the image's size.
-        left = [column for column in left if not all(map(is_number, table.values(column)))] or left
-    if len(left) > 1 and not (table.names and _are_one_hot(table, left)):
-        raise _which_label(table, left)
-    return left
+
+def _is_bookkeeping(table: Table, column: int) -> bool:
+    """Return whether a column is named for row numbers, masks or images, and is not a one-hot class."""
+    name = plain(table.names[column])
+    if not any(pattern.fullmatch(name) for pattern in (_ROW_NUMBER, MASK_NAMES, *IMAGE_NAMES)):
+        return False
+    is_class = table.values(column) and _are_one_hot(table, [column])
+    return not is_class
 
 
 def _are_one_hot(table: Table, columns: list[int]) -> bool:
     cells = (cell for column in columns for cell in table.values(column))
-    return all(table.names[column] for column in columns) and None not in map(truth, cells)
+    return all(table.names[column] for column in columns) and None not in map(boolean_of, cells)
 
 
 def _one_hot(table: Table, columns: list[int]) -> dict[int, str]:
+    """Return the class of each one-hot column. Raises `DataError` if names or values are ambiguous."""
     classes = {column: table.names[column] for column in columns}
     if len(set(classes.values())) < len(classes):
         raise DataError(f"{table.sheet.where}: two of the class columns have one name. Rename one.")
-    if {"0", "-1"} <= {cell.removesuffix(".0") for column in columns for cell in table.values(column)}:
+    values = {cell.removesuffix(".0") for column in columns for cell in table.values(column)}
+    if {"0", "-1"} <= values:
         raise DataError(
             f"{table.sheet.where}: its class columns hold both 0 and -1, so -1 may mean `uncertain`. "
             "Replace each -1 by 0 or 1, or choose one column with --label-column."
@@ -196,7 +226,7 @@ def _one_hot(table: Table, columns: list[int]) -> dict[int, str]:
     return classes
 
 
-def _which_label(table: Table, columns: list[int]) -> DataError:
+def _ambiguous_label_error(table: Table, columns: list[int]) -> DataError:
     if not table.names:
         return DataError(
             f"{table.sheet.where}: it has {table.width} columns and no header. "

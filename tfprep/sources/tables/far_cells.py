@@ -1,4 +1,4 @@
-"""Refuses a workbook with a cell far from its table. The reader would fill the whole rectangle between."""
+"""Refuses a workbook with a cell far from its table, since the reader would allocate every cell between."""
 
 import io
 import re
@@ -11,7 +11,7 @@ from tfprep.errors import DataError
 from tfprep.storage.files import CHUNK_BYTES
 
 MOST_BLANK_CELLS = 10**6
-"""Beyond ten for each filled one."""
+"""The number of cells that a sheet may span, plus ten for each filled cell."""
 
 _EXCEL_CELL = re.compile(rb"""<(?:\w+:)?c [^>]*?\br=["']([A-Z]{1,3})(\d{1,9})["'][^>/]*>""")
 _OPEN_DOCUMENT_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-cell)(?=[\s/>])([^>]*)>")
@@ -25,6 +25,7 @@ class _Extent(NamedTuple):
 
 
 def refuse_far_cells(stream: io.BytesIO, where: str) -> None:
+    """Raise `DataError` if a sheet is huge and nearly empty. Only zipped workbooks are checked."""
     if not stream.getvalue().startswith(b"PK"):
         return
     with zipfile.ZipFile(stream) as archive:
@@ -66,7 +67,7 @@ def _column_number(letters: bytes) -> int:
 
 
 def _open_document_extent(pieces: Iterable[bytes]) -> _Extent:
-    """Cells have no addresses here, and a row or a cell may stand for many."""
+    """Measure the sheets by counting. Cells have no addresses, and a row or cell may be repeated."""
     rows = columns = filled = row = column = 0
     for piece in pieces:
         for kind, attributes in _OPEN_DOCUMENT_TAG.findall(piece):
@@ -75,9 +76,12 @@ def _open_document_extent(pieces: Iterable[bytes]) -> _Extent:
             if kind == b"table":
                 row = 0
             elif kind == b"table-row":
-                row, column = row + count, 0
+                row += count
+                column = 0
             else:
                 column += count
                 if b"value-type" in attributes:
-                    rows, columns, filled = max(rows, row), max(columns, column), filled + 1
+                    rows = max(rows, row)
+                    columns = max(columns, column)
+                    filled += 1
     return _Extent(rows, columns, filled)

@@ -1,4 +1,4 @@
-"""Makes entries of a table's rows, whatever their images are."""
+"""Turns a table's rows into entries, whether they name their images or hold them."""
 
 import re
 import sys
@@ -13,12 +13,12 @@ from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault,
 from tfprep.sources.model import NO_TARGET, Items
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.tables.cells import (
+    boolean_of,
     label_cell,
     labels_of,
     list_items,
     number_of,
     target_of,
-    truth,
     whole_number,
 )
 from tfprep.sources.tables.columns import Columns
@@ -30,7 +30,7 @@ _DECIMAL_COMMA = re.compile(r"-?\d+(?:,\d+)?|")
 
 
 class RowReader:
-    """`add` each row of a table, and then take its `entries`."""
+    """Collects the entries of a table. Call `add` for each row, and then `entries`."""
 
     def __init__(self, table: Table, columns: Columns, options: SourceOptions) -> None:
         self._table = table
@@ -38,26 +38,26 @@ class RowReader:
         self._separator = options.label_separator
         self._min_score = options.min_score
         self._builder = EntriesBuilder(has_objects=bool(columns.boxes))
-        self._numbers = array("q")
+        self._row_numbers = array("q")
         self._kept: dict[str, list[str]] = {name: [] for name in columns.kept}
         self._targets = {name: array("f") for name in columns.targets}
         self._groups: list[str] = []
 
     def add(self, row: Row, fault: EntryFault | None = None) -> None:
-        """Add a row. One that cannot be read stops the run only if it has an image: it may be a footnote."""
-        table, columns = self._table, self._columns
+        """Add a row. A malformed one stops the run only if its image exists, since it may be a footnote."""
+        table = self._table
+        columns = self._columns
         targets: dict[str, float | None] = dict.fromkeys(columns.targets)
         try:
             targets = {name: target_of(table, row, name, column) for name, column in columns.targets.items()}
             lacking = [name for name, number in targets.items() if number is None]
             if lacking and not fault:
-                fault = EntryFault(
-                    NO_TARGET, f"{table.sheet.file.path}: row {row.number} has no {lacking[-1]}"
-                )
+                detail = f"{table.sheet.file.path}: row {row.number} has no {lacking[-1]}"
+                fault = EntryFault(NO_TARGET, detail)
             self._add_entry(row, fault)
         except DataError as error:
             self._builder.add(table.at(row), fault=EntryFault.of(error, table.sheet.file.path))
-        self._numbers.append(row.number)
+        self._row_numbers.append(row.number)
         for name, number in targets.items():
             self._targets[name].append(number or 0)
         for name, column in columns.kept.items():
@@ -68,22 +68,23 @@ class RowReader:
 
     def entries(self, images: Items | ImageNames, split: str | None) -> Entries:
         """Return the rows' entries, for these images. `split` is the table's own."""
+        kept = {name: self._with_decimal_points(cells) for name, cells in self._kept.items()}
+        targets = {name: numbers.tolist() for name, numbers in self._targets.items()}
+        boxes = self._columns.boxes
         return replace(
             self._builder.build(images),
             file=self._table.sheet.file.path,
-            rows=np.array(self._numbers, np.int64),
+            rows=np.array(self._row_numbers, np.int64),
             split=split,
-            box_form=self._columns.boxes.form if self._columns.boxes else BoxForm(),
-            extras={
-                **{name: self._with_points(cells) for name, cells in self._kept.items()},
-                **{name: numbers.tolist() for name, numbers in self._targets.items()},
-            },
-            targets=tuple(self._targets),
+            box_form=boxes.form if boxes else BoxForm(),
+            extras={**kept, **targets},
+            targets=tuple(targets),
             groups=None if self._columns.group is None else self._groups,
         )
 
     def _add_entry(self, row: Row, fault: EntryFault | None) -> None:
-        table, columns = self._table, self._columns
+        table = self._table
+        columns = self._columns
         score = 1 if columns.confidence is None else number_of(row.cell(columns.confidence))
         if self._min_score is None and 0 < score < 1:
             raise predictions_error(table.at(row))
@@ -99,13 +100,13 @@ class RowReader:
         self._builder.add(table.at(row), objects=objects, size=size, split=split, fault=fault)
 
     def _labels(self, row: Row) -> tuple[str, ...]:
-        if self._columns.flags:
-            return self._flagged(row)
+        if self._columns.flag_count:
+            return self._flag_labels(row)
         if not self._columns.one_hot:
             return labels_of(label_cell(self._table, row, self._columns.label), self._separator)
         labels = []
         for column, name in self._columns.one_hot.items():
-            is_set = truth(row.cell(column))
+            is_set = boolean_of(row.cell(column))
             if is_set is None:
                 raise DataError(
                     f"{self._table.at(row)}: the one-hot column {name!r} holds {row.cell(column)!r}. "
@@ -115,10 +116,11 @@ class RowReader:
                 labels.append(name)
         return tuple(sorted(labels))
 
-    def _flagged(self, row: Row) -> tuple[str, ...]:
-        """Return the places of the 1s in a row's list."""
-        cell, count = row.cell(self._columns.label), self._columns.flags
-        flags = list(map(truth, list_items(cell) or ()))
+    def _flag_labels(self, row: Row) -> tuple[str, ...]:
+        """Return the positions of the 1s in a row's list of flags, as labels."""
+        cell = row.cell(self._columns.label)
+        count = self._columns.flag_count
+        flags = list(map(boolean_of, list_items(cell) or ()))
         if cell and (len(flags) != count or None in flags):
             raise DataError(
                 f"{self._table.at(row)}: its labels are {cell[:40]}, and those above are {count} 0s and 1s. "
@@ -126,8 +128,8 @@ class RowReader:
             )
         return tuple(sorted(str(place) for place, is_set in enumerate(flags) if is_set))
 
-    def _with_points(self, cells: list[str]) -> list[str]:
-        """Spell numbers with a point. Spreadsheets use semicolons where the comma is the decimal mark."""
+    def _with_decimal_points(self, cells: list[str]) -> list[str]:
+        """Replace decimal commas in a numeric column. Files that have them use semicolons between cells."""
         if self._table.sheet.delimiter == ";" and all(map(_DECIMAL_COMMA.fullmatch, cells)):
             return [cell.replace(",", ".") for cell in cells]
         return cells

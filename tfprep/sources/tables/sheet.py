@@ -1,8 +1,8 @@
-"""Rows of cells, whatever file they come from, and the table in them: its titles, header and data."""
+"""Defines a sheet of cells from any kind of file, and finds the table in it: titles, header and data."""
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
 from typing import NamedTuple, Self
@@ -13,21 +13,31 @@ from tfprep.sources.opening.text import tidied
 from tfprep.storage.files import File
 
 SAMPLE_ROWS = 200
+"""The number of rows from which a table's layout and columns are judged."""
+LEAST_PIXELS = 16
+"""A row with fewer numbers than this is not an image."""
 
 _NUMBER = re.compile(r"[-+]?(?:[0-9]+(?:[.,][0-9]*)?|[.,][0-9]+)(?:[eE][-+]?[0-9]+)?")
 _EXCEL_TEXT = re.compile(r'="([^"]*)"')
-# Each pair is the names that leave no doubt, and those that count only where the first are absent.
-IMAGE_NAMES = (
+
+
+class ColumnNames(NamedTuple):
+    """Patterns for the `plain` names of one kind of column."""
+
+    strong: re.Pattern[str]
+    """Names that leave no doubt."""
+    weak: re.Pattern[str]
+    """Names that count only if no column has a strong one."""
+
+
+IMAGE_NAMES = ColumnNames(
     re.compile(r"(image|img|file|photo|picture)s?(file)?(name|path|uri|url|id)?|fname|path|relativepath"),
     re.compile(r"id|name|uri|url|idcode"),
 )
-LABEL_NAMES = (
+LABEL_NAMES = ColumnNames(
     re.compile(r"labels?|class(es)?"),
     re.compile(r"(label|class|category)(name|id|text|index|idx)s?|category|categories|targets?|tags?"),
 )
-
-LEAST_PIXELS = 16
-"""A row with fewer numbers than this is no image."""
 
 
 class Row(NamedTuple):
@@ -64,15 +74,17 @@ class Sheet(ABC):
 
 
 def cleaned(cells: Sequence[str]) -> list[str]:
-    """Return the cells as a `Row` has them."""
-    whole = "".join(cells)
-    kept = list(cells) if whole.isascii() and whole.isalnum() else list(map(_cleaned_cell, cells))
+    """Return the cells trimmed and normalised, without the blank ones at the end."""
+    joined = "".join(cells)
+    # Rows of pixels are long and all digits, and need no cleaning cell by cell.
+    kept = list(cells) if joined.isascii() and joined.isalnum() else list(map(_cleaned_cell, cells))
     while kept and not kept[-1]:
         kept.pop()
     return kept
 
 
 def _cleaned_cell(cell: str) -> str:
+    """Tidy a cell, and unwrap `="007"`, which keeps Excel from reading text as a number."""
     formula = cell.startswith("=") and _EXCEL_TEXT.fullmatch(cell)
     return tidied(formula[1] if formula else cell)
 
@@ -83,6 +95,7 @@ def plain(name: str) -> str:
 
 
 def is_heading(cell: str) -> bool:
+    """Return whether a cell is a usual name for a column of images or labels."""
     return any(names.fullmatch(plain(cell)) for names in (*IMAGE_NAMES, *LABEL_NAMES))
 
 
@@ -92,9 +105,11 @@ def is_number(cell: str) -> bool:
 
 @dataclass(frozen=True, eq=False)
 class Table:
+    """A sheet whose header has been told from its data."""
+
     sheet: Sheet
     names: list[str]
-    """Empty where there is no header."""
+    """The column names. Empty if there is no header."""
     header_row: int
     """The rows up to this one are not data."""
     sample: list[Row]
@@ -102,23 +117,31 @@ class Table:
 
     @classmethod
     def find(cls, sheet: Sheet, image_column: str | None, is_image: Callable[[str], bool]) -> Self:
-        """Tell titles, header and data apart."""
+        """Return the table in a sheet. `image_column` is the value of `--image-column`."""
         rows = list(islice(sheet.rows(), SAMPLE_ROWS))
         if sheet.keys is not None:
             return cls(sheet, sheet.keys, 0, rows)
         start = _first_data_row(rows, image_column, is_image)
-        least = min(2, max((_filled(row) for row in rows[start:]), default=2))
-        names = rows[start - 1].cells if start and _filled(rows[start - 1]) >= least else []
-        if names and _lacks_first_name(names, rows[start:], is_image):
+        if start == 0:
+            return cls(sheet, [], 0, rows)
+        header = rows[start - 1]
+        data = rows[start:]
+        least_filled = min(2, max(map(_filled_cells, data), default=2))
+        if _filled_cells(header) < least_filled:  # It is only a title.
+            return cls(sheet, [], header.number, data)
+        names = header.cells
+        if names and _lacks_first_name(names, data, is_image):
             names = ["", *names]
-        return cls(sheet, names, rows[start - 1].number if start else 0, rows[start:])
+        return cls(sheet, names, header.number, data)
 
     @property
     def width(self) -> int:
-        return len(self.names) or max((len(row.cells) for row in self.sample), default=0)
+        if self.names:
+            return len(self.names)
+        return max((len(row.cells) for row in self.sample), default=0)
 
     def rows(self) -> Iterator[Row]:
-        """Yield the rows of data. A header that is repeated, as in files joined with `cat`, is none."""
+        """Yield the rows of data. Repeats of the header, as in files joined with `cat`, are skipped."""
         width = self.width
         for row in self.sheet.rows():
             if row.number <= self.header_row or row.cells == self.names:
@@ -133,44 +156,59 @@ class Table:
             yield row
 
     def at(self, row: Row) -> str:
+        """Return a row's location, for a message."""
         return f"{self.sheet.where}: row {row.number}"
 
     def values(self, column: int) -> list[str]:
-        """Return the sample's cells in a column that are not blank."""
+        """Return the non-blank cells of a column in the sample."""
         cells = (row.cell(column) for row in self.sample if row.cells != self.names)
         return list(filter(None, cells))
 
-    def matching(self, names: re.Pattern[str]) -> list[int]:
-        return [column for column, name in enumerate(self.names) if names.fullmatch(plain(name))]
+    def name(self, column: int) -> str:
+        """Return a column's name, or an empty string if there is no header."""
+        return self.names[column] if self.names else ""
+
+    def matching(self, *patterns: re.Pattern[str]) -> list[int]:
+        """Return the columns whose `plain` names match, in the order of the patterns."""
+        names = list(map(plain, self.names))
+        columns = []
+        for pattern in patterns:
+            columns += [column for column, name in enumerate(names) if pattern.fullmatch(name)]
+        return columns
 
     def lookup(self, name: str) -> int | None:
-        """Return the column of this name: exactly, or else loosely.
+        """Return the column with this name, or None. An exact match wins over a loose one.
 
-        Without a header, columns go by number.
+        Without a header, the name is the column's number, from 1. Raises `DataError` if several match.
         """
         if not self.names:
             return {str(column + 1): column for column in range(self.width)}.get(name)
         for spelling in (str, str.casefold, plain):
-            found = [column for column, own in enumerate(self.names) if spelling(own) == spelling(name)]
-            if len(found) > 1:
+            matches = [
+                column for column, heading in enumerate(self.names) if spelling(heading) == spelling(name)
+            ]
+            if len(matches) > 1:
                 raise DataError(
                     f"{self.sheet.where}: several columns are named {name!r}. Rename all but one."
                 )
-            if found and spelling(name):
-                return found[0]
+            if matches and spelling(name):
+                return matches[0]
         return None
 
     def require(self, name: str, flag: str) -> int:
-        if (column := self.lookup(name)) is None:
+        """Like `lookup`, but raise `DataError` if no column has the name that `flag` gives."""
+        column = self.lookup(name)
+        if column is None:
             held = f"Its columns are {self.listed(range(self.width))}."
             raise DataError(f"{self.sheet.where}: {flag} is {name!r}, and no column has that name. {held}")
         return column
 
     def listed(self, columns: Iterable[int]) -> str:
+        """Return the columns' names or numbers, for a message."""
         return some_of((self.names[column] if self.names else column + 1 for column in columns), 12)
 
 
-def _filled(row: Row) -> int:
+def _filled_cells(row: Row) -> int:
     return sum(map(bool, row.cells))
 
 
@@ -178,39 +216,54 @@ def _lacks_first_name(names: list[str], rows: list[Row], is_image: Callable[[str
     """Return whether the header leaves out the column of images, as CelebA's and R's do."""
     if {len(row.cells) for row in rows} != {len(names) + 1} or not is_image(rows[0].cells[0]):
         return False
-    return not any(known.fullmatch(plain(name)) for known in IMAGE_NAMES for name in names)
+    plain_names = list(map(plain, names))
+    return not any(any(map(pattern.fullmatch, plain_names)) for pattern in IMAGE_NAMES)
 
 
 def _is_pixels(cells: list[str]) -> bool:
     """Return whether a row is many numbers, and not the column numbers that pandas writes as a header."""
-    return (
-        len(cells) >= LEAST_PIXELS and all(map(is_number, cells)) and cells != [*map(str, range(len(cells)))]
-    )
+    if len(cells) < LEAST_PIXELS or not all(map(is_number, cells)):
+        return False
+    return cells != list(map(str, range(len(cells))))
 
 
 def _first_data_row(rows: list[Row], image_column: str | None, is_image: Callable[[str], bool]) -> int:
-    least = min(2, max(map(_filled, rows), default=0))
-    wide = [(place, row.cells) for place, row in enumerate(rows) if _filled(row) >= least]
-    if wide and _is_pixels(wide[0][1]):
-        return wide[0][0]
-    named = (
-        re.compile(re.escape(plain(image_column)))
-        if image_column and not image_column.isdecimal()
-        else IMAGE_NAMES[0]
-    )
-    seen: list[str] = []
-    for place, cells in wide:
-        seen += cells
-        # A title such as `File: labels.csv` has the word too, but a colon with it.
-        if any(named.fullmatch(plain(cell)) and not cell.endswith(":") for cell in cells):
-            if not any(is_image(cell) for cell in seen if "." in cell):
-                return place + 1
-            break
-    data = next((place for place, cells in wide if any(map(is_image, cells))), None)
-    above = [(place, cells) for place, cells in wide if data is None or place < data]
-    headings = [place for place, cells in above if any(map(is_heading, cells))]
-    if data is None and wide and not headings and len(wide[0][1]) == 2 and is_number(wide[0][1][0]):
-        return wide[0][0]
-    if data is None:
-        return (headings or [place for place, _ in wide] or [-1])[0] + 1
-    return headings[-1] + 1 if headings else data
+    """Return the index in `rows` at which the data starts, below any titles and header."""
+    least_filled = min(2, max(map(_filled_cells, rows), default=0))
+    wide_rows = {index: row.cells for index, row in enumerate(rows) if _filled_cells(row) >= least_filled}
+    if not wide_rows:
+        return 0
+    first = min(wide_rows)
+    if _is_pixels(wide_rows[first]):
+        return first
+    header = _header_with_image_column(wide_rows, image_column, is_image)
+    if header is not None:
+        return header + 1
+
+    headings: list[int] = []
+    for index, cells in wide_rows.items():
+        if any(map(is_image, cells)):
+            return headings[-1] + 1 if headings else index
+        if any(map(is_heading, cells)):
+            headings.append(index)
+    if headings:
+        return headings[0] + 1
+    starts_with_data = len(wide_rows[first]) == 2 and is_number(wide_rows[first][0])
+    return first if starts_with_data else first + 1
+
+
+def _header_with_image_column(
+    rows: Mapping[int, list[str]], image_column: str | None, is_image: Callable[[str], bool]
+) -> int | None:
+    """Return the index of the first row with the image column's name, unless an image is named by then."""
+    pattern = IMAGE_NAMES.strong
+    if image_column and not image_column.isdecimal():
+        pattern = re.compile(re.escape(plain(image_column)))
+    cells_so_far: list[str] = []
+    for index, cells in rows.items():
+        cells_so_far += cells
+        # A title such as `File: labels.csv` has the word too, but ends it with a colon.
+        if any(pattern.fullmatch(plain(cell)) for cell in cells if not cell.endswith(":")):
+            has_images = any(is_image(cell) for cell in cells_so_far if "." in cell)
+            return None if has_images else index
+    return None

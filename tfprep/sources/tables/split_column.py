@@ -1,4 +1,4 @@
-"""Columns and fields that hold split names, or codes for them."""
+"""Finds and reads the columns and fields that hold split names, or codes for them."""
 
 import re
 from collections.abc import Collection, Mapping
@@ -11,12 +11,13 @@ from tfprep.dataset.splits import checked_split, is_split_word
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError
-from tfprep.sources.tables.cells import truth, whole_number
+from tfprep.sources.tables.cells import boolean_of, whole_number
 from tfprep.sources.tables.sheet import LABEL_NAMES, Row, Table, plain
 
 _SPLIT = re.compile("split")
 _USUAL_NAME = re.compile(r"(data)?set|subset|partition|usage|phase|stage|mluse|fold|\w*split\w*")
-_FLAGS = {
+# For the names of yes-or-no columns, the split that each value stands for.
+_FLAG_CODES = {
     "istrain(?:ing)?(?:im(?:age|g))?|traintestsplit": {"1": "train", "0": "test"},
     "istest": {"1": "test", "0": "train"},
     "isval(?:id(?:ation)?)?": {"1": "val", "0": "train"},
@@ -28,6 +29,8 @@ _MOST_SPLITS = 16
 
 @dataclass(frozen=True)
 class SplitColumn:
+    """A column that gives each row its split."""
+
     place: int
     codes: Mapping[str, str] | None = None
     """The split that each value stands for, where the values are not names."""
@@ -39,7 +42,7 @@ class SplitColumn:
             raise DataError(f"{table.at(row)}: its split is blank. Fill it in, or remove the row.")
         if self.codes is None:
             return checked_split(cell, table.at(row))
-        is_set = None if self.codes is _PARTITIONS else truth(cell)
+        is_set = None if self.codes is _PARTITIONS else boolean_of(cell)
         code = whole_number(cell) if is_set is None else str(int(is_set))
         if code is None or code not in self.codes:
             codes = ", ".join(self.codes)
@@ -55,41 +58,48 @@ class SplitColumn:
 def find_split_column(table: Table, taken: Collection[int | None]) -> SplitColumn | None:
     """Return the column of splits, if there is one among those that are not `taken`."""
     free = [column for column in range(table.width) if column not in taken]
-    found = table.matching(_SPLIT) or [column for column in free if _holds_splits(table, column)]
-    if len(found) > 1:
+    candidates = table.matching(_SPLIT) or [column for column in free if _holds_splits(table, column)]
+    if len(candidates) > 1:
         raise DataError(
-            f"{table.sheet.where}: the columns {table.listed(found)} all name splits. "
+            f"{table.sheet.where}: the columns {table.listed(candidates)} all name splits. "
             "Call only one of them `split`."
         )
-    if found:
-        codes = _codes(table.names[found[0]], table.values(found[0])) if table.names else None
-        return SplitColumn(found[0], codes)
-    for column in free if table.names else ():
-        if codes := _codes(table.names[column], table.values(column)):
+    if candidates:
+        [column] = candidates
+        return SplitColumn(column, _codes(table.name(column), table.values(column)))
+    if not table.names:
+        return None
+    for column in free:
+        codes = _codes(table.names[column], table.values(column))
+        if codes:
             return SplitColumn(column, codes)
     return None
 
 
 def split_column_of_list(table: Table) -> SplitColumn | None:
-    """Return the column of splits in a file that may only assign them. Its name may say what codes mean."""
+    """Return the column of splits in a file that may do nothing but assign them.
+
+    Without a header, the file's name may say what its codes mean.
+    """
     if not table.sample or table.width < 2:
         return None
     if table.names or table.width > 2:
         return find_split_column(table, ())
     stem = table.sheet.file.name.rpartition(".")[0]
     values = set(table.values(1))
-    if codes := _codes(stem, values):
+    codes = _codes(stem, values)
+    if codes:
         return SplitColumn(1, codes)
     return SplitColumn(1) if are_splits(stem, values) or _holds_splits(table, 1) else None
 
 
 def may_hold_splits(name: str, value: str) -> bool:
-    """Return whether a field's name, or one of its values, is cause to look at all its values."""
+    """Return whether a field's name or one of its values suggests splits, so that all values need a look."""
     return not _is_label(name) and bool(_USUAL_NAME.fullmatch(plain(name)) or _is_split_name(value))
 
 
 def are_splits(name: str, values: Collection[str]) -> bool:
-    """Return whether the distinct values of a field are split names. Some may be names of its own."""
+    """Return whether a field's distinct values are split names. They need not all be usual ones."""
     known = {value.lower() for value in values if _is_split_name(value)}
     if _USUAL_NAME.fullmatch(plain(name)):
         return bool(known) and len(values) <= _MOST_SPLITS
@@ -119,29 +129,33 @@ class SplitFields:
 
     def splits(self, where: str) -> NDArray[np.object_] | None:
         """Return each entry's split, or None if no field has them. Raises `DataError` if several have."""
-        found = [
-            name for name, values in self._rows.items() if not _is_label(name) and are_splits(name, values)
-        ]
-        found = [name for name in found if _SPLIT.fullmatch(plain(name))] or found
-        if not found:
+        names = [name for name, values in self._rows.items() if are_splits(name, values)]
+        names = [name for name in names if not _is_label(name)]
+        called_split = [name for name in names if _SPLIT.fullmatch(plain(name))]
+        names = called_split or names
+        if not names:
             return None
-        if len(found) > 1:
+        if len(names) > 1:
             raise DataError(
-                f"{where}: the fields {', '.join(found)} all name splits. Call one of them `split`."
+                f"{where}: the fields {', '.join(names)} all name splits. Call one of them `split`."
             )
+        [name] = names
         splits = np.full(self._count, None, object)
-        for value, rows in self._rows[found[0]].items():
-            splits[rows] = checked_split(value, f"{where}: `{found[0]}`")
+        for value, rows in self._rows[name].items():
+            splits[rows] = checked_split(value, f"{where}: `{name}`")
         return splits
 
 
 def _holds_splits(table: Table, column: int) -> bool:
-    """Judge a column by all its rows, if the first ones or its name give cause: a table may be sorted."""
-    name = table.names[column] if table.names else ""
-    first = set(table.values(column))
-    if not table.names and table.width > 2 and first and all(map(_is_split_name, first)):
+    """Return whether a column holds split names.
+
+    If its name or first rows suggest so, all its rows are read, since the table may be sorted by split.
+    """
+    name = table.name(column)
+    first_values = set(table.values(column))
+    if not table.names and table.width > 2 and first_values and all(map(_is_split_name, first_values)):
         return True
-    if not any(may_hold_splits(name, value) for value in first or [""]):
+    if not any(may_hold_splits(name, value) for value in first_values or [""]):
         return False
     values: set[str] = set()
     for row in table.sheet.rows():
@@ -154,7 +168,8 @@ def _holds_splits(table: Table, column: int) -> bool:
 
 def _is_label(name: str) -> bool:
     """Return whether a column or feature is named for labels, as `label` and `image/class/text` are."""
-    return any(names.fullmatch(plain(part)) for names in LABEL_NAMES for part in name.split("/"))
+    parts = list(map(plain, name.split("/")))
+    return any(any(map(pattern.fullmatch, parts)) for pattern in LABEL_NAMES)
 
 
 def _is_split_name(value: str) -> bool:
@@ -163,13 +178,13 @@ def _is_split_name(value: str) -> bool:
 
 
 def _codes(name: str, cells: Collection[str]) -> Mapping[str, str] | None:
-    """Return what the values stand for, where a column or file of this name has codes for splits."""
+    """Return the split that each value stands for, if a column or file of this name holds codes."""
     values = set(cells)
     if not values or any(map(is_split_word, values)):
         return None
     if "partition" in plain(name) and "0" in values and values <= _PARTITIONS.keys():
         return _PARTITIONS
-    for names, codes in _FLAGS.items():
-        if re.fullmatch(names, plain(name)) and all(truth(value) is not None for value in values):
+    for pattern, codes in _FLAG_CODES.items():
+        if re.fullmatch(pattern, plain(name)) and None not in map(boolean_of, values):
             return codes
     return None

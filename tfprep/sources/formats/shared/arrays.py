@@ -1,4 +1,4 @@
-"""Makes images and labels of the arrays in IDX, NumPy and CIFAR files, without loading them whole."""
+"""Reads images and labels from the arrays in IDX, NumPy and CIFAR files, without loading them whole."""
 
 import math
 from collections.abc import Iterator, Sequence
@@ -16,15 +16,17 @@ from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Span
 
 MAX_ROW_BYTES = 10**9
-"""Of one image in an array."""
+"""The limit on the size of one image in an array."""
 
 _BLOCK_BYTES = 1 << 22
 
 
 @dataclass(frozen=True)
 class Array:
+    """An array in a file, with a sample in each row. Raises `DataError` if it is empty or cut short."""
+
     name: str
-    """What its samples are called, before `#row`."""
+    """The name of its samples, before `#row`."""
     where: str
     stamp: int
     data: Span
@@ -37,7 +39,8 @@ class Array:
             raise DataError(
                 f"{self.where}: this array of shape {self.shape} holds no samples. Check the file."
             )
-        if self.data.size < (needed := len(self) * self.row_bytes):
+        needed = len(self) * self.row_bytes
+        if self.data.size < needed:
             raise DataError(
                 f"{self.where}: its shape {self.shape} needs {needed:,} bytes, and only {self.data.size:,} "
                 "are there. The file is cut short: fetch it again."
@@ -57,14 +60,14 @@ class Array:
 
     def blocks(self) -> Iterator[NDArray[Any]]:
         """Yield the rows in order, a few megabytes at a time."""
-        # In column order each value of a row is a read of its own, which only large blocks make up for.
+        # Fortran order needs a separate read for each value of a row, so its blocks are larger.
         step = max(1, _BLOCK_BYTES * (8 if self.fortran else 1) // self.row_bytes)
-        size = self.dtype.itemsize
+        item_bytes = self.dtype.itemsize
         for start in range(0, len(self), step):
             count = min(step, len(self) - start)
             if self.fortran:
-                firsts = range(start, len(self) * self.row_bytes // size, len(self))
-                ranges = [(self.data.offset + first * size, count * size) for first in firsts]
+                firsts = range(start, len(self) * self.row_bytes // item_bytes, len(self))
+                ranges = [(self.data.offset + first * item_bytes, count * item_bytes) for first in firsts]
             else:
                 ranges = [(self.data.offset + start * self.row_bytes, count * self.row_bytes)]
             values = np.frombuffer(b"".join(self.data.location.read_ranges(ranges)), self.dtype)
@@ -80,6 +83,7 @@ class ArrayPair(NamedTuple):
 
 
 def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
+    """Return the entries of each pair. Raises `DataError` if a pair's lengths differ."""
     for _, images, labels in pairs:
         if labels is not None and len(labels) != len(images):
             raise DataError(
@@ -89,18 +93,18 @@ def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
     entries = []
     for pair in pairs:
         rows = image_rows(pair.images, unpacker)
-        own = Labels.absent(len(rows)) if pair.labels is None else _labels(pair.labels)
-        entries.append(Entries(images=rows, labels=own, split=pair.split))
-    labelled = [pair.labels for pair in pairs if pair.labels is not None]
-    has_labels = any(own.labels.names() for own in entries)
-    numbered = has_labels and all(labels.dtype.kind in "biuf" for labels in labelled)
-    width = max((labels.row_bytes // labels.dtype.itemsize for labels in labelled), default=1)
+        row_labels = Labels.absent(len(rows)) if pair.labels is None else _labels(pair.labels)
+        entries.append(Entries(images=rows, labels=row_labels, split=pair.split))
+    label_arrays = [pair.labels for pair in pairs if pair.labels is not None]
+    has_labels = any(batch.labels.names() for batch in entries)
+    numbered = has_labels and all(labels.dtype.kind in "biuf" for labels in label_arrays)
+    width = max((labels.row_bytes // labels.dtype.itemsize for labels in label_arrays), default=1)
     classes = [str(number) for number in range(width)] if width > 1 else []
     return Contents(entries, classes=classes, numbered=numbered)
 
 
 def image_rows(array: Array, unpacker: Unpacker) -> ArrayRows:
-    """Return the images in an array. `sources/array_pixels.py` settles their bands and value range."""
+    """Return the images in an array. `sources/array_pixels.py` decides their bands and value range."""
     shape, planar = _layout(array)
     data = array.data
     if array.fortran:
@@ -119,19 +123,19 @@ def target_columns(name: str, array: Array, images: Array) -> dict[str, list[flo
             f"{len(images):,} images of {images.name}. Give --target another array."
         )
     with np.errstate(over="ignore"):
-        values = np.concatenate([block.reshape(len(block), -1) for block in array.blocks()]).astype(
-            np.float32
-        )
-    if not (finite := np.isfinite(values).all(axis=1)).all():
+        rows = [block.reshape(len(block), -1) for block in array.blocks()]
+        values = np.concatenate(rows).astype(np.float32)
+    finite = np.isfinite(values).all(axis=1)
+    if not finite.all():
         raise DataError(
             f"{array.where}: row {np.argmin(finite)} is not a finite float32. Correct it, or remove it."
         )
-    names = [name] if values.shape[1] == 1 else [f"{name}_{place}" for place in range(values.shape[1])]
+    names = [name] if values.shape[1] == 1 else [f"{name}_{index}" for index in range(values.shape[1])]
     return dict(zip(names, values.T.tolist(), strict=True))
 
 
 def numbered_labels(values: NDArray[Any], name: str) -> Labels:
-    """Return one label for each value."""
+    """Return one label for each value. An empty string gives none."""
     distinct, firsts, codes = np.unique(values, return_index=True, return_inverse=True)
     sets = [(str(value),) if value != "" else () for value in distinct.tolist()]
     return Labels(sets, [f"{name}: row {first}" for first in firsts.tolist()], codes.astype(np.int32))
@@ -146,17 +150,24 @@ def _labels(array: Array) -> Labels:
     values = np.concatenate([block.ravel() for block in array.blocks()])
     if kind == "S":
         values = np.char.decode(values, "utf-8", "surrogateescape")
-    elif kind == "f" and not (whole := (values == np.rint(values)) & (np.abs(values) < 2.0**53)).all():
-        row = int(np.argmin(whole))
-        raise DataError(
-            f"{array.where}: row {row} has the label {values[row]}. "
-            "Labels must be whole numbers or text. "
-            "To predict numbers, give --target the name of their NumPy array, as in --target y for y_train."
-        )
+    elif kind == "f":
+        _require_whole_numbers(values, array.where)
     return numbered_labels(values.astype(np.int64) if kind in "bf" else values, array.where)
 
 
+def _require_whole_numbers(values: NDArray[Any], where: str) -> None:
+    is_whole = (values == np.rint(values)) & (np.abs(values) < 2.0**53)
+    if not is_whole.all():
+        row = int(np.argmin(is_whole))
+        raise DataError(
+            f"{where}: row {row} has the label {values[row]}. "
+            "Labels must be whole numbers or text. "
+            "To predict numbers, give --target the name of their NumPy array, as in --target y for y_train."
+        )
+
+
 def _hot_rows(array: Array) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the labels and the origin of each one-hot or multi-hot row."""
     row = 0
     for block in array.blocks():
         if array.dtype.kind in "US" or not ((block == 0) | (block == 1)).all():
@@ -175,7 +186,8 @@ def _not_labels(array: Array) -> DataError:
 
 def _layout(array: Array) -> tuple[tuple[int, int, int], bool]:
     """Return the height, width and channels of each image, and whether the channels come first."""
-    match array.shape[1:] if array.dtype.kind in "biuf" else ():
+    row_shape = array.shape[1:] if array.dtype.kind in "biuf" else ()
+    match row_shape:
         case (height, width):
             return (height, width, 1), False
         case (height, width, 1 | 3 | 4 as channels):

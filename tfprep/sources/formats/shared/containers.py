@@ -13,7 +13,7 @@ from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries, EntryFault
 from tfprep.sources.model import Items
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.tables.boxes import find_boxes
+from tfprep.sources.tables.box_finding import find_boxes
 from tfprep.sources.tables.cells import whole_number
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
@@ -29,14 +29,19 @@ _BOOKKEEPING = re.compile(
 )
 
 _FEW_FIGURES = 5
+"""Up to this many loose images beside containers are taken for illustrations."""
 
 
 class ContainerReader:
-    """Ask for the `columns` of each file and `add` it, training files first. Then take the `contents`."""
+    """Collects the entries of a source's containers.
+
+    For each file, training files first, call `columns` and then `add`. Call `contents` at the end.
+    """
 
     def __init__(self, listing: Listing) -> None:
         self._listing = listing
         self._columns: dict[tuple[tuple[str, ...], bool], Columns] = {}
+        """The columns that were chosen, by the files' column names and whether they show boxes."""
         self._entries: list[Entries] = []
         self.notes: list[Note] = []
 
@@ -49,29 +54,24 @@ class ContainerReader:
         images: Collection[int] = (),
         classes: Collection[str] = (),
     ) -> Columns:
-        """Decide what a file's columns hold. Files with the same columns are read alike.
+        """Return what a file's columns hold. Files with the same columns are read alike.
 
-        `label` names the label's column. Otherwise it is one with a label's name, or else one of `classes`.
-        Unlike a table's, a container's other columns are mostly captions and ids, so none is guessed.
+        The label column is `label`, or else one with a label's name, or else one of `classes`. No other is
+        guessed, since a container's other columns are mostly captions and ids.
         """
-        listing, names = self._listing, tuple(table.names)
+        names = tuple(table.names)
         # A file whose images show no objects says nothing of how the others write their boxes.
-        key = names, (names, True) in self._columns or bool(find_boxes(table, range(table.width)))
-        held_out = is_held_out(listing.split or split)
+        has_boxes = (names, True) in self._columns or bool(find_boxes(table, range(table.width)))
+        key = names, has_boxes
+        held_out = is_held_out(self._listing.split or split)
         if key not in self._columns:
-            if label and table.lookup(label) is None and not (held_out and self._has_company()):
+            may_lack_label = held_out and self._has_other_files()
+            if label and not may_lack_label and table.lookup(label) is None:
                 for name in label.split(","):
                     table.require(name.strip(), "--label-column")
-            options = replace(listing.options, label_column=label)
-            found = find_columns(table, options, images, labelled_as=classes or ["label"])
-            # Among a container's many columns, a `score` is mostly the picture's own.
-            is_confidence = found.confidence is not None and "conf" in names[found.confidence].lower()
-            confidence = found.confidence if is_confidence else None
-            self._columns[key] = replace(found, label_is_guess=False, confidence=confidence)
-            # The image columns are read, whatever their names.
-            others = ["" if at in images else name for at, name in enumerate(names)]
-            check_columns(replace(table, names=others), found, options, needs_labels=False)
-        return replace(self._columns[key], split=None) if held_out else self._columns[key]
+            self._columns[key] = self._find_columns(table, label, images, classes)
+        columns = self._columns[key]
+        return replace(columns, split=None) if held_out else columns
 
     def add(
         self,
@@ -84,35 +84,38 @@ class ContainerReader:
         faults: Mapping[int, str],
         paths: Strings | None,
     ) -> None:
-        """Add a file's rows. Each has an image and a path, and `faults` says why some are left out."""
+        """Add a file's rows, with their images. `faults` gives the reason for each row that is rejected."""
         reader = RowReader(table, columns, self._listing.options)
-        for at, row in enumerate(table.sheet.rows()):
-            reader.add(row, EntryFault(faults[at]) if at in faults else None)
+        for index, row in enumerate(table.sheet.rows()):
+            reader.add(row, EntryFault(faults[index]) if index in faults else None)
         self._entries.append(replace(reader.entries(images, split), masks=masks, paths=paths))
 
     def wants_masks(self, columns: Columns, *, is_named: bool) -> bool:
-        """Return whether to read a file's masks: if they are asked for, or are all that it has to predict."""
+        """Return whether to read a file's masks: if they are asked for, or if it has no other labels."""
+        if is_named:
+            return True
         asked = self._listing.options.wants_masks
-        return is_named or (not columns.has_labels if asked is None else asked)
+        return not columns.has_labels if asked is None else asked
 
     def check_unlabelled(self, table: Table, columns: Columns, images: Collection[int] = ()) -> None:
-        """Where a file gives nothing to predict, stop if a column looks like classes. Otherwise say so."""
+        """Warn of a file without labels, or raise `DataError` if an unread column looks like classes."""
         if columns.has_labels or columns.targets or columns.kept:
             return
         listing = self._listing
-        unread = {name: at for at, name in enumerate(table.names) if at not in {*columns.used, *images}}
+        used = {*columns.used, *images}
+        unread = {name: column for column, name in enumerate(table.names) if column not in used}
         captions = [name for name in unread if CAPTION_NAMES.fullmatch(name.lower())]
         if captions:
             warn(SourceRemark.CAPTIONS_UNREAD, where=listing, column=captions[0])
             return
         others = [name for name in unread if not _BOOKKEEPING.fullmatch(name)]
-        likely = [name for name in others if _repeat_as_classes_do(table.values(unread[name]))]
-        route = "If that holds the labels, name it with --label-column."
-        refuse_unread(listing, str(listing), likely, route)
+        likely = [name for name in others if _look_like_classes(table.values(unread[name]))]
+        advice = "If that holds the labels, name it with --label-column."
+        refuse_unread(listing, str(listing), likely, advice)
         warn(SourceRemark.NO_LABELS_FOUND, where=listing, columns=some_of(others, 12) or "a column")
 
     def contents(self, used: Sequence[File | Files]) -> Contents:
-        """Return all that was added."""
+        """Return the contents of the files that were added. Raises `DataError` if there were none."""
         if not self._entries:
             raise DataError(f"{self._listing}: its files hold no images. Check the download.")
         classes = list(dict.fromkeys(name for columns in self._columns.values() for name in columns.classes))
@@ -127,12 +130,25 @@ class ContainerReader:
             numbered=False if are_names else None,
         )
 
-    def _has_company(self) -> bool:
+    def _find_columns(
+        self, table: Table, label: str | None, images: Collection[int], classes: Collection[str]
+    ) -> Columns:
+        options = replace(self._listing.options, label_column=label)
+        columns = find_columns(table, options, images, labelled_as=classes or ["label"])
+        # Image columns are read whatever their names, so the check must not take them for unread masks.
+        names = ["" if column in images else name for column, name in enumerate(table.names)]
+        check_columns(replace(table, names=names), columns, options, needs_labels=False)
+        # In a container, a `score` usually rates the picture and not its label.
+        if columns.confidence is not None and "conf" not in table.names[columns.confidence].lower():
+            columns = replace(columns, confidence=None)
+        return replace(columns, label_is_guess=False)
+
+    def _has_other_files(self) -> bool:
         return bool(self._columns) or not self._listing.only
 
 
 def cell_text(value: object) -> str:
-    """Spell a typed value as a table's cell."""
+    """Return a typed value as the text of a cell."""
     if value is None or value != value:  # NaN marks a missing number.
         return ""
     if isinstance(value, bool | list | dict):
@@ -141,15 +157,16 @@ def cell_text(value: object) -> str:
 
 
 def with_class_names(contents: Contents, names: Sequence[str], origin: str) -> Contents:
-    """Return the contents with `names` for their labels, which are ids from 0."""
+    """Return the contents with `names` as their classes. Labels must be ids from 0, or -1 for none."""
     for entries in contents.entries:
         for labels, where in zip(entries.labels.sets, entries.labels.origins, strict=True):
-            odd = [label for label in labels if not -1 <= int(whole_number(label) or len(names)) < len(names)]
-            if odd:
-                raise DataError(
-                    f"{where}: the label {odd[0]} is not among the ids 0 to {len(names) - 1} that {origin} "
-                    "names. Correct the label, or the list of names."
-                )
+            for label in labels:
+                number = whole_number(label)
+                if number is None or not -1 <= int(number) < len(names):
+                    raise DataError(
+                        f"{where}: the label {label} is not among the ids 0 to {len(names) - 1} that "
+                        f"{origin} names. Correct the label, or the list of names."
+                    )
     return replace(contents, classes=list(names), numbered=None)
 
 
@@ -160,11 +177,12 @@ def outweigh_images(listing: Listing, files: Sequence[File]) -> bool:
     return not listing.class_folders and (len(loose) <= _FEW_FIGURES or is_larger)
 
 
-def count_loose_images(listing: Listing, files_read: int = 0) -> None:
+def warn_of_loose_images(listing: Listing, files_read: int = 0) -> None:
+    """Warn of images beside the containers, other than the `files_read` that rows named."""
     loose = int(listing.is_image.sum()) - files_read
     if loose > _FEW_FIGURES:
         warn(SourceRemark.LOOSE_IMAGES_UNREAD, where=listing, count=counted(loose, "loose image"))
 
 
-def _repeat_as_classes_do(cells: Sequence[str]) -> bool:
+def _look_like_classes(cells: Sequence[str]) -> bool:
     return 2 <= len(set(cells)) <= len(cells) / 2

@@ -13,7 +13,7 @@ from defusedxml.ElementTree import ParseError, fromstring
 
 from tfprep.errors import DataError
 from tfprep.sources.annotation_values import AnnotationError
-from tfprep.sources.entries import Sidecars
+from tfprep.sources.entries import Evidence, Sidecars
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
 from tfprep.sources.opening.text import MAX_TEXT_BYTES, ascii_head, decoded_document, tidied, trimmed
@@ -25,29 +25,33 @@ _SNIFFED = 32
 
 
 def document_sidecars(listing: Listing, files: Files, names: Iterable[str]) -> Sidecars:
-    """Return documents that each name one image. It usually lies beside them, or in VOC's JPEGImages."""
+    """Return sidecars for documents that each name one image. It lies beside them, or in VOC's JPEGImages."""
     homes = {}
     for folder in set(map(folder_of, files.paths)):
-        likely = re.sub(r"(^|/)Annotations(?=/|$)", r"\1JPEGImages", folder), folder
-        homes[folder] = [(home,) for home in dict.fromkeys(likely) if home in listing.images.tree.folders]
+        voc_folder = re.sub(r"(^|/)Annotations(?=/|$)", r"\1JPEGImages", folder)
+        likely = dict.fromkeys([voc_folder, folder])
+        homes[folder] = [(home,) for home in likely if home in listing.images.tree.folders]
     return Sidecars(files, homes, Strings.of(name.replace("\0", "") for name in names))
 
 
-def sniffed(files: Files) -> Iterator[tuple[str, bytes]]:
-    """Yield the path and the `ascii_head` of a few files, picked evenly."""
+def evidence_in_heads(files: Files, sign: re.Pattern[bytes]) -> Evidence | None:
+    """Return a file whose first bytes have a format's sign. Only a few files are tried, picked evenly."""
     for file in files.spread(_SNIFFED):
-        yield file.path, ascii_head(file)
+        if sign.search(ascii_head(file)):
+            return Evidence(file.path)
+    return None
 
 
 def texts_of(listing: Listing, files: Files, limit: int = MAX_TEXT_BYTES) -> Iterator[Callable[[], str]]:
-    """Yield for each file a function that returns its text, as `text_of` does."""
+    """Yield a function for each file that calls `text_of`, so that the caller can catch its errors."""
     contents = files.take(np.flatnonzero(files.sizes <= limit)).read()
     for path, size in zip(files.paths, files.sizes.tolist(), strict=True):
-        yield partial(text_of, listing, path, next(contents) if size <= limit else OSError("too large"))
+        data = next(contents) if size <= limit else OSError("too large")
+        yield partial(text_of, listing, path, data)
 
 
 def text_of(listing: Listing, path: str, data: bytes | OSError) -> str:
-    """Decode a file. Raise `AnnotationError` for no text, and `DataError` for another encoding."""
+    """Return a file's text. Raises `AnnotationError` if it is not text, `DataError` for a wrong encoding."""
     if isinstance(data, OSError):
         raise AnnotationError(data.strerror or str(data))
     try:
@@ -59,7 +63,7 @@ def text_of(listing: Listing, path: str, data: bytes | OSError) -> str:
 
 
 def parse_json(text: str, hook: Callable[[dict[str, Any]], object] | None = None) -> Any:
-    """Return the value. Raise `AnnotationError` unless the text is JSON."""
+    """Return the parsed value. Raises `AnnotationError` if the text is not JSON."""
     try:
         return json.loads(trimmed(text), object_hook=hook)
     except (ValueError, RecursionError) as error:
@@ -67,7 +71,7 @@ def parse_json(text: str, hook: Callable[[dict[str, Any]], object] | None = None
 
 
 def parse_xml(text: str, root: str) -> Element:
-    """Return the outermost element. Raise `AnnotationError` unless it is sound and has the name `root`."""
+    """Return the outermost element. Raises `AnnotationError` unless it is valid and named `root`."""
     try:
         element: Element = fromstring(trimmed(text))
     except DefusedXmlException as error:
@@ -80,9 +84,10 @@ def parse_xml(text: str, root: str) -> Element:
 
 
 def tag_of(element: Element) -> str:
+    """Return an element's tag without its namespace."""
     return element.tag.rpartition("}")[2]
 
 
-def field(element: Element, path: str) -> str:
-    """Return the text at a path such as `size/width`, or nothing."""
+def text_at(element: Element, path: str) -> str:
+    """Return the text at a path such as `size/width`, or an empty string."""
     return tidied(element.findtext("{*}" + path.replace("/", "/{*}")) or "")

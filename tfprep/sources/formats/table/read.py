@@ -34,15 +34,15 @@ from tfprep.sources.formats.table.choosing import (
 from tfprep.sources.formats.table.pixels import pixel_columns, read_pixels
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
-from tfprep.sources.tables.answers import refuse_printed_answers
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.finding import ENDING, image_column
+from tfprep.sources.tables.predict_output import refuse_predict_output
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Row, Table
 from tfprep.storage.strings import Strings
 
-_OF_LABELS = re.compile("label|class|annot|truth", re.IGNORECASE)
+_LABEL_FILE_NAME = re.compile("label|class|annot|truth", re.IGNORECASE)
 
 
 class TablePlan(NamedTuple):
@@ -57,21 +57,13 @@ class TablePlan(NamedTuple):
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    if listing.alone:
-        name = listing.location.name
-        if re.search(ENDING + r"$|\.tab$", name, re.IGNORECASE):
-            return Evidence(name)
-    else:
-        tables, unopened = label_tables(listing, listing.images)
-        files = [*(table.sheet.file for table in tables), *unopened]
-        if files and not unopened and all(map(has_splits_and_no_labels, tables)):
-            return Evidence(files[0].path, Rank.SPLITS)
-        if files:
-            return Evidence(
-                files[0].path, Rank.LIST if files[0].name.lower().endswith(".txt") else Rank.CONTENT
-            )
+    evidence = _evidence_of_name(listing) if listing.alone else _evidence_of_tables(listing)
+    if evidence:
+        return evidence
     # With a flag for tables, the table's own error says more than a complaint about the flag would.
-    return Evidence("", Rank.FLAGS) if listing.only and listing.options.flags() else None
+    if listing.only and listing.options.flags():
+        return Evidence("", Rank.FLAGS)
+    return None
 
 
 def read(listing: Listing) -> Contents:
@@ -88,16 +80,19 @@ def read(listing: Listing) -> Contents:
 def plan_tables(
     listing: Listing, tables: Sequence[Table], splits: Sequence[str | None], images: Listing
 ) -> list[TablePlan]:
-    """Find the columns of each table. A test table has labels only in a column that the others use."""
-    has_company = len(tables) > 1 or not listing.only
+    """Return a plan for each table, those with boxes first.
+
+    Test tables are planned last, since they have labels only in a column that the other tables use.
+    """
+    has_other_tables = len(tables) > 1 or not listing.only
     are_tests = [same_split(listing.split or table.sheet.split, "test") for table in tables]
-    found: dict[int, TablePlan] = {}
+    planned: dict[int, TablePlan] = {}
     label_names: list[str] = []
-    for at in sorted(range(len(tables)), key=are_tests.__getitem__):
-        labelled_as = label_names if has_company and are_tests[at] else None
-        found[at] = _plan_table(listing, tables[at], splits[at], images, labelled_as)
-        label_names += found[at].columns.label_names(tables[at])
-    plans = [found[at] for at in range(len(tables))]
+    for index in sorted(range(len(tables)), key=are_tests.__getitem__):
+        labelled_as = label_names if has_other_tables and are_tests[index] else None
+        planned[index] = _plan_table(listing, tables[index], splits[index], images, labelled_as)
+        label_names += planned[index].columns.label_names(tables[index])
+    plans = [planned[index] for index in range(len(tables))]
     has_boxes = any(plan.columns.boxes for plan in plans)
     for plan in plans:
         if has_boxes and plan.columns.has_labels and not plan.columns.boxes:
@@ -105,7 +100,7 @@ def plan_tables(
                 f"{plan.table.sheet.where} has no boxes, unlike the tables beside it. "
                 "Give the right ones as sources."
             )
-    if not listing.alone and listing.options.format is None and not any(map(_is_sure, plans)):
+    if not listing.alone and listing.options.format is None and not any(map(_has_clear_labels, plans)):
         for plan in plans:
             _refuse_rival_folders(listing, plan, images)
     return sorted(plans, key=lambda plan: not plan.columns.boxes)
@@ -134,12 +129,29 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
     )
 
 
+def _evidence_of_name(listing: Listing) -> Evidence | None:
+    name = listing.location.name
+    return Evidence(name) if re.search(ENDING + r"$|\.tab$", name, re.IGNORECASE) else None
+
+
+def _evidence_of_tables(listing: Listing) -> Evidence | None:
+    tables, unopened = label_tables(listing, listing.images)
+    files = [*(table.sheet.file for table in tables), *unopened]
+    if not files:
+        return None
+    first = files[0]
+    if not unopened and all(map(has_splits_and_no_labels, tables)):
+        return Evidence(first.path, Rank.SPLITS)
+    is_text = first.name.lower().endswith(".txt")
+    return Evidence(first.path, Rank.LIST if is_text else Rank.CONTENT)
+
+
 def _plan_table(
     listing: Listing, table: Table, split: str | None, images: Listing, labelled_as: Collection[str] | None
 ) -> TablePlan:
     if not table.sample:
         raise DataError(f"{table.sheet.where}: this table has no rows. Add a row for each image.")
-    refuse_printed_answers(table, listing.options)
+    refuse_predict_output(table, listing.options)
     image = image_column(table, listing.options.image_column, images.catalogue, images)
     # Totals and rows of units say nothing about what a column holds.
     sample = [row for row in table.sample if images.catalogue.holds(row.cell(image))] or table.sample
@@ -156,27 +168,24 @@ def _entries(listing: Listing, plan: TablePlan) -> Entries:
 
     names = Strings.of(map(add, plan.table.rows()))
     sheet = plan.table.sheet
-    return reader.entries(
-        ImageNames(names, listing.near(sheet.file), listing.split or sheet.split), plan.split
-    )
+    images = ImageNames(names, listing.near(sheet.file), listing.split or sheet.split)
+    return reader.entries(images, plan.split)
 
 
-def _is_sure(plan: TablePlan) -> bool:
-    """Return whether a table clearly has what is to be predicted."""
+def _has_clear_labels(plan: TablePlan) -> bool:
+    """Return whether a table has targets, or labels that are more than a guess."""
     columns = plan.columns
     sheet = plan.table.sheet
-    is_list = (
-        sheet.delimiter == " "
-        and not plan.table.names
-        and bool(sheet.split or _OF_LABELS.search(sheet.file.name))
-    )
-    has_sure_labels = columns.has_labels and (is_list or not columns.label_is_guess)
+    is_headerless_list = sheet.delimiter == " " and not plan.table.names
+    is_label_list = is_headerless_list and bool(sheet.split or _LABEL_FILE_NAME.search(sheet.file.name))
+    has_sure_labels = columns.has_labels and (is_label_list or not columns.label_is_guess)
     return has_sure_labels or bool(columns.targets)
 
 
 def _refuse_rival_folders(listing: Listing, plan: TablePlan, images: Listing) -> None:
-    """Refuse to let a table of captions or sizes replace the labels of class folders unasked."""
-    table, columns = plan.table, plan.columns
+    """Raise `DataError` if a guessed column, such as one of sizes, would override the class folders."""
+    table = plan.table
+    columns = plan.columns
     folders = set(map(name_of, images.class_folders))
     if folders and columns.label is not None and not folders.issuperset(table.values(columns.label)):
         raise DataError(
@@ -186,7 +195,7 @@ def _refuse_rival_folders(listing: Listing, plan: TablePlan, images: Listing) ->
 
 
 def _is_labelled_by_paths(listing: Listing, plans: Sequence[TablePlan], images: Listing) -> bool:
-    """Return whether --label-pattern or class folders label the rows, as no column does."""
+    """Return whether `--label-pattern` or class folders label the rows, for lack of a label column."""
     options = listing.options
     labelled = [plan.table.sheet.where for plan in plans if plan.columns.has_labels]
     if labelled and options.label_pattern:
@@ -195,7 +204,7 @@ def _is_labelled_by_paths(listing: Listing, plans: Sequence[TablePlan], images: 
         )
     if labelled or options.label_pattern:
         return not labelled
-    # Whoever chose the table over the folders, and takes its captions, wants no classes.
+    # --format table with --keep-column asks for the table's cells, such as captions, and not for classes.
     has_targets = any(plan.columns.targets for plan in plans)
     if has_targets or (options.format == "table" and options.keep_columns) or not images.class_folders:
         return False
@@ -206,25 +215,34 @@ def _is_labelled_by_paths(listing: Listing, plans: Sequence[TablePlan], images: 
 def _unannotated_rule(
     listing: Listing, plan: TablePlan, batches: Sequence[Entries], images: Listing
 ) -> KeepsUnannotated:
-    """Return the rule for images without a row: those of boxes show no objects, and a test may lack rows."""
+    """Return the rule for which images without a row are samples.
+
+    Beside a table of boxes, they show no objects. Beside one of labels, only a test split may lack rows.
+    """
     columns = plan.columns
     if columns.kept or columns.targets or columns.group is not None:  # They would have no such cells.
         return never
-    stated = {plan.table.sheet.split, *(entries.split for entries in batches)}
-    stated.update(split for entries in batches if entries.splits is not None for split in set(entries.splits))
-    stated.discard(None)
-    own_folder = split_of_path(images.location.name)
+    stated_splits = {plan.table.sheet.split, *(entries.split for entries in batches)}
+    for entries in batches:
+        if entries.splits is not None:
+            stated_splits.update(entries.splits)
+    stated_splits.discard(None)
+    root_split = split_of_path(images.location.name)
 
     def shows_no_objects(folder: str, annotated: Collection[str]) -> bool:
-        split = split_of_path(folder) or own_folder
-        if stated or not (listing.only or images is listing):  # It may belong to another split's table.
-            return any(same_split(split, other) for other in {listing.split, *stated})
-        return split in {None, own_folder, *map(split_of_path, annotated)}
+        split = split_of_path(folder) or root_split
+        may_have_other_table = stated_splits or not (listing.only or images is listing)
+        if may_have_other_table:  # The folder may belong to another split's table.
+            return any(same_split(split, other) for other in {listing.split, *stated_splits})
+        return split in {None, root_split, *map(split_of_path, annotated)}
 
     def is_unlabelled_test(folder: str, annotated: Collection[str]) -> bool:
-        taken = {*stated, *map(split_of_path, annotated)}
-        return same_split(split_of_path(folder), "test") and not any(same_split(it, "test") for it in taken)
+        taken = {*stated_splits, *map(split_of_path, annotated)}
+        has_test_rows = any(same_split(split, "test") for split in taken)
+        return same_split(split_of_path(folder), "test") and not has_test_rows
 
     if columns.boxes:
         return shows_no_objects
-    return is_unlabelled_test if listing.only and not (listing.split or listing.alone) else never
+    if listing.split or listing.alone or not listing.only:
+        return never
+    return is_unlabelled_test

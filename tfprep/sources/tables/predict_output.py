@@ -1,4 +1,4 @@
-"""Keeps what `tfprep predict` printed from being read as annotations."""
+"""Keeps the output of `tfprep predict` from being read as annotations."""
 
 from tfprep.errors import DataError
 from tfprep.sources.options import SourceOptions
@@ -7,9 +7,10 @@ from tfprep.sources.tables.sheet import Table
 _JSON_KEYS = ({"file", "class_ids", "classes", "scores"}, {"file", "mask_bytes"})
 
 
-def refuse_printed_answers(table: Table, options: SourceOptions) -> None:
-    """Raises `DataError` for predict's CSV or JSON, unless the options say what to take from it."""
-    if not (_is_predict_csv(table) or any(keys <= set(table.names) for keys in _JSON_KEYS)):
+def refuse_predict_output(table: Table, options: SourceOptions) -> None:
+    """Raise `DataError` for predict's CSV or JSON, unless the options say what to take from it."""
+    is_predict_json = any(keys <= set(table.names) for keys in _JSON_KEYS)
+    if not (is_predict_json or _is_predict_csv(table)):
         return
     has_scored_class = {"class", "score"} <= set(table.names)
     if options.label_column or options.targets or (has_scored_class and options.min_score is not None):
@@ -22,7 +23,7 @@ def refuse_printed_answers(table: Table, options: SourceOptions) -> None:
 
 
 def _is_predict_csv(table: Table) -> bool:
-    """Each of its rows has a file, and then either an answer or an error."""
+    """Return whether each row has a file, and then either a prediction or an error."""
     if len(table.names) < 3 or (table.names[0], table.names[-1]) != ("file", "error"):
         return False
     rows = [row for row in table.sample if row.cells != table.names]

@@ -1,0 +1,186 @@
+"""Parses YOLO's label files. A row is a class id and then a box, a box with keypoints, or an outline."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tfprep.box_formats import MOST_FRACTION
+from tfprep.errors import DataError
+from tfprep.schema.annotations.keypoints import IN_SIGHT
+from tfprep.schema.annotations.outlines import Outline
+from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate
+from tfprep.sources.formats.yolo_config import Pose, YoloConfig
+from tfprep.sources.objects import Corners, ObjectsBuilder
+from tfprep.sources.opening.text import ascii_head, text_lines
+from tfprep.storage.files import File
+
+_BOX_LINE = re.compile(
+    rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\d+(?:\.0+)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4}"
+)
+_VISIBILITIES = {0, 1, 2}
+
+
+def looks_like_boxes(file: File) -> bool:
+    """Return whether a file starts with a class id and four numbers."""
+    return bool(_BOX_LINE.match(ascii_head(file)))
+
+
+class RowParser:
+    """Parses label files. The `sampled` files decide whatever `data.yaml` leaves open."""
+
+    def __init__(self, config: YoloConfig, sampled: Iterable[str], skipped: SkipCounter) -> None:
+        self._class_count = config.class_count
+        self._skipped = skipped
+        rows = list(_parsable_rows(sampled))
+        long_rows = [row for row in rows if len(row) > 5]
+        self._has_declared_pose = config.pose is not None
+        self.pose = config.pose or _inferred_pose(long_rows)
+        """Set if all rows with keypoints have the same ones."""
+        lengths = set(map(len, long_rows))
+        self.outlines_may_be_poses = not self.pose and len(lengths) == 1 and min(lengths) % 2 == 0
+        """Whether the outlines all have one length, as boxes with keypoints of x and y would."""
+        extras = {row[-1] for row in rows if len(row) == self._box_length() + 1}
+        are_fractions = all(0 <= extra <= 1 for extra in extras)
+        self._has_scores = are_fractions and extras not in ({0}, {0, 1})
+        """Whether a last value is a confidence, rather than an angle or the number of a track."""
+
+    def objects(self, text: str, names: Mapping[int, str] | None, where: str) -> ObjectsBuilder:
+        """Return a file's objects. Raises `AnnotationError` for a bad row, `DataError` for an unknown id."""
+        objects = ObjectsBuilder(in_pixels=False)
+        for number, first, values in _rows(text):
+            label = self._label(first, names, number, where)
+            score = angle = keypoints = outline = derived = None
+            if len(values) in (5, self._box_length() + 1):
+                extra = values.pop()
+                if self._has_scores and 0 <= extra <= 1:
+                    score = extra
+                else:
+                    angle = extra
+            if self._is_outline(values):
+                corners = _around_outline(values, number)
+                derived = 1
+                if self._skipped.wants_outline():
+                    outline = Outline.of_polygons([values], relative=True)
+            else:
+                x, y, width, height = values[:4]
+                corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
+                keypoints = self._keypoints(values[4:], number)
+            if max(map(abs, corners)) > MOST_FRACTION:
+                raise AnnotationError(f"line {number} is not in fractions of the image's size")
+            objects.add(
+                label,
+                corners,
+                outline=outline,
+                keypoints=keypoints,
+                score=score,
+                angle=angle,
+                derived=derived,
+            )
+        return objects
+
+    def _box_length(self) -> int:
+        """Return the number of values in a box, with the keypoints that `data.yaml` declares."""
+        if self.pose and self._has_declared_pose:
+            return 4 + self.pose.points * self.pose.width
+        return 4
+
+    def _label(self, first: float, names: Mapping[int, str] | None, number: int, where: str) -> str:
+        if first < 0 or not first.is_integer():
+            raise AnnotationError(f"line {number} starts with {first:g}, which is no class id")
+        if names is None:
+            if self._class_count is None or first < self._class_count:
+                return str(int(first))
+            raise DataError(
+                f"{where}: line {number} has the class id {first:g}, and the {self._class_count} classes of "
+                "`nc` are numbered from 0. Correct `nc`, or the line."
+            )
+        label = names.get(int(first))
+        if label is None:
+            raise DataError(
+                f"{where}: line {number} has the class id {first:g}, and the {len(names)} names are "
+                "numbered from 0. Add the missing name, or correct the line."
+            )
+        return label
+
+    def _is_outline(self, values: Sequence[float]) -> bool:
+        if len(values) < 4:  # Too short for a box too. `_around_outline` reports that.
+            return True
+        is_box = len(values) == 4 or self._are_points(values[4:])
+        return not (is_box or self._has_declared_pose or _is_plainly_pose(values))
+
+    def _are_points(self, values: Sequence[float]) -> bool:
+        return self.pose is not None and len(values) == self.pose.points * self.pose.width
+
+    def _keypoints(self, values: Sequence[float], number: int) -> NDArray[np.float64] | None:
+        """Return the keypoints in the values after a box, if there are any to keep."""
+        pose = self.pose
+        if pose and self._are_points(values):
+            return _keypoint_rows(values, pose, number) if self._skipped.wants_keypoints() else None
+        count = len(values)
+        if count and (self._has_declared_pose or self._skipped.wants_keypoints()):
+            needs = "others differ"
+            if pose:
+                needs = f"a box with its keypoints has {4 + pose.points * pose.width}"
+            raise AnnotationError(f"line {number} has {4 + count} values after the class, and {needs}")
+        return None
+
+
+def _around_outline(values: Sequence[float], number: int) -> Corners:
+    if len(values) < 6 or len(values) % 2:
+        raise AnnotationError(
+            f"line {number} has {len(values)} values after the class, which is no box or outline"
+        )
+    xs, ys = values[::2], values[1::2]
+    return min(xs), min(ys), max(xs), max(ys)
+
+
+def _rows(text: str) -> Iterator[tuple[int, float, list[float]]]:
+    """Yield each row's line number, its first value and its other values."""
+    for number, line in enumerate(text_lines(text), 1):
+        if line and not line.startswith("#"):
+            name = f"a value on line {number}"
+            first, *values = [coordinate(word, name) for word in line.split()]
+            yield number, first, values
+
+
+def _parsable_rows(texts: Iterable[str]) -> Iterator[list[float]]:
+    for text in texts:
+        with suppress(AnnotationError):
+            yield from (values for _, _, values in _rows(text))
+
+
+def _ends_in_points(values: Sequence[float]) -> bool:
+    """Return whether the values after a box could be triples of x, y and visibility."""
+    return len(values) > 4 and len(values) % 3 == 1 and set(values[6::3]) <= _VISIBILITIES
+
+
+def _is_plainly_pose(values: Sequence[float]) -> bool:
+    """Return whether a row is a box with keypoints and cannot be an outline."""
+    return _ends_in_points(values) and bool(len(values) % 2 or IN_SIGHT in values[6::3])
+
+
+def _inferred_pose(rows: Sequence[Sequence[float]]) -> Pose | None:
+    """Return the pose of rows that have one length, end in visibilities, and cannot all be outlines."""
+    if len(set(map(len, rows))) != 1 or not all(map(_ends_in_points, rows)):
+        return None
+    if not any(map(_is_plainly_pose, rows)):
+        return None
+    return Pose((len(rows[0]) - 4) // 3, 3)
+
+
+def _keypoint_rows(values: Sequence[float], pose: Pose, number: int) -> NDArray[np.float64]:
+    """Return y, x and visibility for each keypoint on line `number`."""
+    stated = np.reshape(values, pose)
+    # Without a visibility, a point that is not labelled is written as negative, or as 0 0.
+    is_labelled = (stated[:, :2] >= 0).all(axis=1) & stated[:, :2].any(axis=1)
+    visibility = stated[:, 2] if pose.width == 3 else np.where(is_labelled, IN_SIGHT, 0)
+    if not set(visibility.tolist()) <= _VISIBILITIES:
+        raise AnnotationError(f"a keypoint's visibility on line {number} is not 0, 1 or 2")
+    points = np.column_stack([stated[:, 1], stated[:, 0], visibility])
+    points[visibility == 0] = 0
+    if abs(points[:, :2]).max() > MOST_FRACTION:
+        raise AnnotationError(f"the keypoints on line {number} are not in fractions of the image's size")
+    return points
