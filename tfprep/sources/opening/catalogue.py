@@ -15,8 +15,8 @@ from tfprep.sources.opening.text import composed
 from tfprep.storage.strings import Strings
 from tfprep.storage.tree import child_path
 
-_FEW = 8
-_OF_MASKS = re.compile(r"(?:^|/)(?:annotations?|masks?|trimaps?|segmentation\w*)(?:/|$)", re.IGNORECASE)
+_FEW_CANDIDATES = 8
+_MASK_FOLDER = re.compile(r"(?:^|/)(?:annotations?|masks?|trimaps?|segmentation\w*)(?:/|$)", re.IGNORECASE)
 
 
 class Match(NamedTuple):
@@ -50,7 +50,8 @@ def _parts(name: str) -> list[str]:
 def reported_name(name: str) -> str:
     """Return the name of a missing image for the report, which holds no absolute path."""
     parts = _parts(name)
-    return "/".join(parts[-1:] if name.startswith(("/", "\\")) or ":" in name else parts)
+    is_absolute = name.startswith(("/", "\\")) or ":" in name
+    return "/".join(parts[-1:] if is_absolute else parts)
 
 
 def _key(parts: Sequence[str]) -> int:
@@ -68,30 +69,32 @@ class Catalogue:
         self.paths = paths
         self._folder_names = {folded(name_of(path)) for path in folders if path}
         self._splits = {path: split_of_path(path) for path in folders}
-        self._mask_folders = set(filter(_OF_MASKS.search, folders))
+        self._mask_folders = set(filter(_MASK_FOLDER.search, folders))
         # By number of trailing parts: sorted hashes and their files, a tenth the size of a dictionary.
         self._indexes: dict[int, tuple[memoryview, memoryview]] = {}
 
     def find(self, name: str, context: NameContext) -> Match | None:
         """Return the file that fits a name best, if any. Raise `AmbiguousImageError` for a tie."""
-        if not (parts := _parts(name)):
+        parts = _parts(name)
+        if not parts:
             return None
         parts[-1] = self.with_zeros(parts[-1])
-        ranked = sorted(
-            (rank, index)
-            for index in self._candidates(parts, context)
-            if (rank := self._rank(parts, self.paths[index], context))
-        )
+        ranked = []
+        for index in self._candidates(parts, context):
+            rank = self._rank(parts, self.paths[index], context)
+            if rank:
+                ranked.append((rank, index))
         if not ranked:
             return None
+        ranked.sort()
         best, index = ranked[-1]
         if len(ranked) > 1 and ranked[-2][0] == best:
-            rivals = some_of(self.paths[index] for rank, index in ranked if rank == best)
+            tied = some_of(self.paths[index] for rank, index in ranked if rank == best)
             raise AmbiguousImageError(
-                f"{name!r} could be any of {rivals}. Write more of its path, or give --images the one folder."
+                f"{name!r} could be any of {tied}. Write more of its path, or give --images the one folder."
             )
         shared, _, near, in_split, likeness, *_ = best
-        # With an extension or without is the same name, but in another case it may be another file's.
+        # A name fits equally with or without its extension. In other letter case it may mean another file.
         return Match(index, 8 * shared + 4 * near + 2 * in_split + (likeness > 1))
 
     def holds(self, name: str) -> bool:
@@ -102,7 +105,7 @@ class Catalogue:
         )
 
     def with_zeros(self, name: str) -> str:
-        """Return a number with the leading zeros of its file's name, which a spreadsheet strips."""
+        """Return a number with the leading zeros that its file's name has. Spreadsheets strip them."""
         if not name.isdecimal() or not self._padded_widths:
             return name
         spellings = [name, *map(name.zfill, self._padded_widths)]
@@ -115,32 +118,36 @@ class Catalogue:
 
     def _candidates(self, parts: list[str], context: NameContext) -> Sequence[int]:
         """Return the few files that a name could mean, even where every class has a `0001.jpg`."""
-        found = self._lookup(parts[-1:])
+        files = self._lookup(parts[-1:])
         for depth in range(2, len(parts) + 1):
-            if len(found) < 2 or not (narrower := self._lookup(parts[-depth:])):
+            if len(files) < 2:
                 break
-            found = narrower
-        if len(found) > _FEW and context.label and len(parts) == 1:
-            return self._lookup([context.label, *parts]) or found
-        return found
+            narrower = self._lookup(parts[-depth:])
+            if not narrower:
+                break
+            files = narrower
+        if len(files) > _FEW_CANDIDATES and context.label and len(parts) == 1:
+            return self._lookup([context.label, *parts]) or files
+        return files
 
     def _lookup(self, parts: Sequence[str]) -> Sequence[int]:
-        if (depth := len(parts)) not in self._indexes:
-            keys = np.fromiter(
-                (_key(path.replace("\\", "/").rsplit("/", depth)[-depth:]) for path in self.paths),
-                np.int64,
-                len(self.paths),
-            )
+        """Return the files whose paths end in these parts, ignoring case and the image extension."""
+        depth = len(parts)
+        if depth not in self._indexes:
+            path_ends = (path.replace("\\", "/").rsplit("/", depth)[-depth:] for path in self.paths)
+            keys = np.fromiter(map(_key, path_ends), np.int64, len(self.paths))
             order = np.argsort(keys, kind="stable")
             self._indexes[depth] = keys[order].data, order.data
-        (hashes, files), key = self._indexes[depth], _key(parts)
+        hashes, files = self._indexes[depth]
+        key = _key(parts)
         start = bisect_left(hashes, key)
         return files[start : bisect_left(hashes, key + 1, start)]
 
     def _rank(self, parts: list[str], path: str, context: NameContext) -> tuple[int, ...] | None:
-        """Score how well a file fits a name. Return None if the name means another file."""
+        """Return tie-breakers for how well a file fits a name, or None if the name means another file."""
         *folders, name = _parts(path) or [path]
-        if (likeness := _likeness(parts[-1], name)) is None:
+        likeness = _likeness(parts[-1], name)
+        if likeness is None:
             return None
         shared = 0
         for given, real in zip(reversed(parts[:-1]), reversed(folders), strict=False):
@@ -150,7 +157,7 @@ class Catalogue:
                 break
             shared += 1
         folder = path.rpartition("/")[0]
-        beside = (
+        is_relative_match = (
             shared == len(parts) - 1 and child_path(context.near, "/".join(parts[:-1])).rstrip("/") == folder
         )
         return (
@@ -159,15 +166,20 @@ class Catalogue:
             bool(context.near) and path.startswith(context.near + "/"),
             same_split(context.split, self._splits[folder]),
             likeness,
-            beside,
+            is_relative_match,
             context.label in folders,
         )
 
 
 def _likeness(given: str, real: str) -> int | None:
     """Score a spelling of a file name: 3 if exact, lower if looser, and None if it is another name."""
-    if given == (real := composed(real)):
+    real = composed(real)
+    if given == real:
         return 3
-    if given == (stem := without_image_ending(real)):
+    stem = without_image_ending(real)
+    if given == stem:
         return 2
-    return {folded(stem): 0, folded(real): 1}.get(folded(given))
+    given = folded(given)
+    if given == folded(real):
+        return 1
+    return 0 if given == folded(stem) else None

@@ -31,7 +31,7 @@ class Inputs:
     """Lists, fingerprints and unpacks the inputs of one run.
 
     `scratch` gives a directory that every worker can read, and is called only if something must be unpacked.
-    What is in `exclude` is left out of every listing.
+    The locations in `exclude` are left out of every listing.
     """
 
     def __init__(
@@ -43,15 +43,17 @@ class Inputs:
         self._progress = progress
         self._trees: dict[Location, Tree] = {}
         self._fingerprints: dict[str, str] = {}
-        self._spellings: dict[Store, Location] = {}
+        self._typed_locations: dict[Store, Location] = {}
+        """The location of each store as the user typed it."""
         self._used: list[tuple[Location, Iterable[str]]] = []
 
     def fingerprint(self, location: Location) -> str:
         """Digest a directory's listing, a file's size and stamp, a pattern's matches, or absence."""
-        if (entry := location.stat()) is not None and entry.is_dir:
+        entry = location.stat()
+        if entry is not None and entry.is_dir:
             self._listing(location)
             return self._fingerprints[str(location.absolute())]
-        return self._note(location, entry)
+        return self._record_fingerprint(location, entry)
 
     def fingerprints(self) -> dict[str, str]:
         """Return the fingerprint of everything that was opened or looked for, by its absolute location."""
@@ -61,7 +63,8 @@ class Inputs:
         """Yield the local files that were used and the folders that could gain one, as they were typed."""
         seen: set[Path] = set()
         for root, paths in self._used:
-            if (base := root.local_path) is None:
+            base = root.local_path
+            if base is None:
                 continue
             if isinstance(paths, list):
                 fresh = [base / path for path in paths if base / path not in seen]
@@ -73,18 +76,20 @@ class Inputs:
     def directory(self, location: Location) -> Tree:
         """List a directory, without clutter and what is excluded."""
         tree = self._listing(location)
-        self._spellings.setdefault(tree.files.store, location)
+        self._typed_locations.setdefault(tree.files.store, location)
         return tree
 
     def file(self, location: Location) -> File | None:
         """Return the file at `location`, or None if there is none. The run then depends on it."""
-        if (entry := location.stat()) is not None and entry.is_dir:
+        entry = location.stat()
+        if entry is not None and entry.is_dir:
             return None
-        self._note(location, entry)
+        self._record_fingerprint(location, entry)
         if entry is None:
             return None
-        store = Directory(folder := location.parent.absolute())
-        self._spellings.setdefault(store, location.parent)
+        folder = location.parent.absolute()
+        store = Directory(folder)
+        self._typed_locations.setdefault(store, location.parent)
         self.use_location(location)
         return File(store, location.name, entry.size, entry.stamp ^ _salt(folder))
 
@@ -103,24 +108,26 @@ class Inputs:
 
     def use_paths(self, store: Store, paths: Iterable[str]) -> None:
         """Make the run depend on these files or folders of a listing."""
-        if root := self._spellings.get(store):
+        root = self._typed_locations.get(store)
+        if root:
             self._used.append((root, paths))
 
-    def _note(self, location: Location, entry: Entry | None) -> str:
+    def _record_fingerprint(self, location: Location, entry: Entry | None) -> str:
         if entry is not None:
-            found = f"{entry.size}:{entry.stamp}"
+            fingerprint = f"{entry.size}:{entry.stamp}"
         elif is_pattern(location):
             matches = [match for match in location.glob() if str(match.absolute()) not in self._exclude]
             listed = (f"{match.absolute()}\0{self.fingerprint(match)}" for match in matches)
-            found = xxhash.xxh3_128_hexdigest(pack("\0".join(listed)))
+            fingerprint = xxhash.xxh3_128_hexdigest(pack("\0".join(listed)))
         else:
-            found = "absent"
+            fingerprint = "absent"
         # The name itself is not resolved, so that a link that is pointed elsewhere counts as a change.
-        self._fingerprints[str(location.parent.absolute() / location.name)] = found
-        return found
+        self._fingerprints[str(location.parent.absolute() / location.name)] = fingerprint
+        return fingerprint
 
     def _listing(self, location: Location) -> Tree:
-        if (root := location.absolute()) not in self._trees:
+        root = location.absolute()
+        if root not in self._trees:
             builder = TreeBuilder(Directory(root), str(location))
             try:
                 self._walk(root, builder)
@@ -147,7 +154,7 @@ class Inputs:
             if not entry.is_dir:
                 builder.add_file(entry.path, (entry.size, entry.stamp ^ salt))
             elif str((root / entry.path).absolute()) in self._exclude:
-                excluded_folders.add(entry.path)  # A link to it, under another name.
+                excluded_folders.add(entry.path)  # A link to an excluded folder.
             elif not self.excludes_below(root / entry.path):
                 # A folder that was made only to hold OUT must not turn into a class on the second run.
                 builder.add_folder(entry.path)

@@ -1,4 +1,4 @@
-"""Shows a listing as a `Location`, so that the resolver of shards can walk an archive."""
+"""Presents a listing as a `Location`, so that the code that finds shards can walk an archive."""
 
 import errno
 from collections.abc import Callable, Iterator
@@ -7,6 +7,7 @@ from functools import partial
 from typing import BinaryIO, NoReturn, Self
 
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.storage.archive import MAX_MEMBER_BYTES
 from tfprep.storage.files import CHUNK_BYTES, File
 from tfprep.storage.location import Entry, Location
@@ -28,11 +29,11 @@ class ListedPath(Location):
     @property
     def name(self) -> str:
         is_top_folder = not (self.path or self.listing.tree.is_archive)
-        return self.listing.location.name if is_top_folder else self.path.rpartition("/")[2]
+        return self.listing.location.name if is_top_folder else name_of(self.path)
 
     @property
     def parent(self) -> Self:
-        return replace(self, path=self.path.rpartition("/")[0])
+        return replace(self, path=folder_of(self.path))
 
     def absolute(self) -> Self:
         return self
@@ -61,7 +62,8 @@ class ListedPath(Location):
     def unpacked(self) -> Location:
         """Return a whole file with these bytes. A member of an archive is copied out, once."""
         file = self._file()
-        if (span := file.store.span(file)) and not span.offset:
+        span = file.store.span(file)
+        if span and not span.offset:
             return span.location
         if self.path not in self._copies:
             with file.open() as stream:
@@ -70,9 +72,10 @@ class ListedPath(Location):
         return self._copies[self.path]
 
     def _file(self) -> File:
-        if file := self.listing.find(self.path):
-            return file
-        raise FileNotFoundError(errno.ENOENT, "No such file", str(self))
+        file = self.listing.find(self.path)
+        if not file:
+            raise FileNotFoundError(errno.ENOENT, "No such file", str(self))
+        return file
 
     def _unsupported(self, *arguments: object, **options: object) -> NoReturn:
         raise NotImplementedError("A listing can only be walked and opened.")

@@ -7,7 +7,7 @@ from tfprep.dataset.splits import SPLIT_CLUE
 ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
 WORKBOOK_ENDING = r"\.(?:xls[xm]?|ods)"
 ASIDE = re.compile(r"anno(?:tations?)?|labels?|lists?|meta(?:data)?|splits?", re.IGNORECASE)
-"""Folders of labels, whose images lie beside them."""
+"""Names of folders that hold labels. Their images are in a sibling folder."""
 
 IMAGE_ENDING = (
     r"\.(?:jpe?g|jpe|jfif|mpo|a?png|gif|bmp|dib|tiff?|webp|avif|hei[cf]|hif|p[bgpn]m|jp2|j2k|tga|ico|pcx)"
@@ -27,13 +27,14 @@ NOT_IMAGE_ENDING = f"{PAPERWORK_ENDING}|{DATA_ENDING}"
 _IMAGE_NAME = re.compile(IMAGE_ENDING + r"\Z", re.IGNORECASE)
 OF_SPLITS = re.compile("split|partition|train.?test|setid", re.IGNORECASE)
 NAMED_FOR_SPLITS = rf"(?:{SPLIT_CLUE}|{OF_SPLITS.pattern})[^\0/]*"
-"""A pattern for the end of a file's stem. Searching a listing for it spares a look at every label file."""
+"""Matches the end of a stem that suggests splits. Filtering by it avoids opening every label file."""
 MASK_WORD = (
     r"masks?|label(?:s|(?:train)?ids)?|ann(?:s|ots?|otations?)?|gt(?:s|fine|coarse)?|(?:ground)?truths?|"
     r"seg(?:s|maps?|mentations?)?|segmentationclass|trimaps?|targets?|manual"
 )
+"""Words in the name of a file or folder that say that it holds masks."""
 IMAGE_WORD = r"images?|imgs?|jpegimages|leftimg8bit|photos?|frames?|inputs?|originals?|rgb|sat"
-"""Like `MASK_WORD`, a word in the name of a file or folder that says what it is."""
+"""Words in the name of a file or folder that say that it holds images."""
 NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed|test(?:[-_ ]?images)?", re.IGNORECASE)
 """Folders that are there only because a loader wants images one level down."""
 

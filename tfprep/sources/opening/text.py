@@ -18,7 +18,7 @@ from tfprep.text import byte_size
 MAX_LINE_CHARACTERS = 16 * 10**6
 MAX_TEXT_BYTES = 64 * 10**6
 """The limit for a text file that is read whole, unless its format has its own."""
-# What gets left at the ends of a value: spaces of all kinds, byte order marks, and DOS's end of file.
+# Stray characters at the ends of a value: spaces of all kinds, byte order marks, and DOS's end of file.
 _PADDING = " \0\t\r\n\v\f\x1a\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf)([\w.-]+)""", re.IGNORECASE)
 _LINE_END = re.compile(r"\r\n?|\n")
@@ -71,9 +71,9 @@ def decoded(data: bytes, where: str, encoding: str | None) -> str:
 
 
 def decoded_document(data: bytes, where: str, encoding: str | None) -> str:
-    """Like `decoded`, for JSON, YAML and XML. Those are Unicode, or what they declare, wherever that fits.
+    """Like `decoded`, for JSON, YAML and XML. Unicode, or the encoding that XML declares, is tried first.
 
-    So a class file in GBK can go with annotations in UTF-8.
+    `encoding` is only the fallback, so that a class file in GBK can go with annotations in UTF-8.
     """
     declaration = _XML_ENCODING.match(data)
     with suppress(UnicodeError, LookupError):
@@ -102,14 +102,14 @@ def not_text(where: str) -> DataError:
 
 
 def _encoding_of(data: bytes, named: str | None) -> str:
-    """Return the form of Unicode that a text's first bytes show, and else the named encoding or UTF-8."""
-    shown = json.detect_encoding(data)
-    return named if named and shown == "utf-8" else shown
+    """Return the Unicode encoding that the first bytes show, and else the named encoding or UTF-8."""
+    detected = json.detect_encoding(data)
+    return named if named and detected == "utf-8" else detected
 
 
 def _undecodable(where: str, encoding: str) -> DataError:
     return DataError(
         f"{where}: this text is not valid {encoding.upper().removesuffix('-SIG')}. Save it as UTF-8, or name "
-        "its encoding: --text-encoding cp1252 for Excel's files in Western languages, or such as gbk or "
-        "shift_jis."
+        "its encoding: --text-encoding cp1252 for Excel's files in Western languages, or another such as gbk "
+        "or shift_jis."
     )

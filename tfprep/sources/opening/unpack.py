@@ -20,7 +20,7 @@ def _is_compressed(head: bytes) -> bool:
 def _plain_chunks(
     file: File, where: str, size: int = CHUNK_BYTES, watch: Callable[[BinaryIO], None] | None = None
 ) -> Iterator[bytes]:
-    """Yield a file's content, decompressing gzip, bzip2 or xz. `watch` sees the stored stream advance."""
+    """Yield a file's content, decompressing gzip, bzip2 or xz. `watch` gets the raw stream at each chunk."""
     head = file.head(10)
     with file.open() as stream:
         plain, faults = _decompressor(stream, head) if _is_compressed(head) else (stream, ())
@@ -54,15 +54,16 @@ def _decompressor(stream: BinaryIO, head: bytes) -> tuple[BinaryIO, tuple[type[E
 
 
 class Unpacker:
-    """Writes each file once, under a number of its own, and holds all of them to one limit on expansion."""
+    """Unpacks each file once, to a numbered scratch file. One limit on expansion covers them all."""
 
     def __init__(self, scratch: Callable[[], Location], progress: Progress | None) -> None:
-        self._scratch, self._progress = scratch, progress
+        self._scratch = scratch
+        self._progress = progress
         self._spans: dict[File, Span] = {}
         self._packed = self._unpacked = self._count = 0
 
     def admit(self, file: File) -> None:
-        """Count a file towards what may be unpacked. A member adds nothing to its archive."""
+        """Raise the expansion allowance for a file. An archive's member is already counted in the archive."""
         if isinstance(file.store, Directory):
             self._packed += file.size
 
@@ -81,7 +82,7 @@ class Unpacker:
         before = self._packed
 
         def admit_so_far(stream: BinaryIO) -> None:
-            # Admitted whole, a large bomb would earn itself hundreds of gigabytes before it was refused.
+            # If its whole size counted up front, a large bomb could unpack hundreds of gigabytes first.
             self._packed = before + stream.tell()
 
         watch = admit_so_far if isinstance(file.store, Directory) else None
@@ -90,7 +91,8 @@ class Unpacker:
     def write(self, chunks: Iterable[bytes], where: str) -> Span:
         """Write these bytes, which come from the input at `where`, to a new scratch file."""
         self._count += 1
-        target, size = self._scratch().absolute() / f"unpacked-{self._count}", 0
+        target = self._scratch().absolute() / f"unpacked-{self._count}"
+        size = 0
         with target.publish(durable=False) as stream:
             for chunk in chunks:
                 size += len(chunk)
