@@ -1,4 +1,4 @@
-"""Finds files that pair with other images by name, and looks at a few to tell what they are.
+"""Finds files that pair with other images by name, and decodes a few to tell whether they are masks.
 
 Only the first files of a folder are compared, so a million photos cost no more than a hundred.
 """
@@ -16,17 +16,17 @@ from tfprep.dataset.splits import splits_of_siblings
 from tfprep.images.glance import Glance, glance
 from tfprep.sources.matching import bare_stem, plain_stem, shared_ending
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import name_of
+from tfprep.sources.opening.names import folder_of, name_of
 
-_MOST_SIDES = 8
-"""More folders side by side than this are classes."""
-_MOST_PHOTO_SIDES = 3
+_MOST_SIBLINGS = 8
+"""More sibling folders than this are classes."""
+_MOST_PHOTO_FOLDERS = 3
 """A folder that pairs with more folders of photos than this is a class of drawings, not masks."""
-_MOST_FAMILIES = 16
+_MOST_GROUPS_DECODED = 16
 _NAMES_COMPARED = 24
-_PAIRS_SEEN = 4
-_LARGEST_SEEN = 64 * 10**6
-_OTHER_COLOUR = 0.4
+_PAIRS_DECODED = 4
+_LARGEST_DECODED = 64 * 10**6
+_MOST_TINT_DIFFERENCE = 0.4
 _SUFFIX = re.compile(r"[-_. ][^\W\d][^/]*|")
 
 _Pairs: TypeAlias = Sequence[tuple[int, int]]
@@ -60,9 +60,10 @@ class PairedFiles:
 
 
 class _Verdict(NamedTuple):
-    """What some folders side by side are, by their positions."""
+    """As `PairedFiles`, for one group of sibling folders. A folder is given as its position in the group."""
 
     masks: dict[int, tuple[list[int], str]]
+    """For each folder of masks, its folders of photos and the suffix of its names."""
     twins: list[tuple[int, int]]
     alike_in_size: list[tuple[int, int]]
 
@@ -76,56 +77,61 @@ class _PairFinder:
         self._listing = listing
         self._paths = listing.tree.files.paths
         self._glances: dict[int, Glance | None] = {}
-        self._families_seen = 0
+        self._groups_decoded = 0
 
     def run(self) -> PairedFiles:
-        found = PairedFiles(mask_kinds=self._mask_kinds())
+        paired = PairedFiles(mask_kinds=self._mask_kinds())
         verdicts: dict[tuple[str, ...], _Verdict] = {}
-        for sides, heads in self._families():
-            names = tuple(map(name_of, sides))
+        for folders, first_images in self._sibling_groups():
+            names = tuple(map(name_of, folders))
             if names not in verdicts:
-                verdicts[names] = self._judge(names, heads)
-            for side, (photos, suffix) in verdicts[names].masks.items():
-                found.mask_folders.append(MaskFolder(sides[side], tuple(sides[at] for at in photos), suffix))
-            found.twins += [(sides[one], sides[other]) for one, other in verdicts[names].twins]
-            found.alike_in_size += [
-                (sides[one], sides[other]) for one, other in verdicts[names].alike_in_size
-            ]
-        return found
+                verdicts[names] = self._judge(names, first_images)
+            verdict = verdicts[names]
+            for position, (photos, suffix) in verdict.masks.items():
+                photo_folders = tuple(folders[photo] for photo in photos)
+                paired.mask_folders.append(MaskFolder(folders[position], photo_folders, suffix))
+            paired.twins += [(folders[one], folders[other]) for one, other in verdict.twins]
+            paired.alike_in_size += [(folders[one], folders[other]) for one, other in verdict.alike_in_size]
+        return paired
 
-    def _families(self) -> Iterator[tuple[list[str], list[list[int]]]]:
-        """Yield folders side by side, each with its first images. A parent's own images are a side too."""
+    def _sibling_groups(self) -> Iterator[tuple[list[str], list[list[int]]]]:
+        """Yield sibling folders, and the first images of each. A parent with images joins its children."""
         tree = self._listing.tree
-        for parent, own in tree.folders.items():
+        for parent, rows in tree.folders.items():
             children = tree.children(parent)
-            if not 0 < len(children) <= 4 * _MOST_SIDES:
+            if not 0 < len(children) <= 4 * _MOST_SIBLINGS:
                 continue
-            heads = {child: self._head(tree.below(child)) for child in children} | {parent: self._head(own)}
-            sides = [folder for folder, head in heads.items() if head]
-            if 1 < len(sides) <= _MOST_SIDES:
-                yield sides, [heads[side] for side in sides]
+            first_images = {child: self._first_images(tree.below(child)) for child in children}
+            first_images[parent] = self._first_images(rows)
+            folders = [folder for folder, images in first_images.items() if images]
+            if 1 < len(folders) <= _MOST_SIBLINGS:
+                yield folders, [first_images[folder] for folder in folders]
 
-    def _head(self, rows: range) -> list[int]:
+    def _first_images(self, rows: range) -> list[int]:
         images = np.flatnonzero(self._listing.is_image[rows.start : rows.stop])
         return list((images[:_NAMES_COMPARED] + rows.start).tolist())
 
-    def _judge(self, names: Sequence[str], heads: Sequence[list[int]]) -> _Verdict:
+    def _judge(self, names: Sequence[str], first_images: Sequence[list[int]]) -> _Verdict:
         verdict = _Verdict({}, [], [])
         are_splits = len(set(splits_of_siblings(names).values())) == len(names)
-        if are_splits or self._families_seen == _MOST_FAMILIES:
+        if are_splits or self._groups_decoded == _MOST_GROUPS_DECODED:
             return verdict
-        seen_before = len(self._glances)
+        decoded_before = len(self._glances)
         for photos, others in permutations(range(len(names)), 2):
-            pairs, suffix = self._pairs(heads[photos], heads[others])
+            pairs, suffix = self._pairs(first_images[photos], first_images[others])
             if self._are_masks(pairs):
-                verdict.masks.setdefault(others, ([], suffix))[0].append(photos)
+                photo_folders, _ = verdict.masks.setdefault(others, ([], suffix))
+                photo_folders.append(photos)
             elif photos < others and self._are_twins(pairs):
                 verdict.twins.append((photos, others))
             elif photos < others and self._are_alike_in_size(pairs):
                 verdict.alike_in_size.append((photos, others))
-        self._families_seen += len(self._glances) > seen_before
-        masks = {side: found for side, found in verdict.masks.items() if len(found[0]) <= _MOST_PHOTO_SIDES}
-        return verdict._replace(masks=masks)
+        if len(self._glances) > decoded_before:
+            self._groups_decoded += 1
+        for position, (photo_folders, _) in list(verdict.masks.items()):
+            if len(photo_folders) > _MOST_PHOTO_FOLDERS:
+                del verdict.masks[position]
+        return verdict
 
     def _pairs(self, photos: Sequence[int], others: Sequence[int]) -> tuple[_Pairs, str]:
         """Pair files by name. Also return any suffix that all of the others add."""
@@ -133,10 +139,10 @@ class _PairFinder:
         suffix = shared_ending(stems) if len(stems) > 1 else ""
         by_stem = {bare_stem(self._paths[photo]): photo for photo in photos}
         for ending in dict.fromkeys(["", suffix]):
-            keys = [bare_stem(stem.removesuffix(ending) + ".") for stem in stems]
+            keys = [_without_affixes(stem.removesuffix(ending)) for stem in stems]
             pairs = [(by_stem[key], other) for key, other in zip(keys, others, strict=True) if key in by_stem]
             if pairs:
-                return pairs[:_PAIRS_SEEN], ending
+                return pairs[:_PAIRS_DECODED], ending
         return [], ""
 
     def _mask_kinds(self) -> list[MaskKind]:
@@ -144,51 +150,52 @@ class _PairFinder:
         folders = self._listing.image_folders
         pairs: dict[MaskKind, list[tuple[int, int]]] = defaultdict(list)
         for folder in dict.fromkeys(folders[:1] + folders[-1:]):
-            head = self._head(self._listing.tree.folders[folder])
-            stems = {image: plain_stem(self._paths[image]) for image in head}
-            for photo, other in permutations(head, 2):
-                stem = (
-                    stems[photo] if stems[other].startswith(stems[photo]) else bare_stem(stems[photo] + ".")
-                )
-                suffix = stems[other].removeprefix(stem)
-                if stems[other].startswith(stem) and _SUFFIX.fullmatch(suffix):
-                    pairs[MaskKind(suffix, self._paths[other].rpartition(".")[2].lower())].append(
-                        (photo, other)
-                    )
-        kinds = sorted(pairs, key=lambda kind: -len(pairs[kind]))[:_MOST_SIDES]
-        return [kind for kind in kinds if self._are_masks(self._with_photos(pairs[kind]))]
+            images = self._first_images(self._listing.tree.folders[folder])
+            stems = {image: plain_stem(self._paths[image]) for image in images}
+            for photo, other in permutations(images, 2):
+                suffix = _added_suffix(stems[photo], stems[other])
+                if suffix is not None:
+                    extension = self._paths[other].rpartition(".")[2].lower()
+                    pairs[MaskKind(suffix, extension)].append((photo, other))
+        commonest = sorted(pairs, key=lambda kind: -len(pairs[kind]))[:_MOST_SIBLINGS]
+        return [kind for kind in commonest if self._are_masks(self._with_photos(pairs[kind]))]
 
     def _with_photos(self, pairs: _Pairs) -> _Pairs:
-        """Return the first pairs whose image is no mask itself."""
-        looks = ((pair, self._glance(pair[0])) for pair in pairs[: 3 * _PAIRS_SEEN])
-        return [pair for pair, look in looks if look and not look.is_mask][:_PAIRS_SEEN]
+        """Return the first pairs whose image is not itself a mask."""
+        kept = []
+        for photo, other in pairs[: 3 * _PAIRS_DECODED]:
+            look = self._glance(photo)
+            if look and not look.is_mask:
+                kept.append((photo, other))
+        return kept[:_PAIRS_DECODED]
 
     def _are_masks(self, pairs: _Pairs) -> bool:
         first = self._glance(pairs[0][1]) if pairs else None
         if not (first and first.is_mask):
             return False
-        looks = self._looks(pairs)
+        looks = self._glance_pairs(pairs)
         fitting = [mask for photo, mask in looks if mask.is_mask and photo.may_have_mask(mask)]
-        shows_something = any(mask.values > 1 for mask in fitting) or self._shows_something(pairs)
-        return 2 * len(fitting) > len(pairs) and shows_something
+        has_foreground = any(mask.values > 1 for mask in fitting) or self._largest_has_foreground(pairs)
+        return 2 * len(fitting) > len(pairs) and has_foreground
 
-    def _shows_something(self, pairs: _Pairs) -> bool:
-        """Return whether a file near these blank ones has two values, as a rare class's masks do."""
-        last = pairs[-1][1]
-        folders = self._listing.tree.folder_indices(np.array([last]))
-        rows = list(self._listing.tree.folders.values())[folders[0]]
-        sizes = self._listing.tree.files.sizes[rows.start : rows.stop]
+    def _largest_has_foreground(self, pairs: _Pairs) -> bool:
+        """Return whether the largest file beside some blank masks is not blank, as with a rare class."""
+        tree = self._listing.tree
+        _, last_mask = pairs[-1]
+        rows = tree.folders[folder_of(self._paths[last_mask])]
+        sizes = tree.files.sizes[rows.start : rows.stop]
         largest = self._glance(rows.start + int(sizes.argmax()))
         return largest is not None and largest.is_mask and largest.values > 1
 
     def _are_twins(self, pairs: _Pairs) -> bool:
-        """Return whether each pair shows one picture, which the others do not."""
-        looks = self._looks(pairs)
+        """Return whether both files of each pair show the same picture, and other pairs show other ones."""
+        looks = self._glance_pairs(pairs)
         if len(looks) < 2 or not all(one.has_shape_of(other) for one, other in looks):
             return False
-        if any(abs(one.tint - other.tint).sum() > _OTHER_COLOUR for one, other in looks):
+        if any(abs(one.tint - other.tint).sum() > _MOST_TINT_DIFFERENCE for one, other in looks):
             return False  # One shape in several colours, which are then its classes.
-        ones, others = (np.array([pair[side].thumbnail for pair in looks]) for side in (0, 1))
+        ones = np.array([one.thumbnail for one, _ in looks])
+        others = np.array([other.thumbnail for _, other in looks])
         distances = 1 - ones @ others.T
         to_twin = distances.diagonal()
         to_others = distances[~np.eye(len(looks), dtype=np.bool_)]
@@ -196,16 +203,34 @@ class _PairFinder:
 
     def _are_alike_in_size(self, pairs: _Pairs) -> bool:
         """Return whether photos of several sizes each pair with a grey image of just that size."""
-        looks = self._looks(pairs)
-        are_alike = all(one[:2] == other[:2] and one.is_grey != other.is_grey for one, other in looks)
-        return are_alike and len({one[:2] for one, _ in looks}) > 2
+        looks = self._glance_pairs(pairs)
+        sizes = set()
+        for one, other in looks:
+            size = one.height, one.width
+            if size != (other.height, other.width) or one.is_grey == other.is_grey:
+                return False
+            sizes.add(size)
+        return len(sizes) > 2
 
-    def _looks(self, pairs: _Pairs) -> list[tuple[Glance, Glance]]:
+    def _glance_pairs(self, pairs: _Pairs) -> list[tuple[Glance, Glance]]:
+        """Return a glance at both files of each pair in which both can be decoded."""
         looks = [(self._glance(one), self._glance(other)) for one, other in pairs]
         return [(one, other) for one, other in looks if one and other]
 
     def _glance(self, index: int) -> Glance | None:
         if index not in self._glances:
             file = self._listing.tree.files[index]
-            self._glances[index] = glance(file.head(file.size)) if 0 < file.size <= _LARGEST_SEEN else None
+            self._glances[index] = glance(file.head(file.size)) if 0 < file.size <= _LARGEST_DECODED else None
         return self._glances[index]
+
+
+def _without_affixes(stem: str) -> str:
+    return bare_stem(stem + ".")  # The dot stands for the extension, which `bare_stem` removes.
+
+
+def _added_suffix(photo_stem: str, other_stem: str) -> str | None:
+    """Return what another file's stem adds to a photo's, or None if it is not named after the photo."""
+    if not other_stem.startswith(photo_stem):
+        photo_stem = _without_affixes(photo_stem)
+    suffix = other_stem.removeprefix(photo_stem)
+    return suffix if other_stem.startswith(photo_stem) and _SUFFIX.fullmatch(suffix) else None

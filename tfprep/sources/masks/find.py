@@ -3,7 +3,7 @@
 import re
 import shlex
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 from weakref import WeakKeyDictionary
@@ -33,17 +33,17 @@ class FoundMasks(NamedTuple):
     choices: Sequence[str] = ()
     """Where there are several sets, the value of `--masks` for each."""
     twins: Sequence[tuple[str, str]] = ()
-    """Folders whose files pair up, and are no masks."""
+    """Folders whose files pair up, but are not masks."""
 
 
-_found: WeakKeyDictionary[Tree, FoundMasks] = WeakKeyDictionary()
+_cache: WeakKeyDictionary[Tree, FoundMasks] = WeakKeyDictionary()
 
 
 def find_masks(listing: Listing) -> FoundMasks:
-    """Return the masks among a source's images. Several stages ask, and it is worked out once."""
-    if listing.tree not in _found:
-        _found[listing.tree] = _find(listing)
-    return _found[listing.tree]
+    """Return the masks among a source's images. The result is cached, since several stages need it."""
+    if listing.tree not in _cache:
+        _cache[listing.tree] = _find(listing)
+    return _cache[listing.tree]
 
 
 def without_annotated(listing: Listing, masks: Indices) -> Indices:
@@ -65,18 +65,18 @@ def masks_matching(listing: Listing, matches: Indices) -> Sidecars:
     known = {} if found.masks is None else found.masks.homes
     is_photo = listing.is_image.copy()
     is_photo[found.files] = is_photo[matches] = False
-    photos = list(dict.fromkeys(map(folder_of, listing.tree.files.paths.take(np.flatnonzero(is_photo)))))
+    photo_paths = listing.tree.files.paths.take(np.flatnonzero(is_photo))
+    photo_folders = list(dict.fromkeys(map(folder_of, photo_paths)))
     files = listing.tree.files.take(matches)
     folders = dict.fromkeys(map(folder_of, files.paths))
-    homes = {folder: known.get(folder) or [_nearest(folder, photos)] for folder in folders}
-    return Sidecars(
-        files, homes, has_affixes=True, suffixes=() if found.masks is None else found.masks.suffixes
-    )
+    homes = {folder: known.get(folder) or [_nearest(folder, photo_folders)] for folder in folders}
+    suffixes = () if found.masks is None else found.masks.suffixes
+    return Sidecars(files, homes, has_affixes=True, suffixes=suffixes)
 
 
 def refuse_rivals(listing: Listing, holder: Listing, masks: Sidecars) -> None:
-    """Refuse masks of which several fit one image, or that each fit images in several folders."""
-    choices = list(_rival_folders(holder, masks))
+    """Raise `DataError` if several masks fit one image, or a mask fits images in several folders."""
+    choices = _rival_folders(holder, masks)
     if choices:
         raise several_sets(listing, choices)
     for home in {home for homes in masks.homes.values() for home in homes}:
@@ -104,22 +104,31 @@ def _find(listing: Listing) -> FoundMasks:
     # A folder such as `targets` may hold other versions of the pictures.
     are_pictures = not (twinned.isdisjoint(layout.masks.homes) or listing.options.wants_masks)
     with_masks = _images_with_masks(listing, layout)
-    is_named = not are_pictures and len(with_masks) > 0
-    if is_named:
+    has_named_masks = not are_pictures and len(with_masks) > 0
+    if has_named_masks:
         paired = _without_images(listing, paired, with_masks)
-    seen = _seen_masks(listing, paired)
-    files = np.union1d(listing.tree.indices(seen.files), layout.others if is_named else []).astype(np.int64)
-    masks = _with_other_sets(listing, layout, seen) if is_named else seen
+    masks = _masks_by_content(listing, paired)
+    files = np.unique(listing.tree.indices(masks.files)).astype(np.int64)
+    if has_named_masks:
+        files = np.union1d(files, layout.others).astype(np.int64)
+        masks = _with_other_sets(listing, layout, masks)
     if not len(masks.files):
         return FoundMasks(None, files, twins=[*paired.twins, *paired.alike_in_size])
-    kinds = [f"*{kind.suffix}.{kind.ending}" for kind in paired.mask_kinds]
+    return FoundMasks(masks, files, _choices(listing, masks, paired.mask_kinds))
+
+
+def _choices(listing: Listing, masks: Sidecars, kinds: Sequence[MaskKind]) -> list[str]:
+    """Return a value of `--masks` for each set of masks, if there are several."""
+    if len(kinds) > 1:
+        return [f"*{kind.suffix}.{kind.ending}" for kind in kinds]
     cityscapes = [f"*{kind}" for kind in _CITYSCAPES_KINDS if len(masks.files.paths.ending(re.escape(kind)))]
-    choices = next((it for it in (kinds, cityscapes) if len(it) > 1), list(_rival_folders(listing, masks)))
-    return FoundMasks(masks, files, choices)
+    if len(cityscapes) > 1:
+        return cityscapes
+    return _rival_folders(listing, masks)
 
 
 def _images_with_masks(listing: Listing, layout: MaskLayout) -> Indices:
-    """Return the images that names give a mask, or none if those are classes that have such names."""
+    """Return the images that have a mask by name. Return none if so few do that the names are of classes."""
     none = np.zeros(0, np.int64)
     if not len(layout.masks.files):
         return none
@@ -131,13 +140,13 @@ def _images_with_masks(listing: Listing, layout: MaskLayout) -> Indices:
 
 
 def _without_images(listing: Listing, paired: PairedFiles, images: Indices) -> PairedFiles:
-    """Files with masks of their own are images, however much they look like the masks of others."""
+    """Drop the candidates that have masks of their own. They are images, even if they look like masks."""
     paths = listing.tree.files.take(images).paths
     folders = set(map(folder_of, paths))
     return replace(
         paired,
         mask_kinds=[kind for kind in paired.mask_kinds if not len(paths.ending(_ending_of(kind)))],
-        mask_folders=[found for found in paired.mask_folders if found.path not in folders],
+        mask_folders=[folder for folder in paired.mask_folders if folder.path not in folders],
     )
 
 
@@ -145,40 +154,44 @@ def _ending_of(kind: MaskKind) -> str:
     return rf"{re.escape(kind.suffix)}\.{kind.ending}"
 
 
-def _seen_masks(listing: Listing, paired: PairedFiles) -> Sidecars:
+def _masks_by_content(listing: Listing, paired: PairedFiles) -> Sidecars:
     """Return the files whose content shows them to be masks."""
     tree = listing.tree
+    leaves = {folder.path: _leaves(listing, folder.path, folder.photos) for folder in paired.mask_folders}
+    all_leaves = {leaf for group in leaves.values() for leaf in group}
     homes: dict[str, list[Home]] = {}
-    mask_folders = {found.path: _leaves(listing, found.path, found.photos) for found in paired.mask_folders}
-    every = {leaf for leaves in mask_folders.values() for leaf in leaves}
-    for found in paired.mask_folders:
-        homes |= {leaf: [_home(listing, found, leaf, every)] for leaf in mask_folders[found.path]}
+    for folder in paired.mask_folders:
+        homes |= {leaf: [_home(listing, folder, leaf, all_leaves)] for leaf in leaves[folder.path]}
     indices = [tree.indices(masks_in(listing, homes).files)]
     for kind in paired.mask_kinds:
-        indices.append(tree.files.paths.ending(_ending_of(kind)))
-        homes |= {folder: [(folder,)] for folder in set(map(folder_of, tree.files.paths.take(indices[-1])))}
+        of_kind = tree.files.paths.ending(_ending_of(kind))
+        indices.append(of_kind)
+        homes |= {path: [(path,)] for path in listing.folders_of(of_kind)}
     suffixes = {folder.suffix for folder in paired.mask_folders} | {kind.suffix for kind in paired.mask_kinds}
     files = tree.files.take(np.unique(np.concatenate(indices)))
     return Sidecars(files, homes, has_affixes=True, suffixes=tuple(sorted(suffixes)))
 
 
-def _with_other_sets(listing: Listing, layout: MaskLayout, seen: Sidecars) -> Sidecars:
+def _with_other_sets(listing: Listing, layout: MaskLayout, by_content: Sidecars) -> Sidecars:
     """Add the sets of masks that only their content shows, as rivals of those found by name."""
-    named = layout.masks
-    folders = [
-        home for home in seen.homes if home not in named.homes and not _VOC_OTHERS.fullmatch(name_of(home))
-    ]
-    homes = {**{folder: seen.homes[folder] for folder in folders}, **named.homes}
-    is_added = np.array([folder_of(path) in folders for path in seen.files.paths], np.bool_)
-    indices = np.union1d(listing.tree.indices(named.files), listing.tree.indices(seen.files)[is_added])
-    return replace(seen, files=listing.tree.files.take(indices), homes=homes)
+    tree = listing.tree
+    by_name = layout.masks
+    added = {
+        folder: homes
+        for folder, homes in by_content.homes.items()
+        if folder not in by_name.homes and not _VOC_OTHERS.fullmatch(name_of(folder))
+    }
+    is_added = np.array([folder_of(path) in added for path in by_content.files.paths], np.bool_)
+    indices = np.union1d(tree.indices(by_name.files), tree.indices(by_content.files)[is_added])
+    return replace(by_content, files=tree.files.take(indices), homes={**added, **by_name.homes})
 
 
 def _leaves(listing: Listing, top: str, beside: Sequence[str]) -> list[str]:
     """Return the image folders at or below `top`, or only `top` if the folders `beside` lie in it."""
     if any(not top or other.startswith(top + "/") for other in beside):
         return [top]
-    below, leaves = [top], []
+    below = [top]
+    leaves = []
     for folder in below:
         below += listing.tree.children(folder)
         if len(images_in(listing, [folder])):
@@ -186,44 +199,60 @@ def _leaves(listing: Listing, top: str, beside: Sequence[str]) -> list[str]:
     return leaves
 
 
-def _home(listing: Listing, found: MaskFolder, leaf: str, masks: set[str]) -> Home:
-    """Return the folders of images that a folder of masks mirrors, or else is most like."""
-    tops = _nearest(found.path, found.photos)
-    mirrors = [child_path(top, leaf.removeprefix(found.path).lstrip("/")).rstrip("/") for top in tops]
-    mirrors = [
-        mirror for mirror in mirrors if mirror in listing.tree.folders and len(images_in(listing, [mirror]))
-    ]
+def _home(listing: Listing, masks: MaskFolder, leaf: str, mask_leaves: set[str]) -> Home:
+    """Return the image folders that `leaf`, a folder within `masks`, mirrors or else is most like."""
+    tops = _nearest(masks.path, masks.photos)
+    inner_path = leaf.removeprefix(masks.path).lstrip("/")
+    mirrors = []
+    for top in tops:
+        mirror = child_path(top, inner_path).rstrip("/")
+        if mirror in listing.tree.folders and len(images_in(listing, [mirror])):
+            mirrors.append(mirror)
     if mirrors:
         return tuple(mirrors)
-    photos = [folder for top in tops for folder in _leaves(listing, top, [found.path]) if folder not in masks]
-    return _nearest(leaf, photos)
+    folders = [folder for top in tops for folder in _leaves(listing, top, [masks.path])]
+    return _nearest(leaf, [folder for folder in folders if folder not in mask_leaves])
 
 
 def _nearest(folder: str, others: Sequence[str]) -> Home:
     """Return those of the other folders that share the most words with a folder."""
     if folder in others:
         return (folder,)
-    shared = [len(set(words_of(folder)).intersection(words_of(other))) for other in others]
-    return tuple(other for other, count in zip(others, shared, strict=True) if count == max(shared))
+    words = set(words_of(folder))
+    shared = [len(words.intersection(words_of(other))) for other in others]
+    most = max(shared, default=0)
+    return tuple(other for other, count in zip(others, shared, strict=True) if count == most)
 
 
-def _rival_folders(holder: Listing, masks: Sidecars) -> Iterator[str]:
-    """Yield a value of `--masks` for each of the first folders that hold masks of the same images."""
+def _rival_folders(holder: Listing, masks: Sidecars) -> list[str]:
+    """Return a value of `--masks` for each folder in the first group that has masks of the same images."""
     by_home: dict[Home, list[str]] = defaultdict(list)
     for folder, homes in masks.homes.items():
         by_home[homes[0]].append(folder)
     groups = [folders for folders in by_home.values() if _shared_names(holder, folders)]
-    for folder in sorted(groups[0]) if groups else ():
-        telling = [name for name in folder.split("/") if any(name not in it.split("/") for it in groups[0])]
-        is_whole = len(groups) == 1 and not holder.tree.is_archive
-        yield holder.where(folder) if is_whole else f"*{(telling or [folder])[0]}/*"
+    if not groups:
+        return []
+    rivals = sorted(groups[0])
+    if len(groups) == 1 and not holder.tree.is_archive:
+        return list(map(holder.where, rivals))
+    return [f"*{_distinctive_name(folder, rivals)}/*" for folder in rivals]
+
+
+def _distinctive_name(folder: str, rivals: Sequence[str]) -> str:
+    """Return the first name in a folder's path that some rival's path lacks, or else the whole path."""
+    for name in folder.split("/"):
+        if any(name not in rival.split("/") for rival in rivals):
+            return name
+    return folder
 
 
 def _shared_names(listing: Listing, folders: Sequence[str]) -> set[str]:
     """Return the names that occur in more than one of these folders."""
+    if len(folders) < 2:
+        return set()
     seen: set[str] = set()
     shared: set[str] = set()
-    for folder in folders if len(folders) > 1 else ():
+    for folder in folders:
         names = set(map(bare_stem, listing.tree.files.paths.take(images_in(listing, [folder]))))
         shared |= seen & names
         seen |= names

@@ -1,1 +1,1 @@
-"""The one resolver of splits, and the readers of the files that it follows."""
+"""Resolves splits for every format, and reads the files that assign them."""

@@ -21,7 +21,7 @@ def with_argument_splits(
 ) -> list[Source]:
     """Put each source in the split that is `given` for it.
 
-    Of several sources, one without splits goes by its name, so that `data/train data/val` are not mixed.
+    If there are several, one without splits goes by its name, so that `data/train data/val` are not mixed.
     """
     by_name = _splits_by_name(sources, places, given) if len(sources) > 1 else {}
     divided = []
@@ -35,16 +35,20 @@ def with_argument_splits(
 def _splits_by_name(
     sources: Sequence[Source], places: Sequence[Location], given: Sequence[str | None]
 ) -> dict[str, str | None]:
-    """Return the splits that the names of the sources give, of those that have at most one split."""
+    """Return the split that each source's name gives. Sources with several splits are left out."""
     triples = zip(sources, places, given, strict=True)
-    parts = [place for source, place, split in triples if split is None and len(_splits_in(source)) < 2]
-    names = [place.name for place in parts]
-    splits = splits_of_folders(names) if all(place.is_dir() for place in parts) else splits_of_files(names)
+    undivided = [place for source, place, split in triples if split is None and len(_splits_in(source)) < 2]
+    names = [place.name for place in undivided]
+    are_folders = all(place.is_dir() for place in undivided)
+    splits = splits_of_folders(names) if are_folders else splits_of_files(names)
     if any(split and is_training(split) for split in splits.values()):
         return splits
-    # In `convert photos val`, the source without such a name is the one to train on.
-    named = [name for name, split in splits.items() if split_of_name(split or "") or split_of_folder(name)]
-    return {name: splits[name] for name in named}
+    # In `convert photos val`, the source that is not named for a split is the one to train on.
+    return {name: split for name, split in splits.items() if _is_named_for_split(name, split)}
+
+
+def _is_named_for_split(name: str, split: str | None) -> bool:
+    return bool(split_of_name(split or "") or split_of_folder(name))
 
 
 def _splits_in(source: Source) -> set[str]:
@@ -52,10 +56,10 @@ def _splits_in(source: Source) -> set[str]:
 
 
 def _as_split(source: Source, split: str, place: Location) -> Source:
-    own = dict.fromkeys(part.split or DEFAULT_SPLIT for part in source.parts)
-    if len(own) > 1:
+    splits = dict.fromkeys(part.split or DEFAULT_SPLIT for part in source.parts)
+    if len(splits) > 1:
         raise DataError(
-            f"{split}={place}: this source has splits of its own ({some_of(own)}). "
+            f"{split}={place}: this source has splits of its own ({some_of(splits)}). "
             f"Leave out `{split}=`, or give the folder or file of one split."
         )
     parts = [replace(part, split=split) for part in source.parts]

@@ -26,13 +26,15 @@ _DEEPEST = 8
 
 
 def declared_images(features: Mapping[str, Any]) -> list[str]:
-    return [name for name, it in features.items() if isinstance(it, dict) and it.get("_type") == "Image"]
+    return [
+        name for name, kind in features.items() if isinstance(kind, dict) and kind.get("_type") == "Image"
+    ]
 
 
 def declared_names(features: Mapping[str, Any]) -> dict[str, tuple[str, ...]]:
     """Return the class names of each column that is a `ClassLabel`, a list of them, or objects with one."""
-    found = {column: _names(feature, _DEEPEST) for column, feature in features.items()}
-    return {column: names for column, names in found.items() if names}
+    by_column = {column: _names(feature, _DEEPEST) for column, feature in features.items()}
+    return {column: names for column, names in by_column.items() if names}
 
 
 def _names(feature: object, depth: int) -> tuple[str, ...]:
@@ -46,8 +48,14 @@ def _names(feature: object, depth: int) -> tuple[str, ...]:
         names = [names.get(str(number)) for number in range(len(names))]
     if isinstance(names, list) and all(isinstance(name, str) for name in names):
         return tuple(tidied(name) or str(number) for number, name in enumerate(names))
-    labels = [key for known in LABEL_NAMES for key in feature if known.fullmatch(plain(key))]
-    return next(filter(None, (_names(feature.get(key), depth - 1) for key in (*_WRAPPERS, *labels))), ())
+    keys = list(_WRAPPERS)
+    for pattern in LABEL_NAMES:
+        keys += [key for key in feature if pattern.fullmatch(plain(key))]
+    for key in keys:
+        inner_names = _names(feature.get(key), depth - 1)
+        if inner_names:
+            return inner_names
+    return ()
 
 
 def _by_name(fields: object) -> dict[str, Any]:
@@ -81,19 +89,21 @@ class DataFiles(NamedTuple):
 
 @dataclass(frozen=True)
 class DatasetCard:
-    """The YAML at the top of a README.md. A card that is absent says nothing."""
+    """The YAML at the top of a README.md. A missing card is an empty one."""
 
     where: str = ""
     stored: Mapping[str, Any] = field(default_factory=dict)
     file: File | None = None
-    """Set if the card lies in the source. One outside it gives splits and names, but leaves no file out."""
+    """Set if the card is inside the source. A card outside gives splits and names, but excludes no file."""
     below: str = ""
-    """For a card outside the source, the folder that leads from it to the source's files."""
+    """For a card outside the source, the path from the card's folder to the source's files."""
 
     @classmethod
     def find(cls, listing: Listing) -> Self:
         """Read the card at the top of the source, or above it if that is a `data` folder or a file."""
-        for file in () if listing.alone else listing.shallow(r"(?:^|(?<=[/\0]))readme\.md", 0):
+        readmes = [] if listing.alone else listing.shallow(r"(?:^|(?<=[/\0]))readme\.md", 0)
+        if readmes:
+            file = readmes[0]
             return cls(listing.where(file.path), _front_matter(listing, file), file)
         folder = listing.location.parent if listing.alone else listing.location
         below = "data" if folder.name == "data" else ""
@@ -107,44 +117,47 @@ class DatasetCard:
     def class_names(self, column: str, configuration: str) -> tuple[str, ...]:
         """Return a column's class names: those of this configuration, or those that all agree on."""
         infos = _mappings(self.stored.get("dataset_info"))
-        own = [info for info in infos if info.get("config_name") == configuration] or infos
-        found = {declared_names(_by_name(info.get("features"))).get(column, ()) for info in own}
-        return found.pop() if len(found) == 1 else ()
+        infos = [info for info in infos if info.get("config_name") == configuration] or infos
+        lists = {declared_names(_by_name(info.get("features"))).get(column, ()) for info in infos}
+        return lists.pop() if len(lists) == 1 else ()
 
     def split_sizes(self, configuration: str) -> dict[str, int]:
         """Return the number of examples that the card gives each split of a configuration."""
         infos = _mappings(self.stored.get("dataset_info"))
-        own = [info for info in infos if len(infos) == 1 or info.get("config_name") == configuration]
-        splits = [split for info in own for split in _mappings(info.get("splits"))]
+        if len(infos) > 1:
+            infos = [info for info in infos if info.get("config_name") == configuration]
+        splits = [split for info in infos for split in _mappings(info.get("splits"))]
         stated = {str(split.get("name")).lower(): str(split.get("num_examples")) for split in splits}
         return {name: int(size) for name, size in stated.items() if size.isdecimal() and len(size) < 19}
 
     def data_files(self, listing: Listing) -> list[DataFiles]:
         """Return the rules of the configuration to read: the default, or the only one that has files here.
 
-        Raises `DataError` if several have, and none is the default.
+        Raises `DataError` if several have files here, and none is the default.
         """
         rules = list(self.all_data_files())
         paths = listing.tree.files.paths
         present = dict.fromkeys(rule.configuration for rule in rules if any(map(rule.matches, paths)))
-        if len(present) > 1 and DEFAULT_CONFIGURATION not in present:
+        chosen = DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in present else next(iter(present), None)
+        chosen_rules = [rule for rule in rules if rule.configuration == chosen]
+        if len(present) > 1 and chosen != DEFAULT_CONFIGURATION:
             if self.file is None:
                 return []
-            first = next(iter(present))
-            raise several_configurations(
-                listing, present, [rule.folder for rule in rules if rule.configuration == first]
-            )
-        chosen = DEFAULT_CONFIGURATION if DEFAULT_CONFIGURATION in present else next(iter(present), None)
-        return [rule for rule in rules if rule.configuration == chosen]
+            raise several_configurations(listing, present, [rule.folder for rule in chosen_rules])
+        return chosen_rules
 
     def all_data_files(self) -> Iterator[DataFiles]:
         for config in _mappings(self.stored.get("configs")):
             is_default = str(config.get("default")).lower() == "true"
             name = DEFAULT_CONFIGURATION if is_default else str(config.get("config_name"))
             for entry in _listed(config.get("data_files", "**")):
-                is_split = isinstance(entry, dict)
-                split = checked_split(str(entry.get("split")), self.where) if is_split else None
-                for pattern in _listed(entry.get("path")) if is_split else [entry]:
+                if isinstance(entry, dict):
+                    split = checked_split(str(entry.get("split")), self.where)
+                    patterns = _listed(entry.get("path"))
+                else:
+                    split = None
+                    patterns = [entry]
+                for pattern in patterns:
                     yield DataFiles(name, split, self._in_source(config.get("data_dir", ""), pattern))
 
     def _in_source(self, data_dir: object, pattern: object) -> str:
@@ -156,9 +169,11 @@ class DatasetCard:
 def without_other_configurations(listing: Listing) -> Listing:
     """Return a source without the files that its card gives only to configurations that are not read."""
     card = DatasetCard() if listing.alone else DatasetCard.find(listing)
-    chosen = card.data_files(listing) if card.file else []
-    others = [rule for rule in card.all_data_files() if chosen and rule not in chosen]
-    if not (others and card.file):
+    if not card.file:
+        return listing
+    chosen = card.data_files(listing)
+    others = [rule for rule in card.all_data_files() if rule not in chosen]
+    if not (chosen and others):
         return listing
 
     def is_other(path: str) -> bool:
@@ -187,9 +202,10 @@ def _glob(pattern: str) -> re.Pattern[str]:
     wildcards = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     pieces = re.findall(r"\*\*/?|\[[\w. -]+\]|.", pattern, re.DOTALL)
     # Every piece of several characters is a wildcard or a set in brackets.
-    plain = [re.escape(piece) if len(piece) == 1 else piece for piece in pieces]
+    literals = [re.escape(piece) if len(piece) == 1 else piece for piece in pieces]
+    regex = "".join(wildcards.get(piece, literal) for piece, literal in zip(pieces, literals, strict=True))
     try:
-        return re.compile("".join(map(wildcards.get, pieces, plain)))
+        return re.compile(regex)
     except re.error:  # A range such as [9-0] matches nothing.
         return re.compile(re.escape(pattern))
 
@@ -206,8 +222,9 @@ def _front_matter(listing: Listing, file: File) -> dict[str, Any]:
         # This loader makes only text, lists and mappings, so the classes `no` and `007` keep their names.
         stored = yaml.load(match[1].replace("\xa0", " "), yaml.BaseLoader)
     except (yaml.YAMLError, RecursionError) as error:
+        detail = " ".join(str(error).split())[:200]
         raise DataError(
             f"{listing.where(file.path)}: the YAML at its top, which names the classes and splits, is not "
-            f"valid ({' '.join(str(error).split())[:200]}). Correct it, or remove the file."
+            f"valid ({detail}). Correct it, or remove the file."
         ) from error
     return stored if isinstance(stored, dict) else {}

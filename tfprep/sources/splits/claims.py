@@ -14,10 +14,11 @@ from tfprep.sources.entries import Entries
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.catalogue import Catalogue, Match, NameContext
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import ASIDE, folder_of, name_of
+from tfprep.sources.opening.names import ASIDE, folder_of
 from tfprep.storage.strings import Strings
 
 UNCLAIMED = -1
+TRAIN_PRIORITY = 0
 
 _SIDECAR_ENDING = re.compile(r"\.(?:json|xml|txt|cls)$", re.IGNORECASE)
 
@@ -32,13 +33,14 @@ class _SampleCatalogue(Catalogue):
         if not _SIDECAR_ENDING.search(name):
             return super().find(name, context)
         # The annotation's own folder, such as `labels`, is not the image's.
-        folders = [it for it in name.replace("\\", "/").split("/")[:-1] if not ASIDE.fullmatch(it)]
-        stem = _SIDECAR_ENDING.sub("", name_of(name.replace("\\", "/")))
+        *folders, file = name.replace("\\", "/").split("/")
+        folders = [folder for folder in folders if not ASIDE.fullmatch(folder)]
+        stem = _SIDECAR_ENDING.sub("", file)
         return super().find("/".join([*folders, stem]), context)
 
 
 class SampleIndex:
-    """Numbers the entries of all batches in a row, and knows the image of each."""
+    """Numbers the entries of all batches consecutively, and finds the image of each."""
 
     def __init__(self, batches: Sequence[Entries], images: Listing) -> None:
         self.batches = batches
@@ -55,14 +57,17 @@ class SampleIndex:
 
     @property
     def have_paths(self) -> bool:
-        """Whether any image has a path, as rows of arrays do not."""
+        """Whether any image has a path. Rows of arrays have none."""
         return any(entries.indices is not None or entries.paths is not None for entries in self.batches)
 
     @cached_property
     def files(self) -> Indices:
-        """Each sample's index in the tree of the images, or -1 if it is no file there."""
-        own = [np.full(len(batch), -1) if batch.indices is None else batch.indices for batch in self.batches]
-        return np.concatenate(own)
+        """Each sample's index in the tree of the images, or -1 if it is not a file there."""
+        files = np.full(len(self), -1, np.int64)
+        for entries, start in zip(self.batches, self._starts, strict=False):
+            if entries.indices is not None:
+                files[start : start + len(entries)] = entries.indices
+        return files
 
     def paths(self, step: int = 1) -> Iterator[str]:
         """Yield each sample's path, or a blank. With a `step`, only some of them."""
@@ -82,19 +87,18 @@ class SampleIndex:
 
     def annotation_folders(self) -> tuple[list[str], Indices]:
         """Like `folders`, for the samples' sidecars."""
-        own = (batch.annotation_paths or [""] * len(batch) for batch in self.batches)
-        return _numbered(folder_of(path) for paths in own for path in paths)
+        by_batch = (batch.annotation_paths or [""] * len(batch) for batch in self.batches)
+        return _numbered(folder_of(path) for paths in by_batch for path in paths)
 
     @cached_property
     def catalogue(self) -> Catalogue:
-        """The samples' images by name. Masks and other files are not in it, so no list can mean them."""
+        """The samples' images by name. It omits masks and other files, so that no list can match them."""
+        tree = self._images.tree
         firsts, _ = self._distinct_images
         if (self.files >= 0).all():
-            return _SampleCatalogue(
-                self._images.tree.files.paths.take(self.files[firsts]), self._images.tree.folders
-            )
+            return _SampleCatalogue(tree.files.paths.take(self.files[firsts]), tree.folders)
         paths = Strings.of(self.paths()).take(firsts)
-        return _SampleCatalogue(paths, {*self._images.tree.folders, *map(folder_of, paths)})
+        return _SampleCatalogue(paths, {*tree.folders, *map(folder_of, paths)})
 
     def with_images(self, images: Sequence[int]) -> Indices:
         """Return the samples whose images have these indices in `catalogue`."""
@@ -110,7 +114,7 @@ class SampleIndex:
 
 
 class Claims:
-    """The split of each sample. Of two claims, the one that holds it out more firmly wins."""
+    """The split of each sample. If two splits claim one, test beats validation, which beats train."""
 
     def __init__(self, count: int) -> None:
         self.splits: list[str] = []
@@ -120,10 +124,11 @@ class Claims:
         """For some splits, the samples that they share with the split in `codes`."""
 
     def claim(self, split: str, samples: Indices) -> Indices:
-        """Put samples in a split, unless they are held out more firmly. Return those that another had."""
+        """Put samples in a split, unless theirs has a higher priority. Return those that another had."""
         code = self._code(split)
         before = self.codes[samples]
-        self.codes[samples[self.firmness()[before] < _firmness(split)]] = code
+        wins = self.priorities()[before] < _priority(split)
+        self.codes[samples[wins]] = code
         return np.asarray(samples[(before != UNCLAIMED) & (before != code)])
 
     def fill(self, split: str, samples: Indices) -> None:
@@ -136,12 +141,14 @@ class Claims:
         self.codes[samples] = self._code(split)
 
     def repeat(self, split: str, samples: Indices) -> None:
-        """Put samples in a split, and leave them in the one that they have."""
-        self._repeated.setdefault(self._code(split), np.zeros(len(self.codes), np.bool_))[samples] = True
+        """Put samples in a second split, and also leave them in the one that they have."""
+        code = self._code(split)
+        is_repeated = self._repeated.setdefault(code, np.zeros(len(self.codes), np.bool_))
+        is_repeated[samples] = True
 
-    def firmness(self) -> NDArray[np.int64]:
-        """Return how firmly each split holds its samples out. Index it with `codes`."""
-        return np.array([*map(_firmness, self.splits), -2], np.int64)
+    def priorities(self) -> NDArray[np.int64]:
+        """Return each split's priority. Index it with `codes`: the last value is for `UNCLAIMED`."""
+        return np.array([*map(_priority, self.splits), -2], np.int64)
 
     def is_training(self) -> NDArray[np.bool_]:
         return np.array([*map(is_training, self.splits), False], np.bool_)[self.codes]
@@ -154,16 +161,17 @@ class Claims:
         batches = []
         for entries, numbers in samples.each_batch():
             codes = self.codes[numbers]
-            used = np.flatnonzero(np.bincount(codes[kept[numbers]] - UNCLAIMED)) + UNCLAIMED
+            is_kept = kept[numbers]
+            used = np.flatnonzero(np.bincount(codes[is_kept] - UNCLAIMED)) + UNCLAIMED
             for code in sorted({*used.tolist(), *self._repeated}):
-                is_own = codes == code
+                in_split = codes == code
                 if code in self._repeated:
-                    is_own |= self._repeated[code][numbers]
-                own = entries.where(is_own & kept[numbers])
-                if not len(own):
+                    in_split |= self._repeated[code][numbers]
+                batch = entries.where(in_split & is_kept)
+                if not len(batch):
                     continue
                 split = None if code == UNCLAIMED else self.splits[code]
-                batches.append((code, replace(own, split=split, splits=None)))
+                batches.append((code, replace(batch, split=split, splits=None)))
         return [entries for _, entries in sorted(batches, key=lambda batch: batch[0])]
 
     def _code(self, split: str) -> int:
@@ -174,10 +182,10 @@ class Claims:
         return len(self.splits) - 1
 
 
-def _firmness(split: str) -> int:
-    """A part with a name of its own may be the union of the others, so it yields even to train."""
+def _priority(split: str) -> int:
+    """Rank a split's claims. One with an unusual name may be the union of the others, so it ranks last."""
     if is_training(split):
-        return 0
+        return TRAIN_PRIORITY
     if split.startswith("test"):
         return 2
     return 1 if SPLIT_WORD_START.match(split) else -1

@@ -23,27 +23,42 @@ def splits_of_containers(listing: Listing, card: DatasetCard, files: Sequence[Fi
     A card's rules come before the files' names. A file that the source's own card leaves out is not read.
     """
     by_name = _by_names(listing, [file.path for file in files])
-    stated: dict[str, str | None] = {}
-    for rule in card.data_files(listing):
-        for path in filter(rule.matches, by_name):
-            splits = [stated.get(path), rule.split or by_name[path]]
-            if same_split(by_name[path], "test"):  # A loose pattern for train must not take in a test file.
-                splits.append(by_name[path])
-            stated[path] = max(filter(None, splits), key=is_held_out, default=None)
-    splits_by_path = stated if stated and card.file else by_name | stated
-    if unread := [path for path in by_name if path not in splits_by_path]:
+    by_card = _by_card(listing, card, by_name)
+    splits = by_card if by_card and card.file else by_name | by_card
+    unread = [path for path in by_name if path not in splits]
+    if unread:
         warn(SourceRemark.FILES_OUTSIDE_THE_CARD, where=listing, paths=some_of(unread, 3))
     if not listing.alone:
-        _refuse_partial_splits(listing, card, splits_by_path)
+        _refuse_partial_splits(listing, card, splits)
+    _check_outer_split(listing, splits)
+    return dict(sorted(splits.items(), key=lambda item: is_held_out(item[1])))
+
+
+def _by_card(listing: Listing, card: DatasetCard, by_name: Mapping[str, str | None]) -> dict[str, str | None]:
+    """Return the split of each file that a rule of the card matches. Held-out splits win over train."""
+    splits: dict[str, str | None] = {}
+    for rule in card.data_files(listing):
+        for path in filter(rule.matches, by_name):
+            claims = [splits.get(path), rule.split or by_name[path]]
+            if same_split(by_name[path], "test"):  # A loose pattern for train must not take in a test file.
+                claims.append(by_name[path])
+            splits[path] = max(filter(None, claims), key=is_held_out, default=None)
+    return splits
+
+
+def _check_outer_split(listing: Listing, splits: Mapping[str, str | None]) -> None:
+    """Report a source whose folder and files are named for different splits. Refuse it among several."""
     outer = _outer_split(listing)
-    if outer and not listing.split and not any(same_split(outer, it) for it in splits_by_path.values()):
-        if not listing.only:
-            raise DataError(
-                f"{listing}: its folder is named for {outer}, and its files for another split. "
-                f"Say which is right, as in {outer}={listing}."
-            )
-        warn(SourceRemark.FOLDER_OVERRULED, where=listing, split=outer)
-    return dict(sorted(splits_by_path.items(), key=lambda item: is_held_out(item[1])))
+    if not outer or listing.split:
+        return
+    if any(same_split(outer, split) for split in splits.values()):
+        return
+    if not listing.only:
+        raise DataError(
+            f"{listing}: its folder is named for {outer}, and its files for another split. "
+            f"Say which is right, as in {outer}={listing}."
+        )
+    warn(SourceRemark.FOLDER_OVERRULED, where=listing, split=outer)
 
 
 def partial_split(listing: Listing, finding: str, example: str) -> DataError:
@@ -51,11 +66,12 @@ def partial_split(listing: Listing, finding: str, example: str) -> DataError:
     suffix = posixpath.splitext(example)[1]
     name = "*" + suffix if suffix[1:].isalpha() else "*-of-*"
     pattern = posixpath.join(glob.escape(str(listing)), *["*"] * example.count("/"), name)
-    route = f"give {shlex.quote(pattern)} as the source"
     if listing.tree.is_archive:
-        route = "unpack it, and give those as the sources"
+        advice = "unpack it, and give those as the sources"
+    else:
+        advice = f"give {shlex.quote(pattern)} as the source"
     return DataError(
-        f"{listing}: {finding}. Fetch the rest. To convert only the files that are here, {route}."
+        f"{listing}: {finding}. Fetch the rest. To convert only the files that are here, {advice}."
     )
 
 
@@ -63,8 +79,8 @@ def _refuse_partial_splits(listing: Listing, card: DatasetCard, splits: Mapping[
     """Refuse a split that lacks files, by their own numbers or by the card's list."""
     present = set(splits.values())
     rules = card.data_files(listing) if card.file else []
-    listed = [rule.pattern for rule in rules if rule.split in present and not any(map(rule.matches, splits))]
-    missing = gaps(splits) or [pattern for pattern in listed if not glob.has_magic(pattern)]
+    unmatched = [rule for rule in rules if rule.split in present and not any(map(rule.matches, splits))]
+    missing = gaps(splits) or [rule.pattern for rule in unmatched if not glob.has_magic(rule.pattern)]
     missing = [path for path in missing if not listing.ignores(path)]
     if missing:
         finding = f"a split lacks {counted(len(missing), 'file')} ({some_of(missing, 3)})"

@@ -1,4 +1,4 @@
-"""The one reader of files that assign images to splits.
+"""Reads the files that assign images to splits.
 
 meta/train.txt         splits.json                 list_eval_partition.txt    ImageSets/Main/train.txt
 apple_pie/1005649      {"train": ["a.jpg"], ...}   000001.jpg 0               000012
@@ -6,7 +6,7 @@ apple_pie/1005649      {"train": ["a.jpg"], ...}   000001.jpg 0               00
 
 import json
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -61,7 +61,7 @@ class SplitList:
     split: str | SplitColumn
     key: Table | None = None
     """Where the list has only numbers, the table that gives each its name, as CUB's `images.txt` does."""
-    is_part: bool = False
+    is_extra: bool = False
     """Whether it counts as a split only because it lies beside lists such as `train.txt`."""
 
     @property
@@ -91,7 +91,8 @@ def files_within(listing: Listing, *, for_masks: bool = False) -> list[Candidate
     files = [file for file in files if not _IMAGE_SETS.search(file.path)]
     for folder in _MASK_SETS if for_masks else _BOX_SETS:
         texts = listing.ending(rf"ImageSets/{folder}[^\0/]+\.txt")
-        if image_sets := [file for file in texts if is_split_word(file.name[: -len(".txt")])]:
+        image_sets = [file for file in texts if is_split_word(_stem(file))]
+        if image_sets:
             files += image_sets
             break
     return [Candidate(file, listing.where(file.path)) for file in files]
@@ -102,28 +103,28 @@ def files_around(listing: Listing) -> list[Candidate]:
     top = listing.location.absolute().parent
     if listing.alone and ASIDE.fullmatch(top.name):
         top = top.parent
-    found = []
+    nearby = []
     folders: list[Location] = [top]
     with suppress(OSError):  # The user did not name these folders, and may have no right to list them.
         for folder in folders:
             for entry in folder.children():
-                if entry.is_dir and folder is top and (ASIDE.fullmatch(entry.path) or entry.path == "Eval"):
-                    folders.append(folder / entry.path)
-                elif (
-                    not entry.is_dir and _MAY_LIST.search(entry.path) and entry.path != listing.location.name
-                ):
+                if entry.is_dir:
+                    holds_lists = ASIDE.fullmatch(entry.path) or entry.path == "Eval"
+                    if folder is top and holds_lists:
+                        folders.append(folder / entry.path)
+                elif _MAY_LIST.search(entry.path) and entry.path != listing.location.name:
                     file = File(Directory(folder), entry.path, entry.size, entry.stamp)
-                    found.append(Candidate(file, str(folder / entry.path), is_outside=True))
-    return found
+                    nearby.append(Candidate(file, str(folder / entry.path), is_outside=True))
+    return nearby
 
 
 def other_lists(listing: Listing, lists: Sequence[SplitList]) -> Files:
     """Return the files that repeat these lists: in another form, as their union, or for VOC's other tasks."""
-    stems = "|".join(re.escape(_stem(file)) for it in lists for file in it.files)
+    stems = "|".join(re.escape(_stem(file)) for split_list in lists for file in split_list.files)
     return listing.ending(rf"ImageSets/[^\0]*|(?:{stems})\.(?:txt|json)|train_?val[^\0/]*")
 
 
-def is_json_list(file: File) -> bool:
+def _is_json_list(file: File) -> bool:
     """Return whether a JSON file is named for splits, and starts as a list of names does."""
     return _is_named_for_splits(file) and bool(_JSON_NAMES.match(ascii_head(file)))
 
@@ -137,15 +138,17 @@ class ListFinder:
 
     def open(self, files: Sequence[Candidate]) -> list[SplitList]:
         """Return those of the files that do assign splits."""
-        tables = [
-            table for candidate in files if self._may_assign(candidate) for table in self._tables(candidate)
-        ]
-        found = (self._as_list(table, files) for table in without_unions(tables))
-        lists = list(filter(None, found))
-        # Food-101 has each list both as text and as JSON.
-        in_text = [it.split for it in lists if is_list(it.table.sheet.file)]
-        lists = [it for it in lists if not (isinstance(it.table.sheet, _JsonNames) and it.split in in_text)]
-        return [*lists, *self._other_parts(lists, files)]
+        tables = []
+        for candidate in files:
+            if self._may_assign(candidate):
+                tables += self._tables(candidate)
+        lists = []
+        for table in without_unions(tables):
+            split_list = self._as_list(table, files)
+            if split_list:
+                lists.append(split_list)
+        lists = _without_json_copies(lists)
+        return [*lists, *self._extra_lists(lists, files)]
 
     def open_declared(self, file: File, split: str) -> SplitList:
         """Open a file that is known to list one split's images."""
@@ -177,12 +180,13 @@ class ListFinder:
     def _as_list(self, table: Table, files: Sequence[Candidate]) -> SplitList | None:
         catalogue = self._catalogue()
         column = split_column_of_list(table)
-        if column and (key := self._key_of(table, files)):
+        key = self._key_of(table, files) if column else None
+        if column and key:
             return SplitList(table, 0, column, key)
         if not names_images(table, catalogue, has_classes=bool(self._listing.class_folders)):
             return None
         if column:
-            others = [at for at in joining_columns(table, catalogue) if at != column.place]
+            others = [place for place in joining_columns(table, catalogue) if place != column.place]
             named = others[0] if len(others) == 1 else image_column(table, None, catalogue, self._listing)
             return SplitList(table, named if others else 0, column)
         split = list_split(table.sheet.file)
@@ -192,15 +196,18 @@ class ListFinder:
         return SplitList(table, place, split)
 
     def _key_of(self, table: Table, files: Sequence[Candidate]) -> Table | None:
+        """Return the table that names the images of a list that has only their numbers."""
         for candidate in files:
-            for key in self._tables(candidate) if candidate.file.name == _NUMBERED_NAMES else ():
+            if candidate.file.name != _NUMBERED_NAMES:
+                continue
+            for key in self._tables(candidate):
                 if key.width == 2 and all(map(str.isdecimal, key.values(0) + table.values(0))):
                     return key
         return None
 
-    def _other_parts(self, lists: Sequence[SplitList], files: Sequence[Candidate]) -> Iterator[SplitList]:
+    def _extra_lists(self, lists: Sequence[SplitList], files: Sequence[Candidate]) -> Iterator[SplitList]:
         """Yield the bare lists of images that lie beside those of splits, such as `unseen.txt`."""
-        named = [it.table.sheet.file for it in lists if isinstance(it.split, str)]
+        named = [split_list.table.sheet.file for split_list in lists if isinstance(split_list.split, str)]
         folders = {(file.store, file.folder) for file in named}
         for candidate in files:
             file = candidate.file
@@ -210,7 +217,17 @@ class ListFinder:
             for table in self._tables(candidate):
                 names = table.values(0) if table.width == 1 else []
                 if names and all(map(self._catalogue().holds, names)):
-                    yield SplitList(table, 0, _stem(file).lower(), is_part=True)
+                    yield SplitList(table, 0, _stem(file).lower(), is_extra=True)
+
+
+def _without_json_copies(lists: Sequence[SplitList]) -> list[SplitList]:
+    """Drop the JSON lists of splits that also have a text list, as in Food-101."""
+    in_text = [split_list.split for split_list in lists if is_list(split_list.table.sheet.file)]
+    return [
+        split_list
+        for split_list in lists
+        if not (isinstance(split_list.table.sheet, _JsonNames) and split_list.split in in_text)
+    ]
 
 
 def _has_rows_of_numbers(table: Table, catalogue: Catalogue) -> bool:
@@ -239,25 +256,37 @@ class _JsonNames(Sheet):
 
 def _json_tables(listing: Listing, file: File, where: str) -> list[Table]:
     """Return the names in a JSON file as a table: one list, a list for each class, or one for each split."""
-    if not is_json_list(file):
+    if not _is_json_list(file):
         return []
     try:
-        stored = json.loads(
-            trimmed(decoded_document(whole_file(file, where), where, listing.options.text_encoding))
-        )
+        text = decoded_document(whole_file(file, where), where, listing.options.text_encoding)
+        stored = json.loads(trimmed(text))
     except (ValueError, RecursionError):  # It is then left over, like any file that is not read.
         return []
     groups = stored.items() if isinstance(stored, dict) else [("", stored)]
     lists = {key: names for key, names in groups if isinstance(names, list)}
-    splits = {key: split for key in lists if (split := split_of_name(key))}
-    if list_split(file) and len(splits) < 2:  # One of its classes may be `train`.
+    split_count = sum(1 for key in lists if split_of_name(key))
+    if list_split(file) and split_count < 2:  # One of its classes may be `train`.
         rows = [[str(name)] for names in lists.values() for name in names]
-        return [Table.find(_JsonNames(file, where, ["image"], rows), None, is_image_name)]
-    if "train" in splits.values():
-        splits = {key: split for key, split in splits.items() if split != "trainval"}
-    rows = [[str(name), split] for key, split in splits.items() for name in lists[key]]
+        sheet = _JsonNames(file, where, ["image"], rows)
+    else:
+        sheet = _JsonNames(file, where, ["image", "split"], _rows_with_splits(lists))
+    return [Table.find(sheet, None, is_image_name)]
+
+
+def _rows_with_splits(lists: Mapping[str, list[object]]) -> list[list[str]]:
+    """Return a row of image and split for each name. Lists under other keys get only unlisted images."""
+    splits = {key: split_of_name(key) for key in lists}
+    has_train = "train" in splits.values()
+    rows = []
+    for key, split in splits.items():
+        is_union = has_train and split == "trainval"
+        if split and not is_union:
+            rows += [[str(name), split] for name in lists[key]]
+    if not any(splits.values()):
+        return rows
     listed = {name for name, _ in rows}
-    for key in lists if splits else ():
-        if not split_of_name(key) and SPLIT_NAME.fullmatch(key):
+    for key, split in splits.items():
+        if not split and SPLIT_NAME.fullmatch(key):
             rows += [[name, key] for name in lists[key] if isinstance(name, str) and name not in listed]
-    return [Table.find(_JsonNames(file, where, ["image", "split"], rows), None, is_image_name)]
+    return rows

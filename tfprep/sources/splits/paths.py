@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -21,12 +22,12 @@ from tfprep.sources.splits.claims import SampleIndex
 _CLUE = re.compile(SPLIT_CLUE, re.IGNORECASE)
 _NAMES_TRIED = 64
 
-Groups = dict[str | None, Indices]
-"""The samples of each split. Under None are those that nothing speaks of."""
+Groups: TypeAlias = dict[str | None, Indices]
+"""The samples of each split. Those whose paths name no split are under None."""
 
 
 def by_folders(samples: SampleIndex, among: NDArray[np.bool_]) -> Groups:
-    """Group some samples by their images' folders, or where those name no split by their sidecars'."""
+    """Group the samples in `among` by their images' folders, or else by their sidecars' folders."""
     groups = _by_folders(samples, among, *samples.folders())
     if not groups and any(entries.annotation_paths is not None for entries in samples.batches):
         return _by_folders(samples, among, *samples.annotation_folders())
@@ -34,7 +35,7 @@ def by_folders(samples: SampleIndex, among: NDArray[np.bool_]) -> Groups:
 
 
 def by_image_names(samples: SampleIndex, among: NDArray[np.bool_]) -> Groups:
-    """Group some samples by names such as `test_017.jpg`, if most have one and no class has."""
+    """Group the samples in `among` by names such as `test_017.jpg`, if most have one and no class does."""
     tried = [_split_of_image(path) for path in samples.paths(len(samples) // _NAMES_TRIED + 1)]
     if 2 * tried.count(None) >= len(tried) or any(map(split_of_name, _class_names(samples))):
         return {}
@@ -44,47 +45,56 @@ def by_image_names(samples: SampleIndex, among: NDArray[np.bool_]) -> Groups:
             groups[_split_of_image(path)].append(sample)
     if len(groups.keys() - {None}) < 2:
         return {}
-    return {split: np.array(own, np.int64) for split, own in groups.items()}
+    return {split: np.array(members, np.int64) for split, members in groups.items()}
 
 
 def _split_of_image(path: str) -> str | None:
     """Return the split in an image's name, unless it only repeats a word of its folder's."""
     split = split_of_name(re.sub(r"\d+", " ", name_of(path)))
-    return None if split and split_of_name(name_of(folder_of(path))) == split else split
+    if split and split == split_of_name(name_of(folder_of(path))):
+        return None
+    return split
 
 
 def _by_folders(
-    samples: SampleIndex, among: NDArray[np.bool_], folders: list[str], places: Indices
+    samples: SampleIndex, among: NDArray[np.bool_], folders: list[str], folder_indices: Indices
 ) -> Groups:
     if not any(map(_CLUE.search, folders)):
         return {}
-    used = np.flatnonzero(np.bincount(places[among], minlength=len(folders))).tolist()
-    classes = _class_names(samples) | _folders_of_one_label(samples, folders, places)
-    splits = splits_of_folders([folders[at] for at in used], classes)
+    used = np.flatnonzero(np.bincount(folder_indices[among], minlength=len(folders))).tolist()
+    used_folders = [folders[index] for index in used]
+    classes = _class_names(samples) | _class_folder_names(samples, folders, folder_indices)
+    splits = splits_of_folders(used_folders, classes)
     # A path from another machine may start with any name, as /home/dev does.
-    is_absolute = any(folders[at].startswith("/") or ":" in folders[at] for at in used)
+    is_absolute = any(folder.startswith("/") or ":" in folder for folder in used_folders)
     named = {split for split in splits.values() if split and is_split_word(split)}
     if not any(splits.values()) or (is_absolute and len(named) < 2):
         return {}
-    grouped = defaultdict(list)
-    for at in used:
-        grouped[splits[folders[at]]].append(at)
-    return {split: np.flatnonzero(among & np.isin(places, own)) for split, own in grouped.items()}
+    by_split = defaultdict(list)
+    for index in used:
+        by_split[splits[folders[index]]].append(index)
+    return {
+        split: np.flatnonzero(among & np.isin(folder_indices, group)) for split, group in by_split.items()
+    }
 
 
 def _class_names(samples: SampleIndex) -> set[str]:
     return {name for entries in samples.batches for name in entries.labels.names()}
 
 
-def _folders_of_one_label(samples: SampleIndex, folders: list[str], places: Indices) -> set[str]:
+def _class_folder_names(samples: SampleIndex, folders: list[str], folder_indices: Indices) -> set[str]:
     """Return the folders' names if each has several samples and a label of its own, as classes do."""
-    labels: dict[int, set[tuple[str, ...]]] = defaultdict(set)
+    by_folder: dict[int, set[tuple[str, ...]]] = defaultdict(set)
     for entries, numbers in samples.each_batch():
-        width = len(entries.labels.sets)
-        for pair in np.unique(places[numbers] * width + entries.labels.codes).tolist():
-            labels[pair // width].add(entries.labels.sets[pair % width])
-    distinct = {names for label in labels.values() for names in label if names}
-    are_pure = all(len(label) == 1 for label in labels.values()) and len(distinct) == len(labels) > 1
-    if not are_pure or len(places) < 2 * len(labels):
+        label_sets = entries.labels.sets
+        # Each pair of a folder and a label set is packed into one number, for `np.unique`.
+        pairs = folder_indices[numbers] * len(label_sets) + entries.labels.codes
+        for pair in np.unique(pairs).tolist():
+            index, code = divmod(pair, len(label_sets))
+            by_folder[index].add(label_sets[code])
+    distinct = {names for sets in by_folder.values() for names in sets if names}
+    are_pure = all(len(sets) == 1 for sets in by_folder.values()) and len(distinct) == len(by_folder) > 1
+    if not are_pure or len(folder_indices) < 2 * len(by_folder):
         return set()
-    return {name_of(folders[at]) for at in labels if not is_held_out(split_of_folder(folders[at]))}
+    paths = [folders[index] for index in by_folder]
+    return {name_of(path) for path in paths if not is_held_out(split_of_folder(path))}

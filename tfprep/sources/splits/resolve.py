@@ -1,4 +1,4 @@
-"""The one resolver: gives every sample its split, whatever the format.
+"""Gives every sample its split, whatever the format.
 
 Statements come first: the name of an annotation file, a column, a dataset's own description, and lists. A
 sample that two of them claim is kept out of train, but under `--keep-leaks` it is in both. Folders, and then
@@ -26,7 +26,7 @@ from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.join import without_annotation
 from tfprep.sources.ledger import Ledger
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.splits.claims import UNCLAIMED, Claims, SampleIndex
+from tfprep.sources.splits.claims import TRAIN_PRIORITY, UNCLAIMED, Claims, SampleIndex
 from tfprep.sources.splits.paths import Groups, by_folders, by_image_names
 from tfprep.sources.splits.statements import Statement, declared_splits, listed_splits
 
@@ -34,7 +34,7 @@ NOT_LISTED = "in no split's list"
 
 
 def divide(listing: Listing, contents: Contents, batches: Sequence[Entries], ledger: Ledger) -> list[Entries]:
-    """Return the entries in batches of one split each. That is None for what is train by default.
+    """Return the entries in batches of one split each. The split is None for samples that default to train.
 
     Entries that belong to no split are rejected. Raises `DataError` where lists contradict each other.
     """
@@ -66,7 +66,7 @@ class _Resolver:
         return self._claims.divided(self._samples, self._kept)
 
     def _follow_entries(self) -> None:
-        """Follow each entry's own split and its file's. A file that is held out holds out all of it."""
+        """Apply each entry's own split, and then its file's. A held-out file overrides its entries."""
         for entries, numbers in self._samples.each_batch():
             if entries.splits is not None and not is_named_holdout(entries.split):
                 for split in filter(None, dict.fromkeys(entries.splits)):
@@ -75,14 +75,14 @@ class _Resolver:
                 self._claims.fill(entries.split, numbers)
 
     def _follow_paths(self) -> None:
-        """Follow all that speaks of the samples by their paths, and settle what nothing speaks of."""
+        """Apply lists, folders and image names, and then decide on the samples that are still unclaimed."""
         listing, samples, claims = self._listing, self._samples, self._claims
         states_splits = bool(claims.splits)
         declared = declared_splits(listing, self._contents, samples, self._ledger)
-        folders = {} if declared else self._open_folders()
+        folders = {} if declared else self._folder_groups()
         is_open = claims.codes == UNCLAIMED
-        for split, own in folders.items():
-            is_open[own] = split is None
+        for split, members in folders.items():
+            is_open[members] = split is None
         is_divided = claims.holds_out() or bool(declared) or any(map(is_held_out, folders))
         listed = listed_splits(listing, samples, self._ledger, is_divided=is_divided)
         if is_divided and not is_open.any():  # A list of the training images would add nothing.
@@ -90,16 +90,16 @@ class _Resolver:
         self._follow_statements([*declared, *listed])
 
         is_complete = bool(declared) or any(is_training(statement.split) for statement in listed)
-        if listed:
-            folders = {} if declared else self._open_folders()
+        if listed and not declared:
+            folders = self._folder_groups()
         if is_complete:
-            folders = {split: own for split, own in folders.items() if is_named_holdout(split)}
+            folders = {split: members for split, members in folders.items() if is_named_holdout(split)}
         self._follow_groups(folders)
         if not claims.holds_out() and self._may_go_by_names() and not is_complete:
             self._follow_groups(by_image_names(samples, self._kept))
-        self._settle_unclaimed(is_complete=is_complete, states_splits=states_splits, has_lists=bool(listed))
+        self._place_unclaimed(is_complete=is_complete, states_splits=states_splits, has_lists=bool(listed))
 
-    def _open_folders(self) -> Groups:
+    def _folder_groups(self) -> Groups:
         """Group the unclaimed samples by their folders, and train's too if nothing is held out yet."""
         listing, claims = self._listing, self._claims
         is_named = listing.split or (not listing.only and split_of_name(listing.location.name))
@@ -117,30 +117,31 @@ class _Resolver:
         return self._listing.only and not self._listing.split
 
     def _follow_groups(self, groups: Groups) -> None:
-        for split, own in groups.items():
+        for split, members in groups.items():
             if split is None:
                 continue
             if is_held_out(split):
-                self._claims.force(split, own)
+                self._claims.force(split, members)
             else:
-                self._claims.fill(split, own)
+                self._claims.fill(split, members)
 
     def _follow_statements(self, statements: Sequence[Statement]) -> None:
         claims = self._claims
-        whole = [statement for statement in statements if not statement.is_part]
+        main = [statement for statement in statements if not statement.is_extra]
+        followed = main if self._keeps_leaks or _are_folds(main) else _without_copies(main)
         is_stated = np.zeros(len(self._samples), np.bool_)
         is_contested = np.zeros(len(self._samples), np.bool_)
-        for statement in whole if self._keeps_leaks or _are_folds(whole) else _without_copies(whole):
+        for statement in followed:
             contested = claims.claim(statement.split, statement.samples)
             is_contested[contested] |= is_stated[contested]
             is_stated[statement.samples] = True
         for statement in statements:
-            if statement.is_part:
+            if statement.is_extra:
                 claims.fill(statement.split, statement.samples)
         if is_contested.any():
-            self._settle_overlap(whole, self._names(is_contested))
+            self._handle_overlap(main, self._names(is_contested))
 
-    def _settle_overlap(self, statements: Sequence[Statement], contested: Sequence[str]) -> None:
+    def _handle_overlap(self, statements: Sequence[Statement], contested: Sequence[str]) -> None:
         listing = self._listing
         files = some_of(dict.fromkeys(statement.file for statement in statements))
         if _are_folds(statements):
@@ -160,14 +161,14 @@ class _Resolver:
         count = counted(len(contested), "image")
         warn(SplitWarning.LISTED_TWICE, where=listing, files=files, count=count, example=min(contested))
 
-    def _settle_unclaimed(self, *, is_complete: bool, states_splits: bool, has_lists: bool) -> None:
-        """Reject what is in no split where train is listed too. Otherwise it is train."""
+    def _place_unclaimed(self, *, is_complete: bool, states_splits: bool, has_lists: bool) -> None:
+        """Reject the samples without a split if train's samples are listed. Otherwise they go to train."""
         is_unclaimed = self._claims.codes == UNCLAIMED
-        marks = [
-            np.zeros(len(batch), np.bool_) if batch.is_unannotated is None else batch.is_unannotated
-            for batch in self._samples.batches
-        ]
-        if states_splits and not is_unclaimed[~np.concatenate(marks)].any():
+        is_annotated = np.ones(len(self._samples), np.bool_)
+        for entries, numbers in self._samples.each_batch():
+            if entries.is_unannotated is not None:
+                is_annotated[numbers] = ~entries.is_unannotated
+        if states_splits and not is_unclaimed[is_annotated].any():
             # Where splits share a folder, an image without an entry could belong to any.
             self._reject(is_unclaimed, without_annotation(self._contents.noun))
         elif is_complete:
@@ -178,20 +179,24 @@ class _Resolver:
             warn(SourceRemark.UNLISTED_IN_TRAIN, where=self._listing, count=count)
 
     def _keep_shared_images_out_of_train(self) -> None:
-        """Where files of several splits name one image, drop its entries in train and in other parts."""
-        files, claims = self._samples.files, self._claims
+        """If files of several splits name one image, keep only its entries of the highest priority."""
+        files = self._samples.files
+        claims = self._claims
         if len(claims.splits) < 2 or not any(entries.file for entries in self._samples.batches):
             return
         is_file = self._kept & (files >= 0)
-        firmness = np.where(claims.codes == UNCLAIMED, 0, claims.firmness()[claims.codes])
-        firmest = np.full(files.max() + 2, -1, np.int64)
-        np.maximum.at(firmest, files[is_file], firmness[is_file])
-        is_outranked = is_file & (firmness < firmest[files])
+        priorities = np.where(claims.codes == UNCLAIMED, TRAIN_PRIORITY, claims.priorities()[claims.codes])
+        highest = np.full(
+            files.max() + 2, -1, np.int64
+        )  # By image. The last is for samples that are no file.
+        np.maximum.at(highest, files[is_file], priorities[is_file])
+        is_outranked = is_file & (priorities < highest[files])
         self._kept &= ~is_outranked
-        leaked = sorted(set(self._names(is_outranked & (firmness == 0))))
+        is_train = priorities == TRAIN_PRIORITY
+        leaked = sorted(set(self._names(is_outranked & is_train)))
         if not leaked:
             return
-        if not (self._kept & (firmness == 0)).any():
+        if not (self._kept & is_train).any():
             raise DataError(
                 f"{self._listing}: every image of train is also in a held-out split, so train would be "
                 "empty. Give only the files that differ as the sources, or add --keep-leaks."
@@ -206,8 +211,10 @@ class _Resolver:
         self._kept &= ~chosen
 
     def _names(self, chosen: NDArray[np.bool_]) -> list[str]:
+        if not chosen.any():
+            return []
         names = []
-        for entries, numbers in self._samples.each_batch() if chosen.any() else ():
+        for entries, numbers in self._samples.each_batch():
             names += entries.items.take(np.flatnonzero(chosen[numbers])).names()
         return names
 
@@ -221,10 +228,14 @@ def _are_folds(statements: Sequence[Statement]) -> bool:
 def _without_copies(statements: Sequence[Statement]) -> list[Statement]:
     """Leave out a split that has the same images as another, as `val` has in many a data.yaml."""
     kept: list[Statement] = []
-    for statement in sorted(statements, key=lambda it: not it.is_declared and is_held_out(it.split)):
+    for statement in sorted(statements, key=_is_held_out_list):
         same = [other for other in kept if np.array_equal(other.samples, statement.samples)]
         if not same:
             kept.append(statement)
         elif not same_split(same[0].split, statement.split):
             warn(SourceRemark.SAME_IMAGES, where=statement.where, split=statement.split, other=same[0].split)
     return [statement for statement in statements if any(statement is other for other in kept)]
+
+
+def _is_held_out_list(statement: Statement) -> bool:
+    return not statement.is_declared and is_held_out(statement.split)

@@ -36,8 +36,8 @@ class Statement(NamedTuple):
     where: str
     is_declared: bool = False
     """Whether it comes from the dataset's own description, which covers the whole dataset."""
-    is_part: bool = False
-    """Whether it is a list with another name beside those of splits. It takes only what they leave."""
+    is_extra: bool = False
+    """Whether it comes from an extra list, such as `unseen.txt`. It gets only the unclaimed samples."""
 
 
 def declared_splits(
@@ -49,18 +49,17 @@ def declared_splits(
     images = contents.images or listing
     statements = []
     for split, places, absent, _, where in contents.declared_splits:
-        found = [_samples_at(images, place, split, samples, ledger) for place in places]
-        if any(map(len, found)) and absent:
+        by_place = [_samples_at(images, place, split, samples, ledger) for place in places]
+        if not any(map(len, by_place)):
+            warn(SourceRemark.SPLIT_NOT_DOWNLOADED, where=where, split=split)
+            continue
+        if absent:
             raise DataError(
                 f"{where}: `{split}` is only partly here, since {some_of(absent)} is not in {images}. "
                 "Fetch the rest, or remove it from this file."
             )
-        if any(map(len, found)):
-            statements.append(
-                Statement(split, np.unique(np.concatenate(found)), where, where, is_declared=True)
-            )
-        else:
-            warn(SourceRemark.SPLIT_NOT_DOWNLOADED, where=where, split=split)
+        members = np.unique(np.concatenate(by_place))
+        statements.append(Statement(split, members, where, where, is_declared=True))
     if not statements:
         paths = some_of(declared.written for declared in contents.declared_splits)
         raise DataError(f"{where}: no images are at {paths} in {images}. Correct the paths in this file.")
@@ -76,7 +75,8 @@ def listed_splits(
     """
     finder = ListFinder(listing, lambda: samples.catalogue)
     has_masks = any(map(_has_masks, samples.batches))
-    lists = finder.open([it for it in files_within(listing, for_masks=has_masks) if not ledger.has(it.file)])
+    candidates = files_within(listing, for_masks=has_masks)
+    lists = finder.open([candidate for candidate in candidates if not ledger.has(candidate.file)])
     if not (lists or is_divided) and _may_look_around(listing):
         lists = _lists_around(listing, finder)
     if lists:
@@ -90,7 +90,7 @@ def listed_splits(
     return [
         statement
         for statement in statements
-        if not (statement.is_part and len(statement.samples) == len(samples))
+        if not (statement.is_extra and len(statement.samples) == len(samples))
     ]
 
 
@@ -107,20 +107,25 @@ def _may_look_around(listing: Listing) -> bool:
 
 def _lists_around(listing: Listing, finder: ListFinder) -> list[SplitList]:
     lists = finder.open(files_around(listing))
-    # Beside the table that was chosen, other tables with labels are other versions of it.
-    versions = [it for it in lists if listing.alone and isinstance(it.split, str) and it.table.width > 1]
+    # If the source is one table, the tables of labels beside it are other versions of it.
+    versions = list(filter(_has_labels, lists)) if listing.alone else []
     if versions and not split_of_name(listing.location.name):
         raise DataError(
             f"{listing}: {_places(versions)} beside it assign its images to splits. Give those as the "
             f"sources, or train={listing} to train on them all."
         )
-    lists = [it for it in lists if it not in versions]
+    lists = [split_list for split_list in lists if split_list not in versions]
     if lists and listing.location.is_dir():
         raise DataError(
             f"{listing}: {_places(lists)} assign its images to splits, and lie outside it. Give "
             f"{listing.location.absolute().parent} as the source, or train={listing} to train on them all."
         )
     return lists
+
+
+def _has_labels(split_list: SplitList) -> bool:
+    """Return whether a list of one split has more columns than the images' names."""
+    return isinstance(split_list.split, str) and split_list.table.width > 1
 
 
 def _places(lists: Sequence[SplitList]) -> str:
@@ -140,7 +145,7 @@ def _read(
     """Yield a statement for each split in a list, and report the names that have no image."""
     sheet = split_list.table.sheet
     images: dict[str, list[int]] = defaultdict(list)
-    own_split = split_list.split if isinstance(split_list.split, str) else ""
+    list_split = split_list.split if isinstance(split_list.split, str) else ""
     missing = []
     for row, name in split_list.names():
         match = None
@@ -155,12 +160,11 @@ def _read(
         elif not listing.catalogue.holds(name):  # Otherwise the report has it already.
             place = f"{sheet.file.path}: row {row.number}"
             file = reported_name(name) or sheet.file.path
-            missing.append(Note(file, "rejected", MISSING_IMAGE, place, split=own_split))
+            missing.append(Note(file, "rejected", MISSING_IMAGE, place, split=list_split))
     ledger.notes += missing
-    for split, own in images.items():
-        yield Statement(
-            split, samples.with_images(own), sheet.file.path, sheet.where, False, split_list.is_part
-        )
+    for split, indices in images.items():
+        members = samples.with_images(indices)
+        yield Statement(split, members, sheet.file.path, sheet.where, is_extra=split_list.is_extra)
 
 
 def _samples_at(
@@ -172,8 +176,8 @@ def _samples_at(
         return np.flatnonzero((samples.files >= rows.start) & (samples.files < rows.stop))
     ledger.store(place)
     split_list = ListFinder(listing, lambda: samples.catalogue).open_declared(place, split)
-    found = [statement.samples for statement in _read(split_list, listing, samples, ledger)]
-    return np.concatenate([np.zeros(0, np.int64), *found])
+    members = [statement.samples for statement in _read(split_list, listing, samples, ledger)]
+    return np.concatenate([np.zeros(0, np.int64), *members])
 
 
 def _card_splits(listing: Listing, samples: SampleIndex) -> Iterator[Statement]:
@@ -184,14 +188,15 @@ def _card_splits(listing: Listing, samples: SampleIndex) -> Iterator[Statement]:
     rules = [rule for rule in card.data_files(listing) if rule.split]
     if not any(is_held_out(rule.split) for rule in rules):
         return
-    found: dict[str, NDArray[np.bool_]] = {}
+    by_split: dict[str, NDArray[np.bool_]] = {}
     for rule in rules:
         matches = np.fromiter(map(rule.matches, samples.paths()), np.bool_)
         for entries, numbers in samples.each_batch():
             matches[numbers] |= bool(entries.file) and rule.matches(entries.file)
         if matches.any():
-            found[str(rule.split)] = found.get(str(rule.split), False) | matches
-    for split, matches in found.items():
+            split = str(rule.split)
+            by_split[split] = by_split.get(split, False) | matches
+    for split, matches in by_split.items():
         yield Statement(split, np.flatnonzero(matches), card.where, card.where, is_declared=True)
 
 
