@@ -1,1 +1,1 @@
-"""What users bring. `read.py` is the pipeline: open, detect, read, join, split and check."""
+"""Reads what the user gives to convert. `read.py` is the pipeline: open, detect, read, join, split, check."""

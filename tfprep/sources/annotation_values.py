@@ -17,7 +17,7 @@ _LARGEST_FLOAT32 = 3.4e38
 
 
 class AnnotationError(ValueError):
-    """An image's annotation is malformed. The image is rejected, or its objects would pass for background."""
+    """An annotation is malformed. Its image is rejected, so that its objects are not taken for background."""
 
 
 class SkipCounter:
@@ -44,14 +44,14 @@ class SkipCounter:
             self._attributes.add(name)
 
     def wants_outline(self) -> bool:
-        """Return whether to keep an outline that was found, and count it if not."""
+        """Return whether to keep an object's outline. One that is skipped is counted."""
         self.outlines += 1
         if not self.keeps_outlines:
             self.add(ShapeRemark.OUTLINES_SKIPPED, "object")
         return self.keeps_outlines
 
     def wants_keypoints(self) -> bool:
-        """Return whether to keep an object's keypoints, and count it if not."""
+        """Return whether to keep an object's keypoints. Skipped ones are counted."""
         if not self.keeps_keypoints:
             self.add(ShapeRemark.KEYPOINTS_SKIPPED, "object")
         return self.keeps_keypoints
@@ -65,15 +65,17 @@ class SkipCounter:
 
 
 def coordinate(value: object, name: str) -> float:
-    """Return a number that can be stored, from a number or from text with a decimal point or comma."""
+    """Parse a number, or text with a decimal point or comma.
+
+    Raises `AnnotationError` for anything else, and for a number that does not fit float32.
+    """
     try:
         number = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not abs(number) <= _LARGEST_FLOAT32:
-        raise AnnotationError(
-            f"{name} is {'missing' if value in (None, '') else repr(value)[:40]}, not a number"
-        )
+    if not abs(number) <= _LARGEST_FLOAT32:  # Also true for NaN.
+        shown = "missing" if value in (None, "") else repr(value)[:40]
+        raise AnnotationError(f"{name} is {shown}, not a number")
     return number
 
 

@@ -1,6 +1,6 @@
-"""Settles how a source's arrays become grey or RGB bytes: their bands, and one value range for them all."""
+"""Decides how a source's arrays become grey or RGB bytes: their bands, and one value range for them all."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -23,13 +23,13 @@ class ScaledSource(NamedTuple):
     value_range: ValueRange | None
     """The range that was applied, or else the one that was passed in."""
     extent: Extent | None
-    """Of the arrays that it was applied to."""
+    """The extent of the arrays that were scaled."""
 
 
 class _Measured(NamedTuple):
     extent: Extent
     are_bytes: bool
-    """Whether the values are whole numbers from 0 to 255, in a type that says nothing of a depth."""
+    """Whether the values are whole numbers from 0 to 255, in a type that implies no other range."""
     row_ends: Numbers
     """[N, 2]: the lowest and the highest value of each image."""
 
@@ -39,23 +39,25 @@ def with_array_pixels(
 ) -> ScaledSource:
     """Return a source whose arrays give bytes, without the rows that would be blank.
 
-    Without a `value_range` the values give one. `is_stated` says that the user gave it for this very source.
+    If `value_range` is None, it is measured from the values. `is_stated` means that the user gave the range
+    for this source, so it was not inherited from an earlier run or a model.
     """
     parts = [_with_bands(part, bands) for part in source.parts]
     measured = {}
-    for place, part in enumerate(parts):
+    for index, part in enumerate(parts):
         rows = part.items
         if isinstance(rows, ArrayRows) and rows.numbers and np.dtype(rows.numbers.dtype) != np.uint8:
-            measured[place] = _measured(rows, rows.numbers, is_ranged=value_range is not None)
-    # Whole numbers up to 255 were never meant for a range that a dataset of fractions had.
-    takes_bytes = is_stated or (value_range is not None and value_range.high >= 2)
-    if not measured or (all(it.are_bytes for it in measured.values()) and not takes_bytes):
+            measured[index] = _measured(rows, rows.numbers, has_range=value_range is not None)
+    # An inherited range for fractions, such as 0 to 1, does not apply to whole numbers up to 255.
+    applies_to_bytes = is_stated or (value_range is not None and value_range.high >= 2)
+    are_bytes = all(measurement.are_bytes for measurement in measured.values())
+    if not measured or (are_bytes and not applies_to_bytes):
         return ScaledSource(replace(source, parts=parts), value_range, None)
-    extent = Extent.joined(it.extent for it in measured.values())
+    extent = Extent.joined(measurement.extent for measurement in measured.values())
     value_range = value_range or extent.value_range()
     notes = list(source.notes)
-    for place, found in measured.items():
-        parts[place] = _scaled_part(parts[place], value_range, found.row_ends, notes)
+    for index, measurement in measured.items():
+        parts[index] = _scaled_part(parts[index], value_range, measurement.row_ends, notes)
     return ScaledSource(replace(source, parts=parts, notes=notes), value_range, extent)
 
 
@@ -81,34 +83,38 @@ def _blocks(rows: ArrayRows) -> Iterator[Numbers]:
     bands = rows.numbers.band_count if rows.numbers else rows.shape[2]
     step = max(1, _BLOCK_VALUES // (rows.shape[0] * rows.shape[1] * bands))
     for start in range(0, len(rows), step):
-        yield rows.take(np.arange(start, min(start + step, len(rows)))).read_numbers()
+        end = min(start + step, len(rows))
+        yield rows.take(np.arange(start, end)).read_numbers()
 
 
 def _last_band(rows: ArrayRows) -> Iterator[Numbers]:
     return (block[..., -1] for block in _blocks(rows))
 
 
-def _measured(rows: ArrayRows, numbers: ArrayNumbers, *, is_ranged: bool) -> _Measured:
+def _measured(rows: ArrayRows, numbers: ArrayNumbers, *, has_range: bool) -> _Measured:
     dtype = np.dtype(numbers.dtype)
-    extents, row_ends, are_whole = [], [], True
+    extents, row_ends = [], []
+    are_whole = True
     for block in _blocks(rows):
         values = numbers.colours(block).reshape(len(block), -1)
         extents.append(Extent.of(values.astype(np.float32) if dtype.kind == "b" else values))
         row_ends.append(np.stack([values.min(axis=1), values.max(axis=1)], axis=1))
-        are_whole = are_whole and (dtype.kind != "f" or bool((values == np.rint(values)).all()))
+        if are_whole and dtype.kind == "f":
+            are_whole = bool((values == np.rint(values)).all())
     extent = Extent.joined(extents)
     if not extent.ends:
         raise DataError(f"{numbers.where}: none of its values is a number. Check the file.")
-    if not is_ranged:
+    if not has_range:
         _refuse_normalised(numbers.where, extent)
     low, high = extent.ends[0], extent.ends[-1]
-    has_depth = (dtype.kind in "iu" and dtype.itemsize == 2) or (extent.has_floats and 0 < high <= 1)
-    are_bytes = are_whole and low >= 0 and high <= 255 and not has_depth
+    is_16_bit = dtype.kind in "iu" and dtype.itemsize == 2
+    are_fractions = extent.has_floats and 0 < high <= 1
+    are_bytes = are_whole and low >= 0 and high <= 255 and not (is_16_bit or are_fractions)
     return _Measured(extent, are_bytes, np.concatenate(row_ends))
 
 
 def _refuse_normalised(where: str, extent: Extent) -> None:
-    """Floats around 0 are mostly photos after a normalization, whose served files would look otherwise."""
+    """Refuse negative floats. They are usually normalised photos, unlike the files that a model is served."""
     low, high = extent.span
     if extent.has_floats and low < 0:
         raise DataError(
@@ -129,13 +135,12 @@ def _scaled_part(part: Part, value_range: ValueRange, row_ends: Numbers, notes: 
     is_suspect = (levels[:, 0] == levels[:, 1]) & (row_ends[:, 0] != row_ends[:, 1])
     blank = []
     for row in np.flatnonzero(is_suspect).tolist():
-        one = rows.take(np.array([row]))
-        [image] = numbers.colours(one.read_numbers())
+        single = rows.take(np.array([row]))
+        [image] = numbers.colours(single.read_numbers())
         if is_blank(image, scaled(image, value_range)):
-            labels: Sequence[str] = part.labels.sets[part.labels.codes[row]]
+            [name] = single.names()
+            labels = part.labels.sets[part.labels.codes[row]]
             why = why_blank(image, value_range)
-            notes.append(
-                Note(one.names()[0], "rejected", BLANK, why, split=part.split or "", labels=tuple(labels))
-            )
+            notes.append(Note(name, "rejected", BLANK, why, split=part.split or "", labels=labels))
             blank.append(row)
     return part.take(np.delete(np.arange(len(part)), blank)) if blank else part

@@ -1,4 +1,4 @@
-"""The pipeline's last stage: rejects faulty entries, and merges the others into one sample an image."""
+"""The pipeline's last stage: rejects faulty entries, and merges the rest into one sample for each image."""
 
 import shlex
 from collections import defaultdict
@@ -14,7 +14,7 @@ from tfprep.diagnostics.sources import LabelWarning, SourceRemark
 from tfprep.errors import DataError, counted
 from tfprep.sources.entries import Contents, Entries, Repeats
 from tfprep.sources.ledger import Ledger
-from tfprep.sources.model import NO_TARGET, Labels, Part, SampleColumns
+from tfprep.sources.model import NO_TARGET, Indices, Labels, Part, SampleColumns
 from tfprep.sources.objects import MAX_KEYPOINTS_IN_AN_IMAGE, ObjectLists, too_many_keypoints
 from tfprep.sources.opening.listing import Listing
 
@@ -24,9 +24,29 @@ def checked_parts(
 ) -> list[Part]:
     """Return the samples. Raises `DataError` for a fault of the whole source, or a split with no sample."""
     if any(entries.objects is not None for entries in batches):
-        from tfprep.sources.boxes.settle import settle_boxes
+        from tfprep.sources.boxes.interpret import interpret_boxes
 
-        batches = settle_boxes(listing, batches)
+        batches = interpret_boxes(listing, batches)
+    sound = _without_faults(listing, batches, ledger)
+    _refuse_repeated_images(listing, contents, sound)
+    sound = _with_targets(listing, sound, ledger)
+    if contents.repeats is Repeats.MERGED:
+        sound = [_with_rows_merged(listing, entries) for entries in sound]
+    if any(entries.objects is not None for entries in sound):
+        _report_backgrounds(listing, contents, sound)
+        _limit_keypoints(contents, sound)
+        sound = [replace(batch, objects=batch.objects or ObjectLists.empty(len(batch))) for batch in sound]
+    _warn_of_blank_groups(listing, sound)
+    return list(map(_as_part, sound))
+
+
+def first_targets(batches: Sequence[Entries]) -> tuple[str, ...]:
+    """Return the target columns of the first batch that has any."""
+    return next((entries.targets for entries in batches if entries.targets), ())
+
+
+def _without_faults(listing: Listing, batches: Sequence[Entries], ledger: Ledger) -> list[Entries]:
+    """Report and drop the faulty entries. Raises `DataError` if a split has no annotated sample left."""
     sound = []
     faults: dict[str | None, list[Note]] = defaultdict(list)
     for entries in batches:
@@ -40,23 +60,16 @@ def checked_parts(
         has_sound = any(_annotated_count(entries) for entries in sound if entries.split == split)
         if notes and not has_sound:
             raise _all_at_fault(listing, split, notes)
-    _refuse_repeated_images(listing, contents, sound)
-    sound = _with_targets(listing, sound, ledger)
-    if contents.repeats is Repeats.MERGED:
-        sound = [_with_rows_merged(listing, entries) for entries in sound]
-    if any(entries.objects is not None for entries in sound):
-        _count_backgrounds(listing, contents, sound)
-        _limit_keypoints(contents, sound)
-        sound = [replace(it, objects=it.objects or ObjectLists.empty(len(it))) for it in sound]
-    _warn_of_blank_groups(listing, sound)
-    return list(map(_as_part, sound))
+    return sound
 
 
 def _rejections(entries: Entries) -> list[Note]:
+    if not entries.faults:
+        return []
     for fault in entries.faults.values():
         if fault.error:
             raise fault.error
-    names = entries.items.take(np.array(list(entries.faults), np.int64)).names() if entries.faults else []
+    names = entries.items.take(np.array(list(entries.faults), np.int64)).names()
     pairs = zip(names, entries.faults.items(), strict=True)
     return [entries.rejection(row, name, fault) for name, (row, fault) in pairs]
 
@@ -74,28 +87,32 @@ def _all_at_fault(listing: Listing, split: str | None, notes: Sequence[Note]) ->
 
 
 def _with_targets(listing: Listing, batches: list[Entries], ledger: Ledger) -> list[Entries]:
-    """Where some files have numbers to predict, leave out those that have none, as a test's table may."""
-    targets = next((entries.targets for entries in batches if entries.targets), ())
+    """If some files have targets, leave out the unlabelled files that have none, such as a test table."""
+    targets = first_targets(batches)
     for entries in batches:
-        if entries.targets != targets and (entries.targets or any(entries.labels.sets)):
+        if entries.targets == targets:
+            continue
+        if entries.targets or any(entries.labels.sets):
             raise DataError(
                 f"{listing.where(entries.file)} has no fractions in {targets[0]}, unlike the other files. "
                 f"Give --target {shlex.quote(targets[0])}, or --label-column for classes."
             )
-        if entries.targets != targets:
-            ledger.notes += [Note(name, "rejected", NO_TARGET, lost=0) for name in entries.items.names()]
+        ledger.notes += [Note(name, "rejected", NO_TARGET, lost=0) for name in entries.items.names()]
     return [entries for entries in batches if entries.targets == targets]
 
 
 def _refuse_repeated_images(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
     """Refuse two annotations for one image in one split, since either may be the right one."""
-    for split in {entries.split for entries in batches}:
-        own = [
-            batch for batch in batches if batch.split == split and batch.file and batch.indices is not None
-        ]
-        may_repeat = contents.repeats is not Repeats.REFUSED
+    may_repeat = contents.repeats is not Repeats.REFUSED
+    by_split = defaultdict(list)
+    for entries in batches:
+        if entries.file and entries.indices is not None:
+            by_split[entries.split].append(entries)
+    for split_batches in by_split.values():
+        if may_repeat and len(split_batches) == 1:
+            continue
         seen: dict[int, str] = {}
-        for entries in own if len(own) > 1 or not may_repeat else ():
+        for entries in split_batches:
             assert entries.indices is not None
             for image in (np.unique(entries.indices) if may_repeat else entries.indices).tolist():
                 if image in seen:
@@ -109,9 +126,9 @@ def _refuse_repeated_images(listing: Listing, contents: Contents, batches: Seque
 
 
 def _with_rows_merged(listing: Listing, entries: Entries) -> Entries:
-    """Make one sample of the rows of an image. It has all their labels and objects, and the first's cells.
+    """Merge an image's rows into one sample, with all their labels and objects and the first row's cells.
 
-    Rows without objects that differ in their kept columns or targets stay apart, since each says something.
+    Rows without objects stay separate samples if their kept columns or targets differ.
     """
     if entries.indices is None or len(np.unique(entries.indices)) == len(entries):
         return entries
@@ -130,16 +147,17 @@ def _with_rows_merged(listing: Listing, entries: Entries) -> Entries:
     return merged
 
 
-def _merged_labels(labels: Labels, samples: Sequence[int] | np.ndarray) -> Labels:
-    codes: dict[int, set[int]] = defaultdict(set)
+def _merged_labels(labels: Labels, samples: Indices) -> Labels:
+    """Return the union of each sample's labels. `samples` has the sample of each row."""
+    codes_by_sample: dict[int, set[int]] = defaultdict(set)
     for sample, code in zip(samples, labels.codes.tolist(), strict=True):
-        codes[sample].add(code)
+        codes_by_sample[sample].add(code)
 
-    def united(own: set[int]) -> tuple[tuple[str, ...], str]:
-        names = {name for code in own for name in labels.sets[code]}
-        return tuple(sorted(names)), labels.origins[max(own)]
+    def union(codes: set[int]) -> tuple[tuple[str, ...], str]:
+        names = {name for code in codes for name in labels.sets[code]}
+        return tuple(sorted(names)), labels.origins[max(codes)]
 
-    return Labels.collect(map(united, codes.values()))
+    return Labels.collect(map(union, codes_by_sample.values()))
 
 
 def _limit_keypoints(contents: Contents, batches: Sequence[Entries]) -> None:
@@ -149,7 +167,7 @@ def _limit_keypoints(contents: Contents, batches: Sequence[Entries]) -> None:
         raise too_many_keypoints(objects, points)
 
 
-def _count_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
+def _report_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
     count = sum(len(entries) - _annotated_count(entries) for entries in batches)
     if count:
         warn(SourceRemark.BACKGROUNDS_KEPT, where=listing, count=counted(count, "image"), noun=contents.noun)

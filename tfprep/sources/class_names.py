@@ -47,8 +47,9 @@ _HEADINGS = {
     **{heading: channel for channel in _CHANNELS for heading in (channel, channel[0])},
 }
 
-_Entry: TypeAlias = Mapping[str, str]
-"""What one line says: a `name`, with an `id` or with `red`, `green` and `blue`."""
+_LineFields: TypeAlias = Mapping[str, str]
+"""The fields of one line: a `name`, with an `id` or with `red`, `green` and `blue`."""
+_ParsedLine: TypeAlias = tuple[str, _LineFields]
 
 
 def read_class_names(
@@ -56,24 +57,26 @@ def read_class_names(
 ) -> tuple[str, ...]:
     """Return the names in a file, one from each line.
 
-    A dataset's own labels.txt is taken to the letter, since its classes may be padded, blank-looking or
+    A dataset's own labels.txt is read verbatim, since its classes may be padded, blank-looking or
     repeated. Any other file is tidied.
     """
-    if (entry := location.stat()) is None or entry.is_dir:
-        found = "no such file" if entry is None else "this is a directory"
-        raise DataError(f"{location}: {found}. Give --classes a text file with one class name a line.")
+    entry = location.stat()
+    if entry is None or entry.is_dir:
+        problem = "no such file" if entry is None else "this is a directory"
+        raise DataError(f"{location}: {problem}. Give --classes a text file with one class name a line.")
     file = File(Directory(location.parent), location.name, entry.size, entry.stamp)
     text = read_text(file, str(location), encoding)
     lines = tuple(text.removesuffix("\n").split("\n"))
-    if location.name == layout.LABELS and (location.parent / layout.MANIFEST).is_file() and _is_bare(lines):
+    is_in_dataset = location.name == layout.LABELS and (location.parent / layout.MANIFEST).is_file()
+    if _is_unedited(lines) and is_in_dataset:
         return lines
-    if _is_bare(lines) and _is_copy_of_labels(lines):
+    if _is_unedited(lines) and _is_copy_of_labels(lines):
         warn(TextWarning.NAMES_WITH_SPACES, where=location)
         return lines
     return parse_class_names(text, str(location), may_repeat=may_repeat)
 
 
-def _is_bare(lines: tuple[str, ...]) -> bool:
+def _is_unedited(lines: tuple[str, ...]) -> bool:
     """Return whether no editor has added empty lines or carriage returns."""
     return all(line and "\r" not in line for line in lines)
 
@@ -86,22 +89,27 @@ def _is_copy_of_labels(lines: tuple[str, ...]) -> bool:
 
 def parse_class_names(text: str, where: str, *, may_repeat: bool = False) -> tuple[str, ...]:
     """Return the names in a text, in id order. A blank line names no class and takes no id."""
-    lines: dict[str, int] = {}
+    names = []
+    first_lines: dict[str, int] = {}
     for number, name in enumerate(text_lines(text), 1):
         if "\0" in name:
             raise not_text(where)
-        if name and lines.setdefault(name, number) != number and not may_repeat:
+        if not name:
+            continue
+        if name in first_lines and not may_repeat:
             raise DataError(
-                f"{where}: line {number} repeats {name!r} from line {lines[name]}. "
+                f"{where}: line {number} repeats {name!r} from line {first_lines[name]}. "
                 "Give each class a name of its own."
             )
-    if not lines:
+        first_lines.setdefault(name, number)
+        names.append(name)
+    if not names:
         raise DataError(f"{where}: this file names no classes. Write one name a line.")
-    return tuple(filter(None, text_lines(text)))
+    return tuple(names)
 
 
 def find_mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
-    """Return what the source's own list of classes or label map says, with its file, if it has one."""
+    """Return the classes in the source's class list or label map, with that file. None if it has neither."""
     files = sorted(listing.shallow(r"\.(?:txt|csv)", 1), key=lambda file: file.path.count("/"))
     for pattern in _MASK_NAME_FILES:
         for file in files:
@@ -123,11 +131,17 @@ def is_named_as_class_list(file: File) -> bool:
 
 
 def agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
-    """Return the one list of several sources. Raises `DataError` if two of them differ."""
-    found = list(filter(None, lists))
-    if odd := [other.origin for other in found if other != found[0]]:
-        raise DataError(f"{odd[0]} lists other classes than {found[0].origin}. Convert their sources apart.")
-    return found[0] if found else None
+    """Return the list that several sources share. Raises `DataError` if two of them differ."""
+    present = list(filter(None, lists))
+    if not present:
+        return None
+    first = present[0]
+    for other in present:
+        if other != first:
+            raise DataError(
+                f"{other.origin} lists other classes than {first.origin}. Convert their sources apart."
+            )
+    return first
 
 
 def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:
@@ -136,31 +150,38 @@ def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:
     lines = [
         line for line in lines if line.strip(",;") and line != IGNORE_LABEL and not _COMMENT.fullmatch(line)
     ]
-    if table := _table(lines):
-        return _coloured_table(table, where) if "red" in table[0][1] else _id_list(table, where)
+    table = _table(lines)
+    if table:
+        _, first_fields = table[0]
+        return _coloured_table(table, where) if "red" in first_fields else _id_list(table, where)
     for pattern in _COLOURED_LINES:
         if any(map(pattern.fullmatch, lines)):
             return _label_map(_matched(lines, pattern), where)
     numbered = _matched(lines, _NUMBERED_LINE)
-    ids = {int(entry["id"]) for _, entry in numbered if entry}
-    are_marked = all(entry.get("mark") for _, entry in numbered)
+    ids = {int(fields["id"]) for _, fields in numbered if fields}
+    are_marked = all(fields.get("mark") for _, fields in numbered)
     if lines and len(ids) == len(lines) and (min(ids) <= 1 or are_marked):
         return _id_list(numbered, where)
     return MaskNames(tuple(lines), {}, where)
 
 
-def _matched(lines: Sequence[str], pattern: re.Pattern[str]) -> list[tuple[str, _Entry]]:
-    return [(line, match.groupdict() if (match := pattern.fullmatch(line)) else {}) for line in lines]
+def _matched(lines: Sequence[str], pattern: re.Pattern[str]) -> list[_ParsedLine]:
+    """Return each line with the pattern's groups, or with no fields if it does not match."""
+    parsed: list[_ParsedLine] = []
+    for line in lines:
+        match = pattern.fullmatch(line)
+        parsed.append((line, match.groupdict() if match else {}))
+    return parsed
 
 
-def _table(lines: Sequence[str]) -> list[tuple[str, _Entry]]:
-    """Return each row with its entry, if there are headings for the name and its id or colour."""
+def _table(lines: Sequence[str]) -> list[_ParsedLine]:
+    """Return each row with its fields, if there are headings for the name and its id or colour."""
     for number, header in enumerate(lines[: _MOST_TITLE_LINES + 1]):
         for delimiter in ",;\t":
-            fields = [_HEADINGS.get(cell.lower(), "") for cell in _cells(header, delimiter)]
-            if "name" in fields and ("id" in fields or "red" in fields):
+            columns = [_HEADINGS.get(cell.lower(), "") for cell in _cells(header, delimiter)]
+            if "name" in columns and ("id" in columns or "red" in columns):
                 rows = lines[number + 1 :]
-                return [(row, dict(zip(fields, _cells(row, delimiter), strict=False))) for row in rows]
+                return [(row, dict(zip(columns, _cells(row, delimiter), strict=False))) for row in rows]
     return []
 
 
@@ -169,56 +190,60 @@ def _cells(line: str, delimiter: str) -> list[str]:
     return [cell.strip() for cell in row]
 
 
-def _number(entry: _Entry, field: str, highest: int) -> int | None:
-    match = re.fullmatch(r"(\d{1,5})(?:\.0*)?", entry.get(field, ""))
+def _number(fields: _LineFields, name: str, highest: int) -> int | None:
+    match = re.fullmatch(r"(\d{1,5})(?:\.0*)?", fields.get(name, ""))
     return int(match[1]) if match and int(match[1]) <= highest else None
 
 
-def _coloured_table(entries: Sequence[tuple[str, _Entry]], where: str) -> MaskNames:
-    """Read a label map whose ids, if it has a column of them, need not be the order of its rows."""
-    in_order = _label_map(entries, where)
-    if "id" not in entries[0][1]:
-        return in_order
-    listed = _id_list(entries, where)
-    ids = {name: number for number, name in enumerate(listed.names)}
-    colours = {colour: ids.get(in_order.names[place], IGNORE) for colour, place in in_order.colours.items()}
-    return MaskNames(listed.names, colours, where)
+def _coloured_table(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
+    """Read a label map. Its ids come from its id column if it has one, and else from the row order."""
+    by_row = _label_map(lines, where)
+    _, first_fields = lines[0]
+    if "id" not in first_fields:
+        return by_row
+    by_id = _id_list(lines, where)
+    ids = {name: number for number, name in enumerate(by_id.names)}
+    colours = {colour: ids.get(by_row.names[row], IGNORE) for colour, row in by_row.colours.items()}
+    return MaskNames(by_id.names, colours, where)
 
 
-def _id_list(entries: Sequence[tuple[str, _Entry]], where: str) -> MaskNames:
-    """Read lines that each name a number in the masks."""
+def _id_list(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
+    """Read lines that each name a pixel value of the masks."""
     names: dict[int, str] = {}
-    for line, entry in entries:
-        number = _number(entry, "id", LARGEST_ID)
-        if number is None or number in names or not entry.get("name"):
+    for line, fields in lines:
+        number = _number(fields, "id", LARGEST_ID)
+        if number is None or number in names or not fields.get("name"):
             raise DataError(f"{where}: {line!r} is not a class with an id of its own. Correct or remove it.")
-        names[number] = entry["name"]
+        names[number] = fields["name"]
     ignored: dict[int, None] = {IGNORE: None} if holds_place_of_ignore(names) else {}
     if is_void(names.get(LARGEST_ID, "")):
         ignored[LARGEST_ID] = None
     classes = {number: names[number] for number in sorted(names) if number not in ignored}
     if are_grey_levels(list(classes)):
-        listed = tuple(dict.fromkeys(classes.values()))
-        levels = {level: listed.index(name) for level, name in classes.items()}
-        return MaskNames(listed, {}, where, levels | ignored)
-    # White beside small ids is one of them again, or the class after them.
+        distinct = tuple(dict.fromkeys(classes.values()))
+        levels = {level: distinct.index(name) for level, name in classes.items()}
+        return MaskNames(distinct, {}, where, levels | ignored)
+    # Beside small ids, 255 is either a second value for one of their classes, or the next class.
     white = classes.pop(IGNORE) if max(classes, default=0) == IGNORE else None
     by_id = [names.get(number, str(number)) for number in range(max(classes, default=0) + 1)]
+    if not (ignored or white):
+        return MaskNames(tuple(by_id), {}, where)
     values: dict[int, int | None] = {number: number for number in range(len(by_id))}
-    if white is not None:
-        by_id += [] if white in by_id else [white]
+    if white:
+        if white not in by_id:
+            by_id.append(white)
         values[IGNORE] = by_id.index(white)
-    return MaskNames(tuple(by_id), {}, where, values | ignored if ignored or white else {})
+    return MaskNames(tuple(by_id), {}, where, values | ignored)
 
 
-def _label_map(entries: Sequence[tuple[str, _Entry]], where: str) -> MaskNames:
+def _label_map(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
     ids: dict[str, int] = {}
     colours: dict[tuple[int, int, int], int] = {}
-    for line, entry in entries:
-        red, green, blue = (_number(entry, channel, 255) for channel in _CHANNELS)
-        if red is None or green is None or blue is None or not entry.get("name"):
+    for line, fields in lines:
+        red, green, blue = (_number(fields, channel, 255) for channel in _CHANNELS)
+        if red is None or green is None or blue is None or not fields.get("name"):
             raise DataError(f"{where}: {line!r} is not a class with its colour. Write it as road:128,64,128.")
-        number = ids.setdefault(entry["name"], len(ids))
+        number = ids.setdefault(fields["name"], len(ids))
         if colours.setdefault((red, green, blue), number) != number:
             raise DataError(f"{where}: {line!r} repeats the colour of another class. Give each its own.")
     return MaskNames(tuple(ids), colours, where)

@@ -1,4 +1,4 @@
-"""What a format yields: entries, which hold or name an image and say something of it.
+"""What a format yields: entries, each of which holds or names an image, with its annotations.
 
 Entries are columns, since a source may have millions. The pipeline finds their images and their splits.
 """
@@ -19,7 +19,7 @@ from tfprep.errors import DataError
 from tfprep.images.recipe import Size
 from tfprep.schema.labels import Skeleton
 from tfprep.sources.annotation_values import NO_SIZE
-from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, SampleColumns
+from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, SampleColumns, take_rows
 from tfprep.sources.objects import Corners, ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
@@ -40,9 +40,9 @@ class Rank(IntEnum):
     FLAGS = 1
     """Only the flags suggest it. Reading it will say what is missing."""
     SPLITS = 2
-    """A table gives the images their splits, which any other format can follow too."""
+    """A table assigns only splits, which any other format can use too."""
     LIST = 3
-    """A text file gives something for each image. It yields to masks, but rivals other annotations."""
+    """A text file has a line for each image. It ranks below masks, but ties with `CONTENT`."""
     PAIRS = 4
     """Other images pair with the images by name."""
     MEMBERS = 5
@@ -66,9 +66,9 @@ class EntryFault(NamedTuple):
     reason: str
     detail: str = ""
     error: DataError | None = None
-    """Set where the fault is the whole source's, and stops the run."""
+    """Set if the fault concerns the whole source. It then stops the run."""
     is_loss: bool = True
-    """False where the entry is no part of the task, as an image that nobody drew a mask for."""
+    """False if the entry is outside the task, such as an image that nobody drew a mask for."""
 
     @classmethod
     def of(cls, error: Exception, file: str) -> Self:
@@ -92,13 +92,13 @@ class ImageNames:
 
 @dataclass(frozen=True)
 class Sidecars:
-    """Files that each describe one image, and are named as it is."""
+    """Files that each describe one image, and share its name."""
 
     files: Files
     homes: Mapping[str, Sequence[Home]]
     """For each folder of these files, where the format keeps their images, the likeliest first."""
     names: Strings | None = None
-    """What each file calls its image, in formats that name it. The image may then lie anywhere."""
+    """The image name inside each file, in formats that have one. The image may then be in any folder."""
     has_affixes: bool = False
     """Whether the names may differ by a prefix or a suffix, as `a_mask.png` does from `a.jpg`."""
     suffixes: tuple[str, ...] = ()
@@ -114,7 +114,7 @@ class BoxForm(NamedTuple):
 
     assumed: BoxFormat = "xyxy"
     rivals: tuple[BoxFormat, ...] = ()
-    """The forms that evidence may show instead. Evidence for any other stops the run."""
+    """The forms that evidence may choose instead. Evidence for any other form stops the run."""
     is_open: bool = False
     """Whether nothing in the source names the form."""
     outlined: Sequence[tuple[Corners, Corners]] = ()
@@ -146,7 +146,7 @@ class Entries(SampleColumns):
     annotation_paths: Strings | None = None
     """Once sidecars are joined, their paths."""
     is_unannotated: NDArray[np.bool_] | None = None
-    """Marks the entries that the join made, for images that have none."""
+    """Marks the entries that the join added for images without an annotation."""
     origin: Origin | None = None
     """Set where the entries are existing records."""
 
@@ -156,18 +156,23 @@ class Entries(SampleColumns):
         return self.images
 
     def take(self, indices: Indices) -> Self:
-        places = enumerate(indices.tolist()) if self.faults else ()
         return replace(
             super().take(indices),
             images=self.images.take(indices),
-            rows=None if self.rows is None else self.rows[indices],
-            splits=None if self.splits is None else self.splits[indices],
-            faults={new: self.faults[old] for new, old in places if old in self.faults},
-            indices=None if self.indices is None else self.indices[indices],
-            paths=None if self.paths is None else self.paths.take(indices),
-            is_unannotated=None if self.is_unannotated is None else self.is_unannotated[indices],
-            annotation_paths=None if self.annotation_paths is None else self.annotation_paths.take(indices),
+            rows=take_rows(self.rows, indices),
+            splits=take_rows(self.splits, indices),
+            faults=self._faults_at(indices),
+            indices=take_rows(self.indices, indices),
+            paths=take_rows(self.paths, indices),
+            is_unannotated=take_rows(self.is_unannotated, indices),
+            annotation_paths=take_rows(self.annotation_paths, indices),
         )
+
+    def _faults_at(self, indices: Indices) -> dict[int, EntryFault]:
+        """Return the faults of these entries, keyed by position in `indices`."""
+        if not self.faults:
+            return {}
+        return {new: self.faults[old] for new, old in enumerate(indices.tolist()) if old in self.faults}
 
     def where(self, kept: NDArray[np.bool_]) -> Self:
         return self if kept.all() else self.take(np.flatnonzero(kept))
@@ -186,13 +191,13 @@ class Entries(SampleColumns):
 
 
 class Repeats(Enum):
-    """What becomes of several entries for one image in one file."""
+    """How to treat several entries for one image in one file."""
 
     REFUSED = auto()
     KEPT = auto()
     """Each is a sample."""
     MERGED = auto()
-    """Each gives the one sample a label or an object."""
+    """They form one sample, with all their labels and objects."""
 
 
 class DeclaredSplit(NamedTuple):
@@ -217,7 +222,7 @@ def never(folder: str, annotated: Collection[str]) -> bool:
 
 
 def among_annotated(folder: str, annotated: Collection[str]) -> bool:
-    """An image among annotated ones shows no objects. One that lies elsewhere was never looked at."""
+    """Keep an image as a background if its folder has annotations. Other folders were never annotated."""
     return folder in annotated
 
 
@@ -233,7 +238,7 @@ class Contents:
     notes: Sequence[Note] = ()
 
     images: Listing | None = None
-    """Where the images lie that the entries name. None if they name none."""
+    """The listing in which to find the images that the entries name. None if they name none."""
     noun: str = "annotation"
     """What the report calls an entry."""
     advice: str = "Give --images the folder of the images."
@@ -243,11 +248,11 @@ class Contents:
 
     classes: Sequence[str] = ()
     numbered: bool | None = False
-    """As in `Source`. None where the labels are ids if all of them are whole numbers."""
+    """As in `Source`. None means that the labels are ids if they are all whole numbers."""
     labelled_by_paths: bool = False
     """Whether the entries take their labels from `--label-pattern`, or else from class folders."""
     goes_by_paths: bool = False
-    """Whether paths give the labels for lack of annotations. A leftover file may then hold the real ones."""
+    """Whether labels come from paths because no annotations were found. A leftover may hold the real ones."""
     repeats: Repeats = Repeats.REFUSED
     skeleton: Skeleton | None = None
     source_ids: Mapping[str, int] = field(default_factory=dict)
@@ -279,7 +284,7 @@ class EntriesBuilder:
         split: str | None = None,
         fault: EntryFault | None = None,
     ) -> None:
-        """Add an entry. `origin` says where it is written. Its labels are by default its objects'."""
+        """Add an entry. `origin` says where it is written. `labels` defaults to the objects' class names."""
         if fault:
             self._faults[len(self)] = fault
         if self._objects is not None:

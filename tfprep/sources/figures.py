@@ -15,13 +15,13 @@ from tfprep.sources.objects import Corners
 Points: TypeAlias = NDArray[np.float64]
 """[n, 2]: x and y."""
 Spans: TypeAlias = NDArray[np.int64]
-"""[n, 3]: a column of the image, and the rows at which a painted stretch of it starts and ends."""
+"""[n, 3]: vertical runs of painted pixels, each as its column, its first row and the row after its last."""
 
 LINE_WIDTH = 10
 """In pixels, as LabelMe draws a line into a mask."""
 MAX_MASK_PIXELS = 2**28
 MAX_PAINTED_PIXELS = 2**26
-"""In the box around a painted shape, which is unpacked whole."""
+"""The limit for the box around a painted shape, which is unpacked whole."""
 
 _ELLIPSE_CORNERS = 128
 _FARTHEST = 1e15  # Sums and squares of coordinates stay finite.
@@ -41,7 +41,8 @@ def as_points(values: object, name: str, columns: int = 2) -> Points:
 def extent(figures: Iterable[Points]) -> Corners:
     """Return the box around some points."""
     points = np.concatenate(list(figures))
-    (xmin, ymin), (xmax, ymax) = points.min(axis=0).tolist(), points.max(axis=0).tolist()
+    xmin, ymin = points.min(axis=0).tolist()
+    xmax, ymax = points.max(axis=0).tolist()
     return xmin, ymin, xmax, ymax
 
 
@@ -59,7 +60,7 @@ def ellipse(centre: Points, radii: Points, degrees: float = 0) -> Points:
 
 
 def stroke(line: Points) -> list[Points]:
-    """Return a rectangle, `LINE_WIDTH` wide, for each stretch of a line that has a length."""
+    """Return a rectangle, `LINE_WIDTH` wide, for each segment of a line that is not a single point."""
     steps = np.diff(line, axis=0)
     rectangles = []
     for start, step in zip(line, steps, strict=False):
@@ -78,7 +79,7 @@ def outline_of_mask(mask: NDArray[Any]) -> Outline:
     rows = mask.max(axis=1).nonzero()[0]
     if not len(rows):
         return Outline.of_runs([height * width], (height, width))
-    # Runs go down the columns, which is slow, so only the rectangle that is set is turned.
+    # Runs go down the columns. Transposing is slow, so only the box around the set pixels is transposed.
     band = mask[rows[0] : rows[-1] + 1]
     columns = band.max(axis=0).nonzero()[0]
     patch = band[:, columns[0] : columns[-1] + 1].T
@@ -94,13 +95,13 @@ def outline_of_mask(mask: NDArray[Any]) -> Outline:
 
 
 def spans_of(pixels: NDArray[np.bool_], left: int, top: int) -> Spans:
-    """Return the painted stretches of a patch whose top left corner lies here."""
+    """Return the painted spans of a patch whose top left corner is at (`left`, `top`)."""
     columns, rows = np.nonzero(np.diff(pixels, axis=0, prepend=False, append=False).T)
     return np.column_stack([columns[::2] + left, rows[::2] + top, rows[1::2] + top])
 
 
 def outline_of_spans(spans: Spans, size: Size) -> Outline:
-    """Return the run lengths of all that some stretches cover of an image."""
+    """Return the run lengths of the union of some spans, clipped to an image of this size."""
     height, width = size
     spans = spans[(spans[:, 0] >= 0) & (spans[:, 0] < width)]
     runs = spans[:, :1] * height + spans[:, 1:].clip(0, height)
@@ -117,9 +118,11 @@ def outline_extent(outline: Outline) -> Corners | None:
         return extent(outline.corners())
     if not (outline.runs and outline.size):
         return None
-    height, bounds = outline.size[0], np.frombuffer(outline.runs, np.uint32).cumsum(dtype=np.int64)
+    height = outline.size[0]
+    bounds = np.frombuffer(outline.runs, np.uint32).cumsum(dtype=np.int64)
     runs = bounds[: len(bounds) // 2 * 2].reshape(-1, 2)
-    if not len(runs := runs[runs[:, 0] < runs[:, 1]] - (0, 1)):
+    runs = runs[runs[:, 0] < runs[:, 1]] - (0, 1)  # The first and last pixel of each nonempty run.
+    if not len(runs):
         return None
     columns, rows = np.divmod(runs, height)
     wraps = (columns[:, 0] != columns[:, 1]).any()  # Such a run touches both the bottom and the top.
@@ -130,7 +133,7 @@ def outline_extent(outline: Outline) -> Corners | None:
 def fit_inside(
     boxes: NDArray[np.float64], sizes: NDArray[np.float64], slack: float = 0.02
 ) -> NDArray[np.bool_]:
-    """Return whether each box has an area, and lies within one of its sizes [n, k, 2] but for some slack."""
+    """Return whether each box has an area, and fits in one of its sizes [n, k, 2], give or take `slack`."""
     starts, ends = boxes[:, np.newaxis, :2], boxes[:, np.newaxis, 2:]
     margins = slack * sizes + (sizes > 1)
     is_inside = (starts < ends) & (starts >= -margins) & (ends <= sizes + margins)

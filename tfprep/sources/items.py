@@ -20,7 +20,7 @@ _MAPPED_BYTES = 200_000_000
 
 
 def identity_of(*parts: object) -> bytes:
-    """Return a digest of arrays and of values that print the same in every run."""
+    """Return a digest of arrays, and of other values whose `repr` is the same in every run."""
     state = xxhash.xxh3_128()
     for part in parts:
         state.update(part.tobytes() if isinstance(part, np.ndarray) else pack(repr(part)))
@@ -54,7 +54,7 @@ class ListedImages(ImageFiles):
 
 
 class ArrayNumbers(NamedTuple):
-    """What an array holds where that is not grey or RGB bytes, and how it becomes those."""
+    """Describes an array that is not grey or RGB bytes, and how to convert it to them."""
 
     where: str
     dtype: str
@@ -62,7 +62,7 @@ class ArrayNumbers(NamedTuple):
     bands: Bands | None = None
     """None for all of them."""
     value_range: ValueRange | None = None
-    """None where the values are those of bytes."""
+    """None if the values are already 0 to 255."""
     has_alpha: bool = False
 
     def colours(self, block: Numbers) -> Numbers:
@@ -111,7 +111,8 @@ class ArrayRows(PixelRows):
         return [f"{self.prefix}{self.name}#{row}" for row in self.rows.tolist()]
 
     def identity(self) -> bytes:
-        layout = self.shape, self.planar, self.transposed, self.numbers and self.numbers[1:]
+        conversion = self.numbers[1:] if self.numbers else None  # Without `where`, which may change.
+        layout = self.shape, self.planar, self.transposed, conversion
         return identity_of(self.prefix, self.name, self.stamp, self.data.size, layout, self.rows)
 
     def read_block(self) -> NDArray[np.uint8]:
@@ -119,11 +120,12 @@ class ArrayRows(PixelRows):
         return np.ascontiguousarray(self.numbers.in_bytes(block) if self.numbers else block)
 
     def read_numbers(self) -> Numbers:
-        """Return [N, height, width, bands], with all the array's own bands and its own type."""
+        """Return the images as [N, height, width, bands], with the stored bands and type."""
         height, width, bands = self.shape
         dtype = np.dtype(np.uint8)
         if self.numbers:
-            dtype, bands = np.dtype(self.numbers.dtype), self.numbers.band_count
+            dtype = np.dtype(self.numbers.dtype)
+            bands = self.numbers.band_count
         values = self._read_rows(height * width * bands * dtype.itemsize).view(dtype)
         values = values.astype(dtype.newbyteorder("="), copy=False)
         if self.planar:
@@ -133,7 +135,8 @@ class ArrayRows(PixelRows):
 
     def _read_rows(self, size: int) -> NDArray[np.uint8]:
         stride = size + self.gap
-        if (path := self.data.location.local_path) and self.data.size <= _MAPPED_BYTES:
+        path = self.data.location.local_path
+        if path and self.data.size <= _MAPPED_BYTES:
             shape = int(self.rows.max(initial=0)) + 1, size
             try:
                 mapped = np.memmap(path, np.uint8, "r", self.data.offset, shape[0] * stride - self.gap)

@@ -1,4 +1,4 @@
-"""The one join: gives entries their images, and reports each that is left without the other."""
+"""Joins entries to their images, and reports entries without an image and images without an entry."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -24,26 +24,28 @@ from tfprep.sources.opening.names import folder_of, is_image_name
 from tfprep.storage.strings import Strings
 
 _Attached: TypeAlias = tuple[Entries, list[Note]]
+"""The entries that found their images, and the rejections of those that did not."""
 
 
 def join(listing: Listing, contents: Contents, ledger: Ledger) -> list[Entries]:
-    """Return the entries that have an image, and one for each image that is a sample without an entry.
+    """Return the entries that have an image, plus blank entries for the unannotated images that are kept.
 
-    Raises `DataError` for an ambiguous name, and where a whole file or split finds none of the images here.
+    Raises `DataError` for an ambiguous name, and if a whole file or split has none of its images here.
     """
-    held = [entries for entries in contents.entries if isinstance(entries.images, Items)]
-    named = [entries for entries in contents.entries if not isinstance(entries.images, Items)]
-    for entries in held:
+    with_images = [entries for entries in contents.entries if isinstance(entries.images, Items)]
+    with_names = [entries for entries in contents.entries if not isinstance(entries.images, Items)]
+    for entries in with_images:
         if isinstance(entries.images, ListedImages):
             ledger.store(entries.images.files)
-    if not named:
-        return held
-    return [*_Join(listing, contents, ledger).run(named, held), *held]
+    if not with_names:
+        return with_images
+    return [*_Join(listing, contents, ledger).run(with_names, with_images), *with_images]
 
 
 def without_annotation(noun: str) -> str:
     """Return the reason to reject an image that has no entry."""
-    return f"image without {'an' if noun[0] in 'aeiou' else 'a'} {noun}"
+    article = "an" if noun[0] in "aeiou" else "a"
+    return f"image without {article} {noun}"
 
 
 class _Join:
@@ -54,24 +56,25 @@ class _Join:
         self._contents = contents
         self._ledger = ledger
 
-    def run(self, named: Sequence[Entries], held: Sequence[Entries]) -> list[Entries]:
-        matches = list(map(self._match, named))
+    def run(self, with_names: Sequence[Entries], with_images: Sequence[Entries]) -> list[Entries]:
+        all_matches = list(map(self._match, with_names))
         best_fits = np.full(len(self._paths), -1, np.int64)
-        for own in matches:
-            np.maximum.at(best_fits, own.images, own.fits)
-        pairs = zip(named, matches, strict=True)
-        attached = [self._attach(entries, own, best_fits) for entries, own in pairs]
+        for matches in all_matches:
+            np.maximum.at(best_fits, matches.images, matches.fits)
+        is_annotated = best_fits >= 0
+        pairs = zip(with_names, all_matches, strict=True)
+        attached = [self._attach(entries, matches, best_fits) for entries, matches in pairs]
         joined = [entries for entries, _ in attached]
-        absent = self._splits_not_downloaded([*joined, *held], attached, is_annotated=best_fits >= 0)
-        for entries, (found, notes) in zip(named, attached, strict=True):
+        absent = self._splits_not_downloaded([*joined, *with_images], attached, is_annotated)
+        for entries, (matched, notes) in zip(with_names, attached, strict=True):
             lost = [note for note in notes if note.split not in absent]
-            needs_images = entries.file or not held
+            needs_images = entries.file or not with_images
             is_not_downloaded = notes and not lost
-            if not len(found) and needs_images and not is_not_downloaded:
-                raise self._none_found(entries, notes)
+            if not len(matched) and needs_images and not is_not_downloaded:
+                raise self._no_images_error(entries, notes)
             self._ledger.notes += lost
-        kept = self._keep_unannotated(annotated=np.flatnonzero(best_fits >= 0))
-        if isinstance(named[0].images, Sidecars):
+        kept = self._keep_unannotated(annotated=np.flatnonzero(is_annotated))
+        if isinstance(with_names[0].images, Sidecars):
             return [self._in_order_of_images(joined[0], kept)]
         return [*filter(len, joined), *self._unannotated(kept, like=joined)]
 
@@ -88,19 +91,18 @@ class _Join:
         rows, images = matches.entries[is_best], matches.images[is_best]
         is_lost = np.ones(len(entries), np.bool_)
         is_lost[rows] = False
-        outfitted = dict(zip(matches.entries[~is_best].tolist(), matches.images[~is_best], strict=True))
-        notes = [
-            self._rejection(entries, row, outfitted.get(row)) for row in np.flatnonzero(is_lost).tolist()
-        ]
+        taken_images = dict(zip(matches.entries[~is_best].tolist(), matches.images[~is_best], strict=True))
+        lost_rows = np.flatnonzero(is_lost).tolist()
+        notes = [self._rejection(entries, row, taken_images.get(row)) for row in lost_rows]
         joined = entries.take(rows)
         if isinstance(joined.images, Sidecars):
             joined = replace(joined, annotation_paths=joined.images.files.paths)
-            joined = self._without_rivals(joined, images)
+            joined = self._one_sidecar_each(joined, images)
             images = np.unique(images)
         return replace(joined, images=self._listed(images), indices=images), notes
 
-    def _without_rivals(self, entries: Entries, images: Indices) -> Entries:
-        """Return one sidecar for each image, in their order. Of several that fit alike, none is trusted."""
+    def _one_sidecar_each(self, entries: Entries, images: Indices) -> Entries:
+        """Return one sidecar for each image, in image order. An image with tied sidecars gets a fault."""
         _, firsts, counts = np.unique(images, return_index=True, return_counts=True)
         entries = entries.take(firsts)
         fault = EntryFault(f"image with several {self._contents.noun}s")
@@ -108,7 +110,7 @@ class _Join:
         return replace(entries, faults={**entries.faults, **contested})
 
     def _rejection(self, entries: Entries, row: int, taken_image: int | None) -> Note:
-        """Return the note for an entry without an image. `taken_image` fits it, and another entry better."""
+        """Return the note for an entry without an image. `taken_image` fits, but went to another entry."""
         noun = self._contents.noun
         reason = f"{noun} without an image"
         taken = "" if taken_image is None else f"{self._paths[taken_image]} has another {noun}"
@@ -119,49 +121,52 @@ class _Join:
             note = entries.rejection(row, reported_name(name) or entries.file, fault)
             return note if is_image_name(name) else note._replace(labels=())  # It may be a row of totals.
         assert isinstance(entries.images, Sidecars)
-        path, names = entries.images.files.paths[row], entries.images.names
-        if row in entries.faults and not taken:
+        path = entries.images.files.paths[row]
+        if taken:
+            fault = EntryFault(reason, taken, is_loss=False)
+        elif row in entries.faults:
             fault = EntryFault(BAD_ANNOTATION, entries.faults[row].detail.removeprefix(f"{path}: "))
         else:
-            fault = EntryFault(reason, taken or reported_name(names[row] if names else ""), is_loss=not taken)
+            names = entries.images.names
+            fault = EntryFault(reason, reported_name(names[row] if names else ""))
         return entries.rejection(row, path, fault)
 
-    def _none_found(self, entries: Entries, notes: Sequence[Note]) -> DataError:
+    def _no_images_error(self, entries: Entries, notes: Sequence[Note]) -> DataError:
         contents = self._contents
         if entries.file:
             example = f", such as {notes[0].file!r}," if notes else ""
             finding = f"none of the images that it names{example} is in {self._images}"
             return DataError(f"{self._listing.where(entries.file)}: {finding}. {contents.advice}")
-        cause = (
-            f"{notes[-1].file}: {notes[-1].full_reason}" if notes else f"it holds {self._listing.holdings()}"
-        )
+        if notes:
+            cause = f"{notes[-1].file}: {notes[-1].full_reason}"
+        else:
+            cause = f"it holds {self._listing.holdings()}"
         return DataError(f"{self._listing}: no {contents.noun} here can be used ({cause}). {contents.advice}")
 
     def _splits_not_downloaded(
-        self, found: Sequence[Entries], attached: Sequence[_Attached], is_annotated: NDArray[np.bool_]
+        self, joined: Sequence[Entries], attached: Sequence[_Attached], is_annotated: NDArray[np.bool_]
     ) -> set[str]:
-        """Return the splits that are annotated, and have no image here at all.
+        """Return the splits that have annotations but no image here at all.
 
-        Raises `DataError` if there are images that could be theirs, since the names must then be wrong.
+        Raises `DataError` if spare images could belong to such a split, since its names must then be wrong.
         """
-        rejections = (note for _, notes in attached for note in notes if note.split)
-        # A cell in a row of totals or in a footnote is no split.
-        examples = {
-            rejection.split: rejection
-            for rejection in rejections
-            if is_split_word(rejection.split) or is_image_name(rejection.file)
-        }
+        examples: dict[str, Note] = {}
+        for _, notes in attached:
+            for note in notes:
+                # A cell in a row of totals or in a footnote is not a split.
+                if note.split and (is_split_word(note.split) or is_image_name(note.file)):
+                    examples[note.split] = note
         if not examples:
             return set()
-        present = {split for entries in found for split in self._splits_of(entries)}
-        absent = [split for split in examples if not any(same_split(split, it) for it in present)]
+        present = {split for entries in joined for split in self._splits_of(entries)}
+        absent = [split for split in examples if not any(same_split(split, other) for other in present)]
         if not (absent and present):
             return set()
         is_spare = self._images.is_image & ~is_annotated & ~self._ledger.accounted(self._images)
-        spare = {split_of_path(folder_of(path)) for path in self._paths.take(np.flatnonzero(is_spare))}
+        spare_splits = {split_of_path(folder_of(path)) for path in self._paths.take(np.flatnonzero(is_spare))}
         for split in absent:
             note = examples[split]
-            if any(it is None or same_split(it, split) for it in spare):
+            if None in spare_splits or any(same_split(spare, split) for spare in spare_splits):
                 noun = self._contents.noun
                 raise DataError(
                     f"{self._listing}: no {noun} of the {split} split has its image in {self._images} "
@@ -175,29 +180,33 @@ class _Join:
         """Return the splits that joined entries state, or that their images' folders are named for."""
         if not len(entries):
             return set()
-        stated = {entries.split, *(() if entries.splits is None else entries.splits)}
+        splits = {entries.split}
+        if entries.splits is not None:
+            splits.update(entries.splits)
         paths = [*(entries.annotation_paths or ()), *entries.items.names()]
-        return stated | set(map(split_of_path, set(map(folder_of, paths))))
+        folders = set(map(folder_of, paths))
+        return splits | set(map(split_of_path, folders))
 
     def _keep_unannotated(self, annotated: Indices) -> Indices:
         """Return the images without an entry that the format keeps, and reject the others."""
         tree = self._images.tree
         folders = list(tree.folders)
-        annotated_folders = {folders[at] for at in np.unique(tree.folder_indices(annotated))}
+        annotated_folders = self._images.folders_of(annotated)
         others = np.flatnonzero(self._images.is_image & ~self._ledger.accounted(self._images))
         folder_indices = tree.folder_indices(others)
         is_near = np.zeros(len(folders), np.bool_)
         is_kept = np.zeros(len(folders), np.bool_)
-        for at in np.unique(folder_indices):
+        for index in np.unique(folder_indices):
+            folder = folders[index]
             # A folder that the user did not name may hold much besides the source.
-            is_near[at] = self._images.named or _lies_near(folders[at], annotated_folders)
-            is_kept[at] = is_near[at] and self._contents.keeps_unannotated(folders[at], annotated_folders)
+            is_near[index] = self._images.named or _lies_near(folder, annotated_folders)
+            is_kept[index] = is_near[index] and self._contents.keeps_unannotated(folder, annotated_folders)
         rejected = others[(is_near & ~is_kept)[folder_indices]]
         self._ledger.reject(tree.files.take(rejected), without_annotation(self._contents.noun))
         return others[is_kept[folder_indices]]
 
     def _unannotated(self, images: Indices, like: Sequence[Entries]) -> Iterator[Entries]:
-        """Yield entries for images that have none: as showing no objects, or else as unlabelled."""
+        """Yield entries for unannotated images: with no objects if `like` has objects, else unlabelled."""
         if not len(images):
             return
         blank = Entries(
@@ -213,7 +222,7 @@ class _Join:
             yield replace(blank, splits=np.array(splits, object))
 
     def _in_order_of_images(self, entries: Entries, unannotated: Indices) -> Entries:
-        """Put images without a sidecar among those with one, as showing no objects."""
+        """Add blank entries for the images without a sidecar, and sort all entries by image."""
         assert entries.indices is not None
         if not len(unannotated):
             return entries
@@ -241,16 +250,23 @@ def _lies_near(folder: str, annotated: set[str]) -> bool:
 
 
 def _with_blank(entries: Entries) -> Entries:
-    """Return the entries of sidecars, with one more at the end that says nothing."""
-    labels, objects, sizes = entries.labels, entries.objects, entries.drawn_sizes
+    """Return the entries of sidecars, with a blank one appended."""
+    labels = entries.labels
     codes = np.append(labels.codes, np.int32(len(labels.sets)))
     paths = Strings.of([*(entries.annotation_paths or ()), ""])
+    objects = sizes = splits = None
+    if entries.objects is not None:
+        objects = ObjectLists.of_counts(entries.objects.all, np.append(entries.objects.counts, 0))
+    if entries.drawn_sizes is not None:
+        sizes = np.vstack([entries.drawn_sizes, np.zeros((1, 2), np.int32)])
+    if entries.splits is not None:
+        splits = np.append(entries.splits, [None])
     return Entries(
         images=ImageNames(paths),
         labels=Labels([*labels.sets, ()], [*labels.origins, ""], codes),
-        objects=None if objects is None else ObjectLists.of_counts(objects.all, np.append(objects.counts, 0)),
-        drawn_sizes=None if sizes is None else np.vstack([sizes, np.zeros((1, 2), np.int32)]),
-        splits=None if entries.splits is None else np.append(entries.splits, [None]),
+        objects=objects,
+        drawn_sizes=sizes,
+        splits=splits,
         faults=entries.faults,
         box_form=entries.box_form,
         annotation_paths=paths,

@@ -1,4 +1,4 @@
-"""Settles labels for every format: those that paths give, and whether they are names or ids."""
+"""Labels for every format: takes them from paths, splits joined ones, and tells ids from names."""
 
 import re
 from collections import defaultdict
@@ -41,14 +41,22 @@ def label_by_paths(listing: Listing, contents: Contents, batches: list[Entries])
 
 
 def with_class_ids(source: Source, listing: Listing) -> Source:
-    """Cut cells that hold several labels, and take the labels as ids if all are whole numbers."""
+    """Split cells that hold several labels, and take the labels as ids if all are whole numbers."""
     options = listing.options
     if not (options.label_separator or options.label_pattern or source.all_objects()):
-        source = _with_joined_labels_cut(source, listing)
+        source = _split_joined_labels(source, listing)
     labels = _labels_in(source)
-    ids = {label: number for label in labels if (number := whole_number(label))}
-    words = [label for label in labels if label not in ids]
-    if ids and all(map(is_missing, words)) and not (words and source.all_objects()):
+    ids = {}
+    words = []
+    for label in labels:
+        number = whole_number(label)
+        if number:
+            ids[label] = number
+        else:
+            words.append(label)
+    # A word such as NA means that a sample has no label, but every object needs one.
+    allows_words = not source.all_objects() and all(map(is_missing, words))
+    if ids and (not words or allows_words):
         spellings = {label: (ids[label],) if label in ids else () for label in labels}
         return replace(_respelled(source, spellings), numbered=True)
     if 0 < len(words) < len(labels) / 2:
@@ -59,7 +67,7 @@ def with_class_ids(source: Source, listing: Listing) -> Source:
 
 
 def with_one_spelling(source: Source) -> Source:
-    """Make one class of names that differ only in case, where no split has both. Train's spelling stays."""
+    """Merge class names that differ only in case, if no split has both. Train's spelling is kept."""
     splits: dict[str, set[str | None]] = defaultdict(set)
     for part in sorted(source.parts, key=lambda part: is_held_out(part.split)):
         for label in sorted(part.labels.names()):
@@ -69,8 +77,8 @@ def with_one_spelling(source: Source) -> Source:
         alike[label.casefold()].append(label)
     names: dict[str, str] = {}
     for labels in alike.values():
-        own = [split for label in labels for split in splits[label]]
-        if len(own) == len(set(own)):
+        uses = [split for label in labels for split in splits[label]]
+        if len(uses) == len(set(uses)):
             names |= dict.fromkeys(labels[1:], labels[0])
     if not names or any(part.origin for part in source.parts):
         return source
@@ -87,25 +95,27 @@ def _labels_in(source: Source) -> list[str]:
 
 
 def _respelled(source: Source, spellings: Mapping[str, Sequence[str]]) -> Source:
-    """Replace each label by any number of others. That of an object must become exactly one."""
+    """Replace each label by its `spellings`: any number of labels, but exactly one for an object."""
 
     def respelled_set(names: Sequence[str]) -> tuple[str, ...]:
         return tuple(sorted({new for old in names for new in spellings[old]}))
 
     def respelled(part: Part) -> Part:
         sets = [respelled_set(names) for names in part.labels.sets]
-        objects = part.objects and part.objects.renamed({old: new[0] for old, new in spellings.items()})
+        objects = part.objects
+        if objects:
+            objects = objects.renamed({old: new[0] for old, new in spellings.items()})
         return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
     return replace(source, parts=list(map(respelled, source.parts)))
 
 
 def _refuse_fractions(listing: Listing, labels: Sequence[str], source: Source) -> None:
-    """Refuse soft labels, and fractions that began too late in a table to be seen."""
+    """Refuse soft labels, and fractions that start too far down a table for its sample to show them."""
     fractions = [label for label in labels if is_number(label) and not number_of(label).is_integer()]
     has_lists = any(len(names) > 1 for part in source.parts for names in part.labels.sets)
-    is_all = all(map(is_number, labels)) and not listing.options.label_pattern
-    if fractions and is_all and (has_lists or len(fractions) < len(labels)):
+    all_are_numbers = all(map(is_number, labels)) and not listing.options.label_pattern
+    if fractions and all_are_numbers and (has_lists or len(fractions) < len(labels)):
         raise DataError(
             f"{listing}: some labels are fractions, such as {fractions[0]}. Name their column with --target "
             "if they are numbers to predict, or with --label-column if they are classes."
@@ -113,7 +123,7 @@ def _refuse_fractions(listing: Listing, labels: Sequence[str], source: Source) -
 
 
 def _pattern_label(pattern: str, path: str) -> tuple[str, ...]:
-    """Return the first group of a search in the path, if it matches."""
+    """Return the pattern's first group as the label, or no label if the path does not match."""
     match = re.search(composed(pattern), composed(path))
     label = tidied(match[1] or "") if match else ""
     return (label,) if label else ()
@@ -130,8 +140,9 @@ def _folder_label(path: str, classes: Collection[str]) -> tuple[str, ...]:
 def _check_pattern(listing: Listing, batches: Sequence[Entries]) -> None:
     missed: list[str] = []
     for entries in batches:
-        is_blank = np.array([not names for names in entries.labels.sets], np.bool_)[entries.labels.codes]
-        missed += entries.items.take(np.flatnonzero(is_blank)).names()
+        is_blank = np.array([not names for names in entries.labels.sets], np.bool_)
+        blank_rows = np.flatnonzero(is_blank[entries.labels.codes])
+        missed += entries.items.take(blank_rows).names()
     if not missed:
         return
     count = counted(len(missed), "image")
@@ -143,23 +154,23 @@ def _check_pattern(listing: Listing, batches: Sequence[Entries]) -> None:
     warn(LabelWarning.PATTERN_MISSES, where=listing, count=count, example=missed[0])
 
 
-def _with_joined_labels_cut(source: Source, listing: Listing) -> Source:
-    """Cut labels such as `cat|dog` and `3 17`. Raise `DataError` if `cat dog` may be one class or two."""
+def _split_joined_labels(source: Source, listing: Listing) -> Source:
+    """Split labels such as `cat|dog` and `3 17`. Raise `DataError` if `cat dog` may be one class or two."""
     labels = _labels_in(source)
     known = set(labels)
     for separator in "|;, ":
         pieces = {label: list(filter(None, map(trimmed, label.split(separator)))) for label in labels}
         joined = [label for label in labels if len(pieces[label]) > 1]
-        of_known = [label for label in joined if known.issuperset(pieces[label])]
-        are_ids = all(piece.isdecimal() for own in pieces.values() for piece in own)
-        shares_one = any(not known.isdisjoint(pieces[label]) for label in joined)
-        is_separator = are_ids or separator == "|" or (separator == ";" and shares_one)
+        all_known = [label for label in joined if known.issuperset(pieces[label])]
+        are_ids = all(piece.isdecimal() for label in labels for piece in pieces[label])
+        any_known = any(not known.isdisjoint(pieces[label]) for label in joined)
+        is_separator = are_ids or separator == "|" or (separator == ";" and any_known)
         if joined and is_separator:
             warn(SourceRemark.LABELS_CUT, where=listing, label=joined[0], separator=separator)
             return _respelled(source, pieces)
-        if of_known and 4 * len(of_known) >= len(joined) and not listing.options.label_column:
+        if all_known and 4 * len(all_known) >= len(joined) and not listing.options.label_column:
             raise DataError(
-                f"{listing}: the label {of_known[0]!r} may be several. If so, give --label-separator "
+                f"{listing}: the label {all_known[0]!r} may be several. If so, give --label-separator "
                 f"{separator!r}. If it is one class, name its column with --label-column."
             )
     return source

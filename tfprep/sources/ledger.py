@@ -14,7 +14,7 @@ class Ledger:
     def __init__(self, listing: Listing, images: Listing) -> None:
         self._listing = listing
         self._images = images
-        self._accounted = {id(it.tree): np.zeros(len(it.tree), np.bool_) for it in (listing, images)}
+        self._accounted = {id(tree): np.zeros(len(tree), np.bool_) for tree in (listing.tree, images.tree)}
         self.notes = [Note(path, "rejected", reason) for path, reason in listing.tree.left_out]
         """The lines of the report."""
 
@@ -33,7 +33,7 @@ class Ledger:
                 accounted[listing.tree.index(files.path)] = True
 
     def reject(self, files: Files, reason: str) -> None:
-        """Record that these images are no samples, and report them."""
+        """Record that these images are not samples, and report them."""
         self.ignore(files)
         self.notes += [Note(path, "rejected", reason, lost=0) for path in files.paths]
 
@@ -56,11 +56,10 @@ class Ledger:
         if self._images.named:
             self._images.use_folders()
             return
-        tree = self._images.tree
         entered = np.flatnonzero(self.accounted(self._images) & self._images.is_image)
-        folders = list(tree.folders)
-        watched = {folders[at] for at in np.unique(tree.folder_indices(entered))}
-        self._images.use_folders(sorted({above for folder in watched for above in _with_parents(folder)}))
+        folders = self._images.folders_of(entered)
+        watched = {parent for folder in folders for parent in _with_parents(folder)}
+        self._images.use_folders(sorted(watched))
 
 
 def _with_parents(folder: str) -> list[str]:

@@ -1,4 +1,4 @@
-"""Finds the image that each entry means: by the name in it, or by its own file's name."""
+"""Finds each entry's image, by the name in the entry or by the name of its sidecar file."""
 
 import re
 from array import array
@@ -24,9 +24,9 @@ _AFFIXES = re.compile(
     rf"|(?:(?:[-_. ]|(?<=\d))(?:{_AFFIX})|[-_](?:[lmp]|lab|class|manual1|training|test))+$"
 )
 
-# What a sidecar's fit starts from. Its own name counts before the name inside it, which is often stale.
-_BY_OWN_NAME = 1 << 20
-_IN_ITS_HOME = 1 << 21
+# Base scores for a sidecar's fit. Its file name outranks the image name inside it, which is often stale.
+_BY_FILE_NAME = 1 << 20
+_IN_HOME_FOLDER = 1 << 21
 
 
 class Matches(NamedTuple):
@@ -36,7 +36,7 @@ class Matches(NamedTuple):
     images: Indices
     """Indices in the tree of the images."""
     fits: Indices
-    """How well each entry fits. Of two that lead to one image, the worse fit meant another."""
+    """How well each entry fits. If two entries match one image, the worse fit meant a missing image."""
 
 
 class _MatchList:
@@ -48,7 +48,8 @@ class _MatchList:
 
     def build(self) -> Matches:
         numbers = np.array(self._numbers, np.int64).reshape(-1, 3)
-        return Matches(*numbers[np.argsort(numbers[:, 0], kind="stable")].T)
+        by_entry = np.argsort(numbers[:, 0], kind="stable")
+        return Matches(*numbers[by_entry].T)
 
 
 def match_names(entries: Entries, names: ImageNames, images: Listing, where: str) -> Matches:
@@ -74,10 +75,10 @@ def match_sidecars(sidecars: Sidecars, finder: "SidecarFinder") -> Matches:
     names = [None] * len(sidecars.files) if sidecars.names is None else sidecars.names
     unmatched: dict[int, str] = {}
     for row, (path, name) in enumerate(zip(sidecars.files.paths, names, strict=True)):
-        found = finder.find(path, name)
-        for match in found:
+        images = finder.find(path, name)
+        for match in images:
             matches.add(row, match)
-        if not found and sidecars.has_affixes:
+        if not images and sidecars.has_affixes:
             unmatched[row] = path
     if unmatched:
         taken = set(matches.build().images.tolist())
@@ -104,13 +105,14 @@ class SidecarFinder:
         """Return the images of the sidecar at `path`. With the `name` inside it, there is at most one."""
         for rank, home in enumerate(self._homes.get(folder_of(path), ())):
             exact = self._index(home, _stem).get(_stem(path))
-            found = exact or self._index(home, plain_stem).get(plain_stem(path), [])
-            fit = _IN_ITS_HOME - 2 * rank + bool(exact)
-            if name and len(found) > 1:
-                found = [image for image in found if _ending(self._paths[image]) == _ending(name)]
-            is_one_picture = len(found) == 1 or len({folder_of(self._paths[it]) for it in found}) == 1
-            if is_one_picture and (name is None or len(found) == 1):
-                return [Match(image, fit) for image in found]
+            images = exact or self._index(home, plain_stem).get(plain_stem(path), [])
+            fit = _IN_HOME_FOLDER - 2 * rank + bool(exact)
+            if name and len(images) > 1:
+                images = [image for image in images if _ending(self._paths[image]) == _ending(name)]
+            if len(images) == 1:
+                return [Match(images[0], fit)]
+            if name is None and len({folder_of(self._paths[image]) for image in images}) == 1:
+                return [Match(image, fit) for image in images]
         match = None if name is None else self._find_anywhere(path, name)
         return [match] if match else []
 
@@ -120,22 +122,23 @@ class SidecarFinder:
         stem = min((stem.removesuffix(suffix) for suffix in self._suffixes), key=len, default=stem)
         for home in self._homes.get(folder_of(path), ()):
             namesakes = self._index(home, bare_stem).get(_AFFIXES.sub("", stem), [])
-            found = [image for image in namesakes if image not in taken]
+            images = [image for image in namesakes if image not in taken]
             # A mask may serve both a.jpg and a.png, but only one of img_1 and photo_1.
-            if len({without_image_ending(self._paths[image]).lower() for image in found}) == 1:
-                return [Match(image, 0) for image in found]
+            if len({without_image_ending(self._paths[image]).lower() for image in images}) == 1:
+                return [Match(image, 0) for image in images]
         return []
 
     def _find_anywhere(self, path: str, name: str) -> Match | None:
         catalogue = self._images.catalogue
-        folder, stem = folder_of(path), _stem(path)
+        folder = folder_of(path)
+        stem = _stem(path)
         context = NameContext(folder if self._images is self._listing else "", split_of_path(folder))
         in_folder = child_path(folder, stem)
         for spelling in in_folder + _ending(name), in_folder, stem + _ending(name), stem:
             with suppress(AmbiguousImageError):
                 match = catalogue.find(spelling, context)
                 if match and self._may_match[match.file]:
-                    return match._replace(fit=match.fit + _BY_OWN_NAME)
+                    return match._replace(fit=match.fit + _BY_FILE_NAME)
         try:
             return catalogue.find(name, context) or catalogue.find(stem, context)
         except AmbiguousImageError as error:
@@ -166,10 +169,13 @@ def bare_stem(path: str) -> str:
 
 
 def shared_ending(names: Sequence[str]) -> str:
-    """Return the longest ending that all the names have, and that starts where a word does."""
+    """Return the longest ending that all the names share and that starts at a word break."""
     first = name_of(names[0])
-    endings = (first[start.start() :] for start in re.finditer(r"[-_. ][^\W\d]", first))
-    return next((ending for ending in endings if all(name.endswith(ending) for name in names)), "")
+    for word_break in re.finditer(r"[-_. ][^\W\d]", first):
+        ending = first[word_break.start() :]
+        if all(name.endswith(ending) for name in names):
+            return ending
+    return ""
 
 
 def _stem(path: str) -> str:

@@ -1,70 +1,73 @@
-"""Makes one `Source` of those of several arguments, and gives its kept columns one type in all splits."""
+"""Merges the sources of several arguments into one `Source`."""
 
-import math
-import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
-from itertools import chain, product
+from itertools import chain
 from typing import Any, cast
 
 import numpy as np
 
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import ColumnWarning
+from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.errors import DataError, some_of
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
 from tfprep.sources.class_names import agreed_mask_names
 from tfprep.sources.items import ListedImages
-from tfprep.sources.model import ExtraType, Indices, Items, Part, PixelRows, Source
+from tfprep.sources.kept_columns import with_typed_extras
+from tfprep.sources.model import Indices, Items, Part, PixelRows, Source
 from tfprep.storage.location import Location
-from tfprep.text import storable
 
 _NAMES_AT_ONCE = 65536
 
-# No leading zeros or plus signs: `007` and `+4420` are codes, and would not survive as numbers.
-_WHOLE = re.compile(r"0|-?[1-9][0-9]{0,17}")
-_NUMBER = re.compile(r"-?(?:(?:0|[1-9][0-9]*)?\.[0-9]+|0|[1-9][0-9]{0,6})(?:[eE][-+][0-9]{1,2})?|")
-_GROUPED = re.compile(r"-?\d[\d.,\s]*")
-_CASTS: dict[ExtraType, Callable[[str], str | int | float]] = {
-    "int64": int,
-    "float32": lambda text: float(text) if text else math.nan,
-    "bytes": storable,
-}
+
+def merge(located: Sequence[tuple[Location, Source]]) -> Source:
+    """Return one source, whose kept columns have their types.
+
+    A source that is given twice counts once. If sample names clash, all get their source's name as a prefix.
+    """
+    merged = located[0][1] if len(located) == 1 else _combined(located)
+    return _with_default_split(with_typed_extras(merged))
 
 
-def merge(sources: Sequence[tuple[Location, Source]]) -> Source:
-    """A source given twice counts once. If names clash, each gets its source's name in front."""
-    if len(sources) == 1:
-        return _settled(sources[0][1])
-    _refuse_mixtures(sources)
-    sources = _without_repeats(sources)
-    places, each = [place for place, _ in sources], [source for _, source in sources]
-    groups = _sharing_images(each)
-    for group in groups:
-        if len(group) > 1:
-            _pool_notes(each, group)
-    if _names_collide([each[position] for position in group] for group in groups):
-        each = list(map(_prefixed, each, _prefixes(places)))
-    labelled = [source for source in each if _is_labelled(source)]
+def _combined(located: Sequence[tuple[Location, Source]]) -> Source:
+    _refuse_mixtures(located)
+    located = _without_repeats(located)
+    places = [place for place, _ in located]
+    sources = _with_distinct_names([source for _, source in located], places)
+    labelled = [source for source in sources if _is_labelled(source)]
     numbered = bool(labelled) and all(source.numbered for source in labelled)
+    formats = dict.fromkeys(source.format for source in sources)
+    parts = [part for source in sources for part in source.parts]
+    notes = [note for source in sources for note in source.notes]
+    source_ids = [pair for source in sources for pair in source.source_ids.items()]
     merged = Source(
-        format="+".join(dict.fromkeys(source.format for source in each)),
-        parts=[part for source in each for part in source.parts],
-        classes=_classes(sources, numbered),
+        format="+".join(formats),
+        parts=parts,
+        classes=_classes(located, numbered),
         numbered=numbered,
-        targets=each[0].targets,
-        mask_names=agreed_mask_names(source.mask_names for source in each),
-        skeleton=agreed_skeleton({str(place): source.skeleton for place, source in sources}),
-        source_ids=distinct_ids(pair for source in each for pair in source.source_ids.items()),
-        notes=[note for source in each for note in source.notes],
+        targets=sources[0].targets,
+        mask_names=agreed_mask_names(source.mask_names for source in sources),
+        skeleton=agreed_skeleton({str(place): source.skeleton for place, source in located}),
+        source_ids=distinct_ids(source_ids),
+        notes=notes,
     )
     if not labelled:
         _refuse_class_folders(places, merged)
-    return _settled(merged)
+    return merged
+
+
+def _with_distinct_names(sources: list[Source], places: Sequence[Location]) -> list[Source]:
+    """Prefix the sample names if they clash between sources that do not share their images."""
+    groups = _sharing_images(sources)
+    for group in groups:
+        if len(group) > 1:
+            _pool_notes(sources, group)
+    if _names_collide([sources[position] for position in group] for group in groups):
+        return list(map(_prefixed, sources, _prefixes(places)))
+    return sources
 
 
 def _refuse_class_folders(places: Sequence[Location], unlabelled: Source) -> None:
-    """Bare images in folders side by side, as the shell makes of `photos/*`, are probably classes."""
+    """Refuse sibling folders of unlabelled images, as `photos/*` expands to. They are probably classes."""
     if unlabelled.targets or _is_records(unlabelled) or unlabelled.all_objects():
         return
     if any(part.split or part.masks is not None for part in unlabelled.parts):
@@ -77,12 +80,11 @@ def _refuse_class_folders(places: Sequence[Location], unlabelled: Source) -> Non
         )
 
 
-def _settled(source: Source) -> Source:
-    """Give the kept columns their types, and put samples without a split in `train` if others have one."""
-    source = _with_typed_extras(source)
-    if any(part.split for part in source.parts):
-        return replace(source, parts=[replace(part, split=part.split or "train") for part in source.parts])
-    return source
+def _with_default_split(source: Source) -> Source:
+    """Put samples without a split in train, if others have a split."""
+    if not any(part.split for part in source.parts):
+        return source
+    return replace(source, parts=[replace(part, split=part.split or DEFAULT_SPLIT) for part in source.parts])
 
 
 def _is_records(source: Source) -> bool:
@@ -108,14 +110,14 @@ def _refuse_mixtures(sources: Sequence[tuple[Location, Source]]) -> None:
 
 
 def require_one_kind(kinds: Mapping[str, object], advice: str) -> None:
-    """Raise `DataError` if there are several kinds of content. `kinds` has a source of each."""
+    """Raise `DataError` if there are several kinds of content. `kinds` maps each kind to a source of it."""
     if len(kinds) > 1:
-        found = ", and ".join(f"{place} has {kind}" for kind, place in kinds.items())
-        raise DataError(f"{found}. {advice}")
+        finding = ", and ".join(f"{place} has {kind}" for kind, place in kinds.items())
+        raise DataError(f"{finding}. {advice}")
 
 
 def _without_repeats(sources: Sequence[tuple[Location, Source]]) -> list[tuple[Location, Source]]:
-    """A shell pattern such as `mnist/*` names each pair of files twice."""
+    """Drop repeated sources. A shell pattern such as `mnist/*` names each pair of files twice."""
     distinct: dict[object, tuple[Location, Source]] = {}
     for place, source in sources:
         is_array = isinstance(source.parts[0].items, PixelRows) and place.is_file()
@@ -134,9 +136,11 @@ def _classes(sources: Sequence[tuple[Location, Source]], numbered: bool) -> list
             )
         return list(dict.fromkeys(name for _, source in sources for name in source.classes))
     longest = max((list(source.classes) for _, source in sources), key=len)
-    if odd := [place for place, source in sources if list(source.classes) != longest[: len(source.classes)]]:
+    differing = [place for place, source in sources if list(source.classes) != longest[: len(source.classes)]]
+    if differing:
         raise DataError(
-            f"{some_of(odd)}: its ids stand for other classes than the other sources'. Convert them apart."
+            f"{some_of(differing)}: its ids stand for other classes than the other sources'. "
+            "Convert them apart."
         )
     return longest
 
@@ -168,27 +172,28 @@ def _pool_notes(sources: list[Source], group: Sequence[int]) -> None:
 
 def _names_collide(groups: Iterable[list[Source]]) -> bool:
     def hashes(group: list[Source]) -> Indices:
-        names = (chain(_names(source), (note.file for note in source.notes)) for source in group)
-        return np.unique(np.fromiter(map(hash, chain.from_iterable(names)), np.int64))
+        names = [chain(_names(source), (note.file for note in source.notes)) for source in group]
+        return np.unique(np.fromiter(map(hash, chain(*names)), np.int64))
 
-    every = np.concatenate(list(map(hashes, groups)))
-    return len(np.unique(every)) < len(every)
+    all_hashes = np.concatenate(list(map(hashes, groups)))
+    return len(np.unique(all_hashes)) < len(all_hashes)
 
 
 def _names(source: Source) -> Iterator[str]:
     for part in source.parts:
         for start in range(0, len(part), _NAMES_AT_ONCE):
-            yield from part.items.take(np.arange(start, min(start + _NAMES_AT_ONCE, len(part)))).names()
+            end = min(start + _NAMES_AT_ONCE, len(part))
+            yield from part.items.take(np.arange(start, end)).names()
 
 
 def _prefixes(places: Sequence[Location]) -> list[str]:
     """Return a distinct prefix for each source: its name, with its folder's if needed, or its position."""
-    names = [place.name for place in places]
-    longer = [f"{place.parent.name}/{place.name}" for place in places]
-    numbered = [f"{number}/{name}" for number, name in enumerate(names, 1)]
-    return [
-        name + "/" for name in next(each for each in (names, longer, numbered) if len(set(each)) == len(each))
-    ]
+    names = [f"{place.name}/" for place in places]
+    with_folders = [f"{place.parent.name}/{place.name}/" for place in places]
+    for prefixes in names, with_folders:
+        if len(set(prefixes)) == len(prefixes):
+            return prefixes
+    return [f"{number}/{name}" for number, name in enumerate(names, 1)]
 
 
 def _prefixed(source: Source, prefix: str) -> Source:
@@ -198,36 +203,3 @@ def _prefixed(source: Source, prefix: str) -> Source:
 
     notes = [note._replace(file=prefix + note.file) for note in source.notes]
     return replace(source, parts=list(map(renamed, source.parts)), notes=notes)
-
-
-def _with_typed_extras(source: Source) -> Source:
-    """Return the source with each kept column as numbers, if all of its values are numbers."""
-    names = dict.fromkeys(name for part in source.parts for name in part.extras if name not in source.targets)
-    if not (names or source.targets):
-        return source
-    values: dict[str, set[str]] = {name: set() for name in names}
-    for part, name in product(source.parts, names):
-        values[name].update(map(str, part.extras[name]))
-    types = {name: _type_of(values[name]) for name in names}
-
-    def typed(part: Part) -> Part:
-        kept = {name: [_CASTS[types[name]](str(value)) for value in part.extras[name]] for name in names}
-        return replace(part, extras={name: part.extras[name] for name in source.targets} | kept)
-
-    types |= dict.fromkeys(source.targets, "float32")
-    for name in names:
-        _warn_of_text(name, values[name])
-    return replace(source, parts=list(map(typed, source.parts)), extra_types=types)
-
-
-def _warn_of_text(name: str, values: set[str]) -> None:
-    """Warn if a column of text was probably meant as numbers."""
-    odd = sorted(value for value in values if not (_NUMBER.fullmatch(value) or value.isdecimal()))
-    if odd and (len(odd) < len(values) / 2 or all(map(_GROUPED.fullmatch, odd))):
-        warn(ColumnWarning.KEPT_AS_TEXT, name=name, example=odd[0])
-
-
-def _type_of(values: set[str]) -> ExtraType:
-    if all(map(_WHOLE.fullmatch, values)):
-        return "int64"
-    return "float32" if any(values) and all(map(_NUMBER.fullmatch, values)) else "bytes"

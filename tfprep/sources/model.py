@@ -1,6 +1,6 @@
 """What every format is read into: columns of references and labels, with no pixels in them.
 
-Columns, not an object for each sample, because a plan holds millions of samples.
+A plan holds millions of samples, so there is no Python object for each.
 """
 
 from __future__ import annotations
@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Literal, Self, TypeAlias
+from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,12 +24,23 @@ if TYPE_CHECKING:  # Every worker process imports this module, and few need thes
     from tfprep.images.mask_files import MaskLegend
     from tfprep.schema.objects import Objects
     from tfprep.sources.objects import ObjectLists
+    from tfprep.storage.strings import Strings
 
 Indices: TypeAlias = NDArray[np.int64]
 ExtraType: TypeAlias = Literal["bytes", "int64", "float32"]
+_Column = TypeVar("_Column", bound="NDArray[Any] | Items | ObjectLists | Strings | None")
 
 NO_MASK = "image without a mask"
 NO_TARGET = "row without a target"
+
+
+def take_rows(column: _Column, indices: Indices) -> _Column:
+    """Return these rows of a column, or None if the column is absent."""
+    if column is None:
+        return cast(_Column, None)
+    if isinstance(column, np.ndarray):
+        return cast(_Column, column[indices])
+    return cast(_Column, column.take(indices))
 
 
 class Items(ABC):
@@ -45,22 +56,22 @@ class Items(ABC):
 
     @abstractmethod
     def take(self, indices: Indices) -> Self:
-        """These items, in this order. The result pickles to a size that follows `indices` alone."""
+        """Return these items, in this order. The result's pickled size depends only on `indices`."""
 
     @abstractmethod
     def names(self) -> list[str]:
-        """Each item's path relative to the source, with `#row` in a file of many."""
+        """Return each item's path relative to the source, with `#row` if its file holds many."""
 
     @abstractmethod
     def identity(self) -> bytes:
-        """Bytes that differ when an item's name or content does, from the listing alone.
+        """Return bytes that change when an item's name or content does, without reading the items.
 
-        The same from run to run for an unchanged source, wherever it was unpacked.
+        They are the same in every run for an unchanged source, wherever it was unpacked.
         """
 
     @abstractmethod
     def read(self) -> Iterator[bytes | OSError]:
-        """Each item's bytes, or what is wrong with that one item. A failure of the storage is raised."""
+        """Yield each item's bytes, or the error for that one item. A storage failure is raised."""
 
 
 class ImageFiles(Items):
@@ -75,7 +86,7 @@ class PixelRows(Items):
 
     @abstractmethod
     def read_block(self) -> NDArray[np.uint8]:
-        """All the images, as one contiguous [N, height, width, channels] array."""
+        """Return all the images as one contiguous [N, height, width, channels] array."""
 
     def read(self) -> Iterator[bytes | OSError]:
         return (row.tobytes() for row in self.read_block())
@@ -96,7 +107,7 @@ class Labels:
 
     @classmethod
     def collect(cls, labelled: Iterable[tuple[tuple[str, ...], str]]) -> Self:
-        """From each sample's (class names, origin)."""
+        """Build the labels from each sample's (class names, origin)."""
         seen: dict[tuple[str, ...], tuple[int, str]] = {}
         codes = np.fromiter(
             (seen.setdefault(names, (len(seen), origin))[0] for names, origin in labelled), np.int32
@@ -112,14 +123,14 @@ class Labels:
 
     def take(self, indices: Indices) -> Self:
         used, codes = np.unique(self.codes[indices], return_inverse=True)
-        return type(self)(
-            [self.sets[code] for code in used], [self.origins[code] for code in used], codes.astype(np.int32)
-        )
+        sets = [self.sets[code] for code in used]
+        origins = [self.origins[code] for code in used]
+        return type(self)(sets, origins, codes.astype(np.int32))
 
 
 @dataclass(frozen=True)
 class MaskNames:
-    """What a list of classes or a label map says of masks."""
+    """The classes of semantic masks, from a class list or a label map."""
 
     names: tuple[str, ...]
     """In id order."""
@@ -127,12 +138,12 @@ class MaskNames:
     """The id of each colour, in a label map."""
     origin: str = field(compare=False)
     values: Mapping[int, int | None] = field(default_factory=dict)
-    """The id of each number in the masks, or None for "ignore". Empty unless the list settles them all."""
+    """The class id of each pixel value, or None for "ignore". Empty unless the list covers every value."""
 
 
 @dataclass(frozen=True)
 class Origin:
-    """The directory that some records are copied from, and what it says of them."""
+    """The directory that some records are copied from, with its metadata."""
 
     name: str
     manifest: Manifest | None
@@ -148,17 +159,17 @@ class Origin:
 
 @dataclass(frozen=True)
 class Recorded:
-    """What records that are converted anew say of themselves, beyond their samples."""
+    """Dataset-level facts about records that are converted again."""
 
     first_id: int
-    """The id that the first of the source's classes has in them."""
+    """The id of the source's first class in the old records."""
     multi_label: bool
     is_grey: bool
-    """Whether they all say that their images have one channel."""
+    """Whether every record states that its image has one channel."""
     first_label: int = 0
-    """The id that it gets, unless the user chooses another."""
+    """The id of the first class in the new records, unless the user chooses another."""
     recipe: Recipe | None = None
-    """What leads from the original images to the new records, where convert made the old ones."""
+    """The recipe from the original images to the new records, if convert made the old ones."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -169,7 +180,7 @@ class SampleColumns:
     """With objects: the distinct names of each sample's objects."""
     objects: ObjectLists | None = None
     drawn_sizes: NDArray[np.int32] | None = None
-    """[N, 2]: the height and width that each annotation says its image has, or zeros where it says none."""
+    """[N, 2]: the image height and width that each annotation states, or zeros where it states none."""
     masks: Items | None = None
     """For each sample, the file of its semantic mask."""
     ids: Indices | None = None
@@ -182,15 +193,17 @@ class SampleColumns:
         return len(self.labels.codes)
 
     def take(self, indices: Indices) -> Self:
+        extras = {name: [values[index] for index in indices] for name, values in self.extras.items()}
+        groups = None if self.groups is None else [self.groups[index] for index in indices]
         return replace(
             self,
             labels=self.labels.take(indices),
-            objects=None if self.objects is None else self.objects.take(indices),
-            drawn_sizes=None if self.drawn_sizes is None else self.drawn_sizes[indices],
-            masks=None if self.masks is None else self.masks.take(indices),
-            ids=None if self.ids is None else self.ids[indices],
-            extras={name: [values[index] for index in indices] for name, values in self.extras.items()},
-            groups=None if self.groups is None else [self.groups[index] for index in indices],
+            objects=take_rows(self.objects, indices),
+            drawn_sizes=take_rows(self.drawn_sizes, indices),
+            masks=take_rows(self.masks, indices),
+            ids=take_rows(self.ids, indices),
+            extras=extras,
+            groups=groups,
         )
 
 
@@ -231,7 +244,7 @@ class Source:
     mask_legend: MaskLegend | None = None
     """Set once the masks have been read, and the samples labelled by them."""
     manifest: Manifest | None = None
-    """What is known of copied records. Their labels are names from its classes."""
+    """The manifest of copied records. Their labels are names from its classes."""
     recorded: Recorded | None = None
     """Set where the samples were read out of records."""
     notes: Sequence[Note] = ()

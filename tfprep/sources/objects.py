@@ -20,15 +20,15 @@ BACKGROUND_LABEL = "_background_"
 REGION_LABELS = IGNORE_LABEL, BACKGROUND_LABEL
 """These mark regions of a semantic mask. Neither is a class of objects."""
 UNNAMED_CLASS = "object"
-"""The class of objects that their source gives none."""
+"""The class of objects that have none in their source."""
 
 ANGLE = "angle"
-"""The field for a number beside a box that may turn it, in a way that its format does not define."""
+"""The field for a box's fifth number, which may be a rotation in a unit that the format does not define."""
 DERIVED = "derived"
-"""The field that marks a box which was worked out from a shape, so that its form is not in question."""
+"""The field that marks a box computed from a shape. The form of such a box is never in doubt."""
 MAX_KEYPOINTS = 1000
 MAX_KEYPOINTS_IN_AN_IMAGE = 250_000
-_MOST_UNLABELLED = 2 * 10**6
+_MOST_UNLABELLED_KEYPOINTS = 2 * 10**6
 
 Corners: TypeAlias = tuple[float, float, float, float]
 """xmin, ymin, xmax and ymax: the order in which sources write them."""
@@ -48,9 +48,8 @@ def in_fractions_of(objects: Objects, sizes: NDArray[np.integer]) -> Objects:
         keypoints = keypoints / np.column_stack([sizes, np.ones(len(sizes))])[:, np.newaxis]
     outlines = objects.masks
     if outlines is not None:
-        outlines = object_column(
-            it and it.in_fractions(size) for it, size in zip(outlines, sizes.tolist(), strict=True)
-        )
+        pairs = zip(outlines, sizes.tolist(), strict=True)
+        outlines = object_column(outline.in_fractions(size) if outline else None for outline, size in pairs)
     fields = dict(objects.fields)
     if "area" in fields:
         fields["area"] = np.full(len(objects), np.nan)
@@ -60,7 +59,7 @@ def in_fractions_of(objects: Objects, sizes: NDArray[np.integer]) -> Objects:
 
 @dataclass(frozen=True, eq=False)
 class ObjectLists:
-    """Each sample's objects. They lie end to end, since arrays for each of a million would fill memory."""
+    """Each sample's objects, stored end to end. Separate arrays for a million samples would fill memory."""
 
     all: Objects
     bounds: NDArray[np.int64]
@@ -108,8 +107,9 @@ class ObjectLists:
         yield ascii((objects.labels.tolist(), list(objects.fields), objects.in_pixels)).encode()
         for column in self.bounds, objects.boxes, objects.keypoints, *objects.fields.values():
             yield b"" if column is None else column.tobytes()
-        for outline in () if objects.masks is None else objects.masks:
-            yield ascii(outline).encode()
+        if objects.masks is not None:
+            for outline in objects.masks:
+                yield ascii(outline).encode()
 
     def where(self, kept: NDArray[np.bool_]) -> Self:
         """Keep only some of the objects, and every sample."""
@@ -161,12 +161,12 @@ class ObjectsBuilder:
         self.labels.append(label)
 
     def class_names(self) -> tuple[str, ...]:
-        """Return the distinct labels, sorted. The outlined regions of a semantic mask are no classes."""
+        """Return the distinct labels, sorted, without those of outlined regions (`REGION_LABELS`)."""
         regions = {row for row in self._outlines if self.labels[row] in REGION_LABELS}
         return tuple(sorted({label for row, label in enumerate(self.labels) if row not in regions}))
 
     def extend(self, other: "ObjectsBuilder") -> None:
-        """Add the objects of a builder, and take its units."""
+        """Add another builder's objects, and adopt its units."""
         if not len(other):
             return
         start = len(self)
@@ -181,7 +181,7 @@ class ObjectsBuilder:
         self.labels += other.labels
 
     def build(self, points: int = 0) -> Objects:
-        """Return the objects. Those with keypoints get a place for at least this many."""
+        """Return the objects. If any has keypoints, each gets room for at least `points` of them."""
         corners = np.array(self._corners, np.float64).reshape(-1, 4)
         return Objects(
             boxes=corners[:, [1, 0, 3, 2]],
@@ -212,10 +212,11 @@ class ObjectsBuilder:
     def _built_keypoints(self, least: int) -> NDArray[np.float64] | None:
         if not self._keypoints:
             return None
-        most = max(least, *map(len, self._keypoints.values()))
-        if len(self) * most > _MOST_UNLABELLED + 20 * sum(map(np.count_nonzero, self._keypoints.values())):
-            raise too_many_keypoints(len(self), most)
-        keypoints = np.zeros((len(self), most, 3))
+        points_each = max(least, *map(len, self._keypoints.values()))
+        filled = sum(map(np.count_nonzero, self._keypoints.values()))
+        if len(self) * points_each > _MOST_UNLABELLED_KEYPOINTS + 20 * filled:
+            raise too_many_keypoints(len(self), points_each)
+        keypoints = np.zeros((len(self), points_each, 3))
         for row, points in self._keypoints.items():
             keypoints[row, : len(points)] = points
         return keypoints

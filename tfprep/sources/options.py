@@ -1,4 +1,4 @@
-"""The table of formats, and the options for reading a source. It stays light for the command line."""
+"""The table of formats, and the options for reading a source. The CLI loads this, so it imports little."""
 
 import codecs
 from dataclasses import dataclass
@@ -30,11 +30,11 @@ class FormatRow(NamedTuple):
     module: str
     """The module in `formats/` that has the format's `recognise` and `read`."""
     clue: str | None
-    """A pattern for the end of a file name that a folder must have. None for formats of plain images."""
+    """A regex that the end of some file name must match. None for formats of plain images."""
     flags: tuple[str, ...] = ()
     """The flags that the format takes."""
     opens_archives: bool = False
-    """Whether recognising it unpacks archives. Beside another dataset, those are mostly its download."""
+    """Whether recognising it unpacks archives. Beside a clear dataset, those are mostly just its download."""
     reads_patterns: bool = False
     """Whether it reads the files of a quoted glob as one source."""
 
@@ -80,7 +80,7 @@ FORMATS: dict[Format, FormatRow] = {
 }
 
 SHARD_ENDINGS = (".tar", ".parquet", ".arrow")
-"""A quoted glob with one of these endings stands for a source for each file."""
+"""A quoted glob with one of these endings gives one source for each file that it matches."""
 
 
 @dataclass(frozen=True)
@@ -98,9 +98,9 @@ class SourceOptions:
     masks: "PathArg | None" = None
     """The folder or archive of the semantic masks."""
     wants_masks: bool | None = None
-    """Whether the schema that was asked for is one of semantic masks. None if none was asked for."""
+    """Whether the requested schema has semantic masks. None if no schema was requested."""
     wants_boxes: bool = False
-    """Whether the schema that was asked for is one of boxes."""
+    """Whether the requested schema has boxes."""
     keep_masks: bool = False
     keep_keypoints: bool = False
     keep_unannotated: bool = False
@@ -130,7 +130,8 @@ class SourceOptions:
             raise UsageError(f"keep_columns is the text {self.keep_columns!r}. Give a list of column names.")
         object.__setattr__(self, "keep_columns", tuple(dict.fromkeys(self.keep_columns)))
         for flag, value in (*self.flags().items(), ("--ignore", self.ignore)):
-            if value == "" or (isinstance(value, tuple) and "" in value):
+            texts = value if isinstance(value, tuple) else (value,)
+            if "" in texts:
                 raise UsageError(f"{flag} is empty. Is a shell or Make variable unset?")
 
     @property
@@ -139,7 +140,7 @@ class SourceOptions:
 
     @property
     def states_task(self) -> bool:
-        """Whether the options say what is to be read, so that other annotations are no surprise."""
+        """Whether the options say what to read, so that unread annotations are expected."""
         return self.has_schema or any(
             [self.format, self.label_column, self.label_pattern, self.targets, self.masks]
         )
@@ -151,19 +152,26 @@ class SourceOptions:
             "--image-column": self.image_column,
             "--label-column": self.label_column,
             "--label-separator": self.label_separator,
-            "--keep-column": self.keep_columns or None,
+            "--keep-column": self.keep_columns,
             "--masks": self.masks,
-            "--keep-masks": self.keep_masks or None,
-            "--keep-keypoints": self.keep_keypoints or None,
-            "--keep-unannotated": self.keep_unannotated or None,
+            "--keep-masks": bool(self.keep_masks),
+            "--keep-keypoints": bool(self.keep_keypoints),
+            "--keep-unannotated": bool(self.keep_unannotated),
             "--box-format": self.box_format,
             "--box-units": self.box_units,
             "--min-score": self.min_score,
-            "--target": self.targets or None,
+            "--target": self.targets,
             "--label-pattern": self.label_pattern,
             "--group": self.group,
         }
-        return {flag: value for flag, value in values.items() if value is not None}
+        return {flag: value for flag, value in values.items() if _is_given(value)}
+
+
+def _is_given(value: object) -> bool:
+    """Return whether an option has a value. A switch that is off has none, but 0 and "" are values."""
+    if isinstance(value, bool | tuple | list):
+        return bool(value)
+    return value is not None
 
 
 def _require_label_pattern(pattern: str) -> None:

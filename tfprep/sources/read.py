@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from tfprep.dataset.splits import checked_split
 from tfprep.errors import DataError, UsageError, some_of
-from tfprep.sources.check import checked_parts
+from tfprep.sources.check import checked_parts, first_targets
 from tfprep.sources.detect import detect, format_module, refuse_unused_flags
 from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.foreign import naming_foreign_files
@@ -28,50 +28,53 @@ def read_source(
     """
     if not arguments:
         raise UsageError("No source was given. Name a folder, an archive, a table or arrays.")
-    splits, places = [], []
-    for split, given in arguments:
-        for place in _expanded(given, inputs):
-            splits.append(None if split is None else checked_split(split, f"{split}={place}", UsageError))
-            places.append(place)
+    splits, locations = [], []
+    for split, argument in arguments:
+        for location in _expand_glob(argument, inputs):
+            splits.append(None if split is None else checked_split(split, f"{split}={location}", UsageError))
+            locations.append(location)
     may_be_pattern = options.format is None or FORMATS[options.format].reads_patterns
     sources = []
-    for split, place in zip(splits, places, strict=True):
-        listing = open_listing(place, options, inputs, may_be_pattern=may_be_pattern)
-        sources.append(_read_listing(replace(listing, only=len(places) == 1, split=split)))
-    sources = with_argument_splits(sources, places, splits)
-    named = list(zip(places, sources, strict=True))
-    refuse_unused_flags(options, {str(place): source.format for place, source in named})
+    for split, location in zip(splits, locations, strict=True):
+        listing = open_listing(location, options, inputs, may_be_pattern=may_be_pattern)
+        sources.append(_read_listing(replace(listing, only=len(locations) == 1, split=split)))
+    sources = with_argument_splits(sources, locations, splits)
+    named = list(zip(locations, sources, strict=True))
+    refuse_unused_flags(options, {str(location): source.format for location, source in named})
     merged = merge(named)
     if len({part.split for part in merged.parts}) > 1 and not merged.numbered:
         from tfprep.sources.labels import with_one_spelling
 
         merged = with_one_spelling(merged)
-    _require_wanted_shapes(merged, options, some_of(places))
+    _require_wanted_shapes(merged, options, some_of(locations))
     return merged
 
 
 def _require_wanted_shapes(source: Source, options: SourceOptions, where: str) -> None:
     """Raise `DataError` for a flag that asks for shapes which no object has."""
-    every = [objects for objects in source.all_objects() if len(objects)]
-    if options.keep_keypoints and all(objects.keypoints is None for objects in every):
+    nonempty = [objects for objects in source.all_objects() if len(objects)]
+    if options.keep_keypoints and all(objects.keypoints is None for objects in nonempty):
         raise DataError(
             f"{where}: --keep-keypoints needs keypoints, and no object here has any. Leave it out, or give "
             "the annotations that have them, such as COCO's person_keypoints files."
         )
-    draws = options.keep_masks or (options.wants_masks and every)
-    if draws and not any(objects.has_masks for objects in every):
+    needs_outlines = options.keep_masks or (options.wants_masks and nonempty)
+    if needs_outlines and not any(objects.has_masks for objects in nonempty):
+        flag = "--keep-masks" if options.keep_masks else "--schema segmentation"
         raise DataError(
-            f"{where}: {'--keep-masks' if options.keep_masks else '--schema segmentation'} needs outlines, "
-            "and no object here has one. Leave it out, or export the annotations with their outlines."
+            f"{where}: {flag} needs outlines, and no object here has one. "
+            "Leave it out, or export the annotations with their outlines."
         )
 
 
-def _expanded(location: Location, inputs: Inputs) -> Sequence[Location]:
+def _expand_glob(location: Location, inputs: Inputs) -> Sequence[Location]:
     """Return the container files that a quoted glob matches, or else the location itself."""
     if not (location.name.endswith(SHARD_ENDINGS) and is_pattern(location)):
         return [location]
     inputs.fingerprint(location)
-    return [location] if location.exists() else location.glob() or [location]
+    if location.exists():
+        return [location]
+    return location.glob() or [location]
 
 
 def _read_listing(listing: Listing) -> Source:
@@ -85,8 +88,8 @@ def _read_listing(listing: Listing) -> Source:
             refuse_unused_flags(listing.options, {str(listing): name})
         listing = _with_masks_set_aside(listing, name)
         contents = format_module(name).read(listing)
-        ledger = _opened_ledger(listing, contents)
-        entries = _joined_and_divided(listing, contents, ledger)
+        ledger = _new_ledger(listing, contents)
+        entries = _join_and_split(listing, contents, ledger)
         source = _source_of(name, listing, contents, entries, ledger)
     if not (listing.alone or ledger.accounted(listing).all()):
         from tfprep.sources.leftovers import refuse_leftovers
@@ -97,7 +100,7 @@ def _read_listing(listing: Listing) -> Source:
 
 
 def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
-    """Keep another format from taking masks for photos, unless the user says that folders are classes."""
+    """Mark the masks so that no other format reads them as photos. `--format folder` turns this off."""
     if name == "masks" or listing.options.format == "folder" or not listing.is_image.any():
         return listing
     from tfprep.sources.masks.find import find_masks, without_annotated
@@ -106,7 +109,7 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
     return replace(listing, masks=masks) if len(masks) else listing
 
 
-def _opened_ledger(listing: Listing, contents: Contents) -> Ledger:
+def _new_ledger(listing: Listing, contents: Contents) -> Ledger:
     ledger = Ledger(listing, contents.images or listing)
     ledger.notes += contents.notes
     for files in contents.used:
@@ -125,7 +128,7 @@ def _source_of(
         parts,
         contents.classes,
         bool(contents.numbered),
-        targets=next((it.targets for it in entries if it.targets), ()),
+        targets=first_targets(entries),
         skeleton=contents.skeleton,
         source_ids=contents.source_ids,
         mask_names=contents.mask_names,
@@ -138,9 +141,9 @@ def _source_of(
     return with_class_ids(source, listing)
 
 
-def _joined_and_divided(listing: Listing, contents: Contents, ledger: Ledger) -> Sequence[Entries]:
+def _join_and_split(listing: Listing, contents: Contents, ledger: Ledger) -> Sequence[Entries]:
     # Nothing can name the rows of an array, and small arrays convert in less time than these imports take.
-    if all(isinstance(it.images, PixelRows) and it.splits is None for it in contents.entries):
+    if all(isinstance(batch.images, PixelRows) and batch.splits is None for batch in contents.entries):
         return contents.entries
     from tfprep.sources.join import join
     from tfprep.sources.labels import label_by_paths

@@ -19,12 +19,12 @@ from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.figures import outline_of_mask
 from tfprep.sources.items import SlicedItems, identity_of
-from tfprep.sources.model import ImageFiles, Indices, Items, Payloads, PixelRows
+from tfprep.sources.model import ImageFiles, Indices, Items, Origin, Part, Payloads, PixelRows
 from tfprep.storage.strings import Strings
 
 
 def with_outlines(objects: Objects) -> Objects:
-    """Return a sample's objects with run lengths for masks, as a source has them. Many such fit in memory."""
+    """Return a sample's objects with their masks as run lengths, which take little memory."""
     if objects.masks is None:
         return objects
     return replace(objects, masks=object_column(outline_of_mask(mask()) for mask in objects.masks))
@@ -40,16 +40,15 @@ class Rewrite:
     schema: RecordSchema | None
     multi_label: bool
     absent: tuple[str, ...]
-    """The optional box features that only other datasets have. They get the values that convert gives."""
+    """The optional box features that only other datasets have. They are filled with convert's defaults."""
     id_shift: int = 0
     """What is added to each `image/source_id`."""
 
     def apply(self, payload: bytes, where: str) -> bytes:
         features = decode_example(payload)
         if self.id_shift:
-            features[keys.SOURCE_ID] = np.array(
-                [str(int(features[keys.SOURCE_ID][0]) + self.id_shift)], object
-            )
+            source_id = int(features[keys.SOURCE_ID][0]) + self.id_shift
+            features[keys.SOURCE_ID] = np.array([str(source_id)], object)
         old = features[self.label].tolist() if self.label in features else []
         unknown = [number for number in old if number not in self.ids and number != keys.NO_LABEL]
         if unknown:
@@ -59,7 +58,8 @@ class Rewrite:
             )
         text = self.schema.label_text if self.schema else None
         names = features.get(text, ()) if text else ()
-        labels = list(zip_longest((self.ids.get(number, number) for number in old), names, fillvalue=b""))
+        new = (self.ids.get(number, number) for number in old)
+        labels = list(zip_longest(new, names, fillvalue=b""))
         if self.multi_label:
             labels = sorted(label for label in labels if label[0] != keys.NO_LABEL)
         elif self.schema and not self.schema.has_boxes:
@@ -93,14 +93,26 @@ class StoredRecords(SlicedItems, Payloads):
     def read(self) -> Iterator[bytes]:
         try:
             payloads = map(unframe, self.read_stored())
-            yield from map(self.rewrite.apply, payloads, self.names()) if self.rewrite else payloads
+            if self.rewrite:
+                payloads = map(self.rewrite.apply, payloads, self.names())
+            yield from payloads
         except FrameError as error:
             raise DataError(f"{self.name} changed while it was being read. Run convert again.") from error
 
 
+def records_of(part: Part) -> StoredRecords:
+    assert isinstance(part.items, StoredRecords), "records never mix with images"
+    return part.items
+
+
+def origin_of(part: Part) -> Origin:
+    assert part.origin, "records never mix with images"
+    return part.origin
+
+
 @dataclass(frozen=True, eq=False)
 class _RecordValues(Items):
-    """The first value of one feature, which each of these records was seen to have."""
+    """The first value of one feature. Each of these records has been checked to have it."""
 
     records: StoredRecords
     feature: str
@@ -117,7 +129,9 @@ class _RecordValues(Items):
 
     def _values(self) -> Iterator[bytes]:
         for payload in self.records.read():
-            yield stored_list(read_message(payload).context.feature.get(self.feature))[1][0]
+            feature = read_message(payload).context.feature.get(self.feature)
+            _, values = stored_list(feature)
+            yield values[0]
 
 
 @dataclass(frozen=True, eq=False)

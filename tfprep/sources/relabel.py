@@ -1,11 +1,11 @@
-"""Makes one dataset of the records of several: one class list, one recipe and one set of features."""
+"""Merges the records of several datasets under one class list, one recipe and one set of features."""
 
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from itertools import takewhile
 
 from tfprep.dataset.manifest import Manifest, agreed_recipe, annotation_conflict, combined_manifest
+from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import RecordWarning, SourceRemark
 from tfprep.errors import DataError, some_of
@@ -16,22 +16,23 @@ from tfprep.schema.table import COPIED
 from tfprep.sources.boxes.merging import id_shifts
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import Labels, Origin, Part, Source
-from tfprep.sources.record_items import Rewrite, StoredRecords
+from tfprep.sources.record_items import Rewrite, origin_of, records_of
 
 APART = "Convert them apart, or convert their images together."
 
 
 def as_one_dataset(source: Source) -> Source:
-    """Give copied records one manifest, and have those rewritten whose ids or features differ from it.
+    """Give copied records one manifest, and mark for rewriting those whose ids or features differ from it.
 
-    Raises `DataError` if no manifest can be true of them all. A source of images is returned as it is.
+    Raises `DataError` if no one manifest can describe them all. A source of images is returned unchanged.
     """
     origins = list({part.origin.name: part.origin for part in source.parts if part.origin}.values())
     if not origins:
         return source
     manifests = [origin.manifest for origin in origins]
-    shifts = id_shifts(source.parts, lambda part: part.origin and part.origin.name)
-    if manifests[0] and all(manifest == manifests[0] for manifest in manifests) and not any(shifts):
+    shifts = id_shifts(source.parts, lambda part: origin_of(part).name)
+    are_equal = all(manifest == manifests[0] for manifest in manifests)
+    if manifests[0] and are_equal and not any(shifts):
         return replace(source, manifest=manifests[0])
     _refuse_different_kinds(origins)
     agreed = Classes.agreed(origin.classes for origin in origins)
@@ -39,54 +40,53 @@ def as_one_dataset(source: Source) -> Source:
         manifest = _shared_manifest(origins)
     elif agreed is None or (agreed and any(manifests)):
         manifest = Manifest(COPIED, (), 0, None, {}, extra_features={_shared_label(origins): "int64"})
-    else:  # Other people's records that agree are copied without being described.
-        return replace(
-            source, parts=[replace(part, labels=Labels.absent(len(part))) for part in source.parts]
-        )
+    else:  # Third-party records that agree are copied without a manifest.
+        unlabelled = [replace(part, labels=Labels.absent(len(part))) for part in source.parts]
+        return replace(source, parts=unlabelled)
 
     classes = _matched_by_name(origins) if agreed is None else agreed
     if classes:
         manifest = replace(manifest, classes=classes.names, first_label=classes.first)
-    if classes and (schema := manifest.record_schema) and not (manifest.multi_label or schema.has_boxes):
-        _refuse_partly_labelled(source.parts)
+        schema = manifest.record_schema
+        if schema and not (manifest.multi_label or schema.has_boxes):
+            _refuse_partly_labelled(source.parts)
     if any(shifts):
         warn(SourceRemark.IMAGE_IDS_MOVED)
-    shift_of = {it.origin.name: shift for it, shift in zip(source.parts, shifts, strict=True) if it.origin}
+    shift_of = {origin_of(part).name: shift for part, shift in zip(source.parts, shifts, strict=True)}
     rewrites = {origin.name: _rewrite(origin, manifest, shift_of[origin.name]) for origin in origins}
-
-    def rewritten(part: Part) -> Part:
-        assert part.origin, "records never mix with images"
-        assert isinstance(part.items, StoredRecords)
-        return replace(part, items=replace(part.items, rewrite=rewrites[part.origin.name]))
-
-    return replace(source, parts=list(map(rewritten, source.parts)), manifest=manifest)
+    parts = [_with_rewrite(part, rewrites[origin_of(part).name]) for part in source.parts]
+    return replace(source, parts=parts, manifest=manifest)
 
 
 def with_classes(source: Source, classes: Classes) -> Source:
-    """Have copied records rewritten to the ids that their classes have in this longer or reordered list."""
-    own = source.manifest
-    assert own, "only records with a manifest have classes"
-    manifest = replace(own, classes=classes.names, first_label=classes.first)
-    has_masks = bool(own.record_schema and own.record_schema.roles.mask)
-    moves_ids = Classes.agreed([own.class_list, classes]) is None
-    if has_masks and (moves_ids or SemanticMask.is_wide(classes) != SemanticMask.is_wide(own.class_list)):
+    """Mark copied records for rewriting to the ids that their classes have in a longer or reordered list."""
+    old = source.manifest
+    assert old, "only records with a manifest have classes"
+    manifest = replace(old, classes=classes.names, first_label=classes.first)
+    has_masks = bool(old.record_schema and old.record_schema.roles.mask)
+    moves_ids = Classes.agreed([old.class_list, classes]) is None
+    if has_masks and (moves_ids or SemanticMask.is_wide(classes) != SemanticMask.is_wide(old.class_list)):
         raise DataError(
             "The masks in these records have other class ids than earlier runs gave. "
             "Add --schema segmentation, which stores them anew with the earlier ids."
         )
+    repeats_names = len(set(old.classes)) < len(old.classes)
     parts = []
     for part in source.parts:
-        assert part.origin, "records never mix with images"
-        assert isinstance(part.items, StoredRecords)
-        id_shift = part.items.rewrite.id_shift if part.items.rewrite else 0
-        rewrite = _rewrite(part.origin, manifest, id_shift)
-        if moves_ids and (part.origin.label is None or len(set(own.classes)) < len(own.classes)):
+        origin = origin_of(part)
+        earlier = records_of(part).rewrite
+        rewrite = _rewrite(origin, manifest, earlier.id_shift if earlier else 0)
+        if moves_ids and (origin.label is None or repeats_names):
             raise DataError(
-                f"{part.origin.name} has other class ids than earlier runs gave, and names cannot match "
+                f"{origin.name} has other class ids than earlier runs gave, and names cannot match "
                 "them. Convert it to another OUT."
             )
-        parts.append(replace(part, items=replace(part.items, rewrite=rewrite)))
+        parts.append(_with_rewrite(part, rewrite))
     return replace(source, parts=parts, manifest=manifest)
+
+
+def _with_rewrite(part: Part, rewrite: Rewrite | None) -> Part:
+    return replace(part, items=replace(records_of(part), rewrite=rewrite))
 
 
 def _matched_by_name(origins: Sequence[Origin]) -> Classes:
@@ -144,36 +144,46 @@ def _refuse_different_annotations(manifests: Mapping[str, Manifest]) -> None:
     depths = {}
     for name, manifest in manifests.items():
         if manifest.record_schema and manifest.record_schema.roles.mask:
-            depths[f"masks of {16 if SemanticMask.is_wide(manifest.class_list) else 8} bits"] = name
+            bits = 16 if SemanticMask.is_wide(manifest.class_list) else 8
+            depths[f"masks of {bits} bits"] = name
     require_one_kind(depths, "Add --schema segmentation, which stores them all anew.")
 
 
 def union_of_classes(datasets: Mapping[str, Classes]) -> Classes:
-    """Return a list that has every class, if there is one, and else all the names in order."""
-    lists = [classes.names for classes in datasets.values()]
-    for dataset, names in zip(datasets, lists, strict=True):
-        if len(set(names)) < len(names):
+    """Return the dataset's list that has every class, if there is one, and else the sorted union."""
+    for dataset, classes in datasets.items():
+        if len(set(classes.names)) < len(classes.names):
             raise DataError(f"{dataset} gives two classes one name, so names cannot match them. {APART}")
-    numbered = [name for name, it in datasets.items() if it.names == tuple(map(str, it.ids))]
-    if numbered and not all(name.isdecimal() for names in lists for name in names):
+    lists = [classes.names for classes in datasets.values()]
+    all_names = {name for names in lists for name in names}
+    numbered = [name for name, classes in datasets.items() if classes.names == tuple(map(str, classes.ids))]
+    if numbered and not all(map(str.isdecimal, all_names)):
         raise DataError(
             f"{numbered[0]} numbers its classes, and another dataset names them. "
             "Convert its images again with --classes."
         )
-    every = {name for names in lists for name in names}
     names = max(lists, key=len)
-    if len(names) < len(every):
-        # A start that all share keeps its ids: it may be a background class.
-        shared = [row[0] for row in takewhile(lambda row: len(set(row)) == 1, zip(*lists, strict=False))]
-        names = (*shared, *sorted(every.difference(shared), key=int if numbered else str))
+    if len(names) < len(all_names):
+        shared = _common_start(lists)  # These keep their ids, since they may include a background class.
+        rest = sorted(all_names.difference(shared), key=int if numbered else str)
+        names = (*shared, *rest)
     return Classes(names, max(classes.first for classes in datasets.values()))
+
+
+def _common_start(lists: Sequence[Sequence[str]]) -> list[str]:
+    start = []
+    for names in zip(*lists, strict=False):
+        if len(set(names)) > 1:
+            break
+        start.append(names[0])
+    return start
 
 
 def _refuse_partly_labelled(parts: Sequence[Part]) -> None:
     splits: dict[str, dict[bool, str]] = defaultdict(dict)
     for part in parts:
-        if part.origin:
-            splits[part.split or "train"][any(part.labels.sets)] = part.origin.name
+        has_labels = any(part.labels.sets)
+        splits[part.split or DEFAULT_SPLIT][has_labels] = origin_of(part).name
     for split, names in splits.items():
         if len(names) > 1:
             raise DataError(
@@ -183,13 +193,18 @@ def _refuse_partly_labelled(parts: Sequence[Part]) -> None:
 
 
 def _rewrite(origin: Origin, merged: Manifest, id_shift: int) -> Rewrite | None:
-    """Return what makes a dataset's records fit the merged manifest, or None if they already do."""
-    own, old = origin.manifest or merged, origin.classes
+    """Return the rewrite that fits a dataset's records to the merged manifest, or None if they fit."""
+    manifest = origin.manifest or merged
+    old = origin.classes
     keeps_ids = Classes.agreed([old, merged.class_list]) is not None
-    new = dict(zip(merged.classes, merged.class_list.ids, strict=True))
-    ids = dict(zip(old.ids, old.ids if keeps_ids else (new[name] for name in old.names), strict=True))
-    absent = tuple(key for key in merged.extra_features if key not in own.extra_features)
-    same_form = bool(origin.classes) == bool(merged.classes) and own.multi_label == merged.multi_label
-    if (keeps_ids and same_form and not absent and not id_shift) or origin.label is None:
+    if keeps_ids:
+        ids = {number: number for number in old.ids}
+    else:
+        new_ids = dict(zip(merged.classes, merged.class_list.ids, strict=True))
+        ids = {number: new_ids[name] for number, name in zip(old.ids, old.names, strict=True)}
+    absent = tuple(key for key in merged.extra_features if key not in manifest.extra_features)
+    same_form = bool(old) == bool(merged.classes) and manifest.multi_label == merged.multi_label
+    fits = keeps_ids and same_form and not absent and not id_shift
+    if fits or origin.label is None:
         return None
     return Rewrite(origin.label, ids, origin.schema, merged.multi_label, absent, id_shift)

@@ -1,1 +1,1 @@
-"""Settles what the numbers of boxes mean, once for all formats."""
+"""Decides what the numbers of boxes mean, once for all formats."""

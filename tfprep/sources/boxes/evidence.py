@@ -1,5 +1,6 @@
 """Gathers some of a source's boxes with the sizes of their images, to judge how they are written."""
 
+import math
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
@@ -16,7 +17,7 @@ from tfprep.sources.objects import DERIVED
 _ANY_SIZE = 10**9, 10**9
 _MOST_IMAGES = 64
 _MOST_BYTES = 32 << 20
-_MOST_OF_AN_IMAGE = 50
+_MOST_BOXES_PER_IMAGE = 50
 
 
 class BoxEvidence(NamedTuple):
@@ -26,7 +27,7 @@ class BoxEvidence(NamedTuple):
     sizes: NDArray[np.float64]
     """[n, 3, 2]: each box's image as its annotation states it, upright, and as stored. Zeros are unknown."""
     is_written: NDArray[np.bool_]
-    """Marks the boxes whose four numbers stand in the source."""
+    """Marks the boxes whose four numbers are written in the source, rather than computed from a shape."""
     in_pixels: bool
 
     def where(self, kept: NDArray[np.bool_]) -> "BoxEvidence":
@@ -45,7 +46,9 @@ class BoxEvidence(NamedTuple):
 
 def gather_evidence(batches: Sequence[Entries], *, in_pixels: bool) -> BoxEvidence:
     """Return the boxes of a few images from each batch. Only those in pixels need their images read."""
-    boxes, areas, sizes = [np.zeros((0, 4))], [np.zeros(0)], [np.zeros((0, 3, 2))]
+    boxes = [np.zeros((0, 4))]
+    areas = [np.zeros(0)]
+    sizes = [np.zeros((0, 3, 2))]
     written = [np.zeros(0, np.bool_)]
     for entries in batches:
         assert entries.objects is not None
@@ -53,7 +56,7 @@ def gather_evidence(batches: Sequence[Entries], *, in_pixels: bool) -> BoxEviden
         real = _real_sizes(entries.items.take(rows)) if in_pixels else [((1, 1), (1, 1))] * len(rows)
         for row, (upright, stored) in zip(rows.tolist(), real, strict=True):
             stated = entries.drawn_sizes[row] if in_pixels and entries.drawn_sizes is not None else NO_SIZE
-            objects = entries.objects[row].take(slice(_MOST_OF_AN_IMAGE))
+            objects = entries.objects[row].take(slice(_MOST_BOXES_PER_IMAGE))
             if not any(upright):
                 upright = stored = stated if any(stated) else _ANY_SIZE
             boxes.append(objects.boxes)
@@ -75,14 +78,15 @@ def are_written(objects: Objects) -> NDArray[np.bool_]:
 
 
 def _spread(entries: Entries, count: int, most_bytes: int) -> NDArray[np.int64]:
-    """Return some entries that have boxes, picked evenly."""
+    """Return the rows of about `count` entries that have boxes, picked evenly. Large images give fewer."""
     assert entries.objects is not None
-    filled = np.flatnonzero(entries.objects.counts)
-    if not len(filled):
-        return filled
-    affordable = most_bytes // max(1, int(entries.items.sizes.mean()))
-    step = -(-len(filled) // max(1, min(count, max(affordable, count // 8))))
-    return filled[::step]
+    with_boxes = np.flatnonzero(entries.objects.counts)
+    if not len(with_boxes):
+        return with_boxes
+    mean_bytes = max(1, int(entries.items.sizes.mean()))
+    affordable = max(most_bytes // mean_bytes, count // 8, 1)
+    step = math.ceil(len(with_boxes) / min(count, affordable))
+    return with_boxes[::step]
 
 
 def _real_sizes(items: Items) -> Iterator[tuple[Size, Size]]:

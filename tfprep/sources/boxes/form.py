@@ -1,4 +1,4 @@
-"""Decides the form of a source's boxes: which of their four numbers is what."""
+"""Decides the form of a source's boxes, such as xyxy or xywh."""
 
 from collections.abc import Sequence
 from typing import NamedTuple, get_args
@@ -24,10 +24,10 @@ class _Test(NamedTuple):
     failures: dict[BoxFormat, int]
     total: int
     is_exact: bool
-    """Whether one box can settle it. A box that passes its image's edge may only be sloppy."""
+    """Whether one box can decide the form. Sizes cannot: a box over its image's edge may just be sloppy."""
 
 
-def settle_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
+def decide_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
     """Return the form that the evidence shows, or else the source's convention.
 
     Raises `DataError` where the evidence contradicts the source, or where neither decides.
@@ -38,12 +38,12 @@ def settle_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
     for test in _by_outlines(form), _by_areas(readings, evidence), by_size:
         if test.total and test.is_exact and not test.failures[form.assumed]:
             return form.assumed
-        better = [name for name in _PREFERRED if _outdoes(test, name, form)]
+        better = [name for name in _PREFERRED if _fits_better(test, name, form)]
         if better:
             return _one_of(better, form, evidence, where)
     fitting = [name for name in _PREFERRED if by_size.failures[name] <= by_size.failures[form.assumed]]
     if form.is_open and not evidence.in_pixels and len(fitting) > 1:
-        raise _unsettled(where, f"its boxes could be {' or '.join(fitting)}", form.assumed)
+        raise _undecided(where, f"its boxes could be {' or '.join(fitting)}", form.assumed)
     _refuse_strays(readings[form.assumed], evidence, form, where)
     return form.assumed
 
@@ -51,29 +51,29 @@ def settle_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
 def _one_of(better: Sequence[BoxFormat], form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
     allowed = [name for name in better if name in form.rivals]
     if not allowed:
-        raise _unsettled(
-            where, f"its boxes should be {form.assumed}, and fit far better as {better[0]}", better[0]
-        )
+        finding = f"its boxes should be {form.assumed}, and fit far better as {better[0]}"
+        raise _undecided(where, finding, better[0])
     # Corners in pixels have x first. In fractions, TensorFlow's order is as common.
     if len(allowed) > 1 and (not evidence.in_pixels or set(allowed) != {"xyxy", "yxyx"}):
-        raise _unsettled(where, f"its boxes could be {' or '.join(allowed)}", allowed[0])
+        raise _undecided(where, f"its boxes could be {' or '.join(allowed)}", allowed[0])
     return allowed[0]
 
 
-def _outdoes(test: _Test, name: BoxFormat, form: BoxForm) -> bool:
+def _fits_better(test: _Test, name: BoxFormat, form: BoxForm) -> bool:
     """Return whether a form clearly fits where the assumed one does not."""
     failures = test.failures[form.assumed]
     if not failures or _MANY * test.failures[name] > failures:
         return False
     if test.is_exact:
         return 2 * failures > test.total
-    is_all = failures == test.total and (form.is_open or failures > 1)
-    return is_all or failures >= _MANY or (failures >= _FEW and 5 * failures >= test.total)
+    all_fail = failures == test.total and (form.is_open or failures > 1)
+    return all_fail or failures >= _MANY or (failures >= _FEW and 5 * failures >= test.total)
 
 
 def _by_outlines(form: BoxForm) -> _Test:
     pairs = np.array(form.outlined, np.float64).reshape(-1, 2, 4)
-    numbers, extents = pairs[:, 0], to_corners(pairs[:, 1], "xyxy")
+    numbers = pairs[:, 0]
+    extents = to_corners(pairs[:, 1], "xyxy")
     slack = 2 + 0.1 * np.tile(extents[:, 2:] - extents[:, :2], 2)
     misses = {name: (abs(to_corners(numbers, name) - extents) > slack).any(axis=1) for name in _PREFERRED}
     return _exact_test(misses)
@@ -91,7 +91,8 @@ def _by_areas(readings: dict[BoxFormat, NDArray[np.float64]], evidence: BoxEvide
 
 
 def _exact_test(misses: dict[BoxFormat, NDArray[np.bool_]]) -> _Test:
-    return _Test({name: int(own.sum()) for name, own in misses.items()}, len(misses["xyxy"]), is_exact=True)
+    failures = {name: int(is_miss.sum()) for name, is_miss in misses.items()}
+    return _Test(failures, len(misses["xyxy"]), is_exact=True)
 
 
 def _by_size(readings: dict[BoxFormat, NDArray[np.float64]], evidence: BoxEvidence) -> _Test:
@@ -100,7 +101,7 @@ def _by_size(readings: dict[BoxFormat, NDArray[np.float64]], evidence: BoxEviden
 
 
 def _refuse_strays(boxes: NDArray[np.float64], evidence: BoxEvidence, form: BoxForm, where: str) -> None:
-    """Refuse boxes that no form puts on their images, as after a resize that the annotations missed."""
+    """Refuse boxes that miss their images in every form, as when only the images were resized."""
     strays = int((~fit_inside(boxes, evidence.sizes, slack=0.25)).sum())
     if strays > ALWAYS_ALLOWED and 2 * strays > len(boxes):
         raise DataError(
@@ -109,5 +110,5 @@ def _refuse_strays(boxes: NDArray[np.float64], evidence: BoxEvidence, form: BoxF
         )
 
 
-def _unsettled(where: str, finding: str, example: BoxFormat) -> DataError:
+def _undecided(where: str, finding: str, example: BoxFormat) -> DataError:
     return DataError(f"{where}: {finding}. Say how they are written, as in --box-format {example}.")

@@ -15,19 +15,23 @@ from tfprep.sources.model import Indices, Part
 def distinct_ids(pairs: Iterable[tuple[str, int]]) -> Mapping[str, int]:
     """Map class names to numbers. A name with two numbers, or a number with two names, is left out."""
     distinct = dict.fromkeys(pairs)
-    uses = Counter(each for pair in distinct for each in pair)
+    uses = Counter(name_or_number for pair in distinct for name_or_number in pair)
     return {name: number for name, number in distinct if uses[name] == uses[number] == 1}
 
 
 def agreed_skeleton(skeletons: Mapping[str, Skeleton | None]) -> Skeleton | None:
     """Return the one skeleton of some files or sources. Raise `DataError` if their keypoints differ."""
-    distinct = {(it.names, it.pairs): where for where, it in reversed(list(skeletons.items())) if it}
+    distinct: dict[object, tuple[str, Skeleton]] = {}
+    for where, skeleton in skeletons.items():
+        if skeleton:
+            distinct.setdefault((skeleton.names, skeleton.pairs), (where, skeleton))
     if len(distinct) > 1:
+        places = sorted(where for where, _ in distinct.values())
         raise DataError(
-            f"{some_of(sorted(distinct.values()))} have different keypoints. "
+            f"{some_of(places)} have different keypoints. "
             "Give them the same names in the same order, or convert them apart."
         )
-    return next(filter(None, skeletons.values()), None)
+    return next((skeleton for _, skeleton in distinct.values()), None)
 
 
 def image_id(values: Sequence[bytes]) -> int | None:
@@ -43,7 +47,8 @@ def id_shifts(parts: Sequence[Part], owner: Callable[[Part], Hashable]) -> list[
             owned.setdefault(owner(part), []).append(part.ids)
     groups = {name: np.concatenate(ids) for name, ids in owned.items()}
     highest = max((int(ids.max()) for ids in groups.values()), default=0)
-    taken, shifts = np.empty(0, np.int64), {}
+    taken = np.empty(0, np.int64)
+    shifts = {}
     for name, ids in groups.items():
         if len(taken) and np.isin(ids, taken).any():
             shifts[name] = highest + 1 - int(ids.min())

@@ -1,7 +1,7 @@
-"""Gives boxes their meaning: which are predictions, their units, their form and the size that they fit."""
+"""Interprets boxes: which are predictions, their units, their form, and the image size that they refer to."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -14,7 +14,7 @@ from tfprep.errors import DataError
 from tfprep.schema.objects import SCORE, Objects
 from tfprep.sources.annotation_values import predictions_error
 from tfprep.sources.boxes.evidence import BoxEvidence, are_written, gather_evidence
-from tfprep.sources.boxes.form import settle_form
+from tfprep.sources.boxes.form import decide_form
 from tfprep.sources.entries import Entries, EntryFault
 from tfprep.sources.figures import fit_inside
 from tfprep.sources.model import Labels
@@ -23,24 +23,26 @@ from tfprep.sources.opening.listing import Listing
 
 OTHER_UNITS = "boxes in other units than the rest"
 
-_ENOUGH = 20
-"""With so many boxes, it is no chance that all lie in one corner of their images."""
+_ENOUGH_BOXES = 20
+"""With this many boxes, it is not by chance that all lie in one corner of their images."""
 
 
-def settle_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
-    """Return the entries with boxes that mean what the source meant. Raises `DataError` where in doubt."""
-    settled = list(batches)
-    groups: dict[object, list[int]] = defaultdict(list)
-    for place, entries in enumerate(batches):
-        if entries.objects is not None and len(entries.objects.all):
-            _refuse_angles(listing, entries)
-            own = settled[place] = _with_units(listing, _without_unlikely(listing, entries))
-            groups[own.box_form.assumed, own.box_form.rivals, _objects(own).all.in_pixels].append(place)
-    for places in groups.values():
-        group = _with_form_and_size(listing, [settled[place] for place in places])
-        for place, entries in zip(places, group, strict=True):
-            settled[place] = entries
-    return settled
+def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
+    """Return the entries with their boxes in the right form and units. Raises `DataError` if in doubt."""
+    results = list(batches)
+    written_alike: dict[object, list[int]] = defaultdict(list)
+    for index, entries in enumerate(batches):
+        if entries.objects is None or not len(entries.objects.all):
+            continue
+        _refuse_angles(listing, entries)
+        results[index] = _with_units(listing, _without_low_scores(listing, entries))
+        in_pixels = _objects(results[index]).all.in_pixels
+        written_alike[entries.box_form.assumed, entries.box_form.rivals, in_pixels].append(index)
+    for indices in written_alike.values():
+        group = _with_form_and_size(listing, [results[index] for index in indices])
+        for index, entries in zip(indices, group, strict=True):
+            results[index] = entries
+    return results
 
 
 def _objects(entries: Entries) -> ObjectLists:
@@ -53,7 +55,7 @@ def _with_objects(entries: Entries, objects: Objects) -> Entries:
 
 
 def _example(listing: Listing, entries: Entries, marks: NDArray[np.bool_]) -> str:
-    """Return where the first of some objects is written."""
+    """Return where the first marked object is written."""
     row = int(_objects(entries).owners[marks][0])
     paths = entries.annotation_paths
     return listing.where(paths[row] if paths else entries.place(row))
@@ -61,37 +63,44 @@ def _example(listing: Listing, entries: Entries, marks: NDArray[np.bool_]) -> st
 
 def _refuse_angles(listing: Listing, entries: Entries) -> None:
     angles = _objects(entries).all.fields.get(ANGLE)
-    if angles is not None and np.nan_to_num(angles).any() and not listing.options.box_format:
+    if angles is None or listing.options.box_format:
+        return
+    is_turned = np.nan_to_num(angles) != 0
+    if is_turned.any():
         raise DataError(
-            f"{_example(listing, entries, np.nan_to_num(angles) != 0)}: a box has a fifth number, which may "
-            "be an angle in any unit. Save turned boxes as four corners. If the boxes are upright, give "
+            f"{_example(listing, entries, is_turned)}: a box has a fifth number, which may be an angle in "
+            "any unit. Save turned boxes as four corners. If the boxes are upright, give "
             f"--box-format {entries.box_form.assumed}."
         )
 
 
-def _without_unlikely(listing: Listing, entries: Entries) -> Entries:
-    """Drop the objects whose score is 0 or below `--min-score`. Other scores than 0 and 1 need that flag."""
-    lists, least = _objects(entries), listing.options.min_score
+def _without_low_scores(listing: Listing, entries: Entries) -> Entries:
+    """Drop the objects whose score is 0 or below `--min-score`. Scores other than 0 and 1 need that flag."""
+    lists = _objects(entries)
+    min_score = listing.options.min_score
     if SCORE not in lists.all.fields:
         return entries
     scores = np.nan_to_num(lists.all.fields[SCORE], nan=np.inf)
     is_predicted = ~np.isin(scores, [0, 1, np.inf])
-    if least is None and is_predicted.any():
+    if min_score is None and is_predicted.any():
         raise predictions_error(_example(listing, entries, is_predicted))
-    kept = lists.where((scores != 0) & (scores >= (least or 0)))
+    kept = lists.where((scores != 0) & (scores >= (min_score or 0)))
     if len(kept.all) == len(lists.all):
         return entries
-    labels = entries.labels
-    names = (
-        sorted(set(kept[row].labels).intersection(labels.sets[code])) for row, code in enumerate(labels.codes)
-    )
-    origins = (labels.origins[code] for code in labels.codes)
-    return replace(entries, objects=kept, labels=Labels.collect(zip(map(tuple, names), origins, strict=True)))
+    return replace(entries, objects=kept, labels=Labels.collect(_labels_in_use(entries.labels, kept)))
+
+
+def _labels_in_use(labels: Labels, objects: ObjectLists) -> Iterator[tuple[tuple[str, ...], str]]:
+    """Yield the labels of each sample that one of its objects still has, with their origin."""
+    for row, code in enumerate(labels.codes):
+        names = set(objects[row].labels).intersection(labels.sets[code])
+        yield tuple(sorted(names)), labels.origins[code]
 
 
 def _with_units(listing: Listing, entries: Entries) -> Entries:
-    """Take boxes for fractions if most are too small for pixels. An image in the other unit is at fault."""
-    lists, asked = _objects(entries), listing.options.box_units
+    """Read boxes as fractions if most are too small to be pixels. An image in the other unit gets a fault."""
+    lists = _objects(entries)
+    asked = listing.options.box_units
     objects = lists.all
     if not objects.in_pixels or asked == "pixels":
         return entries
@@ -100,8 +109,8 @@ def _with_units(listing: Listing, entries: Entries) -> Entries:
     in_pixels = np.bincount(lists.owners, ~is_small, len(lists)) > 0
     in_fractions = ~in_pixels & (np.bincount(lists.owners, has_fraction, len(lists)) > 0)
     are_fractions = asked == "fractions" or in_fractions.sum() > in_pixels.sum()
-    odd = np.flatnonzero(in_pixels if are_fractions else in_fractions).tolist()
-    faults = {row: EntryFault(OTHER_UNITS, entries.place(row)) for row in odd}
+    odd_rows = np.flatnonzero(in_pixels if are_fractions else in_fractions).tolist()
+    faults = {row: EntryFault(OTHER_UNITS, entries.place(row)) for row in odd_rows}
     entries = replace(entries, faults={**faults, **entries.faults})
     if not are_fractions:
         return entries
@@ -118,33 +127,31 @@ def _as_fractions(lists: ObjectLists, sizes: NDArray[np.int32] | None) -> Object
     if objects.masks is not None:
         outlines = objects.masks.copy()
         for row, outline in enumerate(outlines):
-            if (
-                outline
-                and outline.polygons
-                and max(corner.max() for corner in outline.corners()) < MOST_FRACTION
-            ):
+            if not (outline and outline.polygons):
+                continue
+            if max(corners.max() for corners in outline.corners()) < MOST_FRACTION:
                 outlines[row] = outline._replace(relative=True)
         objects = replace(objects, masks=outlines)
     if objects.keypoints is not None and sizes is not None:
-        keypoints, own_sizes = objects.keypoints.copy(), sizes[lists.owners]
-        in_pixels = (keypoints[..., :2].max(axis=(1, 2)) >= MOST_FRACTION) & own_sizes.all(axis=1)
-        keypoints[in_pixels, :, :2] /= own_sizes[in_pixels, np.newaxis]
+        keypoints = objects.keypoints.copy()
+        image_sizes = sizes[lists.owners]
+        in_pixels = (keypoints[..., :2].max(axis=(1, 2)) >= MOST_FRACTION) & image_sizes.all(axis=1)
+        keypoints[in_pixels, :, :2] /= image_sizes[in_pixels, np.newaxis]
         objects = replace(objects, keypoints=keypoints)
     return objects
 
 
 def _with_form_and_size(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
-    """Settle batches that write their boxes alike, on the evidence of them all."""
-    form, asked = batches[0].box_form, listing.options.box_format
+    """Decide the form and image sizes of batches that write their boxes alike, on their joint evidence."""
+    form = batches[0].box_form
+    asked = listing.options.box_format
     evidence = gather_evidence(batches, in_pixels=_objects(batches[0]).all.in_pixels)
     where = listing.where(batches[0].file)
-    chosen = asked or settle_form(form, evidence.where(evidence.is_written), where)
+    chosen = asked or decide_form(form, evidence.where(evidence.is_written), where)
     if form.is_open and not asked:
         warn(ShapeRemark.BOX_FORM, where=where, form=chosen)
     if chosen != form.assumed:
-        batches = [
-            _with_objects(batch, _reread(_objects(batch).all, form.assumed, chosen)) for batch in batches
-        ]
+        batches = [_reread(entries, form.assumed, chosen) for entries in batches]
         evidence = gather_evidence(batches, in_pixels=evidence.in_pixels)
     if _fit_their_stated_sizes(evidence):
         warn(ShapeRemark.STATED_SIZES_FOLLOWED, where=listing)
@@ -154,14 +161,17 @@ def _with_form_and_size(listing: Listing, batches: Sequence[Entries]) -> list[En
     return list(batches)
 
 
-def _reread(objects: Objects, assumed: BoxFormat, chosen: BoxFormat) -> Objects:
-    boxes = to_corners(from_corners(objects.boxes, assumed), chosen)
-    return replace(objects, boxes=np.where(are_written(objects)[:, np.newaxis], boxes, objects.boxes))
+def _reread(entries: Entries, assumed: BoxFormat, chosen: BoxFormat) -> Entries:
+    """Read the written boxes again, in the chosen form. Those computed from shapes stay as they are."""
+    objects = _objects(entries).all
+    reread = to_corners(from_corners(objects.boxes, assumed), chosen)
+    boxes = np.where(are_written(objects)[:, np.newaxis], reread, objects.boxes)
+    return _with_objects(entries, replace(objects, boxes=boxes))
 
 
 def _refuse_percentages(evidence: BoxEvidence, where: str) -> None:
     boxes = evidence.boxes
-    if len(boxes) < _ENOUGH or not evidence.in_pixels:
+    if len(boxes) < _ENOUGH_BOXES or not evidence.in_pixels:
         return
     if 75 < boxes.max() <= 101 and np.median(evidence.real_sizes) > 250 and (boxes % 1).any():
         raise DataError(
@@ -179,7 +189,7 @@ def _fit_their_stated_sizes(evidence: BoxEvidence) -> bool:
     if (fit_stated != fit_real).any():
         return bool(fit_stated.sum() > fit_real.sum())
     were_enlarged = (stated < real[:, :1])[differs].all()
-    return bool(were_enlarged and fit_stated.sum() >= _ENOUGH)
+    return bool(were_enlarged and fit_stated.sum() >= _ENOUGH_BOXES)
 
 
 def _on_stated_sizes(entries: Entries) -> Entries:
