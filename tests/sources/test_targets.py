@@ -52,6 +52,18 @@ def test_targets_and_groups_are_carried_over_several_sources(tmp_path):
         read(tmp_path, root / "val.csv", write(tmp_path / "more", photos("d.jpg")), targets=("kg",))
 
 
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "table", [{}, {"t.csv": "file,label\nd,x\ne,y"}, {"t.csv": "file,target\nd,0.5\ne,1.5"}]
+)
+def test_a_source_that_lacks_the_target_of_another_is_named(tmp_path, table, order):
+    scored = write(tmp_path / "scored", ABC | {"t.csv": "file,score\na,0.5\nb,1.5\nc,2.5"})
+    other = write(tmp_path / "other", photos("d.jpg", "e.jpg") | table)
+    sources = [("train", scored), ("test", other)][::order]
+    with pytest.raises(DataError, match=r"has numbers to predict in '\w+', and .* has none"):
+        read(tmp_path, *sources)
+
+
 def test_a_blank_group_gets_a_warning(tmp_path):
     source = read_files(tmp_path, ABC | {"t.csv": "file,label,who\na,x,1\nb,y,"}, group="who")
     assert source.parts[0].groups == ["1", ""]

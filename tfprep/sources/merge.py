@@ -30,6 +30,7 @@ def merge(located: Sequence[tuple[Location, Source]]) -> Source:
 
 def _combined(located: Sequence[tuple[Location, Source]]) -> Source:
     _refuse_mixtures(located)
+    _refuse_missing_targets(located)
     located = _without_repeats(located)
     places = [place for place, _ in located]
     sources = _with_distinct_names([source for _, source in located], places)
@@ -107,6 +108,18 @@ def _refuse_mixtures(sources: Sequence[tuple[Location, Source]]) -> None:
         elif any(_is_records(other) for _, other in sources):
             kinds.setdefault("images", place)
     require_one_kind(kinds, "One dataset cannot hold both: convert them apart.")
+
+
+def _refuse_missing_targets(sources: Sequence[tuple[Location, Source]]) -> None:
+    """Raise `DataError` if one source has a column of numbers to predict that another lacks."""
+    owners = {name: place for place, source in sources for name in source.targets}
+    for name, owner in owners.items():
+        for place, source in sources:
+            if any(name not in part.extras for part in source.parts):
+                raise DataError(
+                    f"{owner} has numbers to predict in {name!r}, and {place} has none. "
+                    "Give every source that column, or convert them apart."
+                )
 
 
 def require_one_kind(kinds: Mapping[str, object], advice: str) -> None:
