@@ -40,20 +40,22 @@ def inspect(
     """
     require_at_least("--samples", samples, 0)
     places = locate_all(path)
-    if model := model_among(places):
+    model = model_among(places)
+    if model:
         from tfprep.reports.inspect.model import inspect_model
 
         if stats:
             raise UsageError(f"--stats is for records, and {model} is a model. Leave it out.")
         with collecting() as warnings:
-            described = inspect_model(model)
-        return replace(described, warnings=tuple(warnings))
+            model_inspection = inspect_model(model)
+        return replace(model_inspection, warnings=tuple(warnings))
     from tfprep.reports.inspect.records import inspect_records
 
     with collecting() as warnings:
-        data = open_data(places)
-        found = inspect_records(data, split=split, samples=samples, full=full, stats=stats, progress=progress)
-    return replace(found, warnings=tuple(warnings))
+        inspection = inspect_records(
+            open_data(places), split=split, samples=samples, full=full, stats=stats, progress=progress
+        )
+    return replace(inspection, warnings=tuple(warnings))
 
 
 @checked_arguments
@@ -77,25 +79,28 @@ def verify(
     """Check a dataset, any TFRecord files or a model. A fault is returned, not raised: see `ok`.
 
     For records, every checksum is checked, and against a manifest also counts, sizes, indexes, and missing
-    or extra shards. `images` also decodes each record and holds it to its manifest.
+    or extra shards. `images` also decodes each record and checks it against its manifest.
     `split` checks one split alone. `leaks` looks for the same picture in two splits, and `out` draws them.
     A model is run on a split of `data`. It must pass the gates, or without any do better than one fixed
     answer. `out` draws its mistakes, and `rows` is a file for a line of JSON about each record.
     """
     scoring = ScoringOptions(split, gates_of(min_accuracy, min_f1, min_map, min_miou, max_mae), match_ids)
-    page = None if out is None else locate(out)
+    out_file = None if out is None else locate(out)
     places = locate_all(path)
-    if model := model_among(places):
+    model = model_among(places)
+    if model:
         from tfprep.reports.verify.model import verify_model
 
         if images or leaks:
             flag = "--images" if images else "--leaks"
             raise UsageError(f"{flag} is for records, and {model} is a model. Run it on some with --data.")
-        listing = None if rows is None else locate(rows)
-        return verify_model(model, data=data, scoring=scoring, out=page, rows=listing, progress=progress)
-    for_models = {"--data": data is not None, "--match-ids": match_ids, "--rows": rows is not None}
-    for_models |= {metric.flag: True for metric in scoring.gates}
-    for flag, is_given in for_models.items():
+        rows_file = None if rows is None else locate(rows)
+        return verify_model(
+            model, data=data, scoring=scoring, out=out_file, rows=rows_file, progress=progress
+        )
+    model_flags = {"--data": data is not None, "--match-ids": match_ids, "--rows": rows is not None}
+    model_flags |= {metric.flag: True for metric in scoring.gates}
+    for flag, is_given in model_flags.items():
         if is_given:
             raise UsageError(
                 f"{flag} is for a SavedModel or an ONNX model, and there is none at "
@@ -110,14 +115,18 @@ def verify(
     from tfprep.reports.drawing.file import DrawingFile
     from tfprep.reports.verify.leaks import verify_leaks
 
-    drawing = DrawingFile(page) if page else None
+    drawing = DrawingFile(out_file) if out_file else None
     checked = verify_records(places, split=None, images=images, progress=progress)
     return verify_leaks(places, checked, drawing, progress) if checked.ok else checked
 
 
 def model_among(places: Sequence[Location]) -> Location | None:
-    """Return the model among the paths, or None if they are records. A model must come alone."""
-    model = next((place for place in places if is_model(place) or find_onnx(place)), None)
-    if model and len(places) > 1:
-        raise UsageError(f"{model} is a model, and other paths are given too. Give one model by itself.")
-    return model
+    """Return the model among the paths, or None if they are records. A model must be the only path."""
+    for place in places:
+        if is_model(place) or find_onnx(place):
+            if len(places) > 1:
+                raise UsageError(
+                    f"{place} is a model, and other paths are given too. Give one model by itself."
+                )
+            return place
+    return None

@@ -18,7 +18,7 @@ MOST_FAULTS_IN_A_FILE = 100
 class Fault:
     file: str
     message: str
-    """It names the file, and also the record and the byte if the fault has them."""
+    """The whole sentence, which names the file, and the record and byte where they are known."""
     record: int | None = None
     offset: int | None = None
 
@@ -26,19 +26,22 @@ class Fault:
         return self.message
 
     @classmethod
-    def of(cls, file: Location, found: str, record: int | None = None, offset: int | None = None) -> Self:
-        return cls(str(file), f"{file}: {found}.", record, offset)
+    def of(cls, file: Location, finding: str, record: int | None = None, offset: int | None = None) -> Self:
+        return cls(str(file), f"{file}: {finding}.", record, offset)
 
     @classmethod
     def of_damage(cls, file: Location, damage: Damage) -> Self:
         return cls.of(file, str(damage), damage.number, damage.offset)
 
     @classmethod
+    def of_missing(cls, file: Location) -> Self:
+        return cls.of(file, "the file is missing")
+
+    @classmethod
     def of_error(cls, file: Location, error: OSError) -> Self:
-        missing = isinstance(error, FileNotFoundError)
-        return cls.of(
-            file, "the file is missing" if missing else f"cannot be read ({error.strerror or error})"
-        )
+        if isinstance(error, FileNotFoundError):
+            return cls.of_missing(file)
+        return cls.of(file, f"cannot be read ({error.strerror or error})")
 
     def to_json(self) -> dict[str, Any]:
         return {"file": self.file, "record": self.record, "offset": self.offset, "message": self.message}
@@ -70,7 +73,8 @@ def warn_of_disagreements(data: Data) -> None:
     manifests = data.manifests_of(shard for shards in data.splits.values() for shard in shards)
     schemas = {manifest.schema: name for name, manifest in manifests.items() if manifest}
     if len(schemas) > 1:
-        found = some_of(f"{name} has {schema}" for schema, name in schemas.items())
-        warn(DatasetWarning.DATASET_SCHEMAS_DIFFER, found=found)
-    if conflict := recipe_conflict(manifests):
+        examples = some_of(f"{name} has {schema}" for schema, name in schemas.items())
+        warn(DatasetWarning.DATASET_SCHEMAS_DIFFER, found=examples)
+    conflict = recipe_conflict(manifests)
+    if conflict:
         warn(DatasetWarning.DATASET_RECIPES_DIFFER, found=conflict)

@@ -20,7 +20,7 @@ from tfprep.storage.location import Location
 
 _T = TypeVar("_T")
 
-_RECORDS_A_TASK = 256
+_RECORDS_PER_TASK = 256
 
 
 class RecordPlace(NamedTuple):
@@ -35,17 +35,18 @@ class RecordPlace(NamedTuple):
 
 def profiles_by_dataset(data: Data, split: str) -> Iterator[Profile]:
     """Yield a profile for each dataset in a split, so that datasets that disagree can still be read."""
-    names_classes = bool(data.classes or data.class_conflict)
+    has_class_names = bool(data.classes or data.class_conflict)
     datasets: dict[Location | None, list[ShardFile]] = {}
     for shard in data.splits[split]:
-        # Files that nothing describes count as one dataset, wherever they lie.
-        dataset = shard.location.parent if shard.manifest or names_classes else None
+        # Files with no manifest and no class list count as one dataset, whatever their folders.
+        dataset = shard.location.parent if shard.manifest or has_class_names else None
         datasets.setdefault(dataset, []).append(shard)
     for shards in datasets.values():
         classes = data.classes
-        if manifest := shards[0].manifest:
+        manifest = shards[0].manifest
+        if manifest:
             classes = manifest.class_list
-        elif names_classes:
+        elif has_class_names:
             classes = open_data(shards[0].location).classes
         yield profile_of(replace(data, splits={split: tuple(shards)}, classes=classes), split)
 
@@ -57,23 +58,26 @@ def scan_samples(
     progress: Progress | None,
     splits: Sequence[str] | None = None,
 ) -> Iterator[tuple[RecordPlace, _T]]:
-    """Yield what `read` makes of each record, in stored order. Each dataset is read by its own profile.
+    """Yield each record's place and the result of `read`, in stored order. Each dataset has its own profile.
 
-    Raises `DataError` for a shard that is missing or damaged, and adds the record to one that `read` raises.
+    Raises `DataError` for a missing or damaged shard. A `DataError` from `read` gets the record's place.
     """
     splits = list(data.splits) if splits is None else splits
-    if missing := [file.name for file, split in data.missing.items() if split in splits]:
+    missing = [file.name for file, split in data.missing.items() if split in splits]
+    if missing:
         raise DataError(
             f"{data.name} lacks {counted(len(missing), 'shard')}: {some_of(missing, 3)}. Fetch it again."
         )
-    total, done = listed_records(shard for split in splits for shard in data.splits[split]), 0
+    total = listed_records(shard for split in splits for shard in data.splits[split])
+    done = 0
     threads = usable_cores()
     pool = ThreadPoolExecutor(threads)
     tasks = (pool.submit(partial(_read_all, read, *task)) for task in _tasks(data, splits))
     try:
         running: deque[Future[list[tuple[RecordPlace, _T]]]] = deque(islice(tasks, 2 * threads))
         while running:
-            yield from (results := running.popleft().result())
+            results = running.popleft().result()
+            yield from results
             running += islice(tasks, 1)
             done += len(results)
             if progress:
@@ -83,17 +87,24 @@ def scan_samples(
 
 
 def _tasks(data: Data, splits: Sequence[str]) -> Iterator[tuple[Profile, ShardFile, list[Record]]]:
-    for profile in (profile for split in splits for profile in profiles_by_dataset(data, split)):
-        for shard in profile.shards:
-            found = 0
-            for block in read_blocks(shard.location):
-                found += len(block)
-                yield from ((profile, shard, some) for some in batched(block.records(), _RECORDS_A_TASK))
-            if shard.records not in (None, found):
-                raise DataError(
-                    f"{shard.location}: it holds {counted(found, 'record')}, and is listed with "
-                    f"{shard.records:,}. Check the dataset with `tfprep verify`."
-                )
+    for split in splits:
+        for profile in profiles_by_dataset(data, split):
+            for shard in profile.shards:
+                for records in _record_batches(shard):
+                    yield profile, shard, records
+
+
+def _record_batches(shard: ShardFile) -> Iterator[list[Record]]:
+    """Yield a shard's records. Raises `DataError` if it is listed with another number of them."""
+    count = 0
+    for block in read_blocks(shard.location):
+        count += len(block)
+        yield from batched(block.records(), _RECORDS_PER_TASK)
+    if shard.records not in (None, count):
+        raise DataError(
+            f"{shard.location}: it holds {counted(count, 'record')}, and is listed with "
+            f"{shard.records:,}. Check the dataset with `tfprep verify`."
+        )
 
 
 def _read_all(

@@ -38,9 +38,11 @@ def as_line(value: Any) -> str:
 
 
 def _brief_bytes(data: bytes) -> str:
-    if is_image_file(data) and (image := probe(data)):
+    image = probe(data) if is_image_file(data) else None
+    if image:
         return f"<{image.format} {image.height}x{image.width}, {byte_size(len(data))}>"
-    text = data[: 4 * _LONGEST_TEXT + 4].decode(errors="replace")
+    # One character more than is shown tells whether the text goes on. Each takes up to 4 bytes.
+    text = data[: 4 * (_LONGEST_TEXT + 1)].decode(errors="replace")
     start = text[:_LONGEST_TEXT]
     if "\x00" in start or 10 * len(_NOT_TEXT.findall(start)) > len(start):
         return f"<{byte_size(len(data))} of binary data>"
