@@ -29,7 +29,7 @@ class ModelInspection:
     tags: tuple[str, ...] = ()
     tensorflow_version: str = ""
     devices: Mapping[str, int] = field(default_factory=dict)
-    """Each device that nodes are pinned to, with their number."""
+    """The number of nodes that are pinned to each device."""
     assets: tuple[str, ...] = ()
     opset: int | None = None
     """Only an ONNX model has one."""
@@ -38,9 +38,13 @@ class ModelInspection:
 
     @property
     def format(self) -> str:
-        return "ONNX" if self.opset is not None else "frozen graph" if self.frozen else "SavedModel"
+        if self.opset is not None:
+            return "ONNX"
+        return "frozen graph" if self.frozen else "SavedModel"
 
     def to_json(self) -> dict[str, Any]:
+        signatures = {name: signature.to_json() for name, signature in self.signatures.items()}
+        card = self.card or Card()
         return {
             "kind": "model",
             "path": self.path,
@@ -50,20 +54,21 @@ class ModelInspection:
             "frozen": self.frozen,
             "tags": list(self.tags),
             "tensorflow_version": self.tensorflow_version or None,
-            "signatures": {name: signature.to_json() for name, signature in self.signatures.items()},
+            "signatures": signatures,
             "devices": dict(self.devices),
             "variable_bytes": self.variable_bytes,
             "assets": list(self.assets),
             "extra_assets": list(self.extra_assets),
-            **(self.card or Card()).to_json(),
+            **card.to_json(),
             "warnings": list(map(str, self.warnings)),
         }
 
 
 def inspect_model(location: Location) -> ModelInspection:
-    """For a base directory, the newest complete version is described."""
-    if file := find_onnx(location):
-        return _inspect_onnx(file)
+    """Describe a model, or the newest complete version in a base directory."""
+    onnx_file = find_onnx(location)
+    if onnx_file:
+        return _inspect_onnx(onnx_file)
     model = read_model(location)
     for fault in file_faults(model):
         warn(InspectWarning.MODEL_FAILS_VERIFY, fault=fault)
@@ -72,10 +77,10 @@ def inspect_model(location: Location) -> ModelInspection:
         card = model.read_card()
     except DataError as error:
         warn(InspectWarning.MODEL_FAILS_VERIFY, fault=error)
-    variables, assets, extras = (
-        {} if model.frozen else _file_sizes(model.location / name)
-        for name in (VARIABLES_DIR, ASSETS_DIR, EXTRA_DIR)
-    )
+
+    def files_in(folder: str) -> dict[str, int]:
+        return {} if model.frozen else _file_sizes(model.location / folder)
+
     return ModelInspection(
         path=str(model.location),
         frozen=model.frozen,
@@ -83,9 +88,9 @@ def inspect_model(location: Location) -> ModelInspection:
         tensorflow_version=model.meta.meta_info_def.tensorflow_version,
         signatures=model.signatures,
         devices=placements(model.meta.graph_def),
-        variable_bytes=sum(variables.values()),
-        assets=tuple(assets),
-        extra_assets=tuple(extras),
+        variable_bytes=sum(files_in(VARIABLES_DIR).values()),
+        assets=tuple(files_in(ASSETS_DIR)),
+        extra_assets=tuple(files_in(EXTRA_DIR)),
         card=card,
     )
 
@@ -93,10 +98,11 @@ def inspect_model(location: Location) -> ModelInspection:
 def _inspect_onnx(file: Location) -> ModelInspection:
     from tfprep.models.onnx.model import byte_count, read_onnx, tensors_of
 
-    model, card = read_onnx(file), None
+    model = read_onnx(file)
+    card = None
     try:
         card = model.read_card()
-        model.weight_files()
+        model.weight_files()  # Only for the error that it raises.
     except DataError as error:
         warn(InspectWarning.MODEL_FAILS_VERIFY, fault=error)
     return ModelInspection(

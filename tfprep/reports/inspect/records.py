@@ -15,6 +15,7 @@ from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import repeat, warn
 from tfprep.diagnostics.reports import InspectWarning
 from tfprep.errors import DataError, counted
+from tfprep.images.recipe import Recipe
 from tfprep.parser.infer import FeatureSummary, Schema
 from tfprep.progress import Progress
 from tfprep.records.reader import ADVICE
@@ -24,7 +25,7 @@ from tfprep.reports.scan import profiles_by_dataset, scan_samples
 from tfprep.schema.labels import Skeleton
 
 _LEVELS = np.arange(256) / 255
-_SLAB = 1 << 20  # NumPy counts in 64-bit copies, which for a whole photo would take 100 MB.
+_PIXELS_AT_ONCE = 1 << 20  # NumPy counts in 64-bit copies, which for a whole photo would take 100 MB.
 
 
 @dataclass(frozen=True)
@@ -32,7 +33,7 @@ class TrainingStats:
     split: str
     images: int
     mean: tuple[float, ...]
-    """For each channel, over all pixels, on the scale from 0 to 1. So is `std`."""
+    """Like `std`, it is for each channel, over all pixels, on a scale from 0 to 1."""
     std: tuple[float, ...]
     class_weights: Mapping[str, float]
     """By name, in id order. They give each class that occurs the same total, and average 1 over the data."""
@@ -45,7 +46,7 @@ class TrainingStats:
 class RecordInspection:
     name: str
     manifest: Manifest | None
-    """For several datasets, it says what holds for them all."""
+    """For several datasets, what their manifests have in common."""
     compression: tuple[str, ...]
     splits: Mapping[str, SplitSummary]
     schema: Schema
@@ -58,13 +59,13 @@ class RecordInspection:
     images: ImageSummary | None
     samples: tuple[ShownRecord, ...]
     faults: tuple[Fault, ...]
-    """The damage that was met on the way. Only verify looks for all of it."""
+    """The damage in the records that were read. Only verify looks for all of it."""
     warnings: tuple[str, ...] = ()
     counts_pixels: bool = False
     keypoints: Skeleton | None = None
     targets: Mapping[str, TargetSummary] = field(default_factory=dict)
     stats: TrainingStats | None = None
-    """Only if they were asked for."""
+    """None unless `stats` was asked for."""
 
     @property
     def records(self) -> int:
@@ -86,13 +87,23 @@ class RecordInspection:
     def message(self) -> str | None:
         if not self.features:  # Almost any message parses as an Example that has none.
             return None
-        return "SequenceExample" if any(feature.steps for feature in self.features.values()) else "Example"
+        has_feature_lists = any(feature.steps for feature in self.features.values())
+        return "SequenceExample" if has_feature_lists else "Example"
 
     def role(self, feature: str) -> str | None:
         """Return the feature's role, such as `image`, `label` or `boxes`, or None if it has none."""
         return self.schema.roles.by_feature().get(feature)
 
     def to_json(self) -> dict[str, Any]:
+        manifest = self.manifest
+        recipe = manifest.recipe if manifest else None
+        splits = {name: asdict(split) for name, split in self.splits.items()}
+        features = {name: self._feature_json(feature) for name, feature in self.features.items()}
+        class_total = sum(self.class_counts.values())
+        boxes = class_total if self.counts_boxes else None
+        pixels = class_total if self.counts_pixels else None
+        targets = {name: target.to_json() for name, target in self.targets.items()}
+        faults = [fault.to_json() for fault in self.faults]
         return {
             "kind": "records",
             "records": self.records,
@@ -100,83 +111,94 @@ class RecordInspection:
             "bytes": self.bytes,
             "compression": list(self.compression),
             "message": self.message,
-            "schema": self.manifest.schema if self.manifest else None,
-            "recipe": self.manifest.recipe.to_json() if self.manifest and self.manifest.recipe else None,
-            "splits": {name: asdict(split) for name, split in self.splits.items()},
+            "schema": manifest.schema if manifest else None,
+            "recipe": _json_or_none(recipe),
+            "splits": splits,
             "surveyed": self.schema.records,
             "record_bytes": list(self.record_bytes) if self.record_bytes else None,
-            "features": {name: self._feature_json(feature) for name, feature in self.features.items()},
+            "features": features,
             "class_counts": dict(self.class_counts),
-            "boxes": sum(self.class_counts.values()) if self.counts_boxes else None,
-            "pixels": sum(self.class_counts.values()) if self.counts_pixels else None,
-            "keypoints": self.keypoints.to_json() if self.keypoints else None,
-            "targets": {name: target.to_json() for name, target in self.targets.items()},
-            "stats": self.stats.to_json() if self.stats else None,
-            "images": self.images.to_json() if self.images else None,
-            "samples": [asdict(sample) for sample in self.samples],
-            "faults": [fault.to_json() for fault in self.faults],
+            "boxes": boxes,
+            "pixels": pixels,
+            "keypoints": _json_or_none(self.keypoints),
+            "targets": targets,
+            "stats": _json_or_none(self.stats),
+            "images": _json_or_none(self.images),
+            "samples": list(map(asdict, self.samples)),
+            "faults": faults,
             "warnings": list(map(str, self.warnings)),
         }
 
     def _feature_json(self, feature: FeatureSummary) -> dict[str, Any]:
-        return {
+        shape = [None, *feature.spec.shape] if feature.steps else list(feature.spec.shape)
+        summary = {
             "dtype": feature.kind,
-            "shape": [*([None] if feature.steps else []), *feature.spec.shape],
+            "shape": shape,
             "lengths": list(feature.lengths),
             "steps": list(feature.steps) if feature.steps else None,
             "records": feature.records,
             "role": self.role(feature.name),
-            **({"spec": str(feature.array)} if feature.array else {}),
         }
+        if feature.array:
+            summary["spec"] = str(feature.array)
+        return summary
+
+
+def _json_or_none(value: Recipe | Skeleton | TrainingStats | ImageSummary | None) -> dict[str, Any] | None:
+    return value.to_json() if value else None
 
 
 def inspect_records(
     data: Data, *, split: str | None, samples: int, full: bool, progress: Progress | None, stats: bool = False
 ) -> RecordInspection:
-    """Describe the data. A whole dataset's manifest gives the counts, unless `full`; other data is read."""
+    """Describe the data. The counts of a whole dataset come from its manifest, unless `full` is set."""
     splits = data.splits if split is None else dict([data.select(split)])
     totals = Totals(data, samples, full, progress)
-    summaries = {name: totals.add_split(name) for name in sorted(splits, key=lambda name: name != "train")}
-    if totals.faults and not totals.sizes:
-        raise DataError(f"{totals.faults[0]} {ADVICE if totals.faults[0].record else 'Check the file.'}")
+    train_first = sorted(splits, key=lambda name: name != "train")
+    summaries = {name: totals.add_split(name) for name in train_first}
+    if totals.faults and not totals.record_bytes:
+        fault = totals.faults[0]
+        advice = ADVICE if fault.record else "Check the file."
+        raise DataError(f"{fault} {advice}")
     manifests = data.manifests_of(shard for shards in splits.values() for shard in shards)
     manifest = data.manifest or combined_manifest(manifests.values())
     schema = totals.survey.schema()
     if manifest and manifest.record_schema:
         schema = stated_schema(schema, manifest)
     counts: Counter[str] = sum((Counter(summary.class_counts) for summary in summaries.values()), Counter())
-    measured = None
+    training_stats = None
     if stats and not totals.faults:
-        trained, _ = data.select(split)
-        measured = _training_stats(data, trained, summaries[trained].class_counts, progress)
+        stats_split, _ = data.select(split)
+        training_stats = _training_stats(data, stats_split, summaries[stats_split].class_counts, progress)
     warn_of_disagreements(data)
     _warn_of_odd_records(schema, totals)
+    skeletons = (profile.skeleton for profile in totals.profiles if profile.skeleton)
     return RecordInspection(
         name=data.name,
         manifest=manifest,
         compression=tuple(sorted(totals.compressions)),
         splits=summaries,
         schema=schema,
-        record_bytes=totals.sizes,
+        record_bytes=totals.record_bytes,
         class_counts=totals.in_id_order(counts),
         counts_boxes=any(profile.counts_boxes for profile in totals.profiles),
         images=totals.images(),
         samples=tuple(totals.samples),
         faults=tuple(totals.faults),
         counts_pixels=any(profile.counts_pixels for profile in totals.profiles),
-        keypoints=next((profile.skeleton for profile in totals.profiles if profile.skeleton), None),
+        keypoints=next(skeletons, None),
         targets=totals.targets,
-        stats=measured,
+        stats=training_stats,
     )
 
 
 def _warn_of_odd_records(schema: Schema, totals: Totals) -> None:
     for profile in totals.profiles:
         repeat(profile.warnings)
-    if totals.sizes is None:
+    if totals.record_bytes is None:
         warn(InspectWarning.NO_RECORDS)
-    if totals.foreign_payloads:
-        warn(InspectWarning.NOT_EXAMPLES, count=counted(totals.foreign_payloads, "payload"))
+    if totals.unparsable_payloads:
+        warn(InspectWarning.NOT_EXAMPLES, count=counted(totals.unparsable_payloads, "payload"))
     if totals.bad_images:
         warn(InspectWarning.BAD_STORED_IMAGES, count=counted(totals.bad_images, "record"))
     if totals.bad_masks:
@@ -191,31 +213,34 @@ def _training_stats(
     data: Data, split: str, class_counts: Mapping[str, int], progress: Progress | None
 ) -> TrainingStats:
     """Decode every image of the split. Raises `DataError` if it has none, or a bad one."""
-    profiles = [it for it in profiles_by_dataset(data, split) if it.payloads]
+    profiles = [profile for profile in profiles_by_dataset(data, split) if profile.payloads]
     if not profiles or not all(profile.has_image for profile in profiles):
         raise DataError(f"{data.name}: split {split} has no uint8 images to measure. Leave out --stats.")
     recipes = [profile.manifest.recipe for profile in profiles if profile.manifest]
     channels = max((recipe.channels for recipe in recipes if recipe), default=1)
-    levels = np.zeros((channels, len(_LEVELS)), np.int64)
+    histogram = np.zeros((channels, len(_LEVELS)), np.int64)
     images = 0
     for _, counts in scan_samples(data, _level_counts, "measuring", progress, [split]):
-        levels = levels + counts  # A grey image among colour ones counts in each channel, as in a batch.
+        # Broadcasting counts a grey image among colour ones in each channel, as a batch does.
+        histogram = histogram + counts
         images += 1
-    shares = levels / levels.sum(axis=1, keepdims=True)
+    shares = histogram / histogram.sum(axis=1, keepdims=True)
     mean = shares @ _LEVELS
     std = np.sqrt((shares * (_LEVELS - mean[:, None]) ** 2).sum(axis=1))
     present = {name: count for name, count in class_counts.items() if count}
-    even = sum(present.values()) / max(1, len(present))
-    weights = {name: even / count for name, count in present.items()}
+    mean_count = sum(present.values()) / max(1, len(present))
+    weights = {name: mean_count / count for name, count in present.items()}
     return TrainingStats(split, images, tuple(mean.tolist()), tuple(std.tolist()), weights)
 
 
 def _level_counts(sample: Sample, profile: Profile) -> NDArray[np.int64]:
     """Count each level in each channel. Alpha is left out."""
     pixels = sample.pixels()
-    channels = pixels.reshape(-1, pixels.shape[2]).T[: 3 if pixels.shape[2] >= 3 else 1]
+    depth = pixels.shape[2]
+    colours = 3 if depth >= 3 else 1
+    channels = pixels.reshape(-1, depth).T[:colours]
     counts = np.zeros((len(channels), len(_LEVELS)), np.int64)
     for row, values in zip(counts, channels, strict=True):
-        for start in range(0, len(values), _SLAB):
-            row += np.bincount(values[start : start + _SLAB], minlength=len(_LEVELS))
+        for start in range(0, len(values), _PIXELS_AT_ONCE):
+            row += np.bincount(values[start : start + _PIXELS_AT_ONCE], minlength=len(_LEVELS))
     return counts

@@ -70,7 +70,7 @@ class TargetSummary:
     max: float = -math.inf
     mean: float = 0
     _squares: float = 0
-    """The sum of the squared distances from the mean, which is kept up as in Welford's method."""
+    """The sum of the squared distances from the mean, updated by Welford's method."""
 
     @property
     def std(self) -> float:
@@ -81,7 +81,8 @@ class TargetSummary:
         self.count += times
         self.mean += step * times / self.count
         self._squares += times * step * (value - self.mean)
-        self.min, self.max = min(self.min, value), max(self.max, value)
+        self.min = min(self.min, value)
+        self.max = max(self.max, value)
 
     def to_json(self) -> dict[str, Any]:
         return {"count": self.count, "min": self.min, "max": self.max, "mean": self.mean, "std": self.std}
@@ -92,7 +93,7 @@ class ShownRecord:
     file: str
     record: int
     features: Mapping[str, Any]
-    """Shortened values. A payload that is no Example stands under the name `<payload>`."""
+    """Shortened values. A payload that is not an Example is shown under the name `<payload>`."""
 
 
 class Totals:
@@ -105,35 +106,40 @@ class Totals:
         self.samples: list[ShownRecord] = []
         self.faults: list[Fault] = []
         self.compressions: set[str] = set()
-        self.sizes: tuple[int, int] | None = None
+        self.record_bytes: tuple[int, int] | None = None
+        """The shortest and the longest payload so far."""
         self.profiles: list[Profile] = []
         self.targets: dict[str, TargetSummary] = {}
-        self.foreign_payloads = 0
+        self.unparsable_payloads = 0
         self.bad_masks = 0
         self.bad_images = 0
-        self._data, self._wanted_samples, self._full, self._progress = data, samples, full, progress
+        self._data = data
+        self._wanted_samples = samples
+        self._full = full
+        self._progress = progress
         self._labels: dict[str, Label] = {}
         self._formats: Counter[str] = Counter()
         self._image_sizes: Counter[tuple[int, int]] = Counter()
 
     def add_split(self, name: str) -> SplitSummary:
         shards = self._data.splits[name]
-        sizes = {shard: size for shard in shards if (size := self._stored_size(shard)) is not None}
+        sizes = self._file_sizes(shards)
         records = 0
         counts: Counter[str] = Counter()
         for profile in profiles_by_dataset(self._data, name):
             self._labels = profile.classes.by_name() | self._labels
             self.profiles.append(profile)
-            whole = profile.shards[0].location.parent in self._data.datasets
-            if profile.manifest and whole and not self._full and not self.faults:
+            is_whole = profile.shards[0].location.parent in self._data.datasets
+            if profile.manifest and is_whole and not self._full and not self.faults:
                 self.compressions.add(profile.manifest.compression)
                 self.skim(profile)
                 records += profile.manifest.splits[name].records
                 counts.update(profile.manifest.splits[name].class_counts)
             else:
-                records += self._read([shard for shard in profile.shards if shard in sizes], profile, counts)
-        known = self.in_id_order(counts) if len(counts) <= _MOST_CLASSES else {}
-        return SplitSummary(records, len(shards), sum(sizes.values()), known)
+                present = [shard for shard in profile.shards if shard in sizes]
+                records += self._read(present, profile, counts)
+        class_counts = self.in_id_order(counts) if len(counts) <= _MOST_CLASSES else {}
+        return SplitSummary(records, len(shards), sum(sizes.values()), class_counts)
 
     def in_id_order(self, counts: Mapping[str, int]) -> dict[str, int]:
         names = sorted(counts, key=lambda name: self._labels.get(name, Label(None, name)).order())
@@ -144,42 +150,51 @@ class Totals:
             return None
         return ImageSummary(dict(self._formats.most_common()), dict(self._image_sizes.most_common()))
 
-    def _stored_size(self, shard: ShardFile) -> int | None:
-        if (entry := shard.location.stat()) is None:
-            self.faults.append(Fault.of(shard.location, "the file is missing"))
-            return None
-        if fault := size_fault(shard, entry.size):
-            self.faults.append(fault)
-        return entry.size
-
     def skim(self, profile: Profile) -> None:
-        """Survey some thousands of records, and count none."""
+        """Survey some thousands of records, without counting records or classes."""
         sampled = sample_records(profile.shards, SURVEY)
-        for some in batched(sampled, max(1, _SKIMMED_BYTES // profile.record_bytes)):
-            for shard, found in some:
-                if isinstance(found, Damage):
-                    self._add_damage(shard, found)
-            intact = [(shard, found) for shard, found in some if isinstance(found, Record)]
+        for batch in batched(sampled, max(1, _SKIMMED_BYTES // profile.record_bytes)):
+            intact = []
+            for shard, record in batch:
+                if isinstance(record, Damage):
+                    self._add_damage(shard, record)
+                else:
+                    intact.append((shard, record))
             self._survey(self._add_records(intact), profile)
+
+    def _file_sizes(self, shards: Sequence[ShardFile]) -> dict[ShardFile, int]:
+        """Return the size of each shard that exists. A missing shard or a wrong size adds a fault."""
+        sizes = {}
+        for shard in shards:
+            entry = shard.location.stat()
+            if entry is None:
+                self.faults.append(Fault.of_missing(shard.location))
+                continue
+            sizes[shard] = entry.size
+            fault = size_fault(shard, entry.size)
+            if fault:
+                self.faults.append(fault)
+        return sizes
 
     def _read(self, shards: Sequence[ShardFile], profile: Profile, counts: Counter[str]) -> int:
         """Read every record, add its classes to `counts`, and return how many records there were."""
         records = 0
-        total = sum(shard.records or 0 for shard in shards) or None
-        scanned = ((shard, block) for shard in shards for block in scan_blocks(shard.location))
-        for shard, found in scanned:
-            if isinstance(found, Damage):
-                self._add_damage(shard, found)
-                continue
-            self.compressions.add(found.compression)
-            payloads = self._add_records([(shard, record) for record in found.records()])
-            numbered = enumerate(payloads, records)
-            self._survey([it for at, it in numbered if self._is_surveyed(at)], profile)
-            if (profile.has_labels or profile.counts_pixels) and len(counts) <= _MOST_CLASSES:
-                self._count_classes(payloads, profile, counts)
-            records += len(payloads)
-            if self._progress:
-                self._progress(f"reading {profile.split}", records, total)
+        listed = sum(shard.records or 0 for shard in shards)
+        has_classes = profile.has_labels or profile.counts_pixels
+        for shard in shards:
+            for block in scan_blocks(shard.location):
+                if isinstance(block, Damage):
+                    self._add_damage(shard, block)
+                    continue
+                self.compressions.add(block.compression)
+                payloads = self._add_records([(shard, record) for record in block.records()])
+                numbered = enumerate(payloads, records)
+                self._survey([payload for number, payload in numbered if self._is_surveyed(number)], profile)
+                if has_classes and len(counts) <= _MOST_CLASSES:
+                    self._count_classes(payloads, profile, counts)
+                records += len(payloads)
+                if self._progress:
+                    self._progress(f"reading {profile.split}", records, listed or None)
         return records
 
     def _add_damage(self, shard: ShardFile, damage: Damage) -> None:
@@ -189,8 +204,9 @@ class Totals:
     def _add_records(self, records: Sequence[tuple[ShardFile, Record]]) -> list[bytes]:
         """Note the sizes of the records, show some if more are wanted, and return their payloads."""
         payloads = [record.payload for _, record in records]
-        if lengths := [*map(len, payloads), *(self.sizes or ())]:
-            self.sizes = min(lengths), max(lengths)
+        lengths = [*map(len, payloads), *(self.record_bytes or ())]
+        if lengths:
+            self.record_bytes = min(lengths), max(lengths)
         for shard, record in records[: self._wanted_samples - len(self.samples)]:
             features = _brief_features(record.payload)
             self.samples.append(ShownRecord(str(shard.location), record.number, features))
@@ -205,13 +221,14 @@ class Totals:
             try:
                 self.survey.add(payload, times)
             except DataError:
-                self.foreign_payloads += times
+                self.unparsable_payloads += times
                 continue
             if profile.has_image:
                 self._survey_sample(Sample(payload, profile), times)
 
     def _survey_sample(self, sample: Sample, times: int) -> None:
-        if image := sample.image_info():
+        image = sample.image_info()
+        if image:
             self._formats[image.format] += times
             self._image_sizes[image.height, image.width] += times
         else:
@@ -223,22 +240,25 @@ class Totals:
     def _count_classes(self, payloads: Sequence[bytes], profile: Profile, counts: Counter[str]) -> None:
         for rows in profile.rows_alike(payloads):
             try:
-                found = Sample(payloads[rows[0]], profile).class_counts()
+                record_counts = Sample(payloads[rows[0]], profile).class_counts()
             except DataError:
-                self.bad_masks += len(rows) * profile.counts_pixels
+                if profile.counts_pixels:
+                    self.bad_masks += len(rows)
                 continue
-            for label, count in found.items():
+            for label, count in record_counts.items():
                 counts[label.name] += count * len(rows)
                 self._labels.setdefault(label.name, label)
 
 
 def _brief_features(payload: bytes) -> dict[str, Any]:
-    def shown(values: Any) -> Any:
+    def unwrapped(values: Any) -> Any:
         return values[0] if len(values) == 1 else values
 
     try:
         context, lists = decode_sequence_example(payload)
     except DataError:
         return {"<payload>": brief(payload)}
-    features = {name: brief(shown(values)) for name, values in context.items()}
-    return features | {name: brief([shown(step) for step in steps]) for name, steps in lists.items()}
+    features = {name: brief(unwrapped(values)) for name, values in context.items()}
+    for name, steps in lists.items():
+        features[name] = brief([unwrapped(step) for step in steps])
+    return features
