@@ -29,14 +29,14 @@ def extract(
     """Write the images of a dataset, or of any TFRecords, to the new directory `out` with their annotations.
 
     Image files keep their stored bytes, and raw pixels become PNG. `format` is by default the simplest one
-    that holds all that the records have. A run that fails leaves no file behind.
+    that holds everything in the records. A run that fails leaves no file behind.
     """
     with collecting() as warnings:
-        found = open_data(data)
-        found.require_same_classes()
-        splits = list(found.splits) if split is None else [found.select(split)[0]]
-        description = describe_records([_image_profile(found, name) for name in splits])
-        extraction = write_samples(_samples(found, splits, progress), description, out, format)
+        dataset = open_data(data)
+        dataset.require_same_classes()
+        splits = list(dataset.splits) if split is None else [dataset.select(split)[0]]
+        description = describe_records([_image_profile(dataset, name) for name in splits])
+        extraction = write_samples(_samples(dataset, splits, progress), description, out, format)
     return replace(extraction, warnings=tuple(warnings))
 
 

@@ -30,7 +30,7 @@ class BoxLayout(FileLayout):
 
 
 def object_labels(sample: ExtractedSample) -> list[Label]:
-    """Return the class of each object. Raises `DataError` if a class has no object to carry it."""
+    """Return the class of each object. Raises `DataError` if the sample has a class and no object."""
     if sample.labels and not len(sample.objects):
         raise DataError(
             f"{sample.name}: it has a class but no box, so its class would be lost. "
@@ -39,7 +39,9 @@ def object_labels(sample: ExtractedSample) -> list[Label]:
     return [label if label.name else Label(None, UNNAMED_CLASS) for label in sample.objects.labels]
 
 
-def shortest(numbers: list[float], read: Callable[..., list[float]], stored: Sequence[float]) -> list[float]:
+def fewest_decimals(
+    numbers: list[float], read: Callable[..., list[float]], stored: Sequence[float]
+) -> list[float]:
     """Round numbers to the fewest decimals from which `read` gives the `stored` float32 values again.
 
     So a corner that was drawn at pixel 48 is written as 48, and converting it again changes no bit.

@@ -10,7 +10,7 @@ import numpy as np
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.reports import ExtractWarning
 from tfprep.images.recipe import Size
-from tfprep.reports.extract.boxes import BoxLayout, object_labels, shortest
+from tfprep.reports.extract.boxes import BoxLayout, fewest_decimals, object_labels
 from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription, number_of_class
 from tfprep.schema.labels import Classes, Skeleton
@@ -30,11 +30,11 @@ class CocoLayout(BoxLayout):
         self._annotations: defaultdict[str, list[dict[str, Any]]] = defaultdict(list)
         self._highest_id = 0
 
-    def obstacle(self) -> str | None:
+    def refusal(self) -> str | None:
         names = self.description.class_names
         if len(set(names)) < len(names):
             return "two classes have one name"
-        return super().obstacle()
+        return super().refusal()
 
     def kept_extras(self) -> Sequence[str]:
         return self.description.object_fields
@@ -47,12 +47,13 @@ class CocoLayout(BoxLayout):
         self._images[folder][number] = {"id": number, "file_name": name, "height": height, "width": width}
         annotations = self._annotations[folder]
         for row, label in enumerate(object_labels(sample)):
+            # The class's name stands in for its id until `finish` knows all the classes.
             ids = {"id": len(annotations) + 1, "image_id": number, "category_id": label.name}
             annotations.append(ids | self._annotation(sample.objects, row, sample.size))
 
     def finish(self, classes: Classes) -> None:
         ids = self._category_ids(classes)
-        categories = [{"id": number, "name": name, **self._skeleton()} for name, number in ids.items()]
+        categories = [{"id": number, "name": name, **self._skeleton_keys()} for name, number in ids.items()]
         for folder, images in self._images.items():
             annotations = self._annotations[folder]
             for annotation in annotations:
@@ -72,9 +73,9 @@ class CocoLayout(BoxLayout):
     def _image_id(self, folder: str, stated: bytes) -> int:
         """Return the id that the image had in its source, if that is a free number, and else a new one."""
         is_number = stated.isdigit() and len(stated) <= _LONGEST_ID
-        number = (
-            int(stated) if is_number and int(stated) not in self._images[folder] else self._highest_id + 1
-        )
+        number = self._highest_id + 1
+        if is_number and int(stated) not in self._images[folder]:
+            number = int(stated)
         self._highest_id = max(self._highest_id, number)
         return number
 
@@ -85,7 +86,7 @@ class CocoLayout(BoxLayout):
             return self.description.source_ids
         return dict(zip(classes.names, classes.ids, strict=True))
 
-    def _skeleton(self) -> dict[str, Any]:
+    def _skeleton_keys(self) -> dict[str, Any]:
         skeleton = self.description.skeleton
         if skeleton is None:
             return {}
@@ -108,7 +109,7 @@ class CocoLayout(BoxLayout):
             annotation |= _keypoints(objects.keypoints[row].tolist(), size)
         if SCORE in fields:
             annotation["score"] = fields.pop(SCORE)
-        if fields:  # COCO has no place of its own for the others. CVAT writes and reads them so.
+        if fields:  # COCO has no keys for the other fields, so they go where CVAT keeps them.
             flags = {name: bool(value) for name, value in fields.items() if name in _FLAG_FIELDS}
             annotation["attributes"] = fields | flags
         return annotation
@@ -117,7 +118,7 @@ class CocoLayout(BoxLayout):
 def _bbox(corners: Sequence[float], size: Size) -> list[float]:
     height, width = size
     top, left, bottom, right = corners
-    return shortest(
+    return fewest_decimals(
         [left * width, top * height, (right - left) * width, (bottom - top) * height],
         lambda x, y, w, h: [y / height, x / width, (y + h) / height, (x + w) / width],
         corners,
@@ -134,4 +135,4 @@ def _keypoints(points: Sequence[Sequence[float]], size: Size) -> dict[str, Any]:
 
 
 def _in_pixels(fraction: float, side: int) -> float:
-    return shortest([fraction * side], lambda pixels: [pixels / side], [fraction])[0]
+    return fewest_decimals([fraction * side], lambda pixels: [pixels / side], [fraction])[0]

@@ -1,4 +1,4 @@
-"""A new directory that appears whole, and that no name can escape."""
+"""Writing a new directory all at once, with file names that cannot lead out of it."""
 
 import re
 import shutil
@@ -22,13 +22,16 @@ _LONGEST_NAME_BYTES = 200
 
 
 def safe_name(text: str) -> str:
-    """Return one name that every file system takes, and that convert does not pass over."""
-    name = _UNSAFE.sub("_", composed(text)).encode()[:_LONGEST_NAME_BYTES].decode(errors="ignore").strip(" .")
-    return f"_{name}" if not name or _DEVICE.match(name) or is_clutter(name) else name
+    """Return the text as a file name that every file system takes, and that convert does not skip."""
+    encoded = _UNSAFE.sub("_", composed(text)).encode()
+    name = encoded[:_LONGEST_NAME_BYTES].decode(errors="ignore").strip(" .")
+    if not name or _DEVICE.match(name) or is_clutter(name):
+        return f"_{name}"
+    return name
 
 
 class FileTree:
-    """Writes new files below a directory, and never over one."""
+    """Writes new files below a directory, and never overwrites one."""
 
     def __init__(self, root: Path) -> None:
         self._root = root
@@ -53,12 +56,12 @@ class FileTree:
         return stem + ending
 
     def _free_stem(self, folder: str, wanted: str) -> str:
-        """Return a stem that no image in the folder has, in any case. Masks and label files go by it."""
-        first = f"{folder}/{wanted}".casefold()
-        stem, key = wanted, first
+        """Return a stem that no image in the folder has, ignoring case. Masks and label files share it."""
+        stem = wanted
+        key = wanted_key = f"{folder}/{wanted}".casefold()
         while key in self._stem_uses:
-            self._stem_uses[first] += 1
-            stem = f"{wanted}-{self._stem_uses[first]}"
+            self._stem_uses[wanted_key] += 1
+            stem = f"{wanted}-{self._stem_uses[wanted_key]}"
             key = f"{folder}/{stem}".casefold()
         self._stem_uses[key] = 1
         return stem
@@ -66,14 +69,15 @@ class FileTree:
 
 @contextmanager
 def new_directory(out: PathArg) -> Iterator[FileTree]:
-    """Write into a hidden folder, whose contents move up into `out` when the block ends well."""
+    """Write into a hidden folder, whose contents move up into `out` if the block succeeds."""
     root = locate(out).local_path
     if root is None:
         raise UsageError(f"{out}: these files are written to this machine only. Give a local directory.")
     if root.is_file():
         raise DataError(f"{root}: this is a file, and nothing is replaced. Name a new directory.")
     is_new = not root.exists()
-    held = [] if is_new else sorted(child.name for child in root.iterdir() if child.name != _UNFINISHED)
+    children = () if is_new else root.iterdir()
+    held = sorted(child.name for child in children if child.name != _UNFINISHED)
     if held:
         raise DataError(
             f"{root}: it already holds {some_of(held, 3)}, and nothing is replaced. Name a new directory."

@@ -1,4 +1,4 @@
-"""The layouts that are folders alone: one for each class, or one of images and one of masks."""
+"""The folder layouts: a folder for each class, or a folder of images beside one of masks."""
 
 import csv
 import io
@@ -23,18 +23,19 @@ _ID_LIST = "class_dict.csv"
 class ClassFolderLayout(FileLayout):
     format = "folder"
 
-    def obstacle(self) -> str | None:
+    def refusal(self) -> str | None:
         if self.description.multi_label or self.description.targets:
             return "a folder can stand for one class only"
         names = self.description.class_names
-        odd = [name for name in names if not _names_a_folder(name)]
-        if odd or len({name.casefold() for name in names}) < len(names):
-            return f"not every class can name a folder ({some_of(map(repr, odd or names), 3)})"
-        return super().obstacle()
+        unusable = [name for name in names if not _can_name_folder(name)]
+        share_a_folder = len({name.casefold() for name in names}) < len(names)
+        if unusable or share_a_folder:
+            return f"not every class can name a folder ({some_of(map(repr, unusable or names), 3)})"
+        return super().refusal()
 
     def add(self, split: str, sample: ExtractedSample) -> None:
         names = [label.name for label in sample.labels]
-        if len(names) > 1 or not all(map(_names_a_folder, names)):
+        if len(names) > 1 or not all(map(_can_name_folder, names)):
             raise DataError(
                 f"{sample.name}: no folder can stand for {some_of(map(repr, names))}. Add --format table."
             )
@@ -56,10 +57,10 @@ class MaskFolderLayout(FileLayout):
         folder = safe_name(split)
         name = self.files.write_image(f"{folder}/images", sample)
         if sample.mask:
-            self.files.write(f"{folder}/masks/{Path(name).stem}.png", self._from_0(sample.mask))
+            self.files.write(f"{folder}/masks/{Path(name).stem}.png", self._zero_based(sample.mask))
 
     def finish(self, classes: Classes) -> None:
-        """List every id, so that convert takes none for a grey level, and "ignore" for no class."""
+        """List every id, so that convert takes none for a grey level. 255 is listed as ignored."""
         names = dict(enumerate(classes.names or map(str, range(self._highest_id + 1))))
         if not holds_place_of_ignore(names):
             names[IGNORE] = "ignore"
@@ -73,7 +74,7 @@ class MaskFolderLayout(FileLayout):
     def flags(self) -> Sequence[str]:
         return ["--format", "masks", "--schema", "segmentation"]
 
-    def _from_0(self, mask: bytes) -> bytes:
+    def _zero_based(self, mask: bytes) -> bytes:
         """Return a mask whose first class is 0, as convert reads it. Without names, note its highest id."""
         classes = self.description.classes
         if classes and not classes.first:
@@ -84,8 +85,8 @@ class MaskFolderLayout(FileLayout):
         return encode_ids(np.where(is_class, ids - classes.first, ids)) if classes.first else mask
 
 
-def _names_a_folder(name: str) -> bool:
-    """Tell whether convert would read a folder of this name as that very class."""
+def _can_name_folder(name: str) -> bool:
+    """Return whether convert would read a folder of this name as a class of the same name."""
     if split_of_folder(name) or split_of_name(name) or NO_CLASS.fullmatch(name):
         return False
     return safe_name(name) == name

@@ -16,16 +16,16 @@ from tfprep.schema.labels import Classes
 class FileLayout(ABC):
     format: ClassVar[ExtractFormat]
     kinds: ClassVar[tuple[str, ...]] = ()
-    """The keys of the annotations that it holds. Samples must have the first."""
+    """The keys of the annotations that the layout holds. The first is required."""
     first_label: ClassVar[int] = 0
-    """The first id when convert reads it."""
+    """The first class id that convert gives this layout by default."""
 
     def __init__(self, files: FileTree, description: SampleDescription) -> None:
         self.files = files
         self.description = description
 
-    def obstacle(self) -> str | None:
-        """Say why this layout cannot hold the samples, if it cannot."""
+    def refusal(self) -> str | None:
+        """Return why this layout cannot hold the samples, or None if it can."""
         lost = sorted(self.description.annotations - set(self.kinds))
         if lost:
             return f"it has no place for {some_of(lost)}"
@@ -34,7 +34,7 @@ class FileLayout(ABC):
         return None
 
     def kept_extras(self) -> Sequence[str]:
-        """Name those of the description's `extras` that the layout holds."""
+        """Return the names in `description.extras` that the layout holds."""
         return ()
 
     @abstractmethod
@@ -44,11 +44,11 @@ class FileLayout(ABC):
         """Write the files that describe all the samples, and warn of what was lost."""
 
     def class_file(self, classes: Classes) -> str | None:
-        """Name the file for `--classes`, if there is one."""
+        """Return the name of the file for `--classes`, if there is one."""
         return LABELS if classes else None
 
     def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
-        """Return the SOURCE arguments that read it back."""
+        """Return the SOURCE arguments with which convert reads the files back."""
         return [f"{split}={out / safe_name(split)}" for split in splits]
 
     @abstractmethod

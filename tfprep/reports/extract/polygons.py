@@ -11,10 +11,10 @@ _MOST_NUDGE = 0.49  # In pixels. An edge can move this far and pass no pixel's c
 
 
 def polygon_of(outline: Outline, box: Corners) -> Points:
-    """Return a polygon that covers the very pixels of some run lengths, and whose extent is `box`.
+    """Return a polygon that covers exactly the pixels of a run-length mask, and whose extent is `box`.
 
-    It follows the pixels' edges. Lines that go out and come back have no area: they join its parts and its
-    holes, and reach the sides of a box that is larger than the mask. All is in pixels.
+    It follows the pixels' edges. Detours that go out and back, and so have no area, join its parts and its
+    holes, and reach the sides of a box that is larger than the mask. Coordinates are in pixels.
     """
     low, high = np.reshape(box, (2, 2))
     rings = _rings(_corners(outline))
@@ -27,8 +27,8 @@ def polygon_of(outline: Outline, box: Corners) -> Points:
     clipped = polygon.clip(low, high)
     polygon = np.where(np.abs(clipped - polygon) <= _MOST_NUDGE, clipped, polygon)
     for axis in (0, 1):
-        polygon = _reaching(polygon, axis, low[axis], -1)
-        polygon = _reaching(polygon, axis, high[axis], 1)
+        polygon = _extended_to(polygon, axis, low[axis], -1)
+        polygon = _extended_to(polygon, axis, high[axis], 1)
     return polygon
 
 
@@ -37,13 +37,13 @@ def _corners(outline: Outline) -> NDArray[np.int64]:
     assert outline.size
     height, width = outline.size
     changes = np.frombuffer(outline.runs, np.uint32).cumsum(dtype=np.int64)
-    changes = changes[: len(changes) // 2 * 2]
-    # A run that goes on in the next column ends at the bottom of its own, and starts again at the top.
+    changes = changes[: len(changes) // 2 * 2]  # The end of a last run of background is no edge.
+    # A run that goes on in the next column ends at the bottom of this one, and starts again at the top.
     column_starts = np.arange(1, width + 1) * height
     crossed = column_starts[np.searchsorted(changes, column_starts) % 2 == 1] // height
     rows = height + 1
     edges = np.concatenate([changes // height * rows + changes % height, crossed * rows - 1, crossed * rows])
-    # Each level edge has two ends, and where two edges meet in a line there is no corner.
+    # Each horizontal edge has two ends, and where two edges meet in a line there is no corner.
     ends, counts = np.unique(np.concatenate([edges, edges + rows]), return_counts=True)
     return np.column_stack(np.divmod(ends[counts % 2 == 1], rows))
 
@@ -53,22 +53,23 @@ def _rings(corners: NDArray[np.int64]) -> list[Points]:
     by_row = np.lexsort(corners.T)
     beside = np.empty(len(corners), np.int64)
     beside[by_row] = by_row.reshape(-1, 2)[:, ::-1].ravel()
-    level_partner = beside.tolist()
+    horizontal_partner = beside.tolist()
     is_used = [False] * len(corners)
     rings = []
     for start in range(len(corners)):
-        ring, corner = [], start
+        ring = []
+        corner = start
         while not is_used[corner]:
-            upright_partner = corner ^ 1
-            is_used[corner] = is_used[upright_partner] = True
-            ring += [corner, upright_partner]
-            corner = level_partner[upright_partner]
+            vertical_partner = corner ^ 1  # The corners are sorted by column.
+            is_used[corner] = is_used[vertical_partner] = True
+            ring += [corner, vertical_partner]
+            corner = horizontal_partner[vertical_partner]
         if ring:
             rings.append(corners[ring].astype(np.float64))
     return rings
 
 
-def _reaching(polygon: Points, axis: int, side: float, direction: int) -> Points:
+def _extended_to(polygon: Points, axis: int, side: float, direction: int) -> Points:
     """Add a line from the outermost corner to a side of the box, if the polygon stops short of that."""
     outermost = int((direction * polygon[:, axis]).argmax())
     if direction * (side - polygon[outermost, axis]) <= 0:
@@ -79,5 +80,5 @@ def _reaching(polygon: Points, axis: int, side: float, direction: int) -> Points
 
 
 def _with_detour(polygon: Points, corner: int, detour: Points) -> Points:
-    """Leave the polygon at a corner, and come back to it."""
+    """Insert a detour that leaves the polygon at a corner, and returns to that corner."""
     return np.vstack([polygon[: corner + 1], detour, polygon[corner:]])

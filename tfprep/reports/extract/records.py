@@ -17,22 +17,33 @@ from tfprep.sources.record_items import with_outlines
 def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
     """Describe the records of some splits together."""
     first = profiles[0]
-    others = _distinct(name for profile in profiles for name in profile.other_features)
-    lists = [name for name in others if not all(_is_single(profile, name) for profile in profiles)]
-    with_objects = [profile.objects for profile in profiles if profile.objects]
-    # Beside a mask, a label has no place in any layout, and the classes are the label's.
-    mask_labels = [first.roles.label or first.roles.label_text or ""] if _labels_a_mask(first) else []
+    columns, unplaced = [], []
+    for name in _distinct(name for profile in profiles for name in profile.other_features):
+        if all(_is_single(profile, name) for profile in profiles):
+            columns.append(name)
+        else:
+            unplaced.append(name)
+    classes = first.classes
+    if _has_mask_and_label(first):
+        # No layout holds a label beside a mask. The classes are the label's, so they are left out with it.
+        unplaced.append(first.roles.label or first.roles.label_text or "")
+        classes = Classes()
+    has_labels = any(profile.has_labels for profile in profiles)
+    multi_label = any(profile.multi_label for profile in profiles)
+    annotations = frozenset(key for profile in profiles for key in profile.annotation_keys)
+    object_features = [profile.objects for profile in profiles if profile.objects]
+    object_fields = _distinct(name for features in object_features for name in features.fields)
     return SampleDescription(
-        classes=Classes() if mask_labels else first.classes,
+        classes=classes,
         likely_names=() if first.classes else _sampled_names(profiles),
-        has_labels=any(profile.has_labels for profile in profiles),
-        multi_label=any(profile.multi_label for profile in profiles),
-        annotations=frozenset(key for profile in profiles for key in profile.annotation_keys),
+        has_labels=has_labels,
+        multi_label=multi_label,
+        annotations=annotations,
         skeleton=first.skeleton,
-        object_fields=_distinct(name for objects in with_objects for name in objects.fields),
+        object_fields=object_fields,
         targets=first.targets,
-        columns=[name for name in others if name not in lists],
-        unplaced=[*lists, *mask_labels],
+        columns=columns,
+        unplaced=unplaced,
         source_ids=first.manifest.source_ids if first.manifest else {},
         is_raw=first.roles.raw,
         is_grey=_is_grey(first),
@@ -47,9 +58,10 @@ def extracted_sample(sample: Sample, profile: Profile) -> ExtractedSample:
     image = sample.image_file()
     format = "png" if profile.roles.raw else info.format
     if profile.annotation_keys and format in ("jpeg", "png") and open_image(image).orientation != UPRIGHT:
-        # Readers of records ignore the EXIF tag. A reader of the file would turn it away from its boxes.
-        image, format = encode(sample.pixels(), "png"), "png"
-    ids = sample.mask()
+        # Readers of records ignore the EXIF tag. A reader of files would turn the image but not its boxes.
+        format = "png"
+        image = encode(sample.pixels(), "png")
+    mask = sample.mask()
     objects = sample.objects()
     sample.require_labels(objects)
     return ExtractedSample(
@@ -57,15 +69,15 @@ def extracted_sample(sample: Sample, profile: Profile) -> ExtractedSample:
         image=image,
         format=format,
         size=(info.height, info.width),
-        labels=() if _labels_a_mask(profile) else sample.labels(),
-        mask=None if ids is None else encode_ids(ids),
+        labels=() if _has_mask_and_label(profile) else sample.labels(),
+        mask=None if mask is None else encode_ids(mask),
         objects=with_outlines(objects),
         source_id=sample.source_id,
         columns=sample.features([*profile.other_features, *profile.targets]),
     )
 
 
-def _labels_a_mask(profile: Profile) -> bool:
+def _has_mask_and_label(profile: Profile) -> bool:
     return bool(profile.mask) and profile.has_labels
 
 

@@ -16,7 +16,7 @@ class ExtractedSample(NamedTuple):
     image: bytes
     """An image file."""
     format: str
-    """That of the file: `jpeg`, `png` and so on."""
+    """The file's format: `jpeg`, `png` and so on."""
     size: Size
     labels: Sequence[Label] = ()
     """The classes of the whole image, or else those of its objects."""
@@ -34,7 +34,7 @@ class SampleDescription:
     """What all the samples have. It decides the layout, and the flags that read it back."""
 
     classes: Classes = field(default_factory=Classes)
-    """If there are none, they are made from the samples' labels in the end."""
+    """If it is empty, the writer makes the list from the samples' labels."""
     likely_names: Sequence[str] = ()
     """Without `classes`, some of the names that the samples will have."""
     has_labels: bool = False
@@ -60,7 +60,7 @@ class SampleDescription:
 
     @property
     def extras(self) -> list[str]:
-        """All that only some layouts hold."""
+        """The names of the columns and fields that a layout may leave out."""
         return [*self.targets, *self.columns, *self.unplaced, *self.object_fields]
 
 

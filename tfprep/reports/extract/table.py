@@ -37,7 +37,7 @@ class TableLayout(FileLayout):
         super().__init__(files, description)
         self._rows: list[_SampleRow] = []
         self._writes_ids = False
-        # A blank column says that there are no labels. Convert would look in other columns, or at folders.
+        # Unlabelled samples get a blank column, or convert would seek labels in other columns or in folders.
         only_targets = description.targets and not (description.has_labels or description.columns)
         self._has_label_column = not only_targets
 
@@ -51,9 +51,9 @@ class TableLayout(FileLayout):
         self._rows.append(_SampleRow(f"{folder}/{name}", split, sample.labels, cells))
 
     def finish(self, classes: Classes) -> None:
-        own = ["file", "split", "label"] if self._has_label_column else ["file", "split"]
-        lines = [[*map(self._heading, own), *self.kept_extras()]]
-        self._writes_ids = any(row.labels for row in self._rows) and not _can_name_cells(classes.names)
+        fixed_columns = ["file", "split", "label"] if self._has_label_column else ["file", "split"]
+        lines = [[*map(self._heading, fixed_columns), *self.kept_extras()]]
+        self._writes_ids = any(row.labels for row in self._rows) and not _are_readable_names(classes.names)
         ids = ClassIds(classes)
         for row in sorted(self._rows, key=lambda row: row.file):
             texts = [str(ids.of(label)) if self._writes_ids else label.name for label in row.labels]
@@ -61,7 +61,7 @@ class TableLayout(FileLayout):
             lines.append([row.file, row.split, *label_cells, *row.cells])
         text = io.StringIO()
         csv.writer(text).writerows(map(spreadsheet_cell, line) for line in lines)
-        self.files.write(_TABLE, text.getvalue().encode("utf-8-sig"))  # Excel needs the mark.
+        self.files.write(_TABLE, text.getvalue().encode("utf-8-sig"))  # Excel needs the byte order mark.
 
     def sources(self, out: Path, splits: Sequence[str]) -> Sequence[str]:
         return [str(out / _TABLE)]
@@ -82,20 +82,21 @@ class TableLayout(FileLayout):
         return flags
 
     def _heading(self, name: str) -> str:
-        """Return a heading for a column of the layout's own, which no column of the samples has."""
+        """Return the heading for one of the fixed columns. It differs from every column of the samples."""
         taken = {column.casefold() for column in self.kept_extras()}
         while name in taken:
             name = f"_{name}"
         return name
 
 
-def _can_name_cells(names: Sequence[str]) -> bool:
-    """Tell whether each name, read from a cell, is that class and no other."""
-    return len({name.casefold() for name in names}) == len(names) and all(map(_is_read_as_written, names))
+def _are_readable_names(names: Sequence[str]) -> bool:
+    """Return whether convert would read each name in a cell as that class and no other."""
+    are_distinct = len({name.casefold() for name in names}) == len(names)
+    return are_distinct and all(map(_is_read_as_written, names))
 
 
 def _is_read_as_written(name: str) -> bool:
-    """`3.0` would be read as `3`, `NA` as a blank, and `3 17` as two labels."""
+    """Return False for names such as `3.0` (read as `3`), `NA` (a blank) and `3 17` (two labels)."""
     is_respelled = tidied(name) != name or whole_number(name) not in (None, name) or is_missing(name)
     return not (is_respelled or _LIKE_SEVERAL_LABELS.fullmatch(name))
 

@@ -34,12 +34,12 @@ _MOST_UNNAMED_IDS = 100_000
 
 @dataclass(frozen=True)
 class Extraction:
-    """What was written. As a path, it is the directory."""
+    """What was written. It can be used as the directory's path."""
 
     out: str
     format: ExtractFormat
     splits: Mapping[str, int]
-    """The number of images in each."""
+    """The number of images in each split."""
     convert_command: str
     """The command that converts the files again, to the same samples, classes, ids and columns."""
     warnings: tuple[str, ...] = ()
@@ -66,8 +66,8 @@ def write_samples(
 ) -> Extraction:
     """Write each (split, sample) to the new directory `out`. A failure leaves no file behind.
 
-    `format` is by default the simplest that holds all that is described. It and `out` are checked before
-    the first sample is asked for. What the format loses is given to `warn`.
+    `format` is by default the simplest that holds everything in `description`. It and `out` are checked
+    before the first sample is read. Warns of anything that the format loses.
     """
     if format is not None:
         require_choice("--format", format, get_args(ExtractFormat))
@@ -95,24 +95,26 @@ def _choose_layout(
 ) -> FileLayout:
     """Return a layout of this format, or by default the first of those that lose the least."""
     layouts = [kind(files, description) for kind in _LAYOUTS]
-    fitting = [layout for layout in layouts if not layout.obstacle()]
+    fitting = [layout for layout in layouts if not layout.refusal()]
     allowed = [layout for layout in fitting if format in (None, layout.format)]
     if allowed:
         return max(allowed, key=lambda layout: len(layout.kept_extras()))
     asked = format or "coco"
-    obstacle = next(layout.obstacle() for layout in layouts if layout.format == asked)
+    refusal = next(layout.refusal() for layout in layouts if layout.format == asked)
     advice = f"Use --format {fitting[0].format}." if fitting else "Read them with tfprep.batches."
-    raise UsageError(f"--format {asked} cannot hold these samples: {obstacle}. {advice}")
+    raise UsageError(f"--format {asked} cannot hold these samples: {refusal}. {advice}")
 
 
 def _classes_of(labels: set[Label]) -> Classes:
     """Return the classes of samples that came with no list of them."""
     names = {label.id: label.name for label in labels if label.id is not None}
     are_usable = all(0 <= number < _MOST_UNNAMED_IDS for number in names)
-    if not (names and are_usable) or len(set(names.values())) < len(labels):
+    are_one_to_one = len(set(names.values())) == len(labels)
+    if not (names and are_usable and are_one_to_one):
         return Classes(tuple(sorted({label.name for label in labels})))
     first = min(1, *names)
-    return Classes(tuple(names.get(number, str(number)) for number in range(first, max(names) + 1)), first)
+    ids = range(first, max(names) + 1)
+    return Classes(tuple(names.get(number, str(number)) for number in ids), first)
 
 
 def _convert_command(layout: FileLayout, out: Path, splits: Sequence[str], classes: Classes) -> str:

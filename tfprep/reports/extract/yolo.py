@@ -13,7 +13,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.reports import ExtractWarning
 from tfprep.errors import counted
 from tfprep.images.recipe import Size
-from tfprep.reports.extract.boxes import BoxLayout, object_labels, shortest
+from tfprep.reports.extract.boxes import BoxLayout, fewest_decimals, object_labels
 from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.polygons import polygon_of
 from tfprep.reports.extract.samples import ClassIds, ExtractedSample, SampleDescription
@@ -38,13 +38,13 @@ class YoloLayout(BoxLayout):
         self._counts: Counter[str] = Counter()
         self._crowds = 0
 
-    def obstacle(self) -> str | None:
+    def refusal(self) -> str | None:
         if {ObjectMasks.key, Keypoints.key} <= self.description.annotations:
             return "a row has an outline or keypoints, and not both"
-        return super().obstacle()
+        return super().refusal()
 
     def kept_extras(self) -> Sequence[str]:
-        """An area follows from the shape, and crowds have a warning of their own."""
+        """Count the area as kept, since the shape gives it, and crowds too, which get their own warning."""
         return [name for name in self.description.object_fields if name in ("area", _CROWD)]
 
     def add(self, split: str, sample: ExtractedSample) -> None:
@@ -59,7 +59,7 @@ class YoloLayout(BoxLayout):
             if sample.objects.stated_fields(row).get(_CROWD):
                 self._crowds += 1
             else:
-                rows.append((label, _numbers(sample.objects, row, sample.size)))
+                rows.append((label, _coordinates(sample.objects, row, sample.size)))
         self._rows[f"{folder}/labels/{Path(name).stem}.txt"] = rows
 
     def finish(self, classes: Classes) -> None:
@@ -80,13 +80,13 @@ class YoloLayout(BoxLayout):
         return [str(out / _DATASET_FILE)]
 
     def _split_keys(self) -> dict[str, Any]:
-        """Return the `train` and `val` that Ultralytics needs, and for convert the splits' own names."""
-        splits = [split for split, _ in self._counts.most_common()]  # Where no name decides, size does.
+        """Return the `train` and `val` that Ultralytics needs, and the splits' real names for convert."""
+        splits = [split for split, _ in self._counts.most_common()]  # The largest wins a tie below.
         if not splits:
             return {}
         train = min(splits, key=lambda split: (split != "train", not is_training(split)))
         others = [split for split in splits if split != train and not is_training(split)]
-        val = min(others, key=_unfitness_to_validate, default=train)
+        val = min(others, key=_validation_rank, default=train)
         if val == train or same_split(val, "test"):
             warn(ExtractWarning.YOLO_LACKS_VAL, split=val)
         keys: dict[str, Any] = {"train": self._folders[train], "val": self._folders[val]}
@@ -109,26 +109,27 @@ class YoloLayout(BoxLayout):
         }
 
 
-def _unfitness_to_validate(split: str) -> tuple[bool, ...]:
+def _validation_rank(split: str) -> tuple[bool, ...]:
+    """Return a sort key that puts `val` first, then its synonyms, and test splits last."""
     return split != "val", not same_split(split, "val"), same_split(split, "test")
 
 
-def _numbers(objects: Objects, row: int, size: Size) -> str:
+def _coordinates(objects: Objects, row: int, size: Size) -> str:
     """Return what follows the class id in a line of a label file."""
     corners = objects.boxes[row].tolist()
     top, left, bottom, right = corners
     if objects.masks is not None:
         height, width = size
         polygon = polygon_of(objects.masks[row], (left * width, top * height, right * width, bottom * height))
-        return _spelled((polygon / (width, height)).astype(np.float32).ravel())
-    box = shortest(
+        return _as_text((polygon / (width, height)).astype(np.float32).ravel())
+    box = fewest_decimals(
         [(left + right) / 2, (top + bottom) / 2, right - left, bottom - top],
         lambda x, y, w, h: [y - h / 2, x - w / 2, y + h / 2, x + w / 2],
         corners,
     )
     points = () if objects.keypoints is None else objects.keypoints[row][:, [1, 0, 2]]
-    return _spelled([*box, *np.ravel(points)])
+    return _as_text([*box, *np.ravel(points)])
 
 
-def _spelled(numbers: Iterable[Any]) -> str:
+def _as_text(numbers: Iterable[Any]) -> str:
     return " ".join(np.format_float_positional(number, trim="-") for number in numbers)

@@ -28,17 +28,18 @@ from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.kind import Annotation
 from tfprep.schema.table import COPIED
 
-_PIECES_OF_A_BLOCK = 8
+_TASKS_PER_BLOCK = 8
+_VISIBILITIES = frozenset(range(IN_SIGHT + 1))
 
 
 @dataclass
 class RecordFindings:
     images: int = 0
-    """How many were tried."""
+    """How many images were checked."""
     classes: Mapping[str, int] = field(default_factory=dict)
     """Counted as a manifest counts them."""
     faults: list[str] = field(default_factory=list)
-    """Each continues "record 7 at byte 512: ..."."""
+    """Each is a phrase to follow a place, such as `record 7 at byte 512: `."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ class ExampleCheck:
 
     profile: Profile
     manifest: Manifest | None
-    """Unlike the profile's, it may be the manifest of copied records."""
+    """The dataset's manifest. Copied records have one here, and none in their profile."""
     other_images: Sequence[str]
     """The features that hold masks or frames, beside the image that every record must have."""
     decoders: Executor
@@ -57,13 +58,16 @@ class ExampleCheck:
         """Return the check, or None if the profile's records hold no images."""
         schema = profile.schema
         # The main image is found even where some records lack it, or all of the sampled ones are damaged.
-        likely = [name for name, it in schema.features.items() if it.is_image or name == keys.ENCODED]
-        main = schema.roles.image or next((name for name in likely if schema.features[name].is_single), None)
+        likely = [
+            name for name, feature in schema.features.items() if feature.is_image or name == keys.ENCODED
+        ]
+        single = (name for name in likely if schema.features[name].is_single)
+        main = schema.roles.image or next(single, None)
         others = [name for name in likely if name != main]
         if main is None and not others:
             return None
         roles = replace(schema.roles, image=main)
-        if profile.manifest:  # Its shape is a claim to check, so raw pixels go by each record's own sizes.
+        if profile.manifest:  # The manifest's shape is to be checked, so decode by each record's sizes.
             roles = replace(roles, raw_shape=None)
         profile = replace(profile, schema=replace(schema, roles=roles))
         return cls(profile, profile.shards[0].manifest, others, decoders)
@@ -73,26 +77,29 @@ class ExampleCheck:
         records = list(block.records())
         alike = self.profile.rows_alike([record.payload for record in records])
         groups = [[records[row] for row in rows] for rows in alike]
-        pieces = batched(groups, math.ceil(len(groups) / _PIECES_OF_A_BLOCK))
-        checked = self.decoders.map(lambda piece: [(it, self._check(it[0].payload)) for it in piece], pieces)
-        return chain.from_iterable(checked)
+        tasks = batched(groups, math.ceil(len(groups) / _TASKS_PER_BLOCK))
+        return chain.from_iterable(self.decoders.map(self._check_groups, tasks))
+
+    def _check_groups(self, groups: list[list[Record]]) -> list[tuple[list[Record], RecordFindings]]:
+        """Check the first record of each group. The others differ from it only in raw pixels."""
+        return [(group, self._check(group[0].payload)) for group in groups]
 
     def _check(self, payload: bytes) -> RecordFindings:
         try:
             sample = Sample(payload, self.profile)
-            found = self._check_sample(sample, sample.message.context.feature)
+            findings = self._check_sample(sample, sample.message.context.feature)
         except DataError as error:
             return RecordFindings(images=1, faults=[str(error).removesuffix(".")])
-        decoded = self.profile.roles.mask, self.profile.roles.object_masks
+        already_decoded = self.profile.roles.mask, self.profile.roles.object_masks
         for name in self.other_images:
             for image in _images_in(sample.message, name):
-                found.images += 1
+                findings.images += 1
                 try:
-                    if name not in decoded:
+                    if name not in already_decoded:
                         decode(image)
                 except DataError as error:
-                    found.faults.append(f"in {name!r}, {error}")
-        return found
+                    findings.faults.append(f"in {name!r}, {error}")
+        return findings
 
     def _check_sample(self, sample: Sample, features: Mapping[str, Feature]) -> RecordFindings:
         """Raise `DataError` at the first fault, since the later ones tend to follow from it."""
@@ -104,8 +111,10 @@ class ExampleCheck:
         mask = sample.mask()
         if self.profile.objects:
             self._require_sound_objects(sample, self.profile.objects)
-        sample.targets()
-        classes = self._pixel_counts(mask) if mask is not None and self.profile.counts_pixels else {}
+        sample.targets()  # It raises for a bad target.
+        classes: Mapping[str, int] = {}
+        if mask is not None and self.profile.counts_pixels:
+            classes = self._pixel_counts(mask)
         if not self.manifest:
             return RecordFindings(images=1)
         self._require_shape(sample, pixels, self.manifest)
@@ -125,8 +134,9 @@ class ExampleCheck:
 
     def _require_sound_objects(self, sample: Sample, features: ObjectFeatures) -> None:
         objects = sample.objects()
-        for mask in () if objects.masks is None else objects.masks:
-            mask()  # It need only decode.
+        if objects.masks is not None:
+            for decode_mask in objects.masks:
+                decode_mask()
         self._require_one_for_each_box(sample.message.context.feature, len(objects))
         for kind in features.kinds:  # Convert leaves no list empty.
             if self.profile.manifest and getattr(objects, kind.key) is None:
@@ -135,30 +145,35 @@ class ExampleCheck:
             self._require_keypoints(sample, objects.keypoints)
 
     def _require_keypoints(self, sample: Sample, points: Annotation) -> None:
-        if unknown := set(sample.values(keys.KEYPOINT_VISIBILITY, "int64")) - {*range(IN_SIGHT + 1)}:
+        unknown = set(sample.values(keys.KEYPOINT_VISIBILITY, "int64")) - _VISIBILITIES
+        if unknown:
             raise DataError(f"it has a keypoint of visibility {min(unknown)}, where 0, 1 or 2 is needed")
         if not self.profile.manifest:
             return
         if points[..., :2].min(initial=0) < 0 or points[..., :2].max(initial=0) > 1:
             raise DataError("it has a keypoint outside its image")
         labelled = np.count_nonzero(points[..., 2], axis=1).tolist()
-        if (stated := list(sample.values(keys.KEYPOINT_NUM, "int64"))) != labelled:
+        stated = list(sample.values(keys.KEYPOINT_NUM, "int64"))
+        if stated != labelled:
             raise DataError(
                 f"its boxes have {labelled} labelled keypoints, but {keys.KEYPOINT_NUM!r} is {stated}"
             )
 
     def _require_one_for_each_box(self, features: Mapping[str, Feature], boxes: int) -> None:
-        """Check the lists that decoding passes over, or lets be empty."""
+        """Check the lengths of the per-box lists that decoding skips, or allows to be empty."""
         roles = self.profile.roles
         group = roles.boxes[0].rpartition("bbox")[0]  # Such as `image/object/` or `objects/`.
         exact = {roles.box_labels, roles.box_texts, roles.object_masks, *self.profile.field_features}
-        for name in sorted(name for name in features if name.startswith(group) and name not in roles.boxes):
+        lists = [name for name in features if name.startswith(group) and name not in roles.boxes]
+        for name in sorted(lists):
             length = len(stored_list(features[name])[1])
             if name in exact:  # Other writers leave a list empty where they have nothing to say.
-                fits = length == boxes or not (length or self.profile.manifest)
-            else:  # An unknown list may have several values for each box, and a nested one any number.
-                beside = is_per_object(group) and "/" not in name.removeprefix(group)
-                fits = not beside or (length % boxes if boxes else length) == 0
+                fits = length == boxes or (length == 0 and not self.profile.manifest)
+            elif is_per_object(group) and "/" not in name.removeprefix(group):
+                # An unknown list may have several values for each box.
+                fits = length % boxes == 0 if boxes else length == 0
+            else:  # A nested list may have any length.
+                fits = True
             if not fits:
                 raise unpaired_error(boxes, f"{counted(length, 'value')} in {name!r}")
 
@@ -176,7 +191,8 @@ class ExampleCheck:
         shape = manifest.image_shape
         if shape and not (shape[:2] == (height, width) and has_channels(shape[2])):
             raise contradiction("image_shape is {}x{}x{}".format(*shape))
-        if recipe := manifest.recipe:
+        recipe = manifest.recipe
+        if recipe:
             if recipe.size and recipe.size != (height, width):
                 raise contradiction("recipe has size {}x{}".format(*recipe.size))
             if recipe.short_side and not recipe.size and not is_at_short_side(recipe, (height, width)):
@@ -188,40 +204,44 @@ class ExampleCheck:
 
     def _class_names(self, sample: Sample, manifest: Manifest) -> list[str]:
         """Return the record's classes. Raises `DataError` if the manifest gives its ids another meaning."""
-        classes, row = self.profile.classes, manifest.record_schema
-        roles = row.roles if row else self.profile.roles
-        if not row and (not classes or roles.label_is_hot):
+        classes = self.profile.classes
+        schema = manifest.record_schema
+        roles = schema.roles if schema else self.profile.roles
+        if not schema and (not classes or roles.label_is_hot):
             return []
         ids = sample.values(roles.box_labels or roles.label, "int64")
         texts = sample.values(roles.box_texts if roles.box_labels else roles.label_text, "bytes")
-        if row and self.profile.roles.label and not manifest.multi_label and len(ids) != 1:
+        if schema and self.profile.roles.label and not manifest.multi_label and len(ids) != 1:
             raise DataError(f"it has {counted(len(ids), 'label')}, but the manifest's multi_label is false")
         names = []
         for place, number in enumerate(ids):
             if number == keys.NO_LABEL and not roles.box_labels:
                 continue
-            if (name := classes.name(number)) is None:
+            name = classes.name(number)
+            if name is None:
                 known = f"ids {classes.ids[0]} to {classes.ids[-1]}" if classes else "no classes"
                 raise DataError(f"it has the class id {number}, but the manifest has {known}")
-            if len(texts) == len(ids) and (text := texts[place].decode(errors="backslashreplace")) != name:
+            text = texts[place].decode(errors="backslashreplace") if len(texts) == len(ids) else name
+            if text != name:
                 raise DataError(f"it calls class {number} {text!r}, but the manifest calls it {name!r}")
             names.append(name)
         return names
 
 
 def _require_features(features: Mapping[str, Feature], manifest: Manifest) -> None:
-    row = manifest.record_schema
-    if not row and manifest.schema != COPIED:
+    schema = manifest.record_schema
+    if not schema and manifest.schema != COPIED:
         raise DataError(f"its manifest has the unknown schema {manifest.schema!r}")
     claims = {
-        f"schema {manifest.schema}": row.features if row else {},
+        f"schema {manifest.schema}": schema.features if schema else {},
         "extra_features": manifest.extra_features,
     }
     for claim, kinds in claims.items():
         for name, kind in kinds.items():
-            if (stored := stored_list(features.get(name))[0]) != kind:
-                found = f"its {name!r} is {stored}" if stored else f"it has no {name!r}"
-                raise DataError(f"{found}, but by the manifest's {claim} it should have one of {kind}")
+            stored, _ = stored_list(features.get(name))
+            if stored != kind:
+                finding = f"its {name!r} is {stored}" if stored else f"it has no {name!r}"
+                raise DataError(f"{finding}, but by the manifest's {claim} it should have one of {kind}")
 
 
 def _images_in(message: SequenceExample, name: str) -> Iterator[bytes]:

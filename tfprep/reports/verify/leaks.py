@@ -1,7 +1,7 @@
 """`verify --leaks`: the same picture in two splits, and copies whose labels differ."""
 
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
 
@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.resolve import Data, open_data
+from tfprep.dataset.resolve import Data, ShardFile, open_data
 from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import collecting, repeat, warn
 from tfprep.diagnostics.reports import VerifyWarning
@@ -46,11 +46,12 @@ def verify_leaks(
         data = open_data(places)
         splits = sorted(data.splits, key=lambda split: not split.startswith("train"))
         copies, rows = [], []
-        for place, (name, labels, edges) in scan_samples(data, _look, "comparing", progress, splits):
+        scanned = scan_samples(data, _fingerprint_sample, "comparing", progress, splits)
+        for place, (name, labels, fingerprint) in scanned:
             copies.append(PictureCopy(place, name, labels))
-            rows.append(edges)
+            rows.append(fingerprint)
         prints = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, FINGERPRINT_BYTES)
-        pairs = [CopyPair(copies[a], copies[b]) for a, b in _pairs(prints, copies)]
+        pairs = [CopyPair(copies[a], copies[b]) for a, b in _copy_pairs(prints, copies)]
         leaks = tuple(pair for pair in pairs if pair.a.place.split != pair.b.place.split)
         conflicts = tuple(pair for pair in pairs if _labels_differ(pair))
         _warn_of_findings(data, conflicts)
@@ -58,30 +59,39 @@ def verify_leaks(
             among = f"among {counted(len(copies), 'image')} in {some_of(splits)}"
             details = f"{counted(len(leaks), 'leak')} {among}"
             out.write(Heading(data.name, details, tuple(warnings)), _sections(data, leaks, conflicts))
-    found = replace(checked, leaks=leaks, conflicts=conflicts, warnings=tuple(warnings))
+    result = replace(checked, leaks=leaks, conflicts=conflicts, warnings=tuple(warnings))
+    if not leaks:
+        return result
     message = f"{data.name}: {counted(len(leaks), 'pair')} of records show the same picture in two splits."
-    return replace(found, faults=(Fault(data.name, message),), advice=_ADVICE) if leaks else found
+    return replace(result, faults=(Fault(data.name, message),), advice=_ADVICE)
 
 
-def _look(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], bytes]:
+def _fingerprint_sample(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], bytes]:
     if not profile.has_image:
         raise DataError("--leaks compares pictures, and these records hold none")
     labels = () if profile.counts_boxes else tuple(sample.labels())
     return sample.filename, labels, fingerprints([PictureThumbnail.of(sample.pixels())]).tobytes()
 
 
-def _pairs(prints: Fingerprints, copies: Sequence[PictureCopy]) -> list[list[int]]:
-    """Return the similar pairs. Each of many copies that has no partner in another split gets its first."""
+def _copy_pairs(prints: Fingerprints, copies: Sequence[PictureCopy]) -> list[list[int]]:
+    """Return the rows of the similar pairs, sorted.
+
+    Among many copies, not every pair is listed. So a copy that has no partner in another split is also paired
+    with the first of its group, if that is in another split.
+    """
     pairs = similar_pairs(prints)
     _, splits = np.unique([copy.place.split for copy in copies], return_inverse=True)
     firsts = connected(len(copies), pairs)
+    crosses_splits = splits[pairs[:, 0]] != splits[pairs[:, 1]]
     unpaired: NDArray[np.bool_] = splits != splits[firsts]
-    unpaired[pairs[splits[pairs[:, 0]] != splits[pairs[:, 1]]]] = False
-    return sorted([*pairs.tolist(), *np.stack([firsts[unpaired], np.flatnonzero(unpaired)], axis=1).tolist()])
+    unpaired[pairs[crosses_splits]] = False
+    with_first = np.stack([firsts[unpaired], np.flatnonzero(unpaired)], axis=1)
+    return sorted([*pairs.tolist(), *with_first.tolist()])
 
 
 def _labels_differ(pair: CopyPair) -> bool:
-    one, other = ({label.name for label in copy.labels} for copy in pair)
+    one = {label.name for label in pair.a.labels}
+    other = {label.name for label in pair.b.labels}
     return bool(one and other and one != other)
 
 
@@ -89,18 +99,19 @@ def _warn_of_findings(data: Data, conflicts: Sequence[CopyPair]) -> None:
     if len(data.splits) < 2:
         warn(VerifyWarning.NO_SPLITS_TO_COMPARE, data=data.name, split=some_of(data.splits))
     if conflicts:
-        examples = (
-            " and ".join(f"{copy.file} ({some_of(label.name for label in copy.labels)})" for copy in pair)
-            for pair in conflicts
-        )
+        examples = (f"{_with_labels(pair.a)} and {_with_labels(pair.b)}" for pair in conflicts)
         count = counted(len(conflicts), "pair")
         warn(VerifyWarning.COPIES_LABELLED_DIFFERENTLY, count=count, examples=some_of(examples, 2))
 
 
+def _with_labels(copy: PictureCopy) -> str:
+    return f"{copy.file} ({some_of(label.name for label in copy.labels)})"
+
+
 def _sections(data: Data, leaks: Sequence[CopyPair], conflicts: Sequence[CopyPair]) -> list[Section]:
     titled = {"The same picture in two splits": leaks, "Copies with different labels": conflicts}
-    shown = {copy for pairs in titled.values() for pair in pairs[:_MOST_PAIRS_DRAWN] for copy in pair}
-    tiles = dict(_tiles(data, shown))
+    shown = [*leaks[:_MOST_PAIRS_DRAWN], *conflicts[:_MOST_PAIRS_DRAWN]]
+    tiles = dict(_tiles(data, {copy for pair in shown for copy in pair}))
     sections = []
     for title, pairs in titled.items():
         drawn = [tiles[copy] for pair in pairs[:_MOST_PAIRS_DRAWN] for copy in pair]
@@ -113,16 +124,25 @@ def _sections(data: Data, leaks: Sequence[CopyPair], conflicts: Sequence[CopyPai
 
 def _tiles(data: Data, copies: set[PictureCopy]) -> Iterator[tuple[PictureCopy, Tile]]:
     """Read the records again, which costs less than keeping a thumbnail of every one."""
-    wanted = defaultdict[object, dict[int, PictureCopy]](dict)
+    by_shard: defaultdict[ShardFile, dict[int, PictureCopy]] = defaultdict(dict)
     for copy in copies:
-        wanted[copy.place.shard][copy.place.number] = copy
+        by_shard[copy.place.shard][copy.place.number] = copy
     palette = Palette(data.classes.names)
-    for profile in (profile for split in data.splits for profile in profiles_by_dataset(data, split)):
-        for shard in filter(wanted.__contains__, profile.shards):
-            for record in islice(read_records(shard.location), max(wanted[shard]) + 1):
-                if found := wanted[shard].get(record.number):
-                    pixels, notes = Sample(record.payload, profile).pixels(), [profile.split]
-                    yield (
-                        found,
-                        Tile.of(pixels, palette, labels=found.labels, notes=notes, filename=found.file),
-                    )
+    for split in data.splits:
+        for profile in profiles_by_dataset(data, split):
+            for shard in profile.shards:
+                for copy, payload in _read_copies(shard, by_shard[shard]):
+                    pixels = Sample(payload, profile).pixels()
+                    tile = Tile.of(pixels, palette, labels=copy.labels, notes=[split], filename=copy.file)
+                    yield copy, tile
+
+
+def _read_copies(
+    shard: ShardFile, by_number: Mapping[int, PictureCopy]
+) -> Iterator[tuple[PictureCopy, bytes]]:
+    """Yield each copy with its payload. The shard is read no further than the last of them."""
+    if not by_number:
+        return
+    for record in islice(read_records(shard.location), max(by_number) + 1):
+        if record.number in by_number:
+            yield by_number[record.number], record.payload

@@ -41,7 +41,9 @@ class ModelVerification(Verification):
     @property
     def score(self) -> float | None:
         """The figure of the export's task: its accuracy, mAP, mean IoU or mean absolute error."""
-        return self.evaluation.score.value if self.evaluation and self.evaluation.score else None
+        if self.evaluation and self.evaluation.score:
+            return self.evaluation.score.value
+        return None
 
     def to_json(self) -> dict[str, Any]:
         return {
@@ -67,7 +69,7 @@ def verify_model(
     rows: Location | None,
     progress: Progress | None,
 ) -> ModelVerification:
-    """Faults are returned, not raised. Only `data` makes it need TensorFlow."""
+    """Check a model, and return its faults. TensorFlow is needed only to run a SavedModel on `data`."""
     flags = scoring.given_flags()
     flags += [flag for flag, file in (("--out", out), ("--rows", rows)) if file]
     if data is None and flags:
@@ -76,15 +78,15 @@ def verify_model(
         raise UsageError(f"--rows is {rows}, which is a directory. Give a file's name.")
     with collecting() as diagnostics:
         dataset = None if data is None else open_data(data)
-        found = _check_files(location, progress, will_run=dataset is not None)
-        if dataset is not None and found.ok:
-            found = _run_on_data(found, location, dataset, scoring, out, rows, diagnostics, progress)
+        result = _check_files(location, progress, will_run=dataset is not None)
+        if dataset is not None and result.ok:
+            result = _run_on_data(result, location, dataset, scoring, out, rows, diagnostics, progress)
     warnings, remarks = divided(diagnostics)
-    return replace(found, warnings=warnings, remarks=remarks)
+    return replace(result, warnings=warnings, remarks=remarks)
 
 
 def _run_on_data(
-    found: ModelVerification,
+    checked: ModelVerification,
     location: Location,
     data: Data,
     scoring: ScoringOptions,
@@ -105,27 +107,28 @@ def _run_on_data(
     try:
         evaluation = run.evaluate(export, progress)
     except RunError as error:
-        return replace(found, faults=(str(error),))
+        return replace(checked, faults=(str(error),))
     faults = tuple(evaluation.faults())
     if drawing:
         warnings, _ = divided(diagnostics)
-        draw_evaluation(drawing, found.path, evaluation, [*faults, *warnings])
+        draw_evaluation(drawing, checked.path, evaluation, [*faults, *warnings])
     if rows:
         write_rows(rows, evaluation)
-    return replace(found, evaluation=evaluation, faults=faults)
+    return replace(checked, evaluation=evaluation, faults=faults)
 
 
 def _check_files(location: Location, progress: Progress | None, *, will_run: bool) -> ModelVerification:
     try:
-        if file := find_onnx(location):
-            return _check_onnx(file, location, will_run=will_run)
+        onnx_file = find_onnx(location)
+        if onnx_file:
+            return _check_onnx(onnx_file, location, will_run=will_run)
         return _check_saved_model(location, progress or (lambda *_: None))
     except DataError as error:
         return ModelVerification(str(location), (str(error),))
 
 
 def _check_onnx(file: Location, given: Location, *, will_run: bool) -> ModelVerification:
-    """Check that the files are whole. Unless records will show it, check too that the model answers."""
+    """Check that the files are whole. Unless the model will be run on records, check that it answers too."""
     from tfprep.exporter.onnx.triton import BACKEND_FILE, is_served_by_triton
     from tfprep.models.onnx.model import read_onnx
     from tfprep.models.onnx.trial import try_model
@@ -146,9 +149,12 @@ def _check_onnx(file: Location, given: Location, *, will_run: bool) -> ModelVeri
     return ModelVerification(str(version), tuple(faults), signatures=(DEFAULT,))
 
 
-def _unfinished_version(given: Location, found: Location, graph_name: str) -> Iterator[str]:
-    """Yield a fault if the user gave a base, and the model that was found is not its newest version."""
-    if given.is_dir() and given != found and (newest := versions(given)[-1][1]) != found.name:
+def _unfinished_version(given: Location, version: Location, graph_name: str) -> Iterator[str]:
+    """Yield a fault if the user gave a base directory, and `version` is not the newest in it."""
+    if not given.is_dir() or given == version:
+        return
+    _, newest = versions(given)[-1]
+    if newest != version.name:
         yield f"Version {newest} has no {graph_name}, and a server would try it before this one. Remove it."
 
 
@@ -183,24 +189,27 @@ def _check_saved_model(given: Location, progress: Progress) -> ModelVerification
 
 def _loading_faults(model: Model, given: Location) -> Iterator[str]:
     yield from _unfinished_version(given, model.location, GRAPH_FILE)
-    if (tags := list(model.meta.meta_info_def.tags)) != [SERVE_TAG]:
+    tags = list(model.meta.meta_info_def.tags)
+    if tags != [SERVE_TAG]:
         yield f"The graph's tags are {tags}, and a server looks for ['{SERVE_TAG}']. Export it with tfprep."
     if not model.signatures:
         yield "There is no signature to call. Save the model with model.export(path), or with signatures."
-    if remote := rules.on_other_machines(placements(model.meta.graph_def)):
+    remote = rules.on_other_machines(placements(model.meta.graph_def))
+    if remote:
         yield f"Nodes are pinned to {some_of(remote)}, which a server lacks. tfprep export clears placements."
 
 
 def _signature_faults(graphs: Mapping[str, rules.SignatureGraph]) -> Iterator[str]:
-    """Signatures share most of the graph, and so most faults. Each is told once."""
+    """Yield each fault once, with its signatures. They share most of the graph, and so most faults."""
     names_by_fault: dict[str, list[str]] = {}
     for name, graph in graphs.items():
-        found = [*graph.faults(), *rules.method_faults(graph.signature)]
-        if unbatched := unbatched_outputs(graph.signature):
-            found.append(
+        faults = [*graph.faults(), *rules.method_faults(graph.signature)]
+        unbatched = unbatched_outputs(graph.signature)
+        if unbatched:
+            faults.append(
                 f"the first dimension of {some_of(unbatched)} is not the batch. Leave it out with --output."
             )
-        for fault in found:
+        for fault in faults:
             names_by_fault.setdefault(fault, []).append(name)
     for fault, names in names_by_fault.items():
         yield f"{some_of(names)}: {fault}"
@@ -212,12 +221,12 @@ def _warmup_faults(model: Model, requests: list[WarmupRequest | None]) -> Iterat
         yield f"{WARMUP_NAME} holds {len(requests):,} requests, over the limit of {MOST_REQUESTS:,}. {cure}"
     for request in filter(None, requests):
         name = request.signature or DEFAULT
-        if (signature := model.signatures.get(name)) is None:
+        signature = model.signatures.get(name)
+        if signature is None:
             yield f"{WARMUP_NAME} calls the signature {name}, which is not there. {cure}"
-        elif request.inputs.keys() != signature.inputs.keys() or request.method not in (
-            "predict",
-            signature.method,
-        ):
+            continue
+        has_same_inputs = request.inputs.keys() == signature.inputs.keys()
+        if not has_same_inputs or request.method not in ("predict", signature.method):
             yield f"{WARMUP_NAME} has a {request.method} request that does not fit {name}. {cure}"
 
 
@@ -230,5 +239,6 @@ def _warn_of_serving(model: Model) -> None:
         takes_strings = all(spec.dtype == "string" for spec in signature.inputs.values())
         if signature.method in ("classify", "regress") and not takes_strings:
             warn(ModelWarning.PREDICT_API_ONLY, signature=name)
-    if pinned := [device for device in placements(model.meta.graph_def) if "gpu" in device.lower()]:
+    pinned = [device for device in placements(model.meta.graph_def) if "gpu" in device.lower()]
+    if pinned:
         warn(ModelWarning.PINNED_TO_GPU, devices=some_of(pinned))

@@ -31,10 +31,10 @@ class RecordVerification(Verification):
     faults: tuple[Fault, ...]
     shards: int = 0
     records: int = 0
-    """The intact ones."""
+    """How many records are intact."""
     bytes: int = 0
     images: int | None = None
-    """How many were checked, if that was asked for."""
+    """How many images were checked, if that was asked for."""
     advice: str | None = None
     """What to do about the faults, where their messages do not say."""
     warnings: tuple[Diagnostic, ...] = ()
@@ -44,8 +44,7 @@ class RecordVerification(Verification):
     """Copies with different labels, in any splits."""
 
     def to_json(self) -> dict[str, Any]:
-        copies = {"leaks": self.leaks, "conflicts": self.conflicts}
-        return {
+        result = {
             "kind": "records",
             "ok": self.ok,
             "shards": self.shards,
@@ -54,8 +53,11 @@ class RecordVerification(Verification):
             "images": self.images,
             "faults": [fault.to_json() for fault in self.faults],
             "warnings": list(map(str, self.warnings)),
-            **{key: [pair.to_json() for pair in pairs] for key, pairs in copies.items() if pairs is not None},
         }
+        for key, pairs in (("leaks", self.leaks), ("conflicts", self.conflicts)):
+            if pairs is not None:
+                result[key] = [pair.to_json() for pair in pairs]
+        return result
 
 
 def verify_records(
@@ -69,8 +71,8 @@ def verify_records(
             if not all(place.exists() for place in places):
                 raise
             return RecordVerification((Fault(some_of(places), str(error)),))
-        found = _verify(data, split, images, progress)
-    return replace(found, warnings=tuple(warnings))
+        result = _verify(data, split, images, progress)
+    return replace(result, warnings=tuple(warnings))
 
 
 def _verify(data: Data, split: str | None, images: bool, progress: Progress | None) -> RecordVerification:
@@ -90,26 +92,30 @@ def _verify(data: Data, split: str | None, images: bool, progress: Progress | No
 
             for profile in profiles_by_dataset(data, name):
                 examples = ExampleCheck.of(profile, decoders)
-                checks += (own := [ShardCheck(shard, examples) for shard in profile.shards])
+                dataset_checks = [ShardCheck(shard, examples) for shard in profile.shards]
+                checks += dataset_checks
                 repeat(profile.warnings)
                 if examples:
-                    decoded.append((name, own))
+                    decoded.append((name, dataset_checks))
                 else:
                     warn(VerifyWarning.NO_IMAGES_TO_DECODE, split=name)
         run_checks(checks, threads, progress)
 
     faults = [fault for check in checks for fault in check.faults]
-    faults += [fault for name, own in decoded for fault in _wrong_class_counts(name, own)]
-    faults += [Fault.of(file, "the file is missing") for file in data.missing] + _extra_shards(data)
-    for check in filter(_is_oddly_empty, checks):
+    for name, dataset_checks in decoded:
+        faults += _wrong_class_counts(name, dataset_checks)
+    faults += map(Fault.of_missing, data.missing)
+    faults += _extra_shards(data)
+    for check in filter(_is_unexpectedly_empty, checks):
         warn(VerifyWarning.SHARD_IS_EMPTY, shard=check.shard.location)
     _note_damage(checks)
+    images_checked = sum(check.images for check in checks) if images else None
     return RecordVerification(
         faults=tuple(faults),
         shards=len(checks),
         records=sum(check.records for check in checks),
         bytes=sum(check.size for check in checks),
-        images=sum(check.images for check in checks) if images else None,
+        images=images_checked,
         advice=_advice(checks),
     )
 
@@ -120,15 +126,19 @@ def _wrong_class_counts(split: str, checks: Sequence[ShardCheck]) -> Iterator[Fa
     if not shard.manifest or any(check.faults for check in checks):
         return
     stated = shard.manifest.splits[split]
+    schema = shard.manifest.record_schema
     # Other people's records are copied without counting their classes.
-    if len(checks) < len(stated.shards) or not (shard.manifest.record_schema or stated.class_counts):
+    if len(checks) < len(stated.shards) or not (schema or stated.class_counts):
         return
-    found: Counter[str] = sum((check.class_counts for check in checks), Counter())
-    said = Counter(stated.class_counts)
-    unit = "pixels" if shard.manifest.record_schema and shard.manifest.record_schema.roles.mask else "times"
-    if wrong := [
-        f"{it!r} {found[it]:,} {unit}, not {said[it]:,}" for it in said | found if found[it] != said[it]
-    ]:
+    actual: Counter[str] = sum((check.class_counts for check in checks), Counter())
+    listed = Counter(stated.class_counts)
+    unit = "pixels" if schema and schema.roles.mask else "times"
+    wrong = [
+        f"{name!r} {actual[name]:,} {unit}, not {listed[name]:,}"
+        for name in listed | actual
+        if actual[name] != listed[name]
+    ]
+    if wrong:
         yield Fault.of(
             shard.location.parent / layout.MANIFEST,
             f"its class_counts for split {split} are not the records', which have {some_of(wrong, 3)}",
@@ -148,14 +158,16 @@ def _extra_shards(data: Data) -> list[Fault]:
     ]
 
 
-def _is_oddly_empty(check: ShardCheck) -> bool:
+def _is_unexpectedly_empty(check: ShardCheck) -> bool:
     return not check.records and not check.faults and check.shard.records is None
 
 
 def _advice(checks: Sequence[ShardCheck]) -> str | None:
     if any(check.damaged and check.shard.crc32c for check in checks):
         return "Run the same convert command again to rebuild what is damaged."
-    return ADVICE if any(check.damaged and check.records for check in checks) else None
+    if any(check.damaged and check.records for check in checks):
+        return ADVICE
+    return None
 
 
 def _note_damage(checks: Sequence[ShardCheck]) -> None:
@@ -164,10 +176,10 @@ def _note_damage(checks: Sequence[ShardCheck]) -> None:
     for check in checks:
         if check.shard.crc32c:
             datasets.setdefault(check.shard.location.parent, {})[check.shard.location.name] = check.damaged
-    for root, damaged in datasets.items():
+    for root, is_damaged in datasets.items():
         note = root / layout.DAMAGED
         with suppress(OSError):  # The dataset may be read-only.
             before = set(note.read_bytes().decode(errors="replace").splitlines()) if note.exists() else set()
-            names = (before - damaged.keys()) | {name for name in damaged if damaged[name]}
+            names = (before - is_damaged.keys()) | {name for name in is_damaged if is_damaged[name]}
             if names != before:
                 note.write_bytes("".join(f"{name}\n" for name in sorted(names)).encode())

@@ -8,12 +8,12 @@ from tfprep.storage.location import Location
 from tfprep.text import for_json
 
 
-def write_rows(file: Location, run: Evaluation) -> None:
+def write_rows(file: Location, evaluation: Evaluation) -> None:
     """Replace the file all at once."""
     with file.publish(durable=False) as stream:
-        for number, name, verdict in sorted(run.verdicts, key=_badness, reverse=True):
+        for number, name, verdict in sorted(evaluation.verdicts, key=_badness, reverse=True):
             row = {
-                "file": name or f"{run.split}#{number}",
+                "file": name or f"{evaluation.split}#{number}",
                 "record": number,
                 "label": verdict.label,
                 "answer": verdict.answer,
@@ -23,7 +23,7 @@ def write_rows(file: Location, run: Evaluation) -> None:
 
 
 def _badness(record: RecordVerdict) -> float:
-    """An answer of NaN is the worst. A record with nothing to judge by comes last."""
+    """Return the loss as a sort key: NaN is the worst, and a record with no label the least bad."""
     loss = record.verdict.loss
     if loss is None:
         return -math.inf

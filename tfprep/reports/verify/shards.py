@@ -29,7 +29,7 @@ class ShardCheck:
     shard: ShardFile
     examples: "ExampleCheck | None" = None
     records: int = 0
-    """The intact ones."""
+    """How many records are intact."""
     images: int = 0
     class_counts: Counter[str] = field(default_factory=Counter)
     size: int = 0
@@ -38,8 +38,9 @@ class ShardCheck:
     """Whether the shard or its index is not as it was written. A bad image alone is not damage."""
     _crc: int = 0
     _end: int = 0
-    _unlisted: int = 0
-    _sizes: list[NDArray[np.int64]] = field(default_factory=list)
+    """The offset after the last intact record."""
+    _unlisted_faults: int = 0
+    _record_sizes: list[NDArray[np.int64]] = field(default_factory=list)
 
     def run(self, on_read: Callable[[int], None]) -> None:
         """Read the shard. `on_read` gets the size of each chunk, and may raise to stop the check."""
@@ -52,36 +53,39 @@ class ShardCheck:
             on_read(len(chunk))
 
         try:
-            for found in scan_blocks(file, watch=watch):
-                if isinstance(found, Damage):
-                    self._add_damage(Fault.of_damage(file, found))
+            for block in scan_blocks(file, watch=watch):
+                if isinstance(block, Damage):
+                    self._add_damage(Fault.of_damage(file, block))
                 else:
-                    self._add_block(found)
+                    self._add_block(block)
         except NotRecordsError as error:
             self._add_damage(Fault(str(file), str(error), 0, 0))
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
             self._add_damage(Fault.of_error(file, error))
-        fault = None if self.damaged else self._manifest_fault() or self._index_fault()
-        if fault:
-            self._add_damage(fault)
-        if self._unlisted:
-            self.faults.append(Fault.of(file, f"it has {counted(self._unlisted, 'more fault')}"))
+        if not self.damaged:
+            fault = self._manifest_fault() or self._index_fault()
+            if fault:
+                self._add_damage(fault)
+        if self._unlisted_faults:
+            self.faults.append(Fault.of(file, f"it has {counted(self._unlisted_faults, 'more fault')}"))
 
     def _add_block(self, block: Block) -> None:
         sizes = block.sizes()
         self.records += len(block)
         self._end = block.offset + int(sizes.sum())
         if self.shard.index:
-            self._sizes.append(sizes)
+            self._record_sizes.append(sizes)
+        if self.examples is None:
+            return
         faults: list[tuple[Record, str]] = []
-        for records, found in self.examples.run(block) if self.examples else ():
-            self.images += found.images * len(records)
-            for name, count in found.classes.items():
+        for records, findings in self.examples.run(block):
+            self.images += findings.images * len(records)
+            for name, count in findings.classes.items():
                 self.class_counts[name] += count * len(records)
-            faults += [(record, wrong) for wrong in found.faults for record in records]
-        for record, wrong in sorted(faults, key=lambda fault: fault[0].number):
+            faults += [(record, finding) for finding in findings.faults for record in records]
+        for record, finding in sorted(faults, key=lambda fault: fault[0].number):
             place = record_place(record.number, record.offset, block.compression)
-            self._add(Fault.of(self.shard.location, f"{place}: {wrong}", record.number, record.offset))
+            self._add(Fault.of(self.shard.location, f"{place}: {finding}", record.number, record.offset))
 
     def _add_damage(self, fault: Fault) -> None:
         self.damaged = True
@@ -91,39 +95,44 @@ class ShardCheck:
         if len(self.faults) < MOST_FAULTS_IN_A_FILE:
             self.faults.append(fault)
         else:
-            self._unlisted += 1
+            self._unlisted_faults += 1
 
     def _manifest_fault(self) -> Fault | None:
-        shard, file = self.shard, self.shard.location
+        shard = self.shard
+        file = shard.location
         if shard.records is not None and self.records < shard.records:
-            found = (
+            finding = (
                 f"{record_place(self.records, self._end)} is missing: the file ends after "
                 f"{counted(self.records, 'record')}, and should have {shard.records:,}"
             )
-            return Fault.of(file, found, self.records, self._end)
+            return Fault.of(file, finding, self.records, self._end)
         if shard.records is not None and self.records > shard.records:
             return Fault.of(
                 file, f"it has {counted(self.records, 'record')}, and should have {shard.records:,}"
             )
-        if fault := size_fault(shard, self.size):
+        fault = size_fault(shard, self.size)
+        if fault:
             return fault
-        if shard.crc32c and (crc := f"{self._crc:08x}") != shard.crc32c:
-            found = f"its CRC32C is {crc}, and the manifest says {shard.crc32c}: it was changed or replaced"
-            return Fault.of(file, found)
+        crc = f"{self._crc:08x}"
+        if shard.crc32c and crc != shard.crc32c:
+            finding = f"its CRC32C is {crc}, and the manifest says {shard.crc32c}: it was changed or replaced"
+            return Fault.of(file, finding)
         return None
 
     def _index_fault(self) -> Fault | None:
-        if (index := self.shard.index) is None:
+        index = self.shard.index
+        if index is None:
             return None
-        actual = np.concatenate([np.empty(0, np.int64), *self._sizes])
-        self._sizes.clear()
+        actual = np.concatenate([np.empty(0, np.int64), *self._record_sizes])
+        self._record_sizes.clear()
         try:
             offsets, sizes = read_index(index, records=self.records, size=self.size)
         except DataError as error:
             return Fault(str(index), str(error))
         except (FileNotFoundError, PermissionError, IsADirectoryError) as error:
             return Fault.of_error(index, error)
-        if (wrong := sizes != actual).any():
+        wrong = sizes != actual
+        if wrong.any():
             number = int(wrong.argmax())
             offset = int(offsets[number])
             return Fault.of(
@@ -136,7 +145,8 @@ def run_checks(checks: Sequence[ShardCheck], threads: int, progress: Progress | 
     """Run the checks side by side, and stop them all if one raises."""
     total = sum(_size(check.shard) for check in checks) if progress else None
     done = 0
-    lock, stop = threading.Lock(), threading.Event()
+    lock = threading.Lock()
+    stop = threading.Event()
 
     def on_read(size: int) -> None:
         nonlocal done
@@ -149,8 +159,9 @@ def run_checks(checks: Sequence[ShardCheck], threads: int, progress: Progress | 
 
     readers = ThreadPoolExecutor(threads)
     try:
-        for running in [readers.submit(check.run, on_read) for check in checks]:
-            running.result()
+        futures = [readers.submit(check.run, on_read) for check in checks]
+        for future in futures:
+            future.result()
     finally:
         stop.set()
         readers.shutdown(cancel_futures=True)
