@@ -1,6 +1,6 @@
 """What a sheet or a page holds.
 
-Any text may be a user's: the writers keep it text.
+Any text may come from a user, so the writers escape it.
 """
 
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,9 @@ from typing import NamedTuple, TypeAlias
 from tfprep.reports.drawing.tile import Colour, Tag, Tile
 
 MOST_TILES = 1024
-"""A file is for looking at. This many tiles keep its size, and the memory to draw it, within reason."""
+"""The most tiles in one file. It bounds the file's size, and the memory needed to draw it."""
+
+_MOST_ALPHA = 180  # The text on the strongest shade must stay legible.
 
 
 @dataclass(frozen=True)
@@ -24,7 +26,7 @@ class Heading:
 class TileGrid:
     tiles: Sequence[Tile]
     group: int = 1
-    """So many tiles in turn belong together, and stay side by side: 2 for pairs."""
+    """How many consecutive tiles belong together and stay side by side: 2 for pairs."""
     legend: bool = True
     """Whether the colours of the masks are listed above the tiles."""
 
@@ -45,9 +47,16 @@ class TextTable:
     shades: Mapping[tuple[int, int], tuple[Colour, float]] = field(default_factory=dict)
     """For a heat map: by row and column, a cell's colour and its strength from 0 to 1."""
 
+    def background(self, row: int, column: int) -> tuple[int, int, int, int] | None:
+        """Return a cell's shade as RGBA, or None if it has none."""
+        if (row, column) not in self.shades:
+            return None
+        colour, strength = self.shades[row, column]
+        return *colour, round(_MOST_ALPHA * strength)
+
 
 class ClassShare(NamedTuple):
-    """How much of a batch and of its split one class is, as fractions."""
+    """One class's share of a batch and of its split, as fractions."""
 
     tag: Tag
     batch: float
@@ -65,18 +74,18 @@ class ShareBars:
 
     def bars(self) -> dict[str, list[tuple[Tag, float]]]:
         return {
-            "batch": [(it.tag, it.batch) for it in self.classes if it.batch],
-            "split": [(it.tag, it.split) for it in self.classes if it.split],
+            "batch": [(share.tag, share.batch) for share in self.classes if share.batch],
+            "split": [(share.tag, share.split) for share in self.classes if share.split],
         }
 
 
-Block: TypeAlias = TileGrid | TextTable | ShareBars
+SectionBlock: TypeAlias = TileGrid | TextTable | ShareBars
 
 
 @dataclass(frozen=True)
 class Section:
     title: str
-    blocks: Sequence[Block] = ()
+    blocks: Sequence[SectionBlock] = ()
     facts: Sequence[str] = ()
     """Short phrases that stand beside the title."""
 

@@ -13,7 +13,7 @@ from tfprep.storage.location import Location
 
 @dataclass(frozen=True)
 class DrawingFile:
-    """A PNG sheet or an HTML page, by the ending of its name. Make it before the work, to check the name."""
+    """A PNG sheet or an HTML page, by the ending of its name. Making one checks the name, so do it early."""
 
     location: Location
 

@@ -44,8 +44,9 @@ class Fonts:
         return sum(_font(file, size).getlength(run) for file, run in self._runs(text))
 
     def shortened(self, text: str, size: int, room: float, *, keep_end: bool = False) -> str:
-        """`text`, or as much of its start or end as fits in `room` pixels beside an ellipsis."""
-        fits, too_long = 0, min(len(text), int(room)) + 1
+        """Return `text`, or as much of its start or end as fits in `room` pixels with an ellipsis."""
+        fits = 0
+        too_long = min(len(text), int(room)) + 1
         if len(text) < too_long and self.width(text, size) <= room:
             return text
 
@@ -54,13 +55,16 @@ class Fonts:
 
         while too_long - fits > 1:
             middle = (fits + too_long) // 2
-            fits, too_long = (middle, too_long) if self.width(cut(middle), size) <= room else (fits, middle)
+            if self.width(cut(middle), size) <= room:
+                fits = middle
+            else:
+                too_long = middle
         return cut(fits)
 
     def draw(
         self, canvas: ImageDraw.ImageDraw, at: tuple[float, float], text: str, size: int, colour: Colour
     ) -> float:
-        """Draw from the left end of the baseline. Returns where the text ends."""
+        """Draw from the left end of the baseline, and return the x at which the text ends."""
         x, baseline = at
         for file, run in self._runs(text):
             canvas.text((x, baseline), run, colour, _font(file, size), anchor="ls")
@@ -68,6 +72,7 @@ class Fonts:
         return x
 
     def _runs(self, text: str) -> Iterator[tuple[Path | None, str]]:
+        """Yield the text in pieces, each with the font that draws it."""
         text = "".join(char if self._can_draw(char) else self._respell(char) for char in text)
         # One font for the whole text, if there is one, keeps joined and right-to-left scripts in shape.
         for file in self._fonts:
@@ -82,31 +87,42 @@ class Fonts:
 
     def _can_draw(self, char: str) -> bool:
         if char not in self._drawable:
-            having = (file for file in [*self._fonts, *self._files] if _has(file, char))
-            found = list(itertools.islice(having, 1))
-            self._fonts += [file for file in found if file not in self._fonts]
-            self._drawable[char] = bool(found)
+            self._drawable[char] = self._add_font_for(char)
         return self._drawable[char]
+
+    def _add_font_for(self, char: str) -> bool:
+        """Make sure that a font in use has the character. Return False if no font on the machine does."""
+        for file in [*self._fonts, *self._files]:
+            if _has(file, char):
+                if file not in self._fonts:
+                    self._fonts.append(file)
+                return True
+        return False
 
     def _respell(self, char: str) -> str:
         if not char.isascii() and char not in "…·":
             self.respelled.add(char)
-        silent = unicodedata.category(char) in ("Mn", "Mc", "Cf")  # Marks and joiners.
-        return anyascii(char) or ("" if silent else f"[U+{ord(char):04X}]")
+        latin = anyascii(char)
+        is_silent = unicodedata.category(char) in ("Mn", "Mc", "Cf")  # Marks and joiners.
+        return latin if latin or is_silent else f"[U+{ord(char):04X}]"
 
 
 def system_fonts() -> list[Path]:
-    """This machine's font files, the plainest first."""
-    files = [
-        Path(folder, name)
-        for directory in _FONT_DIRECTORIES
-        for folder, _, names in os.walk(os.path.expandvars(os.path.expanduser(directory)))
-        for name in names
-        if name.lower().endswith((".ttf", ".otf", ".ttc")) and not _PLACEHOLDERS.search(name)
-    ]
-    return sorted(
-        files, key=lambda it: (not _FAVOURITES.fullmatch(it.stem), bool(_STYLED.search(it.stem)), it)
-    )
+    """Return this machine's font files, the plainest first."""
+    files = []
+    for directory in _FONT_DIRECTORIES:
+        for folder, _, names in os.walk(os.path.expandvars(os.path.expanduser(directory))):
+            files += [Path(folder, name) for name in names if _is_usable_font(name)]
+    return sorted(files, key=_font_rank)
+
+
+def _is_usable_font(name: str) -> bool:
+    return name.lower().endswith((".ttf", ".otf", ".ttc")) and not _PLACEHOLDERS.search(name)
+
+
+def _font_rank(file: Path) -> tuple[bool, bool, Path]:
+    """Return a sort key that puts the favourites first, and styled fonts last."""
+    return not _FAVOURITES.fullmatch(file.stem), bool(_STYLED.search(file.stem)), file
 
 
 @functools.lru_cache(maxsize=64)
@@ -116,19 +132,19 @@ def _font(file: Path | None, size: int) -> ImageFont.FreeTypeFont | ImageFont.Im
 
 @functools.lru_cache(maxsize=1 << 16)
 def _has(file: Path | None, char: str) -> bool:
-    """Whether a font draws `char` as anything but its sign for a missing glyph."""
+    """Return whether a font draws `char` as anything but its sign for a missing glyph."""
     try:
-        return char == " " or _imprint(file, char) != _imprint(file, _IN_NO_FONT)
+        return char == " " or _glyph_pixels(file, char) != _glyph_pixels(file, _IN_NO_FONT)
     except OSError:  # Not a font after all, or one of fixed sizes, as colour emoji fonts are.
         return False
 
 
-def _imprint(file: Path | None, char: str) -> bytes:
-    return bytes(_probe(file).getmask(char))
+def _glyph_pixels(file: Path | None, char: str) -> bytes:
+    return bytes(_probe_font(file).getmask(char))
 
 
 @functools.lru_cache(maxsize=64)
-def _probe(file: Path | None) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
+def _probe_font(file: Path | None) -> ImageFont.FreeTypeFont | ImageFont.ImageFont:
     # Without shaping, which would add a dotted circle to a lone vowel sign that the font does not have.
     if file is None:
         return _font(None, _PROBE_SIZE)

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from importlib import resources
 
 from tfprep.iterables import batched
-from tfprep.reports.drawing.document import Block, Heading, Section, ShareBars, TextTable, TileGrid
+from tfprep.reports.drawing.document import Heading, Section, SectionBlock, ShareBars, TextTable, TileGrid
 from tfprep.reports.drawing.tile import Colour, Tag, Tile
 from tfprep.schema.annotations.kind import Dot, Line, Rectangle
 from tfprep.text import printable
@@ -42,7 +42,7 @@ def _section(section: Section) -> str:
     )
 
 
-def _block(block: Block) -> str:
+def _block(block: SectionBlock) -> str:
     if isinstance(block, TileGrid):
         return _grid(block)
     return _table(block) if isinstance(block, TextTable) else _bars(block)
@@ -50,26 +50,28 @@ def _block(block: Block) -> str:
 
 def _bars(bars: ShareBars) -> str:
     rows = (_bar(name, parts) for name, parts in bars.bars().items())
-    legend = [f"{_tag(it.tag)} <small>{_escaped(str(it))}</small>" for it in bars.classes]
+    legend = [f"{_tag(share.tag)} <small>{_escaped(str(share))}</small>" for share in bars.classes]
     return _lines('<div class="mix">', *rows, _legend(legend), "</div>")
 
 
 def _bar(name: str, parts: Iterable[tuple[Tag, float]]) -> str:
     pieces = "".join(
-        f'<i style="{_tint(tag.colour)};width:{share:.3%}" title="{_escaped(tag.name)} {share:.1%}"></i>'
+        f'<i style="{_tint_css(tag.colour)};width:{share:.3%}" title="{_escaped(tag.name)} {share:.1%}"></i>'
         for tag, share in parts
     )
     return f'<small>{_text(name)}</small><div class="bar">{pieces}</div>'
 
 
 def _legend(entries: Sequence[str]) -> str:
-    more = len(entries) - _MOST_IN_LEGEND
-    shown = [*entries[:_MOST_IN_LEGEND], *[f"<small>and {more:,} more</small>"] * (more > 0)]
+    shown = list(entries[:_MOST_IN_LEGEND])
+    if len(entries) > len(shown):
+        shown.append(f"<small>and {len(entries) - len(shown):,} more</small>")
     return f'<ul class="legend">{_each("li", shown)}</ul>'
 
 
 def _grid(grid: TileGrid) -> str:
-    tiles, group = grid.tiles, grid.group
+    tiles = grid.tiles
+    group = grid.group
     if any(tile.annotated for tile in tiles):
         kind = "boxed"
     elif all(tile.tiny for tile in tiles):
@@ -92,8 +94,9 @@ def _figure(tile: Tile) -> str:
     width, height = tile.fitted(1000)
     sharp = ' class="sharp"' if tile.tiny else ""
     size = f"{tile.height}x{tile.width}"
+    title = " ".join(filter(None, (tile.caption, tile.filename, size)))
     return (
-        f'<figure title="{_escaped(" ".join(filter(None, (tile.caption, tile.filename, size))))}">'
+        f'<figure title="{_escaped(title)}">'
         f'<div class="well"><div class="picture" style="width:{width / 10}%;height:{height / 10}%">'
         f'<img{sharp} alt="{_escaped(tile.caption)}" src="{_data_url(tile)}">{_marks(tile)}</div></div>'
         f"<figcaption><div>{' '.join(map(_tag, tile.tags))}</div>{_each('div', map(_text, tile.notes))}"
@@ -104,9 +107,9 @@ def _figure(tile: Tile) -> str:
 def _marks(tile: Tile) -> str:
     boxes = [_box(shape, tag) for shape, tag in tile.marks if isinstance(shape, Rectangle)]
     strokes = [_stroke(shape, tag) for shape, tag in tile.marks if isinstance(shape, Line | Dot)]
-    # A name lies in a row as wide as the picture, so it moves left rather than be cut by its box or the edge.
+    # Each name has a row as wide as the picture, so that it can move left where the edge would cut it.
     names = (
-        f'<div class="name" style="{_tint(tag.colour)};--left:{box.left:.2%};--top:{box.top:.2%}">'
+        f'<div class="name" style="{_tint_css(tag.colour)};--left:{box.left:.2%};--top:{box.top:.2%}">'
         f"{_text(tag.name)}</div>"
         for box, tag in tile.named_boxes()
     )
@@ -118,11 +121,11 @@ def _box(box: Rectangle, tag: Tag) -> str:
         f"left:{box.left:.2%};top:{box.top:.2%};"
         f"width:{box.right - box.left:.2%};height:{box.bottom - box.top:.2%}"
     )
-    return f'<div class="box" style="{_tint(tag.colour)};{place}" title="{_escaped(tag.name)}"></div>'
+    return f'<div class="box" style="{_tint_css(tag.colour)};{place}" title="{_escaped(tag.name)}"></div>'
 
 
 def _stroke(shape: Line | Dot, tag: Tag) -> str:
-    style = f'style="{_tint(tag.colour)}"'
+    style = f'style="{_tint_css(tag.colour)}"'
     if isinstance(shape, Dot):
         hollow = ' class="hollow"' if shape.hollow else ""
         return f'<circle{hollow} {style} cx="{shape.x:.2%}" cy="{shape.y:.2%}" r="2.6"/>'
@@ -134,17 +137,19 @@ def _table(table: TextTable) -> str:
     names = list(map(_text, table.header))
     for column, below in enumerate(table.subheader):
         names[column] += f"<small>{_text(below)}</small>"
-
-    def cell(row: int, column: int, text: str) -> str:
-        if not (shade := table.shades.get((row, column))):
-            return f"<td>{_text(text)}</td>"
-        return f'<td style="background:#{bytes((*shade[0], round(180 * shade[1]))).hex()}">{_text(text)}</td>'
-
-    rows = ("".join(cell(row, *text) for text in enumerate(texts)) for row, texts in enumerate(table.rows))
+    rows = []
+    for row, texts in enumerate(table.rows):
+        cells = [_cell(text, table.background(row, column)) for column, text in enumerate(texts)]
+        rows.append("".join(cells))
     return _lines(
         f'<div class="table"><table><thead><tr>{_each("th", names)}</tr></thead>',
         f"<tbody>{_each('tr', rows)}</tbody></table></div>",
     )
+
+
+def _cell(text: str, background: tuple[int, int, int, int] | None) -> str:
+    style = f' style="background:#{bytes(background).hex()}"' if background else ""
+    return f"<td{style}>{_text(text)}</td>"
 
 
 def _data_url(tile: Tile) -> str:
@@ -156,10 +161,10 @@ def _data_url(tile: Tile) -> str:
 
 
 def _tag(tag: Tag) -> str:
-    return f'<span class="tag" style="{_tint(tag.colour)}">{_text(tag.name)}</span>'
+    return f'<span class="tag" style="{_tint_css(tag.colour)}">{_text(tag.name)}</span>'
 
 
-def _tint(colour: Colour) -> str:
+def _tint_css(colour: Colour) -> str:
     return f"--tint:#{bytes(colour).hex()}"
 
 

@@ -30,8 +30,8 @@ THUMBNAIL_SIDE = 320
 MARKED_THUMBNAIL_SIDE = 480
 
 _TINT_STRENGTH = 0.5
-_BONE: Colour = (255, 214, 64)  # In a terminal, lines in the colour of their box would merge with it.
-_HOLE: Colour = (0, 0, 0)  # A centre in the colour of the mask below would make every point look hollow.
+_COARSE_LINE: Colour = (255, 214, 64)  # In a terminal, a line in its box's colour would merge with it.
+_HOLLOW_DOT: Colour = (0, 0, 0)  # A centre in the mask's colour would make every dot look hollow.
 _FEW_BOXES = 6
 _MOST_CHANNELS = 4
 _OVERSAMPLING = 3  # Pillow draws lines with no antialiasing.
@@ -61,7 +61,7 @@ class Palette:
         self._numbers = {name: number for number, name in enumerate(dict.fromkeys(names))}
 
     def tag(self, label: Label) -> Tag:
-        """A label with a negative id is no class, and is grey."""
+        """Return a label's name and colour. A negative id stands for no class, and is grey."""
         if (label.id or 0) < 0:
             return Tag(printable(label.name), GREY)
         number = self._numbers.setdefault(label.name, len(self._numbers)) if label.name else 0
@@ -77,7 +77,7 @@ class TaggedMark(NamedTuple):
 
 @dataclass(frozen=True)
 class Tile:
-    """It holds only a thumbnail, so thousands fit in memory. Make one with `Tile.of`."""
+    """An image to show. It holds only a thumbnail, so thousands fit in memory. Make one with `Tile.of`."""
 
     thumbnail: Image.Image
     """In RGB, with the masks tinted into it, and never larger than the image."""
@@ -107,17 +107,20 @@ class Tile:
         A `Tint` may have any size. `size` is the image's height and width, if `pixels` are already shrunk.
         """
         thumbnail = shrunk(pixels, MARKED_THUMBNAIL_SIDE)
-        shapes, tints, marked = [], [], []
+        shapes, tints, mark_tags = [], [], []
         for mark in marks:
-            marked.append(tag := palette.tag(mark.label))
+            tag = palette.tag(mark.label)
+            mark_tags.append(tag)
             if isinstance(mark, Tint):
                 _tint(thumbnail, mark.pixels, tag.colour)
                 tints.append(tag)
             else:
                 shapes.append(TaggedMark(mark, tag))
-        if not marked:
+        if not mark_tags:
             thumbnail.thumbnail((THUMBNAIL_SIDE, THUMBNAIL_SIDE))
-        tags = list(map(palette.tag, labels)) or [tag for tag in marked if tag.name and tag.colour != GREY]
+        tags = list(map(palette.tag, labels))
+        if not tags:
+            tags = [tag for tag in mark_tags if tag.name and tag.colour != GREY]
         height, width = size or pixels.shape[:2]
         return cls(
             thumbnail,
@@ -148,12 +151,13 @@ class Tile:
         return max(1, round(self.width * scale)), max(1, round(self.height * scale))
 
     def named_boxes(self) -> list[tuple[Rectangle, Tag]]:
-        """Return the boxes that get a name. Many would hide the image, so then each class's largest does."""
+        """Return the boxes to name: only each class's largest if many names would hide the image."""
         boxes = [(box, tag) for box, tag in self.marks if isinstance(box, Rectangle) and tag.name]
         if len(boxes) <= _FEW_BOXES:
             return boxes
-        boxes.sort(key=lambda it: (it[0].right - it[0].left) * (it[0].bottom - it[0].top))
-        return [(box, tag) for tag, box in {tag: box for box, tag in boxes}.items()]
+        boxes.sort(key=lambda tagged: _area(tagged[0]))
+        largest = {tag: box for box, tag in boxes}
+        return [(box, tag) for tag, box in largest.items()]
 
     def picture(self, size: tuple[int, int], *, coarse: bool = False) -> Image.Image:
         """Draw the thumbnail and its marks at this width and height. `coarse` suits a terminal."""
@@ -166,9 +170,9 @@ class Tile:
                 edges = (shape.left * right, shape.top * bottom, shape.right * right, shape.bottom * bottom)
                 pen.rectangle(edges, outline=tag.colour, width=1 if coarse else 2)
             elif coarse and isinstance(shape, Line):
-                pen.line(list(_ends(shape, right, bottom)), _BONE)
+                pen.line(list(_ends(shape, right, bottom)), _COARSE_LINE)
             elif coarse and isinstance(shape, Dot):
-                pen.point((shape.x * right, shape.y * bottom), _HOLE if shape.hollow else WHITE)
+                pen.point((shape.x * right, shape.y * bottom), _HOLLOW_DOT if shape.hollow else WHITE)
         if not coarse and not all(isinstance(mark.shape, Rectangle) for mark in self.marks):
             skeletons = _skeletons(self.marks, size)
             image.paste(skeletons, mask=skeletons)
@@ -180,7 +184,8 @@ def as_pixels(array: NDArray[Any]) -> NDArray[np.uint8] | None:
 
     Floats from 0 to 1 and values from 0 to 255 keep their brightness. Any other range is stretched.
     """
-    if array.ndim == 3 and array.shape[2] > _MOST_CHANNELS >= len(array):
+    has_channels_first = array.ndim == 3 and len(array) <= _MOST_CHANNELS < array.shape[2]
+    if has_channels_first:
         array = np.moveaxis(array, 0, -1)
     if array.ndim not in (2, 3) or not array.size or np.atleast_3d(array).shape[2] > _MOST_CHANNELS:
         return None
@@ -188,7 +193,8 @@ def as_pixels(array: NDArray[Any]) -> NDArray[np.uint8] | None:
         values = np.nan_to_num(array.astype(np.float64), posinf=0, neginf=0)
         least, most = values.min(), values.max()
         if least >= 0 and most <= 255:
-            least, most = 0, 1 if most <= 1 else 255
+            least = 0
+            most = 1 if most <= 1 else 255
         array = np.rint((values - least) * (255 / (most - least or 1))).astype(np.uint8)
     return np.atleast_3d(array)
 
@@ -210,7 +216,7 @@ def resampled(ids: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
 def _tint(image: Image.Image, pixels: NDArray[np.bool_], colour: Colour) -> None:
     """Colour a region. Its rim is solid, which keeps touching objects of one class apart."""
     region = resampled(pixels, (image.height, image.width))
-    # Over grey, a tint keeps the hue that the legend shows, whatever the object's own.
+    # The region is made grey first, so that the tint has the legend's hue on an object of any colour.
     image.paste(image.convert("L").convert("RGB"), mask=Image.fromarray(region))
     strength = region * np.uint8(255 * _TINT_STRENGTH)
     if max(image.size) > TINY_SIDE:
@@ -232,10 +238,15 @@ def _skeletons(marks: Sequence[TaggedMark], size: tuple[int, int]) -> Image.Imag
         pen.line(ends, tag.colour, 2 * unit - 1)
     for dot, tag in marks:
         if isinstance(dot, Dot):
-            x, y, radius = dot.x * sheet.width, dot.y * sheet.height, 3 * unit
-            fill, rim = (_HOLE, WHITE) if dot.hollow else (WHITE, tag.colour)
+            x, y = dot.x * sheet.width, dot.y * sheet.height
+            radius = 3 * unit
+            fill, rim = (_HOLLOW_DOT, WHITE) if dot.hollow else (WHITE, tag.colour)
             pen.ellipse((x - radius, y - radius, x + radius, y + radius), fill, rim, unit)
     return sheet.reduce(unit)
+
+
+def _area(box: Rectangle) -> float:
+    return (box.right - box.left) * (box.bottom - box.top)
 
 
 def _ends(line: Line, width: int, height: int) -> Iterator[tuple[float, float]]:

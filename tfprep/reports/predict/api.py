@@ -57,7 +57,7 @@ from tfprep.storage.location import PathArg
 Row: TypeAlias = dict[str, Any]
 """`file`, and the export's outputs as lists, numbers and text. For a bad image, `file` and `error`."""
 
-_OWN_KEYS = ("file", "error")
+_RESERVED_KEYS = ("file", "error")
 
 
 @checked_arguments
@@ -75,10 +75,10 @@ def predict(
 ) -> list[Row]:
     """Run an export on image files, folders, archives or records, and return a dict for each image.
 
-    Each has `file` and the export's outputs, or for a bad image `file` and `error`. `split` chooses one of a
-    dataset's, and `out` is an .html or .png file to draw the answers in. `save` is a new directory for the
-    images and their answers, in a `format` of `extract`. `min_score` leaves out less sure boxes, and less
-    sure classes in `save`. Unless `on_bad` is "skip", many bad images are a `DataError`. Warnings are Python
+    Each has `file` and the export's outputs, or for a bad image `file` and `error`. `split` chooses one split
+    of a dataset, and `out` is an .html or .png file to draw the answers in. `save` is a new directory for the
+    images and their answers, in a `format` of `extract`. `min_score` leaves out boxes that score less, and in
+    `save` classes too. Unless `on_bad` is "skip", many bad images are a `DataError`. Warnings are Python
     warnings.
     """
     rows: list[Row] = []
@@ -112,14 +112,14 @@ class PredictRun:
     """One run. Making it checks the arguments, and loads no runtime."""
 
     def __init__(self, export: PathArg, paths: DataArg, options: PredictOptions) -> None:
-        self._export, self._options = open_export(locate(export)), options
+        self._export = open_export(locate(export))
+        self._options = options
         self.card = card = self._export.card
         self._decoding = card.recipe.decoding if card.recipe else Recipe()
         self._places = locate_all(paths)
         self._drawing = None if options.out is None else DrawingFile(locate(options.out))
-        if self._drawing and self._drawing.location.absolute() in (
-            place.absolute() for place in self._places
-        ):
+        input_paths = (place.absolute() for place in self._places)
+        if self._drawing and self._drawing.location.absolute() in input_paths:
             raise UsageError(f"--out is {options.out}, which is one of the images. Give another name.")
         self._saver = None
         if options.save is not None:
@@ -130,34 +130,36 @@ class PredictRun:
         outputs = card.targets or self._export.signatures[PREDICT_EXAMPLES].outputs
         self.outputs = list(map(_key_of, outputs))
         self._tiles: list[Tile] = []
-        self._palette, self._box_units = Palette(card.classes), BoxUnitsCheck(card)
+        self._palette = Palette(card.classes)
+        self._box_units = BoxUnitsCheck(card)
 
     def answer_all(self, take_row: Callable[[Row], object], progress: Progress | None) -> PredictResult:
-        """Hand over a row for each image, in order. Raises `DataError` at the end if too many were bad."""
+        """Call `take_row` for each image, in order. Raises `DataError` at the end if too many were bad."""
         saved = None
         with collecting() as warnings, closing(self._answers(take_row, warnings, progress)) as answers:
             if self._saver:
                 saved = self._saver.write(answers)
             else:
-                deque(answers, maxlen=0)
+                deque(answers, maxlen=0)  # Run the generator to its end.
         return PredictResult(warnings, saved)
 
     def _answers(
         self, take_row: Callable[[Row], object], warnings: Sequence[Diagnostic], progress: Progress | None
     ) -> Generator[tuple[InputImage, Answer], None, None]:
+        """Give every row to `take_row`, and yield the images that got an answer."""
         done = 0
         bad: list[str] = []
         with ExitStack() as stack:
-            listed = self._listed(stack, progress)
-            total = sum(len(it.items) for it in listed)
+            listed = self._list_inputs(stack, progress)
+            total = sum(len(source.items) for source in listed)
             if progress:
                 progress("loading the model", 0, None)
             session = stack.enter_context(self._export.load())
             threads = stack.enter_context(ThreadPoolExecutor(usable_cores()))
             size = batch_size_of(session.signatures[PREDICT_EXAMPLES], self.card)
             for batch in batched(chain.from_iterable(map(read_images, listed)), size):
-                for _, alike in groupby(threads.map(self._served_file, batch), self._goes_as_example):
-                    for image, answer in self._answered(session, list(alike)):
+                for _, alike in groupby(threads.map(self._prepare, batch), self._is_sent_as_example):
+                    for image, answer in self._answer_batch(session, list(alike)):
                         take_row(self._row(image, answer))
                         if answer is None:
                             bad.append(image.name)
@@ -166,59 +168,61 @@ class PredictRun:
                 done += len(batch)
                 if progress:
                     progress("predicting", done, total)
-        for note in (note for it in listed for note in it.lost):
+        for note in chain.from_iterable(source.lost for source in listed):
             take_row({"file": note.file, "error": note.full_reason})
             done += note.lost
             bad += [note.file] * note.lost
         self._finish(done, bad, warnings)
 
-    def _listed(self, stack: ExitStack, progress: Progress | None) -> list[NamedItems]:
-        """List the images. What has to be unpacked for that lasts as long as `stack`."""
+    def _list_inputs(self, stack: ExitStack, progress: Progress | None) -> list[NamedItems]:
+        """List the images. Files that must be unpacked are kept until `stack` closes."""
         scratch = cache(lambda: locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfprep-"))))
         inputs = Inputs(scratch, [self._drawing.location] if self._drawing else [], progress)
-        listed = [
-            image
-            for place in self._places
-            for image in list_images(place, self._options.split, inputs, self._decoding)
-        ]
-        if self.card.features and not all(isinstance(it.items, Payloads) for it in listed):
+        listed = []
+        for place in self._places:
+            listed += list_images(place, self._options.split, inputs, self._decoding)
+        if self.card.features and not all(isinstance(source.items, Payloads) for source in listed):
             raise UsageError(
                 f"{self._export.location} takes {some_of(self.card.features)}, which no image file holds. "
                 "Give it records."
             )
         return listed
 
-    def _served_file(self, image: InputImage) -> InputImage:
-        """Check a file by convert's rules. What is no plain JPEG or PNG becomes a PNG of the same pixels."""
+    def _prepare(self, image: InputImage) -> InputImage:
+        """Check a file by convert's rules. Anything but a plain JPEG or PNG becomes a PNG of its pixels."""
         if image.error:
             return image
         if image.example and not image.file:
             return image if self.card.features else image._replace(error="the record holds no image")
         prepared = prepare_file(image.file, self._decoding)
-        if (
+        is_new_jpeg = (
             not isinstance(prepared, Rejected)
             and prepared.format == "jpeg"
             and prepared.data is not image.file
-        ):
+        )
+        if is_new_jpeg:  # Encoding as JPEG has changed the pixels.
             prepared = prepare_file(image.file, replace(self._decoding, encoding="png"))
         if isinstance(prepared, Rejected):
             return image._replace(error=f"{prepared.reason}: {prepared.detail}")
         return image._replace(file=prepared.data)
 
-    def _goes_as_example(self, image: InputImage) -> bool:
+    def _is_sent_as_example(self, image: InputImage) -> bool:
         # Records that the recipe has cropped already must not be cropped again, as files are.
         return bool(image.example and (self.card.features or self.card.cropped_records))
 
-    def _answered(
+    def _answer_batch(
         self, session: Session, batch: list[InputImage]
     ) -> Iterator[tuple[InputImage, Answer | None]]:
+        """Yield each image with its answer, or with None and its `error` set."""
         usable = [image for image in batch if not image.error]
         try:
             answers = iter(self._run(session, usable) if usable else ())
         except RunError as error:  # One image fails its whole request, so each is tried alone.
             for image in batch:
-                failed = image._replace(error=image.error or str(error))
-                yield from self._answered(session, [image]) if len(usable) > 1 else [(failed, None)]
+                if len(usable) > 1:
+                    yield from self._answer_batch(session, [image])
+                else:
+                    yield image._replace(error=image.error or str(error)), None
             return
         for image in batch:
             answer = None if image.error else next(answers)
@@ -228,10 +232,10 @@ class PredictRun:
                 yield image, answer
 
     def _run(self, session: Session, images: Sequence[InputImage]) -> list[Answer]:
-        as_examples = self._goes_as_example(images[0])
+        as_examples = self._is_sent_as_example(images[0])
         name, key = (PREDICT_EXAMPLES, EXAMPLES) if as_examples else (PREDICT_BYTES, IMAGE_BYTES)
         signature = session.signatures[name]
-        values = [it.example if as_examples else it.file for it in filled(images, signature)]
+        values = [image.example if as_examples else image.file for image in filled(images, signature)]
         outputs = session.run(name, {key: np.array(values, object)})
         return answers_of(outputs, self.card, len(images), unbatched_outputs(signature))
 
@@ -244,13 +248,17 @@ class PredictRun:
         if self.card.task == "detect" and self._options.min_score is not None:
             answer = answer.with_least_score(self._options.min_score)
         if self._drawing and image.file and len(self._tiles) < MOST_TILES:
-            pixels, marks, notes = on_white(decode(image.file)), answer.marks(), answer.notes()
-            self._tiles.append(Tile.of(pixels, self._palette, marks=marks, notes=notes, filename=image.name))
-        row = {_key_of(name): _plain(name, value) for name, value in answer.outputs.items()}
+            pixels = on_white(decode(image.file))
+            tile = Tile.of(
+                pixels, self._palette, marks=answer.marks(), notes=answer.notes(), filename=image.name
+            )
+            self._tiles.append(tile)
+        row = {_key_of(name): _python_value(name, value) for name, value in answer.outputs.items()}
         if self.card.multi_label:
             labels = answer.sure_labels()
             row["labels"] = [label.name for label in labels]
-            row["label_scores"] = _plain("", np.array(list(map(answer.probability, labels)), np.float32))
+            scores = np.array(list(map(answer.probability, labels)), np.float32)
+            row["label_scores"] = _python_value("label_scores", scores)
         return {"file": image.name, **row}
 
     def _finish(self, done: int, bad: Sequence[str], warnings: Sequence[Diagnostic]) -> None:
@@ -280,15 +288,18 @@ class PredictRun:
 
 def _key_of(output: str) -> str:
     """Return an output's key in a row. As in a batch, `_` is added to a name that is taken."""
-    return f"{output}_" if output.rstrip("_") in _OWN_KEYS else output
+    return f"{output}_" if output.rstrip("_") in _RESERVED_KEYS else output
 
 
-def _plain(name: str, value: Any) -> Any:
+def _python_value(name: str, value: Any) -> Any:
     """Return lists and numbers for arrays, and text for bytes unless the output's name ends in `_bytes`."""
     if isinstance(value, bytes):
         return value if name.endswith("_bytes") else value.decode(errors="backslashreplace")
     if isinstance(value, np.ndarray) and value.dtype == object:
-        return [_plain(name, item) for item in value] if value.ndim else _plain(name, value.item())
-    if (array := np.asarray(value)).dtype == np.float32:  # Through text, so that 0.9 is not 0.8999999761.
+        if value.ndim == 0:
+            return _python_value(name, value.item())
+        return [_python_value(name, item) for item in value]
+    array = np.asarray(value)
+    if array.dtype == np.float32:  # Through text, so that 0.9 is not 0.8999999761.
         array = array.astype(str).astype(np.float64)
     return array.tolist()

@@ -36,7 +36,7 @@ class InputImage(NamedTuple):
     file: bytes = b""
     """Empty for a record without an image."""
     example: bytes | None = None
-    """The record that it came in."""
+    """The Example, if the image came from a record."""
     error: str | None = None
 
 
@@ -46,16 +46,24 @@ class NamedItems:
     prefix: str = ""
     """What goes before each item's name, to make it a path as the user would type it."""
     lost: Sequence[Note] = ()
-    """What the source should hold and does not, such as damaged records."""
+    """Items that the source lists but cannot give, such as damaged records."""
 
 
 def list_images(place: Location, split: str | None, inputs: Inputs, recipe: Recipe) -> list[NamedItems]:
     """List the image files in a file, folder or archive. Where there is none, read it as convert would."""
     is_glob = is_pattern(place) and not place.exists()
-    if split is None and is_glob and (matches := place.glob()):
-        return [listed for match in matches for listed in list_images(match, None, inputs, recipe)]
-    if split is None and not is_glob and (images := _image_files(place, inputs)):
-        return [images]
+    if split is None and is_glob:
+        matches = place.glob()
+        if matches:
+            return [listed for match in matches for listed in list_images(match, None, inputs, recipe)]
+    elif split is None:
+        images = _image_files(place, inputs)
+        if images:
+            return [images]
+    return _read_as_source(place, split, inputs, recipe)
+
+
+def _read_as_source(place: Location, split: str | None, inputs: Inputs, recipe: Recipe) -> list[NamedItems]:
     with collecting():  # The source's warnings are about its labels, which are not used.
         source = read_source([(None, place)], SourceOptions(wants_masks=False), inputs)
     source = with_array_pixels(source, recipe.bands, recipe.value_range, is_stated=False).source
@@ -69,15 +77,18 @@ def list_images(place: Location, split: str | None, inputs: Inputs, recipe: Reci
         splits = dict.fromkeys(part.split or "train" for part in parts)
         raise UsageError(f"{place} has no split {split!r}. Choose one with --split: {some_of(splits)}.")
     lost = [note for note in source.notes if note.lost and is_chosen(note.split)]
-    return [NamedItems(part.items, lost=lost if part is chosen[-1] else ()) for part in chosen]
+    listed = [NamedItems(part.items) for part in chosen[:-1]]
+    return [*listed, NamedItems(chosen[-1].items, lost=lost)]
 
 
 def _image_files(place: Location, inputs: Inputs) -> NamedItems | None:
-    """Return None where there is no image file, or where the place is a dataset."""
+    """List the image files. Return None if there are none, or if the place is a dataset."""
     listing = open_listing(place, SourceOptions(), inputs)
     if listing.tree.find("manifest.json"):
         return None
-    files, is_image, unread = listing.tree.files, listing.is_image.copy(), []
+    files = listing.tree.files
+    is_image = listing.is_image.copy()
+    unread = []
     for at in np.flatnonzero(~is_image).tolist():  # Convert too judges a file by its content.
         head = files[at].head(_SIGNATURE_BYTES) if files[at].size else b""
         is_image[at] = bool(image_format(head))
@@ -96,28 +107,35 @@ def read_images(listed: NamedItems) -> Iterator[InputImage]:
     """Yield each item's bytes, undecoded."""
     for rows in batched(range(len(listed.items)), _ITEMS_AT_ONCE):
         items = listed.items.take(np.array(rows))
-        names, contents = [listed.prefix + name for name in items.names()], _contents(items)
+        names = [listed.prefix + name for name in items.names()]
+        contents = _contents(items)
         profile = _profile_of(names[0], contents) if isinstance(items, Payloads) else None
         for name, content in zip(names, contents, strict=True):
             if not isinstance(content, bytes):
-                yield InputImage(
-                    name, error=f"cannot be read: {getattr(content, 'strerror', None) or content}"
-                )
+                reason = getattr(content, "strerror", None) or content
+                yield InputImage(name, error=f"cannot be read: {reason}")
             elif isinstance(items, PixelRows):
                 yield InputImage(name, encode(np.frombuffer(content, np.uint8).reshape(items.shape), "png"))
+            elif profile:
+                yield _from_record(name, content, profile)
             else:
-                yield _from_record(name, content, profile) if profile else InputImage(name, content)
+                yield InputImage(name, content)
 
 
 def _contents(items: Items) -> Sequence[bytes | Exception]:
+    """Return each item's bytes, or the error that reading it gave."""
     try:
         return list(items.read())
     except DataError as error:  # One file that is forbidden or gone must cost only its own row.
-        if not isinstance(cause := error.__cause__, OSError):
+        cause = error.__cause__
+        if not isinstance(cause, OSError):
             raise
         if len(items) == 1:
             return [cause]
-        return [content for at in range(len(items)) for content in _contents(items.take(np.array([at])))]
+        contents: list[bytes | Exception] = []
+        for row in range(len(items)):
+            contents += _contents(items.take(np.array([row])))
+        return contents
 
 
 def _profile_of(name: str, contents: Sequence[bytes | Exception]) -> Profile:

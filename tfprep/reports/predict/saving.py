@@ -21,6 +21,7 @@ from tfprep.schema.objects import SCORE, Objects, object_column
 from tfprep.storage.location import PathArg
 
 _SPLIT = "train"
+_ANNOTATIONS_BY_TASK: dict[str | None, list[str]] = {"detect": [Boxes.key], "segment": [SemanticMask.key]}
 
 
 @dataclass(frozen=True)
@@ -29,7 +30,7 @@ class AnswerSaver:
     out: PathArg
     format: ExtractFormat | None
     min_score: float | None
-    """A box or a class below it is left out, and so is an image whose one class is."""
+    """Boxes and classes that score less are left out. A single-label image is left out with its class."""
 
     def __post_init__(self) -> None:
         if self.card.task is None or self.card.recipe is None:
@@ -54,14 +55,14 @@ class AnswerSaver:
 
     def _description(self) -> SampleDescription:
         card = self.card
-        annotations = {"detect": [Boxes.key], "segment": [SemanticMask.key]}.get(card.task or "", [])
+        # Ultralytics cannot read a label file whose lines have a sixth number.
+        has_scores = card.task == "detect" and self.format != "yolo"
         return SampleDescription(
             classes=_with_distinct_names(card.class_list),
             has_labels=card.task in ("classify", "detect"),
             multi_label=card.multi_label,
-            annotations=frozenset(annotations),
-            # A sixth number in a line would make it no label file to Ultralytics.
-            object_fields=[SCORE] if card.task == "detect" and self.format != "yolo" else [],
+            annotations=frozenset(_ANNOTATIONS_BY_TASK.get(card.task, ())),
+            object_fields=[SCORE] if has_scores else [],
             targets=card.targets,
             is_grey=card.recipe is not None and card.recipe.channels == 1,
         )
@@ -100,7 +101,7 @@ def _named(labels: Iterable[Label], classes: Classes) -> list[Label]:
 
 
 def _with_distinct_names(classes: Classes) -> Classes:
-    """Add its id to each name that repeats, as DETR's `N/A` does. A dataset's classes need their own."""
+    """Add its id to each name that repeats, as DETR's `N/A` does. A dataset needs distinct names."""
     names: dict[str, None] = {}
     for number, name in zip(classes.ids, classes.names, strict=True):
         while name in names:

@@ -28,14 +28,14 @@ from tfprep.schema.annotations.masks import ObjectMasks, SemanticMask
 _SMALLEST_SIDE = 8  # A narrower array of numbers is more likely a table, such as of boxes.
 
 
-class Previewed(NamedTuple):
-    """A part of a batch: one record if it has an image to decode, and else all of them."""
+class BatchPart(NamedTuple):
+    """A part of a batch: one record if it has an image to decode, or else the whole batch."""
 
     epoch: int
     types: Mapping[str, ColumnType]
-    """Those of the arrays that `batches` gives for these records."""
+    """The types of the arrays that `batches` gives for these records."""
     batch: Batch
-    """Those arrays, where there is no thumbnail to show in their place."""
+    """The arrays themselves. It is empty where a thumbnail is shown instead."""
     samples: Sequence[SampleView]
 
 
@@ -45,68 +45,69 @@ class PreviewAssembler:
     holds_gil = False
 
     def __init__(self, profile: Profile, options: ContentOptions) -> None:
-        asked = plan_batches(profile, options)
+        assembler = plan_batches(profile, options)
         self._profile = profile
-        self._named = options.features is not None
-        self._keys = asked.keys
-        self._asked = _without_masks(asked)
-        self._pictures = _picture_keys(asked, named=self._named)
-        own_key = profile.roles.image if self._named else IMAGE
+        self._has_named_features = options.features is not None
+        self._keys = assembler.keys
+        self._assembler = _without_masks(assembler)
+        self._picture_keys = _picture_keys(assembler, named=self._has_named_features)
+        image_key = profile.roles.image if self._has_named_features else IMAGE
         self._image_key: str | None = None
-        """The key of the records' own image in the batch, if it is there and is the one to show."""
+        """The batch's key for the records' main image, if the batch has it and it is to be shown."""
         self._image_alone: BatchAssembler | None = None
-        """Reads that image, if it is the one to show and the batch lacks it."""
-        if not self._named or profile.annotation_keys or not self._pictures:
-            if own_key in asked.images:
-                self._image_key = own_key
+        """Reads the main image, if it is to be shown and the batch lacks it."""
+        if not self._has_named_features or profile.annotation_keys or not self._picture_keys:
+            if image_key in assembler.images:
+                self._image_key = image_key
             elif profile.has_image:
                 self._image_alone = plan_image(profile, options)
-        self.has_pixel_work = bool(self._pictures or self._image_alone)
-        """If so, give `assemble` a batch size of 1."""
+        self.has_pixel_work = bool(self._picture_keys or self._image_alone)
+        """Whether there are images to decode. If so, give `assemble` a batch size of 1."""
 
-    def assemble(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[Previewed]:
+    def assemble(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[BatchPart]:
         if self.has_pixel_work:
-            return [self._pictured(chunk.one(row), check_stop) for row in range(chunk.records)]
+            return [self._preview_record(chunk.one(row), check_stop) for row in range(chunk.records)]
         batches = self._batches(chunk, batch_size, check_stop)
         views = [self._captioned(Sample(payload, self._profile)) for payload in chunk.payloads.copies()]
         parts = []
         for number, batch in enumerate(batches):
             start = number * batch_size
             end = min(start + batch_size, chunk.records)
-            parts.append(Previewed(chunk.position.epoch, _types_of(batch), batch, views[start:end]))
+            parts.append(BatchPart(chunk.position.epoch, _types_of(batch), batch, views[start:end]))
         return parts
 
     def _batches(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[Batch]:
         try:
-            return self._asked.assemble(chunk, batch_size, check_stop)
+            return self._assembler.assemble(chunk, batch_size, check_stop)
         except MisfitError:
-            if self._named:
+            if self._has_named_features:
                 raise
-            return _loosened(self._asked).assemble(chunk, batch_size, check_stop)
+            return _with_any_lengths(self._assembler).assemble(chunk, batch_size, check_stop)
 
     def _captioned(self, sample: Sample) -> SampleView:
         view = SampleView()
         view.add_caption(sample, self._profile)
         return view
 
-    def _pictured(self, record: RecordChunk, check_stop: CheckStop) -> Previewed:
+    def _preview_record(self, record: RecordChunk, check_stop: CheckStop) -> BatchPart:
         """Preview a chunk of one record."""
         [batch] = self._batches(record, 1, check_stop)
         sample = Sample(record.payloads.copies()[0], self._profile)
-        view, types = self._captioned(sample), _types_of(batch)
+        view = self._captioned(sample)
+        types = _types_of(batch)
         pixels, reader = self._picture(batch, record, check_stop)
         if pixels is None:
-            return Previewed(record.position.epoch, types, batch, [view])
+            return BatchPart(record.position.epoch, types, batch, [view])
         view.thumbnail = Thumbnail(np.asarray(shrunk(pixels, MARKED_THUMBNAIL_SIDE)), pixels.shape[:2])
         if reader and self._profile.annotation_keys:
             self._add_marks(view, sample, reader, record)
-        if not self._named:
+        if not self._has_named_features:
             types = self._mask_types(view, view.thumbnail.size) | types
-        return Previewed(record.position.epoch, {key: types[key] for key in self._keys}, {}, [view])
+        return BatchPart(record.position.epoch, {key: types[key] for key in self._keys}, {}, [view])
 
     def _mask_types(self, view: SampleView, size: Size) -> dict[str, ColumnType]:
         """Return the types that the masks would have in a batch of this record alone."""
-        count = view.object_masks if self._asked.pad else None
+        count = view.object_masks if self._assembler.pad else None
         return {
             SemanticMask.key: ColumnType(view.mask_dtype, (1, *size)),
             ObjectMasks.key: ColumnType("uint8", (1, count, *size)),
@@ -117,12 +118,12 @@ class PreviewAssembler:
     ) -> tuple[Pixels | None, ImageReader | None]:
         """Return the pixels to show, with their reader if they are the image that annotations belong to."""
         if self._image_key:
-            return batch[self._image_key][0], self._asked.images[self._image_key]
+            return batch[self._image_key][0], self._assembler.images[self._image_key]
         if self._image_alone:
             with suppress(DataError):  # Users name features to get round those that cannot be read.
                 [alone] = self._image_alone.assemble(record, 1, check_stop)
                 return alone[IMAGE][0], self._image_alone.images[IMAGE]
-        for key in self._pictures:
+        for key in self._picture_keys:
             pixels = as_pixels(batch[key][0])
             if pixels is not None:
                 return pixels, None
@@ -134,7 +135,7 @@ class PreviewAssembler:
             view.add_mask(sample, self._profile, geometry)
             view.add_objects(sample, self._profile, geometry)
         except DataError as error:
-            if not self._named:
+            if not self._has_named_features:
                 raise DataError(f"{record.place(0)} {bad_annotations(error)}") from error
 
 
@@ -143,7 +144,7 @@ def _types_of(batch: Batch) -> dict[str, ColumnType]:
 
 
 def _without_masks(plan: BatchAssembler) -> BatchAssembler:
-    """Leave the masks to the preview, which shrinks each as it comes."""
+    """Return the plan without masks. The preview reads them itself, and shrinks one at a time."""
     objects = plan.annotations.objects
     if objects:
         objects = replace(objects, kinds=tuple(kind for kind in objects.kinds if kind.key != ObjectMasks.key))
@@ -159,15 +160,18 @@ def _picture_keys(plan: BatchAssembler, *, named: bool) -> list[str]:
         has_axes = len(spec.shape) in (2, 3) and not spec.is_variable
         if is_image_name(spec.name):
             return has_axes or spec.stored == "tensor"
-        return named and has_axes and (spec.type == "uint8" or sorted(spec.fixed_shape)[-2] >= _SMALLEST_SIDE)
+        if not (named and has_axes):
+            return False
+        return spec.type == "uint8" or sorted(spec.fixed_shape)[-2] >= _SMALLEST_SIDE
 
     return [*plan.images, *(key for key, spec in plan.plain.items() if may_be_pixels(spec))]
 
 
-def _loosened(plan: BatchAssembler) -> BatchAssembler:
+def _with_any_lengths(plan: BatchAssembler) -> BatchAssembler:
     """Allow any length for each plain feature, for records that are unlike the sample."""
     names = {spec.name for spec in plan.plain.values()} - {plan.filename}
-    specs = {spec.name: replace(spec, shape=(None,)) if spec.name in names else spec for spec in plan.specs}
-    return replace(
-        plan, specs=[*specs.values()], plain={key: specs[spec.name] for key, spec in plan.plain.items()}
-    )
+    specs = {}
+    for spec in plan.specs:
+        specs[spec.name] = replace(spec, shape=(None,)) if spec.name in names else spec
+    plain = {key: specs[spec.name] for key, spec in plan.plain.items()}
+    return replace(plan, specs=list(specs.values()), plain=plain)

@@ -20,7 +20,7 @@ from tfprep.errors import counted, some_of
 from tfprep.progress import Progress
 from tfprep.reports.drawing.document import Heading
 from tfprep.reports.drawing.tile import Tile
-from tfprep.reports.preview.assembler import PreviewAssembler, Previewed
+from tfprep.reports.preview.assembler import BatchPart, PreviewAssembler
 from tfprep.reports.preview.sample import SampleView, Thumbnail
 from tfprep.reports.preview.split_classes import SplitClasses
 from tfprep.reports.preview.view import BatchView, ColumnType
@@ -28,12 +28,12 @@ from tfprep.reports.values import as_line, brief
 from tfprep.schema.labels import Label
 from tfprep.text import printable
 
-# Each thread holds an image at its full size. A shuffle buffer takes the memory of the second.
+# Each thread holds an image at its full size. With a shuffle buffer there is memory for only one.
 _THREADS = 2
 
 
 @dataclass
-class _Gathered:
+class _GatheredBatch:
     """What the records of one batch have shown so far."""
 
     records: int = 0
@@ -54,35 +54,42 @@ class Preview:
         self, data: DataArg, split: SplitArg | None, read: ReadOptions, content: ContentOptions
     ) -> None:
         with collecting() as warnings:
-            self._order = order = RecordOrder(*open_split(data, split), read)
-            self._profile = profile = order.profile
-            assembler = PreviewAssembler(profile, content)
-            self._classes = classes = SplitClasses(
-                profile, is_permuted=read.shuffle and not order.uses_buffer
-            )
+            order = RecordOrder(*open_split(data, split), read)
+            assembler = PreviewAssembler(order.profile, content)
+            self._classes = SplitClasses(order.profile, is_permuted=read.shuffle and not order.uses_buffer)
+        self._order = order
+        self._profile = order.profile
         self.warnings = warnings
         """If `views` finds no batch, it adds the reason."""
         self._pad = content.pad
         # The order does not depend on the batch size, so images are read singly and put in batches here.
-        in_a_part = 1 if assembler.has_pixel_work else read.batch_size
-        self._parts_in_a_batch = min(read.batch_size // in_a_part, sys.maxsize)
-        in_parts = copy.copy(order)
-        in_parts.options = replace(
+        part_size = 1 if assembler.has_pixel_work else read.batch_size
+        self._parts_per_batch = min(read.batch_size // part_size, sys.maxsize)
+        default_threads = 1 if order.uses_buffer else _THREADS
+        part_order = copy.copy(order)
+        part_order.options = replace(
             read,
-            batch_size=in_a_part,
+            batch_size=part_size,
             drop_remainder=False,
             equal_parts=read.parts_are_equal,
-            threads=read.threads or (1 if order.uses_buffer else _THREADS),
+            threads=read.threads or default_threads,
         )
-        self._loop = Loop(in_parts, assembler, Cursor.at_start(read.first_epoch))
+        self._loop = Loop(part_order, assembler, Cursor.at_start(read.first_epoch))
+        self._details = self._describe_options(read, content)
 
+    def _describe_options(self, read: ReadOptions, content: ContentOptions) -> str:
+        """Return the line below the title, which says what is read and how."""
+        profile = self._profile
         details = [f"split {profile.split}"]
-        if others := [name for name in profile.data.splits if name != profile.split]:
+        others = [name for name in profile.data.splits if name != profile.split]
+        if others:
             details[0] += f" (not {some_of(others, 3)})"
-        if read.part[1] > 1:
-            details.append(f"part {read.part[0]} of {read.part[1]}")
-        if order.share.records is not None:
-            details.append(counted(order.share.records, "record"))
+        part, parts = read.part
+        if parts > 1:
+            details.append(f"part {part} of {parts}")
+        records = self._order.share.records
+        if records is not None:
+            details.append(counted(records, "record"))
         details.append(f"shuffled with seed {read.seed}" if read.shuffle else "in stored order")
         if read.only_classes:
             details.append(f"only of {some_of(read.only_classes, 3)}")
@@ -90,9 +97,10 @@ class Preview:
             details.append(f"balanced by {read.balance:g}")
         if content.augment:
             details.append("augmented")
-        if classes.estimated_from:
-            details.append(f"the split's class mix is that of {counted(classes.estimated_from, 'record')}")
-        self._details = ", ".join(details)
+        sampled = self._classes.estimated_from
+        if sampled:
+            details.append(f"the split's class mix is that of {counted(sampled, 'record')}")
+        return ", ".join(details)
 
     @property
     def heading(self) -> Heading:
@@ -107,39 +115,44 @@ class Preview:
         `progress` counts records, since one batch of large photos can take a minute.
         """
         with closing(self._loop.items()) as parts:
-            reported = self._reported(parts, count, progress) if progress else parts
+            reported = self._with_progress(parts, count, progress) if progress else parts
             for number, batch in zip(range(count), self._gather_batches(reported, most_shown), strict=False):
                 yield self._view(number, batch)
 
-    def _reported(self, parts: Iterable[Previewed], count: int, progress: Progress) -> Iterator[Previewed]:
-        read, records = self._order.options, self._order.share.records
-        total, done = count * read.batch_size, 0
+    def _with_progress(
+        self, parts: Iterable[BatchPart], count: int, progress: Progress
+    ) -> Iterator[BatchPart]:
+        read = self._order.options
+        records = self._order.share.records
+        total = count * read.batch_size
         if records is not None and read.epochs:
             total = min(total, records * read.epochs)
+        done = 0
         for part in parts:
             done += len(part.samples)
             progress("reading", min(done, total), total if total <= sys.maxsize else None)
             yield part
 
     def _gather_batches(
-        self, parts: Iterable[Previewed], most_shown: Callable[[], int]
-    ) -> Iterator[_Gathered]:
-        read, made = self._order.options, False
+        self, parts: Iterable[BatchPart], most_shown: Callable[[], int]
+    ) -> Iterator[_GatheredBatch]:
+        read = self._order.options
+        has_batch = False
         for _, epoch in groupby(parts, lambda part: part.epoch):
-            while (batch := self._gather(islice(epoch, self._parts_in_a_batch), most_shown())).records:
+            while (batch := self._gather(islice(epoch, self._parts_per_batch), most_shown())).records:
                 if batch.records == read.batch_size or not read.drop_remainder:
-                    made = True
+                    has_batch = True
                     yield batch
-            if not made:  # No later epoch has more records.
+            if not has_batch:  # No later epoch has more records.
                 break
-        if not made:
+        if not has_batch:
             with collecting() as warnings:
                 repeat(self.warnings)
                 self._order.warn_of_no_batch()
             self.warnings = warnings
 
-    def _gather(self, parts: Iterable[Previewed], most_shown: int) -> _Gathered:
-        batch = _Gathered()
+    def _gather(self, parts: Iterable[BatchPart], most_shown: int) -> _GatheredBatch:
+        batch = _GatheredBatch()
         for part in parts:
             batch.types.append(dict(part.types))
             for row in range(len(part.samples)):
@@ -147,7 +160,7 @@ class Preview:
                 batch.records += 1
         return batch
 
-    def _add_record(self, batch: _Gathered, part: Previewed, row: int, *, shown: bool) -> None:
+    def _add_record(self, batch: _GatheredBatch, part: BatchPart, row: int, *, shown: bool) -> None:
         sample = part.samples[row]
         batch.classes.update(sample.classes)
         if sample.ids is not None:
@@ -174,24 +187,24 @@ class Preview:
             size=thumbnail.size,
         )
 
-    def _view(self, number: int, batch: _Gathered) -> BatchView:
+    def _view(self, number: int, batch: _GatheredBatch) -> BatchView:
         names: list[Any] = batch.names
         if not self._profile.counts_boxes and set(map(len, names)) == {1}:
             names = [row[0] for row in names]
 
-        def if_whole(values: list[Any]) -> list[Any] | None:
+        def if_complete(values: list[Any]) -> list[Any] | None:
             return values if len(values) == batch.records else None
 
+        features = {}
+        for key in batch.types[0]:
+            features[key] = ColumnType.joined([types[key] for types in batch.types], padded=self._pad)
         return BatchView(
             number=number,
             size=batch.records,
-            features={
-                key: ColumnType.joined([types[key] for types in batch.types], padded=self._pad)
-                for key in batch.types[0]
-            },
-            labels=if_whole(batch.ids or names),
-            filenames=if_whole(batch.filenames),
-            targets=if_whole(batch.targets),
+            features=features,
+            labels=if_complete(batch.ids or names),
+            filenames=if_complete(batch.filenames),
+            targets=if_complete(batch.targets),
             mix=self._classes.mix(batch.classes),
             tiles=tuple(batch.tiles),
             rows=() if batch.tiles else tuple(batch.rows),

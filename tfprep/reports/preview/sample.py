@@ -22,7 +22,7 @@ from tfprep.schema.labels import NO_CLASS, Classes, Label
 class Thumbnail(NamedTuple):
     pixels: Pixels
     size: Size
-    """That of the image in the batch."""
+    """The size of the image in the batch."""
 
     def fit(self, ids: Annotation) -> Annotation:
         """Shrink a mask to the thumbnail's pixels."""
@@ -31,7 +31,7 @@ class Thumbnail(NamedTuple):
 
 @dataclass
 class SampleView:
-    """It holds no image or mask at its full size. What the record does not have is None or empty."""
+    """One record, with no image or mask at its full size. What the record lacks is None or empty."""
 
     thumbnail: Thumbnail | None = None
     labels: Sequence[Label] = ()
@@ -47,7 +47,7 @@ class SampleView:
     marks: list[Mark] = field(default_factory=list)
     mask_dtype: str = "uint8"
     object_masks: int = 0
-    """How many it has."""
+    """How many object masks the record has."""
 
     def add_caption(self, sample: Sample, profile: Profile) -> None:
         self.labels = sample.record_labels()
@@ -62,7 +62,7 @@ class SampleView:
             self.names = [label.name for label in self.labels]
 
     def add_mask(self, sample: Sample, profile: Profile, geometry: Geometry | None) -> None:
-        """`geometry` is what the batch does to the image. Raises `DataError` for a bad mask."""
+        """Add the mask, moved by the image's `geometry` in the batch. Raises `DataError` for a bad one."""
         mask = sample.mask()
         if mask is None or self.thumbnail is None:
             return
@@ -76,7 +76,7 @@ class SampleView:
                 self.classes[label] += pixels * mask.size // small.size
 
     def add_objects(self, sample: Sample, profile: Profile, geometry: Geometry | None) -> None:
-        """`geometry` is what the batch does to the image. Raises `DataError` for bad objects."""
+        """Add the objects, moved by the image's `geometry` in the batch. Raises `DataError` for bad ones."""
         if profile.objects is None or self.thumbnail is None:
             return
         objects = sample.objects(fields=())

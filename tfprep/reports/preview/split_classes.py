@@ -1,5 +1,6 @@
 """The classes of a whole split: their shares, their colours, and whether they are stored in order."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
@@ -18,65 +19,68 @@ from tfprep.schema.labels import Label
 
 _FEW_CLASSES = 12
 _MOST_MASKS = 100
-_TELLING_RUN = 200  # So many records of one class are no chance, unless there is no other class.
+_SUSPICIOUS_RUN = 200  # A run of one class this long is not chance, unless there is no other class.
 
 
 class SplitClasses:
-    """Counts come from the manifest, or else from the start of some of the shards."""
+    """A split's class counts: from the manifest, or else from the first records of some shards."""
 
     def __init__(self, profile: Profile, *, is_permuted: bool) -> None:
-        """The stored order is of no account to batches that are a true permutation."""
+        """Warns if the records are stored in class order, unless `is_permuted` makes that harmless."""
         self._is_permuted = is_permuted
         self.estimated_from: int | None = None
         """How many records were counted, if the split may have more."""
         self._labels = profile.classes.by_name()
         self._counts: Counter[str] = Counter()
-        if manifest := profile.data.manifest if profile.data.datasets else None:
+        manifest = profile.data.manifest if profile.data.datasets else None
+        if manifest:
             for split in profile.split.split(JOINER):
                 self._counts.update(manifest.splits[split].class_counts)
-        if profile.has_labels and not (manifest and manifest.shuffled and self._counts):
-            self._sample(profile)
+        is_counted_and_shuffled = manifest and manifest.shuffled and self._counts
+        if profile.has_labels and not is_counted_and_shuffled:
+            self._sample_labels(profile)
         elif profile.counts_pixels and not self._counts:
             self._sample_masks(profile)
-        found = sorted(self._labels.values(), key=Label.order)
-        self.palette = Palette([*profile.classes.names, *(label.name for label in found)])
+        labels = sorted(self._labels.values(), key=Label.order)
+        self.palette = Palette([*profile.classes.names, *(label.name for label in labels)])
 
     def mix(self, labels: Mapping[Label, int]) -> tuple[ClassShare, ...]:
         """Compare a batch's classes with the split's. A few come in id order, and many commonest first."""
         counts: Counter[str] = Counter()
-        for label in (label for label in labels if label.name):
-            self._labels.setdefault(label.name, label)
-            counts[label.name] += labels[label]
+        for label, count in labels.items():
+            if label.name:
+                self._labels.setdefault(label.name, label)
+                counts[label.name] += count
         names = sorted(counts | self._counts, key=lambda name: self._label(name).order())
         if len(names) > _FEW_CLASSES:
             names.sort(key=lambda name: -counts[name])
-        in_batch, in_split = counts.total() or 1, self._counts.total()
-        return tuple(
-            ClassShare(
-                self.palette.tag(self._label(name)),
-                counts[name] / in_batch,
-                self._counts[name] / in_split if in_split else None,
-            )
-            for name in names
-        )
+        batch_total = counts.total() or 1
+        split_total = self._counts.total()
+        shares = []
+        for name in names:
+            tag = self.palette.tag(self._label(name))
+            split_share = self._counts[name] / split_total if split_total else None
+            shares.append(ClassShare(tag, counts[name] / batch_total, split_share))
+        return tuple(shares)
 
     def _label(self, name: str) -> Label:
         return self._labels.get(name, Label(None, name))
 
     def _sample_masks(self, profile: Profile) -> None:
-        payloads = profile.payloads[:: -(-len(profile.payloads) // _MOST_MASKS)]
+        step = math.ceil(len(profile.payloads) / _MOST_MASKS)
+        payloads = profile.payloads[::step]
         for payload in payloads:
             with suppress(DataError):
                 for label, pixels in Sample(payload, profile).class_counts().items():
                     self._labels.setdefault(label.name, label)
                     self._counts[label.name] += pixels
-        if not SAMPLE.covers(len(profile.shards), len(payloads), sum(map(len, profile.payloads))) or (
-            len(payloads) < len(profile.payloads)
-        ):
+        size = sum(map(len, profile.payloads))
+        if step > 1 or not SAMPLE.covers(len(profile.shards), len(payloads), size):
             self.estimated_from = len(payloads)
 
-    def _sample(self, profile: Profile) -> None:
-        stored, size = [], 0
+    def _sample_labels(self, profile: Profile) -> None:
+        stored = []
+        size = 0
         for payload in sample_payloads(profile.shards, SURVEY):
             size += len(payload)
             with suppress(DataError):
@@ -95,12 +99,12 @@ class SplitClasses:
 def _warn_of_class_order(split: str, names: Sequence[str], *, may_have_other_classes: bool) -> None:
     if in_class_order(names):
         warn(PreviewWarning.STORED_IN_CLASS_ORDER, split=split)
-    elif may_have_other_classes and len(names) >= _TELLING_RUN and len(set(names)) == 1:
+    elif may_have_other_classes and len(names) >= _SUSPICIOUS_RUN and len(set(names)) == 1:
         warn(PreviewWarning.STARTS_WITH_ONE_CLASS, count=len(names), split=split, name=names[0])
 
 
 def in_class_order(names: Sequence[str]) -> bool:
-    """Whether each class is in one run, or the class changes far less often than in a shuffled order."""
+    """Return whether each class is in one run, or the class changes far less often than after a shuffle."""
     counts = Counter(names)
     if not 2 <= len(counts) <= len(names) / 2:
         return False

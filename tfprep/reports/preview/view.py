@@ -13,10 +13,10 @@ from tfprep.errors import counted
 from tfprep.parser.columns import Column
 from tfprep.reports.drawing.document import (
     MOST_TILES,
-    Block,
     ClassShare,
     Heading,
     Section,
+    SectionBlock,
     ShareBars,
     TextTable,
     TileGrid,
@@ -43,9 +43,9 @@ class ColumnType(NamedTuple):
             return cls(type(first).__name__, column.shape)
         inner = [cls.of(item) for item in column.flat]
         # An empty list may hide its axes and type.
-        inner = [it for it in inner if 0 not in it.shape[:1]] or inner
-        agreed = (_agreed(lengths) for lengths in zip(*(it.shape[1:] for it in inner), strict=False))
-        return cls(inner[0].dtype, (*column.shape, None, *agreed))
+        inner = [item for item in inner if 0 not in item.shape[:1]] or inner
+        axes = zip(*(item.shape[1:] for item in inner), strict=False)
+        return cls(inner[0].dtype, (*column.shape, None, *map(_common_length, axes)))
 
     @classmethod
     def joined(cls, parts: Sequence[Self], *, padded: bool) -> Self:
@@ -53,12 +53,15 @@ class ColumnType(NamedTuple):
         rows = sum(part.shape[0] or 0 for part in parts)
         axes = list(zip_longest(*(part.shape[1:] for part in parts), fillvalue=None))
         if padded:
-            return cls(parts[0].dtype, (rows, *(max(length or 0 for length in lengths) for lengths in axes)))
-        sides = [_agreed(lengths) for lengths in axes]
-        return cls(parts[0].dtype, (rows, None, *sides[1:]) if None in sides else (rows, *sides))
+            return cls(parts[0].dtype, (rows, *map(_longest, axes)))
+        sides = list(map(_common_length, axes))
+        if None in sides:  # Rows that differ along any axis are given as a ragged column.
+            sides[0] = None
+        return cls(parts[0].dtype, (rows, *sides))
 
     def __str__(self) -> str:
-        return f"{self.dtype} [{', '.join('?' if side is None else str(side) for side in self.shape)}]"
+        sides = ["?" if side is None else str(side) for side in self.shape]
+        return f"{self.dtype} [{', '.join(sides)}]"
 
 
 @dataclass(frozen=True)
@@ -66,7 +69,7 @@ class BatchView:
     number: int
     size: int
     features: Mapping[str, ColumnType]
-    """Its names are exact, as are `labels` and `filenames`. Tags, tiles and rows hold printable text."""
+    """These names, `labels` and `filenames` are unescaped. Tags, tiles and rows hold printable text."""
     labels: list[Any] | None = None
     """An id for each record, or a list of ids."""
     filenames: list[str] | None = None
@@ -81,13 +84,19 @@ class BatchView:
         return self.size - len(self.tiles or self.rows)
 
     def to_json(self) -> dict[str, Any]:
-        features = {name: {"dtype": it.dtype, "shape": list(it.shape)} for name, it in self.features.items()}
+        features = {
+            name: {"dtype": dtype, "shape": list(shape)} for name, (dtype, shape) in self.features.items()
+        }
         optional = {"labels": self.labels, "filenames": self.filenames, "targets": self.targets}
         present = {key: value for key, value in optional.items() if value is not None}
         return {"batch": self.number, "features": features, **present}
 
 
-def _agreed(lengths: Sequence[int | None]) -> int | None:
+def _longest(lengths: Sequence[int | None]) -> int:
+    return max(length or 0 for length in lengths)
+
+
+def _common_length(lengths: Sequence[int | None]) -> int | None:
     return lengths[0] if len(set(lengths)) == 1 else None
 
 
@@ -122,13 +131,15 @@ class PreviewFile:
 
 
 def _section(batch: BatchView) -> Section:
-    facts = [counted(batch.size, "record") + (f", {batch.unshown:,} not shown" if batch.unshown else "")]
-    blocks: list[Block] = [ShareBars(batch.mix)] if batch.mix else []
+    facts = [counted(batch.size, "record")]
+    if batch.unshown:
+        facts[0] += f", {batch.unshown:,} not shown"
+    blocks: list[SectionBlock] = [ShareBars(batch.mix)] if batch.mix else []
     if batch.tiles:
         facts += [f"{name}: {column}" for name, column in batch.features.items()]
-        in_mix = {it.tag for it in batch.mix}
-        unexplained = any(tag not in in_mix for tile in batch.tiles for tag in tile.tints)
-        blocks.append(TileGrid(batch.tiles, legend=unexplained))
+        in_mix = {share.tag for share in batch.mix}
+        needs_legend = any(tag not in in_mix for tile in batch.tiles for tag in tile.tints)
+        blocks.append(TileGrid(batch.tiles, legend=needs_legend))
     else:
         blocks.append(TextTable(list(batch.features), batch.rows, list(map(str, batch.features.values()))))
     return Section(f"Batch {batch.number}", blocks, facts)
