@@ -30,8 +30,9 @@ from tfprep.scoring.scorer import (
 )
 
 _NO_BOX = "(no box)"
-_LEAST_OVERLAP = 0.5
+_LEAST_IOU = 0.5
 _MOST_BOXES = 100
+_LONGEST_ID = 18  # In digits. A longer one might not fit an int64.
 
 
 class _ScoredImage(NamedTuple):
@@ -43,7 +44,7 @@ class _ScoredImage(NamedTuple):
 
 
 class BoxScorer(Scorer):
-    """The mean over overlaps from 0.5 to 0.95, for up to 100 boxes an image and class."""
+    """Scores the mean AP over IoUs from 0.5 to 0.95, for up to 100 boxes in each image and class."""
 
     def __init__(self, card: Card, profile: Profile, match: ClassMatch) -> None:
         super().__init__(card, profile, match)
@@ -59,12 +60,13 @@ class BoxScorer(Scorer):
         truth.sample.require_labels(truth.objects)
         stored = _in_pixels(truth.objects, map(self._stored_name, truth.objects.labels), truth.size)
         source_id = truth.sample.source_id
-        number = int(source_id) if source_id.isdigit() and len(source_id) < 19 else 0
+        number = int(source_id) if source_id.isdigit() and len(source_id) <= _LONGEST_ID else 0
         self._images.append(_ScoredImage(number, stored, given))
         self.labelled += 1
         pairs = self._matched(stored, sure)
         self._confusion += pairs
-        return Verdict(_counted_names(stored), sure.labels.tolist(), pairs.wrong(), pairs.wrong() > 0)
+        wrong = pairs.wrong()
+        return Verdict(_counted_names(stored), sure.labels.tolist(), wrong, wrong > 0)
 
     def score(self) -> Score | None:
         # Boxes of equal score rank by their image's id, so the source's order gives the source's figure.
@@ -83,7 +85,7 @@ class BoxScorer(Scorer):
         return Score(figures, self.labelled, 0, is_chance, per_class, self._confusion)
 
     def _stored_name(self, label: Label) -> str:
-        """Boxes without a class are all of the export's first."""
+        """Return the name that a box is counted under. One without a class takes the export's first."""
         if label == NO_CLASS:
             return self.match.answer_name(self.card.first_label)
         return self.match.label_name(label)
@@ -97,11 +99,11 @@ class BoxScorer(Scorer):
         overlaps = np.reshape(overlaps, (len(given), len(stored)))
         for row in np.argsort(-given.fields[SCORE], kind="stable"):
             free_overlaps = overlaps[row] * is_free
-            if free_overlaps.max(initial=0) >= _LEAST_OVERLAP:
+            if free_overlaps.max(initial=0) >= _LEAST_IOU:
                 best = free_overlaps.argmax()
                 is_free[best] = False
                 pairs[stored.labels[best], given.labels[row]] += 1
-            elif overlaps[row, is_ignored].max(initial=0) < _LEAST_OVERLAP:
+            elif overlaps[row, is_ignored].max(initial=0) < _LEAST_IOU:
                 pairs[_NO_BOX, given.labels[row]] += 1
         pairs.update((name, _NO_BOX) for name in stored.labels[is_free])
         return pairs
@@ -133,7 +135,7 @@ def _coco_boxes(objects: Objects) -> NDArray[np.float64]:
 
 
 def _average_precision(images: Sequence[_ScoredImage], names: Sequence[str]) -> NDArray[np.float64]:
-    """Return [overlaps, classes], with the overlap of 0.5 first."""
+    """Return [IoU thresholds, classes], with the threshold of 0.5 first."""
     from pycocotools.cocoeval import COCOeval
 
     with redirect_stdout(io.StringIO()):
@@ -154,7 +156,8 @@ def _as_coco(images: Sequence[Objects], names: Sequence[str]) -> Any:
     boxes: list[dict[str, object]] = []
     for number, objects in enumerate(images):
         scores = objects.fields.get(SCORE, np.zeros(len(objects)))
-        is_crowd, is_ignored = _flags(objects, "is_crowd"), _is_ignored(objects)
+        is_crowd = _flags(objects, "is_crowd")
+        is_ignored = _is_ignored(objects)
         for row, box in enumerate(_coco_boxes(objects).tolist()):
             if objects.labels[row] not in ids:
                 continue

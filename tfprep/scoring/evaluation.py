@@ -1,4 +1,4 @@
-"""What a run of an export on records found, and the faults in that."""
+"""The results of running an export on records, and the faults that they show."""
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
@@ -14,7 +14,7 @@ from tfprep.scoring.presets import BetterPreset
 from tfprep.scoring.scorer import Score, Truth, Verdict
 
 _CONFUSIONS_SHOWN = 5
-_SUSPECTS = {
+_LIKELY_CAUSES = {
     "classify": "--normalize and the order of the classes",
     "detect": "--box-format, --box-units, --first-label and --normalize",
     "segment": "--normalize and the order of the classes",
@@ -25,7 +25,7 @@ _SUSPECTS = {
 class Mistake(NamedTuple):
     loss: float
     number: int
-    """Of the record in its split."""
+    """The record's position in its split."""
     truth: Truth
     answer: Answer
 
@@ -43,18 +43,18 @@ class Evaluation:
     box_units: BoxUnitsCheck
     records: int = 0
     score: Score | None = None
-    """None where the export has no task, or the records nothing to judge it by."""
+    """None if the export has no task, or if the records have nothing to score it against."""
     not_finite: int = 0
-    """How many answers hold NaN. A classifier's still name a class, so the score does not show them."""
+    """How many answers hold NaN. A classifier still names a class for them, so the score hides them."""
     mistakes: list[Mistake] = field(default_factory=list)
     """The worst few, from the worst."""
     verdicts: list[RecordVerdict] = field(default_factory=list)
     """One for each record, if they were asked for."""
     better_preset: BetterPreset | None = None
     compared: int = 0
-    """On how many records every signature was run."""
+    """How many records were sent to every signature."""
     differences: Mapping[str, float] = field(default_factory=dict)
-    """For each signature, its furthest from `predict_examples`, as a share of the outputs' range."""
+    """Each signature's largest difference from `predict_examples`, as a share of the outputs' range."""
     disagreeing: Sequence[str] = ()
 
     @property
@@ -92,9 +92,10 @@ class Evaluation:
         """Return each class's figures as text, from the worst class."""
         if self.score is None:
             return {}
-        sign, figure = -1 if self.score.metric.is_error else 1, self.score.metric.per_class
+        sign = -1 if self.score.metric.is_error else 1
+        figure = self.score.metric.per_class
         ranked = sorted(self.score.per_class.items(), key=lambda item: sign * (item[1][figure] or 0))
-        return {name: {key: _shown(value) for key, value in figures.items()} for name, figures in ranked}
+        return {name: _as_text(figures) for name, figures in ranked}
 
     def faults(self) -> Iterator[str]:
         if self.disagreeing:
@@ -115,12 +116,12 @@ class Evaluation:
         if self.gates and self.score.unscored:
             names = some_of(self.score.unscored)
             yield f"The records of {self.split} have no {names}, so the gate cannot judge that. Give others."
-        suspects = f"If the model did better in training, check {_SUSPECTS[self.score.metric.task]}."
+        advice = f"If the model did better in training, check {_LIKELY_CAUSES[self.score.metric.task]}."
         for shortfall in self.shortfalls():
-            yield f"{shortfall} {self.better_preset or suspects}"
+            yield f"{shortfall} {self.better_preset or advice}"
 
     def shortfalls(self) -> list[str]:
-        """Say which gates the score misses. Without any, it has to beat one fixed answer."""
+        """Return a sentence for each missed gate. Without gates, the score must beat one fixed answer."""
         score = self.score
         if score is None:
             return []
@@ -135,30 +136,40 @@ class Evaluation:
         return missed
 
     def comparison_with_chance(self, score: Score) -> str:
-        little = "no" if score.metric.passes(score.baseline, score.value) else "hardly"
+        degree = "no" if score.metric.passes(score.baseline, score.value) else "hardly"
         return (
-            f"The model does {little} better than always giving one answer: its {score.metric.title} on "
+            f"The model does {degree} better than always giving one answer: its {score.metric.title} on "
             f"{counted(score.labelled, 'record')} of {self.split} is {score.value:.4f}, "
             f"against {score.baseline:.4f}."
         )
 
     def to_json(self) -> dict[str, Any]:
-        has_numbers = all(map(math.isfinite, self.figures.values()))
+        figures = {metric.key: value for metric, value in self.figures.items()}
+        has_numbers = all(map(math.isfinite, figures.values()))
+        per_class = self.score.per_class if self.score and has_numbers else {}
+        most_confused = [
+            {"label": label, "predicted": predicted, "count": count}
+            for label, predicted, count in self.confusions
+        ]
         return {
             "split": self.split,
             "records": self.records,
             "labelled": self.labelled,
             "correct": self.correct,
-            **{metric.key: value if has_numbers else None for metric, value in self.figures.items()},
-            "per_class": dict(self.score.per_class) if self.score and has_numbers else {},
-            "most_confused": [{"label": a, "predicted": b, "count": n} for a, b, n in self.confusions],
+            **(figures if has_numbers else dict.fromkeys(figures)),
+            "per_class": dict(per_class),
+            "most_confused": most_confused,
             "agree": not self.disagreeing,
             "compared": self.compared,
             "differences": dict(self.differences),
         }
 
 
-def _shown(value: float | None) -> str:
+def _as_text(figures: Mapping[str, float | None]) -> dict[str, str]:
+    return {key: _figure_text(value) for key, value in figures.items()}
+
+
+def _figure_text(value: float | None) -> str:
     if value is None:
         return "-"
     return f"{value:,}" if isinstance(value, int) else f"{value:.4f}"

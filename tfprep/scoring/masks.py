@@ -12,11 +12,11 @@ from tfprep.schema.annotations.masks import IGNORE
 from tfprep.scoring.metrics import MIOU
 from tfprep.scoring.scorer import Confusion, Score, Scorer, Truth, Verdict, is_near_baseline
 
-_UNSEEN = "(cropped away)"
+_CROPPED = "(cropped away)"
 
 
 class MaskScorer(Scorer):
-    """Ignored pixels do not count. The mean is over the classes that occur in the masks or the answers."""
+    """Scores the mean IoU over the classes in the masks or the answers. Ignored pixels do not count."""
 
     def add(self, truth: Truth, answer: Answer) -> Verdict:
         mask = truth.mask
@@ -25,26 +25,28 @@ class MaskScorer(Scorer):
         given = answer.mask()
         if given.shape != mask.shape:
             raise DataError("its mask is {}x{}, and the answer is {}x{}".format(*mask.shape, *given.shape))
-        counts = np.bincount((mask.astype(np.int64) * (IGNORE + 1) + given)[mask != IGNORE])
+        codes = mask.astype(np.int64) * (IGNORE + 1) + given  # One number for each (stored, answered) pair.
+        counts = np.bincount(codes[mask != IGNORE])
         pairs = Confusion()
         for code in np.flatnonzero(counts).tolist():
             stored, answered = divmod(code, IGNORE + 1)
-            name = _UNSEEN if answered == IGNORE else self.match.answer_name(answered)
+            name = _CROPPED if answered == IGNORE else self.match.answer_name(answered)
             pairs[self._stored_name(stored), name] += int(counts[code])
         if not pairs:
             return Verdict(None, None)
         self.labelled += 1
         self._confusion += pairs
         labels, answers = pairs.totals()
-        return Verdict(dict(labels), dict(answers), pairs.wrong() / pairs.total(), pairs.wrong() > 0)
+        wrong = pairs.wrong()
+        return Verdict(dict(labels), dict(answers), wrong / pairs.total(), wrong > 0)
 
     def score(self) -> Score | None:
         if not self.labelled:
             return None
         stored, given = self._confusion.totals()
-        unseen = given.pop(_UNSEEN, 0)
-        if unseen:
-            warn(ScoreWarning.PIXELS_CROPPED_AWAY, share=unseen / stored.total())
+        cropped = given.pop(_CROPPED, 0)
+        if cropped:
+            warn(ScoreWarning.PIXELS_CROPPED_AWAY, share=cropped / stored.total())
         ious = {}
         for name in self.match.in_order({*stored, *given}):
             shared = self._confusion[name, name]

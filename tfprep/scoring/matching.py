@@ -15,7 +15,7 @@ _PLACEHOLDERS = ("background", "bg", "n/a", "none", "unlabeled", "unlabelled", "
 
 
 def is_placeholder(name: str) -> bool:
-    """Whether a name only holds the place of an id, as `__background__` and `N/A` do."""
+    """Return whether a name only holds the place of an id, as `__background__` and `N/A` do."""
     return name.strip("_? ").lower() in _PLACEHOLDERS
 
 
@@ -25,7 +25,7 @@ def real_names(names: Iterable[str]) -> set[str]:
 
 
 def mostly_differ(names: Iterable[str], others: Iterable[str]) -> bool:
-    """Whether most of the shorter list is not in the longer. A subset of COCO's classes does not differ."""
+    """Return whether most names of the shorter list are absent from the longer. A subset never differs."""
     one, other = real_names(names), real_names(others)
     return 2 * len(one & other) < min(len(one), len(other))
 
@@ -38,14 +38,15 @@ class ClassMatch:
 
     def __init__(self, exported: Classes, profile: "Profile", *, by_id: bool) -> None:
         """Raises `DataError` if the names mostly differ, and `by_id` is not set."""
-        self.exported, self._stored = exported, profile.classes
+        self.exported = exported
+        self._stored = profile.classes
         stored_names = profile.classes.names or _sampled_names(profile)
         if not by_id and mostly_differ(exported.names, stored_names):
             raise DataError(
                 f"The export's classes are {some_of(exported.names, 3)}, and those of {profile.data.name} "
                 f"are {some_of(stored_names, 3)}. If each id means the same class in both, add --match-ids."
             )
-        # A name of digits, such as a year, says something wherever it is not the class's own id.
+        # A name of digits, such as a year, is a real name unless it only repeats the class's id.
         named = {label.name for label in exported.by_name().values() if label.name != str(label.id)}
         shared = {name for name in named.intersection(stored_names) if not is_placeholder(name)}
         self._by_name = bool(shared) and not by_id
@@ -63,20 +64,21 @@ class ClassMatch:
         """Return the name under which a record's label is counted."""
         if self._by_name or label.id is None:
             return label.name
-        return self._shared_name(label.id)
+        return self._name_by_id(label.id)
 
     def answer_name(self, number: int) -> str:
         """Return the name under which an id that the export gave is counted."""
         if self._by_name:
             return self.exported.name(number) or str(number)
-        return self._shared_name(number)
+        return self._name_by_id(number)
 
     def in_order(self, names: set[str]) -> list[str]:
         """Sort names as the records list them, and then as the export does."""
         known = dict.fromkeys((*self._stored.names, *self.exported.names))
-        return [*(name for name in known if name in names), *sorted(names - known.keys())]
+        listed = [name for name in known if name in names]
+        return listed + sorted(names - known.keys())
 
-    def _shared_name(self, number: int) -> str:
+    def _name_by_id(self, number: int) -> str:
         return (self._stored or self.exported).name(number) or str(number)
 
 

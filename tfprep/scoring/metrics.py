@@ -17,7 +17,7 @@ class Metric(NamedTuple):
     per_class: str
     """The figure of each class by which the classes are ranked."""
     flag: str = ""
-    """Its gate, if it has one."""
+    """The flag that sets its gate, if it has one."""
     is_error: bool = False
     """Whether less is better. Any other metric runs from 0 to 1."""
 

@@ -25,8 +25,10 @@ from tfprep.progress import Progress
 from tfprep.scoring.scorer import Score, Scorer, Truth
 
 _Case: TypeAlias = tuple[Pixels, Truth]
+"""A record's pixels after the recipe, and its annotations on those pixels."""
 
 _RECORDS_TRIED = 128
+_EXPORTED = "exported"  # The name that the export's normalization has among the presets.
 
 
 class Reservoir:
@@ -34,14 +36,17 @@ class Reservoir:
 
     def __init__(self) -> None:
         self.payloads: list[bytes] = []
-        self._seen, self._random = 0, random.Random(0)
+        self._seen = 0
+        self._random = random.Random(0)
 
     def add(self, payloads: Sequence[bytes]) -> None:
         for payload in payloads:
             self._seen += 1
             if len(self.payloads) < _RECORDS_TRIED:
                 self.payloads.append(payload)
-            elif (slot := self._random.randrange(self._seen)) < _RECORDS_TRIED:
+                continue
+            slot = self._random.randrange(self._seen)
+            if slot < _RECORDS_TRIED:
                 self.payloads[slot] = payload
 
 
@@ -63,10 +68,11 @@ def find_better_preset(
 ) -> BetterPreset | None:
     """Return the best preset on these records, if it is clearly better."""
     card = scorer.card
-    recipe, exported = card.record_recipe or card.recipe, card.normalization
+    recipe = card.record_recipe or card.recipe
+    exported = card.normalization
     if recipe is None or exported is None or card.features:
         return None
-    tried = {"": exported}
+    tried = {_EXPORTED: exported}
     for name in get_args(Normalize):
         preset = Normalization.from_options(name, None, None)
         if preset and preset != exported and len(preset.mean) <= recipe.channels:
@@ -81,7 +87,7 @@ def find_better_preset(
             score = _score_with(normalization, exported, session, scorer.fresh(), cases)
             if score and math.isfinite(score.value):
                 scores[name] = score
-    current = scores.pop("", None)
+    current = scores.pop(_EXPORTED, None)
     if current is None or not scores:
         return None
     sign = -1 if current.metric.is_error else 1
@@ -98,17 +104,19 @@ def _prepared(sample: Sample, recipe: Recipe, profile: Profile) -> _Case:
 
 
 def _score_with(
-    wanted: Normalization, own: Normalization, session: Session, scorer: Scorer, cases: Sequence[_Case]
+    wanted: Normalization, exported: Normalization, session: Session, scorer: Scorer, cases: Sequence[_Case]
 ) -> Score | None:
-    card, signature = scorer.card, session.signatures[PREDICT_RAW]
+    """Return the score that the model would get if it had been exported with `wanted`."""
+    card = scorer.card
+    signature = session.signatures[PREDICT_RAW]
     for batch in batched(cases, batch_size_of(signature, card)):
         images = np.stack([pixels for pixels, _ in filled(batch, signature)])
-        outputs = session.run_floats(images, _before(own, wanted.apply(images)))
+        outputs = session.run_floats(images, _denormalized(exported, wanted.apply(images)))
         for (_, truth), answer in zip(batch, answers_of(outputs, card, len(batch)), strict=True):
             scorer.add(truth, answer)
     return scorer.score()
 
 
-def _before(own: Normalization, values: NDArray[np.float32]) -> NDArray[np.float32]:
-    """Return the floats that the export's own arithmetic turns into these values."""
-    return np.asarray((values * own.std + own.mean) * own.divisor, np.float32)
+def _denormalized(normalization: Normalization, values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Return the floats that `normalization` turns into these values."""
+    return np.asarray((values * normalization.std + normalization.mean) * normalization.divisor, np.float32)

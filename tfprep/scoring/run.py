@@ -56,17 +56,21 @@ class ScoringRun:
         profile = profile_of(data, _held_out_split(data) if options.split is None else options.split)
         profile.require_examples()
         _warn_of_data(card, profile)
-        self._card, self._profile, self._keeps_verdicts = card, profile, keeps_verdicts
+        self._card = card
+        self._profile = profile
+        self._keeps_verdicts = keeps_verdicts
         self._scorer = None
         if card.task:
             match = ClassMatch(card.class_list, profile, by_id=options.match_ids)
             self._scorer = _SCORERS[card.task](card, profile, match)
-        self._found = Evaluation(profile, options.gates, BoxUnitsCheck(card))
+        self._evaluation = Evaluation(profile, options.gates, BoxUnitsCheck(card))
 
     def evaluate(self, export: Export, progress: Progress | None) -> Evaluation:
         """Run the whole split, and compare the signatures on its first records."""
-        found, total = self._found, listed_records(self._profile.shards)
-        comparison, drawn = SignatureComparison(self._card, self._profile), Reservoir()
+        evaluation = self._evaluation
+        total = listed_records(self._profile.shards)
+        comparison = SignatureComparison(self._card, self._profile)
+        reservoir = Reservoir()
         signature = export.signatures[PREDICT_EXAMPLES]
         if progress:
             progress("loading the model", 0, None)
@@ -74,22 +78,24 @@ class ScoringRun:
             for batch in batched(self._payloads(), batch_size_of(signature, self._card)):
                 sent = filled(batch, signature)
                 outputs = self._answer(session, sent)
-                if found.records < _COMPARED_RECORDS:
+                if evaluation.records < _COMPARED_RECORDS:
                     comparison.add(session, sent, outputs)
-                    found.compared += len(batch)
+                    evaluation.compared += len(batch)
                 if self._scorer:
                     self._judge(self._scorer, batch, outputs)
-                    drawn.add(batch)
-                found.records += len(batch)
+                    reservoir.add(batch)
+                evaluation.records += len(batch)
                 if progress:
-                    progress("running", found.records, total)
+                    progress("running", evaluation.records, total)
             if self._scorer:
                 self._finish(self._scorer)
-            if self._scorer and found.is_finite and found.shortfalls():
-                found.better_preset = find_better_preset(session, self._scorer, drawn.payloads, progress)
-        found.differences = comparison.furthest
-        found.disagreeing = () if self._card.random else comparison.disagreeing()
-        return found
+                if evaluation.is_finite and evaluation.shortfalls():
+                    evaluation.better_preset = find_better_preset(
+                        session, self._scorer, reservoir.payloads, progress
+                    )
+        evaluation.differences = comparison.largest_differences
+        evaluation.disagreeing = () if self._card.random else comparison.disagreeing()
+        return evaluation
 
     def _payloads(self) -> Iterator[bytes]:
         records = chain.from_iterable(read_records(shard.location) for shard in self._profile.shards)
@@ -99,7 +105,8 @@ class ScoringRun:
         try:
             return session.run(PREDICT_EXAMPLES, {EXAMPLES: np.array(examples, object)})
         except RunError as error:
-            where = f"{self._profile.data.name}, from record {self._found.records:,} of {self._profile.split}"
+            first = self._evaluation.records
+            where = f"{self._profile.data.name}, from record {first:,} of {self._profile.split}"
             raise RunError(
                 f"{where}: {str(error).removesuffix('.')}. An export reads the features of the records that "
                 "it was made with. If these are the right records, export with them as --data."
@@ -107,35 +114,38 @@ class ScoringRun:
 
     def _judge(self, scorer: Scorer, payloads: Sequence[bytes], outputs: Tensors) -> None:
         """Score the next batch of the run, and keep the worst answers in a heap."""
-        found = self._found
+        evaluation = self._evaluation
         answers = answers_of(outputs, self._card, len(payloads))
-        for number, (payload, answer) in enumerate(zip(payloads, answers, strict=True), found.records):
+        for number, (payload, answer) in enumerate(zip(payloads, answers, strict=True), evaluation.records):
             try:
                 truth = Truth.of(Sample(payload, self._profile), self._profile)
                 verdict = scorer.add(truth, answer)
             except DataError as error:
-                where = f"{self._profile.data.name}, record {number:,} of {found.split}"
+                where = f"{self._profile.data.name}, record {number:,} of {evaluation.split}"
                 cure = "Check the records with `tfprep verify --images`."
                 raise DataError(f"{where}: {error}. {cure}") from error
-            found.not_finite += any(map(_has_nan, answer.outputs.values()))
-            found.box_units.add(answer)
+            evaluation.not_finite += any(map(_has_nan, answer.outputs.values()))
+            evaluation.box_units.add(answer)
             if self._keeps_verdicts:
-                found.verdicts.append(RecordVerdict(number, truth.sample.filename, verdict))
+                evaluation.verdicts.append(RecordVerdict(number, truth.sample.filename, verdict))
             if verdict.is_wrong:
-                keep = heapq.heappush if len(found.mistakes) < _MISTAKES_KEPT else heapq.heappushpop
-                keep(found.mistakes, Mistake(verdict.loss or 0, number, truth, answer))
+                mistake = Mistake(verdict.loss or 0, number, truth, answer)
+                if len(evaluation.mistakes) < _MISTAKES_KEPT:
+                    heapq.heappush(evaluation.mistakes, mistake)
+                else:
+                    heapq.heappushpop(evaluation.mistakes, mistake)
 
     def _finish(self, scorer: Scorer) -> None:
-        found = self._found
-        found.score = score = scorer.score()
-        found.mistakes.sort(reverse=True)
+        evaluation = self._evaluation
+        evaluation.score = score = scorer.score()
+        evaluation.mistakes.sort(reverse=True)
         if score is None:
-            if self._card.task and not found.gates:
-                warn(ScoreWarning.NOTHING_SCORED, split=found.split, needs=NEEDS[self._card.task])
-        elif score.unscored and not found.gates:
+            if self._card.task and not evaluation.gates:
+                warn(ScoreWarning.NOTHING_SCORED, split=evaluation.split, needs=NEEDS[self._card.task])
+        elif score.unscored and not evaluation.gates:
             warn(ScoreWarning.TARGETS_UNSCORED, names=some_of(score.unscored))
-        elif score.is_chance and found.gates and not any(found.faults()):
-            warn(ScoreWarning.GATE_PASSES_CHANCE, comparison=found.comparison_with_chance(score))
+        elif score.is_chance and evaluation.gates and not any(evaluation.faults()):
+            warn(ScoreWarning.GATE_PASSES_CHANCE, comparison=evaluation.comparison_with_chance(score))
 
 
 def _held_out_split(data: Data) -> str:
@@ -160,20 +170,21 @@ def _warn_of_data(card: Card, profile: Profile) -> None:
     task = _task_of(profile)
     if card.model and task and not card.task:
         warn(ScoreWarning.EXPORT_HAS_NO_TASK, task=task)
-    stored, served = _fit_of(profile.manifest.recipe if profile.manifest else None), _fit_of(card.recipe)
+    stored = _fit_of(profile.manifest.recipe) if profile.manifest else None
+    served = _fit_of(card.recipe)
     if card.task and stored and served and stored != served:
         warn(ScoreWarning.STORED_WITH_OTHER_FIT, stored=stored, served=served)
 
 
 def _task_of(profile: Profile) -> Task | None:
     """Return the task that the records could score."""
-    stored: dict[Task, object] = {
-        "detect": profile.objects,
-        "segment": profile.mask,
-        "regress": profile.targets,
-        "classify": profile.roles.label,
-    }
-    return next((task for task, features in stored.items() if features), None)
+    if profile.objects:
+        return "detect"
+    if profile.mask:
+        return "segment"
+    if profile.targets:
+        return "regress"
+    return "classify" if profile.roles.label else None
 
 
 def _fit_of(recipe: Recipe | None) -> str | None:

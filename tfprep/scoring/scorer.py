@@ -76,9 +76,9 @@ class Confusion(Counter[tuple[str, str]]):
 @dataclass(frozen=True)
 class Score:
     figures: Mapping[Metric, float]
-    """The first is the task's own."""
+    """The first is the task's main metric."""
     labelled: int
-    """The records that count towards them."""
+    """How many records count towards the figures."""
     baseline: float
     """The value that the best single answer would get, given for every record."""
     is_chance: bool
@@ -98,16 +98,18 @@ class Score:
         return self.figures[self.metric]
 
 
-def is_near_baseline(value: float, baseline: float, luck: float = 0) -> bool:
-    """Whether a figure from 0 to 1 gains less than luck, or less than a hundredth of what it could."""
-    return value < min(1.0, baseline + max(_LEAST_GAIN * (1 - baseline), luck))
+def is_near_baseline(value: float, baseline: float, noise: float = 0) -> bool:
+    """Return whether a figure from 0 to 1 gains less than `noise`, or less than 1% of the possible gain."""
+    return value < min(1.0, baseline + max(_LEAST_GAIN * (1 - baseline), noise))
 
 
 class Scorer(ABC):
     """Compares the answers of one task with records."""
 
     def __init__(self, card: Card, profile: Profile, match: ClassMatch) -> None:
-        self.card, self.profile, self.match = card, profile, match
+        self.card = card
+        self.profile = profile
+        self.match = match
         self.labelled = 0
         self._confusion = Confusion()
 

@@ -14,7 +14,7 @@ from tfprep.scoring.scorer import Score, Scorer, Truth, Verdict
 
 
 class TargetScorer(Scorer):
-    """Each target is read from the feature of its name, in anyone's records."""
+    """Scores a regressor. Each target is read from the feature of that name, whoever wrote the records."""
 
     def __init__(self, card: Card, profile: Profile, match: ClassMatch) -> None:
         super().__init__(card, profile, match)
