@@ -17,6 +17,7 @@ from tests.support.pictures import noise, saved
 from tests.support.records import image_file, write_records
 from tests.support.remote_runs import read_files, write_files
 from tests.support.sources import write
+from tfprep.dataset.sampling import SAMPLE
 from tfprep.reports.extract.polygons import polygon_of
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.reports.extract.writer import write_samples
@@ -248,6 +249,15 @@ def test_boxes_stay_on_an_image_whose_exif_tag_records_ignore(cli, tmp_path):
     }
     write_records(tmp_path / "data/train.tfrecord", [record])
     assert_same_samples(tmp_path / "data", again(cli, tmp_path / "data", tmp_path)[1])
+
+
+def test_a_feature_that_is_a_list_only_in_a_late_record_is_not_cut_short(cli, tmp_path):
+    record = {"image/encoded": image_file(8, 8), "tags": [1], "year": [2020]}
+    write_records(tmp_path / "train.tfrecord", [record] * SAMPLE.records + [record | {"tags": [1, 2]}])
+    extraction, out = again(cli, tmp_path / "train.tfrecord", tmp_path)
+    assert codes(extraction.warnings) == ["FEATURES_NOT_EXTRACTED"]
+    assert "tags" in extraction.warnings[0]
+    assert tfprep.inspect(out).manifest.extra_features == {"year": "int64"}
 
 
 def test_targets_come_back_in_their_order(cli, tmp_path):

@@ -5,6 +5,7 @@ import io
 import math
 import re
 from collections.abc import Sequence
+from itertools import compress
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -36,18 +37,26 @@ class TableLayout(FileLayout):
     def __init__(self, files: FileTree, description: SampleDescription) -> None:
         super().__init__(files, description)
         self._rows: list[_SampleRow] = []
+        self._columns = [*description.targets, *description.columns]
+        self._list_columns: set[str] = set()
+        """The columns in which a sample had several values. A cell holds one, so they are left out."""
         self._writes_ids = False
         # Unlabelled samples get a blank column, or convert would seek labels in other columns or in folders.
         only_targets = description.targets and not (description.has_labels or description.columns)
         self._has_label_column = not only_targets
 
     def kept_extras(self) -> Sequence[str]:
-        return [*self.description.targets, *self.description.columns]
+        return [name for name in self._columns if name not in self._list_columns]
 
     def add(self, split: str, sample: ExtractedSample) -> None:
         folder = safe_name(split)
         name = self.files.write_image(folder, sample)
-        cells = [_cell(sample.columns.get(column, ())) for column in self.kept_extras()]
+        cells = []
+        for column in self._columns:
+            values = sample.columns.get(column, ())
+            if len(values) > 1:
+                self._list_columns.add(column)
+            cells.append(_cell(values))
         self._rows.append(_SampleRow(f"{folder}/{name}", split, sample.labels, cells))
 
     def finish(self, classes: Classes) -> None:
@@ -55,10 +64,11 @@ class TableLayout(FileLayout):
         lines = [[*map(self._heading, fixed_columns), *self.kept_extras()]]
         self._writes_ids = any(row.labels for row in self._rows) and not _are_readable_names(classes.names)
         ids = ClassIds(classes)
+        is_kept = [name not in self._list_columns for name in self._columns]
         for row in sorted(self._rows, key=lambda row: row.file):
             texts = [str(ids.of(label)) if self._writes_ids else label.name for label in row.labels]
             label_cells = [_SEPARATOR.join(texts)] if self._has_label_column else []
-            lines.append([row.file, row.split, *label_cells, *row.cells])
+            lines.append([row.file, row.split, *label_cells, *compress(row.cells, is_kept)])
         text = io.StringIO()
         csv.writer(text).writerows(map(spreadsheet_cell, line) for line in lines)
         self.files.write(_TABLE, text.getvalue().encode("utf-8-sig"))  # Excel needs the byte order mark.
@@ -75,10 +85,8 @@ class TableLayout(FileLayout):
             flags += ["--label-separator", _SEPARATOR]
         if self._writes_ids:
             flags.append("--keep-ids")
-        for name in self.description.targets:
-            flags += ["--target", name]
-        for name in self.description.columns:
-            flags += ["--keep-column", name]
+        for name in self.kept_extras():
+            flags += ["--target" if name in self.description.targets else "--keep-column", name]
         return flags
 
     def _heading(self, name: str) -> str:
