@@ -32,7 +32,7 @@ __all__ = [
 __version__ = VERSION
 
 # Loaded on first use, so that `tfprep --help` and each command pay only for their own imports.
-_FUNCTION_HOMES = {
+_FUNCTION_MODULES = {
     "batches": "tfprep.batcher.api",
     "convert": "tfprep.converter.api",
     "diff": "tfprep.reports.diff",
@@ -53,8 +53,8 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Hidden from type checkers, which would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name in _FUNCTION_HOMES:
-            return getattr(import_module(_FUNCTION_HOMES[name]), name)
+        if name in _FUNCTION_MODULES:
+            return getattr(import_module(_FUNCTION_MODULES[name]), name)
         if name in _SUBPACKAGES:
             return import_module(f"tfprep.{name}")
         raise AttributeError(f"module 'tfprep' has no attribute {name!r}")

@@ -1,4 +1,4 @@
-"""Holding the arguments of the public functions to their annotations."""
+"""Checks the arguments of the public functions against their annotations."""
 
 import ast
 import functools
@@ -14,14 +14,14 @@ from tfprep.errors import UsageError
 _P = ParamSpec("_P")
 _T = TypeVar("_T")
 
-_LARGEST = 2**64 - 1
+_LARGEST_INTEGER = 2**64 - 1
 _TYPE_NAMES = {bool: "True or False", int: "a whole number", float: "a number", str: "text"}
 
 
 def checked_arguments(function: Callable[_P, _T]) -> Callable[_P, _T]:
-    """Let a function take NumPy scalars, and answer an argument of the wrong type with `UsageError`.
+    """Make a function accept NumPy scalars, and raise `UsageError` for an argument of the wrong type.
 
-    Only the outer type is checked. The function itself judges values, and what a list holds.
+    Only the outer type is checked. The function itself must check values, and the items of a list.
     """
     signature = inspect.signature(function)
     namespace = {"os": os, **vars(sys.modules[function.__module__])}
@@ -30,52 +30,57 @@ def checked_arguments(function: Callable[_P, _T]) -> Callable[_P, _T]:
     def checked(*args: _P.args, **kwargs: _P.kwargs) -> _T:
         bound = signature.bind(*args, **kwargs)
         for name, value in bound.arguments.items():
-            types = _alternatives(signature.parameters[name].annotation, namespace)
-            bound.arguments[name] = _fitted(name, _plain(value), types)
+            types = _allowed_types(signature.parameters[name].annotation, namespace)
+            bound.arguments[name] = _coerced(name, _without_numpy(value), types)
         return function(*bound.args, **bound.kwargs)
 
     return checked
 
 
-def _plain(value: Any) -> Any:
+def _without_numpy(value: Any) -> Any:
     is_numpy = type(value).__module__ == "numpy" and hasattr(value, "tolist")
     return value.tolist() if is_numpy else value
 
 
-def _alternatives(annotation: Any, namespace: dict[str, Any]) -> list[Any]:
+def _allowed_types(annotation: Any, namespace: dict[str, Any]) -> list[Any]:
     """Return the classes that an annotation allows. `object` stands for one that is not imported."""
-    if isinstance(annotation, str):  # Taken apart first, since its members may be quoted aliases too.
+    if isinstance(annotation, str):  # Parsed first, since its members may be quoted aliases too.
         annotation = ast.parse(annotation, mode="eval").body
     if isinstance(annotation, ast.BinOp):
-        return [*_alternatives(annotation.left, namespace), *_alternatives(annotation.right, namespace)]
+        return [*_allowed_types(annotation.left, namespace), *_allowed_types(annotation.right, namespace)]
     if isinstance(annotation, ast.expr):
         outer = annotation.value if isinstance(annotation, ast.Subscript) else annotation
         try:
-            return _alternatives(eval(ast.unparse(outer), namespace), namespace)
+            return _allowed_types(eval(ast.unparse(outer), namespace), namespace)
         except NameError:
             return [object]
-    if annotation in (None, inspect.Parameter.empty):
-        return [NoneType if annotation is None else object]
-    if (origin := get_origin(annotation)) in (Union, UnionType):
-        return [kind for member in get_args(annotation) for kind in _alternatives(member, namespace)]
+    if annotation is None:
+        return [NoneType]
+    if annotation is inspect.Parameter.empty:
+        return [object]
+    origin = get_origin(annotation)
+    if origin in (Union, UnionType):
+        return [kind for member in get_args(annotation) for kind in _allowed_types(member, namespace)]
     if origin is Literal:
         return [*dict.fromkeys(map(type, get_args(annotation)))]
     kind = origin or annotation
     return [kind if isinstance(kind, type) and kind is not Any else object]
 
 
-def _fitted(name: str, value: Any, types: list[Any]) -> Any:
-    if isinstance(value, int) and abs(value) > _LARGEST:
+def _coerced(name: str, value: Any, types: list[Any]) -> Any:
+    """Return the value as one of `types`, converted if that loses nothing. Raises `UsageError`."""
+    if isinstance(value, int) and abs(value) > _LARGEST_INTEGER:
         raise UsageError(f"{name} has over 19 digits. Give a smaller number.")
-    if bool in types and (value is None or isinstance(value, int)) and value in (0, 1, None):
-        return None if value is None and NoneType in types else bool(value)
+    if value is None and NoneType in types:
+        return None
+    is_truth_value = value is None or (isinstance(value, int) and value in (0, 1))
+    if bool in types and is_truth_value:
+        return bool(value)
     if isinstance(value, float) and value.is_integer() and int in types and float not in types:
-        return _fitted(name, int(value), types)
+        return _coerced(name, int(value), types)
     if any(_is_a(value, kind) for kind in types):
         return value
-    wanted = dict.fromkeys(
-        _TYPE_NAMES.get(kind) or _type_name(kind) for kind in types if kind is not NoneType
-    )
+    wanted = dict.fromkeys(_type_name(kind) for kind in types if kind is not NoneType)
     raise UsageError(f"{name} is {repr(value)[:80]}. Give {' or '.join(wanted)}.")
 
 
@@ -88,6 +93,8 @@ def _is_a(value: Any, kind: Any) -> bool:
 
 
 def _type_name(kind: Any) -> str:
+    if kind in _TYPE_NAMES:
+        return _TYPE_NAMES[kind]
     for base, name in (os.PathLike, "a path"), (Mapping, "a mapping"), (Iterable, "a list"):
         if issubclass(kind, base):
             return name

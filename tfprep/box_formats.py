@@ -1,4 +1,4 @@
-"""The ways in which four numbers make a box. tfprep's own is `yxyx`. It stays light for the command line."""
+"""Box formats. tfprep uses `yxyx`. NumPy is imported late, since the command line imports this module."""
 
 from typing import TYPE_CHECKING, Any, Literal, TypeAlias
 
@@ -18,7 +18,7 @@ CORNER_WEIGHTS: dict[BoxFormat, tuple[tuple[float, ...], ...]] = {
     "xywh": ((0, 1, 0, 0), (1, 0, 0, 0), (0, 1, 0, 1), (1, 0, 1, 0)),
     "cxcywh": ((0, 1, 0, -0.5), (1, 0, -0.5, 0), (0, 1, 0, 0.5), (1, 0, 0.5, 0)),
 }
-"""For ymin, xmin, ymax and xmax in turn, the weight that each of a format's numbers has in it."""
+"""For each format, the matrix that turns its four numbers into ymin, xmin, ymax and xmax."""
 
 
 def are_pixels(coordinates: "NDArray[Any]") -> bool:

@@ -18,7 +18,7 @@ class ByteRanges:
     starts: NDArray[np.int64]
     stops: NDArray[np.int64]
     rows: NDArray[np.uint8] | None = None
-    """The same strings as [N, L], where they are known to lie so."""
+    """The same strings as an [N, L] view, if they are known to be rows of one block."""
 
     @classmethod
     def of(cls, strings: Sequence[bytes]) -> Self:
@@ -32,10 +32,12 @@ class ByteRanges:
 
     @classmethod
     def in_rows(cls, block: NDArray[np.uint8], front: int, back: int) -> Self:
-        """Return each row of a contiguous block, less so many bytes at its front and its back."""
+        """Return the rows of a contiguous block, each without its first `front` and last `back` bytes."""
         width = block.shape[1]
-        starts, stops = (np.arange(at, at + block.size, width) for at in (front, width - back))
-        return cls(block.reshape(-1), starts, stops, block[:, front : width - back])
+        end = width - back
+        starts = np.arange(front, front + block.size, width)
+        stops = np.arange(end, end + block.size, width)
+        return cls(block.reshape(-1), starts, stops, block[:, front:end])
 
     def __len__(self) -> int:
         return len(self.starts)
@@ -60,7 +62,7 @@ class ByteRanges:
         return [view[start:stop] for start, stop in self._bounds()]
 
     def arrays(self) -> list[NDArray[np.uint8]]:
-        """`views` as arrays."""
+        """Return each string in place, as an array."""
         return [self.data[start:stop] for start, stop in self._bounds()]
 
     def copies(self) -> list[bytes]:
@@ -69,7 +71,8 @@ class ByteRanges:
 
     def block(self) -> NDArray[np.uint8]:
         """Return strings of one length as [N, L]. Evenly spaced ones are not copied."""
-        first, length = int(self.starts[0]), int(self.stops[0] - self.starts[0])
+        first = int(self.starts[0])
+        length = int(self.stops[0]) - first
         step = int(self.starts[1]) - first if length and len(self) > 1 else length
         may_be_even = self.starts[-1] == first + step * (len(self) - 1)
         if not length or (may_be_even and _all_equal(np.diff(self.starts))):

@@ -1,4 +1,4 @@
-"""Values that an object works out once, on any thread."""
+"""A cached property that is safe with threads and forks."""
 
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
@@ -9,8 +9,8 @@ _Value = TypeVar("_Value")
 class cached_attribute(Generic[_Value]):  # noqa: N801
     """`functools.cached_property` as Python 3.12 has it, with no lock.
 
-    That of Python 3.11 has one lock for all the objects of a class. Threads take turns at it, and a process
-    that is forked while one holds it waits for ever.
+    Python 3.11's has one lock for all instances of a class. Threads contend for it, and a process that is
+    forked while the lock is held deadlocks.
     """
 
     def __init__(self, compute: Callable[[Any], _Value]) -> None:

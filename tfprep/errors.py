@@ -27,27 +27,36 @@ class MissingExtraError(TfprepError):
 
 
 def install_hint(extra: str) -> str:
-    """The sentence that says how to install one of the package's extras, with a checkout or without."""
+    """Return a sentence on how to install one of the package's extras, with a checkout or without."""
     import shlex
-    from importlib.metadata import PackageNotFoundError, requires
 
     hint = f"Install the `{extra}` extra: run pip install '.[{extra}]' in tfprep's checkout"
+    # The packages are named one by one, since pip would look for the name tfprep in a registry.
+    packages = _packages_of_extra(extra)
+    return f"{hint}, or anywhere: pip install {shlex.join(packages)}" if packages else f"{hint}."
+
+
+def _packages_of_extra(extra: str) -> list[str]:
+    """Return an extra's requirements. Empty if tfprep is not installed."""
+    from importlib.metadata import PackageNotFoundError, requires
+
     try:
-        # Its packages are named one by one, since tfprep's own name would send pip to a registry for it.
-        lines = (
-            line.replace("'", '"').partition(f' extra == "{extra}"') for line in requires("tfprep") or ()
-        )
+        requirements = requires("tfprep") or []
     except PackageNotFoundError:
-        return f"{hint}."
-    needed = [package.removesuffix(";").removesuffix(" and") for package, marker, _ in lines if marker]
-    return f"{hint}, or anywhere: pip install {shlex.join(needed)}" if needed else f"{hint}."
+        return []
+    packages = []
+    for requirement in requirements:
+        package, marker, _ = requirement.replace("'", '"').partition(f' extra == "{extra}"')
+        if marker:
+            packages.append(package.removesuffix(";").removesuffix(" and"))
+    return packages
 
 
 def import_extra(module: str, extra: str, purpose: str) -> ModuleType:
     """Import an optional dependency, or say in one line that `purpose` needs it and how to install it."""
     try:
         return import_module(module)
-    except Exception as error:  # Beside a version of NumPy that it does not know, it may raise anything.
+    except Exception as error:  # With an incompatible NumPy, an import may raise anything.
         is_absent = isinstance(error, ModuleNotFoundError)
         first_line = str(error).strip().partition("\n")[0]
         cause = first_line if is_absent else f"it fails to import, with {type(error).__name__}: {first_line}"
@@ -80,12 +89,14 @@ def require_pattern(flag: str, pattern: str, advice: str) -> re.Pattern[str]:
 
 
 def some_of(items: Iterable[object], most: int = 5) -> str:
-    """A list for a message: `a, b, c and 7 more`."""
+    """Format a list for a message: `a, b, c and 7 more`."""
     names = [str(item) for item in items]
     shown = ", ".join(names[:most])
     return shown if len(names) <= most else f"{shown} and {len(names) - most:,} more"
 
 
 def counted(number: int, noun: str, plural: str | None = None) -> str:
-    """A count for a message: `1 shard`, `1,024 shards`."""
-    return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
+    """Format a count for a message: `1 shard`, `1,024 shards`."""
+    if number != 1:
+        noun = plural or f"{noun}s"
+    return f"{number:,} {noun}"

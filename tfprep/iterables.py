@@ -8,7 +8,7 @@ _T = TypeVar("_T")
 
 
 def batched(items: Iterable[_T], size: int) -> Iterator[list[_T]]:
-    """Yield lists of `size` items, and then one of the rest."""
+    """Yield lists of `size` items. The last may be shorter."""
     remaining = iter(items)
     while batch := list(islice(remaining, size)):
         yield batch

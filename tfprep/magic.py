@@ -22,9 +22,9 @@ _NAMES = tuple(_SIGNATURES)
 _ANY_SIGNATURE = re.compile(b"|".join(b"(%b)" % pattern for pattern in _SIGNATURES.values()), re.DOTALL)
 _DECODED_BY_TENSORFLOW = ("JPEG", "PNG", "GIF", "BMP", "WebP")
 
+# What a failed download leaves in place of a file starts with one of these.
 WEB_PAGE = rb"(?i)\s*<(!doctype html|html|head|body)"
 LFS_POINTER = rb"version https://git-lfs"
-"""Like `WEB_PAGE`, the start of what a failed download leaves in place of a file."""
 
 
 def image_format(head: bytes) -> str | None:
@@ -34,5 +34,5 @@ def image_format(head: bytes) -> str | None:
 
 
 def is_image_file(head: bytes) -> bool:
-    """Tell whether a value in a record starts as an image that TensorFlow decodes."""
+    """Return whether `head` starts an image in a format that TensorFlow decodes."""
     return image_format(head) in _DECODED_BY_TENSORFLOW

@@ -7,23 +7,23 @@ import re
 # Control characters, line separators, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
-_FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)'*\s*[-=+@]")  # A negative number is none.
+_FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)'*\s*[-=+@]")  # A negative number is no formula.
 
 
 def printable(text: str | bytes) -> str:
-    """One line that a terminal shows rather than obeys. Letters of every script stay as they are."""
+    """Return the text on one line, with terminal control characters escaped. All letters are kept."""
     if isinstance(text, bytes):
         text = text.decode(errors="surrogateescape")
     return _UNPRINTABLE.sub(_escape, text)
 
 
 def storable(text: str) -> str:
-    r"""Text that encodes as UTF-8: the undecodable bytes of a file name become `\xe9`."""
+    r"""Return text that encodes as UTF-8: the undecodable bytes of a file name become `\xe9`."""
     return text if text.isascii() else _SURROGATE.sub(_escape, text)
 
 
 def byte_size(size: float) -> str:
-    """`512 B`, `1.5 MB`: decimal units, as `--shard-size` reads them."""
+    """Format a size as `512 B` or `1.5 MB`, in the decimal units that `--shard-size` reads."""
     for unit in ("B", "kB", "MB", "GB", "TB"):
         if size < 999.95 or unit == "TB":
             break
@@ -42,7 +42,7 @@ def from_spreadsheet_cell(cell: str) -> str:
 
 
 def for_json(value: object) -> object:
-    """JSON has neither bytes nor NaN: they become base64 and null."""
+    """Return the value with bytes as base64, and NaN and infinity as None, since JSON has none of them."""
     if isinstance(value, dict):
         return {name: for_json(item) for name, item in value.items()}
     if isinstance(value, list):
