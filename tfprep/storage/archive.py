@@ -12,7 +12,7 @@ MAX_RATIO = 200
 FREE_BYTES = 2 * 10**9
 """What may be unpacked at any ratio, as small or blank inputs need."""
 MAX_MEMBER_BYTES = 256 * 10**6
-"""Of a member that is read into memory, such as an image."""
+"""The limit for a member that is read into memory, such as an image."""
 
 _DRIVE = re.compile("[A-Za-z]:")
 
@@ -27,7 +27,7 @@ def check_expansion(where: str, packed: int, unpacked: int) -> None:
 
 
 def oversized(size: int) -> OSError:
-    """The fault of a member that is past `MAX_MEMBER_BYTES`."""
+    """Return the error for a member larger than `MAX_MEMBER_BYTES`."""
     limit = byte_size(MAX_MEMBER_BYTES)
     return OSError(
         errno.EFBIG, f"it unpacks to {byte_size(size)}, and the limit for a file in an archive is {limit}"
@@ -35,7 +35,7 @@ def oversized(size: int) -> OSError:
 
 
 def member_path(name: str, builder: TreeBuilder) -> str | None:
-    """The path to list a member under. None for clutter, and for a name that leads out of the archive."""
+    """Return the path to list a member under. None for clutter, or a name that leads out of the archive."""
     parts = [part for part in name.partition("\0")[0].split("/") if part not in ("", ".")]
     if ".." in parts:
         builder.leave_out(name, "path leads out of the archive")

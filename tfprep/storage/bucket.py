@@ -17,7 +17,7 @@ from typing import BinaryIO, Self, cast
 import xxhash
 
 from tfprep.errors import StorageError, UsageError
-from tfprep.storage.location import Entry, Location
+from tfprep.storage.location import WILDCARD, Entry, Location
 from tfprep.storage.objects.client import DRIVERS, Client, client_for, in_order
 from tfprep.storage.objects.download import Download, read_ranges
 from tfprep.storage.objects.driver import Address, Object, Page
@@ -27,7 +27,6 @@ from tfprep.storage.objects.upload import Upload
 _OTHER_SPELLINGS = {"s3a": "s3", "gcs": "gs"}
 _BUCKET_NAME = re.compile(r"[A-Za-z0-9][A-Za-z0-9._-]*")
 _SECRET_IN_QUERY = re.compile(r"\?[^/]*(key|secret|token|signature|credential)\w*=", re.IGNORECASE)
-_WILDCARD = re.compile(r"[*?\[]")
 
 
 @dataclass(frozen=True)
@@ -36,7 +35,7 @@ class BucketLocation(Location):
 
     @classmethod
     def from_url(cls, text: str) -> Self:
-        """Nothing is read. A refusal does not repeat the URL, which may hold a secret."""
+        """Parse a URL, without any request. An error never repeats the URL, which may hold a secret."""
         scheme, _, rest = text.partition("://")
         scheme = _OTHER_SPELLINGS.get(scheme.lower(), scheme.lower())
         if scheme not in DRIVERS:
@@ -73,47 +72,54 @@ class BucketLocation(Location):
         return self
 
     def stat(self) -> Entry | None:
-        found = self._object() if self.address.key else None
+        stored = self._object() if self.address.key else None
         # Some tools mark a directory with an empty object of its name.
-        if (found is None or not found.size) and self._holds_anything():
+        if (stored is None or not stored.size) and self._holds_anything():
             return Entry(self.name, 0, 0, is_dir=True)
-        return None if found is None else _file(self.name, found)
+        return None if stored is None else _file_entry(self.name, stored)
 
     def children(self) -> list[Entry]:
         start = len(self._prefix)
         entries: dict[str, Entry] = {}
         for page in self._pages(self._prefix, shallow=True):
-            entries |= {found.key[start:]: _file(found.key[start:], found) for found in page.objects}
-            entries |= {key[start:-1]: Entry(key[start:-1], 0, 0, is_dir=True) for key in page.prefixes}
+            for stored in page.objects:
+                name = stored.key[start:]
+                entries[name] = _file_entry(name, stored)
+            for prefix in page.prefixes:
+                name = prefix[start:-1]
+                entries[name] = Entry(name, 0, 0, is_dir=True)
         return sorted(entry for name, entry in entries.items() if name not in ("", ".", ".."))
 
     def walk(self, skip: Callable[[str], bool] = lambda path: False) -> Iterator[Entry]:
-        wanted = {"": True}  # Of each directory so far, whether it is free of skipped ancestors.
+        wanted = {"": True}  # For each directory so far: False if it or an ancestor is skipped.
 
         def enter(directory: str) -> Iterator[Entry]:
             if directory not in wanted:
-                yield from enter(above := directory.rpartition("/")[0])
+                above = directory.rpartition("/")[0]
+                yield from enter(above)
                 wanted[directory] = wanted[above] and not skip(directory)
                 if wanted[directory] and not directory.endswith("/"):
                     yield Entry(self._checked(directory), 0, 0, is_dir=True)
 
         empty = bool(self.address.key)
-        for found in self._objects_below():
+        for stored in self._objects_below():
             empty = False
-            path = found.key[len(self._prefix) :]
+            path = stored.key[len(self._prefix) :]
             directory, _, name = path.rpartition("/")
             yield from enter(directory)
             if name and wanted[directory] and not skip(path):
-                yield _file(self._checked(path), found)
+                yield _file_entry(self._checked(path), stored)
         if empty:
             raise FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), str(self))
 
     def glob(self) -> list[Self]:
         key = self.address.key
-        if (wildcard := _WILDCARD.search(key)) is None:
+        wildcard = WILDCARD.search(key)
+        if wildcard is None:
             return [self] if self.exists() else []
         base = key[: wildcard.start()].rpartition("/")[0]
-        matches = type(self)(self._at(base))._expand(key[len(base) :].lstrip("/").split("/"))
+        pattern = key[len(base) :].lstrip("/").split("/")
+        matches = type(self)(self._at(base))._expand(pattern)
         return sorted(set(matches), key=str)
 
     def open(self) -> BinaryIO:
@@ -152,10 +158,10 @@ class BucketLocation(Location):
             client.call(client.driver.delete, self.address)
 
     def touch(self) -> None:
-        """An object's time cannot be set."""
+        """Do nothing: an object's time cannot be set."""
 
     def sync(self) -> None:
-        """A store has made each change durable by the time it answers."""
+        """Do nothing: a store has made each change durable by the time it answers."""
 
     def remove(self) -> None:
         if self.address.key:
@@ -175,7 +181,7 @@ class BucketLocation(Location):
 
     @property
     def _prefix(self) -> str:
-        return self.address.key and self.address.key + "/"
+        return f"{self.address.key}/" if self.address.key else ""
 
     def _at(self, key: str) -> Address:
         return self.address._replace(key=key)
@@ -190,7 +196,7 @@ class BucketLocation(Location):
             # The refusal of a HEAD gives no reason, and is also the answer for an absent key under a policy
             # that covers one prefix. A listing tells these apart.
             listed = next(self._pages(self.address.key, shallow=False, limit=1)).objects
-            return next((found for found in listed if found.key == self.address.key), None)
+            return next((stored for stored in listed if stored.key == self.address.key), None)
 
     def _holds_anything(self) -> bool:
         pages = self._pages(self._prefix, shallow=False, limit=1)
@@ -200,17 +206,19 @@ class BucketLocation(Location):
         return list_objects(self._client, self._at(self._prefix))
 
     def _pages(self, prefix: str, *, shallow: bool, limit: int = PAGE_KEYS) -> Iterator[Page]:
-        client, token = self._client, None
+        client = self._client
+        token = None
         while True:
             page = client.call(
                 client.driver.list_page, self._at(prefix), shallow=shallow, limit=limit, token=token
             )
             yield page
-            if (token := page.next_token) is None:
+            token = page.next_token
+            if token is None:
                 return
 
     def _checked(self, path: str) -> str:
-        """A key can spell a path that leads out of its directory, which no file system would list."""
+        """Return the path. Raises `StorageError` for a key that would lead out of its directory."""
         if path.startswith("/") or path.rpartition("/")[2] in (".", ".."):
             raise StorageError(f"{self}/{path} has '//', '.' or '..' where a name should be. Rename it.")
         return path
@@ -218,7 +226,9 @@ class BucketLocation(Location):
     def _expand(self, pattern: list[str]) -> Iterator[Self]:
         if pattern[0] == "**":
             with suppress(FileNotFoundError):
-                yield from (self / e.path for e in self.walk() if _matches(e.path.split("/"), pattern))
+                yield from (
+                    self / entry.path for entry in self.walk() if _matches(entry.path.split("/"), pattern)
+                )
                 if pattern == ["**"]:
                     yield self
             return
@@ -230,12 +240,12 @@ class BucketLocation(Location):
                     yield from (self / child.path)._expand(pattern[1:])
 
 
-def _file(path: str, found: Object) -> Entry:
-    return Entry(path, found.size, xxhash.xxh3_64_intdigest(found.version.encode()) >> 1)
+def _file_entry(path: str, stored: Object) -> Entry:
+    return Entry(path, stored.size, xxhash.xxh3_64_intdigest(stored.version.encode()) >> 1)
 
 
 def _matches(names: list[str], pattern: list[str]) -> bool:
-    """As in a shell, a wildcard does not match a leading dot."""
+    """Match the parts of a path to those of a pattern. As in a shell, wildcards skip a leading dot."""
     if not pattern:
         return not names
     visible = bool(names) and (not names[0].startswith(".") or pattern[0].startswith("."))

@@ -35,7 +35,7 @@ class Span(NamedTuple):
                 yield chunk
 
     def read(self, offset: int, size: int) -> bytes:
-        """Bytes from `offset` within the span. Short where the span ends."""
+        """Return `size` bytes from `offset` within the span, or fewer where the span ends."""
         size = min(size, self.size - offset)
         return b"".join(self.location.read_ranges([(self.offset + offset, size)])) if size > 0 else b""
 
@@ -45,15 +45,15 @@ class Store(ABC):
 
     @abstractmethod
     def read(self, files: "Files") -> Iterator[bytes | OSError]:
-        """Each file's bytes, or what is wrong with that one file."""
+        """Yield each file's bytes, or the error for that one file."""
 
     @abstractmethod
     def span(self, file: "File") -> Span | None:
-        """Where the file's bytes lie as they are, or None if they are compressed."""
+        """Return where the file's bytes lie as they are, or None if they are compressed."""
 
     @abstractmethod
     def open(self, file: "File") -> BinaryIO:
-        """A stream of the file, to be read from start to end."""
+        """Return a stream of the file, to be read from start to end."""
 
 
 @dataclass(frozen=True)
@@ -61,11 +61,13 @@ class Directory(Store):
     root: Location
 
     def read(self, files: "Files") -> Iterator[bytes | OSError]:
-        """Raises `DataError` for a file that has lost what it was listed with: the storage is at fault."""
+        """Raises `DataError` if a file listed as nonempty is now unreadable or shorter: a storage fault."""
         paths = list(files.paths)
         for path, size, data in zip(paths, files.sizes.tolist(), self.root.read_files(paths), strict=True):
             if size and (isinstance(data, OSError) or len(data) < size):
-                cause = (data.strerror or data) if isinstance(data, OSError) else "it has become shorter"
+                cause: object = "it has become shorter"
+                if isinstance(data, OSError):
+                    cause = data.strerror or data
                 raise DataError(
                     f"{self.root / path}: it was listed, but cannot be read ({cause}). "
                     "Check the drive and the permissions, or remove the file, and run convert again."
@@ -131,7 +133,7 @@ class Files:
         return replace(self, paths=self.paths.take(indices), numbers=self.numbers[indices])
 
     def spread(self, count: int) -> Self:
-        """About `count` of the files, picked evenly."""
+        """Return about `count` of the files, evenly spaced."""
         return self.take(slice(None, None, max(1, len(self) // count)))
 
     def read(self) -> Iterator[bytes | OSError]:
@@ -148,11 +150,13 @@ class _ChunkReader(io.RawIOBase):
 
     def readinto(self, buffer: Any, /) -> int:
         while not self._left:
-            if (chunk := next(self._chunks, None)) is None:
+            chunk = next(self._chunks, None)
+            if chunk is None:
                 return 0
             self._left = memoryview(chunk)
         count = min(len(buffer), len(self._left))
-        buffer[:count], self._left = self._left[:count], self._left[count:]
+        buffer[:count] = self._left[:count]
+        self._left = self._left[count:]
         return count
 
     def close(self) -> None:
@@ -161,5 +165,5 @@ class _ChunkReader(io.RawIOBase):
 
 
 def stream_of(chunks: Iterator[bytes]) -> BinaryIO:
-    """A buffered stream that cannot seek."""
+    """Return a buffered stream that cannot seek."""
     return io.BufferedReader(_ChunkReader(chunks))

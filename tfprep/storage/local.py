@@ -29,7 +29,7 @@ _LARGE_WRITE_BYTES = 1 << 17
 _SMALL_FILE_BYTES = 1 << 14
 _FILES_AHEAD = 128
 _BYTES_AHEAD = 1 << 20
-"""Of each file. The system reads further ahead by itself."""
+"""How much of each file is prefetched. The system reads further ahead by itself."""
 _READ_FLAGS = os.O_RDONLY | getattr(os, "O_BINARY", 0)  # Windows would translate line ends.
 
 
@@ -66,25 +66,25 @@ class LocalLocation(Location):
 
     def children(self) -> list[Entry]:
         try:
-            with os.scandir(self.path) as found:
-                return sorted(_entry(child.name, _status(child)) for child in found)
+            with os.scandir(self.path) as listing:
+                return sorted(_entry(child.name, _status(child)) for child in listing)
         except (FileNotFoundError, NotADirectoryError):
             return []
 
     def walk(self, skip: Callable[[str], bool] = lambda path: False) -> Iterator[Entry]:
         root = self.absolute().path
         # The directories above the root count too: a link to one of them leads back here.
-        pending = [("", [_Visited.at(str(above)) for above in (root, *root.parents)])]
+        pending = [("", [_VisitedDirectory.at(str(above)) for above in (root, *root.parents)])]
         while pending:
             prefix, ancestors = pending.pop()
-            with os.scandir(os.path.join(self.path, prefix)) as found:
-                for child in found:
+            with os.scandir(os.path.join(self.path, prefix)) as listing:
+                for child in listing:
                     path = prefix + child.name
                     if skip(path):
                         continue
                     status = _target_status(child)
                     if status is not None and stat.S_ISDIR(status.st_mode):
-                        folder = _Visited.at(child.path)
+                        folder = _VisitedDirectory.at(child.path)
                         if any(map(folder.is_same, ancestors)):
                             continue
                         pending.append((path + "/", [*ancestors, folder]))
@@ -113,9 +113,11 @@ class LocalLocation(Location):
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
         # The smallest buffer: no read-ahead between scattered ranges, yet short reads are still completed.
         with open(self.path, "rb", buffering=2) as stream:
-            descriptor, pread = stream.fileno(), getattr(os, "pread", None)  # Windows has none.
+            descriptor = stream.fileno()
+            pread = getattr(os, "pread", None)  # Windows has none.
             for offset, size in ranges:
-                if not pread or len(data := pread(descriptor, size, offset)) < size:
+                data = pread(descriptor, size, offset) if pread else b""
+                if len(data) < size:
                     stream.seek(offset)
                     data = stream.read(size)
                 yield data
@@ -183,10 +185,10 @@ class LocalLocation(Location):
 
 
 @dataclass(frozen=True)
-class _Visited:
+class _VisitedDirectory:
     path: str
     inode: tuple[int, int]
-    """With its device."""
+    """The device and the inode number."""
 
     @classmethod
     def at(cls, path: str) -> Self:
@@ -198,12 +200,12 @@ class _Visited:
         return os.path.realpath(self.path)
 
     def is_same(self, other: Self) -> bool:
-        """Inodes are quick to compare, but some mounts, such as WebDAV and sshfs, give all files the same."""
+        """Compare inodes, then real paths: mounts such as WebDAV and sshfs give all files one inode."""
         return self.inode == other.inode and self.real_path == other.real_path
 
 
 class _EagerWriter(io.BufferedWriter):
-    """Has the disk start on large writes at once, so that the closing sync has little left to wait for."""
+    """Starts large writes to the disk at once, so that the closing sync has little left to wait for."""
 
     def write(self, data: Any, /) -> int:
         size = super().write(data)
@@ -226,7 +228,8 @@ def _prefetched(paths: Sequence[str]) -> Iterator[str]:
 
 def _is_uncached(path: str) -> bool:
     """Return whether reading a file would wait for the disk. False where the system does not say."""
-    if (without_waiting := getattr(os, "RWF_NOWAIT", None)) is None:
+    without_waiting = getattr(os, "RWF_NOWAIT", None)
+    if without_waiting is None:
         return False
     try:
         with open(path, "rb", buffering=0) as file:
@@ -251,7 +254,7 @@ def _read_file(path: str) -> bytes:
 
 
 def _status(child: os.DirEntry[str]) -> os.stat_result | None:
-    """None for a broken link, and for a file that went while its directory was being listed."""
+    """Return a child's status. None for a broken link, or a file that is forbidden or has just gone."""
     try:
         return child.stat()
     except OSError as error:
@@ -261,7 +264,7 @@ def _status(child: os.DirEntry[str]) -> os.stat_result | None:
 
 
 def _target_status(child: os.DirEntry[str]) -> os.stat_result | None:
-    """None for a broken link. Any other failure is raised, since the listing would lack what is there."""
+    """Return a child's status, or None for a broken link. Other errors raise, or a walk would miss files."""
     try:
         return child.stat()
     except OSError as error:

@@ -12,7 +12,7 @@ _URL = re.compile(r"[A-Za-z][A-Za-z0-9+.-]+://")
 
 
 def locate(place: "PathArg | Location") -> Location:
-    """The location of a path or URL. Nothing is read."""
+    """Return the location of a path or URL. Nothing is read."""
     if isinstance(place, Location):
         return place
     if not isinstance(place, str | os.PathLike):

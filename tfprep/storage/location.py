@@ -1,6 +1,7 @@
 """A place that may hold a file or a directory, on this machine or in an object store."""
 
 import os
+import re
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -8,6 +9,9 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, Self, TypeAlias, TypeVar
 
 PathArg: TypeAlias = "str | os.PathLike[str]"
+
+WILDCARD = re.compile(r"[*?\[]")
+"""A character that makes a path a pattern for `Location.glob`."""
 
 _Item = TypeVar("_Item")
 _Result = TypeVar("_Result")
@@ -52,39 +56,41 @@ class Location(ABC):
 
     @abstractmethod
     def absolute(self) -> Self:
-        """The same place, spelled so that it means the same from any working directory."""
+        """Return the same place, spelled so that it means the same from any working directory."""
 
     @abstractmethod
     def stat(self) -> Entry | None:
-        """What is here now, or None. Never answered from a cache."""
+        """Return what is here now, or None. Never answered from a cache."""
 
     def exists(self) -> bool:
         return self.stat() is not None
 
     def is_dir(self) -> bool:
-        return (entry := self.stat()) is not None and entry.is_dir
+        entry = self.stat()
+        return entry is not None and entry.is_dir
 
     def is_file(self) -> bool:
-        return (entry := self.stat()) is not None and not entry.is_dir
+        entry = self.stat()
+        return entry is not None and not entry.is_dir
 
     @abstractmethod
     def children(self) -> list[Entry]:
-        """What this directory holds directly, sorted by name. Empty if it does not exist."""
+        """Return what this directory holds directly, sorted by name. Empty if it does not exist."""
 
     @abstractmethod
     def walk(self, skip: Callable[[str], bool] = lambda path: False) -> Iterator[Entry]:
-        """Everything below this directory, in any order, but for paths that `skip` names and their contents.
+        """Yield everything below this directory, in any order, except what `skip` accepts and its contents.
 
         Links are followed, except those that lead back to a directory above them.
         """
 
     @abstractmethod
     def glob(self) -> list[Self]:
-        """What this location matches as a pattern (`*`, `?`, `[]`, `**`), sorted."""
+        """Return what this location matches as a pattern (`*`, `?`, `[]`, `**`), sorted."""
 
     @abstractmethod
     def open(self) -> BinaryIO:
-        """A buffered, seekable stream of this file."""
+        """Return a buffered, seekable stream of this file."""
 
     def read_bytes(self) -> bytes:
         with self.open() as stream:
@@ -92,18 +98,18 @@ class Location(ABC):
 
     @abstractmethod
     def read_files(self, paths: Sequence[str]) -> Iterator[bytes | OSError]:
-        """The files at `paths` below this directory, in order, with reads overlapping where that helps.
+        """Yield the files at `paths` below this directory, in order, with reads overlapping where that helps.
 
         A file that is gone or forbidden gives its error as a value. A failure of the storage is raised.
         """
 
     @abstractmethod
     def read_ranges(self, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
-        """The bytes of each (offset, size) of this file, in order. Short where the file ends early."""
+        """Yield the bytes of each (offset, size) of this file, in order, or fewer where the file ends."""
 
     @abstractmethod
     def publish(self, *, durable: bool = True) -> AbstractContextManager[BinaryIO]:
-        """A stream whose bytes appear here all at once when the block ends, and never if it raises.
+        """Open a stream whose bytes appear here all at once when the block ends, and never if it raises.
 
         Missing parents are made. `durable=False` skips the sync, for files that no later run relies on.
         """
@@ -137,7 +143,7 @@ class Location(ABC):
 
 
 def for_each(place: Location, items: Iterable[_Item], act: Callable[[_Item], _Result]) -> list[_Result]:
-    """Each item's result, in order. In an object store each step waits on the network, so they overlap."""
+    """Return `act(item)` for each item, in order. If `place` is in an object store, the calls overlap."""
     if place.local_path is not None:
         return [act(item) for item in items]
     from concurrent.futures import ThreadPoolExecutor  # Late, since `--help` imports this module.

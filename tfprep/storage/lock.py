@@ -28,7 +28,8 @@ def _hold_lease(location: Location) -> Iterator[Callable[[], None]]:
 
     assert isinstance(location, BucketLocation)
     lease = Lease(location.address)
-    if (holder := lease.acquire()) is not None:
+    holder = lease.acquire()
+    if holder is not None:
         raise LockHeldError(f"{location} is held by {holder}.")
     with lease.kept():
         yield lease.confirm

@@ -13,13 +13,13 @@ _BATCH = 8192
 
 
 def pack(text: str) -> bytes:
-    """The stored form of a string, which keeps the lone surrogates of an undecodable file name."""
+    """Encode a string for storage, keeping the lone surrogates of an undecodable file name."""
     return text.encode("utf-8", "surrogatepass")
 
 
 @dataclass(frozen=True, eq=False)
 class Strings:
-    """Selections share the buffer, and leave the rest of it behind when they are pickled."""
+    """A selection shares the buffer, but pickles only its own strings."""
 
     data: bytes | bytearray
     """Each string is followed by a zero byte, and holds none."""
@@ -28,7 +28,8 @@ class Strings:
 
     @classmethod
     def of(cls, texts: Iterable[str]) -> Self:
-        data, bounds = bytearray(), array("q", [0])
+        data = bytearray()
+        bounds = array("q", [0])
         for text in texts:
             data += pack(text) + b"\0"
             bounds.append(len(data))
@@ -59,9 +60,10 @@ class Strings:
         """Yield the stored form of these strings with their zero bytes, some thousands at a time."""
         data = self.data
         for starts, ends in self._batches():
-            if (starts[1:] == ends[:-1] + 1).all():
+            if (starts[1:] == ends[:-1] + 1).all():  # Adjacent strings need only one slice.
                 starts, ends = starts[:1], ends[-1:]
-            yield b"".join([data[a : b + 1] for a, b in zip(starts.tolist(), ends.tolist(), strict=True)])
+            bounds = zip(starts.tolist(), ends.tolist(), strict=True)
+            yield b"".join([data[start : end + 1] for start, end in bounds])
 
     def _batches(self) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
         for at in range(0, len(self), _BATCH):
@@ -71,17 +73,19 @@ class Strings:
         return type(self)(self.data, self.starts[indices], self.ends[indices])
 
     def without_prefix(self, prefix: str) -> Self:
-        """These strings, which all start with `prefix`, less that."""
+        """Return these strings without `prefix`, which they must all start with."""
         return type(self)(self.data, self.starts + len(pack(prefix)), self.ends)
 
     def ending(self, pattern: str) -> NDArray[np.int64]:
-        """The indices of the strings whose end matches, in any case, a pattern that takes no zero byte."""
-        found = re.finditer(b"(?:%b)\0" % pattern.encode(), self.data, re.IGNORECASE)
-        ends = np.fromiter(map(re.Match.end, found), np.int64) - 1
-        if not len(ends):
-            return ends
+        """Return the indices of strings that end in `pattern`, ignoring case. It must not match NUL."""
+        hits = re.finditer(b"(?:%b)\0" % pattern.encode(), self.data, re.IGNORECASE)
+        hit_ends = np.fromiter(map(re.Match.end, hits), np.int64) - 1
+        if not len(hit_ends):
+            return hit_ends
         matches = np.zeros(len(self), np.bool_)
         for at in range(0, len(self), _BATCH):
-            own = self.ends[at : at + _BATCH]
-            matches[at : at + _BATCH] = ends.take(np.searchsorted(ends, own), mode="clip") == own
+            batch_ends = self.ends[at : at + _BATCH]
+            matches[at : at + _BATCH] = (
+                hit_ends.take(np.searchsorted(hit_ends, batch_ends), mode="clip") == batch_ends
+            )
         return np.flatnonzero(matches)

@@ -23,10 +23,10 @@ class TarStore(Store):
 
     def read(self, files: Files) -> Iterator[bytes | OSError]:
         rows = files.numbers.tolist()
-        found = self.archive.location.read_ranges(
+        contents = self.archive.location.read_ranges(
             [(self.archive.offset + offset, size) for size, _, offset in rows if size <= MAX_MEMBER_BYTES]
         )
-        return (next(found) if size <= MAX_MEMBER_BYTES else oversized(size) for size, _, _ in rows)
+        return (next(contents) if size <= MAX_MEMBER_BYTES else oversized(size) for size, _, _ in rows)
 
     def span(self, file: File) -> Span:
         return Span(self.archive.location, self.archive.offset + file.place[0], file.size)
@@ -36,10 +36,12 @@ class TarStore(Store):
 
 
 class _Headers:
-    """The stream that `tarfile` sees, which reads a long name whole however long it claims to be."""
+    """The stream given to `tarfile`. It limits reads, since `tarfile` trusts the stated length of a name."""
 
     def __init__(self, stream: BinaryIO) -> None:
-        self._read, self.seek, self.tell = stream.read, stream.seek, stream.tell
+        self._read = stream.read
+        self.seek = stream.seek
+        self.tell = stream.tell
 
     def read(self, size: int) -> bytes:
         if not 0 <= size <= _MAX_HEADER_BYTES:
@@ -48,11 +50,12 @@ class _Headers:
 
 
 def list_tar(archive: Span, where: str, stamp: int) -> Tree:
-    """A tar file's members, with links among them followed. Raises `DataError` if it is damaged."""
+    """List a tar file's members, following links among them. Raises `DataError` if it is damaged."""
     builder = TreeBuilder(TarStore(archive), where, place_width=1)
     links: dict[str, str] = {}
     for member in _members(archive, where):
-        if (path := member_path(member.name, builder)) is None:
+        path = member_path(member.name, builder)
+        if path is None:
             continue
         if member.isdir():
             builder.add_folder(path)
@@ -98,7 +101,8 @@ def _with_links(tree: Tree, links: dict[str, str], where: str) -> Tree:
     for path, target in links.items():
         for _ in range(_MAX_LINK_STEPS):
             target = links.get(target, target)
-        if file := tree.find(target):
+        file = tree.find(target)
+        if file:
             builder.add_file(path, (file.size, file.stamp, *file.place))
         else:
             builder.leave_out(path, "link to no file in the archive")

@@ -27,7 +27,7 @@ _CLUTTER = frozenset(
 
 
 def is_clutter(name: str) -> bool:
-    """Whether a file or folder is hidden, or is one that systems leave behind."""
+    """Return whether a file or folder is hidden, or is one that systems leave behind."""
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
@@ -37,11 +37,11 @@ def child_path(folder: str, name: str) -> str:
 
 @dataclass(frozen=True, eq=False)
 class Tree:
-    """Folders are sorted by name, and a folder's own files come before its subfolders. The root is ``""``."""
+    """Folders are sorted by name, and a folder's files come before its subfolders. The root is ``""``."""
 
     files: Files
     folders: Mapping[str, range]
-    """Each folder, even an empty one, and the indices of its own files."""
+    """Each folder, even an empty one, and the indices of the files directly in it."""
     left_out: Sequence[tuple[str, str]] = ()
     """The members of an archive that are not listed, each with the reason."""
 
@@ -49,67 +49,67 @@ class Tree:
         return len(self.files)
 
     def children(self, folder: str) -> Sequence[str]:
-        """The paths of the folders directly in `folder`."""
+        """Return the paths of the folders directly in `folder`."""
         return self._children.get(folder, ())
 
     def below(self, folder: str) -> range:
-        """The indices of the files at any depth in `folder`."""
+        """Return the indices of the files at any depth in `folder`."""
         last = folder
         while children := self.children(last):
             last = children[-1]
         return range(self.folders[folder].start, self.folders[last].stop)
 
     def index(self, path: str) -> int | None:
-        """The index of the file at exactly this path."""
-        own, wanted = self.folders.get(path.rpartition("/")[0], range(0)), pack(path)
-        at = own.start + bisect_left(own, wanted, key=lambda index: pack(self.files.paths[index]))
-        return at if at in own and self.files.paths[at] == path else None
+        """Return the index of the file at exactly this path."""
+        rows = self.folders.get(path.rpartition("/")[0], range(0))
+        at = rows.start + bisect_left(rows, pack(path), key=lambda index: pack(self.files.paths[index]))
+        return at if at in rows and self.files.paths[at] == path else None
 
     def find(self, path: str) -> File | None:
-        """The file at exactly this path."""
+        """Return the file at exactly this path."""
         index = self.index(path)
         return None if index is None else self.files[index]
 
     def indices(self, files: Files) -> NDArray[np.int64]:
-        """The indices of files that were taken from this tree. Files from elsewhere give none."""
+        """Return the indices of files that were taken from this tree. Files from elsewhere give none."""
         if files.paths.data is not self.files.paths.data:
             return np.zeros(0, np.int64)
         return np.searchsorted(self.files.paths.starts, files.paths.starts)
 
     def files_in(self, folders: Iterable[str]) -> NDArray[np.int64]:
-        """The indices of the files that lie directly in these folders."""
-        own = [np.arange(self.folders[folder].start, self.folders[folder].stop) for folder in folders]
-        return np.concatenate([np.zeros(0, np.int64), *own])
+        """Return the indices of the files that lie directly in these folders."""
+        ranges = [np.arange(self.folders[folder].start, self.folders[folder].stop) for folder in folders]
+        return np.concatenate([np.zeros(0, np.int64), *ranges])
 
     def folder_indices(self, files: NDArray[np.int64]) -> NDArray[np.int64]:
-        """For each of these files, the position of its folder in `folders`."""
+        """Return the position in `folders` of each file's folder."""
         stops = [rows.stop for rows in self.folders.values()]
         return np.searchsorted(stops, files, side="right")
 
     def without(self, dropped: NDArray[np.bool_]) -> Self:
-        """The tree less some files, and less the folders that this empties."""
+        """Return the tree without some files, and without the folders that this empties."""
         kept_before = np.append(0, np.cumsum(~dropped)).tolist()
         folders = {}
-        for path, own in self.folders.items():
+        for path, rows in self.folders.items():
             below = self.below(path)
             is_emptied = below and kept_before[below.start] == kept_before[below.stop]
             if not (path and is_emptied):
-                folders[path] = range(kept_before[own.start], kept_before[own.stop])
+                folders[path] = range(kept_before[rows.start], kept_before[rows.stop])
         return type(self)(self.files.take(np.flatnonzero(~dropped)), folders, self.left_out)
 
     def ending(self, pattern: str) -> Files:
-        """The files whose path ends as `pattern` says, in any case."""
+        """Return the files whose path ends in `pattern`, ignoring case."""
         return self.files.take(self.files.paths.ending(pattern))
 
     def within(self, folder: str) -> Self:
-        """One folder of an archive as a tree of its own."""
-        rows, prefix = self.below(folder), folder + "/"
+        """Return one folder of an archive as a tree."""
+        rows = self.below(folder)
+        prefix = folder + "/"
         files = self.files.take(slice(rows.start, rows.stop))
-        folders = {
-            path[len(prefix) :]: range(own.start - rows.start, own.stop - rows.start)
-            for path, own in self.folders.items()
-            if path == folder or path.startswith(prefix)
-        }
+        folders = {}
+        for path, direct in self.folders.items():
+            if path == folder or path.startswith(prefix):
+                folders[path[len(prefix) :]] = range(direct.start - rows.start, direct.stop - rows.start)
         left_out = [(path.removeprefix(prefix), reason) for path, reason in self.left_out]
         return type(self)(replace(files, paths=files.paths.without_prefix(prefix)), folders, left_out)
 
@@ -118,7 +118,7 @@ class Tree:
         return not isinstance(self.files.store, Directory)
 
     def digest(self) -> str:
-        """Differs when a folder, or a file's name, size or stamp does."""
+        """Return a digest of the folders, and of each file's name, size and stamp."""
         digest = xxhash.xxh3_128(self.files.paths.data)
         digest.update(np.ascontiguousarray(self.files.numbers).ravel().data)
         digest.update(pack("\0".join(self.folders)))
@@ -136,7 +136,9 @@ class TreeBuilder:
     """Takes files in any order, and keeps no Python object for each."""
 
     def __init__(self, store: Store, where: str, place_width: int = 0) -> None:
-        self._store, self._where, self._width = store, where, 2 + place_width
+        self._store = store
+        self._where = where
+        self._width = 2 + place_width
         self._folders: dict[str, tuple[bytearray, array[int]]] = {"": (bytearray(), array("q"))}
         self._left_out: list[tuple[str, str]] = []
 
@@ -151,7 +153,7 @@ class TreeBuilder:
             path = path.rpartition("/")[0]
 
     def add_file(self, path: str, numbers: Iterable[int]) -> None:
-        """`numbers` are the size, the stamp and the place. Of two files with one path, the later stays."""
+        """Add a file with its size, stamp and place. Of two files with one path, the later is kept."""
         folder, _, name = path.rpartition("/")
         if folder not in self._folders:
             self.add_folder(folder)
@@ -163,10 +165,12 @@ class TreeBuilder:
         self._left_out.append((path, reason))
 
     def build(self) -> Tree:
-        data, numbers = bytearray(), array("q")
+        data = bytearray()
+        numbers = array("q")
         folders = {}
         for folder in sorted(self._folders, key=lambda path: path.split("/")):
-            start, prefix = len(numbers) // self._width, pack(child_path(folder, ""))
+            start = len(numbers) // self._width
+            prefix = pack(child_path(folder, ""))
             for names, rows in self._pop_sorted(folder):
                 data += prefix + (b"\0" + prefix).join(names) + b"\0"
                 numbers.frombytes(rows.tobytes())
@@ -177,7 +181,8 @@ class TreeBuilder:
     def _pop_sorted(self, folder: str) -> Iterator[tuple[list[bytes], NDArray[np.int64]]]:
         """Yield a folder's names and their numbers in order, some thousands at a time."""
         packed, numbers = self._folders.pop(folder)
-        names, rows = _sortable(packed), np.frombuffer(numbers, np.int64).reshape(-1, self._width)
+        names = _sortable(packed)
+        rows = np.frombuffer(numbers, np.int64).reshape(-1, self._width)
         del packed
         order = np.argsort(names, kind="stable")
         names = names[order]
@@ -191,8 +196,9 @@ class TreeBuilder:
 
 
 def _sortable(packed: bytearray) -> NDArray[Any]:
-    """Zero-terminated names as an array: of one width if that is smaller than an object for each."""
+    """Return zero-terminated names as an array: fixed-width if that is smaller than an object each."""
     names = Strings.of_packed(packed)
-    count, width = len(names), int((names.ends - names.starts).max(initial=1))
+    count = len(names)
+    width = int((names.ends - names.starts).max(initial=1))
     kind = f"S{width}" if width * count <= len(packed) + _OBJECT_BYTES * count else "O"
-    return np.fromiter(chain.from_iterable(it.split(b"\0")[:-1] for it in names.packed()), kind, count)
+    return np.fromiter(chain.from_iterable(batch.split(b"\0")[:-1] for batch in names.packed()), kind, count)

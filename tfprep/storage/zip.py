@@ -45,15 +45,16 @@ class ZipStore(Store):
             for size, _, offset, name, packed, _ in rows
             if max(size, packed) <= MAX_MEMBER_BYTES
         ]
-        found = self.archive.location.read_ranges(ranges)
+        contents = self.archive.location.read_ranges(ranges)
         for size, crc, offset, _, packed, method in rows:
             if max(size, packed) > MAX_MEMBER_BYTES:
                 yield oversized(size)
                 continue
             try:
-                data = next(found)
+                data = next(contents)
                 start = _data_start(data)
-                if len(body := data[start : start + packed]) < packed:
+                body = data[start : start + packed]
+                if len(body) < packed:
                     body = self.archive.read(offset + start, packed)
                 yield b"".join(_unpacked(iter([body]), method, size, crc))
             except _DamageError as error:
@@ -62,7 +63,7 @@ class ZipStore(Store):
     def span(self, file: File) -> Span | None:
         if file.place[-1] != _STORED:
             return None
-        for _ in self._chunks(file):  # Whoever reads parts of it cannot check its CRC.
+        for _ in self._chunks(file):  # Check the CRC now, since a reader of parts cannot.
             pass
         return self._packed(file)
 
@@ -90,13 +91,15 @@ def _data_start(header: bytes) -> int:
 
 
 def _unpacked(pieces: Iterator[bytes], method: int, size: int, crc: int) -> Iterator[bytes]:
-    found = 0
-    for chunk in pieces if method == _STORED else _inflated(pieces):
-        if (size := size - len(chunk)) < 0:
+    actual_crc = 0
+    chunks = pieces if method == _STORED else _inflated(pieces)
+    for chunk in chunks:
+        size -= len(chunk)
+        if size < 0:
             raise _DamageError("it is larger than the archive says")
-        found = fast_zlib.crc32(chunk, found)
+        actual_crc = fast_zlib.crc32(chunk, actual_crc)
         yield chunk
-    if size or found != crc:
+    if size or actual_crc != crc:
         raise _DamageError("it fails its checksum in the archive")
 
 
@@ -112,18 +115,20 @@ def _inflated(pieces: Iterator[bytes]) -> Iterator[bytes]:
 
 
 def list_zip(archive: Span, where: str) -> Tree:
-    """The members of a zip file. Raises `DataError` if it is damaged, encrypted or past a limit."""
+    """Return the members of a zip file. Raises `DataError` if it is damaged, encrypted or past a limit."""
     builder = TreeBuilder(ZipStore(archive, where), where, place_width=4)
     total = 0
     try:
         for name, flags, numbers in _entries(archive):
-            if (path := member_path(name, builder)) is None:
+            path = member_path(name, builder)
+            if path is None:
                 continue
             if name.endswith("/"):
                 builder.add_folder(path)
                 continue
             _check_readable(f"{where}: {path}", flags, numbers[-1])
-            check_expansion(where, archive.size, total := total + numbers[0])
+            total += numbers[0]
+            check_expansion(where, archive.size, total)
             builder.add_file(path, numbers)
     except (struct.error, _DamageError) as error:
         raise DataError(f"{where}: this zip file is cut short or damaged. Fetch it again.") from error
@@ -131,7 +136,7 @@ def list_zip(archive: Span, where: str) -> Tree:
 
 
 def _entries(archive: Span) -> Iterator[tuple[str, int, tuple[int, ...]]]:
-    """Each member's name, its flags, and its size, stamp and place."""
+    """Yield each member's name, its flags, and its size, stamp and place."""
     directory, shift, count = _find_directory(archive)
     with stream_of(directory.chunks()) as stream:
         while entry := stream.read(_ENTRY.size):
@@ -143,26 +148,30 @@ def _entries(archive: Span) -> Iterator[tuple[str, int, tuple[int, ...]]]:
             numbers = size, crc, offset + shift, len(name), packed, method
             yield _decoded(name, flags).replace("\\", "/"), flags, numbers
             count -= 1
-    if count > 0:  # Not below zero, where some writers let the count wrap at 65,536.
+    if count > 0:  # Below zero is fine: some writers let the count wrap at 65,536.
         raise _DamageError
 
 
 def _find_directory(archive: Span) -> tuple[Span, int, int]:
-    """The list of members, how many bytes precede the zip data proper, and how many members there are."""
+    """Return the central directory, the number of bytes before the zip data, and the member count."""
     start = max(0, archive.size - (_END64.size + _LOCATOR64_BYTES + _END.size + 0xFFFF))
     tail = archive.read(start, archive.size)
-    if (end := tail.rfind(b"PK\5\6")) < 0:
+    end = tail.rfind(b"PK\5\6")
+    if end < 0:
         raise _DamageError
     count, size, offset = _END.unpack_from(tail, end)
-    if (end64 := end - _LOCATOR64_BYTES - _END64.size) >= 0 and tail.startswith(b"PK\6\6", end64):
-        end, (count, size, offset) = end64, _END64.unpack_from(tail, end64)
-    if (found := start + end - size) < 0:
+    end64 = end - _LOCATOR64_BYTES - _END64.size
+    if end64 >= 0 and tail.startswith(b"PK\6\6", end64):
+        end = end64
+        count, size, offset = _END64.unpack_from(tail, end64)
+    directory_start = start + end - size
+    if directory_start < 0:
         raise _DamageError
-    return Span(archive.location, archive.offset + found, size), found - offset, count
+    return Span(archive.location, archive.offset + directory_start, size), directory_start - offset, count
 
 
 def _widened(extra: bytes, *values: int) -> tuple[int, ...]:
-    """The size, packed size and offset, with those that pass 4 GiB taken from the Zip64 field."""
+    """Return the size, packed size and offset, with those that pass 4 GiB taken from the Zip64 field."""
     at = 0
     while _IN_ZIP64 in values and at < len(extra):
         kind, length = struct.unpack_from("<HH", extra, at)

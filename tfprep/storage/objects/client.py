@@ -28,7 +28,7 @@ PAUSES = (0.05, 0.1, 0.2, 0.5, 1, 2, 4, 8, 8)
 """Seconds between attempts, each stretched by up to a half so that workers do not come back together."""
 _FIRST_CONTACT_SECONDS = 1.0
 """An endpoint that has never answered is more likely mistyped than down for a moment."""
-_SETTINGS = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
+_VARIABLE_PREFIXES = ("AWS_", "GOOGLE_", "STORAGE_EMULATOR_")
 
 _clients: dict[object, "Client"] = {}
 _clients_lock = threading.Lock()
@@ -49,7 +49,7 @@ class Client:
         **kwargs: _P.kwargs,
     ) -> Future[_T]:
         """Start one of the driver's requests."""
-        attempts = self._persist(address, lambda: request(address, *args, **kwargs))
+        attempts = self._with_retries(address, lambda: request(address, *args, **kwargs))
         return asyncio.run_coroutine_threadsafe(attempts, self.driver.loop)
 
     def call(
@@ -78,7 +78,7 @@ class Client:
                 raise
             return Piece(b"", 0, "")
 
-    async def _persist(self, address: Address, attempt: Callable[[], Awaitable[_T]]) -> _T:
+    async def _with_retries(self, address: Address, attempt: Callable[[], Awaitable[_T]]) -> _T:
         started = time.monotonic()
         for tries in count(1):
             try:
@@ -86,12 +86,9 @@ class Client:
                 break
             except RequestError as error:
                 self._has_answered |= error.fault is not Refusal.UNREACHABLE
-                hopeful = self._has_answered or time.monotonic() - started < _FIRST_CONTACT_SECONDS
-                if (
-                    error.fault not in (Refusal.PASSING, Refusal.UNREACHABLE)
-                    or not hopeful
-                    or tries > len(PAUSES)
-                ):
+                is_transient = error.fault in (Refusal.TRANSIENT, Refusal.UNREACHABLE)
+                may_be_there = self._has_answered or time.monotonic() - started < _FIRST_CONTACT_SECONDS
+                if not (is_transient and may_be_there) or tries > len(PAUSES):
                     host = urlsplit(self.driver.endpoint).netloc.rpartition("@")[2]
                     raise _explained(error, address, type(self.driver), host) from None
             await asyncio.sleep(PAUSES[tries - 1] * random.uniform(1, 1.5))
@@ -100,8 +97,10 @@ class Client:
 
 
 def client_for(address: Address) -> Client:
-    """This process's client for the store. A fork, or a change to the store's variables, gets a new one."""
-    settings = frozenset((name, os.environ[name]) for name in os.environ if name.startswith(_SETTINGS))
+    """Return this process's client for the store. A fork, or changed store variables, get a new one."""
+    settings = frozenset(
+        (name, os.environ[name]) for name in os.environ if name.startswith(_VARIABLE_PREFIXES)
+    )
     key = (address.scheme, os.getpid(), settings)
     with _clients_lock:
         if key not in _clients:
@@ -114,7 +113,7 @@ def client_for(address: Address) -> Client:
 
 
 def in_order(futures: Iterable[Future[_T]], ahead: int = CONNECTIONS) -> Generator[Future[_T], None, None]:
-    """The futures, with `ahead` of them drawn, and so started, before they are needed."""
+    """Yield the futures in order, keeping `ahead` of them started. Closing cancels those left."""
     pending: deque[Future[_T]] = deque()
     try:
         for future in futures:
@@ -133,7 +132,8 @@ def in_order(futures: Iterable[Future[_T]], ahead: int = CONNECTIONS) -> Generat
 def _explained(error: RequestError, address: Address, driver: type[Driver], host: str) -> OSError:
     # `from None` only hides the library's own error, which may quote a key. Dask would still pickle it.
     error.__context__ = None
-    url, code = str(address), printable(error.code[:60])
+    url = str(address)
+    code = printable(error.code[:60])
     match error.fault:
         case Refusal.NO_OBJECT:
             return FileNotFoundError(errno.ENOENT, os.strerror(errno.ENOENT), url)
@@ -150,7 +150,7 @@ def _explained(error: RequestError, address: Address, driver: type[Driver], host
         Refusal.NO_CREDENTIALS: f"no credentials were found. {driver.credentials_hint}",
         Refusal.BAD_CREDENTIALS: f"the credentials do not work ({code}). {driver.credentials_hint}",
         Refusal.UNREACHABLE: f"cannot reach {host} ({code}). {driver.endpoint_hint}",
-        Refusal.PASSING: f"{host} failed {len(PAUSES) + 1} attempts in a row ({code}). Try again later.",
+        Refusal.TRANSIENT: f"{host} failed {len(PAUSES) + 1} attempts in a row ({code}). Try again later.",
     }
     refused = f"the request to {host} was refused ({code}). {driver.endpoint_hint}"
     return StorageError(f"{url}: {problems.get(error.fault, refused)}")

@@ -46,7 +46,8 @@ class Download(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
-        position = offset + (0, self._position, self._size)[whence]
+        origins = (0, self._position, self._size)
+        position = offset + origins[whence]
         if position < 0:
             raise OSError(errno.EINVAL, os.strerror(errno.EINVAL), self.name)
         self._position = position
@@ -76,13 +77,15 @@ class Download(io.RawIOBase):
         return data
 
     def _load(self, wanted: int) -> None:
-        onward = 0 <= self._position - self._block_start - len(self._block) <= _SHORT_SKIP
-        size = min(max(wanted, _FIRST_BLOCK, 4 * len(self._block) if onward else 0), _LARGEST_BLOCK)
+        skipped = self._position - self._block_start - len(self._block)
+        is_sequential = 0 <= skipped <= _SHORT_SKIP
+        size = min(max(wanted, _FIRST_BLOCK, 4 * len(self._block) if is_sequential else 0), _LARGEST_BLOCK)
         if not (self._ahead and self._position in self._ahead[0][0]):
             self._drop_ahead()
             self._request(self._position, size)
-        while onward and size == _LARGEST_BLOCK and len(self._ahead) <= _BLOCKS_AHEAD:
-            if (end := self._ahead[-1][0].stop) >= self._size:
+        while is_sequential and size == _LARGEST_BLOCK and len(self._ahead) <= _BLOCKS_AHEAD:
+            end = self._ahead[-1][0].stop
+            if end >= self._size:
                 break
             self._request(end, size)
         span, future = self._ahead.popleft()
@@ -101,25 +104,26 @@ class Download(io.RawIOBase):
 
 
 def read_ranges(client: Client, address: Address, ranges: Sequence[tuple[int, int]]) -> Iterator[bytes]:
-    """The bytes of each (offset, size), in order. Ranges that lie close together share a request."""
+    """Yield the bytes of each (offset, size), in order. Ranges that lie close together share a request."""
     versions: set[str] = set()
     for group in _groups(ranges):
-        found = [b""] * len(group)
+        results = [b""] * len(group)
         spans = _coalesced(group)
         with closing(in_order((client.fetch(address, span) for span, _ in spans), _SPANS_AHEAD)) as futures:
             for (span, members), future in zip(spans, futures, strict=True):
                 piece = future.result()
-                versions |= {piece.version} - {""}
+                if piece.version:  # A span past the end has none.
+                    versions.add(piece.version)
                 if len(versions) > 1:
                     raise _changed(address)
                 for member in members:
                     offset, size = group[member]
-                    found[member] = piece.data[offset - span.start : offset - span.start + size]
-        yield from found
+                    results[member] = piece.data[offset - span.start : offset - span.start + size]
+        yield from results
 
 
 def _groups(ranges: Sequence[tuple[int, int]]) -> Iterator[Sequence[tuple[int, int]]]:
-    """Runs of ranges whose bytes are few enough to hold at once."""
+    """Yield runs of ranges whose bytes are few enough to hold at once."""
     start = held = 0
     for end, (_, size) in enumerate(ranges, 1):
         held += size
@@ -129,17 +133,14 @@ def _groups(ranges: Sequence[tuple[int, int]]) -> Iterator[Sequence[tuple[int, i
 
 
 def _coalesced(ranges: Sequence[tuple[int, int]]) -> list[tuple[range, list[int]]]:
-    """Spans to request, each with the indices of the ranges inside it."""
+    """Return the spans to request, each with the indices of the ranges inside it."""
     spans: list[tuple[range, list[int]]] = []
     for index in sorted(range(len(ranges)), key=ranges.__getitem__):
         start, size = map(int, ranges[index])
         if not size:
             continue
-        if (
-            spans
-            and start - (last := spans[-1][0]).stop <= _GAP_WORTH_A_REQUEST
-            and len(last) < _LARGEST_BLOCK
-        ):
+        last = spans[-1][0] if spans else None
+        if last and start - last.stop <= _GAP_WORTH_A_REQUEST and len(last) < _LARGEST_BLOCK:
             spans[-1] = (range(last.start, max(last.stop, start + size)), spans[-1][1])
         else:
             spans.append((range(start, start + size), []))

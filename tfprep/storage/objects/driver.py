@@ -51,7 +51,7 @@ class Piece(NamedTuple):
 
     @classmethod
     def of_reply(cls, body: bytes, content_range: str | None, version: str, span: range | None) -> Self:
-        """A server may answer a request for a range with the whole object."""
+        """Build a piece from a reply, which may hold the whole object although a range was requested."""
         if content_range is not None:
             return cls(body, int(content_range.rpartition("/")[2]), version)
         return cls(body if span is None else body[span.start : span.stop], len(body), version)
@@ -68,6 +68,8 @@ class UploadPart(NamedTuple):
 
 
 class Refusal(Enum):
+    """Why a request failed."""
+
     NO_OBJECT = auto()
     NO_BUCKET = auto()
     FORBIDDEN = auto()
@@ -78,13 +80,13 @@ class Refusal(Enum):
     PAST_THE_END = auto()
     OTHER_VERSION = auto()
     UNREACHABLE = auto()
-    PASSING = auto()
+    TRANSIENT = auto()
     REFUSED = auto()
 
     @classmethod
     def of_status(cls, status: int) -> "Refusal":
         if status in (408, 429) or (status >= 500 and status != 501):
-            return cls.PASSING
+            return cls.TRANSIENT
         return {
             401: cls.BAD_CREDENTIALS,
             403: cls.FORBIDDEN,
@@ -95,7 +97,7 @@ class Refusal(Enum):
 
 
 class RequestError(Exception):
-    """`code` is a status, or an error's name. Never its message, which may quote a credential."""
+    """A failed request. `code` is a status or an error's name, never a message, which may quote a secret."""
 
     def __init__(self, fault: Refusal, code: str) -> None:
         super().__init__(fault, code)
@@ -129,22 +131,22 @@ class Driver(ABC):
 
     @abstractmethod
     async def put(self, address: Address, data: bytes, *, replacing: str | None = None) -> str:
-        """Store `data` and give its version. With `replacing`, only if that is the version there now."""
+        """Store `data` and return its version. With `replacing`, only if that version is there now."""
 
     @abstractmethod
     async def copy(self, address: Address, target: Address, size: int) -> None: ...
 
     @abstractmethod
     async def delete(self, address: Address) -> None:
-        """What is absent is no error."""
+        """Delete an object. A missing one is no error."""
 
     @abstractmethod
     async def start_upload(self, address: Address) -> str:
-        """The id of an upload in parts, which shows nothing until it is finished. It may be a secret."""
+        """Start an upload in parts, invisible until finished, and return its id, which may be a secret."""
 
     @abstractmethod
     async def put_part(self, address: Address, upload: str, part: UploadPart) -> str:
-        """Add the next part, and give its receipt."""
+        """Add the next part, and return its receipt."""
 
     @abstractmethod
     async def finish_upload(self, address: Address, upload: str, receipts: list[str]) -> None:

@@ -39,7 +39,7 @@ class _Reply(NamedTuple):
         try:
             return json.loads(self.body)
         except ValueError:
-            raise RequestError(Refusal.PASSING, "a reply that is not JSON") from None
+            raise RequestError(Refusal.TRANSIENT, "a reply that is not JSON") from None
 
 
 class GcsDriver(Driver):
@@ -50,18 +50,19 @@ class GcsDriver(Driver):
         gcsfs = import_extra("gcsfs.core", "gcs", "A gs:// URL")
         for library in ("gcsfs", "google.auth"):  # With no handler at all, Python prints their warnings.
             logging.getLogger(library).addHandler(logging.NullHandler())
-        with _translating():
+        with _as_request_errors():
             self._fs = gcsfs.GCSFileSystem(skip_instance_cache=True)
         self.loop = self._fs.loop
         self._inflated: tuple[Address | None, Piece] = None, Piece(b"", 0, "")
-        """The last gzip-encoded object that was read. A range of one can be had only from the whole."""
+        """The last gzip-encoded object that was read. Reading a range of one needs the whole object."""
 
     @property
     def endpoint(self) -> str:
         return str(self._fs.base).removesuffix("/storage/v1/")
 
     async def head(self, address: Address) -> Object:
-        return await self._described(address, (await self._call("GET", self._url(address))).json())
+        reply = await self._call("GET", self._url(address))
+        return await self._with_content_size(address, reply.json())
 
     async def list_page(
         self, prefix: Address, *, shallow: bool, limit: int, token: str | None, after: str = ""
@@ -74,23 +75,21 @@ class GcsDriver(Driver):
             "startOffset": after or None,
             "fields": "items(name,size,generation,contentEncoding),prefixes,nextPageToken",
         }
-        with _meaning_no_bucket():
+        with _not_found_means_no_bucket():
             page = (await self._call("GET", self._objects_url(prefix), query)).json()
-        objects = [await self._described(prefix, found) for found in page.get("items", [])]
+        objects = [await self._with_content_size(prefix, resource) for resource in page.get("items", [])]
         return Page(objects, page.get("prefixes", []), page.get("nextPageToken"))
 
     async def get(self, address: Address, span: range | None) -> Piece:
-        if (
-            address != self._inflated[0]
-            or (await self._raw_head(address)).version != self._inflated[1].version
-        ):
+        cached_address, whole = self._inflated
+        if address != cached_address or (await self._raw_head(address)).version != whole.version:
             stored, is_encoded = await self._stored(address, span)
             if not is_encoded:
                 return stored
             if len(stored.data) < stored.total:
                 stored, _ = await self._stored(address, None)
-            self._inflated = address, _inflated(stored)
-        whole = self._inflated[1]
+            whole = _inflated(stored)
+            self._inflated = address, whole
         return Piece.of_reply(whole.data, None, whole.version, span)
 
     async def put(self, address: Address, data: bytes, *, replacing: str | None = None) -> str:
@@ -103,7 +102,7 @@ class GcsDriver(Driver):
         )
         body = b"".join((head.encode(), data, f"\r\n--{boundary}--".encode()))
         headers = {"Content-Type": f'multipart/related; boundary="{boundary}"'}
-        with _meaning_no_bucket():
+        with _not_found_means_no_bucket():
             reply = await self._call("POST", self._objects_url(address, "/upload"), query, headers, body)
         return _object(reply.json()).version
 
@@ -125,7 +124,7 @@ class GcsDriver(Driver):
         query = {"uploadType": "resumable", "name": address.key}
         headers = {"Content-Type": "application/json", "X-Upload-Content-Type": _BINARY}
         metadata = json.dumps({"name": address.key}).encode()
-        with _meaning_no_bucket():
+        with _not_found_means_no_bucket():
             reply = await self._call("POST", self._objects_url(address, "/upload"), query, headers, metadata)
         return reply.headers["Location"]
 
@@ -136,38 +135,42 @@ class GcsDriver(Driver):
             "PUT", upload, None, {"Content-Type": _BINARY, "Content-Range": extent}, part.data
         )
         # A finished upload answers with the object. The store ignores bytes that it gets a second time.
-        if not (reply.body if part.is_last else reply.headers.get("Range", "").endswith(f"-{end - 1}")):
-            raise RequestError(Refusal.PASSING, "only some of a part was stored")
+        is_stored = reply.body if part.is_last else reply.headers.get("Range", "").endswith(f"-{end - 1}")
+        if not is_stored:
+            raise RequestError(Refusal.TRANSIENT, "only some of a part was stored")
         return extent
 
     async def finish_upload(self, address: Address, upload: str, receipts: list[str]) -> None:
-        """The last part has published the object."""
+        """Do nothing: the last part has published the object."""
 
     async def abort_upload(self, address: Address, upload: str) -> None:
         await self._call("DELETE", upload)
 
-    async def _described(self, within: Address, resource: Mapping[str, Any]) -> Object:
-        """Give the size of an object's content. For one uploaded by `gsutil cp -Z`, gzip's trailer has it."""
-        found = _object(resource)
-        if resource.get("contentEncoding") != "gzip" or found.size < _TRAILER:
-            return found
-        end, _ = await self._stored(within._replace(key=found.key), range(found.size - _TRAILER, found.size))
-        return found._replace(size=int.from_bytes(end.data, "little"))
+    async def _with_content_size(self, within: Address, resource: Mapping[str, Any]) -> Object:
+        """Describe an object with its inflated size. After `gsutil cp -Z`, that is in gzip's trailer."""
+        stored = _object(resource)
+        if resource.get("contentEncoding") != "gzip" or stored.size < _TRAILER:
+            return stored
+        span = range(stored.size - _TRAILER, stored.size)
+        trailer, _ = await self._stored(within._replace(key=stored.key), span)
+        return stored._replace(size=int.from_bytes(trailer.data, "little"))
 
     async def _raw_head(self, address: Address) -> Object:
         return _object((await self._call("GET", self._url(address))).json())
 
     async def _stored(self, address: Address, span: range | None) -> tuple[Piece, bool]:
         """Return bytes as the store holds them, and whether they are gzip-encoded."""
-        headers = {"Accept-Encoding": "gzip", **({"Range": range_header(span)} if span else {})}
+        headers = {"Accept-Encoding": "gzip"}
+        if span:
+            headers["Range"] = range_header(span)
         try:
             reply = await self._call("GET", self._url(address, "/download"), {"alt": "media"}, headers)
         except RequestError as error:
-            if error.fault is not Refusal.PAST_THE_END or span is None:
+            if error.fault is not Refusal.PAST_THE_END or span is None or not span.start:
                 raise
             # The range may still lie within the content of an encoded object.
-            first, is_encoded = await self._stored(address, range(1)) if span.start else (None, False)
-            if not (first and is_encoded):
+            first, is_encoded = await self._stored(address, range(1))
+            if not is_encoded:
                 raise
             return first, True
         version = reply.headers.get("X-Goog-Generation", "")
@@ -188,18 +191,20 @@ class GcsDriver(Driver):
         headers: Mapping[str, str] | None = None,
         data: bytes | None = None,
     ) -> _Reply:
-        """Not gcsfs's own `_call`, which retries for half a minute and loses the status."""
+        """Make one request. gcsfs's own `_call` would retry for half a minute, and lose the status."""
         import aiohttp
 
-        with _translating():
+        headers = headers or {}
+        body = aiohttp.BytesIOPayload(io.BytesIO(data)) if data else data
+        with _as_request_errors():
             session = await self._fs._set_session()
             async with session.request(
                 method,
                 url,
                 params=self._fs._get_params(query or {}),
-                headers=self._fs._get_headers(dict(headers or {})),
-                data=data and aiohttp.BytesIOPayload(io.BytesIO(data)),
-                auto_decompress="Accept-Encoding" not in (headers or {}),
+                headers=self._fs._get_headers(dict(headers)),
+                data=body,
+                auto_decompress="Accept-Encoding" not in headers,
                 allow_redirects=method == "GET",  # To an upload, 308 means "go on".
                 timeout=aiohttp.ClientTimeout(sock_connect=CONNECT_SECONDS, sock_read=SILENCE_SECONDS),
             ) as response:
@@ -226,18 +231,18 @@ def _object(resource: Mapping[str, Any]) -> Object:
 
 
 @contextmanager
-def _meaning_no_bucket() -> Iterator[None]:
-    """Around a request that needs no object to exist."""
+def _not_found_means_no_bucket() -> Iterator[None]:
+    """Report a 404 as a missing bucket, for a request that needs no object to exist."""
     try:
         yield
     except RequestError as error:
-        raise (
-            RequestError(Refusal.NO_BUCKET, error.code) if error.fault is Refusal.NO_OBJECT else error
-        ) from None
+        if error.fault is Refusal.NO_OBJECT:
+            raise RequestError(Refusal.NO_BUCKET, error.code) from None
+        raise
 
 
 @contextmanager
-def _translating() -> Iterator[None]:
+def _as_request_errors() -> Iterator[None]:
     import aiohttp
     from google.auth.exceptions import TransportError
 
@@ -248,10 +253,9 @@ def _translating() -> Iterator[None]:
     except aiohttp.InvalidURL as error:
         raise RequestError(Refusal.REFUSED, type(error).__name__) from None
     except (aiohttp.ClientError, ConnectionError, TransportError) as error:
-        raise RequestError(Refusal.PASSING, type(error).__name__) from None
+        raise RequestError(Refusal.TRANSIENT, type(error).__name__) from None
     except MemoryError:
         raise
-    except (
-        Exception
-    ) as error:  # All else that runs here finds or refreshes credentials, and has no base class.
+    except Exception as error:
+        # Any other error comes from finding or refreshing credentials. Those errors have no base class.
         raise RequestError(Refusal.BAD_CREDENTIALS, type(error).__name__) from None

@@ -38,18 +38,21 @@ class Lease:
         self._writing = threading.Lock()
 
     def acquire(self) -> str | None:
-        """None once the lease is ours, or else who has it."""
-        first, deadline = self._read(), time.monotonic() + EXPIRY_SECONDS
-        found = first
-        while found and found == first and not _has_ended(_holder(found)) and time.monotonic() < deadline:
+        """Take the lease and return None, or return a description of its holder."""
+        first = self._read()
+        deadline = time.monotonic() + EXPIRY_SECONDS
+        current = first
+        while (
+            current and current == first and not _has_ended(_holder(current)) and time.monotonic() < deadline
+        ):
             time.sleep(_WATCH_SECONDS)
-            found = self._read()
-        if found is None or found == first:
-            self._version = found.version if found else ABSENT
+            current = self._read()
+        if current is None or current == first:
+            self._version = current.version if current else ABSENT
             if self._write():
                 return None
-            found = self._read()
-        holder = _holder(found)
+            current = self._read()
+        holder = _holder(current)
         return f"process {holder.get('pid', '?')} on {holder.get('host', 'another machine')}"
 
     @contextmanager
@@ -82,26 +85,31 @@ class Lease:
                 self._client.call(self._client.driver.delete, self._address)
 
     def _write(self) -> bool:
-        """Whether the lease is ours, for another `EXPIRY_SECONDS`."""
+        """Try to take or renew the lease for `EXPIRY_SECONDS`, and return whether that worked."""
         with self._writing:
             while True:
                 self._writes += 1  # On S3 a version is a hash of the content, so the content has to change.
-                mine = {
+                holder = {
                     "id": self._id,
                     "write": self._writes,
                     "pid": os.getpid(),
                     "host": socket.gethostname(),
+                    "processes": _process_table(),
                 }
-                data = json.dumps({**mine, "processes": _process_table()}).encode()
+                data = json.dumps(holder).encode()
                 with suppress(FileExistsError, FileNotFoundError):
                     put = self._client.driver.put
                     self._version = self._client.call(put, self._address, data, replacing=self._version)
                     return True
-                # What is in the way may be our own write, whose reply was lost.
-                found = self._read()
-                if found is None or _holder(found).get("id") != self._id or found.version == self._version:
+                # The conflicting version may be our own write, whose reply was lost.
+                current = self._read()
+                if (
+                    current is None
+                    or _holder(current).get("id") != self._id
+                    or current.version == self._version
+                ):
                     return False
-                self._version = found.version
+                self._version = current.version
 
     def _read(self) -> Piece | None:
         try:
@@ -110,15 +118,19 @@ class Lease:
             return None
 
 
-def _holder(found: Piece | None) -> dict[str, Any]:
-    with suppress(ValueError):
-        if found and isinstance(holder := json.loads(found.data), dict):
-            return holder
-    return {}
+def _holder(lease: Piece | None) -> dict[str, Any]:
+    """Return what a lease says about its holder. Empty if it is absent or malformed."""
+    if lease is None:
+        return {}
+    try:
+        holder = json.loads(lease.data)
+    except ValueError:
+        return {}
+    return holder if isinstance(holder, dict) else {}
 
 
 def _process_table() -> str | None:
-    """Names the table in which our process ids mean something. Containers may share a host name."""
+    """Identify the namespace of our process ids. A host name would not do: containers may share one."""
     if sys.platform == "darwin":
         return f"{socket.gethostname()} {uuid.getnode()}"
     with suppress(OSError), open("/proc/sys/kernel/random/boot_id") as boot:
@@ -127,8 +139,9 @@ def _process_table() -> str | None:
 
 
 def _has_ended(holder: dict[str, Any]) -> bool:
-    """Whether the holder is known to be a dead process of this machine."""
-    table, pid = _process_table(), holder.get("pid")
+    """Return whether the holder is known to be a dead process of this machine."""
+    table = _process_table()
+    pid = holder.get("pid")
     if table is None or holder.get("processes") != table or not isinstance(pid, int):
         return False
     try:

@@ -39,15 +39,19 @@ def list_objects(client: Client, prefix: Address) -> Iterator[Object]:
     try:
         while running:
             for future in wait(running, return_when=FIRST_COMPLETED).done:
-                keys, page, pages = running.pop(future), future.result(), pages + 1
-                names = [found.key for found in page.objects]
-                if page.next_token and not (names and keys.last is not None and names[-1] >= keys.last):
+                keys = running.pop(future)
+                page = future.result()
+                pages += 1
+                names = [stored.key for stored in page.objects]
+                is_at_end = names and keys.last is not None and names[-1] >= keys.last
+                if page.next_token and not is_at_end:
                     has_room = pages >= _PAGES_BEFORE_SPLITTING and len(running) + 1 < _RANGES_AT_ONCE
-                    if has_room and (border := _border(names, len(prefix.key), keys)):
+                    border = _border(names, len(prefix.key), keys) if has_room else None
+                    if border:
                         request(_KeyRange(border, keys.last), None)
                         keys = keys._replace(last=border)
                     request(keys, page.next_token)
-                yield from (found for found in page.objects if keys.holds(found.key))
+                yield from (stored for stored in page.objects if keys.holds(stored.key))
     finally:
         for future in running:
             future.cancel()

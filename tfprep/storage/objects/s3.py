@@ -1,4 +1,4 @@
-"""Amazon S3 and its likes, through s3fs."""
+"""Amazon S3 and compatible stores, through s3fs."""
 
 import hashlib
 import logging
@@ -28,7 +28,7 @@ from tfprep.storage.objects.driver import (
 _MOST_BYTES_IN_ONE_COPY = 5 * 2**30
 
 # Where the status alone would mislead.
-_FAULTS_BY_CODE = {
+_CODES_BY_FAULT = {
     Refusal.NO_BUCKET: {"NoSuchBucket", "InvalidBucketName"},
     Refusal.BAD_CREDENTIALS: {
         "ExpiredToken",
@@ -38,7 +38,7 @@ _FAULTS_BY_CODE = {
         "SignatureDoesNotMatch",
         "TokenRefreshRequired",
     },
-    Refusal.PASSING: {
+    Refusal.TRANSIENT: {
         "BadDigest",
         "ConditionalRequestConflict",
         "IncompleteBody",
@@ -73,7 +73,7 @@ class S3Driver(Driver):
             "retries": {"total_max_attempts": 1},  # Layers of retries would multiply.
             **conf.get("s3", {}).get("config_kwargs", {}),
         }
-        with _translating():
+        with _as_request_errors():
             self._fs = s3fs.S3FileSystem(
                 config_kwargs=config, use_listings_cache=False, skip_instance_cache=True
             )
@@ -92,30 +92,36 @@ class S3Driver(Driver):
             reply = await self._call("head_object", address)
         except RequestError as error:
             # An expired token gives 400, and the reply to a HEAD has no body to say more.
-            raise RequestError(Refusal.FORBIDDEN, error.code) if error.code == "400" else error from None
+            if error.code == "400":
+                raise RequestError(Refusal.FORBIDDEN, error.code) from None
+            raise
         return Object(address.key, reply["ContentLength"], reply["ETag"])
 
     async def list_page(
         self, prefix: Address, *, shallow: bool, limit: int, token: str | None, after: str = ""
     ) -> Page:
-        options = ({"Delimiter": "/"} if shallow else {}) | ({"ContinuationToken": token} if token else {})
-        options |= {"StartAfter": after} if after else {}
-        with _translating():
+        options = {}
+        if shallow:
+            options["Delimiter"] = "/"
+        if token:
+            options["ContinuationToken"] = token
+        if after:
+            options["StartAfter"] = after
+        with _as_request_errors():
             reply = await self._fs._call_s3(
                 "list_objects_v2", Bucket=prefix.bucket, Prefix=prefix.key, MaxKeys=limit, **options
             )
-        return Page(
-            [
-                Object(found["Key"], found["Size"], found.get("ETag", ""))
-                for found in reply.get("Contents", [])
-            ],
-            [found["Prefix"] for found in reply.get("CommonPrefixes", [])],
-            reply["NextContinuationToken"] if reply.get("IsTruncated") else None,
-        )
+        objects = [
+            Object(item["Key"], item["Size"], item.get("ETag", "")) for item in reply.get("Contents", [])
+        ]
+        prefixes = [item["Prefix"] for item in reply.get("CommonPrefixes", [])]
+        next_token = reply["NextContinuationToken"] if reply.get("IsTruncated") else None
+        return Page(objects, prefixes, next_token)
 
     async def get(self, address: Address, span: range | None) -> Piece:
-        reply = await self._call("get_object", address, **({"Range": range_header(span)} if span else {}))
-        with _translating():
+        options = {"Range": range_header(span)} if span else {}
+        reply = await self._call("get_object", address, **options)
+        with _as_request_errors():
             try:
                 body = await reply["Body"].read()
             finally:
@@ -129,7 +135,7 @@ class S3Driver(Driver):
         try:
             return str((await self._call("put_object", address, Body=data, **condition))["ETag"])
         except RequestError as error:
-            if condition and error.code == "NotImplemented":  # Other such stores ignore the condition.
+            if condition and error.code == "NotImplemented":  # Some stores have no conditional writes.
                 return await self.put(address, data)
             raise
 
@@ -137,7 +143,7 @@ class S3Driver(Driver):
         if size <= _MOST_BYTES_IN_ONE_COPY:
             await self._call("copy_object", target, CopySource={"Bucket": address.bucket, "Key": address.key})
         else:
-            with _translating():
+            with _as_request_errors():
                 await self._fs._cp_file(str(address), str(target))
 
     async def delete(self, address: Address) -> None:
@@ -167,6 +173,7 @@ class S3Driver(Driver):
         await self._call("abort_multipart_upload", address, UploadId=upload)
 
     async def _is_made_of(self, address: Address, tags: list[str]) -> bool:
+        """Return whether the object's ETag is that of an upload of these parts."""
         with suppress(RequestError, ValueError):
             digests = b"".join(bytes.fromhex(tag.strip('"')) for tag in tags)
             expected = f"{hashlib.md5(digests, usedforsecurity=False).hexdigest()}-{len(tags)}"
@@ -174,12 +181,12 @@ class S3Driver(Driver):
         return False
 
     async def _call(self, method: str, address: Address, **options: Any) -> Any:
-        with _translating():
+        with _as_request_errors():
             return await self._fs._call_s3(method, Bucket=address.bucket, Key=address.key, **options)
 
 
 def _parse_time(value: object) -> object:
-    """botocore's own parser guesses at each time's form, which is most of what a listing costs."""
+    """Parse a timestamp quickly. botocore guesses each one's form, which is most of a listing's cost."""
     with suppress(ValueError):
         if isinstance(value, str) and value.endswith("Z"):
             return datetime.fromisoformat(value)
@@ -191,7 +198,7 @@ def _parse_time(value: object) -> object:
 
 
 @contextmanager
-def _translating() -> Iterator[None]:
+def _as_request_errors() -> Iterator[None]:
     try:
         yield
     except MemoryError:
@@ -205,12 +212,14 @@ def _failure(error: Exception) -> RequestError:
     from botocore import exceptions as boto
     from botocore.parsers import ResponseParserError
 
-    if isinstance(cause := error.__cause__ or error, boto.ClientError):  # s3fs wraps these in OSErrors.
+    cause = error.__cause__ or error  # s3fs wraps a ClientError in an OSError.
+    if isinstance(cause, boto.ClientError):
         code = str(cause.response.get("Error", {}).get("Code"))
-        by_status = Refusal.of_status(cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500))
-        return RequestError(
-            next((f for f, codes in _FAULTS_BY_CODE.items() if code in codes), by_status), code
-        )
+        for fault, codes in _CODES_BY_FAULT.items():
+            if code in codes:
+                return RequestError(fault, code)
+        status = cause.response.get("ResponseMetadata", {}).get("HTTPStatusCode", 500)
+        return RequestError(Refusal.of_status(status), code)
     name = type(error).__name__
     if isinstance(error, boto.NoCredentialsError):
         return RequestError(Refusal.NO_CREDENTIALS, name)
@@ -218,7 +227,7 @@ def _failure(error: Exception) -> RequestError:
         return RequestError(Refusal.UNREACHABLE, name)
     broken = (boto.HTTPClientError, boto.IncompleteReadError, boto.FlexibleChecksumError, ResponseParserError)
     if isinstance(error, (*broken, aiohttp.ClientError, ConnectionError, TimeoutError)):
-        return RequestError(Refusal.PASSING, name)
+        return RequestError(Refusal.TRANSIENT, name)
     if any(word in name for word in ("Credential", "Profile", "Token")):  # They have no base class.
         return RequestError(Refusal.BAD_CREDENTIALS, name)
     return RequestError(Refusal.REFUSED, name)
