@@ -21,13 +21,15 @@ class ReadBuffer:
         self._size = size
 
     def fill(self, size: int) -> bool:
-        """Hold at least `size` bytes, if the stream has that many left."""
+        """Read until `size` bytes are held. Return False if the stream has fewer left."""
         if len(self.data) - self.start >= size:
             return True
-        return (self._size is None or self.offset + size <= self._size) and self._read(size)
+        if self._size is not None and self.offset + size > self._size:
+            return False
+        return self._read(size)
 
     def peek(self, size: int) -> bytes:
-        """The next `size` bytes, or all that are left."""
+        """Return the next `size` bytes, or all that are left."""
         if len(self.data) - self.start < size:
             self._read(size)
         return self.data[self.start : self.start + size]
@@ -37,7 +39,7 @@ class ReadBuffer:
         self.offset += size
 
     def remaining(self) -> int:
-        """How many bytes are left, once `fill` has found too few."""
+        """Return how many bytes are left, once `fill` has found too few."""
         return len(self.data) - self.start if self._size is None else self._size - self.offset
 
     def _read(self, size: int) -> bool:
@@ -49,5 +51,6 @@ class ReadBuffer:
                 held += len(chunk)
         except StreamError as error:
             self.failure = error
-        self.data, self.start = b"".join(parts), 0
+        self.data = b"".join(parts)
+        self.start = 0
         return held >= size

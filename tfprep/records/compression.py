@@ -12,12 +12,12 @@ Compression: TypeAlias = Literal["none", "gzip", "zlib"]
 COMPRESSIONS: tuple[Compression, ...] = get_args(Compression)
 
 HEAD_BYTES = 1024
-"""How much of a file's start `detect` wants to see."""
+"""How many of a file's first bytes `detect` needs."""
 
 _CHUNK_BYTES = 1 << 20
 _COMPRESSED_CHUNK_BYTES = 1 << 17
 _WINDOW_BITS = {"gzip": 31, "zlib": 15}
-_LEVEL = 2  # Of ISA-L's 0 to 3, the one that both is fast and packs about as well as zlib's low levels.
+_LEVEL = 2  # ISA-L has 0 to 3. This one is fast, and packs about as well as zlib's low levels.
 
 
 class Writable(Protocol):
@@ -42,7 +42,8 @@ class _Deflater:
         while len(rest) >= (missing := _CHUNK_BYTES - len(self._pending)):
             piece = b"".join((self._pending, rest[:missing])) if self._pending else rest[:missing]
             self._stream.write(self._codec.compress(piece))
-            self._pending, rest = bytearray(), rest[missing:]
+            self._pending = bytearray()
+            rest = rest[missing:]
         self._pending += rest
 
     def finish(self) -> None:
@@ -51,7 +52,7 @@ class _Deflater:
 
 @contextmanager
 def compressing(stream: Writable, compression: str) -> Iterator[Writable]:
-    """A writable that compresses into `stream`, and leaves it open.
+    """Yield a writable that compresses into `stream`, and leaves it open.
 
     The output holds no time or name, and does not depend on the sizes of the writes.
     """
@@ -65,25 +66,23 @@ def compressing(stream: Writable, compression: str) -> Iterator[Writable]:
 
 
 def detect(head: bytes) -> Compression:
-    """The compression of the file that starts with `head`."""
-    # Asked first, because a plain record of 35,615 bytes also starts with gzip's magic.
+    """Return the compression of the file that starts with `head`."""
+    # Checked first, because a plain record of 35,615 bytes also starts with gzip's magic.
     if starts_with_header(head):
         return "none"
     if head.startswith(b"\x1f\x8b\x08"):
         return "gzip"
     try:
         # Two bytes of zlib header are too weak a sign, so what follows them has to inflate as well.
-        return "zlib" if fast_zlib.decompressobj().decompress(head[:HEAD_BYTES], 1) else _empty_zlib(head)
+        inflates = fast_zlib.decompressobj().decompress(head[:HEAD_BYTES], 1)
     except fast_zlib.error:
         return "none"
-
-
-def _empty_zlib(head: bytes) -> Compression:
-    return "zlib" if head.startswith(b"\x78") and head.endswith(b"\0\0\0\1") else "none"
+    is_empty_zlib = head.startswith(b"\x78") and head.endswith(b"\0\0\0\1")
+    return "zlib" if inflates or is_empty_zlib else "none"
 
 
 def sniff(stream: BinaryIO) -> Compression:
-    """The compression of a seekable stream, which is left at its start."""
+    """Return the compression of a seekable stream, which is left at its start."""
     head = stream.read(HEAD_BYTES)
     stream.seek(0)
     return detect(head)
@@ -92,20 +91,20 @@ def sniff(stream: BinaryIO) -> Compression:
 def decompressed(
     stream: BinaryIO, compression: Compression, watch: Callable[[bytes], None] | None = None
 ) -> Iterator[bytes]:
-    """The plain bytes of `stream`, a megabyte at most at a time. `watch` sees the bytes as they are stored.
+    """Yield the plain bytes of `stream`, at most a megabyte at a time. `watch` sees the stored bytes.
 
-    Raises `StreamError` at damage, once all that precedes it has been given.
+    Raises `StreamError` at damage, after yielding all that precedes it.
     """
     if compression == "none":
         yield from _chunks(stream, _CHUNK_BYTES, watch)
         return
-    given = 0
+    yielded = 0
     try:
         for chunk in _inflate(_chunks(stream, _COMPRESSED_CHUNK_BYTES, watch), compression):
-            given += len(chunk)
+            yielded += len(chunk)
             yield chunk
     except fast_zlib.error as error:
-        yield from _last_good_bytes(stream, compression, given)
+        yield from _last_good_bytes(stream, compression, yielded)
         raise StreamError("is damaged") from error
 
 
@@ -119,21 +118,24 @@ def _chunks(stream: BinaryIO, size: int, watch: Callable[[bytes], None] | None) 
 def _inflate(pieces: Iterable[bytes], compression: Compression) -> Iterator[bytes]:
     codec = fast_zlib.decompressobj(_WINDOW_BITS[compression])
     for piece in pieces:
-        full = False
-        while piece or (full and not codec.eof):
+        may_hold_more = False
+        while piece or (may_hold_more and not codec.eof):
             if codec.eof:  # Files joined with `cat` are one stream after another.
                 codec = fast_zlib.decompressobj(_WINDOW_BITS[compression])
             plain = codec.decompress(piece, _CHUNK_BYTES)
             piece = codec.unused_data if codec.eof else codec.unconsumed_tail
-            full = len(plain) == _CHUNK_BYTES
+            may_hold_more = len(plain) == _CHUNK_BYTES
             if plain:
                 yield plain
     if not codec.eof:
         raise StreamError("is cut short")
 
 
-def _last_good_bytes(stream: BinaryIO, compression: Compression, given: int) -> Iterator[bytes]:
-    """What a failed call inflated but did not return, won back by nearing the damage in small steps."""
+def _last_good_bytes(stream: BinaryIO, compression: Compression, to_skip: int) -> Iterator[bytes]:
+    """Yield the bytes before the damage that a failed call inflated but did not return.
+
+    The stream is inflated again, the failed chunk byte by byte. The first `to_skip` bytes are left out.
+    """
     failed_chunk = (stream.tell() - 1) // _COMPRESSED_CHUNK_BYTES
 
     def pieces() -> Iterator[bytes]:
@@ -146,8 +148,8 @@ def _last_good_bytes(stream: BinaryIO, compression: Compression, given: int) -> 
     rest = bytearray()
     try:
         for chunk in _inflate(pieces(), compression):
-            rest += chunk[given:]
-            given = max(0, given - len(chunk))
+            rest += chunk[to_skip:]
+            to_skip = max(0, to_skip - len(chunk))
             if len(rest) >= _CHUNK_BYTES:
                 yield bytes(rest)
                 rest.clear()

@@ -27,7 +27,7 @@ BAD_LENGTH = "has a length that fails its checksum"
 BAD_PAYLOAD = "fails its checksum"
 WRONG_SIZE = "is not of the size expected"
 
-_LONGEST_CHECKED_AT_ONCE = 8192  # For longer records, the copy that it takes costs more than a call for each.
+_LONGEST_CHECKED_AT_ONCE = 8192  # For longer records, copying the block costs more than a call for each.
 _FEWEST_CHECKED_AT_ONCE = 16  # With fewer records, NumPy's cost per call outweighs what it saves.
 _MASK_DELTA = 0xA282EAD8
 _RESET = 0x9BE09BAB  # The four bytes whose CRC32C is 0.
@@ -46,12 +46,12 @@ class FrameError(DataError):
 
 
 def checksum(data: bytes) -> int:
-    """The masked CRC32C."""
+    """Return the masked CRC32C."""
     return masked(google_crc32c.value(data))
 
 
 def masked(crc: int) -> int:
-    """A CRC32C as TensorFlow stores it."""
+    """Mask a CRC32C as TensorFlow does before storing it."""
     return ((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF
 
 
@@ -61,7 +61,7 @@ def length_checksum(length: int) -> int:
 
 
 def starts_with_header(data: bytes) -> bool:
-    """Whether `data` begins with a length and that length's checksum."""
+    """Return whether `data` begins with a length and that length's checksum."""
     if len(data) < HEADER.size:
         return False
     length, stored = HEADER.unpack_from(data)
@@ -69,12 +69,12 @@ def starts_with_header(data: bytes) -> bool:
 
 
 def frame(payload: bytes) -> bytes:
-    """The record that holds `payload`."""
+    """Return the record that holds `payload`."""
     return b"".join((_header(len(payload)), payload, FOOTER.pack(checksum(payload))))
 
 
 def unframe(record: bytes) -> bytes:
-    """The payload of exactly one record. Raises `FrameError` unless both checksums hold."""
+    """Return the payload of exactly one record. Raises `FrameError` unless both checksums hold."""
     if len(record) < OVERHEAD or not record.startswith(_header(len(record) - OVERHEAD)):
         raise FrameError(_header_fault(record))
     payload = record[HEADER.size : -FOOTER.size]
@@ -84,45 +84,53 @@ def unframe(record: bytes) -> bytes:
 
 
 def unframe_ranges(records: ByteRanges) -> ByteRanges:
-    """The payloads of small records. Raises `FrameError` for the first bad row."""
+    """Return the payloads of small records. Raises `FrameError` for the first bad row."""
     sizes = records.lengths
     if len(records) >= _FEWEST_CHECKED_AT_ONCE and sizes[0] >= OVERHEAD and records.has_one_length:
         block = np.ascontiguousarray(records.block())
-        if (row := intact_rows(block)) < len(block):
+        row = intact_rows(block)
+        if row < len(block):
             _check_row(block[row].tobytes(), row)
         return ByteRanges.in_rows(block, HEADER.size, FOOTER.size)
     if len(records) >= _FEWEST_CHECKED_AT_ONCE:
-        return unframe_summed(records, list(map(google_crc32c.value, _payloads_of(records).copies())))
+        crcs = list(map(google_crc32c.value, _payloads_of(records).copies()))
+        return unframe_summed(records, crcs)
     for row, record in enumerate(records.copies()):
         _check_row(record, row)
     return _payloads_of(records)
 
 
 def payload_crc(record: NDArray[np.uint8]) -> int:
-    """The plain CRC32C of a record's payload, for `unframe_summed`. Nothing is copied."""
+    """Return the plain CRC32C of a record's payload, for `unframe_summed`. Nothing is copied."""
     return int(google_crc32c.value(record[HEADER.size : -FOOTER.size]))
 
 
 def unframe_summed(records: ByteRanges, crcs: Sequence[int]) -> ByteRanges:
-    """The payloads of records, given the `payload_crc` of each. Raises `FrameError` for the first bad row."""
-    data, starts, stops, lengths = records.data, records.starts, records.stops, records.lengths - OVERHEAD
-    if (too_short := lengths < 0).any():
+    """Return the records' payloads, given each `payload_crc`. Raises `FrameError` for the first bad row."""
+    lengths = records.lengths - OVERHEAD
+    too_short = lengths < 0
+    if too_short.any():
         raise FrameError(WRONG_SIZE, int(too_short.argmax()))
-    stated = data[np.hstack([starts[:, None] + np.arange(12), stops[:, None] - np.arange(4, 0, -1)])]
-    sums = _masked(_length_crcs(lengths)), _masked(np.array(crcs, np.uint32))
-    expected = np.stack([lengths, np.zeros_like(lengths), *sums], axis=1)
-    if (row := _leading((stated.view("<u4") == expected).all(axis=1))) < len(records):
+    header_places = records.starts[:, None] + np.arange(HEADER.size)
+    footer_places = records.stops[:, None] - np.arange(FOOTER.size, 0, -1)
+    # A frame is four 32-bit words: the length's low and high halves, its checksum, and the payload's.
+    frames = records.data[np.hstack([header_places, footer_places])].view("<u4")
+    length_checksums = _masked_array(_length_crcs(lengths))
+    payload_checksums = _masked_array(np.array(crcs, np.uint32))
+    expected = np.stack([lengths, np.zeros_like(lengths), length_checksums, payload_checksums], axis=1)
+    row = _count_leading_true((frames == expected).all(axis=1))
+    if row < len(records):
         _check_row(records[row : row + 1].copies()[0], row)
     return _payloads_of(records)
 
 
 def _payloads_of(records: ByteRanges) -> ByteRanges:
-    """The payloads of records that have been checked."""
+    """Return the payloads of records that have been checked."""
     return records.trimmed(HEADER.size, FOOTER.size)
 
 
 def frame_block(payloads: NDArray[np.uint8]) -> NDArray[np.uint8]:
-    """uint8[N, L] payloads as uint8[N, L + 16] records."""
+    """Frame uint8[N, L] payloads as uint8[N, L + 16] records."""
     count, length = payloads.shape
     records = np.empty((count, length + OVERHEAD), np.uint8)
     records[:, : HEADER.size] = np.frombuffer(_header(length), np.uint8)
@@ -132,25 +140,26 @@ def frame_block(payloads: NDArray[np.uint8]) -> NDArray[np.uint8]:
 
 
 def intact_rows(records: NDArray[np.uint8]) -> int:
-    """How many of the leading rows of a contiguous uint8[N, L + 16] are each one intact record.
+    """Return how many of the leading rows of a contiguous uint8[N, L + 16] are each one intact record.
 
     A writable array is changed for a moment, so no other thread may be reading it.
     """
     header = np.frombuffer(_header(records.shape[1] - OVERHEAD), "<u4")
-    records = records[: _leading((records[:, : HEADER.size].view("<u4") == header).all(axis=1))]
+    has_header = (records[:, : HEADER.size].view("<u4") == header).all(axis=1)
+    records = records[: _count_leading_true(has_header)]
     if len(records) and records.shape[1] <= _LONGEST_CHECKED_AT_ONCE and _all_intact(records):
         return len(records)
-    return _leading(_footers(records) == _payload_checksums(records))
+    return _count_leading_true(_footers(records) == _payload_checksums(records))
 
 
 def find_header(data: NDArray[np.uint8]) -> int | None:
-    """The first position in `data` that holds a whole header of a possible length."""
+    """Return the first position in `data` that holds a whole header of a possible length."""
     if len(data) < HEADER.size:
         return None
     words: NDArray[np.uint32] = np.ndarray((len(data) - 3,), "<u4", data, strides=(1,))
     places = np.flatnonzero((words[4:-4] == 0) & (words[8:] != 0) & (words[:-8] <= MAX_RECORD_BYTES))
-    found = places[_masked(_length_crcs(words[places])) == words[places + 8]]
-    return int(found[0]) if len(found) else None
+    headers = places[_masked_array(_length_crcs(words[places])) == words[places + 8]]
+    return int(headers[0]) if len(headers) else None
 
 
 def _check_row(record: bytes, row: int) -> None:
@@ -161,10 +170,13 @@ def _check_row(record: bytes, row: int) -> None:
 
 
 def _length_crcs(lengths: NDArray[np.integer[Any]]) -> NDArray[np.uint32]:
-    """A CRC is linear: that of a length is the XOR of what each of its four bytes adds to that of zero."""
+    """Return the plain CRC32C of each length as a u64.
+
+    A CRC is linear, so it is the CRC of zero XOR a table entry for each of the length's four low bytes.
+    """
     crcs = np.full(len(lengths), google_crc32c.value(bytes(8)), np.uint32)
     for byte, table in enumerate(_length_tables()):
-        crcs ^= table[lengths >> 8 * byte & 0xFF]
+        crcs ^= table[(lengths >> 8 * byte) & 0xFF]
     return crcs
 
 
@@ -212,12 +224,12 @@ def _all_intact(records: NDArray[np.uint8]) -> bool:
 
 def _payload_checksums(records: NDArray[np.uint8]) -> NDArray[np.uint32]:
     payloads = records[:, HEADER.size : -FOOTER.size]
-    return _masked(np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads)))
+    return _masked_array(np.fromiter(map(google_crc32c.value, payloads), np.uint32, len(payloads)))
 
 
-def _masked(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
+def _masked_array(crcs: NDArray[np.uint32]) -> NDArray[np.uint32]:
     return (crcs >> np.uint32(15) | crcs << np.uint32(17)) + np.uint32(_MASK_DELTA)
 
 
-def _leading(truths: NDArray[np.bool_]) -> int:
+def _count_leading_true(truths: NDArray[np.bool_]) -> int:
     return len(truths) if truths.all() else int(truths.argmin())

@@ -1,4 +1,4 @@
-"""Names a file that tfprep was given and does not read that way, and gives a route that works."""
+"""Recognises files of the wrong kind by their first bytes, and says what to do with each."""
 
 import codecs
 import re
@@ -100,9 +100,10 @@ _KINDS = (
 
 
 def identify(head: bytes) -> tuple[str, str] | None:
-    """What the file that starts with `head` seems to be, and what to try. None if unknown."""
-    # A damaged length may spell a short signature, and is followed by zeros as no image's is.
-    if (image := image_format(head)) and any(head[3:8]):
+    """Return what the file that starts with `head` seems to be, and what to try. None if unknown."""
+    # A damaged record length may spell a short signature. Zeros follow it, which they do in no image.
+    image = image_format(head)
+    if image and any(head[3:8]):
         return f"a {image} image", "Run `tfprep convert` on its folder to make records."
     for pattern, kind, advice in _KINDS:
         if re.match(pattern, head, re.DOTALL):
@@ -112,7 +113,10 @@ def identify(head: bytes) -> tuple[str, str] | None:
 
 def foreign_format(head: bytes) -> ForeignFormat | None:
     """Return the format of the file that starts with `head`, if it is one that tfprep only recognises."""
-    return next((known for known in FOREIGN_FORMATS if re.match(known.signature, head, re.DOTALL)), None)
+    for known in FOREIGN_FORMATS:
+        if re.match(known.signature, head, re.DOTALL):
+            return known
+    return None
 
 
 def _is_text(head: bytes) -> bool:
@@ -120,5 +124,5 @@ def _is_text(head: bytes) -> bool:
         text = codecs.getincrementaldecoder("utf-8")().decode(head)
     except UnicodeDecodeError:
         return False
-    # Every record's header holds zero bytes, but its first four bytes may be all that a cut left.
+    # Every record's header holds zero bytes, but a file cut to four bytes may have lost them.
     return len(head) > 4 and not re.search("[\x00-\x08\x0e-\x1a]", text)

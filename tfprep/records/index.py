@@ -1,5 +1,6 @@
 """Indexes as DALI reads them: a line for each record, `<offset> <size>`, the size including the frame."""
 
+import os
 from array import array
 from collections.abc import Sequence
 from typing import BinaryIO
@@ -13,7 +14,7 @@ from tfprep.storage.location import Location
 
 
 def format_index(sizes: Sequence[int] | NDArray[np.integer]) -> bytes:
-    """The index of a shard whose records have these sizes, each being its payload + 16."""
+    """Return the index of a shard whose records have these sizes, each being its payload + 16."""
     entries = np.empty((len(sizes), 2), np.int64)
     entries[:, 1] = sizes
     entries[:, 0] = np.cumsum(entries[:, 1]) - entries[:, 1]
@@ -23,7 +24,7 @@ def format_index(sizes: Sequence[int] | NDArray[np.integer]) -> bytes:
 def read_index(
     location: Location, *, records: int | None = None, size: int | None = None
 ) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-    """The offset and the size of each record.
+    """Return the offset and the size of each record.
 
     Raises `DataError` unless the entries follow one another from byte 0, and add up to the shard's
     `records` and `size` where those are given.
@@ -42,14 +43,17 @@ def read_index(
 
 
 def scan_sizes(stream: BinaryIO) -> NDArray[np.int64] | None:
-    """The size of each record of a plain file, from their headers alone. None if one is damaged or cut."""
+    """Return the record sizes of a plain file, reading only headers. None if one is damaged or cut."""
     sizes = array("q")
-    offset, end = 0, stream.seek(0, 2)
+    offset = 0
+    end = stream.seek(0, os.SEEK_END)
     while offset < end:
         stream.seek(offset)
-        if not starts_with_header(header := stream.read(HEADER.size)):
+        header = stream.read(HEADER.size)
+        if not starts_with_header(header):
             return None
-        if (size := HEADER.unpack(header)[0] + OVERHEAD) > min(end - offset, MAX_RECORD_BYTES + OVERHEAD):
+        size = HEADER.unpack(header)[0] + OVERHEAD
+        if size > min(end - offset, MAX_RECORD_BYTES + OVERHEAD):
             return None
         sizes.append(size)
         offset += size

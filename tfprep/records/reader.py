@@ -3,6 +3,7 @@
 Records are numbered from 0. In a compressed file, offsets count decompressed bytes.
 """
 
+import os
 from collections.abc import Callable, Generator, Iterator
 from dataclasses import dataclass
 from itertools import accumulate, count
@@ -50,7 +51,7 @@ class Block:
         return len(self.payloads)
 
     def sizes(self) -> NDArray[np.int64]:
-        """The size of each record with its frame."""
+        """Return the size of each record with its frame."""
         if isinstance(self.payloads, list):
             return np.fromiter(map(len, self.payloads), np.int64, len(self)) + OVERHEAD
         return np.full(len(self), self.payloads.shape[1] + OVERHEAD, np.int64)
@@ -67,7 +68,7 @@ class Damage:
     number: int
     offset: int
     size: int
-    """Up to the next record or the end. What follows a break in a compressed stream cannot be counted."""
+    """The bytes up to the next record or the end, not counting any after a break in a compressed stream."""
     reason: str
     compression: Compression = "none"
 
@@ -76,44 +77,45 @@ class Damage:
 
 
 def record_place(number: int, offset: int, compression: str = "none") -> str:
-    """`record 41 at byte 90112`, for a message."""
+    """Format a place for a message: `record 41 at byte 90112`."""
     return f"record {number} at byte {offset}" + ("" if compression == "none" else " (decompressed)")
 
 
 def read_records(location: Location) -> Iterator[Record]:
-    """Each record of a plain or compressed file. Raises `DataError` on reaching damage."""
+    """Yield each record of a plain or compressed file. Raises `DataError` on reaching damage."""
     for block in read_blocks(location):
         yield from block.records()
 
 
 def read_blocks(location: Location) -> Generator[Block, None, None]:
     """Like `read_records`, but yield many records at a time."""
-    for found in _scan(location, salvage=False, watch=None):
-        if isinstance(found, Damage):
-            raise DataError(f"{location}: {found}. {ADVICE}")
-        yield found
+    for item in _scan(location, salvage=False, watch=None):
+        if isinstance(item, Damage):
+            raise DataError(f"{location}: {item}. {ADVICE}")
+        yield item
 
 
 def scan_records(location: Location) -> Iterator[Record | Damage]:
-    """Every intact record and the damage between them, in order. Raises `NotRecordsError`."""
-    for found in scan_blocks(location):
-        if isinstance(found, Damage):
-            yield found
+    """Yield every intact record and the damage between them, in order. Raises `NotRecordsError`."""
+    for item in scan_blocks(location):
+        if isinstance(item, Damage):
+            yield item
         else:
-            yield from found.records()
+            yield from item.records()
 
 
 def scan_blocks(
     location: Location, *, watch: Callable[[bytes], None] | None = None
 ) -> Iterator[Block | Damage]:
-    """`scan_records`, many records at a time. `watch` sees the file's stored bytes as they are read."""
+    """Like `scan_records`, but yield many records at a time. `watch` sees the file's stored bytes."""
     return _scan(location, salvage=True, watch=watch)
 
 
 def holds_records(location: Location) -> bool:
-    """Whether a file starts as plain or compressed records do."""
+    """Return whether a file starts as plain or compressed records do."""
     with location.open() as stream:
-        if (compression := sniff(stream)) == "none":
+        compression = sniff(stream)
+        if compression == "none":
             return framing.starts_with_header(stream.read(HEADER.size))
         try:
             return framing.starts_with_header(next(decompressed(stream, compression), b""))
@@ -126,7 +128,7 @@ def _scan(
 ) -> Iterator[Block | Damage]:
     with location.open() as stream:
         compression = sniff(stream)
-        size = stream.seek(0, 2)
+        size = stream.seek(0, os.SEEK_END)
         stream.seek(0)
         buffer = ReadBuffer(decompressed(stream, compression, watch), size if compression == "none" else None)
         _refuse_other_files(location, buffer.peek(HEAD_BYTES), compression)
@@ -153,8 +155,11 @@ def _scan(
 
 
 def _refuse_other_files(location: Location, head: bytes, compression: Compression) -> None:
-    if not framing.starts_with_header(head) and (found := identify(head)):
-        kind, advice = found
+    if framing.starts_with_header(head):
+        return
+    identified = identify(head)
+    if identified:
+        kind, advice = identified
         inside = "" if compression == "none" else f" inside {compression}"
         raise NotRecordsError(f"{location}: not a TFRecord file. It seems to be {kind}{inside}. {advice}")
 
@@ -176,19 +181,20 @@ def _load_record(buffer: ReadBuffer) -> str | None:
 
 
 def _take_records(buffer: ReadBuffer) -> list[bytes] | NDArray[np.uint8]:
-    """The payloads of the intact records that lie whole at the front of the buffer."""
+    """Consume the whole, intact records at the front of the buffer, and return their payloads."""
     data, start = buffer.data, buffer.start
     size = HEADER.unpack_from(data, start)[0] + OVERHEAD
     rows = (len(data) - start) // size
     records = np.frombuffer(data, np.uint8, rows * size, start).reshape(rows, size)
-    # The start is tried first, or dense damage would have the whole buffer checked again for each fault.
+    # Check a short run first. Otherwise each fault in a badly damaged file would recheck the whole buffer.
     if rows >= _SHORTEST_RUN and framing.intact_rows(records[:_SHORTEST_RUN]) == _SHORTEST_RUN:
         rows = framing.intact_rows(records)
         buffer.advance(rows * size)
         return records[:rows, HEADER.size : -FOOTER.size]
 
     payloads = []
-    at, last = start, len(data) - OVERHEAD
+    at = start
+    last = len(data) - OVERHEAD
     while at <= last:
         length, stored = HEADER.unpack_from(data, at)
         if at + length > last or stored != framing.length_checksum(length):
@@ -215,8 +221,9 @@ def _skip_damage(buffer: ReadBuffer) -> None:
     buffer.advance(1)
     reach = 4096
     while len(ahead := buffer.peek(reach)) >= HEADER.size:
-        if (found := framing.find_header(np.frombuffer(ahead, np.uint8))) is not None:
-            buffer.advance(found)
+        header_at = framing.find_header(np.frombuffer(ahead, np.uint8))
+        if header_at is not None:
+            buffer.advance(header_at)
             return
         buffer.advance(len(ahead) - HEADER.size + 1)
         reach = min(2 * reach, 1 << 20)
