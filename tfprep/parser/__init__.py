@@ -22,7 +22,7 @@ __all__ = [
 ]
 
 # Loaded on first use: convert's workers only encode, and need not wait for protobuf.
-_HOMES = {
+_MODULES = {
     "FeatureSpec": "spec",
     "decode_example": "decode",
     "decode_sequence_example": "decode",
@@ -41,6 +41,6 @@ def __dir__() -> list[str]:
 if not TYPE_CHECKING:  # Hidden from type checkers, which would accept any misspelt name.
 
     def __getattr__(name: str) -> object:
-        if name in _HOMES:
-            return getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+        if name in _MODULES:
+            return getattr(import_module(f"{__name__}.{_MODULES[name]}"), name)
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

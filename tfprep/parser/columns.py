@@ -72,15 +72,14 @@ def _plain_column(
     except MismatchError as error:
         if features[error.row] is not None:
             raise
-        names = sorted(
-            {*messages[error.row].context.feature, *messages[error.row].feature_lists.feature_list}
-        )
+        message = messages[error.row]
+        names = sorted({*message.context.feature, *message.feature_lists.feature_list})
         advice = f"The record has {some_of(names, 12) or 'no features'}. {error.advice}"
         raise MismatchError(error.row, error.finding, advice) from None
 
 
 def column_of_block(spec: FeatureSpec, slot: Slot | None, block: NDArray[np.uint8]) -> Column | None:
-    """From payloads of one layout. None where they do not plainly fit: their messages then decide."""
+    """Return the column from payloads of one layout. None if in doubt, so that protobuf decides."""
     count = len(block)
     if spec.stored == "tensor":
         return None
@@ -90,7 +89,8 @@ def column_of_block(spec: FeatureSpec, slot: Slot | None, block: NDArray[np.uint
         return _column(spec, [None] * count)
     if slot is None:
         return defaults(spec, count)
-    if slot.kind != spec.kind or (values := _slot_values(spec, slot, block)) is None:
+    values = _slot_values(spec, slot, block) if slot.kind == spec.kind else None
+    if values is None:
         return None
     values = _cast(spec, values)
     if spec.is_variable:
@@ -99,12 +99,14 @@ def column_of_block(spec: FeatureSpec, slot: Slot | None, block: NDArray[np.uint
 
 
 def column_of_single_values(spec: FeatureSpec, kind: Kind, values: Column) -> Column | None:
-    """For a spec of one value. None where they do not plainly fit."""
-    return _cast(spec, values) if kind == spec.kind and _first_overflow(spec, values) is None else None
+    """Return the column for a spec of one value. None if the values are of another kind, or overflow."""
+    if kind != spec.kind or _first_overflow(spec, values) is not None:
+        return None
+    return _cast(spec, values)
 
 
 def defaults(spec: FeatureSpec, count: int) -> Column | None:
-    """For records that lack a feature of fixed length. None if they may not."""
+    """Return the column for records that lack a fixed-length feature. None if it has no default."""
     return None if spec.default is None else np.repeat(spec.filler()[None], count, axis=0)
 
 
@@ -113,19 +115,20 @@ def ragged(arrays: Iterable[NDArray[Any]]) -> Column:
 
 
 def padded(spec: FeatureSpec, column: Column) -> Column:
-    """The column as a dense array, each variable axis as long as its longest."""
+    """Return the column as a dense array, each variable axis as long as its longest."""
     if spec.stored == "tensor" and spec.shape == (None,) and not spec.sequence:
         return _padded_tensors(spec, column)
     if spec.sequence and spec.is_variable:
         longest = max((len(step) for steps in column for step in steps), default=0)
-        return _stacked(
-            spec, [_stacked(spec, steps, (longest,)) for steps in column], (_longest(column), longest)
-        )
-    return _stacked(spec, column, (_longest(column),)) if spec.sequence or spec.is_variable else column
+        records = [_stacked(spec, steps, (longest,)) for steps in column]
+        return _stacked(spec, records, (_longest(column), longest))
+    if spec.sequence or spec.is_variable:
+        return _stacked(spec, column, (_longest(column),))
+    return column
 
 
 def _slot_values(spec: FeatureSpec, slot: Slot, block: NDArray[np.uint8]) -> Column | None:
-    """[N, count], or None if they do not fit."""
+    """Return the values as [N, count], or None if they do not fit the spec."""
     if spec.is_raw:
         if slot.count != 1:
             return None
@@ -170,7 +173,8 @@ def _tensor(spec: FeatureSpec, row: int, feature: Feature | None) -> Column:
         return np.empty((0, *spec.fixed_shape), spec.dtype)
     if kind is None and spec.default is not None:
         return spec.filler()
-    if kind != "bytes" or len(values) != 1 or (tensor := read_tensor(values[0])) is None:
+    tensor = read_tensor(values[0]) if kind == "bytes" and len(values) == 1 else None
+    if tensor is None:
         raise _mismatch(spec, row, kind, values)
     shape = (*tensor.shape[:1], *spec.fixed_shape) if spec.is_variable else spec.fixed_shape
     if tensor.dtype != spec.dtype or not (spec.shape == (None,) or shape == tensor.shape):
@@ -181,7 +185,7 @@ def _tensor(spec: FeatureSpec, row: int, feature: Feature | None) -> Column:
 
 def _sequences(spec: FeatureSpec, messages: Sequence[SequenceExample]) -> Column:
     lists = [message.feature_lists.feature_list.get(spec.name) for message in messages]
-    steps = [[] if found is None else found.feature[:] for found in lists]
+    steps = [[] if feature_list is None else feature_list.feature[:] for feature_list in lists]
     counts = list(map(len, steps))
     try:
         return _split(_column(spec, [step for record in steps for step in record]), counts)
@@ -200,11 +204,13 @@ def _column(spec: FeatureSpec, features: Sequence[Feature | None]) -> Column:
     flat, counts = _flattened(spec, features)
     if spec.is_raw:
         values = _from_raw(spec, np.frombuffer(bytearray().join(flat), np.uint8))
-    elif (place := _first_overflow(spec, values := as_array(spec.kind, flat))) is not None:
-        finding = (
-            f"has the value {values[place]} in feature {spec.name!r}, which does not fit in {spec.type}."
-        )
-        raise MismatchError(_row_of(place, counts), finding, "Use int64.")
+    else:
+        values = as_array(spec.kind, flat)
+        place = _first_overflow(spec, values)
+        if place is not None:
+            value = values[place]
+            finding = f"has the value {value} in feature {spec.name!r}, which does not fit in {spec.type}."
+            raise MismatchError(_row_of(place, counts), finding, "Use int64.")
     values = _cast(spec, values).reshape(-1, *spec.fixed_shape)
     if spec.is_variable:
         return _split(values, [count // spec.size for count in counts])
@@ -216,26 +222,27 @@ def _column(spec: FeatureSpec, features: Sequence[Feature | None]) -> Column:
 
 
 def _flattened(spec: FeatureSpec, features: Sequence[Feature | None]) -> tuple[list[Any], list[int]]:
-    """All the stored values, and how many parsed values each feature gives."""
+    """Return all the stored values, and how many parsed values each feature gives."""
     if not (spec.is_raw or spec.shape):  # The commonest kind, in a third of the time.
-        with suppress(
-            AttributeError, ValueError
-        ):  # A feature is absent, or has no single value of this kind.
+        # It fails if a feature is absent, or has no single value of this kind.
+        with suppress(AttributeError, ValueError):
             stored = map(_STORED_VALUES[spec.kind], features)
             return [value for [value] in map(_WHOLE_LIST, stored)], [1] * len(features)
     flat: list[Any] = []
     counts = []
-    wanted, is_raw, itemsize = spec.kind, spec.is_raw, spec.dtype.itemsize
+    wanted = spec.kind
+    is_raw = spec.is_raw
+    itemsize = spec.dtype.itemsize
     may_be_missing = spec.is_variable or spec.default is not None
-    fitting = set()
+    valid_counts = set()
     for row, (kind, values) in enumerate(map(stored_list, features)):
         values = values[:]
         count: float = len(values)
         if is_raw and kind == wanted and count:
             count = len(values[0]) / itemsize if count == 1 else np.nan
-        if kind != wanted or count not in fitting:
+        if kind != wanted or count not in valid_counts:
             if kind == wanted and _fits(spec, count):
-                fitting.add(count)
+                valid_counts.add(count)
             elif kind or not may_be_missing:
                 raise _mismatch(spec, row, kind, values)
         flat += values
@@ -252,7 +259,7 @@ def _from_raw(spec: FeatureSpec, data: NDArray[np.uint8]) -> Column:
 
 
 def _first_overflow(spec: FeatureSpec, values: Column) -> int | None:
-    """The flat position of the first integer that the cast would wrap around."""
+    """Return the flat position of the first integer that the cast would wrap around."""
     if spec.dtype.kind not in "iu" or spec.dtype == values.dtype:
         return None
     outside = values.astype(spec.dtype) != values
@@ -275,34 +282,31 @@ def _row_of(place: int, counts: Sequence[int]) -> int:
 
 
 def _mismatch(spec: FeatureSpec, row: int, kind: Kind | None, values: Sequence[Any]) -> MismatchError:
-    if spec.stored == "tensor":
-        expected = "one serialized tensor"
-    elif spec.is_raw:
-        size = counted(spec.size * spec.dtype.itemsize, "byte")
-        expected = f"one bytes value of {'a multiple of ' if spec.is_variable else ''}{size}"
-    elif spec.is_variable:
-        expected = f"{spec.kind} values" + (f" in groups of {spec.size:,}" if spec.size > 1 else "")
-    else:
-        expected = counted(spec.size, f"{spec.kind} value")
-
     if kind is None:
-        found, advice = (
-            "that it is missing",
-            f"Check the name, or allow for that with {FeatureSpec(spec.name, spec.kind, (None,))}.",
-        )
+        actual = "that it is missing"
+        advice = f"Check the name, or allow for that with {FeatureSpec(spec.name, spec.kind, (None,))}."
     elif kind == "bytes" and len(values) == 1:
-        found = f"one bytes value of {counted(len(values[0]), 'byte')}"
-        advice = (
-            f"Try {spec.name}=bytes, or {spec.name}=uint8:{len(values[0]) or 'var'} for its bytes as numbers."
-        )
+        size = len(values[0])
+        actual = f"one bytes value of {counted(size, 'byte')}"
+        advice = f"Try {spec.name}=bytes, or {spec.name}=uint8:{size or 'var'} for its bytes as numbers."
     else:
-        found = counted(len(values), f"{kind} value")
+        actual = counted(len(values), f"{kind} value")
         shape = () if len(values) == 1 else (None,)
         advice = f"Try {FeatureSpec(spec.name, kind, shape)}"
-        castable = kind == "int64" and kind != spec.kind and spec.dtype != object
-        advice += (
-            f", or {FeatureSpec(spec.name, spec.type, shape, stored=kind)} to cast." if castable else "."
-        )
-    return MismatchError(
-        row, f"does not fit {spec}: expected {expected} in feature {spec.name!r}, found {found}.", advice
-    )
+        if kind == "int64" and kind != spec.kind and spec.dtype != object:
+            advice += f", or {FeatureSpec(spec.name, spec.type, shape, stored=kind)} to cast"
+        advice += "."
+    finding = f"does not fit {spec}: expected {_expected(spec)} in feature {spec.name!r}, found {actual}."
+    return MismatchError(row, finding, advice)
+
+
+def _expected(spec: FeatureSpec) -> str:
+    """Describe what a record must hold to fit the spec."""
+    if spec.stored == "tensor":
+        return "one serialized tensor"
+    if spec.is_raw:
+        size = counted(spec.size * spec.dtype.itemsize, "byte")
+        return f"one bytes value of {'a multiple of ' if spec.is_variable else ''}{size}"
+    if not spec.is_variable:
+        return counted(spec.size, f"{spec.kind} value")
+    return f"{spec.kind} values in groups of {spec.size:,}" if spec.size > 1 else f"{spec.kind} values"

@@ -16,23 +16,26 @@ _DTYPES: dict[Kind | None, type] = {"bytes": object, "int64": np.int64, "float32
 
 
 def decode_example(payload: bytes) -> dict[str, Values]:
-    """Each feature of an Example, or of a SequenceExample's context, as a flat array, in order of name.
+    """Return each feature of an Example, or of a SequenceExample's context, as a flat array.
 
-    A feature of no kind counts as missing, as it does in TensorFlow. Raises `DataError` for other bytes.
+    They are in order of name. A feature of no kind counts as missing, as it does in TensorFlow. Raises
+    `DataError` for other bytes.
     """
     return _arrays(read_message(payload).context.feature)
 
 
 def decode_sequence_example(payload: bytes) -> tuple[dict[str, Values], dict[str, list[Values]]]:
-    """The context, and an array for each step of each feature list. An Example is a context alone."""
+    """Return the context, and an array for each step of each feature list. An Example has no lists."""
     message = read_message(payload)
     lists = message.feature_lists.feature_list
-    steps = {name: [as_array(*stored_list(step)) for step in lists[name].feature] for name in sorted(lists)}
+    steps = {}
+    for name in sorted(lists):
+        steps[name] = [as_array(*stored_list(step)) for step in lists[name].feature]
     return _arrays(message.context.feature), steps
 
 
 def read_message(payload: bytes) -> SequenceExample:
-    """Either message: on the wire, an Example is a SequenceExample without feature lists."""
+    """Parse either message: on the wire, an Example is a SequenceExample without feature lists."""
     try:
         return SequenceExample.FromString(payload)
     except (DecodeError, UnicodeDecodeError) as error:
@@ -42,7 +45,7 @@ def read_message(payload: bytes) -> SequenceExample:
 
 
 def stored_list(feature: Feature | None) -> tuple[Kind | None, Sequence[Any]]:
-    """A feature's kind and values. The kind is None for a feature that is absent or has none."""
+    """Return a feature's kind and values. The kind is None for a feature that is absent or has none."""
     if feature is not None:
         which = feature.WhichOneof("kind")
         if which == "bytes_list":

@@ -30,10 +30,15 @@ _TEXT_TYPES = (bytes, str, bytearray, memoryview)
 _INTEGER_TYPES = (int, np.integer, np.bool_)
 _NUMBER_TYPES = (*_INTEGER_TYPES, float, np.floating)
 _STORED_FLOAT = np.dtype("<f4")
+_LIST_OF_DTYPE_KIND = {
+    **dict.fromkeys("biu", INT64_LIST),
+    "f": FLOAT_LIST,
+    **dict.fromkeys("OSU", BYTES_LIST),
+}
 
 
 def encode_example(features: Mapping[str, FeatureValue]) -> bytes:
-    """A serialized Example. Equal features give equal bytes.
+    """Return a serialized Example. Equal features give equal bytes.
 
     A value is bytes, text (stored as UTF-8), an integer or a float, or a list or array of one of these.
     Arrays are flattened. An empty list must be an array: its dtype (int64, float32, object) gives the type.
@@ -50,24 +55,25 @@ def encode_example(features: Mapping[str, FeatureValue]) -> bytes:
 
 
 class SharedFeatures:
-    """Features that many Examples have in common, encoded once. Each Example adds those of `own_names`."""
+    """Features that many Examples have in common, encoded once. Each Example adds the `varying` ones."""
 
-    def __init__(self, features: Mapping[str, FeatureValue], own_names: Collection[str]) -> None:
+    def __init__(self, features: Mapping[str, FeatureValue], varying: Collection[str]) -> None:
         self._before: dict[str, bytes] = {}
-        """For each own name, the shared entries between it and the one before."""
+        """For each varying name, the shared entries between it and the previous one."""
         self._rest = b""
-        for name in sorted({*features, *own_names}):
-            if name in own_names:
-                self._before[name], self._rest = self._rest, b""
+        for name in sorted({*features, *varying}):
+            if name in varying:
+                self._before[name] = self._rest
+                self._rest = b""
             else:
                 self._rest += b"".join(_entry(name, features[name]))
 
-    def encode_with(self, own: Mapping[str, FeatureValue]) -> bytes:
-        """Return what `encode_example` does for all the features."""
+    def encode_with(self, varying: Mapping[str, FeatureValue]) -> bytes:
+        """Return the bytes that `encode_example` gives for the shared and the varying features together."""
         pieces = [b""]
         for name, before in self._before.items():
             pieces.append(before)
-            pieces += _entry(name, own[name])
+            pieces += _entry(name, varying[name])
         pieces.append(self._rest)
         pieces[0] = _head(FIELD_1, sum(map(len, pieces)))
         return b"".join(pieces)
@@ -76,7 +82,7 @@ class SharedFeatures:
 def encode_sequence_example(
     context: Mapping[str, FeatureValue], feature_lists: Mapping[str, Iterable[FeatureValue]]
 ) -> bytes:
-    """A serialized SequenceExample. Each feature list is a value for each step."""
+    """Return a serialized SequenceExample. Each feature list is a value for each step."""
     entries = []
     _require_names("feature_lists", feature_lists)
     for name in sorted(feature_lists):
@@ -90,7 +96,7 @@ def encode_sequence_example(
 
 
 def encode_block(columns: Mapping[str, FeatureValue]) -> list[tuple[NDArray[np.intp], NDArray[np.uint8]]]:
-    """N Examples at once, each with the bytes that `encode_example` gives.
+    """Encode N Examples at once, each to the bytes that `encode_example` gives.
 
     A column is uint8 [N, L] (one bytes value a record), integers [N], or anything but an array (the same
     value in every record). Integers differ in length, so the result is groups: row numbers [n], and their
@@ -102,6 +108,7 @@ def encode_block(columns: Mapping[str, FeatureValue]) -> list[tuple[NDArray[np.i
     count = len(next(iter(arrays.values())))
     integers = {name: _as_int64(array) for name, array in arrays.items() if array.ndim == 1}
 
+    # Records get the same layout number if each of their integers has the same width, which is below 16.
     layouts = np.zeros(count, np.intp)
     for numbers in integers.values():
         _, layouts = np.unique(layouts * 16 + varint_widths(numbers), return_inverse=True)
@@ -120,7 +127,7 @@ def _require_names(argument: str, features: object) -> None:
 
 
 def _encode_layout(columns: Mapping[str, FeatureValue], count: int) -> NDArray[np.uint8]:
-    """The payloads of records whose integers take the same room in each."""
+    """Return the payloads of records whose integers take the same room in each."""
     pieces: list[NDArray[np.uint8]] = []
     for name in sorted(columns):
         column = columns[name]
@@ -142,10 +149,10 @@ def _row(constant: bytes) -> NDArray[np.uint8]:
 
 
 def _entry(name: str, value: FeatureValue) -> Sequence[bytes]:
-    """The pieces of one entry in the map of features."""
+    """Return the pieces of one entry in the map of features."""
     if type(value) is int:
         return _integer_entry(name, value)
-    if type(value) is str and value.isascii():  # Other text may not encode, which needs a message.
+    if type(value) is str and value.isascii():  # Other text may fail to encode: see `_stored_list`.
         value = value.encode()
     if type(value) is bytes:
         return _run_head(name, BYTES_LIST, len(value)), value
@@ -161,7 +168,7 @@ def _feature(name: str, value: FeatureValue) -> bytes:
 
 
 def _stored_list(name: str, value: FeatureValue) -> tuple[int, Sequence[bytes]]:
-    """The kind of list that holds a value, and the pieces of its content."""
+    """Return the kind of list that holds a value, and the pieces of its content."""
     try:
         kind, items = _typed_list(value)
         return kind, _list_content(kind, items)
@@ -170,26 +177,25 @@ def _stored_list(name: str, value: FeatureValue) -> tuple[int, Sequence[bytes]]:
 
 
 def _typed_list(value: FeatureValue) -> tuple[int, Sequence[Any]]:
-    """The kind of list that holds a value, and its items."""
+    """Return the kind of list that holds a value, and its items."""
     if type(value) is str:
         return BYTES_LIST, [value]
     items: Sequence[Any]
     if isinstance(value, np.ndarray):
-        if value.dtype.kind not in "biufOSU":
+        if value.dtype.kind not in _LIST_OF_DTYPE_KIND:
             raise TypeError(f"Examples have no type for {value.dtype}")
         items = value.ravel().tolist()
         if items and value.dtype.kind == "O":
             return _typed_list(items)
-        code = value.dtype.kind
-        return BYTES_LIST if code in "OSU" else FLOAT_LIST if code == "f" else INT64_LIST, items
+        return _LIST_OF_DTYPE_KIND[value.dtype.kind], items
     items = value if isinstance(value, Sequence) and not isinstance(value, _TEXT_TYPES) else [value]
     if not items:
         raise TypeError("an empty list has no type, so give an empty array of int64, float32 or object")
     for kind, types in (BYTES_LIST, _TEXT_TYPES), (INT64_LIST, _INTEGER_TYPES), (FLOAT_LIST, _NUMBER_TYPES):
         if all(isinstance(item, types) for item in items):
             return kind, items
-    found = " and ".join(sorted({type(item).__name__ for item in items}))
-    raise TypeError(f"it holds {found}, where a feature is a flat list of bytes, integers or floats")
+    type_names = " and ".join(sorted({type(item).__name__ for item in items}))
+    raise TypeError(f"it holds {type_names}, where a feature is a flat list of bytes, integers or floats")
 
 
 def _list_content(kind: int, items: Sequence[Any]) -> Sequence[bytes]:
@@ -221,14 +227,14 @@ def _integer_entry(name: str, number: int) -> tuple[bytes]:
 
 @lru_cache(maxsize=4096)
 def _run_head(name: str, kind: int, size: int) -> bytes:
-    """All of an entry but its last `size` bytes, which are one bytes value or a run of packed numbers."""
+    """Return an entry up to its last `size` bytes, which are one bytes value or packed numbers."""
     run = _head(FIELD_1, size)
     return _list_head(name, kind, len(run) + size) + run
 
 
 @lru_cache(maxsize=4096)
 def _list_head(name: str, kind: int, size: int) -> bytes:
-    """All of an entry but the `size` bytes inside its list."""
+    """Return all of an entry but the `size` bytes inside its list."""
     feature = _head(kind, size)
     entry = _field(FIELD_1, name.encode()) + _head(FIELD_2, len(feature) + size) + feature
     return _head(FIELD_1, len(entry) + size) + entry

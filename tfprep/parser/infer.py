@@ -1,6 +1,6 @@
 """The schema of records that came without one."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
@@ -32,7 +32,7 @@ class FeatureSummary:
     steps: tuple[int, int] | None
     """The fewest and the most steps of a feature list. None for any other feature."""
     is_image: bool
-    """Whether its first value is mostly a JPEG, PNG, GIF, BMP or WebP file."""
+    """Whether, in most records, its first value is a JPEG, PNG, GIF, BMP or WebP file."""
     spec: FeatureSpec
     """Parses it as it is stored. The length is fixed only where every record agrees on it."""
     array: FeatureSpec | None = None
@@ -58,7 +58,7 @@ class Schema:
     """In order of name."""
     roles: Roles
     warnings: tuple[Diagnostic, ...] = ()
-    """What was assumed or passed over in finding the roles."""
+    """What was assumed or skipped in finding the roles."""
 
     @property
     def specs(self) -> tuple[FeatureSpec, ...]:
@@ -68,7 +68,7 @@ class Schema:
 
 @checked_arguments
 def infer_schema(payloads: Iterable[bytes]) -> Schema:
-    """The schema of all these Examples or SequenceExamples. Raises `DataError` for other bytes."""
+    """Return the schema of all these Examples or SequenceExamples. Raises `DataError` for other bytes."""
     survey = Survey()
     for payload in payloads:
         survey.add(payload)
@@ -80,24 +80,23 @@ class Survey:
 
     def __init__(self) -> None:
         self._records = 0
-        self._features: dict[str, _Tally] = {}
-        self._lists: dict[str, _Tally] = {}
+        self._features: dict[str, _Tally] = defaultdict(_Tally)
+        self._lists: dict[str, _Tally] = defaultdict(_Tally)
         self._kept: list[dict[str, Values]] = []
         self._kept_bytes = 0
 
     def add(self, payload: bytes, times: int = 1) -> None:
-        """Count so many records like this one. Raises `DataError` if the payload is neither message."""
+        """Count a record `times` times. Raises `DataError` unless it is an Example or a SequenceExample."""
         message = read_message(payload)
         self._records += times
-        features, lists = message.context.feature, message.feature_lists.feature_list
+        features = message.context.feature
+        lists = message.feature_lists.feature_list
         for name in features:
             kind, values = stored_list(features[name])
             if kind:
-                tally = self._features.get(name) or self._features.setdefault(name, _Tally())
-                tally.add_feature(kind, values, times)
+                self._features[name].add_feature(kind, values, times)
         for name in lists:
-            tally = self._lists.get(name) or self._lists.setdefault(name, _Tally())
-            tally.add_steps(lists[name].feature, times)
+            self._lists[name].add_steps(lists[name].feature, times)
         if len(self._kept) < _KEPT_RECORDS and self._kept_bytes < _KEPT_BYTES:
             self._kept.append(decode_example(payload))
             self._kept_bytes += len(payload)
@@ -116,7 +115,7 @@ class Survey:
 @dataclass
 class _Tally:
     records: int = 0
-    filled: int = 0
+    nonempty: int = 0
     images: int = 0
     kinds: Counter[Kind] = field(default_factory=Counter)
     lengths: set[int] = field(default_factory=set)
@@ -126,14 +125,14 @@ class _Tally:
         self.records += times
         self.kinds[kind] += times
         self.lengths.add(len(values))
-        self.filled += times * bool(values)
+        self.nonempty += times * bool(values)
         if kind == "bytes" and values:
             self.images += times * is_image_file(values[0])
 
     def add_steps(self, steps: Sequence[Feature], times: int) -> None:
         self.records += times
         self.steps.add(len(steps))
-        self.filled += times * bool(steps)
+        self.nonempty += times * bool(steps)
         for step, (kind, values) in enumerate(map(stored_list, steps)):
             self.lengths.add(len(values))
             if step == 0 and kind == "bytes" and values:
@@ -143,10 +142,11 @@ class _Tally:
 
     def summary(self, name: str, surveyed: int) -> FeatureSummary:
         kinds = dict(self.kinds.most_common())
-        fewest, most = min(self.lengths), max(self.lengths)
-        always = bool(self.steps) or (self.records == surveyed and not is_per_object(name))
+        fewest = min(self.lengths)
+        most = max(self.lengths)
+        may_be_fixed = bool(self.steps) or (self.records == surveyed and not is_per_object(name))
         shape: tuple[int | None, ...] = (None,)
-        if always and 0 < fewest == most:
+        if may_be_fixed and 0 < fewest == most:
             shape = () if most == 1 else (most,)
         return FeatureSummary(
             name=name,
@@ -154,6 +154,6 @@ class _Tally:
             records=self.records,
             lengths=(fewest, most),
             steps=(min(self.steps), max(self.steps)) if self.steps else None,
-            is_image=2 * self.images > self.filled,
+            is_image=2 * self.images > self.nonempty,
             spec=FeatureSpec(name, next(iter(kinds)), shape, sequence=bool(self.steps)),
         )

@@ -18,7 +18,7 @@ _UNPACKED_INT64, _UNPACKED_FLOAT = 0x08, 0x0D
 _LONGEST_COMPARED_VALUE = 64  # Masking out a shorter one costs less than cutting it out.
 
 
-class _Span(NamedTuple):
+class _FieldSpan(NamedTuple):
     start: int
     stop: int
 
@@ -37,38 +37,38 @@ class Slot:
     """The start, the number and the width of values that follow one another."""
 
     def numbers(self, block: NDArray[np.uint8]) -> NDArray[Any]:
-        """[N, count] int64 or float32 values."""
+        """Return the int64 or float32 values as [N, count]."""
         parts = [np.empty((len(block), 0), self.kind)] if not self.runs else []
         for start, count, width in self.runs:
             run = block[:, start : start + count * width]
-            parts.append(
-                run.copy().view("<f4")
-                if self.kind == "float32"
-                else unpack_varints(run.reshape(-1, count, width))
-            )
+            if self.kind == "float32":
+                parts.append(run.copy().view("<f4"))
+            else:
+                parts.append(unpack_varints(run.reshape(-1, count, width)))
         return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=1)
 
     def strings(self, block: NDArray[np.uint8]) -> list[NDArray[np.uint8]]:
-        """A view [N, width] of each bytes value."""
+        """Return a view [N, width] of each bytes value."""
         return [block[:, start : start + width] for start, _, width in self.runs]
 
 
 @dataclass(frozen=True)
-class Layout:
+class ExampleLayout:
     slots: Mapping[str, Slot]
-    """Features of no kind have none."""
+    """By feature name. A feature of no kind has no slot."""
     _compared: Sequence[slice]
-    """All of a payload but its long values."""
+    """The parts of a payload that `matches` compares: everything except long values."""
     _mask: NDArray[np.uint8]
     _expected: NDArray[np.uint8]
 
     @classmethod
     def learn(cls, payload: bytes) -> Self | None:
-        """None unless the payload is an Example as common writers write it."""
+        """Return the layout of a payload, or None unless it is an Example as common writers write it."""
         try:
             features = _read_example(payload)
         except (_UnusualError, UnicodeDecodeError):
             return None
+        # The mask selects the bits that must match: all outside the values, and varints' continuation bits.
         mask = np.full(len(payload), 0xFF, np.uint8)
         for kind, spans in features.values():
             for start, stop in spans:
@@ -77,73 +77,80 @@ class Layout:
         runs = np.split(columns, np.flatnonzero(np.diff(columns) > _LONGEST_COMPARED_VALUE) + 1)
         compared = [slice(int(run[0]), int(run[-1]) + 1) for run in runs]
         slots = {name: _slot(kind, spans) for name, (kind, spans) in features.items() if kind}
-        masks = np.stack([mask, np.frombuffer(payload, np.uint8) & mask])
-        return cls(slots, compared, *np.hstack([masks[:, run] for run in compared]))
+        both = np.stack([mask, np.frombuffer(payload, np.uint8) & mask])
+        compared_mask, expected = np.hstack([both[:, run] for run in compared])
+        return cls(slots, compared, compared_mask, expected)
 
     def matches(self, block: NDArray[np.uint8]) -> NDArray[np.bool_]:
-        """Which of [N, L] payloads have this layout."""
+        """Return which of the [N, L] payloads have this layout."""
         differs = np.hstack([block[:, run] for run in self._compared])
         differs &= self._mask
         differs ^= self._expected
         return np.asarray(~differs.any(axis=1)) if differs.any() else np.ones(len(block), np.bool_)
 
 
-def _slot(kind: Kind, spans: Sequence[_Span]) -> Slot:
+def _slot(kind: Kind, spans: Sequence[_FieldSpan]) -> Slot:
     runs: list[tuple[int, int, int]] = []
     end = 0
     for start, stop in spans:
         if start == end and runs[-1][2] == stop - start:
-            runs[-1] = runs[-1][0], runs[-1][1] + 1, stop - start
+            run_start, count, width = runs[-1]
+            runs[-1] = run_start, count + 1, width
         else:
             runs.append((start, 1, stop - start))
         end = stop
     return Slot(kind, len(spans), tuple(runs))
 
 
-def _read_example(data: bytes) -> dict[str, tuple[Kind | None, list[_Span]]]:
-    features: dict[str, tuple[Kind | None, list[_Span]]] = {}
-    [entries] = _only(data, _Span(0, len(data)), FIELD_1)
+def _read_example(data: bytes) -> dict[str, tuple[Kind | None, list[_FieldSpan]]]:
+    features: dict[str, tuple[Kind | None, list[_FieldSpan]]] = {}
+    [entries] = _exact_fields(data, _FieldSpan(0, len(data)), FIELD_1)
     for tag, entry in _fields(data, entries):
         if tag != FIELD_1:
             raise _UnusualError
-        key, feature = _only(data, entry, FIELD_1, FIELD_2)
-        if (name := data[key.start : key.stop].decode()) in features:
+        key, feature = _exact_fields(data, entry, FIELD_1, FIELD_2)
+        name = data[key.start : key.stop].decode()
+        if name in features:
             raise _UnusualError
         features[name] = _read_feature(data, feature)
     return features
 
 
-def _read_feature(data: bytes, feature: _Span) -> tuple[Kind | None, list[_Span]]:
-    if not (lists := list(_fields(data, feature))):
+def _read_feature(data: bytes, feature: _FieldSpan) -> tuple[Kind | None, list[_FieldSpan]]:
+    lists = list(_fields(data, feature))
+    if not lists:
         return None, []
-    if len(lists) > 1 or (kind := KINDS.get(lists[0][0])) is None:
+    list_tag, content = lists[0]
+    kind = KINDS.get(list_tag)
+    if len(lists) > 1 or kind is None:
         raise _UnusualError
-    spans: list[_Span] = []
-    for tag, field in _fields(data, lists[0][1]):
+    spans: list[_FieldSpan] = []
+    for tag, field in _fields(data, content):
         if (kind, tag) in (("bytes", FIELD_1), ("int64", _UNPACKED_INT64), ("float32", _UNPACKED_FLOAT)):
             spans.append(field)
         elif (kind, tag) == ("int64", FIELD_1):
             spans += _varints(data, field)
         elif (kind, tag) == ("float32", FIELD_1) and (field.stop - field.start) % 4 == 0:
-            spans += (_Span(start, start + 4) for start in range(field.start, field.stop, 4))
+            spans += (_FieldSpan(start, start + 4) for start in range(field.start, field.stop, 4))
         else:
             raise _UnusualError
     return kind, spans
 
 
-def _only(data: bytes, message: _Span, *tags: int) -> list[_Span]:
-    """The contents of a message that has exactly these fields, in this order."""
+def _exact_fields(data: bytes, message: _FieldSpan, *tags: int) -> list[_FieldSpan]:
+    """Return the contents of a message that has exactly these fields, in this order."""
     fields = list(_fields(data, message))
     if tuple(tag for tag, _ in fields) != tags:
         raise _UnusualError
     return [span for _, span in fields]
 
 
-def _fields(data: bytes, message: _Span) -> Iterator[tuple[int, _Span]]:
-    """The tag and the content of each field."""
+def _fields(data: bytes, message: _FieldSpan) -> Iterator[tuple[int, _FieldSpan]]:
+    """Yield the tag and the content of each field."""
     at, end = message
     while at < end:
-        tag, start = data[at], at + 1
+        tag = data[at]
+        start = at + 1
         if tag == _UNPACKED_INT64:
             at = _varint_end(data, start, min(end, start + LONGEST_VARINT))
         elif tag == _UNPACKED_FLOAT:
@@ -156,14 +163,15 @@ def _fields(data: bytes, message: _Span) -> Iterator[tuple[int, _Span]]:
             raise _UnusualError
         if at > end:
             raise _UnusualError
-        yield tag, _Span(start, at)
+        yield tag, _FieldSpan(start, at)
 
 
-def _varints(data: bytes, run: _Span) -> Iterator[_Span]:
+def _varints(data: bytes, run: _FieldSpan) -> Iterator[_FieldSpan]:
     at, end = run
     while at < end:
-        start, at = at, _varint_end(data, at, min(end, at + LONGEST_VARINT))
-        yield _Span(start, at)
+        start = at
+        at = _varint_end(data, start, min(end, start + LONGEST_VARINT))
+        yield _FieldSpan(start, at)
 
 
 def _varint_end(data: bytes, start: int, limit: int) -> int:

@@ -1,7 +1,7 @@
 """Serialized Examples to arrays.
 
-NumPy reads those that share a `Layout`, and those whose features have one value each. Protobuf reads
-the rest, and words every error.
+NumPy reads those that share an `ExampleLayout`, and those whose features have one value each. Protobuf reads
+the rest, and every error is reported from that path.
 """
 
 from collections.abc import Collection, Iterable, Sequence
@@ -25,7 +25,7 @@ from tfprep.parser.columns import (
     padded,
 )
 from tfprep.parser.decode import NOT_AN_EXAMPLE, read_message
-from tfprep.parser.layout import Layout
+from tfprep.parser.layout import ExampleLayout
 from tfprep.parser.single_values import SingleValues, read_single_values
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
 from tfprep.parser.wire import row_bytes
@@ -34,21 +34,21 @@ from tfprep.protos.example import SequenceExample
 SMALLEST_BLOCK = 16
 """With fewer records, NumPy's cost per call outweighs what it saves."""
 
-# Records that all differ would each cost a layout, which takes as long to learn as thirty take to parse.
+# Learning a layout takes as long as parsing thirty records, so only a bounded number are learned.
 _LAYOUTS_OF_A_LENGTH = 6
 _MOST_LENGTHS = 256
 
 _LEAST_VIEWED_BYTES = 16_000  # Shorter values are copied, so that they can be joined and hashed as bytes.
 
 
-class _Piece(NamedTuple):
+class _ParsedRows(NamedTuple):
     rows: NDArray[np.intp]
     columns: list[Column]
 
 
 @checked_arguments
 def parse_batch(payloads: Iterable[bytes], features: SpecsArg, *, pad: bool = False) -> dict[str, Column]:
-    """An array for each feature, the first axis being the record.
+    """Return an array for each feature, the first axis being the record.
 
     Variable-length features and feature lists give an array of arrays, or with `pad` a dense one. Raises
     `DataError` for a record that does not fit.
@@ -57,7 +57,8 @@ def parse_batch(payloads: Iterable[bytes], features: SpecsArg, *, pad: bool = Fa
 
 
 def _parse(payloads: Sequence[bytes], specs: Sequence[FeatureSpec], pad: bool) -> dict[str, Column]:
-    if images := [spec.name for spec in specs if spec.type == "image"]:
+    images = [spec.name for spec in specs if spec.type == "image"]
+    if images:
         raise UsageError(f"The parser decodes no images. Use {images[0]}=bytes here, or tfprep.batches.")
     parser = Parser(specs)
     try:
@@ -68,11 +69,13 @@ def _parse(payloads: Sequence[bytes], specs: Sequence[FeatureSpec], pad: bool) -
         columns = parser.parse(joined)
     except _FeatureListError as error:
         return _parse(payloads, as_sequences(specs, error.names), pad)
-    return {spec.name: padded(spec, columns[spec.name]) for spec in specs} if pad else columns
+    if not pad:
+        return columns
+    return {spec.name: padded(spec, columns[spec.name]) for spec in specs}
 
 
 def parse_example(payload: bytes, features: SpecsArg) -> dict[str, Column]:
-    """`parse_batch` for one record, without the first axis."""
+    """Parse one record as `parse_batch` does, without the first axis."""
     columns = _parse([payload], parse_specs(features), pad=False)
     return {
         name: column[0] if isinstance(column[0], np.ndarray) else column.reshape(())
@@ -81,22 +84,23 @@ def parse_example(payload: bytes, features: SpecsArg) -> dict[str, Column]:
 
 
 def as_sequences(specs: Iterable[FeatureSpec], names: Sequence[str]) -> tuple[FeatureSpec, ...]:
-    """The specs, with those of these names marked as feature lists."""
+    """Return the specs, with those of these names marked as feature lists."""
     return tuple(replace(spec, sequence=True) if spec.name in names else spec for spec in specs)
 
 
-def rows_alike(payloads: Sequence[bytes], but_for: str) -> list[list[int]]:
-    """Group the rows of payloads that are the same but for one bytes value, in order of their first rows.
+def rows_alike(payloads: Sequence[bytes], ignored_feature: str) -> list[list[int]]:
+    """Group the rows of payloads that differ only in one bytes feature, in order of their first rows.
 
-    It finds the groups that a layout shows at little cost. Any other row is a group by itself.
+    Only the groups that a layout shows cheaply are found. Any other row is a group by itself.
     """
     blocks, rest = _rows_by_length(np.fromiter(map(len, payloads), np.int64, len(payloads)))
     groups: dict[bytes | int, list[int]] = {row: [row] for row in rest.tolist()}
     for rows in blocks:
         keys: list[bytes | int] = rows.tolist()
         block = ByteRanges.of([payloads[row] for row in rows.tolist()]).block()
-        layout = Layout.learn(block[0].tobytes())
-        if layout and (slot := layout.slots.get(but_for)) and slot.kind == "bytes" and slot.count == 1:
+        layout = ExampleLayout.learn(block[0].tobytes())
+        slot = layout.slots.get(ignored_feature) if layout else None
+        if layout and slot and slot.kind == "bytes" and slot.count == 1:
             [(start, _, width)] = slot.runs
             others = row_bytes(np.concatenate([block[:, :start], block[:, start + width :]], axis=1))
             fitting = layout.matches(block).tolist()
@@ -107,18 +111,19 @@ def rows_alike(payloads: Sequence[bytes], but_for: str) -> list[list[int]]:
 
 
 def _rows_by_length(lengths: NDArray[np.int64]) -> tuple[list[NDArray[np.intp]], NDArray[np.intp]]:
-    """The rows of each length that is worth a block, and all other rows."""
+    """Return the rows of each length that is common enough for a block, and all other rows."""
     if len(lengths) < SMALLEST_BLOCK:
         return [], np.arange(len(lengths))
     if lengths.min() == lengths.max():
         return [np.arange(len(lengths))], np.arange(0)
-    _, kinds, counts = np.unique(lengths, return_inverse=True, return_counts=True)
+    _, length_ids, counts = np.unique(lengths, return_inverse=True, return_counts=True)
     common = counts >= SMALLEST_BLOCK
-    return [np.flatnonzero(kinds == kind) for kind in np.flatnonzero(common)], np.flatnonzero(~common[kinds])
+    blocks = [np.flatnonzero(length_ids == length_id) for length_id in np.flatnonzero(common)]
+    return blocks, np.flatnonzero(~common[length_ids])
 
 
 class _FeatureListError(MismatchError):
-    """Specs that are not marked as feature lists name some."""
+    """A spec names a feature list, but lacks `sequence=True`."""
 
     def __init__(self, row: int, names: Sequence[str]) -> None:
         finding = f"has {names[0]!r} as a feature list, where a plain feature was expected."
@@ -137,51 +142,57 @@ class Parser:
         self._wants_single_values = not any(
             spec.shape or spec.sequence or spec.is_raw or spec.stored == "tensor" for spec in specs
         )
-        self._layouts: dict[int, list[Layout | None]] = {}
+        self._layouts: dict[int, list[ExampleLayout | None]] = {}
 
     def parse(self, payloads: ByteRanges) -> dict[str, Column]:
-        """A column for each spec. Images stay encoded. Raises `RowError`."""
-        pieces: list[_Piece] = []
+        """Return a column for each spec. Images stay encoded. Raises `RowError`."""
+        pieces: list[_ParsedRows] = []
         if payloads.rows is not None and len(payloads) >= SMALLEST_BLOCK:
             left = self._take_layouts(np.arange(len(payloads)), payloads.rows, pieces)
         else:
-            left = self._take_common_lengths(self._take_single_values(payloads, pieces), payloads, pieces)
+            left = self._take_single_values(payloads, pieces)
+            left = self._take_common_lengths(left, payloads, pieces)
         if len(left) or not pieces:
             pieces.append(self._parse_singly(left, payloads[left].copies()))
         return {spec.name: _merged(pieces, place) for place, spec in enumerate(self._specs)}
 
     def _take_common_lengths(
-        self, rows: NDArray[np.intp], payloads: ByteRanges, pieces: list[_Piece]
+        self, rows: NDArray[np.intp], payloads: ByteRanges, pieces: list[_ParsedRows]
     ) -> NDArray[np.intp]:
         """Add pieces for those of these rows that share a layout, and return the others in order."""
         blocks, rest = _rows_by_length(payloads.lengths[rows])
         left = [rows[rest]]
-        for own in (rows[places] for places in blocks):
-            left.append(own[self._take_layouts(own, payloads[own].block(), pieces)])
+        for places in blocks:
+            block_rows = rows[places]
+            unparsed = self._take_layouts(block_rows, payloads[block_rows].block(), pieces)
+            left.append(block_rows[unparsed])
         return np.sort(np.concatenate(left))
 
-    def _take_single_values(self, payloads: ByteRanges, pieces: list[_Piece]) -> NDArray[np.intp]:
-        """Add a piece for payloads of many lengths, if it can, and return the rows left over."""
+    def _take_single_values(self, payloads: ByteRanges, pieces: list[_ParsedRows]) -> NDArray[np.intp]:
+        """Add a piece for the payloads that `read_single_values` can read, and return the other rows."""
         rows = np.arange(len(payloads))
-        is_worth_it = self._wants_single_values and len(rows) >= SMALLEST_BLOCK
-        if is_worth_it and not payloads.has_one_length and (found := read_single_values(payloads)):
-            columns = [it for spec in self._specs if (it := self._single_column(spec, found)) is not None]
-            if len(columns) == len(self._specs):
-                pieces.append(_Piece(found.rows, columns))
-                return np.delete(rows, found.rows)
-        return rows
+        if not self._wants_single_values or len(rows) < SMALLEST_BLOCK or payloads.has_one_length:
+            return rows
+        singles = read_single_values(payloads)
+        if singles is None:
+            return rows
+        columns = _all_or_none(self._single_column(spec, singles) for spec in self._specs)
+        if columns is None:
+            return rows
+        pieces.append(_ParsedRows(singles.rows, columns))
+        return np.delete(rows, singles.rows)
 
-    def _single_column(self, spec: FeatureSpec, found: SingleValues) -> Column | None:
-        if spec.name not in found.features:
-            return defaults(spec, len(found.rows))
-        kind, values = found.features[spec.name]
+    def _single_column(self, spec: FeatureSpec, singles: SingleValues) -> Column | None:
+        if spec.name not in singles.features:
+            return defaults(spec, len(singles.rows))
+        kind, values = singles.features[spec.name]
         if isinstance(values, ByteRanges):
             in_place = spec.name in self._viewed and values.lengths.mean() >= _LEAST_VIEWED_BYTES
             values = np.fromiter(values.views() if in_place else values.copies(), object, len(values))
         return column_of_single_values(spec, kind, values)
 
     def _take_layouts(
-        self, rows: NDArray[np.intp], block: NDArray[np.uint8], pieces: list[_Piece]
+        self, rows: NDArray[np.intp], block: NDArray[np.uint8], pieces: list[_ParsedRows]
     ) -> NDArray[np.intp]:
         """Add a piece for each layout in the block, and return the places of the payloads left over."""
         left = np.arange(len(block))
@@ -193,7 +204,7 @@ class Parser:
             if len(left) < SMALLEST_BLOCK:
                 break
             if attempt == len(known):
-                known.append(Layout.learn(block[left[attempt]].tobytes()))
+                known.append(ExampleLayout.learn(block[left[attempt]].tobytes()))
             layout = known[attempt]
             if layout is None:
                 continue
@@ -202,16 +213,18 @@ class Parser:
                 continue
             taken = left[fitting]
             chosen = block if len(taken) == len(block) else block[taken]
-            found = (column_of_block(spec, layout.slots.get(spec.name), chosen) for spec in self._specs)
-            if len(columns := [column for column in found if column is not None]) == len(self._specs):
-                pieces.append(_Piece(rows[taken], columns))
+            columns = _all_or_none(
+                column_of_block(spec, layout.slots.get(spec.name), chosen) for spec in self._specs
+            )
+            if columns is not None:
+                pieces.append(_ParsedRows(rows[taken], columns))
                 left = left[~fitting]
         return left
 
-    def _parse_singly(self, rows: NDArray[np.intp], payloads: Sequence[bytes]) -> _Piece:
+    def _parse_singly(self, rows: NDArray[np.intp], payloads: Sequence[bytes]) -> _ParsedRows:
         messages = list(map(self._message, rows.tolist(), payloads))
         try:
-            return _Piece(rows, columns_of_messages(self._specs, messages))
+            return _ParsedRows(rows, columns_of_messages(self._specs, messages))
         except MismatchError as error:
             raise MismatchError(int(rows[error.row]), error.finding, error.advice) from None
 
@@ -222,14 +235,25 @@ class Parser:
             advice = "To see its bytes, use `tfprep inspect` or tfprep.batcher.read_records."
             raise RowError(row, f"{NOT_AN_EXAMPLE}. {advice}") from error.__cause__
         if message.HasField("feature_lists"):
-            lists, context = message.feature_lists.feature_list, message.context.feature
+            lists = message.feature_lists.feature_list
+            context = message.context.feature
             names = sorted(name for name in self._plain if name in lists and name not in context)
             if names:
                 raise _FeatureListError(row, names)
         return message
 
 
-def _merged(pieces: Sequence[_Piece], place: int) -> Column:
+def _all_or_none(columns: Iterable[Column | None]) -> list[Column] | None:
+    """Return the columns as a list, or None if any of them is None."""
+    complete = []
+    for column in columns:
+        if column is None:
+            return None
+        complete.append(column)
+    return complete
+
+
+def _merged(pieces: Sequence[_ParsedRows], place: int) -> Column:
     first = pieces[0].columns[place]
     if len(pieces) == 1:
         return first

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from tfprep.parser.spec import FeatureSpec
 
-# For each type, the least and the greatest size of a pixel that is not 0. The strictest test comes first.
+# For each type, the least and the greatest magnitude of a nonzero pixel. The strictest test comes first.
 _RANGES = {
     "int64": (1, 65535),
     "int32": (1, 65535),
@@ -42,7 +42,7 @@ class RawLayout(NamedTuple):
     """The height, width and channels of the first image."""
     channels_first: bool = False
     guessed: tuple[str, ...] = ()
-    """What neither the records nor their values settle, such as `shape`."""
+    """What neither the records nor their values decide, such as `shape`."""
 
     def spec(self, name: str) -> FeatureSpec:
         """Return the spec that reads an image as it is stored."""
@@ -53,38 +53,62 @@ class RawLayout(NamedTuple):
 
 def sized_layout(images: Sequence[bytes], sizes: Sequence[StatedSize]) -> RawLayout | None:
     """Return the layout of images whose records state a size. None if most lengths do not fit it."""
-    sound = [
-        (image, size)
-        for image, size in zip(images, sizes, strict=True)
-        if image and min(size[:2]) > 0 and len(image) % (size.height * size.width) == 0
-    ]
-    if 2 * len(sound) <= len(images):
+    fitting = [(image, size) for image, size in zip(images, sizes, strict=True) if _fits(image, size)]
+    if 2 * len(fitting) <= len(images):
         return None
-    first, size = sound[0]
-    depth = len(first) // (size.height * size.width)
-    alike = [image for image, its in sound if its == size and len(image) == len(first)]
-    evident = _evident_type([image for image, _ in sound])
-    itemsize = np.dtype(evident or "uint8").itemsize
-    if size.channels is not None:
-        itemsize = depth // size.channels if size.channels > 0 and depth % size.channels == 0 else 0
-    elif depth in (1, 3) or depth % itemsize:
-        itemsize = 1
-    elif not evident and depth not in (1, 3, 4):
-        itemsize = depth // 3 if depth % 3 == 0 else depth
-    if itemsize not in _TYPE_OF_WIDTH or (channels := depth // itemsize) > 4 * itemsize:
+    first, size = fitting[0]
+    pixel_bytes = len(first) // (size.height * size.width)
+    evident = _evident_type([image for image, _ in fitting])
+    itemsize = _itemsize(pixel_bytes, size.channels, evident)
+    if itemsize not in _TYPE_OF_WIDTH:
+        return None
+    channels = pixel_bytes // itemsize
+    if channels > 4 * itemsize:
         return None
     if evident and np.dtype(evident).itemsize == itemsize:
-        kind, settled = evident, True
-    else:  # Four bytes a pixel may be RGBA or one number.
-        kind, settled = _TYPE_OF_WIDTH[itemsize], itemsize == 1 and (size.channels is not None or depth < 4)
-    layout = RawLayout(kind, (size.height, size.width, channels), guessed=() if settled else ("type",))
+        kind = evident
+        is_certain = True
+    else:
+        kind = _TYPE_OF_WIDTH[itemsize]
+        # Four bytes a pixel may be RGBA or one number.
+        is_certain = itemsize == 1 and (size.channels is not None or pixel_bytes < 4)
+    layout = RawLayout(kind, (size.height, size.width, channels), guessed=() if is_certain else ("type",))
     if channels == 1 or size.height * size.width == 1:
         return layout
-    roughness = _roughness(alike, kind)
-    last, planes = roughness(layout), roughness(layout._replace(channels_first=True))
-    if last > _AS_SMOOTH * planes:
-        return layout._replace(channels_first=True)
-    if planes > _AS_SMOOTH * last or not planes:
+    alike = [image for image, stated in fitting if stated == size and len(image) == len(first)]
+    return _with_channel_order(layout, alike)
+
+
+def _fits(image: bytes, size: StatedSize) -> bool:
+    """Return whether the image has a whole number of bytes for each pixel."""
+    if not image or min(size.height, size.width) <= 0:
+        return False
+    return len(image) % (size.height * size.width) == 0
+
+
+def _itemsize(pixel_bytes: int, channels: int | None, evident_type: str | None) -> int:
+    """Return the bytes of one value, or 0 if the stated channels do not divide a pixel's bytes."""
+    if channels is not None:
+        return pixel_bytes // channels if channels > 0 and pixel_bytes % channels == 0 else 0
+    if pixel_bytes in (1, 3):
+        return 1
+    if evident_type:
+        itemsize = np.dtype(evident_type).itemsize
+        return itemsize if pixel_bytes % itemsize == 0 else 1
+    if pixel_bytes == 4:
+        return 1
+    return pixel_bytes // 3 if pixel_bytes % 3 == 0 else pixel_bytes
+
+
+def _with_channel_order(layout: RawLayout, images: Sequence[bytes]) -> RawLayout:
+    """Put the channels first or last, whichever is clearly smoother. If neither is, guess last."""
+    planar = layout._replace(channels_first=True)
+    roughness = _roughness(images, layout.type)
+    if_last = roughness(layout)
+    if_first = roughness(planar)
+    if if_last > _AS_SMOOTH * if_first:
+        return planar
+    if if_first > _AS_SMOOTH * if_last or not if_first:
         return layout
     return layout._replace(guessed=(*layout.guessed, "order of the axes"))
 
@@ -101,23 +125,39 @@ def unsized_layout(images: Sequence[bytes]) -> RawLayout | None:
     if not layouts:
         return None
     scores = list(map(_roughness(images, kind), layouts))
-    best = next(it for it, score in zip(layouts, scores, strict=True) if score <= _AS_SMOOTH * min(scores))
-    usual = best.shape[0] == best.shape[1] and best.shape[2] in (1, 3)
+    limit = _AS_SMOOTH * min(scores)
+    best = next(layout for layout, score in zip(layouts, scores, strict=True) if score <= limit)
+    height, width, channels = best.shape
+    usual = height == width and channels in (1, 3)
     return best if usual or min(scores) < _FAR_SMOOTHER * max(scores) else None
 
 
 def _layouts(kind: str, values: int) -> Iterator[RawLayout]:
+    """Yield each plausible layout of an image with this many values."""
     for channels in (1, 3, 4):
-        area = values // channels if values % channels == 0 else 0
-        for short in range(
-            max(_SMALLEST_GUESSED_SIDE, math.isqrt(area // _MOST_ASPECT)), math.isqrt(area) + 1
-        ):
-            for sides in {(short, area // short), (area // short, short)} if area % short == 0 else ():
-                for channels_first in (False, True) if channels == 3 else (False,):
-                    yield RawLayout(kind, (*sides, channels), channels_first, ("shape",))
+        if values % channels:
+            continue
+        for height, width in _sides(values // channels):
+            layout = RawLayout(kind, (height, width, channels), guessed=("shape",))
+            yield layout
+            if channels == 3:
+                yield layout._replace(channels_first=True)
+
+
+def _sides(area: int) -> Iterator[tuple[int, int]]:
+    """Yield each plausible height and width with this product."""
+    shortest = max(_SMALLEST_GUESSED_SIDE, math.isqrt(area // _MOST_ASPECT))
+    for short in range(shortest, math.isqrt(area) + 1):
+        long, remainder = divmod(area, short)
+        if remainder:
+            continue
+        yield short, long
+        if long != short:
+            yield long, short
 
 
 def _oddness(layout: RawLayout) -> tuple[float, bool, bool]:
+    """Return a sort key that puts the usual layouts first: square, no alpha, channels last, landscape."""
     height, width, channels = layout.shape
     return max(height, width) / min(height, width) + (channels == 4), layout.channels_first, height > width
 
@@ -141,7 +181,7 @@ def _roughness(images: Sequence[bytes], kind: str) -> Callable[[RawLayout], floa
 
 
 def _evident_type(images: Sequence[bytes]) -> str | None:
-    """Return the type of several bytes in which all values are likely pixels, but not one byte further on."""
+    """Return the multi-byte type whose values all look like pixels, but not when shifted by one byte."""
     for kind, (least, most) in _RANGES.items():
         dtype = np.dtype(kind).newbyteorder("<")
         if any(len(image) % dtype.itemsize for image in images):
@@ -164,7 +204,8 @@ def _unlikely_share(values: NDArray[Any], least: float, most: float) -> float:
 
 def _middles(images: Sequence[bytes], itemsize: int) -> bytes:
     """Join a bounded number of whole values, from the middle of each image since borders are often blank."""
-    pieces, room = [], _JUDGED_VALUES
+    pieces = []
+    room = _JUDGED_VALUES
     for image in images:
         count = min(len(image) // itemsize, room, _JUDGED_VALUES // 4)
         start = (len(image) // itemsize - count) // 2

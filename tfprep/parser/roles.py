@@ -77,7 +77,7 @@ class Roles:
     """The lists of ymin, xmin, ymax and xmax, or one list that has these four for each box in turn."""
     integer_boxes: bool = False
     may_be_in_pixels: bool = False
-    """Whether each record's coordinates must tell their own units, as in other people's records."""
+    """Whether the units must be judged from each record's coordinates, as in other people's records."""
     box_labels: str | None = None
     box_texts: str | None = None
     object_masks: str | None = None
@@ -86,7 +86,7 @@ class Roles:
     mask: str | None = None
     """An image file of class ids."""
     targets: tuple[str, ...] = ()
-    """Numbers to predict, a float each. Only a manifest can tell them."""
+    """Numbers to predict, a float each. Only a manifest can name them."""
     serialized: bool = False
     """Whether each raw image is a tensor from `tf.io.serialize_tensor`, which states its own shape."""
     channels_first: bool = False
@@ -94,15 +94,16 @@ class Roles:
 
     def by_feature(self) -> dict[str, str]:
         """Return the role of each feature that plays one, such as `image` or `boxes`."""
-        found: dict[str, str] = {}
+        role_of: dict[str, str] = {}
         for role, value in vars(self).items():
-            for name in value if isinstance(value, tuple) else [value]:
+            names = value if isinstance(value, tuple) else [value]
+            for name in names:
                 if isinstance(name, str):
-                    found.setdefault(name, role)
-        return found
+                    role_of.setdefault(name, role)
+        return role_of
 
 
-class Inferred(NamedTuple):
+class InferredRoles(NamedTuple):
     """What the names and the values of some features tell."""
 
     roles: Roles
@@ -111,78 +112,119 @@ class Inferred(NamedTuple):
 
 
 def is_per_object(name: str) -> bool:
-    """Whether the name says that there is a value for each object, however many a few records have."""
+    """Return whether the name implies one value for each object, and so a variable length."""
     return _PER_OBJECT.search(name) is not None
 
 
 def is_filename(name: str) -> bool:
-    return _best([name], _FILENAME_NAMES) is not None
+    return _best_match([name], _FILENAME_NAMES) is not None
 
 
 def is_image_name(name: str) -> bool:
-    return _best([name], _IMAGE_NAMES) is not None
+    return _best_match([name], _IMAGE_NAMES) is not None
 
 
-def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -> Inferred:
+def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -> InferredRoles:
     """Find the roles among `specs`, of which `image_files` hold image files. `examples` are a few records."""
+    single_bytes = _single_valued(specs, "bytes")
+    files = [name for name in single_bytes if name in image_files]
+    other_bytes = {name: _single_bytes(examples, name) for name in single_bytes if name not in files}
+    tensors = {}
+    for name, values in other_bytes.items():
+        spec = _tensor_spec(name, values)
+        if spec:
+            tensors[name] = spec
 
-    def single(kind: Kind) -> list[str]:
-        return [name for name, spec in specs.items() if spec.kind == kind and not spec.shape]
+    roles, pixel_arrays = _find_image(specs, files, other_bytes, tensors, examples)
+    if roles.image is not None:
+        other_files = [name for name in files if name != roles.image]
+        roles = replace(roles, mask=_best_match(other_files, _MASK_NAMES))
+        roles = _with_objects(roles, specs, image_files, examples)
 
-    def lists(kind: Kind, *, per_object: bool) -> list[str]:
-        return [
-            name for name, spec in specs.items() if spec.kind == kind and is_per_object(name) == per_object
-        ]
-
-    def of_boxes(kind: Kind) -> list[str]:
-        return [name for name in lists(kind, per_object=True) if _may_belong_to(boxes, name, examples)]
-
-    height, width, channels = (
-        _best(single("int64"), names) for names in (_HEIGHT_NAMES, _WIDTH_NAMES, _CHANNEL_NAMES)
-    )
-    files = [name for name in single("bytes") if name in image_files]
-    image = _best([name for name in files if not _best([name], _MASK_NAMES)] or files, (*_IMAGE_NAMES, ".*"))
-    stored = {name: _single_bytes(examples, name) for name in single("bytes") if name not in files}
-    arrays = {name: spec for name, values in stored.items() if (spec := _tensor_spec(name, values))}
-    found = Inferred(Roles(image=image, height=height, width=width, channels=channels), {})
-    if image is None and (name := _best(list(stored), _IMAGE_NAMES)):
-        roles = replace(found.roles, image=name)
-        found = _tensor_image(roles, stored[name]) if name in arrays else _raw_image(roles, name, examples)
-    image = found.roles.image
-    boxes = _boxes(specs, examples)
-    box_kinds = {specs[name].kind for name in boxes}
-    may_be_in_pixels = len(box_kinds) == 1 and _name_corners_of_objects(boxes)
-    if image and boxes and not may_be_in_pixels and not _are_fractions(examples, boxes):
-        warn(RoleWarning.STORED_BOXES_UNKNOWN, names=some_of(map(repr, boxes), 4))
-        boxes = ()
-    boxes = boxes if image else ()
-    points = _POINTS if set(_POINTS) <= set(lists("float32", per_object=True)) else ()
-    label = _best(lists("int64", per_object=False), _LABEL_NAMES)
-    texts = [it for it in lists("bytes", per_object=False) if it not in arrays and it not in image_files]
+    label = _best_match(_of_kind(specs, "int64", per_object=False), _LABEL_NAMES)
+    not_texts = {*tensors, *image_files}
+    texts = [name for name in _of_kind(specs, "bytes", per_object=False) if name not in not_texts]
     roles = replace(
-        found.roles,
-        height=height if image else None,
-        width=width if image else None,
-        channels=channels if image else None,
+        roles,
         label=label,
         label_is_hot=label is not None and _is_hot(specs[label], examples),
-        label_text=_best(texts, _LABEL_TEXT_NAMES),
-        filename=_best(single("bytes"), _FILENAME_NAMES),
-        boxes=boxes,
-        integer_boxes=bool(boxes) and box_kinds == {"int64"},
-        may_be_in_pixels=bool(boxes),
-        box_labels=_best(of_boxes("int64"), _BOX_LABEL_NAMES),
-        box_texts=_best(of_boxes("bytes"), _BOX_TEXT_NAMES),
-        object_masks=keys.OBJECT_MASK if boxes and keys.OBJECT_MASK in image_files else None,
-        keypoints=points if boxes else (),
-        mask=_best([name for name in files if name != image], _MASK_NAMES) if image else None,
+        label_text=_best_match(texts, _LABEL_TEXT_NAMES),
+        filename=_best_match(single_bytes, _FILENAME_NAMES),
     )
-    arrays = {name: spec for name, spec in arrays.items() if name != image} | dict(found.arrays)
-    return Inferred(roles, arrays)
+    arrays = {name: spec for name, spec in tensors.items() if name != roles.image}
+    return InferredRoles(roles, {**arrays, **pixel_arrays})
 
 
-def _best(names: Sequence[str], patterns: Sequence[str]) -> str | None:
-    return next((name for pattern in patterns for name in names if re.fullmatch(pattern, name.lower())), None)
+def _find_image(
+    specs: _Specs,
+    files: Sequence[str],
+    other_bytes: Mapping[str, Sequence[bytes]],
+    tensors: _Specs,
+    examples: _Examples,
+) -> InferredRoles:
+    """Find the image and its size features. A file is preferred to a tensor or to bare pixels."""
+    integers = _single_valued(specs, "int64")
+    roles = Roles(
+        height=_best_match(integers, _HEIGHT_NAMES),
+        width=_best_match(integers, _WIDTH_NAMES),
+        channels=_best_match(integers, _CHANNEL_NAMES),
+    )
+    not_masks = [name for name in files if not _best_match([name], _MASK_NAMES)]
+    image = _best_match(not_masks or files, (*_IMAGE_NAMES, ".*"))
+    if image is not None:
+        return InferredRoles(replace(roles, image=image), {})
+    image = _best_match(list(other_bytes), _IMAGE_NAMES)
+    if image is None:
+        return InferredRoles(Roles(), {})
+    roles = replace(roles, image=image)
+    if image in tensors:
+        return _tensor_image(roles, other_bytes[image])
+    return _raw_image(roles, image, examples)
+
+
+def _with_objects(roles: Roles, specs: _Specs, image_files: Sequence[str], examples: _Examples) -> Roles:
+    """Add the boxes with their labels, masks and keypoints, if there are boxes of a known meaning."""
+    boxes = _boxes(specs, examples)
+    if not boxes:
+        return roles
+    box_kinds = {specs[name].kind for name in boxes}
+    may_be_in_pixels = len(box_kinds) == 1 and _are_object_corners(boxes)
+    if not may_be_in_pixels and not _are_fractions(examples, boxes):
+        warn(RoleWarning.STORED_BOXES_UNKNOWN, names=some_of(map(repr, boxes), 4))
+        return roles
+
+    def of_boxes(kind: Kind) -> list[str]:
+        names = _of_kind(specs, kind, per_object=True)
+        return [name for name in names if _may_belong_to(boxes, name, examples)]
+
+    has_keypoints = set(_POINTS) <= set(_of_kind(specs, "float32", per_object=True))
+    return replace(
+        roles,
+        boxes=boxes,
+        integer_boxes=box_kinds == {"int64"},
+        may_be_in_pixels=True,
+        box_labels=_best_match(of_boxes("int64"), _BOX_LABEL_NAMES),
+        box_texts=_best_match(of_boxes("bytes"), _BOX_TEXT_NAMES),
+        object_masks=keys.OBJECT_MASK if keys.OBJECT_MASK in image_files else None,
+        keypoints=_POINTS if has_keypoints else (),
+    )
+
+
+def _single_valued(specs: _Specs, kind: Kind) -> list[str]:
+    return [name for name, spec in specs.items() if spec.kind == kind and not spec.shape]
+
+
+def _of_kind(specs: _Specs, kind: Kind, *, per_object: bool) -> list[str]:
+    return [name for name, spec in specs.items() if spec.kind == kind and is_per_object(name) == per_object]
+
+
+def _best_match(names: Sequence[str], patterns: Sequence[str]) -> str | None:
+    """Return the name that matches the earliest pattern, ignoring case."""
+    for pattern in patterns:
+        for name in names:
+            if re.fullmatch(pattern, name.lower()):
+                return name
+    return None
 
 
 def _is_hot(label: FeatureSpec, examples: _Examples) -> bool:
@@ -205,39 +247,41 @@ def _tensor_spec(name: str, values: Sequence[bytes]) -> FeatureSpec | None:
     return FeatureSpec(name, tensors[0].dtype.name, shape if fixed else (None,), stored="tensor")
 
 
-def _tensor_image(roles: Roles, values: Sequence[bytes]) -> Inferred:
-    """Take tensors for the image if they are uint8, with channels in their first or last axis or none."""
+def _tensor_image(roles: Roles, values: Sequence[bytes]) -> InferredRoles:
+    """Accept tensors as the image if they are uint8, with channels in their first or last axis or none."""
     tensors = [tensor for tensor in map(read_tensor, values) if tensor is not None]
-    if tensors[0].dtype == np.uint8 and all(tensor.ndim in (2, 3) for tensor in tensors):
-        for first in (False, True):
-            shapes = {
-                (*tensor.shape[1:], len(tensor)) if first else np.atleast_3d(tensor).shape
-                for tensor in tensors
-            }
-            if all(len(shape) == 3 and 1 <= shape[2] <= 4 for shape in shapes):
-                (height, width, channels), *others = shapes
-                shape = None if others else (height, width, channels)
-                return Inferred(
-                    replace(roles, raw=True, raw_shape=shape, serialized=True, channels_first=first), {}
-                )
-    return Inferred(Roles(), {})
+    if tensors[0].dtype != np.uint8 or any(tensor.ndim not in (2, 3) for tensor in tensors):
+        return InferredRoles(Roles(), {})
+    for channels_first in (False, True):
+        if channels_first:
+            shapes = {(*tensor.shape[1:], len(tensor)) for tensor in tensors}
+        else:
+            shapes = {np.atleast_3d(tensor).shape for tensor in tensors}
+        if all(len(shape) == 3 and 1 <= shape[2] <= 4 for shape in shapes):
+            (height, width, channels), *others = shapes
+            shape = None if others else (height, width, channels)
+            roles = replace(roles, raw=True, raw_shape=shape, serialized=True, channels_first=channels_first)
+            return InferredRoles(roles, {})
+    return InferredRoles(Roles(), {})
 
 
-def _raw_image(roles: Roles, name: str, examples: _Examples) -> Inferred:
-    """Take bare uint8 pixels for the image. Other pixels become an array, so that no value is lost."""
+def _raw_image(roles: Roles, name: str, examples: _Examples) -> InferredRoles:
+    """Accept bare uint8 pixels as the image. Other pixels become an array, so that no value is lost."""
     sized = bool(roles.height and roles.width)
-    numbers = list(filter(None, (roles.height, roles.width, roles.channels))) if sized else []
-    examples = [
-        example for example in examples if all(example[number].dtype == np.int64 for number in numbers)
-    ]
-    examples = [example for example in examples if example[name].dtype == object]
-    images = _single_bytes(examples, name)
-    sizes = [StatedSize(*(int(example[number][0]) for number in numbers)) for example in examples if sized]
+    size_features = list(filter(None, (roles.height, roles.width, roles.channels))) if sized else []
+    images = []
+    sizes = []
+    for example in examples:
+        has_integer_size = all(example[feature].dtype == np.int64 for feature in size_features)
+        if has_integer_size and example[name].dtype == object:
+            images.append(example[name][0])
+            if sized:
+                sizes.append(StatedSize(*(int(example[feature][0]) for feature in size_features)))
     layout = sized_layout(images, sizes) if sized else unsized_layout(images)
     if layout is None or (layout.type == "uint8" and layout.shape[2] > 4):
         if max(map(len, images), default=0) > _LONGEST_TEXT:
             warn(RoleWarning.PIXELS_UNKNOWN, name=name)
-        return Inferred(Roles(), {})
+        return InferredRoles(Roles(), {})
     spec = layout.spec(name)
     if layout.type != "uint8" and len(set(sizes)) > 1:
         spec = replace(spec, shape=(None,))
@@ -245,9 +289,9 @@ def _raw_image(roles: Roles, name: str, examples: _Examples) -> Inferred:
     else:
         _warn_of_assumptions(name, layout)
     if layout.type != "uint8":
-        return Inferred(Roles(), {name: spec})
+        return InferredRoles(Roles(), {name: spec})
     shape = None if sized else layout.shape
-    return Inferred(replace(roles, raw=True, raw_shape=shape, channels_first=layout.channels_first), {})
+    return InferredRoles(replace(roles, raw=True, raw_shape=shape, channels_first=layout.channels_first), {})
 
 
 def _warn_of_assumptions(name: str, layout: RawLayout) -> None:
@@ -259,7 +303,8 @@ def _warn_of_assumptions(name: str, layout: RawLayout) -> None:
         code = RoleWarning.PIXELS_CHANNELS_FIRST
     else:
         return
-    shape, unstated = "x".join(map(str, layout.shape)), " or the ".join(layout.guessed)
+    shape = "x".join(map(str, layout.shape))
+    unstated = " or the ".join(layout.guessed)
     warn(code, name=name, shape=shape, type=layout.type, unstated=unstated, spec=layout.spec(name))
 
 
@@ -267,26 +312,32 @@ def _boxes(specs: _Specs, examples: _Examples) -> tuple[str, ...]:
     """Return the features that are named as boxes, whatever their units."""
     numbers = [name for name, spec in specs.items() if spec.kind != "bytes"]
     for endings in _CORNER_ENDINGS:
-        for name in (name for name in (keys.BOX_YMIN, *numbers) if name.endswith(endings[0])):
+        for name in (keys.BOX_YMIN, *numbers):
+            if not name.endswith(endings[0]):
+                continue
             corners = tuple(name.removesuffix(endings[0]) + ending for ending in endings)
             if set(corners) <= set(numbers):
                 return corners
-    whole = [name for name in numbers if all(len(example.get(name, ())) % 4 == 0 for example in examples)]
-    best = _best(whole, _BOX_NAMES)
+    in_fours = []
+    for name in numbers:
+        if all(len(example.get(name, ())) % 4 == 0 for example in examples):
+            in_fours.append(name)
+    best = _best_match(in_fours, _BOX_NAMES)
     return (best,) if best else ()
 
 
-def _name_corners_of_objects(boxes: Sequence[str]) -> bool:
-    """One list of pixels may have its four numbers in any order, and `geo/xmin` is not on the image."""
+def _are_object_corners(boxes: Sequence[str]) -> bool:
+    """Return whether the features are named as an object's four corners, and so can be read as pixels.
+
+    A single list of pixels may have its four numbers in any order, and `geo/xmin` is not on the image.
+    """
     if len(boxes) != 4:
         return False
     return boxes[0] in ("ymin", "y_min") or "box" in boxes[0].lower() or is_per_object(boxes[0])
 
 
 def _may_belong_to(boxes: Sequence[str], name: str, examples: _Examples) -> bool:
-    """Tell whether a list may describe these boxes. In Open Images, `objects/label` describes the image."""
-    if not boxes:
-        return False
+    """Return whether a list may describe these boxes. Open Images' `objects/label` describes the image."""
     if name.split("/")[0] == boxes[0].split("/")[0]:
         return True
     for example in examples:
@@ -297,6 +348,8 @@ def _may_belong_to(boxes: Sequence[str], name: str, examples: _Examples) -> bool
 
 
 def _are_fractions(examples: _Examples, names: Sequence[str]) -> bool:
-    lists = [example[name] for example in examples for name in names if name in example]
+    lists: list[Values] = []
+    for example in examples:
+        lists += [example[name] for name in names if name in example]
     floats = [values for values in lists if values.dtype == np.float32]
     return 2 * len(floats) >= len(lists) and not any((values > MOST_FRACTION).any() for values in floats)

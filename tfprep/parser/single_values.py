@@ -33,66 +33,71 @@ class SingleValues(NamedTuple):
 
 
 def read_single_values(payloads: ByteRanges) -> SingleValues | None:
-    """Return None unless the first payload is such an Example, written as common writers write it."""
-    walk = _Walk(payloads)
-    at, end = walk.field(payloads.starts[None], FIELD_1)
-    walk.require(end == payloads.stops)
+    """Read the payloads that have the first one's features, with one value in each.
+
+    Returns None unless the first payload is such an Example, written as common writers write it.
+    """
+    walker = _FieldWalker(payloads)
+    at, end = walker.field(payloads.starts[None], FIELD_1)
+    walker.require(end == payloads.stops)
     entries: list[tuple[_Places, _Places]] = []
     while at[0, 0] < end[0, 0] and len(entries) < _MOST_FEATURES:
-        entries.append(walk.field(at, FIELD_1))
+        entries.append(walker.field(at, FIELD_1))
         at = entries[-1][1]
-    walk.require(at == end)
-    if not (entries and walk.sound[0]):
+    walker.require(at == end)
+    if not (entries and walker.valid[0]):
         return None
 
     # From here on, a row of each array is a feature, and a column is a payload.
     starts, stops = map(np.concatenate, zip(*entries, strict=True))
-    name_starts, name_stops = walk.field(starts, FIELD_1)
-    at = walk.last_field(name_stops, FIELD_2, stops)
-    tags = walk.bytes_at(at[:, 0])
-    at = walk.last_field(walk.last_field(at, tags[:, None], stops), FIELD_1, stops)
-    walk.require((stops - at)[tags == FLOAT_LIST] == 4)
-    integers = iter(walk.varints(at[tags == INT64_LIST], stops[tags == INT64_LIST]))
-    if not walk.sound[0] or not set(tags.tolist()) <= KINDS.keys():
+    name_starts, name_stops = walker.field(starts, FIELD_1)
+    at = walker.last_field(name_stops, FIELD_2, stops)
+    tags = walker.bytes_at(at[:, 0])
+    at = walker.last_field(at, tags[:, None], stops)  # Into the list of values.
+    at = walker.last_field(at, FIELD_1, stops)  # Into its one value, or its packed numbers.
+    walker.require((stops - at)[tags == FLOAT_LIST] == 4)
+    integers = iter(walker.varints(at[tags == INT64_LIST], stops[tags == INT64_LIST]))
+    if not walker.valid[0] or not set(tags.tolist()) <= KINDS.keys():
         return None
-    names = walk.common_strings(name_starts, name_stops)
+    names = walker.common_strings(name_starts, name_stops)
     if not all(map(bytes.isascii, names)):
         return None
 
-    rows = np.flatnonzero(walk.sound)
-    found = SingleValues(rows, {})
+    rows = np.flatnonzero(walker.valid)
+    singles = SingleValues(rows, {})
     for place, (name, tag) in enumerate(zip(names, tags.tolist(), strict=True)):
         values: NDArray[Any] | ByteRanges = ByteRanges(payloads.data, at[place], stops[place])
         if tag == INT64_LIST:
             values = next(integers)
         elif tag == FLOAT_LIST:
-            values = walk.bytes_at(at[place, :, None] + np.arange(4)).view("<f4")[:, 0]
-        found.features[name.decode()] = KINDS[tag], values[rows]
-    return found
+            values = walker.bytes_at(at[place, :, None] + np.arange(4)).view("<f4")[:, 0]
+        singles.features[name.decode()] = KINDS[tag], values[rows]
+    return singles
 
 
-class _Walk:
+class _FieldWalker:
     """Reads at places [features, payloads], and notes the payloads that break an expectation.
 
-    What it gives for those is meaningless, but it never reads outside the buffer.
+    Its results for those payloads are meaningless, but it never reads outside the buffer.
     """
 
     def __init__(self, payloads: ByteRanges) -> None:
         self._data = payloads.data
-        self.sound = np.ones(len(payloads), np.bool_)
+        self.valid = np.ones(len(payloads), np.bool_)
 
     def require(self, truths: NDArray[np.bool_]) -> None:
-        self.sound &= truths.all(axis=0)
+        self.valid &= truths.all(axis=0)
 
     def bytes_at(self, places: _Places) -> NDArray[np.uint8]:
         return self._data.take(places, mode="clip")
 
     def field(self, at: _Places, tag: int | NDArray[np.uint8]) -> tuple[_Places, _Places]:
         """Return where the content of the field at each place starts and stops."""
-        sound = self.bytes_at(at) == tag
+        has_tag = self.bytes_at(at) == tag
         at = at + 1
         byte = self.bytes_at(at)
-        length, goes_on = (byte & 0x7F).astype(np.int64), byte >= 0x80
+        length = (byte & 0x7F).astype(np.int64)
+        goes_on = byte >= 0x80
         for shift in range(7, 7 * LONGEST_LENGTH, 7):
             if not goes_on.any():
                 break
@@ -100,12 +105,12 @@ class _Walk:
             byte = self.bytes_at(at) * goes_on
             length |= (byte & 0x7F).astype(np.int64) << shift
             goes_on = byte >= 0x80
-        self.require(sound > goes_on)
+        self.require(has_tag > goes_on)  # `has_tag & ~goes_on` in one pass.
         at += 1
         return at, at + length
 
     def last_field(self, at: _Places, tag: int | NDArray[np.uint8], ends: _Places) -> _Places:
-        """Return where the content starts of a field that must fill the rest of its message."""
+        """Return the start of a field's content, and require that the field ends its message."""
         starts, stops = self.field(at, tag)
         self.require(stops == ends)
         return starts
@@ -123,8 +128,8 @@ class _Walk:
         """Return the first payload's strings, which the others must have too."""
         lengths = stops - starts
         self.require(lengths == lengths[:, :1])
-        for own, length in zip(starts, lengths[:, 0].tolist(), strict=True):
-            own = np.where(self.sound, own, own[0])
-            strings = ByteRanges(self._data, own, own + length).block()
+        for feature_starts, length in zip(starts, lengths[:, 0].tolist(), strict=True):
+            feature_starts = np.where(self.valid, feature_starts, feature_starts[0])
+            strings = ByteRanges(self._data, feature_starts, feature_starts + length).block()
             self.require((strings == strings[0]).T)
         return ByteRanges(self._data, starts[:, 0], stops[:, 0]).copies()

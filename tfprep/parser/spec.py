@@ -1,4 +1,4 @@
-"""What to make of one feature: its type, its shape, and what stands in where it is missing."""
+"""What to make of one feature: its type, its shape, and its default."""
 
 import math
 import operator
@@ -28,7 +28,7 @@ _SPEC = re.compile(
     r"(?P<name>.+)=(?P<type>\w+)(@(?P<stored>\w+))?(:(?P<shape>(var|[0-9]{1,10})(x[0-9]{1,10})*))?", re.S
 )
 _MOST_VALUES = 2**31  # A message cannot be larger than 2 GB.
-_MOST_AXES = 16
+MOST_AXES = 16
 
 
 @dataclass(frozen=True)
@@ -39,14 +39,14 @@ class FeatureSpec:
     type: str
     """`bytes`, `image` (an image file, to be decoded) or the name of a NumPy number type."""
     shape: tuple[int | None, ...] = ()
-    """Of one record's value. The first size may be None, for any length."""
+    """The shape of one record's value. The first size may be None, for any length."""
     _: KW_ONLY
     default: Any = None
-    """Stands in for a missing fixed-length feature, and pads a variable-length one."""
+    """Replaces a missing fixed-length feature, and pads a variable-length one."""
     stored: Kind | Literal["tensor"] | None = None
     """The kind of list in the records, where it is not the usual one for the type.
 
-    `tensor` is one bytes value from `tf.io.serialize_tensor`. With the shape (None,), each keeps its own.
+    `tensor` is one bytes value from `tf.io.serialize_tensor`. With shape (None,), tensors keep their shapes.
     """
     sequence: bool = False
     """Whether this is a feature list of a SequenceExample. Type and shape are then those of each step."""
@@ -63,7 +63,8 @@ class FeatureSpec:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        if not (match := _SPEC.fullmatch(text)):
+        match = _SPEC.fullmatch(text)
+        if not match:
             raise UsageError(
                 f"--feature is {text!r}. Give NAME=TYPE or NAME=TYPE:SHAPE, such as label=int64, "
                 "boxes=float32:var, image_raw=uint8:28x28 or image/encoded=image."
@@ -81,11 +82,13 @@ class FeatureSpec:
     @property
     def kind(self) -> Kind:
         """The kind of list that the records must hold."""
-        return "bytes" if self.stored == "tensor" else self.stored or _USUAL_KINDS[self.type]
+        if self.stored == "tensor":
+            return "bytes"
+        return self.stored or _USUAL_KINDS[self.type]
 
     @property
     def dtype(self) -> np.dtype[Any]:
-        """Of the parsed array: `object` for bytes, and for an image until it is decoded."""
+        """The parsed array's dtype: `object` for bytes, and for an image until it is decoded."""
         return np.dtype(object if self.type in ("bytes", "image") else self.type)
 
     @property
@@ -108,7 +111,7 @@ class FeatureSpec:
         return math.prod(self.fixed_shape)
 
     def filler(self) -> NDArray[Any]:
-        """The default, or else zeros or empty bytes, in `fixed_shape`."""
+        """Return the default, or else zeros or empty bytes, in `fixed_shape`."""
         if self.dtype != object:
             values = np.array(0 if self.default is None else self.default, self.dtype)
         else:
@@ -141,27 +144,29 @@ class FeatureSpec:
         object.__setattr__(self, "shape", shape)
         if None in shape[1:] or min(self.fixed_shape, default=1) < 1:
             raise self._refusal("each size must be at least 1, and only the first may vary")
-        if self.size > _MOST_VALUES or len(shape) > _MOST_AXES:
+        if self.size > _MOST_VALUES or len(shape) > MOST_AXES:
             raise self._refusal("the shape is larger than any record. Check its sizes")
         if self.type == "image" and (shape or self.sequence):
             raise self._refusal("an image is one file a record, and takes no shape. Resize it with --size")
 
     def _check_default(self) -> None:
         try:
-            filler = self.filler()
-            if self.dtype == object:
-                fits = all(isinstance(item, bytes) for item in filler.flat)
-            else:
-                given = np.asarray(self.default)
-                fits = given.dtype.kind in "biuf" and (
-                    self.dtype.kind == "f" or bool(np.all(given.astype(self.dtype) == given))
-                )
+            fits = self._default_fits()
         except (TypeError, ValueError, OverflowError):
             fits = False
         if not fits:
             raise self._refusal(
                 f"the default {self.default!r} is not {self.type} of shape {self.fixed_shape}"
             )
+
+    def _default_fits(self) -> bool:
+        filler = self.filler()  # It raises for a default of the wrong shape.
+        if self.dtype == object:
+            return all(isinstance(item, bytes) for item in filler.flat)
+        given = np.asarray(self.default)
+        if given.dtype.kind not in "biuf":
+            return False
+        return self.dtype.kind == "f" or bool(np.all(given.astype(self.dtype) == given))
 
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(f"--feature {self.name}: {reason}.")
@@ -171,7 +176,7 @@ SpecsArg: TypeAlias = str | FeatureSpec | Iterable[str | FeatureSpec]
 
 
 def parse_specs(features: SpecsArg) -> tuple[FeatureSpec, ...]:
-    """Specs from their text or themselves. No feature may be named twice."""
+    """Return the specs, parsing those given as text. Raises `UsageError` if a feature is named twice."""
     given = [features] if isinstance(features, str) or not isinstance(features, Iterable) else features
     specs = tuple(spec if isinstance(spec, FeatureSpec) else FeatureSpec.parse(str(spec)) for spec in given)
     counts = Counter(spec.name for spec in specs)

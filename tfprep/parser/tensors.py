@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from tfprep.parser.spec import MOST_AXES
+
 # By their numbers in TensorFlow's DataType.
 _TYPES = {
     1: "float32",
@@ -21,7 +23,6 @@ _TYPES = {
     22: "uint32",
 }
 _DTYPE_TAG, _SHAPE_TAG = b"\x08", b"\x12"
-_MOST_AXES = 16
 
 
 def read_tensor(data: bytes) -> NDArray[Any] | None:
@@ -36,12 +37,16 @@ def read_tensor(data: bytes) -> NDArray[Any] | None:
         tensor = TensorProto.FromString(data)
     except DecodeError:
         return None
-    dtype, content = np.dtype(_TYPES[data[1]]).newbyteorder("<"), tensor.tensor_content
+    dtype = np.dtype(_TYPES[data[1]]).newbyteorder("<")
+    content = tensor.tensor_content
     shape = [axis.size for axis in tensor.tensor_shape.dim]
-    if len(shape) > _MOST_AXES or min(shape, default=0) < 0:
+    if len(shape) > MOST_AXES or min(shape, default=0) < 0:
         return None
-    if not content and (listed := [*tensor.float_val, *tensor.int_val, *tensor.int64_val]):
+    if not content:
+        listed = [*tensor.float_val, *tensor.int_val, *tensor.int64_val]
         content = np.array(listed).astype(dtype).tobytes()
-    if len(content) != math.prod(shape) * dtype.itemsize or math.prod(filter(None, shape)) >> 31:
+    if len(content) != math.prod(shape) * dtype.itemsize:
+        return None
+    if math.prod(filter(None, shape)) >= 2**31:  # Even an empty tensor may claim axes too long for NumPy.
         return None
     return np.frombuffer(content, dtype).reshape(shape)

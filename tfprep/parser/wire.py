@@ -17,7 +17,7 @@ KINDS: dict[int, Kind] = {BYTES_LIST: "bytes", FLOAT_LIST: "float32", INT64_LIST
 
 LONGEST_VARINT = 10
 LONGEST_LENGTH = 4
-"""The bytes of a field's length that are read without protobuf. They reach 256 MB."""
+"""The most bytes of a field's length that are read without protobuf: enough for 256 MB."""
 
 _ONE_BYTE = [bytes([number]) for number in range(0x80)]
 _SHIFTS = np.arange(0, 70, 7, dtype=np.uint64)
@@ -25,7 +25,7 @@ _WIDTH_STEPS = np.uint64(1) << _SHIFTS[1:]
 
 
 def varint(number: int) -> bytes:
-    """An int64 in seven-bit groups. A negative one takes ten bytes."""
+    """Encode an int64 in seven-bit groups. A negative one takes ten bytes."""
     if 0 <= number < 0x80:
         return _ONE_BYTE[number]
     if not -(2**63) <= number < 2**63:
@@ -40,19 +40,19 @@ def varint(number: int) -> bytes:
 
 
 def varint_widths(numbers: NDArray[np.int64]) -> NDArray[np.intp]:
-    """How many bytes each number takes."""
+    """Return how many bytes each number takes."""
     return np.searchsorted(_WIDTH_STEPS, numbers.view(np.uint64), side="right") + 1
 
 
 def pack_varints(numbers: NDArray[np.int64], width: int) -> NDArray[np.uint8]:
-    """[N] numbers that all take `width` bytes, as [N, width]."""
+    """Encode [N] numbers that all take `width` bytes, as [N, width]."""
     groups = (numbers.view(np.uint64)[:, None] >> _SHIFTS[:width]).astype(np.uint8)
     groups[:, :-1] |= 0x80
     return groups
 
 
 def unpack_varints(groups: NDArray[np.uint8]) -> NDArray[np.int64]:
-    """The numbers in [..., width] bytes, as [...]."""
+    """Decode [..., width] bytes to [...] numbers."""
     if groups.shape[-1] == 1:
         return groups[..., 0].astype(np.int64)
     shifted = (groups & 0x7F).astype(np.uint64) << _SHIFTS[: groups.shape[-1]]
@@ -61,7 +61,7 @@ def unpack_varints(groups: NDArray[np.uint8]) -> NDArray[np.int64]:
 
 
 def row_bytes(block: NDArray[np.uint8]) -> list[bytes]:
-    """Each row of [N, L] as bytes."""
+    """Return each row of [N, L] as bytes."""
     if block.shape[1] == 0:
         return [b""] * len(block)
     rows: list[bytes] = block.view(f"V{block.shape[1]}")[:, 0].tolist()
