@@ -8,9 +8,14 @@ from pathlib import Path
 
 
 def usable_cores(root: Path = Path("/")) -> int:
-    """The least that CPU affinity and the container's quota allow. `root` holds `proc` and `sys`."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-    return min([cores, *_quotas(root)])
+    """Return the cores that both CPU affinity and cgroup quotas allow. `root` holds `proc` and `sys`."""
+    return min([_affinity_cores(), *_quotas(root)])
+
+
+def _affinity_cores() -> int:
+    if hasattr(os, "sched_getaffinity"):
+        return len(os.sched_getaffinity(0))
+    return os.cpu_count() or 1
 
 
 def _quotas(root: Path) -> Iterator[int]:
@@ -26,10 +31,14 @@ def _quotas(root: Path) -> Iterator[int]:
             mount, files = "cpu", ["cpu.cfs_quota_us", "cpu.cfs_period_us"]
         else:
             continue
-        own = Path(path.lstrip("/"))
-        for group in (own, *own.parents):  # A limit on any group above this one binds too.
+        process_group = Path(path.lstrip("/"))
+        for group in (
+            process_group,
+            *process_group.parents,
+        ):  # A limit on any group above this one binds too.
             folder = root / "sys/fs/cgroup" / mount / group
             with suppress(OSError, ValueError):  # No limit reads as `max` or -1.
-                quota, period = map(int, " ".join((folder / file).read_text() for file in files).split())
+                text = " ".join((folder / file).read_text() for file in files)
+                quota, period = map(int, text.split())
                 if quota > 0:
                     yield math.ceil(quota / period)

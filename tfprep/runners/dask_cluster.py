@@ -1,4 +1,4 @@
-"""A connection to a Dask scheduler, and the workers on it that are fit to run tfprep's tasks."""
+"""A connection to a Dask scheduler, and the workers on it that can run tfprep's tasks."""
 
 import logging
 import pkgutil
@@ -45,48 +45,50 @@ class Cluster:
         self._placement = placement
         self._must_see = [location.absolute() for location in must_see]
         self._present: dict[str, Worker] = {}
-        self._fit: set[Worker] = set()
+        self._checked: set[Worker] = set()
 
     def check(self) -> None:
         """Raise unless the run can start."""
-        workers = self._awaited(self._present_workers, "has no workers")
+        workers = self._wait_for(self._present_workers, "has no workers")
         self._placement.require_matches(workers)
         self.chosen_workers()
 
     def await_workers(self) -> list[Worker]:
         """Return the chosen workers once there is one. Raises if none comes."""
-        return self._awaited(self.chosen_workers, "has had no worker for this run")
+        return self._wait_for(self.chosen_workers, "has had no worker for this run")
 
     def ask_for(self, threads: int) -> None:
         """Show an adaptive cluster that there is work for this many more threads.
 
-        It grows with the tasks that wait. Real tasks are tied to workers that have been checked, so
-        placeholders wait instead. No worker can run them, and their keys lend them the real tasks' duration.
+        Such a cluster grows with its waiting tasks. Real tasks are tied to checked workers, so placeholder
+        tasks wait instead. No worker can run them. They share the real tasks' key prefix, so Dask expects
+        them to take as long.
         """
         wanted = min(threads, _MOST_PLACEHOLDERS)
-        with self.talking():
+        with self.calling_scheduler():
             while len(self._placeholders) < wanted:
-                self._placeholders.append(
-                    self.client.submit(int, key=new_key(), resources={"tfprep-none": 1})
-                )
+                placeholder = self.client.submit(int, key=new_key(), resources={"tfprep-none": 1})
+                self._placeholders.append(placeholder)
             while len(self._placeholders) > wanted:
                 self._placeholders.pop().release()
 
     def chosen_workers(self) -> list[Worker]:
-        """The workers to give tasks to now. Each is examined when first chosen, even in mid-run."""
+        """Return the workers to give tasks to now. Each is checked when first chosen, even in mid-run."""
         chosen = self._placement.choose(self._present_workers())
-        if newcomers := [worker for worker in chosen if worker not in self._fit]:
-            self._fit.update(self._with_sight(self._with_our_version(newcomers)))
-        return [worker for worker in chosen if worker in self._fit]
+        newcomers = [worker for worker in chosen if worker not in self._checked]
+        if newcomers:
+            answering = self._require_version(newcomers)
+            self._checked.update(self._require_access(answering))
+        return [worker for worker in chosen if worker in self._checked]
 
     def end_run(self, run_id: str) -> None:
         """Stop what the run still has going on the workers, as far as they can be reached."""
         with suppress(TfprepError):
-            workers = [worker for worker in self._present_workers(_CLOSE_SECONDS) if worker in self._fit]
+            workers = [worker for worker in self._present_workers(_CLOSE_SECONDS) if worker in self._checked]
             self._ask(workers, dask_worker.end_run, run_id, seconds=_CLOSE_SECONDS)
 
     @contextmanager
-    def talking(self) -> Iterator[None]:
+    def calling_scheduler(self) -> Iterator[None]:
         """Wrap calls to the scheduler, so that a lost connection gives a clear error."""
         lost = TfprepError(
             f"Lost contact with the Dask cluster at {self.address}. "
@@ -101,11 +103,11 @@ class Cluster:
                 raise lost from None
             raise
 
-    def _awaited(self, find: Callable[[], list[Worker]], finding: str) -> list[Worker]:
+    def _wait_for(self, find: Callable[[], list[Worker]], finding: str) -> list[Worker]:
         started = time.monotonic()
         while not (workers := find()):
             self.ask_for(max(1, len(self._placeholders)))
-            with self.talking():
+            with self.calling_scheduler():
                 is_managed = self.client.get_metadata("cluster-manager-info", None) is not None
             patience = _SECONDS_FOR_A_MANAGER if is_managed else SECONDS_WITHOUT_WORKERS
             if time.monotonic() - started > patience:
@@ -120,7 +122,7 @@ class Cluster:
         return workers
 
     def _present_workers(self, seconds: float = ANSWER_SECONDS) -> list[Worker]:
-        with self.talking():
+        with self.calling_scheduler():
             # The first call is light enough to repeat every second, however large the cluster.
             if self.client.nthreads(callback_timeout=seconds).keys() != self._present.keys():
                 self._present = {
@@ -129,22 +131,26 @@ class Cluster:
                 }
         return list(self._present.values())
 
-    def _with_our_version(self, workers: list[Worker]) -> list[Worker]:
+    def _require_version(self, workers: list[Worker]) -> list[Worker]:
+        """Return the workers that answer. Raises `TfprepError` if one lacks this version of tfprep."""
         # Asked through the standard library, since the worker may not have tfprep at all.
         versions = self._ask(workers, pkgutil.resolve_name, "tfprep.version:VERSION")
-        if others := {worker: found for worker, found in versions.items() if found != VERSION}:
-            found = {f"tfprep {v}" if isinstance(v, str) else "no tfprep" for v in others.values()}
+        others = {worker: version for worker, version in versions.items() if version != VERSION}
+        if others:
+            installed = " or ".join(sorted(set(map(_installed_version, others.values()))))
             raise TfprepError(
-                f"This is tfprep {VERSION}, but there is {' or '.join(sorted(found))} on {names_of(others)}. "
+                f"This is tfprep {VERSION}, but there is {installed} on {names_of(others)}. "
                 "Install the same version on each worker and restart it, or choose others with --place."
             )
         return list(versions)
 
-    def _with_sight(self, workers: list[Worker]) -> list[Worker]:
-        answers = self._ask(workers, dask_worker.blind_spot, self._must_see)
-        if blind := {worker: reason for worker, reason in answers.items() if reason is not None}:
+    def _require_access(self, workers: list[Worker]) -> list[Worker]:
+        """Return the workers that answer. Raises `TfprepError` if one cannot see the data."""
+        answers = self._ask(workers, dask_worker.access_problem, self._must_see)
+        problems = {worker: reason for worker, reason in answers.items() if reason is not None}
+        if problems:
             raise TfprepError(
-                f"{names_of(blind)} cannot see the data: {blind[min(blind)]} "
+                f"{names_of(problems)} cannot see the data: {problems[min(problems)]} "
                 "Workers read SOURCE and write OUT themselves, so each needs a mount at the same path, "
                 "or the bucket's extra and credentials."
             )
@@ -157,15 +163,20 @@ class Cluster:
         *args: object,
         seconds: float = ANSWER_SECONDS,
     ) -> dict[Worker, object]:
-        """What the function gives or raises on each worker. One that has just gone is left out."""
+        """Call the function on each worker, and return its result or exception. Gone workers are left out."""
         if not workers:
             return {}
         by_address = {worker.address: worker for worker in workers}
-        with self.talking():
+        with self.calling_scheduler():
             answers = self.client.run(
                 function, *args, workers=list(by_address), on_error="return", callback_timeout=seconds
             )
         return {by_address[at]: answer for at, answer in answers.items() if not isinstance(answer, OSError)}
+
+
+def _installed_version(answer: object) -> str:
+    """Describe a worker's answer, which is its version or the exception from importing tfprep."""
+    return f"tfprep {answer}" if isinstance(answer, str) else "no tfprep"
 
 
 def new_key() -> str:
@@ -176,7 +187,7 @@ def new_key() -> str:
 def connect(
     address: str, placement: Placement, must_see: Sequence[Location], progress: Progress | None
 ) -> Iterator[Cluster]:
-    """The cluster at `address`, checked."""
+    """Connect to the cluster at `address`, and check that it can do the run."""
     if not address:  # Dask would start a cluster of its own.
         raise UsageError("--scheduler is empty. Give an address such as tcp://host:8786.")
     distributed = import_extra("distributed", "dask", "--scheduler")
@@ -205,8 +216,8 @@ def _client(distributed: Any, address: str) -> Any:
     started: Future[Any] = Future()
 
     def start() -> None:
-        # Made in two steps, so that one which fails can be closed. Left to the garbage collector, it would
-        # be closed at any moment, and deadlock if the next client were starting just then.
+        # Made in two steps, so that a client that fails to connect can be closed here. The garbage collector
+        # would close it at any moment, and deadlock if the next client were starting just then.
         client = distributed.Client.__new__(distributed.Client)
         try:
             client.__init__(address, timeout=_CONNECT_SECONDS, set_as_default=False, name="tfprep")
@@ -228,9 +239,10 @@ def _close(client: Any) -> None:
 
 @contextmanager
 def _quiet_dask() -> Iterator[None]:
-    """Dask writes its own log and warnings to stderr. What matters of them is raised as an error instead."""
+    """Keep Dask's log and warnings off stderr. Failures that matter are raised as errors instead."""
     logger = logging.getLogger("distributed")
-    handlers, logger.handlers = logger.handlers, [logging.NullHandler()]
+    handlers = logger.handlers
+    logger.handlers = [logging.NullHandler()]
     try:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", module="dask|distributed|tornado")

@@ -40,21 +40,21 @@ class DaskRunner:
         self._connection = connect(address, Placement(tuple(place), soft_placement), must_see, progress)
         self._stack = ExitStack()
         self._id = uuid.uuid4().hex
-        self._flights: set[_Flight] = set()
+        self._running: set[_RunningTasks] = set()
 
     def run(
         self, tasks: Iterable[Task[_T]], advance: Callable[[int], None], count: int = 0
     ) -> Generator[Done[_T], None, None]:
-        flight = _Flight(self._cluster, self._id, advance)
-        self._flights.add(flight)
+        running = _RunningTasks(self._cluster, self._id, advance)
+        self._running.add(running)
         try:
-            for outcome in flight.outcomes(iter(tasks), count):
+            for outcome in running.outcomes(iter(tasks), count):
                 if outcome.error is not None:
                     raise outcome.error
                 yield Done(outcome.result, outcome.worker)
         finally:
-            self._flights.discard(flight)
-            flight.give_up()
+            self._running.discard(running)
+            running.give_up()
 
     def warm_up(self, module: str) -> None:
         """Do nothing: a worker starts its processes with its first task."""
@@ -67,12 +67,12 @@ class DaskRunner:
 
     def __exit__(self, *exception: object) -> None:
         with self._stack:
-            while self._flights:
-                self._flights.pop().give_up()
+            while self._running:
+                self._running.pop().give_up()
 
     def _on_progress(self, event: tuple[float, tuple[str, int]]) -> None:
-        for flight in list(self._flights):
-            flight.report(*event[1])
+        for running in list(self._running):
+            running.report(*event[1])
 
 
 @dataclass
@@ -83,7 +83,7 @@ class _Job:
     samples: int = 0
 
 
-class _Flight:
+class _RunningTasks:
     """The tasks of one `run` that are on the cluster now, by their Dask keys."""
 
     def __init__(self, cluster: Cluster, run_id: str, advance: Callable[[int], None]) -> None:
@@ -92,9 +92,9 @@ class _Flight:
         self._advance = advance
         self._jobs: dict[str, _Job] = {}
         self._counting = threading.Lock()
-        self._news = threading.Event()
+        self._job_finished = threading.Event()
 
-    def outcomes(self, tasks: Iterator[Task[Any]], undrawn: int) -> Iterator[TaskOutcome]:
+    def outcomes(self, tasks: Iterator[Task[Any]], unsubmitted: int) -> Iterator[TaskOutcome]:
         while True:
             workers = self._cluster.await_workers()
             for key, job in list(self._jobs.items()):
@@ -103,15 +103,16 @@ class _Flight:
             room = sum(tasks_at_once(worker.threads) for worker in workers) - len(self._jobs)
             for task in islice(tasks, max(room, 0)):
                 self._submit(_Job(pickle.dumps(task, pickle.HIGHEST_PROTOCOL)), workers)
-                undrawn -= 1
+                unsubmitted -= 1
             threads = workers[0].threads
-            self._cluster.ask_for(max(undrawn, 0) * threads // tasks_at_once(threads))
+            self._cluster.ask_for(max(unsubmitted, 0) * threads // tasks_at_once(threads))
             if not self._jobs:
                 return
-            self._news.wait(POLL_SECONDS)
-            self._news.clear()
+            self._job_finished.wait(POLL_SECONDS)
+            self._job_finished.clear()
             for key, job in list(self._jobs.items()):
-                if (outcome := self._outcome(job)) is not None:
+                outcome = self._outcome(job)
+                if outcome is not None:
                     self.report(key, outcome.samples)
                     self._jobs.pop(key).future.release()
                     yield outcome
@@ -119,7 +120,8 @@ class _Flight:
     def report(self, key: str, samples: int) -> None:
         """Report progress. A task that is redone starts from zero, so only progress past its best counts."""
         with self._counting:
-            if (job := self._jobs.get(key)) is not None and samples > job.samples:
+            job = self._jobs.get(key)
+            if job is not None and samples > job.samples:
                 self._advance(samples - job.samples)
                 job.samples = samples
 
@@ -127,7 +129,8 @@ class _Flight:
         """Stop the tasks that are left, and wait a little: the caller may go on to clear their files."""
         if self._jobs:
             while self._jobs:
-                self._jobs.popitem()[1].future.release()
+                _, job = self._jobs.popitem()
+                job.future.release()
             self._cluster.end_run(self._run_id)
 
     def _submit(self, job: _Job, workers: list[Worker]) -> None:
@@ -135,11 +138,11 @@ class _Flight:
             job.future.release()
         key = new_key()
         call = pickle.dumps(_CallWhenLoaded(do_task, (self._run_id, key, job.pickled_task)))
-        with self._cluster.talking():
+        with self._cluster.calling_scheduler():
             addresses = [worker.address for worker in workers]
             job.future = self._cluster.client.submit(pickle.loads, call, key=key, workers=addresses)
         job.allowed = frozenset(workers)
-        job.future.add_done_callback(lambda _: self._news.set())
+        job.future.add_done_callback(lambda _: self._job_finished.set())
         self._jobs[key] = job
 
     def _outcome(self, job: _Job) -> TaskOutcome | None:
@@ -148,7 +151,7 @@ class _Flight:
         if not job.future.done():
             return None
         # A timeout means that the worker died holding the result, and the task is being redone.
-        with self._cluster.talking(), suppress(TimeoutError):
+        with self._cluster.calling_scheduler(), suppress(TimeoutError):
             try:
                 outcome: TaskOutcome = pickle.loads(job.future.result(ANSWER_SECONDS / 4))
             except KilledWorker as error:

@@ -1,4 +1,4 @@
-"""What runs inside a Dask worker. Only a worker with the client's version of tfprep is asked to."""
+"""What runs inside a Dask worker. It is called only on workers with the client's version of tfprep."""
 
 import asyncio
 import pickle
@@ -16,7 +16,7 @@ from tfprep.runners.task import TaskContext
 from tfprep.storage.location import Location
 
 PROGRESS_TOPIC = "tfprep-progress"
-"""Its events are (task key, samples so far). One topic for all runs, as a scheduler never forgets one."""
+"""Its events are (task key, samples so far). All runs share it, since a scheduler never drops a topic."""
 
 _SECONDS_BETWEEN_EVENTS = 0.2
 _IDLE_SECONDS = 20
@@ -31,8 +31,8 @@ class TaskOutcome(NamedTuple):
     worker: str
 
 
-class _Client:
-    """One client's share of this worker."""
+class _WorkerRun:
+    """The state of one client's run on this worker."""
 
     def __init__(self, processes: int) -> None:
         self.pool = ProcessPool(processes)
@@ -41,13 +41,13 @@ class _Client:
         self.ended = False
 
 
-_runs: dict[tuple[str, str], _Client] = {}
+_runs: dict[tuple[str, str], _WorkerRun] = {}
 """By run and worker address: one process may hold several workers."""
 _runs_changed = threading.Condition()
 
 
-async def blind_spot(locations: Sequence[Location]) -> str | None:
-    """Why this worker cannot use one of the locations, or None if it sees them all."""
+async def access_problem(locations: Sequence[Location]) -> str | None:
+    """Return why this worker cannot use one of the locations, or None if it sees them all."""
     for location in locations:
         try:
             if not await asyncio.to_thread(location.exists):
@@ -58,11 +58,15 @@ async def blind_spot(locations: Sequence[Location]) -> str | None:
 
 
 def do_task(run_id: str, key: str, pickled_task: bytes) -> bytes:
-    """Return the pickled `TaskOutcome`. A failure is a value, so that only the client must understand it."""
+    """Run a task and return its pickled `TaskOutcome`.
+
+    An exception is returned, not raised, so that only the client has to unpickle it.
+    """
     from distributed import get_worker
 
     worker = get_worker()
-    samples, last_event = 0, 0.0
+    samples = 0
+    last_event = 0.0
 
     def advance(more: int) -> None:
         nonlocal samples, last_event
@@ -70,11 +74,12 @@ def do_task(run_id: str, key: str, pickled_task: bytes) -> bytes:
         if run.ended or getattr(worker.state.tasks.get(key), "state", None) == "cancelled":
             raise CancelledError
         samples += more
-        if (now := time.monotonic()) - last_event >= _SECONDS_BETWEEN_EVENTS:
+        now = time.monotonic()
+        if now - last_event >= _SECONDS_BETWEEN_EVENTS:
             last_event = now
             worker.log_event(PROGRESS_TOPIC, (key, int(samples)))
 
-    with _joining((run_id, worker.address), worker.state.nthreads) as run:
+    with _task_of_run((run_id, worker.address), worker.state.nthreads) as run:
         try:
             result = pickle.loads(pickled_task)(TaskContext(run.pool, advance))
             return pickle.dumps(TaskOutcome(result, None, samples, str(worker.name)))
@@ -89,10 +94,11 @@ async def end_run(run_id: str, dask_worker: Any) -> None:
 
 
 @contextmanager
-def _joining(name: tuple[str, str], processes: int) -> Iterator[_Client]:
+def _task_of_run(name: tuple[str, str], processes: int) -> Iterator[_WorkerRun]:
+    """Count a task as running during the block. The first task of a run starts its pool."""
     with _runs_changed:
         if name not in _runs:
-            _runs[name] = _Client(processes)
+            _runs[name] = _WorkerRun(processes)
             threading.Thread(target=_end_when_idle, args=(name, _runs[name]), daemon=True).start()
         run = _runs[name]
         run.tasks += 1
@@ -105,7 +111,7 @@ def _joining(name: tuple[str, str], processes: int) -> Iterator[_Client]:
             _runs_changed.notify_all()
 
 
-def _end_when_idle(name: tuple[str, str], run: _Client) -> None:
+def _end_when_idle(name: tuple[str, str], run: _WorkerRun) -> None:
     with _runs_changed:
         while not _runs_changed.wait_for(lambda: run.ended, _IDLE_SECONDS / 2):
             if not run.tasks and time.monotonic() - run.idle_since > _IDLE_SECONDS:
@@ -114,7 +120,8 @@ def _end_when_idle(name: tuple[str, str], run: _Client) -> None:
 
 def _end(name: tuple[str, str]) -> None:
     with _runs_changed:
-        if (run := _runs.pop(name, None)) is not None:
+        run = _runs.pop(name, None)
+        if run is not None:
             run.ended = True
             run.pool.close()
             _runs_changed.notify_all()

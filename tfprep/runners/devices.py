@@ -35,10 +35,10 @@ class DeviceName:
 
     @classmethod
     def parse(cls, text: str) -> Self:
-        """Raises `UsageError` for what is not a device name. The empty name matches everything."""
+        """Parse a name or a pattern. The empty one matches everything. Raises `UsageError`."""
         fields: dict[str, Any] = {}
         for part in filter(None, text.split("/")):
-            match = next(filter(None, (field.fullmatch(part) for field in _FIELDS)), None)
+            match = _match_field(part)
             if match is None:
                 raise _refusal(text, f"{part!r} is not a field of one")
             if fields.keys() & match.groupdict().keys():
@@ -47,18 +47,26 @@ class DeviceName:
         return cls(**fields)
 
     def matches(self, name: "DeviceName") -> bool:
-        """Whether `name` has every field that this pattern gives, with the same value."""
+        """Return whether `name` has every field that this pattern gives, with the same value."""
         pairs = zip(astuple(self), astuple(name), strict=True)
-        return all(wanted is None or wanted == found for wanted, found in pairs)
+        return all(wanted is None or wanted == actual for wanted, actual in pairs)
 
     def __str__(self) -> str:
-        """The spelling that TensorFlow prints."""
+        """Return the spelling that TensorFlow prints."""
         fields = {"job": self.job, "replica": self.replica, "task": self.task}
         text = "".join(f"/{field}:{value}" for field, value in fields.items() if value is not None)
         if self.device_type is None and self.device_index is None:
             return text
         index = "*" if self.device_index is None else self.device_index
         return f"{text}/device:{self.device_type or '*'}:{index}"
+
+
+def _match_field(part: str) -> re.Match[str] | None:
+    for field in _FIELDS:
+        match = field.fullmatch(part)
+        if match:
+            return match
+    return None
 
 
 def _value(field: str, text: str | None) -> str | int | None:
@@ -88,11 +96,10 @@ class Worker(NamedTuple):
         for spelling in (_PROCESS_SUFFIX.sub("", self.name), self.name):
             with suppress(UsageError):
                 device = DeviceName.parse(spelling)
+        device_type = device.device_type or "CPU"
+        device_index = device.device_index or 0
         return replace(
-            device,
-            replica=device.replica or 0,
-            device_type=device.device_type or "CPU",
-            device_index=device.device_index or 0,
+            device, replica=device.replica or 0, device_type=device_type, device_index=device_index
         )
 
 
@@ -107,16 +114,21 @@ class Placement:
             DeviceName.parse(pattern)
 
     def choose(self, workers: Collection[Worker]) -> list[Worker]:
-        """Those that a pattern matches. Soft placement turns to the others only when there are none."""
+        """Return the workers that a pattern matches. If there are none, soft placement returns them all."""
         patterns = [DeviceName.parse(pattern) for pattern in self.patterns]
-        chosen = [worker for worker in workers if any(p.matches(worker.device) for p in patterns)]
+        chosen = []
+        for worker in workers:
+            if any(pattern.matches(worker.device) for pattern in patterns):
+                chosen.append(worker)
         if not chosen and (self.soft or not patterns):
             return sorted(workers)
         return sorted(chosen)
 
     def require_matches(self, workers: Collection[Worker]) -> None:
         """Unless placement is soft, refuse a pattern that matches nobody: it is probably mistyped."""
-        for pattern in () if self.soft else self.patterns:
+        if self.soft:
+            return
+        for pattern in self.patterns:
             if not any(DeviceName.parse(pattern).matches(worker.device) for worker in workers):
                 raise TfprepError(
                     f"--place {pattern} matches no worker. The workers are: {names_of(workers, 20)}. "
@@ -126,5 +138,5 @@ class Placement:
 
 
 def names_of(workers: Collection[Worker], most: int = 5) -> str:
-    """A list for a message."""
+    """Format the workers' names for a message."""
     return some_of(sorted(worker.name for worker in workers), most)

@@ -5,6 +5,11 @@ import sys
 
 
 def release_free_memory() -> None:
-    """glibc keeps freed arrays for the thread that made them, so the peaks of all threads would add up."""
-    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
-        trim(ctypes.c_size_t(0))
+    """Return freed memory to the system.
+
+    glibc keeps freed arrays for the thread that made them, so the peaks of all threads would add up.
+    """
+    if sys.platform == "linux":
+        trim = getattr(ctypes.CDLL(None), "malloc_trim", None)
+        if trim:
+            trim(ctypes.c_size_t(0))

@@ -29,7 +29,7 @@ _Result = TypeVar("_Result")
 _BOOT = "import sys; sys.path[:] = sys.argv[1:]; from tfprep.runners.pool_worker import serve; serve({!r})"
 # One thread a process: the pool is the parallelism, and idle BLAS threads cost start-up time and memory.
 _ONE_THREAD = {"OPENBLAS_NUM_THREADS": "1", "OMP_NUM_THREADS": "1", "RAYON_NUM_THREADS": "1"}
-# Or glibc gives each chunk's memory back to the system, and the next chunk faults it in again.
+# Without these, glibc gives each chunk's memory back to the system, and the next chunk faults it in again.
 _KEEP_MEMORY = {"MALLOC_MMAP_THRESHOLD_": str(16 << 20), "MALLOC_TRIM_THRESHOLD_": str(32 << 20)}
 _PIPE_BYTES = 1 << 20
 
@@ -45,9 +45,9 @@ class Crashed:
 
 @dataclass(frozen=True, order=True)
 class _Call:
-    place: tuple[int, int]
-    """In the line for a process: the ticket of its `map`, then its own."""
-    make: Callable[[], Any] = field(compare=False)
+    priority: tuple[int, int]
+    """The ticket of the call's `map`, then the call's own. The lowest runs first."""
+    run: Callable[[], Any] = field(compare=False)
     future: Future[Any] = field(compare=False, default_factory=Future)
 
 
@@ -68,17 +68,18 @@ class ProcessPool:
         """Start the processes ahead of their work, and have them import the module that will do it."""
         with self._lock:
             while len(self._processes) < self.size and not self._closed:
-                self._processes.add(process := _Process(module))
+                process = _Process(module)
+                self._processes.add(process)
                 self._idle.put(process)
 
     def submit(self, function: Callable[[_Item], _Result], item: _Item) -> Future[_Result | Crashed]:
-        """`function(item)` in a worker process. Both must pickle."""
-        return self._line_up(next(self._tickets), function, item)
+        """Call `function(item)` in a worker process. Both must pickle."""
+        return self._enqueue(next(self._tickets), function, item)
 
     def map(
         self, function: Callable[[_Item], _Result], items: Iterable[_Item]
     ) -> Generator[tuple[_Item, _Result | Crashed], None, None]:
-        """Each item with its result, in order, working only a little ahead of the consumer.
+        """Yield each item with its result, in order, working only a little ahead of the consumer.
 
         An earlier `map` goes before a later one. With equal shares they would end together, and leave the
         processes idle while all their callers finish up.
@@ -87,7 +88,7 @@ class ProcessPool:
         pending: deque[tuple[_Item, Future[_Result | Crashed]]] = deque()
         try:
             for item in items:
-                pending.append((item, self._line_up(ticket, function, item)))
+                pending.append((item, self._enqueue(ticket, function, item)))
                 if len(pending) > 2 * self.size:
                     oldest, future = pending.popleft()
                     yield oldest, future.result()
@@ -113,11 +114,10 @@ class ProcessPool:
                 if not isinstance(result, Crashed):
                     yield chunk, result
                     continue
-                for single, first in self.map(function, singles(chunk)):
-                    yield (
-                        single,
-                        self.submit(function, single).result() if isinstance(first, Crashed) else first,
-                    )
+                for single, outcome in self.map(function, singles(chunk)):
+                    if isinstance(outcome, Crashed):
+                        outcome = self.submit(function, single).result()
+                    yield single, outcome
 
     def close(self) -> None:
         """End every process now. Unfinished work raises `CancelledError`."""
@@ -135,7 +135,7 @@ class ProcessPool:
     def __exit__(self, *exception: object) -> None:
         self.close()
 
-    def _line_up(
+    def _enqueue(
         self, ticket: int, function: Callable[[_Item], _Result], item: _Item
     ) -> Future[_Result | Crashed]:
         call = _Call((ticket, next(self._tickets)), partial(self._call, function, item))
@@ -143,14 +143,14 @@ class ProcessPool:
             if self._closed:
                 raise CancelledError
             self._waiting.put(call)
-            self._threads.submit(self._make_first_call)
+            self._threads.submit(self._run_next_call)
         return call.future
 
-    def _make_first_call(self) -> None:
+    def _run_next_call(self) -> None:
         call = self._waiting.get_nowait()
         if call.future.set_running_or_notify_cancel():
             try:
-                call.future.set_result(call.make())
+                call.future.set_result(call.run())
             except BaseException as error:
                 call.future.set_exception(error)
 
@@ -193,22 +193,23 @@ class _Process:
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
             env={**_KEEP_MEMORY, **os.environ, **_ONE_THREAD},
-            # Ctrl-C is for the parent, which then ends the workers. The second way is Windows's.
+            # Ctrl-C is for the parent, which then ends the workers. `creationflags` does this on Windows.
             start_new_session=True,
             creationflags=getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0),
         )
         assert self._popen.stdin and self._popen.stdout  # noqa: PT018
         self._requests, self._replies = self._popen.stdin, self._popen.stdout
-        _widen(self._replies.fileno())
+        _enlarge_pipe(self._replies.fileno())
 
     @property
     def failed_to_start(self) -> bool:
-        """Whether it gave up by itself before any work, as opposed to being killed."""
+        """Whether the process exited with an error before any work, rather than being killed."""
         return not self._greeted and self._popen.returncode > 0
 
     def exchange(self, request: bytes) -> tuple[bool, Any]:
-        """Whether the call raised, and its exception or result."""
-        self._greeted = self._greeted or pickle.load(self._replies)
+        """Send a call, and return whether it raised, with its exception or its result."""
+        if not self._greeted:
+            self._greeted = pickle.load(self._replies)
         # Pickled again, so that a request which fails to load leaves no half of itself in the pipe.
         pickle.dump(request, self._requests)
         self._requests.flush()
@@ -228,11 +229,13 @@ class _Process:
             self._requests.close()
         self._replies.close()
         code = self._popen.wait()
-        return f"exit code {code}" if code >= 0 else signal.strsignal(-code) or f"signal {-code}"
+        if code >= 0:
+            return f"exit code {code}"
+        return signal.strsignal(-code) or f"signal {-code}"
 
 
-def _widen(pipe: int) -> None:
-    """A reply is megabytes, and each refill of a default 64 kB pipe wakes both sides."""
+def _enlarge_pipe(pipe: int) -> None:
+    """Enlarge a pipe: a reply is megabytes, and each refill of the default 64 kB wakes both sides."""
     if sys.platform == "linux":
         import fcntl
 

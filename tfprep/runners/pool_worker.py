@@ -35,7 +35,7 @@ def serve(module: str) -> NoReturn:
 
 
 def _listen(stream: BinaryIO, requests: queue.SimpleQueue[bytes]) -> NoReturn:
-    """On a thread of its own, so that the parent's death ends this process even in the middle of a call."""
+    """Queue the parent's requests, and exit when it goes. On a thread, this ends even a running call."""
     while True:
         try:
             requests.put(pickle.load(stream))
@@ -52,7 +52,7 @@ def _answer(request: bytes) -> tuple[bool, object]:
 
 
 def portable(error: Exception, origin: str) -> Exception:
-    """An exception that is sure to survive pickling, with its traceback kept as a note."""
+    """Return an exception that is sure to survive pickling, with its traceback kept as a note."""
     trace = f"In {origin}:\n{''.join(traceback.format_exception(error))}"
     try:
         error = pickle.loads(pickle.dumps(error))

@@ -1,4 +1,4 @@
-"""What a runner is, the one for this machine, and which one the options ask for."""
+"""The `Runner` protocol, the local runner, and the choice of a runner from the options."""
 
 import threading
 from collections.abc import Callable, Generator, Iterable
@@ -33,7 +33,7 @@ class Runner(Protocol):
         """
 
     def warm_up(self, module: str) -> None:
-        """Take the hint that many tasks will follow, whose calls need this module."""
+        """Prepare for many tasks whose calls need this module. It is only a hint."""
 
     def __enter__(self) -> "Runner": ...
 

@@ -23,7 +23,7 @@ _EXAMPLE = 'A cluster spec looks like {"worker": ["host1:2222", "host2:2222"]}.'
 
 
 def worker_share(cluster: "PathArg | Mapping[str, Any] | None", device: str | None) -> tuple[int, int] | None:
-    """The (index, count) of this task among those that read data, or None where there is no cluster.
+    """Return the (index, count) of this task among those that read data, or None where there is no cluster.
 
     `cluster` is a JSON file or its content, by default `$TF_CONFIG`. `device` names the task, by default the
     one in `TF_CONFIG`. The chief comes first, then the jobs by name. `ps` and `evaluator` tasks are not
@@ -44,7 +44,7 @@ def worker_share(cluster: "PathArg | Mapping[str, Any] | None", device: str | No
     if device is not None:
         wanted = DeviceName.parse(device)
     elif _has_task(config):
-        wanted = _own_task(origin, config["task"])
+        wanted = _configured_task(origin, config["task"])
     else:
         raise UsageError(f"{origin} does not say which task this is. {choices}")
     if wanted.job in _JOBS_WITHOUT_A_SHARE:
@@ -55,23 +55,25 @@ def worker_share(cluster: "PathArg | Mapping[str, Any] | None", device: str | No
 
     # A spec has one replica, and all the devices of a task read the same share.
     pattern = replace(wanted, replica=wanted.replica or None, device_type=None, device_index=None)
-    found = [index for index, task in enumerate(readers) if pattern.matches(task)]
-    if len(found) != 1:
-        fault = f"matches {len(found)} tasks" if found else "is not a task"
+    matching = [index for index, task in enumerate(readers) if pattern.matches(task)]
+    if len(matching) != 1:
+        fault = f"matches {len(matching)} tasks" if matching else "is not a task"
         raise UsageError(f"{device or wanted} {fault} of {origin}. {choices}")
-    return found[0], len(readers)
+    return matching[0], len(readers)
 
 
 def _load(cluster: "PathArg | Mapping[str, Any] | None") -> tuple[str, Mapping[str, Any]]:
-    """What to call the configuration in a message, and its content."""
+    """Return the configuration's name for messages, and its content."""
     if isinstance(cluster, Mapping):
         return "the cluster spec", cluster
     text: str | bytes
     if cluster is None:
-        origin, text = "TF_CONFIG", os.environ.get("TF_CONFIG", "").strip() or "{}"
+        origin = "TF_CONFIG"
+        text = os.environ.get("TF_CONFIG", "").strip() or "{}"
     else:
         file = locate(cluster)
-        origin, text = str(file), file.read_bytes()
+        origin = str(file)
+        text = file.read_bytes()
     try:
         config = json.loads(text)
     except (ValueError, RecursionError) as error:
@@ -82,12 +84,12 @@ def _load(cluster: "PathArg | Mapping[str, Any] | None") -> tuple[str, Mapping[s
 
 
 def _has_task(config: Mapping[str, Any]) -> bool:
-    """A bare spec may have a job that is called "task"."""
+    """Return whether "task" names this task. In a bare spec it may be the name of a job instead."""
     return isinstance(config.get("task"), Mapping) and "type" in config["task"]
 
 
 def _tasks(origin: str, jobs: object) -> list[DeviceName]:
-    """Every task, in an order that does not depend on how one machine's copy of the spec was written."""
+    """Return every task, in an order that does not depend on the order of the spec's keys."""
     if not isinstance(jobs, Mapping):
         raise UsageError(f'"cluster" in {origin} is not a JSON object. {_EXAMPLE}')
     tasks = []
@@ -103,7 +105,7 @@ def _tasks(origin: str, jobs: object) -> list[DeviceName]:
     return tasks
 
 
-def _own_task(origin: str, task: Mapping[str, Any]) -> DeviceName:
+def _configured_task(origin: str, task: Mapping[str, Any]) -> DeviceName:
     job, index = task["type"], task.get("index", 0)
     if not isinstance(job, str) or not str(index).isdecimal():
         raise UsageError(f'"task" in {origin} is {dict(task)}. Write {{"type": "worker", "index": 0}}.')

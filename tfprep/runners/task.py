@@ -14,7 +14,7 @@ class TaskContext(NamedTuple):
 
     pool: ProcessPool
     advance: Callable[[int], None]
-    """Reports that many more samples as done. It raises when the run has been given up, to end the task."""
+    """Reports this many more samples as done. It raises once the run is cancelled, which ends the task."""
 
 
 Task: TypeAlias = Callable[[TaskContext], _T]
@@ -29,6 +29,6 @@ class Done(Generic[_T]):
 
 
 def tasks_at_once(processes: int) -> int:
-    """How many tasks should share a pool of that size."""
-    # Two keep the pool busy while one syncs its shard. One thread writes as fast as about four decode.
+    """Return how many tasks should share a pool of that size."""
+    # Two keep the pool busy while one syncs its shard. One writer keeps up with about four decoders.
     return 1 if processes == 1 else max(2, processes // 4)
