@@ -10,5 +10,5 @@ GO_ON = "Mend or remove them, or go on without them with --on-bad skip."
 
 
 def is_over_budget(lost: int, total: float) -> bool:
-    """Return whether to refuse the loss of some samples or boxes. `total` includes those."""
+    """Return whether too many samples or boxes were lost. `total` includes the lost ones."""
     return lost > max(ALWAYS_ALLOWED, ALLOWED_SHARE * total)

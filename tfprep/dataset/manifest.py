@@ -21,9 +21,9 @@ FORMAT_VERSION = 3
 
 _T = TypeVar("_T")
 
-# They decide how pixels are stored, and not which pixels a model sees.
+# These recipe fields decide how pixels are stored, and not which pixels a model sees.
 _STORAGE_FIELDS = ("encoding", "quality")
-# They are set only where the sources needed them, so a dataset without one agrees with any other.
+# These are set only where the source needed them, so an unset one agrees with any value.
 _DECODING_FIELDS = ("value_range", "bands")
 
 
@@ -73,7 +73,7 @@ class Manifest:
     """The features that hold numbers to predict. They are among `extra_features`."""
     keypoints: Skeleton | None = None
     source_ids: Mapping[str, int] = field(default_factory=dict)
-    """Each class's number in the source, such as COCO's `category_id`, where the ids are not those."""
+    """Each class's number in the source, such as COCO's `category_id`, if it differs from the id."""
 
     @property
     def records(self) -> int:
@@ -93,34 +93,37 @@ class Manifest:
         return Classes(self.classes, self.first_label)
 
     def roles(self, present: Collection[str]) -> Roles:
-        """Return the roles of the features, given which ones the records were seen to have.
+        """Return the schema's roles, given the features that are `present` in the records.
 
-        They need no guess, which a kept column could mislead.
+        Nothing is guessed, so the name of a kept column cannot mislead.
         """
         roles = SCHEMAS[self.schema].roles
 
         def if_present(name: str | None) -> str | None:
             return name if name in present else None
 
+        has_object_masks = roles.boxes and keys.OBJECT_MASK in self.extra_features
+        keypoints = (keys.KEYPOINT_Y, keys.KEYPOINT_X) if self.keypoints else ()
         return replace(
             roles,
             raw_shape=self.image_shape if roles.raw else None,
             label=if_present(roles.label),
             label_text=if_present(roles.label_text),
             filename=if_present(roles.filename),
-            object_masks=keys.OBJECT_MASK
-            if roles.boxes and keys.OBJECT_MASK in self.extra_features
-            else None,
-            keypoints=(keys.KEYPOINT_Y, keys.KEYPOINT_X) if self.keypoints else (),
+            object_masks=keys.OBJECT_MASK if has_object_masks else None,
+            keypoints=keypoints,
             targets=self.targets,
         )
 
     def to_json(self) -> dict[str, Any]:
-        optional = {
-            "targets": list(self.targets),
-            "keypoints": self.keypoints and self.keypoints.to_json(),
-            "source_ids": dict(self.source_ids),
-        }
+        optional: dict[str, Any] = {}
+        if self.targets:
+            optional["targets"] = list(self.targets)
+        if self.keypoints:
+            optional["keypoints"] = self.keypoints.to_json()
+        if self.source_ids:
+            optional["source_ids"] = dict(self.source_ids)
+        splits = {name: _split_to_json(split) for name, split in self.splits.items()}
         return {
             "format_version": FORMAT_VERSION,
             "schema": self.schema,
@@ -130,18 +133,11 @@ class Manifest:
             "recipe": self.recipe.to_json() if self.recipe else None,
             "image_shape": list(self.image_shape) if self.image_shape else None,
             "extra_features": dict(self.extra_features),
-            **{key: value for key, value in optional.items() if value},
+            **optional,
             "compression": self.compression,
             "shuffled": self.shuffled,
             "seed": self.seed,
-            "splits": {
-                name: {
-                    "records": split.records,
-                    "class_counts": dict(split.class_counts),
-                    "shards": [asdict(shard) for shard in split.shards],
-                }
-                for name, split in self.splits.items()
-            },
+            "splits": splits,
         }
 
     def to_bytes(self) -> bytes:
@@ -149,14 +145,15 @@ class Manifest:
 
     @classmethod
     def read(cls, file: Location) -> Self:
-        """The manifest in `file`. Raises `DataError` if it is damaged, foreign, or from a newer tfprep."""
+        """Read a manifest. Raises `DataError` if it is damaged, foreign, or from a newer tfprep."""
         return cls.from_bytes(file.read_bytes(), str(file))
 
     @classmethod
     def from_bytes(cls, data: bytes, where: str) -> Self:
         try:
             stored = json.loads(data)
-            if (version := _typed(stored, "format_version", int)) > FORMAT_VERSION:
+            version = _typed(stored, "format_version", int)
+            if version > FORMAT_VERSION:
                 raise NewerFormatError(
                     f"{where}: this dataset has format version {version}, and this tfprep reads up to "
                     f"{FORMAT_VERSION}. Upgrade tfprep."
@@ -176,59 +173,75 @@ class Manifest:
         if stored.get("image_shape"):
             height, width, channels = map(int, _typed(stored, "image_shape", list))
             image_shape = height, width, channels
-        source_ids = _typed(stored, "source_ids", dict) if "source_ids" in stored else {}
+        recipe = Recipe.from_json(_typed(stored, "recipe", dict)) if stored.get("recipe") else None
+        targets = _typed(stored, "targets", list) if "targets" in stored else []
+        keypoints = Skeleton.from_json(_typed(stored, "keypoints", dict)) if "keypoints" in stored else None
         return cls(
             schema=_typed(stored, "schema", str),
             classes=classes,
             first_label=_typed(stored, "first_label", int),
-            recipe=Recipe.from_json(_typed(stored, "recipe", dict)) if stored.get("recipe") else None,
-            splits={name: _split(split) for name, split in _typed(stored, "splits", dict).items()},
+            recipe=recipe,
+            splits={name: _split_from_json(split) for name, split in _typed(stored, "splits", dict).items()},
             image_shape=image_shape,
             multi_label=_typed(stored, "multi_label", bool),
             extra_features=_typed(stored, "extra_features", dict),
             compression=_typed(stored, "compression", str),
             shuffled=_typed(stored, "shuffled", bool),
             seed=_typed(stored, "seed", int),
-            targets=tuple(map(str, _typed(stored, "targets", list))) if "targets" in stored else (),
-            keypoints=Skeleton.from_json(_typed(stored, "keypoints", dict))
-            if "keypoints" in stored
-            else None,
-            source_ids={name: _typed(source_ids, name, int) for name in source_ids},
+            targets=tuple(map(str, targets)),
+            keypoints=keypoints,
+            source_ids=_integers_by_name(stored, "source_ids") if "source_ids" in stored else {},
         )
 
 
-def _split(stored: object) -> Split:
-    counts = _typed(stored, "class_counts", dict)
-    split = Split(
-        shards=tuple(map(_shard, _typed(stored, "shards", list))),
-        class_counts={name: _typed(counts, name, int) for name in counts},
-    )
-    if (records := _typed(stored, "records", int)) != split.records:
+def _split_to_json(split: Split) -> dict[str, Any]:
+    return {
+        "records": split.records,
+        "class_counts": dict(split.class_counts),
+        "shards": [asdict(shard) for shard in split.shards],
+    }
+
+
+def _split_from_json(stored: object) -> Split:
+    class_counts = _integers_by_name(stored, "class_counts")
+    shards = tuple(map(_shard_from_json, _typed(stored, "shards", list)))
+    split = Split(shards, class_counts)
+    records = _typed(stored, "records", int)
+    if records != split.records:
         raise ValueError(f"a split has {records} records, but its shards add up to {split.records}")
     return split
 
 
-def _shard(stored: object) -> Shard:
-    if not layout.is_plain_name(file := _typed(stored, "file", str)):
+def _shard_from_json(stored: object) -> Shard:
+    file = _typed(stored, "file", str)
+    if not layout.is_plain_name(file):
         raise ValueError(f"shard {file!r} is not a file in the dataset's directory")
-    records, size = _typed(stored, "records", int), _typed(stored, "bytes", int)
+    records = _typed(stored, "records", int)
+    size = _typed(stored, "bytes", int)
     if min(records, size) < 0:
         raise ValueError(f"shard {file!r} has a negative count")
     return Shard(file, records, size, _typed(stored, "crc32c", str))
 
 
+def _integers_by_name(stored: object, key: str) -> dict[str, int]:
+    numbers = _typed(stored, key, dict)
+    return {name: _typed(numbers, name, int) for name in numbers}
+
+
 def _typed(stored: object, key: str, kind: type[_T]) -> _T:
+    """Return `stored[key]`. Raises `ValueError` if it is missing or of another type."""
     if not isinstance(stored, dict) or key not in stored:
         raise ValueError(f"`{key}` is missing")
-    if not isinstance(value := stored[key], kind):
+    value = stored[key]
+    if not isinstance(value, kind):
         raise ValueError(f"`{key}` must be {kind.__name__}, not {type(value).__name__}")
     return value
 
 
 def combined_manifest(manifests: Collection[Manifest | None]) -> Manifest | None:
-    """Return a manifest of what holds for all the datasets. None if one has none, or their schemas differ.
+    """Return one manifest for all the datasets, without whatever they disagree on.
 
-    Classes and a recipe that they disagree on are left out.
+    Returns None if a dataset has no manifest, or if their schemas differ.
     """
     known = [manifest for manifest in manifests if manifest]
     if len(known) < len(manifests) or len({manifest.schema for manifest in known}) != 1:
@@ -238,26 +251,35 @@ def combined_manifest(manifests: Collection[Manifest | None]) -> Manifest | None
         return first
     classes = Classes.agreed(manifest.class_list for manifest in known) or Classes((), first.first_label)
     recipes = [manifest.recipe for manifest in known]
-    return replace(
+    recipe = None if _differing_fields(recipes) else joined_recipe(recipes)
+    splits = {name: _combined_split(known, name) for manifest in known for name in manifest.splits}
+    combined = replace(
         first,
         classes=classes.names,
         first_label=classes.first,
-        recipe=None if _differing_fields(recipes) else joined_recipe(recipes),
-        splits={name: _combined_split(known, name) for manifest in known for name in manifest.splits},
-        image_shape=first.image_shape
-        if all(other.image_shape == first.image_shape for other in others)
-        else None,
+        recipe=recipe,
+        splits=splits,
         multi_label=any(manifest.multi_label for manifest in known),
-        extra_features={
-            name: kind
-            for name, kind in first.extra_features.items()
-            if all(other.extra_features.get(name) == kind for other in others)
-        },
-        targets=tuple(name for name in first.targets if all(name in other.targets for other in others)),
-        keypoints=first.keypoints if len(set(map(_keypoint_names, known))) == 1 else None,
-        source_ids=first.source_ids if all(other.source_ids == first.source_ids for other in others) else {},
         shuffled=False,  # One dataset follows the other.
     )
+    for other in others:
+        combined = _without_differences(combined, other)
+    return combined
+
+
+def _without_differences(manifest: Manifest, other: Manifest) -> Manifest:
+    """Drop the image shape, keypoints, source ids, extra features and targets not shared by `other`."""
+    if manifest.image_shape != other.image_shape:
+        manifest = replace(manifest, image_shape=None)
+    if _keypoint_names(manifest) != _keypoint_names(other):
+        manifest = replace(manifest, keypoints=None)
+    if manifest.source_ids != other.source_ids:
+        manifest = replace(manifest, source_ids={})
+    extra_features = {
+        name: kind for name, kind in manifest.extra_features.items() if other.extra_features.get(name) == kind
+    }
+    targets = tuple(name for name in manifest.targets if name in other.targets)
+    return replace(manifest, extra_features=extra_features, targets=targets)
 
 
 def annotation_conflict(manifests: Mapping[str, Manifest | None]) -> str | None:
@@ -268,51 +290,54 @@ def annotation_conflict(manifests: Mapping[str, Manifest | None]) -> str | None:
             kinds[_keypoint_names(manifest), keys.OBJECT_MASK in manifest.extra_features] = name
     if len(kinds) < 2:
         return None
-    found = []
+    findings = []
     for (points, has_masks), name in kinds.items():
         keypoints = f"the keypoints {some_of(points, 20)}" if points else "no keypoints"
-        found.append(f"{name} has {keypoints} and {'masks' if has_masks else 'no masks'}")
+        findings.append(f"{name} has {keypoints} and {'masks' if has_masks else 'no masks'}")
     return (
-        f"The datasets' boxes differ in their keypoints or masks: {'; '.join(found)}. Convert their images "
-        "with the same --keep-keypoints and --keep-masks, and the same keypoints in the same order."
+        f"The datasets' boxes differ in their keypoints or masks: {'; '.join(findings)}. Convert their "
+        "images with the same --keep-keypoints and --keep-masks, and the same keypoints in the same order."
     )
 
 
 def _keypoint_names(manifest: Manifest) -> tuple[str, ...]:
-    """The edges between the points are only drawn, so datasets may differ in them."""
+    """Return the keypoints' names. Edges are only used for drawing, so datasets may differ in them."""
     return manifest.keypoints.names if manifest.keypoints else ()
 
 
 def agreed_recipe(
     manifests: Mapping[str, Manifest | None], overridden: Collection[str] = ()
 ) -> Recipe | None:
-    """Return the recipe of those datasets that have one, which are given by their names.
+    """Return the recipe that the datasets share, ignoring those without one. `manifests` is by name.
 
     Raises `DataError` if they differ in a field that is not among the `overridden` ones.
     """
-    if conflict := recipe_conflict(manifests, overridden):
+    conflict = recipe_conflict(manifests, overridden)
+    if conflict:
         raise DataError(DatasetWarning.DATASET_RECIPES_DIFFER.value.format(found=conflict))
     return joined_recipe(manifest.recipe for manifest in manifests.values() if manifest)
 
 
 def joined_recipe(recipes: Iterable[Recipe | None]) -> Recipe | None:
     """Return the first recipe, with the value range and the bands that any of them has."""
-    known = list(filter(None, recipes))
+    known = [recipe for recipe in recipes if recipe]
     if not known:
         return None
-    value_range = next(filter(None, (recipe.value_range for recipe in known)), None)
-    bands = next(filter(None, (recipe.bands for recipe in known)), None)
+    value_range = bands = None
+    for recipe in known:
+        value_range = value_range or recipe.value_range
+        bands = bands or recipe.bands
     return replace(known[0], value_range=value_range, bands=bands)
 
 
 def recipe_conflict(manifests: Mapping[str, Manifest | None], overridden: Collection[str] = ()) -> str | None:
     """Say how the datasets' recipes differ, if they do in a field that is not `overridden`."""
-    recipes = {name: it.recipe for name, it in manifests.items() if it and it.recipe}
+    recipes = {name: manifest.recipe for name, manifest in manifests.items() if manifest and manifest.recipe}
     return recipe_difference(recipes, overridden)
 
 
 def recipe_difference(recipes: Mapping[str, Recipe], overridden: Collection[str] = ()) -> str | None:
-    """`recipe_conflict` for the recipes themselves."""
+    """Say how the named recipes differ, if they do in a field that is not `overridden`."""
     differing = [name for name in _differing_fields(recipes.values()) if name not in overridden]
     if not differing:
         return None
@@ -321,7 +346,8 @@ def recipe_difference(recipes: Mapping[str, Recipe], overridden: Collection[str]
 
 def _differing_fields(recipes: Collection[Recipe | None]) -> list[str]:
     differing = []
-    for name in (option.name for option in fields(Recipe) if option.name not in _STORAGE_FIELDS):
+    names = [option.name for option in fields(Recipe) if option.name not in _STORAGE_FIELDS]
+    for name in names:
         values = {getattr(recipe, name, None) for recipe in recipes}
         if name in _DECODING_FIELDS:
             values.discard(None)
@@ -331,14 +357,19 @@ def _differing_fields(recipes: Collection[Recipe | None]) -> list[str]:
 
 
 def _flags(recipe: Recipe, names: Collection[str]) -> str:
-    def spelled(name: str) -> str:
-        flag, value = f"--{name.replace('_', '-')}", getattr(recipe, name)
-        if value is None:
-            return f"no {flag}"
-        separator = {"size": "x", "bands": ","}.get(name)
-        return f"{flag} {separator.join(map(str, value)) if separator else value}"
+    return " with ".join(_flag(recipe, name) for name in names)
 
-    return " with ".join(map(spelled, names))
+
+def _flag(recipe: Recipe, name: str) -> str:
+    """Spell a recipe's field as on the command line, such as `--size 224x224`."""
+    flag = f"--{name.replace('_', '-')}"
+    value = getattr(recipe, name)
+    if value is None:
+        return f"no {flag}"
+    separator = {"size": "x", "bands": ","}.get(name)
+    if separator:
+        value = separator.join(map(str, value))
+    return f"{flag} {value}"
 
 
 def _combined_split(manifests: Collection[Manifest], name: str) -> Split:

@@ -4,6 +4,7 @@ from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import islice
 
 import numpy as np
 
@@ -31,7 +32,7 @@ from tfprep.storage.location import Location
 
 COLORSPACE = "image/colorspace"
 
-_ABOUT_THE_FILE = (keys.FORMAT, keys.SHA256, keys.SOURCE_ID, keys.RAW_PIXELS, keys.MASK_FORMAT, COLORSPACE)
+_IMAGE_METADATA = (keys.FORMAT, keys.SHA256, keys.SOURCE_ID, keys.RAW_PIXELS, keys.MASK_FORMAT, COLORSPACE)
 _MASKS_TRIED = 4
 
 
@@ -52,7 +53,7 @@ class Profile:
 
     @property
     def warnings(self) -> tuple[Diagnostic, ...]:
-        """What was assumed about other people's records. Whoever relies on the roles repeats these."""
+        """What was assumed about other people's records. A command that uses the roles must repeat these."""
         return self.schema.warnings
 
     @property
@@ -74,7 +75,7 @@ class Profile:
 
     @property
     def label_shape(self) -> tuple[int | None, ...]:
-        """That of one record's class ids, for records that have some: () for a single one."""
+        """The shape of one record's class ids, if the records are labelled: () for a single id."""
         if self.multi_label or self.roles.label is None:
             return (None,)
         return self.schema.features[self.roles.label].spec.shape
@@ -82,7 +83,9 @@ class Profile:
     @property
     def image_shape(self) -> tuple[int, int, int] | None:
         """Height, width and channels, where all images are known to have the same."""
-        return (self.manifest and self.manifest.image_shape) or self.roles.raw_shape
+        if self.manifest and self.manifest.image_shape:
+            return self.manifest.image_shape
+        return self.roles.raw_shape
 
     @property
     def has_image(self) -> bool:
@@ -102,17 +105,17 @@ class Profile:
     @cached_property
     def objects(self) -> ObjectFeatures | None:
         """Where the records keep their boxes and all that belongs to them, if they have any."""
-        return (
-            ObjectFeatures.of(self.roles, self.skeleton, self._object_fields()) if self.roles.boxes else None
-        )
+        if not self.roles.boxes:
+            return None
+        return ObjectFeatures.of(self.roles, self.skeleton, self._object_fields())
 
     @property
     def annotation_keys(self) -> list[str]:
-        """The names in a batch of all that is drawn on the image."""
-        found = [self.mask.key] if self.mask else []
+        """The batch keys of the mask and of the objects' annotations."""
+        names = [self.mask.key] if self.mask else []
         if self.objects:
-            found += [kind.key for kind in self.objects.kinds]
-        return found
+            names += [kind.key for kind in self.objects.kinds]
+        return names
 
     @property
     def field_features(self) -> list[str]:
@@ -123,23 +126,26 @@ class Profile:
     def other_features(self) -> list[str]:
         """The features that play no role, in order of name: kept columns, and whatever else others store."""
         used = set(self.roles.by_feature())
-        used -= set(self.roles.keypoints)  # They play their role only if a skeleton was found for them.
+        used -= set(self.roles.keypoints)  # Added back below, if a skeleton was found for them.
         if self.objects:
             used.update(name for kind in self.objects.kinds for name in kind.features)
             used.update(self.field_features)
         stated = self.manifest.extra_features if self.manifest else {}
         if self.has_image:  # A kept column may have one of these names, such as `pixels`.
-            used.update(name for name in _ABOUT_THE_FILE if name not in stated)
+            used.update(name for name in _IMAGE_METADATA if name not in stated)
         return sorted({*self.schema.features, *stated} - used)
 
     @cached_property
     def skeleton(self) -> Skeleton | None:
-        """The keypoints of each object: as the manifest has them, or as the first record with any does."""
+        """The keypoints of each object, from the manifest or else from the first record that has any."""
         if self.manifest:
             return self.manifest.keypoints
-        for payload in self.payloads if self.roles.keypoints else ():
+        if not self.roles.keypoints:
+            return None
+        for payload in self.payloads:
             with suppress(DataError):
-                if skeleton := _stored_skeleton(decode_example(payload), self.roles):
+                skeleton = _stored_skeleton(decode_example(payload), self.roles)
+                if skeleton:
                     return skeleton
         return None
 
@@ -150,7 +156,7 @@ class Profile:
 
     @property
     def counts_pixels(self) -> bool:
-        """Whether the classes are those of a mask. Beside a label, a mask's ids have no names."""
+        """Whether the classes are those of a mask. If there are labels too, the classes name those."""
         return bool(self.mask) and not self.has_labels
 
     @property
@@ -163,9 +169,10 @@ class Profile:
         return max(1, sum(map(len, self.payloads)) // max(1, len(self.payloads)))
 
     def rows_alike(self, payloads: Sequence[bytes]) -> list[list[int]]:
-        """Group the rows of records that differ only in raw pixels, so that one can be looked at for all.
+        """Group the rows of records that differ only in their raw pixels.
 
-        Any bytes of the right length are sound pixels. This spares a small image the cost of being parsed.
+        Any bytes of the right length are valid pixels, so parsing one record checks its whole group. That
+        saves most of the time for small images.
         """
         if self.roles.image and self.roles.raw and not self.roles.serialized:
             return rows_alike(payloads, self.roles.image)
@@ -199,39 +206,53 @@ class Profile:
         )
 
     def _object_fields(self) -> dict[str, FeatureSpec]:
-        """Find each field under its own feature, and in other people's records under their usual names."""
-        found = {}
-        for name, own_feature, _ in OBJECT_FIELDS:
-            usual = [
-                f"{group}/{prefix}{name}" for group in ("image/object", "objects") for prefix in ("", "is_")
-            ]
-            for candidate in [own_feature] if self.manifest else [own_feature, *usual]:
+        """Find each field under tfprep's feature name, or in other people's records under a usual one."""
+        specs = {}
+        for name, feature_name, _ in OBJECT_FIELDS:
+            candidates = [feature_name]
+            if not self.manifest:
+                for group in ("image/object", "objects"):
+                    candidates += [f"{group}/{name}", f"{group}/is_{name}"]
+            for candidate in candidates:
                 feature = self.schema.features.get(candidate)
                 if feature and feature.kind != "bytes":
-                    found[name] = FeatureSpec(candidate, feature.kind, (None,))
+                    specs[name] = FeatureSpec(candidate, feature.kind, (None,))
                     break
-        return found
+        return specs
 
 
 def profile_of(data: Data, split: str | None = None) -> Profile:
-    """Profile a split, by default `train` or the only one. Damaged and missing files are passed over."""
+    """Profile a split, by default `train` or the only one. Damaged and missing files are skipped."""
     split, shards = data.select(split)
     profile = _profile(data, split, shards)
-    if profile.has_image or not profile.schema.records or len(datasets := _datasets(shards)) == 1:
+    if profile.has_image or not profile.schema.records:
         return profile
-    own = {place: _profile(data, split, its) for place, its in list(datasets.items())[: SAMPLE.shards]}
-    images = {it.roles.image: place for place, it in reversed(own.items()) if it.has_image}
-    if len(images) < 2:
+    return _with_image_conflict(profile)
+
+
+def _with_image_conflict(profile: Profile) -> Profile:
+    """Set `conflict` if no image was found because each dataset keeps its images under another feature."""
+    datasets = _shards_by_directory(profile.shards)
+    if len(datasets) == 1:
         return profile
-    found = ", and ".join(f"{place} has {name!r}" for name, place in sorted(images.items()))
+    schemas = []
+    directory_of: dict[str, Location] = {}
+    for directory, shards in islice(datasets.items(), SAMPLE.shards):
+        schema = _profile(profile.data, profile.split, shards).schema
+        if schema.roles.image is not None:
+            schemas.append(schema)
+            directory_of.setdefault(schema.roles.image, directory)
+    if len(directory_of) < 2:
+        return profile
+    findings = ", and ".join(f"{directory_of[name]} has {name!r}" for name in sorted(directory_of))
     conflict = (
-        f"The datasets keep their images under different features: {found}. "
+        f"The datasets keep their images under different features: {findings}. "
         "Read them one at a time, or convert them with the same --schema."
     )
-    return replace(profile, schema=next(it.schema for it in own.values() if it.has_image), conflict=conflict)
+    return replace(profile, schema=schemas[0], conflict=conflict)
 
 
-def _datasets(shards: Sequence[ShardFile]) -> dict[Location, list[ShardFile]]:
+def _shards_by_directory(shards: Sequence[ShardFile]) -> dict[Location, list[ShardFile]]:
     datasets: dict[Location, list[ShardFile]] = {}
     for shard in shards:
         datasets.setdefault(shard.location.parent, []).append(shard)
@@ -242,10 +263,10 @@ def _profile(data: Data, split: str, shards: Sequence[ShardFile]) -> Profile:
     manifest = combined_manifest(data.manifests_of(shards).values())
     if manifest and not manifest.record_schema:
         manifest = None
-    if manifest:  # Each dataset is looked at, since only some may have labels.
-        payloads = [
-            payload for dataset in _datasets(shards).values() for payload in sample_payloads(dataset, GLANCE)
-        ]
+    if manifest:  # Each dataset is sampled, since only some may have labels.
+        payloads: list[bytes] = []
+        for dataset in _shards_by_directory(shards).values():
+            payloads += sample_payloads(dataset, GLANCE)
     else:
         payloads = list(sample_payloads(shards, SAMPLE))
     survey = Survey()
@@ -264,12 +285,13 @@ def stated_schema(schema: Schema, manifest: Manifest) -> Schema:
 
 
 def _without_picture_mask(schema: Schema, payloads: Sequence[bytes]) -> Schema:
-    """Take the role from a feature that is only named like a mask, and holds colours or a JPEG's blur."""
-    if (name := schema.roles.mask) in (None, keys.MASK):
+    """Drop the mask role from a feature that is named like a mask, but holds a colour image or a JPEG."""
+    name = schema.roles.mask
+    if name is None or name == keys.MASK:
         return schema
     for payload in payloads[:_MASKS_TRIED]:
         with suppress(DataError):
-            for file in decode_example(payload).get(str(name), ())[:1]:
+            for file in decode_example(payload).get(name, ())[:1]:
                 if isinstance(file, bytes) and _is_picture(file):
                     with collecting() as warnings:
                         repeat(schema.warnings)
@@ -286,10 +308,13 @@ def _is_picture(file: bytes) -> bool:
 
 def _stored_skeleton(example: Mapping[str, Values], roles: Roles) -> Skeleton | None:
     boxes = sum(len(example.get(name, ())) for name in roles.boxes) // 4
-    if not boxes or not (count := len(example.get(keys.KEYPOINT_Y, ())) // boxes):
+    count = len(example.get(keys.KEYPOINT_Y, ())) // boxes if boxes else 0
+    if not count:
         return None
-    texts = [it for it in example.get(keys.KEYPOINT_TEXT, ())[:count] if isinstance(it, bytes)]
+    texts = [value for value in example.get(keys.KEYPOINT_TEXT, ())[:count] if isinstance(value, bytes)]
     names = [text.decode(errors="backslashreplace") for text in texts]
     if tuple(names) == PERSON.names:  # Records have no place for the edges.
         return PERSON
-    return Skeleton.of_names(names if len(names) == count else [str(place) for place in range(count)])
+    if len(names) != count:
+        names = [str(number) for number in range(count)]
+    return Skeleton.of_names(names)

@@ -15,9 +15,9 @@ class Note(NamedTuple):
     reason: str
     """A short fixed phrase, which the summary counts by."""
     detail: str = ""
-    """The particulars of this file. Like the rest, it holds no absolute path."""
+    """What is specific to this file. No field of a note holds an absolute path."""
     lost: int = 1
-    """How many samples a rejection costs: none for a file that was never one, such as an unlabelled image."""
+    """How many samples a rejection loses: 0 for a file that was no sample, such as an unlabelled image."""
     split: str = ""
     labels: tuple[str, ...] = ()
     """The source's split and classes for what is lost, where they are known."""

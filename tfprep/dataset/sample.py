@@ -31,7 +31,7 @@ from tfprep.schema.objects import Objects, object_column
 def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int | None = None) -> Pixels:
     """Return a raw image as [H, W, C], however its roles say that it is stored. Raises `DataError`.
 
-    `size` and `channels` are what its record states. They count only where nothing else tells the shape.
+    `size` and `channels` are what the record states. They are used only if nothing else gives the shape.
     """
     if roles.serialized:
         tensor = read_tensor(data)
@@ -80,7 +80,8 @@ class Sample:
 
     def image_info(self) -> ImageInfo | None:
         """Read the image's header, or for raw pixels the record's sizes."""
-        if (image := self.image) is None:
+        image = self.image
+        if image is None:
             return None
         if self._roles.serialized:
             with suppress(DataError):
@@ -98,11 +99,11 @@ class Sample:
     @property
     def stated_size(self) -> tuple[int, ...]:
         """The height and the width that the record's own features give, as far as it has them."""
-        return *self._number(self._roles.height), *self._number(self._roles.width)
+        return *self._first_integer(self._roles.height), *self._first_integer(self._roles.width)
 
     @property
     def stated_channels(self) -> int | None:
-        return next(iter(self._number(self._roles.channels)), None)
+        return next(iter(self._first_integer(self._roles.channels)), None)
 
     def stored_image(self) -> bytes:
         """Return `image`. Raises `DataError` if there is none."""
@@ -120,7 +121,8 @@ class Sample:
         image = self.stored_image()
         if self._roles.raw:
             return raw_image(image, self._roles, self._raw_size(), self.stated_channels)
-        pixels, stated = decode(image), self.stated_size
+        pixels = decode(image)
+        stated = self.stated_size
         if len(stated) == 2 and stated != pixels.shape[:2]:
             raise DataError("its image is {}x{}, but it states {}x{}".format(*pixels.shape[:2], *stated))
         return pixels
@@ -178,7 +180,7 @@ class Sample:
         return replace(objects, labels=object_column(labels))
 
     def require_labels(self, objects: Objects) -> None:
-        """Raise `DataError` if the record's boxes ought to have classes, and these of them have none."""
+        """Raise `DataError` if `objects` lack classes although the record should give them some."""
         if NO_CLASS in objects.labels.tolist():
             count = len(self.labels())
             if self._profile.counts_boxes or count:
@@ -186,13 +188,13 @@ class Sample:
 
     def targets(self) -> dict[str, float]:
         """Return the numbers to predict, by name. Raises `DataError` unless each is one finite number."""
-        found = {name: self.values(name, "float32") for name in self._profile.targets}
-        for name, values in found.items():
+        stored = {name: self.values(name, "float32") for name in self._profile.targets}
+        for name, values in stored.items():
             if len(values) != 1:
                 raise DataError(f"it has {counted(len(values), 'number')} for the target {name!r}")
             if not math.isfinite(values[0]):
                 raise DataError(f"it has {values[0]} for the target {name!r}")
-        return {name: values[0] for name, values in found.items()}
+        return {name: values[0] for name, values in stored.items()}
 
     def number(self, name: str) -> float:
         """Return the one float or integer in a feature, or NaN if it holds anything else."""
@@ -205,16 +207,17 @@ class Sample:
         return {name: self.values(name, known[name].kind) for name in names if name in known}
 
     def values(self, name: str | None, kind: Kind) -> Sequence[Any]:
+        """Return a feature's values. Empty if it is absent or of another kind."""
         if name is None:
             return ()
-        found, values = stored_list(self._features.get(name))
-        return values[:] if found == kind else ()
+        stored_kind, values = stored_list(self._features.get(name))
+        return values[:] if stored_kind == kind else ()
 
     def _raw_size(self) -> Size:
         if self._roles.raw_shape:
             return self._roles.raw_shape[:2]
-        height, width = (sum(self._number(name)) for name in (self._roles.height, self._roles.width))
-        return height, width
+        # Each list has one number or none, so a missing size becomes 0.
+        return sum(self._first_integer(self._roles.height)), sum(self._first_integer(self._roles.width))
 
-    def _number(self, name: str | None) -> Sequence[int]:
+    def _first_integer(self, name: str | None) -> Sequence[int]:
         return self.values(name, "int64")[:1]

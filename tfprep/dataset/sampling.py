@@ -17,7 +17,7 @@ class Budget:
     shards: int = 16
 
     def covers(self, shards: int, records: int, size: int) -> bool:
-        """Whether a sample that came to this many records and bytes is sure to be the whole split."""
+        """Return whether a sample of this many records and bytes is sure to be the whole split."""
         return shards <= self.shards and records < self.records and size < self.bytes
 
 
@@ -34,36 +34,40 @@ def sample_records(
 ) -> Iterator[tuple[ShardFile, Record | Damage]]:
     """Yield the first records of evenly spaced shards, or all records if the budget allows.
 
-    With `salvage`, damage is yielded, and a file that is missing or is something else is passed over.
-    Without it, they raise.
+    With `salvage`, damage is yielded, and a file that is missing or is something else is skipped.
+    Without it, both raise.
     """
     count = min(len(shards), budget.shards)
-    records, size = budget.records, budget.bytes
+    records_left = budget.records
+    bytes_left = budget.bytes
     for turn in range(count):
         # What a short shard leaves of its part of the budget goes to the shards after it.
-        kept_records, kept_size = records - records // (count - turn), size - size // (count - turn)
-        stretch = shards[turn * len(shards) // count : (turn + 1) * len(shards) // count]
-        for shard, found in _first_that_holds_any(stretch, salvage):
-            yield shard, found
-            records -= 1
-            size -= len(found.payload) if isinstance(found, Record) else found.size
-            if records <= kept_records or size <= kept_size:
+        turns_left = count - turn
+        reserved_records = records_left - records_left // turns_left
+        reserved_bytes = bytes_left - bytes_left // turns_left
+        candidates = shards[turn * len(shards) // count : (turn + 1) * len(shards) // count]
+        for shard, item in _read_first_nonempty(candidates, salvage):
+            yield shard, item
+            records_left -= 1
+            bytes_left -= len(item.payload) if isinstance(item, Record) else item.size
+            if records_left <= reserved_records or bytes_left <= reserved_bytes:
                 break
 
 
 def sample_payloads(shards: Sequence[ShardFile], budget: Budget) -> Iterator[bytes]:
-    """The payloads of the intact records in `sample_records`."""
-    return (found.payload for _, found in sample_records(shards, budget) if isinstance(found, Record))
+    """Yield the payloads of the intact records in `sample_records`."""
+    return (item.payload for _, item in sample_records(shards, budget) if isinstance(item, Record))
 
 
-def _first_that_holds_any(
+def _read_first_nonempty(
     shards: Sequence[ShardFile], salvage: bool
 ) -> Iterator[tuple[ShardFile, Record | Damage]]:
     for shard in shards:
         empty = True
-        for found in _salvaged(shard) if salvage else read_records(shard.location):
+        items = _salvaged(shard) if salvage else read_records(shard.location)
+        for item in items:
             empty = False
-            yield shard, found
+            yield shard, item
         if not empty:
             return
 

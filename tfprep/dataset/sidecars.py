@@ -15,7 +15,7 @@ _DTYPES = {"bytes": "string", "int64": "int64", "float32": "float32"}
 
 
 def sidecars(manifest: Manifest) -> dict[str, bytes]:
-    """Each file's name and content."""
+    """Return each file's name and content."""
     files = {layout.LABELS: "".join(f"{name}\n" for name in manifest.classes)}
     if manifest.record_schema and manifest.record_schema.has_boxes:
         files[layout.LABEL_MAP] = "".join(
@@ -26,14 +26,14 @@ def sidecars(manifest: Manifest) -> dict[str, bytes]:
 
 
 def dataset_files(manifest: Manifest) -> list[str]:
-    """The name of every file of the dataset, relative to its directory."""
+    """Return the name of every file of the dataset, relative to its directory."""
     shards = [shard.file for shard in manifest.shards]
     indexes = map(layout.index_name, shards if manifest.compression == "none" else ())
     return [*shards, *indexes, *sidecars(manifest), layout.REPORT, layout.CHECKSUM, layout.MANIFEST]
 
 
 def _quoted(name: str) -> str:
-    """The inside of a string in protobuf's text format."""
+    """Escape a name for use inside quotes in protobuf's text format."""
     return name.replace("\\", "\\\\").replace('"', '\\"').replace("\n", "\\n")
 
 
@@ -50,27 +50,31 @@ def _tfds_sidecars(manifest: Manifest) -> dict[str, str]:
     }
     features = _features(manifest, schema, manifest.recipe.channels)
     files = {}
-    if manifest.classes and (label := schema.label):
+    label = schema.label
+    if manifest.classes and label:
         names = _names_from_zero(manifest)
         class_label = _feature(
             "class_label_feature.ClassLabel", "classLabel", {"numClasses": str(len(names))}
         )
         features[label] = _repeated(class_label, manifest.multi_label or schema.has_boxes)
         files[f"{label.replace('/', '.')}.labels.txt"] = "".join(f"{name}\n" for name in names)
-    if answer := _answer(manifest, schema):
-        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": schema.roles.image}, answer]}}
+    target = _supervised_target(manifest, schema)
+    if target:
+        info["supervisedKeys"] = {"tuple": {"items": [{"featureKey": schema.roles.image}, target]}}
     described = _feature("features_dict.FeaturesDict", "featuresDict", {"features": features})
-    return files | {layout.TFDS_INFO: _text(info), layout.TFDS_FEATURES: _text(described)}
+    return files | {layout.TFDS_INFO: _json_text(info), layout.TFDS_FEATURES: _json_text(described)}
 
 
-def _answer(manifest: Manifest, schema: RecordSchema) -> _Json | None:
+def _supervised_target(manifest: Manifest, schema: RecordSchema) -> _Json | None:
     """Name what `as_supervised` gives beside the image: the classes, else the mask, else the targets."""
     label = schema.label if manifest.classes else None
     name = label or schema.roles.mask
     if name:
         return {"featureKey": name}
     targets = [{"featureKey": target} for target in manifest.targets]
-    return {"tuple": {"items": targets}} if len(targets) > 1 else next(iter(targets), None)
+    if len(targets) > 1:
+        return {"tuple": {"items": targets}}
+    return targets[0] if targets else None
 
 
 def _split(name: str, split: Split) -> _Json:
@@ -84,11 +88,13 @@ def _split(name: str, split: Split) -> _Json:
 
 
 def _names_from_zero(manifest: Manifest) -> list[str]:
-    """TFDS numbers classes from 0, strips their names, and refuses a name that is blank or repeated."""
+    """Return class names for TFDS, which counts from 0, strips names, and refuses blanks and repeats."""
     names: dict[str, None] = {}
-    for number, name in enumerate([*["background"] * manifest.first_label, *manifest.classes]):
+    fillers = ["background"] * manifest.first_label
+    for number, name in enumerate([*fillers, *manifest.classes]):
         is_filler = number < manifest.first_label
-        if name != name.strip() or not name or name in names or (is_filler and name in manifest.classes):
+        is_taken = name in names or (is_filler and name in manifest.classes)
+        if is_taken or not name or name != name.strip():
             name = f"{name.strip()}#{number}"
         names[name] = None
     return list(names)
@@ -104,9 +110,8 @@ def _features(manifest: Manifest, schema: RecordSchema, channels: int) -> _Json:
     size = shape[:2] if shape else (-1, -1)
     for name, kind in kinds.items():
         if name == schema.roles.mask:
-            features[name] = _image(
-                (*size, 1), "uint16" if SemanticMask.is_wide(manifest.class_list) else "uint8"
-            )
+            dtype = "uint16" if SemanticMask.is_wide(manifest.class_list) else "uint8"
+            features[name] = _image((*size, 1), dtype)
         elif name == keys.OBJECT_MASK and schema.has_boxes:
             features[name] = _repeated(_image((*size, 1), "uint8"), is_list=True)
         elif name != schema.roles.image:
@@ -142,5 +147,5 @@ def _feature(python_class: str, field: str, content: _Json) -> _Json:
     return {"pythonClassName": f"tensorflow_datasets.core.features.{python_class}", field: content}
 
 
-def _text(value: _Json) -> str:
+def _json_text(value: _Json) -> str:
     return json.dumps(value, indent=2, sort_keys=True) + "\n"

@@ -1,7 +1,7 @@
 """Split names, and the splits that the names of folders and files give.
 
-Convert's resolver and the reader of other people's records both go by these rules. Beside parts that are
-named for splits, a part with another name is a split of that name: it must not be trained on by mistake.
+Convert's resolver and the reader of other people's records both go by these rules. If some folders or files
+are named for splits, one with any other name becomes a split of that name, and is not trained on.
 """
 
 import re
@@ -16,7 +16,7 @@ SPLIT_NAME = re.compile(r"\w[\w.+-]{0,63}")
 
 _WORD = r"trainval|train(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|test(?:ing)?|holdout"
 SPLIT_CLUE = f"{_WORD}|t10k"
-"""A pattern that occurs, in some case, in every name that gives a split."""
+"""A pattern that occurs, ignoring case, in every name that gives a split."""
 
 SPLIT_WORD_START = re.compile(_WORD)
 
@@ -44,7 +44,7 @@ _SPELLINGS = {
 
 
 def is_split_word(name: str) -> bool:
-    """Return whether a name is that of a split and nothing more, but for a year."""
+    """Return whether a name is only a split's name, with or without a year."""
     return bool(_EXACT.fullmatch(name.lower()))
 
 
@@ -89,15 +89,16 @@ def split_of_folder(path: str) -> str | None:
 def split_of_path(folder: str) -> str | None:
     """Return the split of the innermost folder on a path that is named for one."""
     for name in reversed(folder.split("/")):
-        if split := split_of_folder(name):
+        split = split_of_folder(name)
+        if split:
             return split
     return None
 
 
 def split_of_name(name: str) -> str | None:
     """Return the split in a file's name, such as `instances_val2017.json` or `trainLabels.csv`."""
-    found = set(filter(None, map(_split_of_word, _words(name))))
-    return found.pop() if len(found) == 1 else None
+    splits = {_split_of_word(word) for word in _words(name)} - {None}
+    return splits.pop() if len(splits) == 1 else None
 
 
 def split_of_file(path: str) -> str | None:
@@ -107,15 +108,21 @@ def split_of_file(path: str) -> str | None:
 
 
 def splits_of_siblings(names: Collection[str], classes: Container[str] | None = None) -> dict[str, str]:
-    """Return the split of each of some folders side by side that is named for one.
+    """Return the splits of those sibling folders that are named for one.
 
-    `cars_train` is a split only beside its like, such as `cars_test`. Where the `classes` are known, any
-    other folder that is named as held out is a split too, and among classes `train` may be one.
+    `cars_train` is a split only if a sibling such as `cars_test` exists. If `classes` is given, any other
+    folder with a held-out split in its name is a split too. Among class folders, a class named `train` is not
+    a split.
     """
-    named = {name: split for name in names if (split := split_of_folder(name))}
+    named: dict[str, str] = {}
     families: dict[str, dict[str, str]] = defaultdict(dict)
     for name in names:
-        if split := named.get(name) or split_of_name(name):
+        split = split_of_folder(name)
+        if split:
+            named[name] = split
+        else:
+            split = split_of_name(name)
+        if split:
             families[without_split(name)][name] = split
     for family in families.values():
         if len(set(family.values())) > 1:
@@ -139,24 +146,31 @@ def without_split(name: str) -> str:
 def splits_of_folders(
     folders: Collection[str], classes: Container[str] | None = None
 ) -> dict[str, str | None]:
-    """Return the split of each folder of samples, by its path. Folders named in `classes` are no parts."""
-    splits = _named_folders(folders, classes)
-    return with_other_names(splits, lambda part: None if _name(part) in (classes or ()) else _name(part))
+    """Return the split of each folder of samples, by its path. A folder in `classes` names no split."""
+
+    def name_unless_class(path: str) -> str | None:
+        name = _name(path)
+        return None if classes is not None and name in classes else name
+
+    return with_other_names(_named_folders(folders, classes), name_unless_class)
 
 
 def splits_of_files(paths: Collection[str]) -> dict[str, str | None]:
-    """Return the split of each file of samples, by its path. If name and folder differ, it is held out."""
+    """Return the split of each file of samples, by its path.
+
+    If a file's name and its folder give different splits, the held-out one wins.
+    """
     by_folder: dict[str, list[str]] = defaultdict(list)
     for path in paths:
         by_folder[path.rpartition("/")[0]].append(path)
-    of_folders = _named_folders(by_folder, None)
+    folder_splits = _named_folders(by_folder, None)
     splits: dict[str, str | None] = {}
     part_names: dict[str, str] = {}
-    for folder, own in by_folder.items():
-        series = _Series([_name(path) for path in own])
-        for path in own:
-            found = filter(None, (series.split(_name(path)), of_folders[folder]))
-            splits[path] = max(found, key=is_held_out, default=None)
+    for folder, siblings in by_folder.items():
+        series = _Series([_name(path) for path in siblings])
+        for path in siblings:
+            candidates = filter(None, (series.split(_name(path)), folder_splits[folder]))
+            splits[path] = max(candidates, key=is_held_out, default=None)
             part_names[path] = series.part_name(_name(path))
     return with_other_names(splits, lambda part: part_names.get(part, _name(part)))
 
@@ -164,21 +178,25 @@ def splits_of_files(paths: Collection[str]) -> dict[str, str | None]:
 def with_other_names(
     splits: Mapping[str, str | None], name_of: Callable[[str], str | None]
 ) -> dict[str, str | None]:
-    """Give each path without a split the name of its part: the outermost that holds no named split.
+    """Fill in the paths that have no split, if any other path has one.
 
-    Where nothing is named train, a part with a name as generic as `images` is left to be that.
+    Such a path is named after its outermost folder (or the file itself) that holds no named split, as spelled
+    by `name_of`. If no split is for training, a generic name such as `images` stays None, so that it can
+    become train.
     """
     named = [path for path, split in splits.items() if split]
     if not named:
         return dict(splits)
-    mixed = {part for path in named for part in _parts_of(path)}
+    holding_splits = {part for path in named for part in _parts_of(path)}
     has_train = any(split and is_training(split) for split in splits.values())
 
     def other_name(path: str) -> str | None:
-        part = next((part for part in _parts_of(path) if part not in mixed), None)
-        name = _as_split_name(name_of(part) or "") if part else ""
-        is_generic = _GENERIC.fullmatch(name) and not has_train
-        return name if name and not is_generic else None
+        for part in _parts_of(path):
+            if part not in holding_splits:
+                name = _as_split_name(name_of(part) or "") if part else ""
+                may_be_train = _GENERIC.fullmatch(name) and not has_train
+                return name if name and not may_be_train else None
+        return None
 
     return {path: split or other_name(path) for path, split in splits.items()}
 
@@ -192,7 +210,7 @@ class _Series:
         self._prefixes = sorted((stem.removesuffix("train") for stem in trains), key=len, reverse=True)
 
     def part_name(self, name: str) -> str:
-        """Return a name without its number, its ending, and the start that it shares with train's."""
+        """Return a file's name without its number, its extension, and the prefix of train's files."""
         return _stem(name).removeprefix(self._prefix(name))
 
     def split(self, name: str) -> str | None:
@@ -205,7 +223,9 @@ class _Series:
         split = split_of_name(re.sub(r"(?<!t1)(?<!t)\d+", " ", name[start:]))
         # `train_extra` is more of train, but `test_hard` beside `test` is a split of its own.
         has_namesake = f"{self._prefix(name)}{split}" in self._stems
-        return _as_split_name(part) if is_numbered and is_held_out(split) and has_namesake else split
+        if is_numbered and is_held_out(split) and has_namesake:
+            return _as_split_name(part)
+        return split
 
     def _prefix(self, name: str) -> str:
         return next((prefix for prefix in self._prefixes if _stem(name).startswith(prefix)), "")
@@ -216,12 +236,14 @@ def _named_folders(folders: Collection[str], classes: Container[str] | None) -> 
     children: dict[str, set[str]] = defaultdict(set)
     for folder in folders:
         for part in _parts_of(folder):
-            children[part.rpartition("/")[0]].add(_name(part))
+            parent, _, name = part.rpartition("/")
+            children[parent].add(name)
     named = {parent: splits_of_siblings(names, classes) for parent, names in children.items()}
     splits: dict[str, str | None] = dict.fromkeys(folders)
     for folder in folders:
         for part in _parts_of(folder):
-            splits[folder] = named[part.rpartition("/")[0]].get(_name(part), splits[folder])
+            parent, _, name = part.rpartition("/")
+            splits[folder] = named[parent].get(name, splits[folder])
     return splits
 
 
@@ -237,8 +259,9 @@ def _name(path: str) -> str:
 
 
 def _stem(name: str) -> str:
-    """Return a file's name in lower case, without its number and its ending."""
-    if series := _SERIES.fullmatch(name):
+    """Return a file's name in lower case, without its number and its extension."""
+    series = _SERIES.fullmatch(name)
+    if series:
         return series[1].lower()
     return _SHARD_NUMBER.sub("", name.lower().partition(".")[0])
 

@@ -10,7 +10,7 @@ from tfprep.storage.location import Location
 
 _DEFAULT_TEMPLATE = "{DATASET}-{SPLIT}.{FILEFORMAT}-{SHARD_X_OF_Y}"
 _MOST_UNNAMED_CLASSES = 1_000_000
-# The files are only hints about the shards, so whatever is amiss in them means reading without them.
+# The files are only hints about the shards, so after any of these errors the shards are read without them.
 _UNUSABLE = (OSError, ValueError, LookupError, TypeError, AttributeError, RecursionError)
 
 
@@ -24,7 +24,7 @@ class TfdsInfo:
 
 
 def read_tfds_info(directory: Location) -> TfdsInfo | None:
-    """What `directory` says of itself, or None if TFDS did not write it."""
+    """Return what TFDS's files in `directory` state, or None if TFDS did not write it."""
     try:
         shards = _shards(json.loads((directory / layout.TFDS_INFO).read_bytes()))
     except _UNUSABLE:
@@ -50,31 +50,38 @@ def _shards(info: dict[str, Any]) -> dict[str, tuple[str, int]]:
         lengths = split.get("shardLengths", [])
         for number, length in enumerate(lengths):
             name = split.get("filepathTemplate", _DEFAULT_TEMPLATE)
-            for field, value in {
+            fields = {
                 "{DATASET}": info["name"],
                 "{SPLIT}": split["name"],
                 "{FILEFORMAT}": info.get("fileFormat", "tfrecord"),
                 "{SHARD_X_OF_Y}": f"{number:05d}-of-{len(lengths):05d}",
                 "{SHARD_INDEX}": f"{number:05d}",
                 "{NUM_SHARDS}": f"{len(lengths):05d}",
-            }.items():
+            }
+            for field, value in fields.items():
                 name = name.replace(field, value)
             shards[name] = (split["name"].lower(), int(length))
     return shards
 
 
 def _classes(directory: Location) -> tuple[str | None, tuple[str, ...]]:
-    labels = {name: int(it.get("numClasses", 0)) for name, it in _features(directory, "classLabel").items()}
+    """Return the label feature and its class names, if exactly one feature can be the label."""
+    labels = {
+        name: int(label.get("numClasses", 0)) for name, label in _features(directory, "classLabel").items()
+    }
     if len(labels) > 1:
         labels = {name: size for name, size in labels.items() if name.rpartition("/")[2] == "label"}
     if len(labels) != 1:
         return None, ()
     [(feature, size)] = labels.items()
     for separator in "-.":
-        if (names := directory / f"{feature.replace('/', separator)}.labels.txt").is_file():
-            lines = names.read_bytes().decode(errors="replace").split("\n")
-            return feature, tuple(name for line in lines if (name := line.strip()))
-    return feature, tuple(map(str, range(size))) if size <= _MOST_UNNAMED_CLASSES else ()
+        file = directory / f"{feature.replace('/', separator)}.labels.txt"
+        if file.is_file():
+            lines = file.read_bytes().decode(errors="replace").split("\n")
+            return feature, tuple(line.strip() for line in lines if line.strip())
+    if size > _MOST_UNNAMED_CLASSES:
+        return feature, ()
+    return feature, tuple(map(str, range(size)))
 
 
 def _features(directory: Location, kind: str) -> dict[str, Any]:
