@@ -13,7 +13,7 @@ from tfprep.storage.location import Location
 EXTRA_DIR = "assets.extra"
 CARD_NAME = "tfprep.json"
 RECIPE_NAME = "tfprep-recipe.json"
-"""A card that lies beside a trained model, and says what training gave it."""
+"""A card that is saved beside a trained model, and records how training prepared its inputs."""
 FORMAT_VERSION = 3
 """This release writes this version, and reads every version up to it."""
 
@@ -65,7 +65,8 @@ class Card:
     @classmethod
     def read(cls, model: Location) -> Self | None:
         """Read the card in a version's directory. Returns None if tfprep did not export the model."""
-        if not (file := model / EXTRA_DIR / CARD_NAME).is_file():
+        file = model / EXTRA_DIR / CARD_NAME
+        if not file.is_file():
             return None
         return cls.parse(file.read_bytes(), str(file))
 
@@ -122,9 +123,14 @@ def _plain(value: object) -> object:
 
 
 def _normalization(stored: dict[str, Any]) -> Normalization | None:
-    """The first release stored only the text, by which a preset can still be recognised."""
-    if numbers := stored.get("normalization"):
-        mean, std = (tuple(map(float, numbers[key])) for key in ("mean", "std"))
+    """Return the normalization. The first release stored only its text, which can identify a preset."""
+    numbers = stored.get("normalization")
+    if numbers:
+        mean = tuple(map(float, numbers["mean"]))
+        std = tuple(map(float, numbers["std"]))
         return Normalization(float(numbers["divisor"]), mean, std, bool(numbers["bgr"]))
-    presets = (Normalization.from_options(name, None, None) for name in get_args(Normalize))
-    return next((preset for preset in presets if str(preset) == stored["normalize"]), None)
+    for name in get_args(Normalize):
+        preset = Normalization.from_options(name, None, None)
+        if str(preset) == stored["normalize"]:
+            return preset
+    return None

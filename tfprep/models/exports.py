@@ -25,12 +25,13 @@ from tfprep.storage.location import Location
 _T = TypeVar("_T")
 
 SURE_SCORE = 0.5
-"""A box or one of several labels counts as an answer from this score on."""
+"""The lowest score at which a box, or one of several labels, counts as an answer."""
 
 _BATCH_SIZE = 32
-_TELLING_SCORE = 0.1
+_LOWEST_RELIABLE_SCORE = 0.1
 """A box with a lower score may lie anywhere, even in the padding."""
-_PIXEL_OF_ANY_SIZE = 0.02
+_ASSUMED_PIXEL = 0.02
+"""The size of a pixel as a fraction of the image, if the recipe has no size."""
 
 
 class Session(Protocol):
@@ -43,9 +44,9 @@ class Session(Protocol):
         """Send one batch to the signature of this name. Raises `RunError` if the request fails."""
 
     def run_floats(self, images: NDArray[Any], floats: NDArray[Any]) -> Tensors:
-        """Run `predict_raw`, with `floats` in place of the pixels from where the export casts them to floats.
+        """Run `predict_raw`, but feed `floats` at the point where the export casts its pixels to floats.
 
-        Values outside 0 to 255 can so imitate another normalization. Raises `RunError` without such a cast.
+        Values outside 0 to 255 can thus imitate another normalization. Raises `RunError` without such a cast.
         """
 
 
@@ -55,7 +56,7 @@ class Export:
     """The version's directory, or an ONNX file with a name of its own."""
     card: Card
     signatures: Mapping[str, Signature]
-    """Those of the session. Their names, inputs and outputs mean the same in every format."""
+    """The session's signatures. Their names, inputs and outputs mean the same in every format."""
     load: Callable[[], AbstractContextManager[Session]]
     """Only this imports the runtime, which may take seconds. It raises `RunError` if loading fails."""
 
@@ -65,12 +66,14 @@ def open_export(location: Location) -> Export:
 
     Raises `DataError` if there is no model or it is damaged, and `UsageError` if tfprep did not export it.
     """
-    if file := find_onnx(location):
+    file = find_onnx(location)
+    if file:
         from tfprep.models.onnx import session as onnx_session
         from tfprep.models.onnx.model import read_onnx
 
         onnx = read_onnx(file)
-        if (card := onnx.read_card()) is None:
+        card = onnx.read_card()
+        if card is None:
             raise _not_an_export(onnx.location)
         signatures = onnx_session.signatures_of(onnx, card)
         return Export(onnx.location, card, signatures, partial(onnx_session.open_session, onnx, card))
@@ -81,7 +84,8 @@ def open_export(location: Location) -> Export:
     from tfprep.models.savedmodel.session import open_session
 
     model = read_model(location)
-    if (card := model.read_card()) is None or PREDICT_EXAMPLES not in model.signatures:
+    card = model.read_card()
+    if card is None or PREDICT_EXAMPLES not in model.signatures:
         raise _not_an_export(model.location)
     return Export(model.location, card, model.signatures, partial(open_session, model))
 
@@ -95,16 +99,17 @@ def _not_an_export(location: Location) -> UsageError:
 @dataclass(frozen=True)
 class Answer:
     outputs: Mapping[str, Any]
-    """The export's outputs without their first axis. A detector's end at its `count`."""
+    """The export's outputs for one image, without the batch axis. A detector's are cut to its `count`."""
     card: Card
 
     def labels(self) -> list[Label]:
-        """Return a classifier's classes from the likeliest, or the class of each of a detector's boxes."""
+        """Return a classifier's classes, likeliest first, or the class of each of a detector's boxes."""
         return self.card.class_list.labels(self.outputs["class_ids"].tolist(), list(self.outputs["classes"]))
 
     def sure_labels(self, least: float = SURE_SCORE) -> list[Label]:
-        """Return every class whose own probability reaches `least`, from the likeliest."""
-        probabilities, classes = self.outputs["probabilities"], self.card.class_list
+        """Return every class whose probability reaches `least`, likeliest first."""
+        probabilities = self.outputs["probabilities"]
+        classes = self.card.class_list
         columns = np.flatnonzero(probabilities >= np.float32(least))
         ranked = columns[np.argsort(-probabilities[columns], kind="stable")]
         return classes.labels((ranked + classes.first).tolist())
@@ -126,7 +131,7 @@ class Answer:
         return read_ids(self.outputs[MASK_BYTES])
 
     def marks(self) -> Iterator[Mark]:
-        """Yield what draws the answer on its image."""
+        """Yield the marks that draw the answer on its image."""
         if self.card.task == "segment":
             yield from SemanticMask.marks(self.mask(), self.card.class_list)
         elif self.card.task == "detect":
@@ -137,14 +142,16 @@ class Answer:
         """Return what marks cannot show, as lines of a caption."""
         if self.card.task == "classify":
             labels = self.sure_labels() if self.card.multi_label else self.labels()[:1]
-            return [f"{label.name}, {self.probability(label):.0%}" for label in labels] or ["no class"]
+            if not labels:
+                return ["no class"]
+            return [f"{label.name}, {self.probability(label):.0%}" for label in labels]
         return [f"{name} {float(self.outputs[name]):.4g}" for name in self.card.targets]
 
 
 class BoxUnitsCheck:
     """Notices a detector that was exported with the wrong units, by the best box of each image.
 
-    Pixels that were taken for fractions land beyond the image, and fractions taken for pixels within one.
+    Pixels read as fractions land outside the image. Fractions read as pixels fit within one pixel.
     """
 
     def __init__(self, card: Card) -> None:
@@ -152,7 +159,7 @@ class BoxUnitsCheck:
         self._images = self._beyond = self._tiny = 0
 
     def add(self, answer: Answer) -> None:
-        if self._card.task != "detect" or answer.outputs["scores"].max(initial=0) < _TELLING_SCORE:
+        if self._card.task != "detect" or answer.outputs["scores"].max(initial=0) < _LOWEST_RELIABLE_SCORE:
             return
         start, end = answer.outputs["boxes"][answer.outputs["scores"].argmax()].reshape(2, 2)
         size = self._card.recipe.size if self._card.recipe else None
@@ -162,7 +169,7 @@ class BoxUnitsCheck:
         elif size:
             self._tiny += bool((end - start).max() <= 1 / min(size))
         else:
-            self._tiny += bool(end.max() <= _PIXEL_OF_ANY_SIZE)
+            self._tiny += bool(end.max() <= _ASSUMED_PIXEL)
 
     @property
     def fault(self) -> str | None:
@@ -181,27 +188,31 @@ class BoxUnitsCheck:
 def answers_of(outputs: Tensors, card: Card, count: int, unbatched: Collection[str] = ()) -> list[Answer]:
     """Cut a batch's outputs into an answer for each of its first `count` images.
 
-    A model's own output need not follow the batch. Each answer has the whole of such an output.
+    An output that does not follow the batch goes whole into each answer.
     """
+    arrays = {name: np.asarray(values) for name, values in outputs.items()}
 
     def row(name: str, values: NDArray[Any], at: int) -> Any:
         if name in unbatched or values.ndim == 0 or len(values) < count:
             return values
-        return values[at, : outputs["count"][at]] if card.task == "detect" and values.ndim > 1 else values[at]
+        if card.task == "detect" and values.ndim > 1:
+            return values[at, : outputs["count"][at]]
+        return values[at]
 
-    return [
-        Answer({name: row(name, np.asarray(it), at) for name, it in outputs.items()}, card)
-        for at in range(count)
-    ]
+    answers = []
+    for at in range(count):
+        rows = {name: row(name, values, at) for name, values in arrays.items()}
+        answers.append(Answer(rows, card))
+    return answers
 
 
 def batch_size_of(signature: Signature, card: Card) -> int:
-    """Return how many images to send at once. Without a size in the recipe, they need not stack."""
+    """Return how many images to send at once. Without a size in the recipe, images may not stack."""
     if signature.batch_size:
         return signature.batch_size
     return 1 if card.recipe and not card.recipe.size else _BATCH_SIZE
 
 
 def filled(batch: Sequence[_T], signature: Signature) -> list[_T]:
-    """Repeat a short batch's items up to the size that the signature insists on, if it does."""
+    """Repeat a short batch's items to fill the signature's fixed batch size, if it has one."""
     return list(islice(cycle(batch), signature.batch_size or len(batch)))

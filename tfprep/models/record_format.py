@@ -13,14 +13,14 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class RecordFormat:
-    """Where Examples hold their image. Those of tfprep's own schemas are always understood."""
+    """Where Examples hold their image. The keys of tfprep's own schemas are always read as well."""
 
     key: str = keys.RAW_IMAGE
-    """Holds a file or raw pixels, where `image/encoded` is absent."""
+    """The feature that holds a file or raw pixels, if `image/encoded` is absent."""
     height_key: str = keys.RAW_HEIGHT
     width_key: str = keys.RAW_WIDTH
     size: Size | None = None
-    """Of the stored images, where all have the same."""
+    """The size of the stored images, if all have the same."""
     recipe: Recipe | None = None
     """What is left to do to images that convert has cropped. None where they get the export's own recipe."""
     channels_first: bool = False
@@ -29,11 +29,15 @@ class RecordFormat:
     @classmethod
     def of(cls, profile: "Profile") -> Self:
         roles = profile.roles
+        height_key = roles.height if roles.raw else None
+        width_key = roles.width if roles.raw else None
+        size = profile.image_shape[:2] if profile.image_shape else None
+        key = roles.image or keys.RAW_IMAGE
         return cls(
-            key=roles.image or keys.RAW_IMAGE,
-            height_key=(roles.raw and roles.height) or keys.RAW_HEIGHT,
-            width_key=(roles.raw and roles.width) or keys.RAW_WIDTH,
-            size=profile.image_shape[:2] if profile.image_shape else None,
+            key=key,
+            height_key=height_key or keys.RAW_HEIGHT,
+            width_key=width_key or keys.RAW_WIDTH,
+            size=size,
             channels_first=roles.channels_first,
         )
 

@@ -1,4 +1,4 @@
-"""Records as each signature of an export takes them: for its warm-up, and for verify."""
+"""Turning records into the inputs of each of an export's signatures, for its warm-up and for verify."""
 
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
@@ -36,7 +36,7 @@ def all_feeds(
 ) -> dict[str, Tensors]:
     """Return the same batch as each signature takes it. Raises `DataError` if a record does not fit.
 
-    The pixels are those of `convert`, so they owe nothing to the graph.
+    The pixels come from `convert`'s code, so they are independent of the graph.
     """
     features = parsed_features(examples, specs)
     feeds = {**example_feeds(examples), PREDICT_RAW: features}
@@ -48,9 +48,9 @@ def all_feeds(
 
 
 def image_file(example: bytes, records: RecordFormat, recipe: Recipe) -> bytes:
-    """Return an Example's image as a file. Only an image that the export's own graph finds will do."""
-    found = {name: values[0] for name, values in decode_example(example).items() if len(values) == 1}
-    stored = {spec.name: found.get(spec.name, spec.default) for spec in records.specs(recipe)}
+    """Return an Example's image as a file. Raises `DataError` if the export's graph would find no image."""
+    singles = {name: values[0] for name, values in decode_example(example).items() if len(values) == 1}
+    stored = {spec.name: singles.get(spec.name, spec.default) for spec in records.specs(recipe)}
     data = stored[keys.ENCODED] or stored[records.key] or stored[keys.RAW_IMAGE]
     height, width = stored[records.height_key], stored[records.width_key]
     if isinstance(data, bytes) and all(isinstance(side, int | np.integer) for side in (height, width)):
@@ -73,13 +73,13 @@ def example_feeds(examples: Sequence[bytes]) -> dict[str, Tensors]:
 def feeds_by_signature(
     feeds: Mapping[str, Tensors], signatures: Mapping[str, Signature]
 ) -> dict[str, Tensors]:
-    """Return the feeds of an export's own signatures. `serving_default` gets those of the one it repeats."""
-    return {
-        name: inputs
-        for name, signature in signatures.items()
-        for twin, inputs in feeds.items()
-        if signatures.get(twin) == signature
-    }
+    """Return the feeds for each of `signatures`. `serving_default` gets those of the one that it repeats."""
+    matched = {}
+    for name, signature in signatures.items():
+        for fed_name, inputs in feeds.items():
+            if signatures.get(fed_name) == signature:
+                matched[name] = inputs
+    return matched
 
 
 def parsed_features(examples: Sequence[bytes], specs: Sequence[FeatureSpec]) -> Tensors:
@@ -94,8 +94,8 @@ def parsed_features(examples: Sequence[bytes], specs: Sequence[FeatureSpec]) -> 
 def prepared_pixels(files: Sequence[bytes], recipe: Recipe, threads: Executor | None = None) -> list[Pixels]:
     """Return the pixels that convert makes of each file. Raises `DataError` for a bad image."""
     images = []
-    spread = threads.map if threads else map
-    for at, prepared in enumerate(spread(partial(prepare_file, recipe=recipe, raw=True), files)):
+    map_files = threads.map if threads else map
+    for at, prepared in enumerate(map_files(partial(prepare_file, recipe=recipe, raw=True), files)):
         if isinstance(prepared, Rejected):
             raise DataError(f"image {at} is bad ({prepared.reason}: {prepared.detail}).")
         images.append(raw_pixels(prepared.data, (prepared.height, prepared.width)))

@@ -1,4 +1,4 @@
-"""A model as plain values: its inputs and outputs, what it does at both ends, and an export's own names."""
+"""A model as plain values: its inputs and outputs, its first and last steps, and the names exports use."""
 
 import math
 from collections.abc import Mapping
@@ -40,14 +40,15 @@ class TensorSpec:
     dtype: str
     shape: Shape
     channels_first: bool = field(default=False, compare=False)
-    """Whether the graph shows this of an image, whose shape may not."""
+    """Whether the graph reads this image as [N, C, H, W]. The shape alone may not show it."""
 
     def __str__(self) -> str:
         if not self.tensor:
             return "sparse or ragged"
         if self.shape is None:
             return f"{self.dtype} of unknown shape"
-        return f"{self.dtype} [{', '.join('?' if size is None else str(size) for size in self.shape)}]"
+        sizes = ["?" if size is None else str(size) for size in self.shape]
+        return f"{self.dtype} [{', '.join(sizes)}]"
 
     @property
     def batch_size(self) -> int | None:
@@ -83,7 +84,7 @@ class Signature:
 
 
 def listed(tensors: Mapping[str, TensorSpec]) -> str:
-    """`x float32 [?, 1], y int64 [?]`, for a message."""
+    """Return a list for a message: `x float32 [?, 1], y int64 [?]`."""
     return ", ".join(f"{name} {spec}" for name, spec in tensors.items()) or "nothing"
 
 
@@ -101,11 +102,12 @@ def compatible(shape: Shape, other: Shape) -> bool:
 
 
 def unbatched_outputs(signature: Signature) -> list[str]:
-    """The outputs whose first dimension cannot be the batch, which REST and batching rely on."""
-    batches = {None, *(spec.batch_size for spec in signature.inputs.values())}
+    """Return the outputs whose first axis cannot be the batch. REST and batching need that it is."""
     if all(spec.shape == () for spec in signature.inputs.values()):
         return []
-    return [name for name, s in signature.outputs.items() if s.shape == () or s.batch_size not in batches]
+    batch_sizes = {None, *(spec.batch_size for spec in signature.inputs.values())}
+    outputs = signature.outputs
+    return [name for name, spec in outputs.items() if spec.shape == () or spec.batch_size not in batch_sizes]
 
 
 class RunError(DataError):
@@ -124,7 +126,7 @@ class Ending(NamedTuple):
 
     @classmethod
     def of(cls, op: str, *, is_linear: bool) -> "Ending":
-        """Both formats have the same names for the two activations."""
+        """Classify an op of either format. Both have the same names for the two activations."""
         if op in ("Softmax", "Sigmoid"):
             return cls(op, "softmax" if op == "Softmax" else "sigmoid")
         return cls(op, "logits" if is_linear else "unknown")
@@ -149,12 +151,17 @@ class Rescaling(NamedTuple):
         return -self.offset > 0.25 * abs(self.scale)
 
     def __str__(self) -> str:
-        shift = f" {'-' if self.offset < 0 else '+'} {abs(self.offset):.4g}" if self.offset else ""
-        return f"x * {self.scale:.4g}{shift}"
+        if not self.offset:
+            return f"x * {self.scale:.4g}"
+        sign = "-" if self.offset < 0 else "+"
+        return f"x * {self.scale:.4g} {sign} {abs(self.offset):.4g}"
+
+
+NO_RESCALING = Rescaling(1.0, 0.0)
 
 
 class SeenOutput(NamedTuple):
-    """What an output was for an image of noise."""
+    """An output's shape and largest value, in a trial run on an image of noise."""
 
     shape: tuple[int, ...]
     largest: float
@@ -172,15 +179,15 @@ class ModelDescription:
     chosen_input: str | None = None
     """The input that `--input` names."""
     randomness: str | None = None
-    """If the model draws random numbers, that finding and its cure, which depends on the format."""
+    """If the model draws random numbers, the message that says so. Its advice depends on the format."""
     rescalings: Mapping[str, Rescaling] = field(default_factory=dict)
     """For each input that the model rescales by itself."""
     seen: Mapping[str, SeenOutput] = field(default_factory=dict)
-    """For each output of numbers, where the target has run the model."""
+    """For each numeric output, if the target has run the model."""
     metadata: Mapping[str, str] = field(default_factory=dict)
 
     def shape_of(self, output: str) -> Shape:
-        """Return an output's shape, with the sizes that it leaves open as they were seen."""
+        """Return an output's shape, with any open sizes filled in from the trial run."""
         stated = self.signature.outputs[output].shape
         seen = self.seen[output].shape if output in self.seen else None
         if stated is None or seen is None or len(seen) != len(stated):
@@ -190,7 +197,8 @@ class ModelDescription:
 
 def row_outputs(signature: Signature) -> dict[str, TensorSpec]:
     """Return the outputs that could hold a row of scores or targets for each example."""
-    return {name: s for name, s in signature.outputs.items() if is_float(s.dtype) and _is_one_row_each(s)}
+    outputs = signature.outputs
+    return {name: spec for name, spec in outputs.items() if is_float(spec.dtype) and _is_one_row_each(spec)}
 
 
 def _is_one_row_each(spec: TensorSpec) -> bool:
@@ -203,5 +211,7 @@ def _is_one_row_each(spec: TensorSpec) -> bool:
 
 
 def row_width(spec: TensorSpec) -> int | None:
-    """Return how many values such an output has for each example, if that is known."""
-    return None if not spec.shape or None in spec.shape[1:] else math.prod(filter(None, spec.shape[1:]))
+    """Return how many values one of the `row_outputs` has for each example, if that is known."""
+    if not spec.shape or None in spec.shape[1:]:
+        return None
+    return math.prod(size for size in spec.shape[1:] if size)

@@ -3,7 +3,7 @@
 import io
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, redirect_stdout
 from dataclasses import replace
 from pathlib import Path
@@ -12,14 +12,9 @@ from typing import Any
 from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.exporter.targets import Endpoints, already_exported, require_used_input
 from tfprep.models.find import KERAS_SUFFIXES, local_folder
+from tfprep.models.savedmodel.first_nodes import leading_rescaling, reads_channels_first
 from tfprep.models.savedmodel.model import Model, describe_tensor, read_model
-from tfprep.models.savedmodel.nodes import (
-    PREFIX,
-    canonical,
-    leading_rescaling,
-    node_name,
-    reads_channels_first,
-)
+from tfprep.models.savedmodel.nodes import PREFIX, canonical, node_name
 from tfprep.models.savedmodel.rules import RANDOMNESS, SignatureGraph, file_faults
 from tfprep.models.signature import (
     DEFAULT,
@@ -77,19 +72,20 @@ def describe_model(model: Model, name: str, endpoints: Endpoints) -> ModelDescri
     """Describe the part of a model that is to be served. Raises `DataError` if it could not answer."""
     signature, chosen_input = _choose_endpoints(model, endpoints)
     graph = SignatureGraph(model, signature)
-    if faults := [*graph.faults(), *file_faults(model)]:
+    faults = [*graph.faults(), *file_faults(model)]
+    if faults:
         raise DataError(f"{model.location}: {faults[0]}")
     last_ops = {key: model.index.last_op(spec.tensor) for key, spec in signature.outputs.items()}
     endings = {key: Ending.of(op, is_linear=op in _LINEAR_OPS) for key, op in last_ops.items()}
     randomness = RANDOMNESS if graph.is_random else None
-    found = {
-        key: leading_rescaling(model.index, graph.nodes, s.tensor) for key, s in signature.inputs.items()
-    }
-    rescalings = {key: rescaling for key, rescaling in found.items() if rescaling}
-    inputs = {
-        key: replace(spec, channels_first=reads_channels_first(model.index, graph.nodes, spec.tensor))
-        for key, spec in signature.inputs.items()
-    }
+    inputs = {}
+    rescalings = {}
+    for key, spec in signature.inputs.items():
+        channels_first = reads_channels_first(model.index, graph.nodes, spec.tensor)
+        inputs[key] = replace(spec, channels_first=channels_first)
+        rescaling = leading_rescaling(model.index, graph.nodes, spec.tensor)
+        if rescaling:
+            rescalings[key] = rescaling
     signature = replace(signature, inputs=inputs)
     return ModelDescription(storable(name), signature, endings, chosen_input, randomness, rescalings)
 
@@ -107,13 +103,16 @@ def _choose_endpoints(model: Model, endpoints: Endpoints) -> tuple[Signature, st
     if input is not None:
         input, spec = _find_tensor(model, "--input", input, inputs)
         inputs[input] = spec
-    served = dict(_find_tensor(model, "--output", name, chosen.outputs) for name in outputs) or chosen.outputs
+    served = chosen.outputs
+    if outputs:
+        served = dict(_find_tensor(model, "--output", name, chosen.outputs) for name in outputs)
     chosen = replace(chosen, inputs=inputs, outputs=served)
-    if composite := [name for name, spec in (*inputs.items(), *served.items()) if not spec.tensor]:
-        raise DataError(
-            f"{model.location}: {composite[0]} is a sparse or ragged tensor, and export serves dense ones. "
-            "Choose others with --from-signature or --output, or save the model with dense tensors."
-        )
+    for name, spec in (*inputs.items(), *served.items()):
+        if not spec.tensor:
+            raise DataError(
+                f"{model.location}: {name} is a sparse or ragged tensor, and export serves dense ones. "
+                "Choose others with --from-signature or --output, or save the model with dense tensors."
+            )
     chosen = _without_unused_inputs(model, chosen)
     require_used_input(model.location, chosen, input)
     return chosen, input
@@ -130,15 +129,24 @@ def _choose_signature(model: Model, name: str | None, tensors: Sequence[str]) ->
         if name not in signatures:
             raise UsageError(f"{model.location} has no signature {name!r}. {_signature_choices(signatures)}")
         return signatures[name]
-    # Classify and regress signatures parse Examples by themselves. Export wants the tensors behind that.
-    plain = {key: s for key, s in signatures.items() if s.method not in ("classify", "regress")} or signatures
-    naming = {key: s for key, s in plain.items() if set(tensors) <= {*s.inputs, *s.outputs}} or plain
-    if DEFAULT in naming:
-        return naming[DEFAULT]
-    first, *others = naming.values()
+    # Classify and regress signatures parse Examples by themselves, and export needs the tensors behind that.
+    candidates = _preferring(signatures, lambda signature: signature.method not in ("classify", "regress"))
+    named = set(tensors)
+    candidates = _preferring(candidates, lambda signature: named <= {*signature.inputs, *signature.outputs})
+    if DEFAULT in candidates:
+        return candidates[DEFAULT]
+    first, *others = candidates.values()
     if any(other != first for other in others):
-        raise UsageError(f"{model.location} has several signatures. {_signature_choices(naming)}")
+        raise UsageError(f"{model.location} has several signatures. {_signature_choices(candidates)}")
     return first
+
+
+def _preferring(
+    signatures: dict[str, Signature], matches: Callable[[Signature], bool]
+) -> dict[str, Signature]:
+    """Return the signatures that match, or all of them if none does."""
+    matching = {name: signature for name, signature in signatures.items() if matches(signature)}
+    return matching or signatures
 
 
 def _signature_choices(signatures: Mapping[str, Signature]) -> str:
@@ -149,8 +157,11 @@ def _signature_choices(signatures: Mapping[str, Signature]) -> str:
 def _find_tensor(
     model: Model, flag: str, name: str, known: Mapping[str, TensorSpec]
 ) -> tuple[str, TensorSpec]:
+    """Return the name and spec of the tensor that a flag names, in the signature or else in the graph."""
+    if name in known:
+        return name, known[name]
     for key, spec in known.items():
-        if name == key or (name not in known and canonical(name) == canonical(spec.tensor)):
+        if canonical(name) == canonical(spec.tensor):
             return key, spec
     if node_name(name) not in model.index.nodes or name.startswith("^"):
         raise UsageError(f"{model.location} has no {flag} {name!r}. Choose from: {listed(known)}.")
@@ -158,8 +169,8 @@ def _find_tensor(
 
 
 def _without_unused_inputs(model: Model, signature: Signature) -> Signature:
-    nodes = SignatureGraph(model, signature).nodes.values()
-    used = {canonical(reference) for node in nodes for reference in node.input}
-    used |= {canonical(spec.tensor) for spec in signature.outputs.values()}
+    used = {canonical(spec.tensor) for spec in signature.outputs.values()}
+    for node in SignatureGraph(model, signature).nodes.values():
+        used.update(map(canonical, node.input))
     inputs = {name: spec for name, spec in signature.inputs.items() if canonical(spec.tensor) in used}
     return replace(signature, inputs=inputs)

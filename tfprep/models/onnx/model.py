@@ -22,6 +22,7 @@ from tfprep.text import byte_size
 onnx = import_extra("onnx", "onnx", "Reading an ONNX model")
 
 LARGEST_FILE = 2**31 - 1
+STANDARD_DOMAINS = ("", "ai.onnx")
 
 
 @dataclass(frozen=True)
@@ -41,7 +42,8 @@ class OnnxModel:
 
     @property
     def opset(self) -> int:
-        return max((it.version for it in self.proto.opset_import if it.domain in ("", "ai.onnx")), default=0)
+        versions = [opset.version for opset in self.proto.opset_import if opset.domain in STANDARD_DOMAINS]
+        return max(versions, default=0)
 
     @property
     def metadata(self) -> Mapping[str, str]:
@@ -49,7 +51,8 @@ class OnnxModel:
 
     def read_card(self) -> Card | None:
         """Return None if tfprep did not export the model. Raises `DataError` for a damaged card."""
-        if (text := self.metadata.get(CARD_KEY)) is None:
+        text = self.metadata.get(CARD_KEY)
+        if text is None:
             return None
         beside = Card.read(self.location) if self.file.name == ONNX_FILE else None
         card = Card.parse(text.encode(), str(self.file))
@@ -68,7 +71,8 @@ class OnnxModel:
             ends[name] = max(ends.get(name, 0), offset + length)
         files = {name: self.weight_file(name) for name in ends}
         for name, file in files.items():
-            if (entry := file.stat()) is None or entry.is_dir:
+            entry = file.stat()
+            if entry is None or entry.is_dir:
                 raise DataError(
                     f"{self.file} keeps its weights in {name}, which is not beside it. Copy both files."
                 )
@@ -80,7 +84,7 @@ class OnnxModel:
         return files
 
     def local_weights(self) -> AbstractContextManager[Path]:
-        """Give the directory that holds the files of weights, with remote ones downloaded."""
+        """Return a context for a local directory with the weight files. Remote ones are downloaded."""
         return local_folder(self.file.absolute().parent, self.weight_files())
 
     def weight_file(self, name: str) -> Location:
@@ -95,15 +99,17 @@ class OnnxModel:
     def external_range(self, tensor: Any) -> tuple[str, int, int]:
         """Return the file, the offset and the length of a tensor that another file holds."""
         entries = {entry.key: entry.value for entry in tensor.external_data}
-        numbers = entries.get("offset", "0"), entries.get("length", str(byte_count(tensor)))
-        if not all(number.isdecimal() for number in numbers):
+        offset = entries.get("offset", "0")
+        length = entries.get("length", str(byte_count(tensor)))
+        if not (offset.isdecimal() and length.isdecimal()):
             raise DataError(f"{self.file}: the place of the weights {tensor.name} is damaged. Save it again.")
-        return entries.get("location", ""), int(numbers[0]), int(numbers[1])
+        return entries.get("location", ""), int(offset), int(length)
 
 
 def read_onnx(file: Location) -> OnnxModel:
     """Read the graph, and leave any other files of weights where they are."""
-    if (entry := file.stat()) is None or entry.is_dir:
+    entry = file.stat()
+    if entry is None or entry.is_dir:
         raise DataError(f"{file}: no such file. Check the path of the model.")
     if entry.size > LARGEST_FILE:
         raise DataError(
@@ -129,7 +135,9 @@ def _has_broken_text(message: Any) -> bool:
     for field in message.DESCRIPTOR.fields:
         if field.type == field.TYPE_STRING and field.name != "doc_string":
             texts = getattr(message, field.name)
-            if any(isinstance(it, bytes) for it in ([texts] if isinstance(texts, str | bytes) else texts)):
+            if isinstance(texts, str | bytes):
+                texts = [texts]
+            if any(isinstance(text, bytes) for text in texts):
                 return True
         elif field.type == field.TYPE_MESSAGE:
             parts = getattr(message, field.name)
@@ -157,9 +165,9 @@ def describe_value(value: Any) -> TensorSpec:
 
 def dtype_name(number: int) -> str:
     """Return the name of one of ONNX's types, spelled as in NumPy and in a SavedModel's signatures."""
-    name = (
-        onnx.TensorProto.DataType.Name(number) if number in onnx.TensorProto.DataType.values() else "unknown"
-    )
+    if number not in onnx.TensorProto.DataType.values():
+        return "unknown"
+    name = onnx.TensorProto.DataType.Name(number)
     return {"FLOAT": "float32", "DOUBLE": "float64"}.get(name, str(name).lower())
 
 
@@ -167,7 +175,8 @@ def byte_count(tensor: Any) -> int:
     """Return the size of a tensor's values, wherever they are. It is 0 for a type that packs its bits."""
     name = dtype_name(tensor.data_type)
     bits = re.search("[0-9]+", name)
-    return int(math.prod(tensor.dims)) * (int(bits[0]) // 8 if bits else int(name == "bool"))
+    item_size = int(bits[0]) // 8 if bits else int(name == "bool")
+    return int(math.prod(tensor.dims)) * item_size
 
 
 def is_external(tensor: Any) -> bool:

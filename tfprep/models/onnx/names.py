@@ -6,7 +6,7 @@ RECORDS_KEY = "tfprep.records"
 """The entry that says how to run an export on the records of its dataset."""
 
 PREFIX = "tfprep/"
-"""It starts the name of each value that export adds to a graph."""
+"""The prefix of the name of each value that export adds to a graph."""
 
 FLOAT_PIXELS = PREFIX + "float_pixels"
 """The pixels once they are floats. verify feeds it, to try another normalization."""
@@ -14,4 +14,4 @@ FLOAT_PIXELS = PREFIX + "float_pixels"
 GEOMETRY_NAMES = tuple(
     PREFIX + name for name in ("source", "crop_offset", "crop", "paste_offset", "paste", "canvas")
 )
-"""The fields of the geometry, as a file names them. tfprep's own runs feed them for cropped records."""
+"""The names of the geometry's fields in a file. tfprep feeds them when it runs cropped records."""

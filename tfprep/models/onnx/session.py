@@ -44,21 +44,22 @@ from tfprep.parser.spec import parse_specs
 from tfprep.runners.cores import usable_cores
 
 _MOST_THREADS = 4
-"""Photos of different sizes each get a run, which is too small to fill the cores. Each run costs memory."""
+"""Each size of photo gets its own run, which is too small to fill the cores. But each run costs memory."""
 
 
 def signatures_of(model: OnnxModel, card: Card) -> dict[str, Signature]:
     """Return the session's signatures. `serving_default` is the file's own, for pixels of any size."""
-    own = model.signature
-    strings = TensorSpec("text", "string", (own.batch_size,))
-    outputs = {MASK_BYTES: strings} if card.task == "segment" else own.outputs
-    features = {name: spec for name, spec in own.inputs.items() if name != IMAGES}
-    inputs = {PREDICT_EXAMPLES: {EXAMPLES: strings}, PREDICT_RAW: dict(own.inputs)}
+    in_file = model.signature
+    strings = TensorSpec("text", "string", (in_file.batch_size,))
+    outputs = {MASK_BYTES: strings} if card.task == "segment" else in_file.outputs
+    features = {name: spec for name, spec in in_file.inputs.items() if name != IMAGES}
+    inputs = {PREDICT_EXAMPLES: {EXAMPLES: strings}, PREDICT_RAW: dict(in_file.inputs)}
     if card.recipe:
-        prepared = (own.batch_size, *(card.recipe.size or (None, None)), card.recipe.channels)
+        prepared = (in_file.batch_size, *(card.recipe.size or (None, None)), card.recipe.channels)
         inputs[PREDICT_RAW][IMAGES] = TensorSpec("prepared", "uint8", prepared)
         inputs[PREDICT_BYTES] = {IMAGE_BYTES: strings, **features}
-    return {**{name: Signature("predict", fed, outputs) for name, fed in inputs.items()}, DEFAULT: own}
+    signatures = {name: Signature("predict", fed, outputs) for name, fed in inputs.items()}
+    return {**signatures, DEFAULT: in_file}
 
 
 @contextmanager
@@ -71,8 +72,11 @@ def open_session(model: OnnxModel, card: Card) -> Iterator["_OnnxSession"]:
 class _OnnxSession:
     def __init__(self, model: OnnxModel, card: Card, weights_folder: Path, threads: Executor) -> None:
         self.signatures: Mapping[str, Signature] = signatures_of(model, card)
-        self._model, self._card, self._weights_folder = model, card, weights_folder
-        self._runtime, self._threads = Runtime(model.proto, weights_folder), threads
+        self._model = model
+        self._card = card
+        self._weights_folder = weights_folder
+        self._threads = threads
+        self._runtime = Runtime(model.proto, weights_folder)
 
     def run(self, name: str, inputs: Tensors) -> Tensors:
         try:
@@ -85,9 +89,8 @@ class _OnnxSession:
             raise RunError("The export does not turn its pixels into floats.")
 
         def run(rows: Sequence[int], batch: Pixels) -> Tensors:
-            return _run_with_recipe(
-                self._float_runtime, {IMAGES: batch, FLOAT_PIXELS: floats[list(rows)]}, Recipe()
-            )
+            feeds = {IMAGES: batch, FLOAT_PIXELS: floats[list(rows)]}
+            return _run_with_recipe(self._float_runtime, feeds, Recipe())
 
         return answer_images(run, list(images), images.shape[3], self._card.task)
 
@@ -97,7 +100,8 @@ class _OnnxSession:
         }
         if name == PREDICT_EXAMPLES:
             features = parsed_features(list(inputs[EXAMPLES]), parse_specs(self._card.features))
-        if name == DEFAULT or (recipe := self._card.recipe) is None:
+        recipe = self._card.recipe
+        if name == DEFAULT or recipe is None:
             return self._runtime.run(features if name == PREDICT_EXAMPLES else inputs)
         if name == PREDICT_RAW:
             return self._answer(list(inputs[IMAGES]), features, recipe, lambda size: Recipe())
@@ -108,32 +112,40 @@ class _OnnxSession:
         records = self._records
         files = [image_file(example, records, recipe) for example in inputs[EXAMPLES]]
         images = prepared_pixels(files, decoding, self._threads)
-        return self._answer(
-            images, features, recipe, lambda size: records.recipe if records.size in (None, size) else None
-        )
+        return self._answer(images, features, recipe, self._record_recipe)
+
+    def _record_recipe(self, size: Size) -> Recipe | None:
+        """Return what is left of the recipe, if an image of this size is one that convert has cropped."""
+        records = self._records
+        return records.recipe if records.size in (None, size) else None
 
     def _answer(
         self,
         images: Sequence[Pixels],
         features: Tensors,
         recipe: Recipe,
-        instead: Callable[[Size], Recipe | None],
+        override_for: Callable[[Size], Recipe | None],
     ) -> Tensors:
-        """`instead` gives the recipe for images of a size, or None for the export's own."""
-        fixed = self.signatures[DEFAULT].batch_size
+        """`override_for` returns the recipe for images of a size, or None to keep the export's."""
+        batch_size = self.signatures[DEFAULT].batch_size
 
         def run(rows: Sequence[int], batch: Pixels) -> Tensors:
             feeds = {IMAGES: batch, **{key: values[list(rows)] for key, values in features.items()}}
-            if fixed:
-                feeds = {key: values[np.arange(fixed) % len(rows)] for key, values in feeds.items()}
-            other = instead(batch.shape[1:3]) if rows else None
-            outputs = (
-                _run_with_recipe(self._geometry_runtime, feeds, other) if other else self._runtime.run(feeds)
-            )
-            return {key: values[: len(rows)] for key, values in outputs.items()} if fixed else outputs
+            if batch_size:
+                feeds = {key: values[np.arange(batch_size) % len(rows)] for key, values in feeds.items()}
+            override = override_for(batch.shape[1:3]) if rows else None
+            if override:
+                outputs = _run_with_recipe(self._geometry_runtime, feeds, override)
+            else:
+                outputs = self._runtime.run(feeds)
+            if batch_size:
+                return {key: values[: len(rows)] for key, values in outputs.items()}
+            return outputs
 
-        if fixed and len(images) != fixed:
-            raise ValueError(f"the export takes exactly {fixed} images at a time, and got {len(images)}.")
+        if batch_size and len(images) != batch_size:
+            raise ValueError(
+                f"the export takes exactly {batch_size} images at a time, and got {len(images)}."
+            )
         return answer_images(run, images, recipe.channels, self._card.task, self._threads.map)
 
     @cached_property
@@ -152,12 +164,13 @@ class _OnnxSession:
         return self._with_inputs({FLOAT_PIXELS: (onnx.TensorProto.FLOAT, [None] * 4)})
 
     def _with_inputs(self, others: dict[str, Any]) -> Runtime:
-        """Load the model with its geometry, and values of these types and shapes, fed and not computed."""
+        """Load the model with its geometry and `others` as inputs. `others` has (type, shape) by name."""
         types = dict.fromkeys(GEOMETRY_NAMES, (onnx.TensorProto.INT64, [2])) | others
         proto = onnx.ModelProto()
         proto.CopyFrom(self._model.proto)
         for at, node in reversed(list(enumerate(proto.graph.node))):
-            if (name := node.output[0]) in types:
+            name = node.output[0]
+            if name in types:
                 proto.graph.input.append(onnx.helper.make_tensor_value_info(name, *types[name]))
                 del proto.graph.node[at]
         return Runtime(proto, self._weights_folder)
@@ -165,9 +178,8 @@ class _OnnxSession:
 
 def _run_with_recipe(runtime: Runtime, feeds: Tensors, recipe: Recipe) -> Tensors:
     """Run a model that takes its geometry as inputs, and feed it the geometry of this recipe."""
-    at = plan_geometry(recipe, feeds[IMAGES].shape[1:3])
-    fields = np.array([at.source, at.crop[:2], at.crop[2:], at.paste[:2], at.paste[2:], at.canvas], np.int64)
-    geometry = {
-        name: pair for name, pair in zip(GEOMETRY_NAMES, fields, strict=True) if name in runtime.inputs
-    }
-    return runtime.run({**feeds, **geometry})
+    geometry = plan_geometry(recipe, feeds[IMAGES].shape[1:3])
+    crop, paste = geometry.crop, geometry.paste
+    fields = np.array([geometry.source, crop[:2], crop[2:], paste[:2], paste[2:], geometry.canvas], np.int64)
+    fed = {name: pair for name, pair in zip(GEOMETRY_NAMES, fields, strict=True) if name in runtime.inputs}
+    return runtime.run({**feeds, **fed})

@@ -11,9 +11,9 @@ from tfprep.models.onnx.runtime import Runtime
 from tfprep.models.signature import IMAGES, RunError, Shape
 
 TRIAL_SIZE = (224, 256)
-"""For a model whose size nothing sets. It suits any network's strides, and shows one that needs a square."""
+"""The image size if nothing sets one. It suits any network's strides, and exposes one that needs a square."""
 TRIAL_SAMPLES = 2
-"""More than one, which shows a model that claims to take any batch and has its size built in."""
+"""More than one, to expose a model that claims to take any batch and has its size built in."""
 
 
 def noise(shape: Sequence[int]) -> NDArray[np.uint8]:
@@ -27,7 +27,8 @@ def can_make_up(dtype: str, sample_shape: Shape) -> bool:
 
 def try_model(model: OnnxModel) -> None:
     """Load any model, and send an export a request. Raises `RunError` unless each sample gets an answer."""
-    card, signature = model.read_card(), model.signature
+    card = model.read_card()
+    signature = model.signature
     count = signature.batch_size or TRIAL_SAMPLES
     with model.local_weights() as folder:
         runtime = Runtime(model.proto, folder)
@@ -35,11 +36,12 @@ def try_model(model: OnnxModel) -> None:
             return
         request: dict[str, NDArray[Any]] = {}
         for name, spec in signature.inputs.items():
-            sample_shape = spec.shape and spec.shape[1:]
+            sample_shape = None if spec.shape is None else spec.shape[1:]
             if card.recipe and name == IMAGES:
                 request[name] = noise((count, *(card.recipe.size or TRIAL_SIZE), card.recipe.channels))
             elif can_make_up(spec.dtype, sample_shape):
-                request[name] = np.zeros((count, *filter(None, sample_shape or ())), spec.dtype)
+                sizes = [size for size in sample_shape or () if size]
+                request[name] = np.zeros((count, *sizes), spec.dtype)
             else:
                 return
         outputs = runtime.run(request)

@@ -25,7 +25,7 @@ _MOST_PIXELS = 300_000_000
 _LONGEST_SIDE = 65_535
 _MOST_PIXELS_IN_A_RUN = 1 << 24
 _JPEG, _PNG = b"\xff\xd8\xff", b"\x89PNG\r\n\x1a\n"
-_IN_BASE64 = (b"/9j/", b"iVBORw0KGg")
+_BASE64_STARTS = (b"/9j/", b"iVBORw0KGg")  # Of a JPEG, and of a PNG.
 _ALL_16_BITS = (0, 65535)
 _GREY_WITH_ALPHA = 4
 _ORIENTATION = 0x0112
@@ -37,19 +37,20 @@ class TritonPythonModel:
     def initialize(self, arguments: Mapping[str, str]) -> None:
         self._triton = import_module("triton_python_backend_utils")
         onnxruntime = import_module("onnxruntime")
-        on_gpu = arguments["model_instance_kind"] == "GPU"
-        gpu = (
-            [("CUDAExecutionProvider", {"device_id": arguments["model_instance_device_id"]})]
-            if on_gpu
-            else []
-        )
+        providers: list[Any] = ["CPUExecutionProvider"]
+        if arguments["model_instance_kind"] == "GPU":
+            providers.insert(
+                0, ("CUDAExecutionProvider", {"device_id": arguments["model_instance_device_id"]})
+            )
         file = Path(__file__).with_name("model.onnx")
-        self._session = onnxruntime.InferenceSession(str(file), providers=[*gpu, "CPUExecutionProvider"])
+        self._session = onnxruntime.InferenceSession(str(file), providers=providers)
         card = json.loads(self._session.get_modelmeta().custom_metadata_map["tfprep"])
-        self._channels, self._task = card["recipe"]["channels"], card["task"]
-        self._value_range = card["recipe"].get("value_range", _ALL_16_BITS)
-        is_bounded = card["recipe"]["size"] or card["recipe"]["max_side"]
-        self._short_side = None if is_bounded else card["recipe"]["short_side"]
+        recipe = card["recipe"]
+        self._task = card["task"]
+        self._channels = recipe["channels"]
+        self._value_range = recipe.get("value_range", _ALL_16_BITS)
+        is_bounded = recipe["size"] or recipe["max_side"]
+        self._short_side = None if is_bounded else recipe["short_side"]
         self._names = [output.name for output in self._session.get_outputs()]
 
     def execute(self, requests: Sequence[Any]) -> list[Any]:
@@ -61,11 +62,8 @@ class TritonPythonModel:
             files = triton.get_input_tensor_by_name(request, "image_bytes").as_numpy().ravel().tolist()
             outputs = self._answer(files)
         except Exception as error:  # If it left this method, it would fail the other requests too.
-            code = (
-                triton.TritonError.INVALID_ARG
-                if isinstance(error, ValueError)
-                else triton.TritonError.INTERNAL
-            )
+            is_bad_request = isinstance(error, ValueError)
+            code = triton.TritonError.INVALID_ARG if is_bad_request else triton.TritonError.INTERNAL
             return triton.InferenceResponse(error=triton.TritonError(str(error), code))
         return triton.InferenceResponse([triton.Tensor(name, values) for name, values in outputs.items()])
 
@@ -74,13 +72,14 @@ class TritonPythonModel:
         images = []
         for at, file in enumerate(files):
             try:
-                data = base64.b64decode(file) if file.startswith(_IN_BASE64) else file
+                data = base64.b64decode(file) if file.startswith(_BASE64_STARTS) else file
                 images.append(decode_file(data, self._channels, self._short_side, self._value_range))
             except ValueError as error:
                 raise ValueError(f"image_bytes[{at}]: {error}") from error
         outputs = answer_images(self._run, images, self._channels, self._task)
-        if self._task == "segment" and any(file.startswith(_IN_BASE64) for file in files):
-            outputs["mask_bytes"] = np.array([base64.b64encode(it) for it in outputs["mask_bytes"]], object)
+        if self._task == "segment" and any(file.startswith(_BASE64_STARTS) for file in files):
+            masks = [base64.b64encode(mask) for mask in outputs["mask_bytes"]]
+            outputs["mask_bytes"] = np.array(masks, object)
         return outputs
 
     def _run(self, rows: Sequence[int], images: NDArray[np.uint8]) -> Arrays:
@@ -92,29 +91,31 @@ def answer_images(
     images: Sequence[NDArray[np.uint8]],
     channels: int,
     task: str | None,
-    spread: Callable[..., Iterable[Any]] = map,
+    map_batches: Callable[..., Iterable[Any]] = map,
 ) -> dict[str, NDArray[Any]]:
     """Run images of one size together, and return the outputs in the order of the images.
 
-    `run` gets the places of some images, and their batch. `spread` maps it over the batches, and may use
+    `run` gets the indices of some images, and their batch. `map_batches` works like `map`, and may use
     threads. Text comes back as bytes, and `mask` as PNG files.
     """
     by_size: dict[tuple[int, ...], list[int]] = {}
     for at, image in enumerate(images):
         by_size.setdefault(image.shape, []).append(at)
     batches = []
-    for (height, width, _), places in by_size.items():
+    for (height, width, _), indices in by_size.items():
         step = max(1, _MOST_PIXELS_IN_A_RUN // (height * width))
-        batches += [places[start : start + step] for start in range(0, len(places), step)]
+        batches += [indices[start : start + step] for start in range(0, len(indices), step)]
 
     def answer(rows: Sequence[int]) -> Arrays:
         return _as_served(run(rows, np.stack([images[at] for at in rows])), task)
 
-    order = [at for rows in batches for at in rows]
-    parts = list(spread(answer, batches))
-    if len(parts) <= 1:
-        return parts[0] if parts else _as_served(run([], np.zeros((0, 1, 1, channels), np.uint8)), task)
-    return {name: _joined(name, parts, len(order))[np.argsort(order)] for name in parts[0]}
+    parts: list[dict[str, NDArray[Any]]] = list(map_batches(answer, batches))
+    if not parts:
+        return _as_served(run([], np.zeros((0, 1, 1, channels), np.uint8)), task)
+    if len(parts) == 1:
+        return parts[0]
+    original_order = np.argsort(np.concatenate(batches))
+    return {name: _joined(name, parts, len(images))[original_order] for name in parts[0]}
 
 
 def _as_served(outputs: Arrays, task: str | None) -> dict[str, NDArray[Any]]:
@@ -130,11 +131,13 @@ def _as_served(outputs: Arrays, task: str | None) -> dict[str, NDArray[Any]]:
 
 
 def _joined(name: str, parts: Sequence[Arrays], count: int) -> NDArray[Any]:
-    """Join one output of several runs. A detector's may differ in length, and are padded as its own are."""
+    """Join one output of several runs. A detector's may differ in length, and are padded to the longest."""
     arrays = [part[name] for part in parts]
     if parts[0].keys() & {"count", "num_detections"} and arrays[0].ndim > 1:
         longest = max(array.shape[1] for array in arrays)
-        filler = b"" if arrays[0].dtype == object else -1 if name == "class_ids" else 0
+        filler: bytes | int = -1 if name == "class_ids" else 0
+        if arrays[0].dtype == object:
+            filler = b""
         blanks = [
             np.full((len(array), longest - array.shape[1], *array.shape[2:]), filler, array.dtype)
             for array in arrays
@@ -148,7 +151,8 @@ def _joined(name: str, parts: Sequence[Arrays], count: int) -> NDArray[Any]:
 
 
 def _png(mask: NDArray[Any]) -> bytes:
-    Image.fromarray(mask).save(file := io.BytesIO(), "PNG")
+    file = io.BytesIO()
+    Image.fromarray(mask).save(file, "PNG")
     return file.getvalue()
 
 
@@ -160,7 +164,8 @@ def decode_file(
         raise ValueError("this is not a JPEG or PNG file, as bytes or in base64.")
     is_png = file.startswith(_PNG)
     try:
-        image = (PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile)(io.BytesIO(file))
+        reader = PngImagePlugin.PngImageFile if is_png else JpegImagePlugin.JpegImageFile
+        image = reader(io.BytesIO(file))
         scale = max(1, (short_side or 0) / min(image.size))  # The model enlarges a narrow strip that much.
         if image.height * image.width * scale**2 > _MOST_PIXELS or max(image.size) > _LONGEST_SIDE:
             raise ValueError(f"{image.height:,} x {image.width:,} pixels is too large, or too narrow")
@@ -191,7 +196,8 @@ def _png_pixels(image: Any, file: bytes, value_range: Sequence[float]) -> NDArra
     PngImagePlugin.PngImageFile(io.BytesIO(file)).verify()  # Loading skips the checksums of the pixels.
     if image.mode == "P":
         return np.asarray(image.convert("RGBA"))
-    depth, key = file[24], image.info.get("transparency")
+    depth = file[24]
+    transparent = image.info.get("transparency")
     pixels = samples = np.atleast_3d(np.asarray(image.convert("L") if image.mode == "1" else image))
     if depth == 16:
         samples = _all_16_bits(samples, file)
@@ -199,20 +205,23 @@ def _png_pixels(image: Any, file: bytes, value_range: Sequence[float]) -> NDArra
         pixels = ((samples - float(low)) * (256 / (high - low))).clip(0, 255).astype(np.uint8)
         if samples.shape[2] in (2, 4):
             pixels[..., -1] = samples[..., -1] >> 8
-    if key is None:
+    if transparent is None:
         return pixels
-    if depth < 8:  # Pillow stretches such samples to 8 bits, and not the transparent one.
-        key = min(key, 2**depth - 1) * (255 // (2**depth - 1))
-    return np.dstack([pixels, (samples != np.array(key)).any(axis=2) * np.uint8(255)])
+    if depth < 8:  # Pillow stretches such samples to 8 bits, but not the transparent value.
+        largest = 2**depth - 1
+        transparent = min(transparent, largest) * (255 // largest)
+    is_opaque = (samples != np.array(transparent)).any(axis=2)
+    return np.dstack([pixels, is_opaque * np.uint8(255)])
 
 
 def _all_16_bits(loaded: NDArray[Any], file: bytes) -> NDArray[Any]:
-    """Of several channels Pillow keeps the high bytes, so the file is decoded again for the others."""
+    """Return 16-bit samples. Of several channels Pillow keeps only the high bytes, so decode again."""
     if loaded.dtype != np.uint8:
         return loaded
     image: Any = PngImagePlugin.PngImageFile(io.BytesIO(file))
     is_grey = file[25] == _GREY_WITH_ALPHA  # Its four bytes a pixel can pass for RGBA.
-    image.tile = [tile._replace(args="RGBA" if is_grey else f"{image.mode};16L") for tile in image.tile]
+    raw_mode = "RGBA" if is_grey else f"{image.mode};16L"
+    image.tile = [tile._replace(args=raw_mode) for tile in image.tile]
     again = np.asarray(image)
     return again.view(">u2") if is_grey else loaded.astype(np.uint16) << 8 | again
 

@@ -7,13 +7,11 @@ from dataclasses import dataclass
 import google_crc32c
 from google.protobuf.message import DecodeError
 
-from tfprep.models.find import VARIABLES_DIR
+from tfprep.models.find import INDEX_FILE, VARIABLES_DIR
 from tfprep.models.savedmodel.tensors import dtype_name
 from tfprep.protos.saved_model import BundleEntryProto, BundleHeaderProto
 from tfprep.records.framing import checksum, masked
 from tfprep.storage.location import Location
-
-INDEX_FILE = f"{VARIABLES_DIR}/variables.index"
 
 _FOOTER_SIZE = 48
 _TABLE_MAGIC = (0xDB4775248B80FB57).to_bytes(8, "little")
@@ -34,7 +32,7 @@ class _DataFile:
 def checkpoint_faults(
     model: Location, *, read_weights: Callable[[int, int], None] | None = None
 ) -> Iterator[str]:
-    """What is missing, cut short or damaged in the variables of a SavedModel directory.
+    """Yield what is missing, cut short or damaged in the variables of a SavedModel directory.
 
     With `read_weights`, a callback of (bytes done, total), each tensor is also compared with its checksum.
     """
@@ -50,12 +48,15 @@ def checkpoint_faults(
         return
     for file in files:
         needed = max((entry.offset + entry.size for entry in file.tensors.values()), default=0)
-        if (found := (model / file.name).stat()) is None:
+        stat = (model / file.name).stat()
+        if stat is None:
             yield f"{file.name} is missing"
-        elif found.size < needed:
-            yield f"{file.name} is cut short, at {found.size:,} of {needed:,} bytes"
-        elif read_weights and (damaged := next(_damaged_tensors(model, file, needed, read_weights), None)):
-            yield f"{file.name} is damaged: the variable {damaged} fails its checksum"
+        elif stat.size < needed:
+            yield f"{file.name} is cut short, at {stat.size:,} of {needed:,} bytes"
+        elif read_weights:
+            damaged = next(_damaged_tensors(model, file, needed, read_weights), None)
+            if damaged:
+                yield f"{file.name} is damaged: the variable {damaged} fails its checksum"
 
 
 def _damaged_tensors(
@@ -114,14 +115,15 @@ def _block_rows(table: bytes, offset: int, size: int) -> Iterator[tuple[bytes, b
     end -= 4 + 4 * int.from_bytes(table[end - 4 : end], "little")
     key = b""
     while offset < end:
-        (shared, fresh, length), start = _varints(table, offset, 3)
-        key = key[:shared] + table[start : start + fresh]
-        offset = start + fresh + length
-        yield key, table[start + fresh : offset]
+        (shared_size, suffix_size, value_size), suffix_start = _varints(table, offset, 3)
+        value_start = suffix_start + suffix_size
+        key = key[:shared_size] + table[suffix_start:value_start]
+        offset = value_start + value_size
+        yield key, table[value_start:offset]
 
 
 def _varints(data: bytes, position: int, count: int) -> tuple[list[int], int]:
-    """`count` numbers from `position`, and the position after them."""
+    """Return `count` numbers from `position`, and the position after them."""
     numbers: list[int] = []
     number = shift = 0
     while len(numbers) < count:

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from google.protobuf.message import DecodeError
 
-from tfprep.errors import DataError, some_of
+from tfprep.errors import DataError
 from tfprep.models.card import Card
 from tfprep.models.find import GRAPH_FILE, find_model
 from tfprep.models.savedmodel.nodes import GraphIndex, canonical, node_name, output_index
@@ -56,7 +56,9 @@ class Model:
             return {DEFAULT: _guess_signature(self.index)}
         definitions = sorted(self.meta.signature_def.items())
         return {
-            name: read_signature(found) for name, found in definitions if not name.startswith("__saved_model")
+            name: read_signature(definition)
+            for name, definition in definitions
+            if not name.startswith("__saved_model")
         }
 
     def read_card(self) -> Card | None:
@@ -69,9 +71,13 @@ class Model:
         if _INIT_SIGNATURE in self.meta.signature_def:
             return self.meta.signature_def[_INIT_SIGNATURE].outputs[_INIT_SIGNATURE].name
         for name in _INIT_COLLECTIONS:
-            if name in self.meta.collection_def and (ops := self.meta.collection_def[name].node_list.value):
-                return ops[0]
-        return _FROZEN_INIT_OP if self.frozen and _FROZEN_INIT_OP in self.index.nodes else None
+            if name in self.meta.collection_def:
+                ops = self.meta.collection_def[name].node_list.value
+                if ops:
+                    return ops[0]
+        if self.frozen and _FROZEN_INIT_OP in self.index.nodes:
+            return _FROZEN_INIT_OP
+        return None
 
     @property
     def loading_ops(self) -> list[str]:
@@ -96,7 +102,7 @@ class Model:
 
 
 def read_model(location: Location) -> Model:
-    """The model at a SavedModel directory, a base directory of versions (the newest), or a frozen `.pb`."""
+    """Read a SavedModel directory, the newest version in a base directory, or a frozen `.pb`."""
     if location.name.endswith(".pb") and location.name != GRAPH_FILE and location.is_file():
         return _read_frozen(location)
     directory = find_model(location)
@@ -109,9 +115,13 @@ def read_model(location: Location) -> Model:
             f"{directory / GRAPH_FILE}: damaged, or not a SavedModel's graph. Copy or save the model again. "
             "If it is a frozen graph, give it another name that ends in .pb."
         )
-    tags = [set(meta.meta_info_def.tags) for meta in graphs]
-    best = min(range(len(graphs)), key=lambda at: (SERVE_TAG not in tags[at], len(tags[at])))
-    return Model(directory, graphs[best])
+    return Model(directory, min(graphs, key=_serving_rank))
+
+
+def _serving_rank(meta: MetaGraphDef) -> tuple[bool, int]:
+    """Sort graphs with the tag `serve` first, and then those with the fewest tags."""
+    tags = set(meta.meta_info_def.tags)
+    return SERVE_TAG not in tags, len(tags)
 
 
 def _read_frozen(file: Location) -> Model:
@@ -120,15 +130,18 @@ def _read_frozen(file: Location) -> Model:
         meta.graph_def.ParseFromString(_read_message(file))
     except DecodeError:
         meta.graph_def.CopyFrom(GraphDef())
-    if not meta.graph_def.node or not all(node.name and node.op for node in meta.graph_def.node):
-        beside = [child.path for child in file.parent.children() if child.path == GRAPH_FILE]
-        cure = f"Give the directory that holds {some_of(beside)}." if beside else "Check the path."
+    nodes = meta.graph_def.node
+    are_valid = all(node.name and node.op for node in nodes)
+    if not nodes or not are_valid:
+        in_saved_model = any(child.path == GRAPH_FILE for child in file.parent.children())
+        cure = f"Give the directory that holds {GRAPH_FILE}." if in_saved_model else "Check the path."
         raise DataError(f"{file}: damaged, or not a frozen graph (a binary GraphDef). {cure}")
     return Model(file, meta, frozen=True)
 
 
 def _read_message(file: Location) -> bytes:
-    if (entry := file.stat()) and entry.size >= _LARGEST_MESSAGE:
+    entry = file.stat()
+    if entry and entry.size >= _LARGEST_MESSAGE:
         raise DataError(f"{file}: at {entry.size:,} bytes it is too large to be a graph. Check the path.")
     return file.read_bytes()
 
@@ -138,7 +151,9 @@ def _guess_signature(index: GraphIndex) -> Signature:
 
     Placeholders are the inputs. The outputs are what no node consumes, and the scores behind a final ArgMax.
     """
-    consumed = {node_name(reference) for node in index.nodes.values() for reference in node.input}
+    consumed: set[str] = set()
+    for node in index.nodes.values():
+        consumed.update(map(node_name, node.input))
     ends = [node for name, node in index.nodes.items() if name not in consumed and node.op not in _NO_RESULT]
     outputs = [node.name for node in ends]
     outputs += [node.input[0] for node in ends if node.op in ("ArgMax", "TopKV2") and node.input]
@@ -151,8 +166,9 @@ def _guess_signature(index: GraphIndex) -> Signature:
 
 
 def describe_tensor(index: GraphIndex, tensor: str) -> TensorSpec:
-    """The type and shape of a tensor of the main graph, as far as its node shows them."""
-    node, position = index.nodes[node_name(tensor)], output_index(tensor)
+    """Return the type and shape of a tensor of the main graph, as far as its node shows them."""
+    node = index.nodes[node_name(tensor)]
+    position = output_index(tensor)
     return TensorSpec(canonical(tensor), _dtype(node, position), _shape(index, node, position))
 
 
@@ -169,17 +185,20 @@ def _dtype(node: NodeDef, position: int) -> str:
 
 
 def _shape(index: GraphIndex, node: NodeDef, position: int) -> Shape:
-    if "_output_shapes" in node.attr and position < len(shapes := node.attr["_output_shapes"].list.shape):
-        return read_shape(shapes[position])
+    if "_output_shapes" in node.attr:
+        shapes = node.attr["_output_shapes"].list.shape
+        if position < len(shapes):
+            return read_shape(shapes[position])
     if node.op.startswith("Placeholder"):
+        shape = read_shape(node.attr["shape"].shape) if "shape" in node.attr else None
         # Before TensorFlow 1.2 an unknown shape was written as that of a scalar.
-        return (read_shape(node.attr["shape"].shape) if "shape" in node.attr else None) or None
+        return None if shape == () else shape
     width = _dense_width(index, node)
     return None if width is None else (None, width)
 
 
 def _dense_width(index: GraphIndex, node: NodeDef) -> int | None:
-    """The number of units in the dense layer that ends at this node, if one does."""
+    """Return the number of units in the dense layer that ends at this node, if one does."""
     for _ in range(_LONGEST_TRACE):
         sources = [index.nodes[name] for name in map(node_name, node.input) if name in index.nodes]
         if node.op == "MatMul" and len(sources) == 2:

@@ -27,7 +27,7 @@ _OUTPUT_TYPES: Mapping[str, Mapping[str, str]] = {
 
 
 def file_faults(model: Model, *, read_weights: Callable[[int, int], None] | None = None) -> Iterator[str]:
-    """Variables and assets that are missing or damaged. `read_weights` is as for `checkpoint_faults`."""
+    """Yield faults in the variables and assets. See `checkpoint_faults` for `read_weights`."""
     cure = "Copy the model's whole directory again, or save the model again."
     if model.meta.saver_def.restore_op_name:
         for fault in checkpoint_faults(model.location, read_weights=read_weights):
@@ -41,10 +41,11 @@ class SignatureGraph:
     """The part of a model that a request to one signature runs."""
 
     def __init__(self, model: Model, signature: Signature) -> None:
-        self.model, self.signature = model, signature
+        self.model = model
+        self.signature = signature
         fed = [spec.tensor for spec in signature.inputs.values()]
         self.nodes = model.index.needed_by((spec.tensor for spec in signature.outputs.values()), fed)
-        """Those of the main graph."""
+        """The nodes of the main graph that run."""
 
     @cached_property
     def ops(self) -> set[str]:
@@ -52,25 +53,30 @@ class SignatureGraph:
         return self.model.index.ops_run_by(self.nodes.values())
 
     def faults(self) -> Iterator[str]:
-        """Yield why requests would fail, whatever they hold."""
-        model, inputs, loading = self.model, self.signature.inputs.values(), self.model.loading_nodes.values()
+        """Yield the reasons why every request would fail."""
+        model = self.model
+        inputs = self.signature.inputs.values()
+        loading = model.loading_nodes.values()
         specs = (*inputs, *self.signature.outputs.values())
         tensors = [spec.tensor for spec in specs if spec.tensor]
         absent = [tensor for tensor in tensors if node_name(tensor) not in model.index.nodes]
         if absent:
             yield f"the graph lacks {some_of(absent)}, which its signature names. Save the model again."
-        if python_ops := sorted((self.ops | model.index.ops_run_by(loading)).intersection(_PYTHON_OPS)):
+        all_ops = self.ops | model.index.ops_run_by(loading)
+        python_ops = sorted(all_ops.intersection(_PYTHON_OPS))
+        if python_ops:
             yield (
                 f"the model calls Python ({some_of(python_ops)}), which a server cannot run. Replace each "
                 "tf.py_function and tf.numpy_function with TensorFlow ops, and save it again."
             )
-        if unfilled := sorted(variable_names(self.nodes.values()) - variable_names(loading)):
-            frozen_cure = "Freeze the variables into constants, or give a SavedModel."
-            keras_cure = "Save a Keras 3 model with model.export(path), not with tf.saved_model.save."
+        unrestored = sorted(variable_names(self.nodes.values()) - variable_names(loading))
+        if unrestored:
+            cure = "Save a Keras 3 model with model.export(path), not with tf.saved_model.save."
+            if model.frozen:
+                cure = "Freeze the variables into constants, or give a SavedModel."
             yield (
-                f"the model reads {counted(len(unfilled), 'variable')} that loading never restores "
-                f"({some_of(unfilled, 3)}), so every request would fail. "
-                + (frozen_cure if model.frozen else keras_cure)
+                f"the model reads {counted(len(unrestored), 'variable')} that loading never restores "
+                f"({some_of(unrestored, 3)}), so every request would fail. {cure}"
             )
         unfed = some_of(name for name, node in self.nodes.items() if node.op == "Placeholder")
         if unfed and all(spec.tensor for spec in inputs):
@@ -78,31 +84,32 @@ class SignatureGraph:
 
     @property
     def is_random(self) -> bool:
-        """Keras's `model.export()` leaves augmentation layers on, and nothing else would show it."""
+        """Whether a random op runs. Keras's `model.export()` silently leaves augmentation layers on."""
         return any(map(_RANDOM_OP.match, self.ops))
 
     @property
     def is_always_random(self) -> bool:
         """Whether it is random, and has no input such as `keep_prob` that could switch that off.
 
-        In an export, such an input is a constant of tfprep's that the model's own nodes read.
+        In an export, such an input has become a constant that tfprep added and the model's nodes read.
         """
         if not self.is_random or any(spec.shape == () for spec in self.signature.inputs.values()):
             return False
         added = {name: node for name, node in self.nodes.items() if name.startswith(f"{PREFIX}/")}
         constants = {name for name, node in added.items() if node.op == "Const"}
-        own_nodes = (node for name, node in self.nodes.items() if name not in added)
-        return all(constants.isdisjoint(map(node_name, node.input)) for node in own_nodes)
+        model_nodes = (node for name, node in self.nodes.items() if name not in added)
+        return all(constants.isdisjoint(map(node_name, node.input)) for node in model_nodes)
 
 
 def method_faults(signature: Signature) -> Iterator[str]:
-    """How a signature breaks the rules of its method."""
+    """Yield the ways in which a signature breaks the rules of its method."""
     if signature.method not in _OUTPUT_TYPES:
         return
     if list(signature.inputs) != ["inputs"]:
         yield f"{signature.method} needs one input, named inputs, and this has {listed(signature.inputs)}."
     types = _OUTPUT_TYPES[signature.method]
-    if not signature.outputs or any(types.get(name) != s.dtype for name, s in signature.outputs.items()):
+    have_right_types = all(types.get(name) == spec.dtype for name, spec in signature.outputs.items())
+    if not signature.outputs or not have_right_types:
         wanted = " or ".join(f"{name} {dtype}" for name, dtype in types.items())
         yield f"{signature.method} gives {wanted}, and this gives {listed(signature.outputs)}."
     for name, spec in signature.outputs.items():
@@ -115,7 +122,7 @@ def method_faults(signature: Signature) -> Iterator[str]:
 
 
 def on_other_machines(devices: Iterable[str]) -> list[str]:
-    """The placements that no device of a lone server satisfies."""
+    """Return the devices that a single server does not have."""
 
     def is_local(device: str) -> bool:
         try:

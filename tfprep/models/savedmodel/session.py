@@ -1,6 +1,7 @@
 """Running a SavedModel's signatures in a TensorFlow session, as a server does."""
 
 import os
+from collections import deque
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
@@ -22,20 +23,13 @@ class _TensorFlowSession:
     _session: Any
 
     def run(self, name: str, inputs: Tensors) -> Tensors:
-        return self._fetch(
-            name, {spec.tensor: inputs[key] for key, spec in self.signatures[name].inputs.items()}
-        )
+        feeds = {spec.tensor: inputs[key] for key, spec in self.signatures[name].inputs.items()}
+        return self._fetch(name, feeds)
 
     def run_floats(self, images: NDArray[Any], floats: NDArray[Any]) -> Tensors:
         fed = self.signatures[PREDICT_RAW].inputs[IMAGES].tensor
-        tensors = [self._session.graph.get_tensor_by_name(fed)]
-        for tensor in tensors:  # It grows, along all that the pixels pass through while they are bytes.
-            for made in (output for op in tensor.consumers() for output in op.outputs):
-                if made.op.type == "Cast" and made.dtype.is_floating:
-                    return self._fetch(PREDICT_RAW, {fed: images, made.name: floats})
-                if made.dtype == tensor.dtype and made.name not in [tensor.name for tensor in tensors]:
-                    tensors.append(made)
-        raise RunError("The export does not turn its pixels into floats.")
+        cast = _first_float_cast(self._session.graph.get_tensor_by_name(fed))
+        return self._fetch(PREDICT_RAW, {fed: images, cast.name: floats})
 
     def _fetch(self, name: str, feeds: Tensors) -> Tensors:
         fetches = {key: spec.tensor for key, spec in self.signatures[name].outputs.items()}
@@ -45,9 +39,9 @@ class _TensorFlowSession:
             raise RunError(f"{name} fails: {_reason(error)}") from error
 
     def replay(self, request: WarmupRequest) -> None:
-        tensor = type(self._tf.make_tensor_proto(0))
+        proto_class = type(self._tf.make_tensor_proto(0))
         inputs = {
-            key: self._tf.make_ndarray(tensor.FromString(value.SerializeToString()))
+            key: self._tf.make_ndarray(proto_class.FromString(value.SerializeToString()))
             for key, value in request.inputs.items()
         }
         try:
@@ -75,14 +69,33 @@ def open_session(model: Model) -> Iterator[_TensorFlowSession]:
         except (tf.errors.OpError, ValueError, KeyError, RuntimeError, OSError) as error:
             raise RunError(f"TensorFlow cannot load the model: {_reason(error)}") from error
         loaded = _TensorFlowSession(model.signatures, tf, session)
-        for request in filter(None, read_requests(model.location)):
-            loaded.replay(request)
+        for request in read_requests(model.location):
+            if request is not None:
+                loaded.replay(request)
         yield loaded
 
 
+def _first_float_cast(pixels: Any) -> Any:
+    """Return the first tensor in which the pixels are cast to floats. Raises `RunError` if there is none."""
+    pending = deque([pixels])
+    seen = {pixels.name}
+    while pending:
+        for op in pending.popleft().consumers():
+            for output in op.outputs:
+                if op.type == "Cast" and output.dtype.is_floating:
+                    return output
+                if output.dtype == pixels.dtype and output.name not in seen:
+                    seen.add(output.name)
+                    pending.append(output)
+    raise RunError("The export does not turn its pixels into floats.")
+
+
 def _reason(error: BaseException) -> str:
-    """The first error of the chain is the kernel's own words, without Python's stack traces."""
+    """Return the kernel's message. The first error of the chain has it without Python's stack traces."""
     while (cause := error.__cause__ or error.__context__) is not None:
         error = cause
-    lines = str(getattr(error, "message", error)).strip().splitlines()
-    return next((line.strip() for line in lines if "root error(s)" not in line), "")[:400]
+    message = str(getattr(error, "message", error))
+    for line in message.strip().splitlines():
+        if "root error(s)" not in line:
+            return line.strip()[:400]
+    return ""

@@ -53,7 +53,7 @@ def shape_proto(shape: Shape) -> TensorShapeProto:
 
 
 def tensor_proto(value: object, dtype: str) -> TensorProto:
-    """A constant from a number, bytes, text, or nested lists or an array of them."""
+    """Return a constant from a number, bytes, text, or nested lists or an array of them."""
     array: NDArray[Any] = np.array(value, object if dtype == "string" else np.dtype(dtype).newbyteorder("<"))
     tensor = TensorProto(dtype=DTYPE_NUMBERS[dtype], tensor_shape=shape_proto(array.shape))
     if dtype == "string":

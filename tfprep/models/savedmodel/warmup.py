@@ -30,14 +30,15 @@ def encode_requests(requests: Iterable[WarmupRequest]) -> bytes:
 
 
 def read_requests(model: Location) -> Iterator[WarmupRequest | None]:
-    """The warm-up of a SavedModel directory, with None for a request of any other method.
+    """Yield the warm-up requests of a SavedModel directory, with None for one of an unsupported method.
 
     Raises `DataError` if a server could not read it.
     """
     from tfprep.records.reader import read_records  # Export only writes.
 
     file = model / EXTRA_DIR / WARMUP_NAME
-    if (entry := file.stat()) is None or entry.size == 0:
+    entry = file.stat()
+    if entry is None or entry.size == 0:
         return
     cure = "A server would refuse the model. Export it again, or remove the file."
     with file.open() as stream:
@@ -60,16 +61,17 @@ def _log(request: WarmupRequest) -> PredictionLog:
         for name, tensor in request.inputs.items():
             log.predict_log.request.inputs[name].CopyFrom(tensor)
     else:
-        held = (log.classify_log if request.method == "classify" else log.regress_log).request
-        held.model_spec.signature_name = request.signature
-        held.input.example_list.CopyFrom(ExampleList(examples=request.inputs["inputs"].string_val))
+        examples_log = log.classify_log if request.method == "classify" else log.regress_log
+        examples_log.request.model_spec.signature_name = request.signature
+        examples = ExampleList(examples=request.inputs["inputs"].string_val)
+        examples_log.request.input.example_list.CopyFrom(examples)
     return log
 
 
 def _request(log: PredictionLog) -> WarmupRequest | None:
     if log.HasField("predict_log"):
-        held = log.predict_log.request
-        return WarmupRequest(held.model_spec.signature_name, "predict", dict(held.inputs))
+        request = log.predict_log.request
+        return WarmupRequest(request.model_spec.signature_name, "predict", dict(request.inputs))
     if log.HasField("classify_log"):
         return _examples_request("classify", log.classify_log)
     return _examples_request("regress", log.regress_log) if log.HasField("regress_log") else None
