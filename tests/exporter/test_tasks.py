@@ -13,7 +13,7 @@ from tests.support.pictures import saved, scene
 from tests.support.records import write_records
 from tfprep import DataError, UsageError
 from tfprep.diagnostics import collecting
-from tfprep.exporter.tensorflow.first_requests import ShellCommands
+from tfprep.exporter.tensorflow.commands import ShellCommands
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
 from tfprep.models.card import Card

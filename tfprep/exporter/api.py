@@ -1,4 +1,4 @@
-"""`tfprep.export`: a trained model and a dataset's recipe in, a version that a server can load out."""
+"""`tfprep.export`: builds a version that a server can load, from a trained model and a dataset's recipe."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -13,7 +13,7 @@ from tfprep.errors import DataError, UsageError, require_at_least
 from tfprep.exporter.configs.find import read_configs
 from tfprep.exporter.gate import Gate, check_gate_options
 from tfprep.exporter.onnx.triton import CONFIG_FILE, FEWEST_VERSIONS, is_served_by_triton
-from tfprep.exporter.open_model import description_folders, open_model
+from tfprep.exporter.open_model import config_folders, open_model
 from tfprep.exporter.plan.config import configured_inputs, configured_outputs, require_agreement
 from tfprep.exporter.plan.export_plan import plan_export, plan_inputs
 from tfprep.exporter.plan.options import (
@@ -27,7 +27,7 @@ from tfprep.exporter.plan.options import (
     class_names,
     specs_with_defaults,
 )
-from tfprep.exporter.targets import Endpoints, OpenModel, ServingOptions
+from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, ServingOptions
 from tfprep.exporter.versions import check_base, locate_extras, prune_versions, publish_version
 from tfprep.images.normalize import ChannelOrder, Normalization, Normalize, NumbersArg
 from tfprep.images.recipe import Filter, Fit, SizeArg, parse_size
@@ -39,7 +39,7 @@ from tfprep.progress import Progress
 from tfprep.runners.devices import DeviceName
 from tfprep.scoring.metrics import ScoringOptions, gates_of
 from tfprep.storage.locate import locate
-from tfprep.storage.location import PathArg
+from tfprep.storage.location import Location, PathArg
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
@@ -57,8 +57,9 @@ class ExportResult:
     origins: Mapping[str, str]
     """The flags, file or dataset behind each of `recipe`, `normalization`, `task` and `classes`."""
     cleared_devices: Mapping[str, int]
+    """How many nodes had their pin to each device removed."""
     kept_devices: Mapping[str, int]
-    """Like `cleared_devices`, each device with its number of nodes."""
+    """How many nodes are still pinned to each device."""
     warmup: str | None
     """Where the warm-up requests come from: `records`, `synthetic` or `given`. None if there are none."""
     pruned: tuple[str, ...]
@@ -180,8 +181,10 @@ def export(
         )
         if model is None and data is None:
             raise UsageError("There is nothing to export. Give --model, --data or both.")
-        needs_model = from_signature or input or output or constants or top_k or outputs.asked_task
-        if model is None and (needs_model or activation != "auto"):
+        needs_model = any(
+            (from_signature, input, output, constants, top_k, outputs.asked_task, activation != "auto")
+        )
+        if model is None and needs_model:
             raise UsageError("Options for a model's inputs or outputs were given, with no --model. Add it.")
         devices = [DeviceName.parse(pattern) for pattern in as_names(keep_devices)]
         serving = ServingOptions(
@@ -192,27 +195,26 @@ def export(
 
         dataset, profile = (None, None) if data is None else _open_dataset(data)
         endpoints = Endpoints(from_signature, input, as_names(output))
-        with open_model(None if model is None else locate(model), endpoints) as as_stated:
-            if model is not None and as_stated.description:
-                configs = read_configs(as_stated.description, description_folders(locate(model), as_stated))
-                inputs = configured_inputs(inputs, configs, as_stated.description)
+        model_location = None if model is None else locate(model)
+        with open_model(model_location, endpoints) as opened:
+            if model_location and opened.description:
+                configs = read_configs(opened.description, config_folders(model_location, opened))
+                inputs = configured_inputs(inputs, configs, opened.description)
                 outputs = configured_outputs(outputs, configs)
             if profile:
                 require_agreement(outputs, profile, match_ids=match_ids)
-            opened = _tried_out(as_stated, profile, inputs)
-            plan = plan_export(opened.description, profile, inputs, outputs)
-            gate = Gate(plan.card, dataset, scoring, progress) if dataset and scoring.gates else None
-            built = opened.build(plan, serving, profile)
-            _check_one_server(serving, built.files.graph_name)
-            card = {f"{EXTRA_DIR}/{CARD_NAME}": plan.card.to_bytes()}
-            files = built.files.adding(card).adding(serving.asset_extra)
-            checks = [check for check in (built.prove, gate.check if gate else None) if check]
-            folder = publish_version(serving.base, files, version, progress, checks)
-            for name, content in built.base_files.items():
-                (serving.base / name).write_bytes(content)
+            tried = _after_trial(opened, profile, inputs)
+            plan = plan_export(tried.description, profile, inputs, outputs)
+            gate = None
+            if dataset and scoring.gates:
+                gate = Gate(plan.card, dataset, scoring, progress)
+            built = tried.build(plan, serving, profile)
+            folder = _publish(built, plan.card, serving, version, gate, progress)
             if keep and triton:
                 keep = max(keep, FEWEST_VERSIONS)
-            pruned = prune_versions(folder, files.graph_name, keep, spare=opened.location) if keep else []
+            pruned = (
+                prune_versions(folder, built.files.graph_name, keep, spare=tried.location) if keep else []
+            )
     warnings, remarks = divided(diagnostics)
     return ExportResult(
         path=str(folder),
@@ -232,28 +234,54 @@ def export(
     )
 
 
-def _tried_out(opened: OpenModel, profile: "Profile | None", inputs: InputOptions) -> OpenModel:
+def _after_trial(opened: OpenModel, profile: "Profile | None", inputs: InputOptions) -> OpenModel:
     if opened.try_out is None:
         return opened
-    with collecting():  # The plan itself will warn.
+    with collecting():  # Drop these warnings: the final plan repeats them.
         return opened.try_out(lambda model: plan_inputs(model, profile, inputs))
 
 
-def _check_one_server(serving: ServingOptions, graph_name: str) -> None:
-    """Refuse a version that the base's Triton could not load, and warn of one in another format."""
-    base, is_onnx = serving.base, graph_name == ONNX_FILE
+def _publish(
+    built: BuiltVersion,
+    card: Card,
+    serving: ServingOptions,
+    version: int | None,
+    gate: Gate | None,
+    progress: Progress | None,
+) -> Location:
+    """Write and check the version, then write the base's shared files. Return the version's directory."""
+    _check_same_format(serving, built.files.graph_name)
+    files = built.files.adding({f"{EXTRA_DIR}/{CARD_NAME}": card.to_bytes()})
+    files = files.adding(serving.asset_extra)
+    checks = []
+    if built.smoke_test:
+        checks.append(built.smoke_test)
+    if gate:
+        checks.append(gate.check)
+    folder = publish_version(serving.base, files, version, progress, checks)
+    for name, content in built.base_files.items():
+        (serving.base / name).write_bytes(content)
+    return folder
+
+
+def _check_same_format(serving: ServingOptions, graph_name: str) -> None:
+    """Refuse a version that the base's Triton could not load. Warn if the newest has another format."""
+    base = serving.base
+    is_onnx = graph_name == ONNX_FILE
     if not serving.triton and is_served_by_triton(base):
         cure = "Add --triton" if is_onnx else "Give each format a base of its own"
         raise UsageError(
             f"{base} is set up for Triton, which could not load this version. "
             f"{cure}, or remove {base / CONFIG_FILE}."
         )
-    other = GRAPH_FILE if is_onnx else ONNX_FILE
-    if any((base / name / other).is_file() for _, name in versions(base)[-1:]):
-        if is_onnx:
-            warn(ServingWarning.BASE_OF_SAVED_MODELS, base=base)
-        else:
-            warn(ServingWarning.BASE_OF_ONNX_MODELS, base=base)
+    existing = versions(base)
+    if not existing:
+        return
+    _, newest = existing[-1]
+    if is_onnx and (base / newest / GRAPH_FILE).is_file():
+        warn(ServingWarning.BASE_OF_SAVED_MODELS, base=base)
+    if not is_onnx and (base / newest / ONNX_FILE).is_file():
+        warn(ServingWarning.BASE_OF_ONNX_MODELS, base=base)
 
 
 def _open_dataset(data: "DataArg") -> "tuple[Data, Profile]":

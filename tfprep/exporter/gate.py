@@ -1,4 +1,4 @@
-"""The checks that a version has to pass while it is still hidden."""
+"""The accuracy gate: a version must reach the given scores before it is published."""
 
 from typing import TYPE_CHECKING
 
@@ -14,18 +14,19 @@ if TYPE_CHECKING:
 
 
 class Gate:
-    """Scores a version as `verify --data` would. Making it checks that there is something to score."""
+    """Scores a version as `verify --data` would. The constructor raises if there is nothing to score."""
 
     def __init__(self, card: Card, data: "Data", options: ScoringOptions, progress: Progress | None) -> None:
         from tfprep.scoring.run import ScoringRun
 
         for metric in options.gates:
             if metric.task != card.task:
-                found = f"its task is {card.task}" if card.task else "it keeps the model's own outputs"
+                task = f"its task is {card.task}" if card.task else "it keeps the model's own outputs"
                 raise UsageError(
-                    f"{metric.flag} needs {NEEDS[metric.task]}, and {found}. Give another gate, or --task."
+                    f"{metric.flag} needs {NEEDS[metric.task]}, and {task}. Give another gate, or --task."
                 )
-        self._run, self._progress = ScoringRun(card, data, options), progress
+        self._run = ScoringRun(card, data, options)
+        self._progress = progress
         self.evaluation: Evaluation | None = None
 
     def check(self, version: Location) -> None:

@@ -1,4 +1,4 @@
-"""A tensor in the graph of any target. The shared steps use nothing else."""
+"""The interface to a tensor in any target's graph. The shared steps are written against it alone."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,7 +11,7 @@ Constant: TypeAlias = float | bytes | Sequence[float] | Sequence[bytes]
 
 
 class GraphValue(ABC):
-    """It reads like arithmetic. A constant beside it takes its type, and shapes broadcast as in NumPy.
+    """A tensor with Python's operators. A constant operand takes its type, and shapes broadcast as in NumPy.
 
     Ops go by TensorFlow's names, which another target translates.
     """
@@ -20,8 +20,13 @@ class GraphValue(ABC):
     shape: Shape
     """What is known of the shape without shape inference."""
 
+    @property
+    def batch_size(self) -> int | None:
+        """The size of the first axis, if `shape` fixes it."""
+        return self.shape[0] if self.shape else None
+
     @abstractmethod
-    def known_as(self, shape: Shape) -> Self:
+    def assume_shape(self, shape: Shape) -> Self:
         """Return the same value with a shape that is known to hold. Nothing checks it."""
 
     @abstractmethod
@@ -41,15 +46,15 @@ class GraphValue(ABC):
 
     @abstractmethod
     def where(self, condition: Self, otherwise: Self | Constant) -> Self:
-        """Return this value where the condition holds."""
+        """Return this value where the condition holds, and `otherwise` elsewhere."""
 
     @abstractmethod
     def reduce(self, op: Literal["Sum", "Min", "Max"], *axes: int) -> Self:
         """Reduce along these axes, which are dropped."""
 
     @abstractmethod
-    def place_of_largest(self, axis: int) -> Self:
-        """Return the int64 place of the first largest value along an axis."""
+    def argmax(self, axis: int) -> Self:
+        """Return the int64 index of the largest value along an axis. In a tie, the first wins."""
 
     @abstractmethod
     def top_k(self, k: Self | int) -> tuple[Self, Self]:
@@ -60,12 +65,12 @@ class GraphValue(ABC):
         """Return the size of an axis, in the type that the target has for sizes."""
 
     @abstractmethod
-    def count_up(self) -> Self:
-        """Return `range(n)`, for this one number n."""
+    def arange(self) -> Self:
+        """Return `range(n)`, where this value is the single number n."""
 
     @abstractmethod
-    def take(self, places: Self | int | Sequence[int], axis: int = 0) -> Self:
-        """Index along one axis. A single place drops the axis."""
+    def take(self, indices: Self | int | Sequence[int], axis: int = 0) -> Self:
+        """Index along one axis. A single index drops the axis."""
 
     @abstractmethod
     def reshape(self, *sizes: Self | int) -> Self: ...
@@ -82,7 +87,7 @@ class GraphValue(ABC):
 
     @abstractmethod
     def pad(self, before: Sequence[int], after: Sequence[int], filler: int = 0) -> Self:
-        """Add this many fillers before and after each axis."""
+        """Pad each axis with `filler`, by the amounts in `before` and `after`."""
 
     @abstractmethod
     def resize_bilinear(self, size: Self) -> Self:
@@ -142,8 +147,10 @@ class GraphValue(ABC):
         return self.combine("Minimum", other)
 
     def rounded(self, dtype: str) -> Self:
-        """Cast to a type of integers. A float goes to the nearest, where a cast alone would cut it short."""
-        return (self.cast("float32").unary("Round") if is_float(self.dtype) else self).cast(dtype)
+        """Cast to an integer type. Floats are rounded to the nearest, where a cast alone would truncate."""
+        if is_float(self.dtype):
+            return self.cast("float32").unary("Round").cast(dtype)
+        return self.cast(dtype)
 
 
 V = TypeVar("V", bound=GraphValue)

@@ -20,14 +20,14 @@ from tfprep.models.signature import IMAGES, TensorSpec
 from tfprep.schema.annotations.masks import IGNORE
 
 TIE = 1 / 64
-"""This near a half, float32 and Pillow's fixed point may round a resized pixel opposite ways."""
+"""Within this distance of a half, float32 and Pillow's fixed point may round a pixel in opposite ways."""
 
 
 class GraphGeometry(NamedTuple, Generic[V]):
-    """A crop of the upright source is resized and pasted on a canvas, beyond which it may reach.
+    """A crop of the upright source is resized, and pasted on a canvas. It may overhang the canvas.
 
-    Each field is int64 (y, x), since a product of two sizes overflows int32. It is [2] where all images
-    share it, and [N, 2] where each has its own.
+    Each field is int64 (y, x), since a product of two sizes overflows int32. Its shape is [2] if all images
+    share it, and [N, 2] if each has its own.
     """
 
     source: V
@@ -37,16 +37,16 @@ class GraphGeometry(NamedTuple, Generic[V]):
     paste_size: V
     canvas: V
 
-    def take(self, place: V | int) -> "GraphGeometry[V]":
-        """Index each field: the geometry of one image from a batch's, or of one axis from an image's."""
-        return GraphGeometry(*(field.take(place) for field in self))
+    def take(self, index: V | int) -> "GraphGeometry[V]":
+        """Index each field, to get one image's geometry from a batch's, or one axis from an image's."""
+        return GraphGeometry(*(field.take(index) for field in self))
 
 
 def build_geometry(recipe: Recipe, source: V) -> GraphGeometry[V]:
     """Work out what `recipe` does to one upright image of this size.
 
-    It repeats the arithmetic of `plan_geometry` step for step. A size that the recipe never changes
-    is the very same value as the one before it.
+    It repeats the arithmetic of `plan_geometry` step for step. If the recipe never changes a size, the
+    fields before and after that step are the same object, so callers can leave the step out.
     """
     size = source.constant(recipe.size, "int64") if recipe.size else None
     kept = source
@@ -90,6 +90,7 @@ def _at_short_side(shape: V, side: int, max_side: int | None) -> V:
 
 
 def _half_to_even(length: V) -> V:
+    """Return `round(length / 2)`, where a half goes to the even number."""
     return length // 2 + (length - length // 4 * 4).equals(3).cast("int64")
 
 
@@ -102,46 +103,50 @@ def _scaled(size: V, numerator: V | int, denominator: V | int) -> V:
 
 
 class Resampling(NamedTuple, Generic[V]):
-    """What resizing one crop has to compute. Each field is int64 (y, x).
+    """The sizes for resizing one crop. Each field is int64 (y, x).
 
-    A long, thin image lands on the canvas only in part, which needs very few of its pixels.
+    Only part of a long, thin image lands on the canvas, and that part needs very few of the old pixels.
     """
 
-    before: V
-    after: V
-    first: V
-    """The first of the `shown` new pixels, which are those that land on the canvas."""
-    shown: V
+    old_size: V
+    new_size: V
+    visible_start: V
+    """The first new pixel that lands on the canvas."""
+    visible_size: V
     margin: V
-    """More old pixels than the filter reaches to either side."""
+    """An upper bound on how many old pixels the filter reaches to either side."""
 
     @classmethod
     def of(cls, geometry: GraphGeometry[V], filter: Filter) -> "Resampling[V]":
-        before, after = geometry.crop_size, geometry.paste_size
-        first = (0 - geometry.paste_start).at_least(0)
-        margin = FILTER_RADII[filter] * before.at_least(after) // after + 2
-        return cls(before, after, first, after.at_most(geometry.canvas), margin)
+        old_size, new_size = geometry.crop_size, geometry.paste_size
+        visible_start = (0 - geometry.paste_start).at_least(0)
+        margin = FILTER_RADII[filter] * old_size.at_least(new_size) // new_size + 2
+        return cls(old_size, new_size, visible_start, new_size.at_most(geometry.canvas), margin)
 
     def take(self, axes: V | int | Sequence[int]) -> "Resampling[V]":
         return Resampling(*(field.take(axes) for field in self))
 
-    def first_needed(self, new: V) -> V:
-        """Return an old pixel before which the new ones from `new` on need none."""
-        return (self._old_pixel(new) - self.margin).at_least(0)
+    def first_needed(self, new_pixel: V) -> V:
+        """Return a lower bound on the old pixels that `new_pixel` and later ones need."""
+        return (self._old_pixel(new_pixel) - self.margin).at_least(0)
 
     def needed(self) -> tuple[V, V]:
-        """Return where the old pixels that the shown ones need start and stop."""
-        stop = self._old_pixel(self.first + self.shown) + self.margin
-        return self.first_needed(self.first), stop.at_most(self.before)
+        """Return the start and the stop of the old pixels that the visible ones need."""
+        stop = self._old_pixel(self.visible_start + self.visible_size) + self.margin
+        return self.first_needed(self.visible_start), stop.at_most(self.old_size)
 
     def height_comes_first(self) -> V:
-        """Return `Geometry.height_comes_first`."""
+        """Whether to resize the height before the width, by the rule of `Geometry.height_comes_first`."""
         height, width = self.take(0), self.take(1)
-        return (width.after > STRIP_FACTOR * width.before) & (height.before > STRIP_FACTOR * height.after)
+        is_widened = width.new_size > STRIP_FACTOR * width.old_size
+        is_shortened = height.old_size > STRIP_FACTOR * height.new_size
+        return is_widened & is_shortened
 
-    def _old_pixel(self, new: V) -> V:
-        """Return it to within one. Counting from the centre keeps the product within OpenVINO's 32 bits."""
-        return ((2 * new - self.after) * self.before // self.after + self.before) // 2
+    def _old_pixel(self, new_pixel: V) -> V:
+        """Return the old pixel under a new one, to within one pixel."""
+        # Counting from the centre keeps the product within OpenVINO's 32 bits.
+        from_centre = (2 * new_pixel - self.new_size) * self.old_size // self.new_size
+        return (from_centre + self.old_size) // 2
 
 
 def model_inputs(
@@ -153,19 +158,23 @@ def model_inputs(
     """
 
     def typed(name: str, value: V, mark: Callable[[V], V] | None = None) -> V:
-        dtype, normalization = input_plan.inputs[name].dtype, input_plan.normalized.get(name)
+        dtype = input_plan.inputs[name].dtype
+        normalization = input_plan.normalized.get(name)
         return _normalize(value, normalization, dtype, mark) if normalization else value.cast(dtype)
 
     feeds = {}
-    if image := input_plan.image:
+    image = input_plan.image
+    if image:
         feeds[image.name] = _arrange(typed(image.name, features[IMAGES], mark_floats), image)
     for name, spec in input_plan.features.items():
-        value = typed(name, features[spec.name]).known_as((input_plan.batch_size, *spec.shape))
+        value = typed(name, features[spec.name]).assume_shape((input_plan.batch_size, *spec.shape))
         feeds[name] = fit_shape(name, value, input_plan.inputs[name])
-    first = next(iter(features.values()))
+    any_feature = next(iter(features.values()))
     for name, constant in input_plan.constants.items():
-        held = first.constant(constant, input_plan.inputs[name].dtype)
-        feeds[name] = held.take(first.length().count_up() * 0) if name in input_plan.repeated else held
+        value = any_feature.constant(constant, input_plan.inputs[name].dtype)
+        if name in input_plan.repeated:
+            value = value.take(any_feature.length().arange() * 0)  # Row 0, once for each example.
+        feeds[name] = value
     return feeds
 
 
@@ -187,7 +196,7 @@ def _normalize(pixels: V, normalization: Normalization, dtype: str, mark: Callab
         values -= normalization.mean
     if set(normalization.std) != {1}:
         values /= normalization.std
-    return values.cast(dtype).known_as(pixels.shape)
+    return values.cast(dtype).assume_shape(pixels.shape)
 
 
 def _arrange(images: V, image: ImageInput) -> V:
@@ -202,15 +211,17 @@ def _arrange(images: V, image: ImageInput) -> V:
 
 
 def ranked_classes(head: Classifier, output: V) -> dict[str, V]:
-    batch, probabilities = (output.shape or (None,))[0], _probabilities(head, output)
-    if head.width < len(head.classes):
+    """Return a classifier's outputs: all probabilities, and the ids, names and scores of the best classes."""
+    batch = output.batch_size
+    probabilities = _probabilities(head, output)
+    if head.width < len(head.classes):  # One unit scores the second of two classes.
         probabilities = (1 - probabilities).concat(probabilities, axis=1)
     best, columns = probabilities.top_k(head.top_k)
     names = output.constant(head.classes.names, "string").take(columns)
     ranked = {"class_ids": columns.cast("int64") + head.classes.first, "classes": names, "scores": best}
     return {
-        "probabilities": probabilities.known_as((batch, len(head.classes))),
-        **{name: value.known_as((batch, head.top_k)) for name, value in ranked.items()},
+        "probabilities": probabilities.assume_shape((batch, len(head.classes))),
+        **{name: value.assume_shape((batch, head.top_k)) for name, value in ranked.items()},
     }
 
 
@@ -226,11 +237,12 @@ def _rows(output: V, width: int) -> V:
     return output.cast("float32").reshape(output.length(), width)
 
 
-def target_values(head: Regressor, own: Mapping[str, V]) -> dict[str, V]:
-    return {
-        name: _rows(own[output], width).take(column, 1).known_as((own[output].shape or (None,))[:1])
-        for name, output, column, width in head.targets
-    }
+def target_values(head: Regressor, model_outputs: Mapping[str, V]) -> dict[str, V]:
+    values = {}
+    for name, output_name, column, width in head.targets:
+        output = model_outputs[output_name]
+        values[name] = _rows(output, width).take(column, 1).assume_shape((output.batch_size,))
+    return values
 
 
 def id_maps(head: Segmenter, output: V, canvas: V, *, channel_axis: int) -> V:
@@ -238,25 +250,27 @@ def id_maps(head: Segmenter, output: V, canvas: V, *, channel_axis: int) -> V:
 
     The last row and column stand for every pixel that the model did not see.
     """
-    if head.reading == "ids":
+    if head.content == "ids":
         ids = output.take(0, channel_axis).rounded("int64")
     else:
         values = output.cast("float32").resize_bilinear(canvas)
-        if head.reading == "scores":
-            ids = values.place_of_largest(channel_axis) + head.first_id
+        if head.content == "scores":
+            ids = values.argmax(channel_axis) + head.first_id
         else:
-            threshold = 0.5 if head.reading == "probability" else 0.0
+            threshold = 0.5 if head.content == "probability" else 0.0
             ids = (values.take(0, channel_axis) > threshold).cast("int64")
-    return ids.where((ids >= 0) & (ids < IGNORE), IGNORE).cast("uint8").pad([0, 0, 0], [0, 1, 1], IGNORE)
+    fits_a_byte = (ids >= 0) & (ids < IGNORE)
+    return ids.where(fits_a_byte, IGNORE).cast("uint8").pad([0, 0, 0], [0, 1, 1], IGNORE)
 
 
 def source_masks(maps: V, geometry: GraphGeometry[V]) -> V:
-    """Give each pixel of the request's image the id under its centre, from `id_maps` of one geometry."""
+    """Move `id_maps` that share one geometry back to the request's image, sampling at each pixel's centre."""
     for axis in (1, 0):
         source, crop_start, crop_size, paste_start, paste_size, canvas = geometry.take(axis)
         border = maps.length(axis + 1).cast("int64") - 1
-        in_crop = source.count_up() - crop_start
+        in_crop = source.arange() - crop_start
         on_canvas = paste_start + (2 * in_crop + 1) * paste_size // (2 * crop_size)
         is_seen = (in_crop >= 0) & (in_crop < crop_size) & (on_canvas >= 0) & (on_canvas < canvas)
-        maps = maps.take(((2 * on_canvas + 1) * border // (2 * canvas)).where(is_seen, border), axis + 1)
+        on_map = (2 * on_canvas + 1) * border // (2 * canvas)
+        maps = maps.take(on_map.where(is_seen, border), axis + 1)
     return maps

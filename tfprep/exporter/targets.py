@@ -42,20 +42,20 @@ class ServingOptions:
 
 @dataclass(frozen=True)
 class BuiltVersion:
-    """A version that is ready to publish, and what `ExportResult` says of it."""
+    """A version that is ready to publish, with the details that `ExportResult` reports."""
 
     files: VersionFiles
     signatures: Mapping[str, Signature]
     serve_command: str
-    """Empty, like the request, where no server takes the version as it is."""
+    """Empty if no server takes the version as it is. So is the curl command."""
     curl_command: Callable[[Location], str]
-    """It takes the version's directory, which is known only after publishing."""
+    """Takes the version's directory, which is known only after publishing."""
     warmup: str | None = None
     cleared_devices: Mapping[str, int] = field(default_factory=dict)
     kept_devices: Mapping[str, int] = field(default_factory=dict)
     base_files: Mapping[str, bytes] = field(default_factory=dict)
     """Files that all versions share, by their names in the base. They are written after the version."""
-    prove: Callable[[Location], None] | None = None
+    smoke_test: Callable[[Location], None] | None = None
     """Sends the written version a request, and raises `DataError` unless it answers."""
 
 
@@ -66,9 +66,9 @@ class OpenModel(NamedTuple):
     """The model's own directory or file, which pruning must spare."""
     description: ModelDescription | None
     build: Callable[[ExportPlan, ServingOptions, "Profile | None"], BuiltVersion]
-    """It writes nothing. An option that cannot apply is a `UsageError`."""
+    """Builds the version without writing it. Raises `UsageError` for an option that cannot apply."""
     try_out: "Callable[[InputPlanner], OpenModel] | None" = None
-    """Runs the model, and opens it anew as it turns out to be. None where that would take TensorFlow."""
+    """Runs the model, and returns it with a corrected description. None if that would need TensorFlow."""
 
 
 def already_exported(model: Location) -> DataError:
@@ -80,7 +80,8 @@ def already_exported(model: Location) -> DataError:
 
 def require_used_input(model: Location, served: Signature, chosen: str | None) -> None:
     """Refuse outputs that need no input at all, or not the one that `--input` names."""
-    if not served.inputs or (chosen is not None and chosen not in served.inputs):
+    is_chosen_unused = chosen is not None and chosen not in served.inputs
+    if not served.inputs or is_chosen_unused:
         raise DataError(
             f"{model}: no output of {listed(served.outputs)} depends on {chosen or 'an input'}. "
             "Check --input and --output."

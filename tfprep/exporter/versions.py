@@ -43,9 +43,8 @@ class VersionFiles:
 
     def write(self, folder: Location, progress: Progress | None) -> None:
         """Fill a directory, with the graph last."""
-        _copy(
-            {path: file for path, file in self.others.items() if isinstance(file, Location)}, folder, progress
-        )
+        to_copy = {path: file for path, file in self.others.items() if isinstance(file, Location)}
+        _copy(to_copy, folder, progress)
         for path, content in self.others.items():
             if isinstance(content, bytes):
                 (folder / path).write_bytes(content)
@@ -71,7 +70,8 @@ def locate_extras(asset_extra: Mapping[str, PathArg] | None) -> dict[str, Locati
 def _copy(files: Mapping[str, Location], folder: Location, progress: Progress | None) -> None:
     """Copy rather than link: a later save over the model must not reach a served version."""
     before = {path: file.stat() for path, file in files.items()}
-    done, total = 0, sum(entry.size for entry in before.values() if entry)
+    total = sum(entry.size for entry in before.values() if entry)
+    done = 0
     for path, file in files.items():
         with file.open() as source, (folder / path).publish() as target:
             while chunk := source.read(_CHUNK):
@@ -87,7 +87,7 @@ def _copy(files: Mapping[str, Location], folder: Location, progress: Progress | 
 
 
 def timestamped_export_dir(base: PathArg) -> str:
-    """Where the next version would go: seconds since the epoch, or one more than the newest version.
+    """Return the path of the next version: seconds since the epoch, or one more than the newest version.
 
     Nothing is made or reserved.
     """
@@ -164,16 +164,20 @@ def _removed_on_failure(base: Path) -> Iterator[None]:
 
 
 def prune_versions(newest: Location, graph_name: str, keep: int, spare: Location | None) -> list[Location]:
-    """Remove the oldest complete versions below `newest`, so that with it `keep` remain. Returns them."""
+    """Remove the oldest complete versions, so that `keep` remain with `newest`. Return the removed ones.
+
+    Versions above `newest` are left alone, and so is `spare`.
+    """
     base = newest.parent
     older = [base / name for number, name in versions(base) if number < int(newest.name)]
     complete = [folder for folder in older if (folder / graph_name).is_file()]
-    doomed = complete[: max(0, len(complete) - keep + 1)]
-    doomed = [folder for folder in doomed if spare is None or folder.absolute() != spare.absolute()]
-    for folder in doomed:
+    surplus = complete[: max(0, len(complete) - keep + 1)]
+    if spare is not None:
+        surplus = [folder for folder in surplus if folder.absolute() != spare.absolute()]
+    for folder in surplus:
         with suppress(FileNotFoundError):  # Another export is pruning too.
             _remove_version(folder, graph_name)
-    return doomed
+    return surplus
 
 
 def _next_number(base: Location, asked: int | None, floor: int = 0) -> int:
@@ -204,7 +208,7 @@ def _rename_to_next(staging: Location, base: Location, version: int | None) -> L
 
 
 def _remove_version(folder: Location, graph_name: str) -> None:
-    """At no moment may a server find a version that looks complete and is not."""
+    """Remove a version, so that a server never sees one that looks complete and is not."""
     if folder.local_path is None:
         (folder / graph_name).remove()
         folder.remove_tree()
@@ -215,19 +219,19 @@ def _remove_version(folder: Location, graph_name: str) -> None:
 
 @contextmanager
 def _staging(base: Location, path: Path) -> Iterator[Location]:
-    """A hidden directory, locked while in use. One that nobody locks was left by a killed export."""
+    """Yield a hidden directory, locked while in use. An unlocked one was left by a killed export."""
     path.mkdir(parents=True, exist_ok=True)
     name = f".tfprep-{os.urandom(8).hex()}.tmp"
     with ExitStack() as held:
         with _locked(path):
-            _sweep(base, path)
+            _remove_abandoned(base, path)
             (path / name).mkdir()
             held.enter_context(_locked(path / name))
             held.callback((base / name).remove_tree)
         yield base / name
 
 
-def _sweep(base: Location, path: Path) -> None:
+def _remove_abandoned(base: Location, path: Path) -> None:
     for child in base.children():
         if child.is_dir and UNPUBLISHED_NAME.fullmatch(child.path):
             with suppress(OSError), _locked(path / child.path, wait=False) as is_abandoned:
@@ -237,7 +241,7 @@ def _sweep(base: Location, path: Path) -> None:
 
 @contextmanager
 def _locked(directory: Path, *, wait: bool = True) -> Iterator[bool]:
-    """Lock a directory itself, which leaves no lock file in it. False if it is held or cannot be locked."""
+    """Lock a directory without a lock file. Yields False if it is held elsewhere, or cannot be locked."""
     if sys.platform == "win32":
         yield False
         return
@@ -256,7 +260,7 @@ def _locked(directory: Path, *, wait: bool = True) -> Iterator[bool]:
 
 @contextmanager
 def _claimed(base: Location, version: int | None) -> Iterator[Location]:
-    """A version's place in an object store that no other export will take.
+    """Yield a version's directory in an object store, which no other export will take.
 
     Each export writes a claim and then lists the claims. Of two that want one number, at least one sees the
     other, and tries again. A claim that a killed export left only makes its number unusable.

@@ -1,1 +1,1 @@
-"""What published and trained models say of themselves. Each reader gives `ModelConfig`s."""
+"""Readers for the config files of published and trained models. Each gives a `ModelConfig`."""

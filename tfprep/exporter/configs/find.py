@@ -13,21 +13,25 @@ from tfprep.models.signature import ModelDescription
 from tfprep.storage.location import Location
 
 _CONFIG = "config.json"
-_PROCESSOR_FILES = ("preprocessor_config.json", "processor_config.json")
-_MARKS = (b'"model_type"', b'"id2label"', b'"pretrained_cfg"')
-"""Other programs have a config.json too. One without these keys is none of ours."""
+_IMAGE_PROCESSOR = "preprocessor_config.json"
+_COMBINED_PROCESSOR = "processor_config.json"
+"""A processor of several parts, which keeps the image's settings under a key of their own."""
+_KNOWN_KEYS = (b'"model_type"', b'"id2label"', b'"pretrained_cfg"')
+"""Other programs write a config.json too. One without any of these keys is ignored."""
 
 
 def read_configs(model: ModelDescription, folders: list[Location]) -> list[ModelConfig]:
-    """Return all that describes a model, from the strongest. Of `folders`, the first with any file counts."""
+    """Return a model's configs in order of priority. Only the first of `folders` that has any is used."""
     configs: list[ModelConfig] = []
     for folder in folders:
-        configs = configs or [*_saved_by_training(folder), *_published(folder, model)]
+        configs = [*_saved_by_training(folder), *_published(folder, model)]
+        if configs:
+            break
     with _reading(model.name):
-        in_file = ultralytics.read_metadata(model)
-    if in_file:
-        place = sum(config.is_from_training for config in configs)
-        configs.insert(place, in_file)
+        embedded = ultralytics.read_metadata(model)
+    if embedded:
+        after_training = sum(config.is_from_training for config in configs)
+        configs.insert(after_training, embedded)
     return configs
 
 
@@ -51,26 +55,28 @@ def _published(folder: Location, model: ModelDescription) -> Iterator[ModelConfi
     config: Mapping[str, Any] = {}
     file = folder / _CONFIG
     data = file.read_bytes() if file.is_file() else b""
-    if any(mark in data for mark in _MARKS):
+    if any(key in data for key in _KNOWN_KEYS):
         with _reading(file):
             config = json.loads(data)
             if "pretrained_cfg" in config:
                 yield timm.read_config(_CONFIG, config, model)
             if "model_type" in config or "id2label" in config:
                 yield hugging_face.read_config(_CONFIG, config, model)
-    for name in _PROCESSOR_FILES:
-        if (folder / name).is_file():
-            with _reading(folder / name):
-                settings = json.loads((folder / name).read_bytes())
-                # A processor of several parts keeps the image's settings under a key of their own.
-                settings = settings if name == _PROCESSOR_FILES[0] else settings.get("image_processor")
-                if settings is not None:
-                    yield hugging_face.read_processor(name, settings, config)
+    for name in (_IMAGE_PROCESSOR, _COMBINED_PROCESSOR):
+        file = folder / name
+        if not file.is_file():
+            continue
+        with _reading(file):
+            settings = json.loads(file.read_bytes())
+            if name == _COMBINED_PROCESSOR:
+                settings = settings.get("image_processor")
+            if settings is not None:
+                yield hugging_face.read_processor(name, settings, config)
 
 
 @contextmanager
 def _reading(file: Location | str) -> Iterator[None]:
-    """The readers index other people's JSON freely, and any value may be of any type."""
+    """Turn a reader's errors into `DataError`. Readers do not check the types in other tools' JSON."""
     try:
         yield
     except (ValueError, TypeError, LookupError, AttributeError, ArithmeticError, SyntaxError) as error:

@@ -19,7 +19,7 @@ class _Processor(NamedTuple):
     """A class of image processor. A key that its file lacks takes the class's default."""
 
     model_types: str
-    """Those that have it when the file names no class."""
+    """The model types that use this class when the file names none, separated by spaces."""
     defaults: Mapping[str, Any]
 
 
@@ -54,7 +54,7 @@ _PROCESSORS = {
         {**_IMAGENET, "size": {"height": 640, "width": 640}, "do_normalize": False},
     ),
 }
-_CLASS_ENDING = re.compile(r"(ImageProcessor(Fast|Pil)?|FeatureExtractor)$")
+_CLASS_SUFFIX = re.compile(r"(ImageProcessor(Fast|Pil)?|FeatureExtractor)$")
 _FILTERS: Mapping[int, Filter] = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _CONVNEXT_STRETCHES_FROM = 384
 
@@ -77,19 +77,20 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
     if all(name == f"LABEL_{number}" for number, name in enumerate(classes.names)):
         classes = Classes()
     described = ModelConfig(source, classes=classes, ending="logits")
-    architecture = (config.get("architectures") or [""])[0] or _likely_architecture(config, model)
+    architectures = config.get("architectures") or [""]
+    architecture = architectures[0] or _likely_architecture(config, model)
     purpose = architecture.partition("For")[2]
     head = _HEADS.get(_usual_processor(config))
     if not architecture:
         return described
     if purpose.endswith("Segmentation") and purpose not in _TASKS:
-        return replace(described, unfinished_task=architecture)
+        return replace(described, unsupported_task=architecture)
     task = _TASKS.get(purpose)
     if task is None:
         return ModelConfig(source)
     if task == "detect":
         if head is None:
-            return replace(described, unfinished_task=architecture)
+            return replace(described, unsupported_task=architecture)
         is_softmax = config.get("use_focal_loss") is False
         return replace(described, task=task, boxes=BoxOptions(head="detr" if is_softmax else head))
     problem = config.get("problem_type")
@@ -100,8 +101,9 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
 
 
 def _likely_architecture(config: Mapping[str, Any], model: ModelDescription) -> str:
-    """Name it by the outputs, for a config that was saved apart from its model."""
-    processor, outputs = _usual_processor(config), model.signature.outputs
+    """Guess the architecture from the outputs, for a config that was saved apart from its model."""
+    processor = _usual_processor(config)
+    outputs = model.signature.outputs
     if processor in _HEADS:
         return processor + ("ForSegmentation" if "pred_masks" in outputs else "ForObjectDetection")
     if processor == "Segformer" and not row_outputs(model.signature):
@@ -110,9 +112,9 @@ def _likely_architecture(config: Mapping[str, Any], model: ModelDescription) -> 
 
 
 def read_processor(source: str, stated: Mapping[str, Any], config: Mapping[str, Any]) -> ModelConfig:
-    """Read the preprocessing. `config` is the model's own, and may be empty."""
+    """Read the preprocessing. `config` holds the model's config.json, and may be empty."""
     full_name = stated.get("image_processor_type") or stated.get("feature_extractor_type")
-    name = _CLASS_ENDING.sub("", full_name) if full_name else _usual_processor(config)
+    name = _CLASS_SUFFIX.sub("", full_name) if full_name else _usual_processor(config)
     if name not in _PROCESSORS:
         unknown = full_name or f"the processor of {config.get('model_type', 'an unnamed model')}"
         return ModelConfig(source, unknown_preprocessing=unknown)
@@ -133,11 +135,14 @@ def read_processor(source: str, stated: Mapping[str, Any], config: Mapping[str, 
 
 def _usual_processor(config: Mapping[str, Any]) -> str:
     model_type = config.get("model_type")
-    return next((name for name, it in _PROCESSORS.items() if model_type in it.model_types.split()), "")
+    for name, processor in _PROCESSORS.items():
+        if model_type in processor.model_types.split():
+            return name
+    return ""
 
 
 def _recipe(name: str, settings: Mapping[str, Any]) -> Recipe | None:
-    """Return None for steps that no recipe has."""
+    """Return the processor's steps as a recipe, or None if no recipe reproduces them."""
     crop = _sides(settings["crop_size"]) if settings.get("do_center_crop") else None
     pads = settings.get("do_pad") and settings.get("pad_size")
     if settings["resample"] not in _FILTERS or pads or settings.get("use_square_size"):
@@ -147,32 +152,32 @@ def _recipe(name: str, settings: Mapping[str, Any]) -> Recipe | None:
     recipe = Recipe(filter=_FILTERS[settings["resample"]])
     size = _size_dict(settings)
     if size.keys() == {"height", "width"}:
-        height, width = stretched = _sides(size)
-        if crop in (None, stretched):
-            return replace(recipe, size=stretched)
-        return _cut(replace(recipe, squash=True), height, crop) if height == width else None
+        height, width = _sides(size)
+        if crop in (None, (height, width)):
+            return replace(recipe, size=(height, width))
+        return _resize_and_crop(replace(recipe, squash=True), height, crop) if height == width else None
     if size.keys() == {"shortest_edge", "longest_edge"} and not crop:
         return replace(recipe, short_side=size["shortest_edge"], max_side=size["longest_edge"])
     if size.keys() != {"shortest_edge"}:
         return None
     side = size["shortest_edge"]
     if name != "ConvNext":
-        return _cut(recipe, side, crop)
+        return _resize_and_crop(recipe, side, crop)
     if crop not in (None, (side, side)):
         return None
     if side >= _CONVNEXT_STRETCHES_FROM:
         return replace(recipe, size=(side, side))
-    return _cut(recipe, int(side / settings["crop_pct"]), (side, side))
+    return _resize_and_crop(recipe, int(side / settings["crop_pct"]), (side, side))
 
 
-def _cut(recipe: Recipe, short_side: int, crop: Size | None) -> Recipe | None:
+def _resize_and_crop(recipe: Recipe, short_side: int, crop: Size | None) -> Recipe | None:
     if crop and max(crop) > short_side:
         return None
     return replace(recipe, short_side=short_side, size=crop, cut_rounds_down=crop is not None)
 
 
 def _size_dict(settings: Mapping[str, Any]) -> dict[str, int]:
-    """A bare number is a square for some classes, and a short side for others."""
+    """Return `size` as a dict. A bare number is a square for some processors, and a short side for others."""
     size = settings["size"]
     if isinstance(size, dict):
         return {key: value for key, value in size.items() if value is not None}

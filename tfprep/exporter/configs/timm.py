@@ -21,20 +21,14 @@ _DEFAULTS = {
 
 
 def read_config(source: str, config: Mapping[str, Any], model: ModelDescription) -> ModelConfig:
-    """It gives the preprocessing of `resolve_data_config`, at the size that the model was trained for."""
+    """Read the classes, and the preprocessing that `resolve_data_config` gives at the training size."""
     stated = {key: value for key, value in config["pretrained_cfg"].items() if value is not None}
     settings = {**_DEFAULTS, **stated}
     names = config.get("label_names") or settings.get("label_names") or ()
     count = config.get("num_classes", settings.get("num_classes"))
-    # Another width means features, or a new head of which the config knows nothing.
-    widths = [row_width(spec) for spec in row_outputs(model.signature).values()]
-    has_classes = count != 0 and any(None in (count, width) or width == count for width in widths)
-    described = ModelConfig(
-        source,
-        task="classify" if has_classes else None,
-        classes=classes_by_id(names),
-        ending="logits" if has_classes else "unknown",
-    )
+    described = ModelConfig(source, classes=classes_by_id(names))
+    if _scores_classes(model, count):
+        described = replace(described, task="classify", ending="logits")
     recipe = _recipe(settings)
     if recipe is None:
         steps = ", ".join(f"{key} {settings[key]}" for key in ("input_size", "crop_mode", "interpolation"))
@@ -44,13 +38,22 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
     )
 
 
+def _scores_classes(model: ModelDescription, count: int | None) -> bool:
+    """Whether an output may score `count` classes. Another width means features, or a replaced head."""
+    if count == 0:
+        return False
+    widths = [row_width(spec) for spec in row_outputs(model.signature).values()]
+    return any(count is None or width in (None, count) for width in widths)
+
+
 def _recipe(settings: Mapping[str, Any]) -> Recipe | None:
     channels, *sides = settings["input_size"]
-    height, width = size = size_of(sides)
-    mode, share = settings["crop_mode"], settings["crop_pct"]
+    height, width = size_of(sides)
+    mode = settings["crop_mode"]
+    share = settings["crop_pct"]
     if settings["interpolation"] not in get_args(Filter) or channels not in (1, 3):
         return None
-    stretched = Recipe(size, filter=settings["interpolation"], channels=channels)
+    stretched = Recipe((height, width), filter=settings["interpolation"], channels=channels)
     if mode == "squash" and share == 1:
         return stretched
     if mode not in ("center", "squash") or height != width or share > 1:

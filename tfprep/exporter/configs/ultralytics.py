@@ -24,8 +24,8 @@ def read_metadata(model: ModelDescription) -> ModelConfig | None:
         return None
     task = metadata["task"]
     is_rt_detr = bool(_RT_DETR.search(metadata.get("head") or metadata.get("description", "")))
-    height, width = size = size_of(ast.literal_eval(metadata["imgsz"]))
-    recipe = Recipe(size, channels=channels_of(metadata.get("channels")))
+    height, width = size_of(ast.literal_eval(metadata["imgsz"]))
+    recipe = Recipe((height, width), channels=channels_of(metadata.get("channels")))
     if task == "classify":
         recipe = replace(recipe, short_side=height if height == width else None)
     elif not is_rt_detr:
@@ -39,7 +39,7 @@ def read_metadata(model: ModelDescription) -> ModelConfig | None:
     if task == "classify":
         return replace(config, task="classify", ending="softmax")
     if task != "detect":
-        return replace(config, unfinished_task=f"Ultralytics' {task}")
+        return replace(config, unsupported_task=f"Ultralytics' {task}")
     if is_rt_detr:
         return _rt_detr(config, model)
     head: HeadName = "packed" if _is_packed(model, len(config.classes)) else "yolo"
@@ -47,7 +47,7 @@ def read_metadata(model: ModelDescription) -> ModelConfig | None:
 
 
 def _is_packed(model: ModelDescription, classes: int) -> bool:
-    """Releases before the key `end2end` show it only by the shape of their output."""
+    """Whether the output holds final boxes. Releases without the key `end2end` show it only by the shape."""
     metadata = model.metadata
     if ast.literal_eval(metadata.get("args", "{}")).get("nms") or metadata.get("end2end") == "True":
         return True
@@ -63,7 +63,7 @@ def _rt_detr(config: ModelConfig, model: ModelDescription) -> ModelConfig:
     if len(config.classes) == 2:
         is_packed = tuple(map(int, re.findall(r"\d+", version))) >= _PACKS_RT_DETR
     if not is_packed:
-        return replace(config, unfinished_task=f"RT-DETR as Ultralytics {version or 'once'} wrote it")
+        return replace(config, unsupported_task=f"RT-DETR as Ultralytics {version or 'once'} wrote it")
     return replace(config, task="detect")
 
 

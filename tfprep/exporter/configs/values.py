@@ -1,4 +1,4 @@
-"""The values that several kinds of description write alike."""
+"""Parsers for the values that several kinds of config share."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -11,12 +11,13 @@ _MOST_CLASSES = 1_000_000
 
 
 def classes_by_id(names: Mapping[Any, Any] | Sequence[Any]) -> Classes:
-    """Return the classes of ids from 0, which may be written as text. One without a name gets its digits."""
+    """Return classes from a list, or from a mapping of ids that may be text. Gaps are named by their ids."""
     pairs = names.items() if isinstance(names, Mapping) else enumerate(names)
     by_id = {int(number): str(name) for number, name in pairs}
     if not all(0 <= number < _MOST_CLASSES for number in by_id):
         raise ValueError(f"a class id is not from 0 to {_MOST_CLASSES:,}")
-    return Classes(tuple(by_id.get(number, str(number)) for number in range(max(by_id, default=-1) + 1)))
+    count = max(by_id, default=-1) + 1
+    return Classes(tuple(by_id.get(number, str(number)) for number in range(count)))
 
 
 def channels_of(value: Any) -> int:

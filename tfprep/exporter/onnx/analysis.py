@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.models.onnx.model import nodes_of, onnx
-from tfprep.models.signature import Ending, Rescaling
+from tfprep.models.signature import NO_RESCALING, Ending, Rescaling
 
 _LINEAR_OPS = ("Gemm", "MatMul", "Conv", "ConvTranspose", "Einsum", "LogSoftmax")
 _MOVING_OPS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
@@ -24,8 +24,10 @@ def ending_of(name: str, producers: Mapping[str, Any]) -> Ending:
         return Ending("its input", "unknown")
     if node.op_type in (*_MOVING_OPS, *_APPROXIMATING_OPS):
         return ending_of(node.input[0], producers)
-    sources = [producers[it].op_type for it in node.input if it in producers]
-    adds_bias = node.op_type == "Add" and any(op in _LINEAR_OPS for op in sources)
+    reads_linear_op = any(
+        producers[source].op_type in _LINEAR_OPS for source in node.input if source in producers
+    )
+    adds_bias = node.op_type == "Add" and reads_linear_op
     return Ending.of(node.op_type, is_linear=adds_bias or node.op_type in _LINEAR_OPS)
 
 
@@ -44,27 +46,53 @@ def _constants(graph: Any) -> dict[str, NDArray[Any]]:
 
 def leading_rescaling(graph: Any, name: str) -> Rescaling | None:
     """Follow an input for as long as it is only moved, or changed by one constant for each channel."""
-    constants, scale, offset = _constants(graph), 1.0, 0.0
-    while len(users := [it for it in graph.node if name in it.input and it.op_type != "Shape"]) == 1:
-        [node] = users
+    constants = _constants(graph)
+    rescaling = NO_RESCALING
+    while node := _only_reader(graph, name):
         if node.op_type in ("Mul", "Div", "Add", "Sub"):
-            is_first = node.input[0] == name
-            other = constants.get(node.input[is_first])
-            if other is None or other.size not in (1, 3) or not (is_first or node.op_type in ("Mul", "Add")):
+            number = _constant_operand(node, name, constants)
+            if number is None:
                 break
-            number = float(other.mean())
-            if node.op_type in ("Add", "Sub"):
-                offset += number if node.op_type == "Add" else -number
-            elif number:
-                factor = number if node.op_type == "Mul" else 1 / number
-                scale, offset = scale * factor, offset * factor
+            rescaling = _followed_by(rescaling, node.op_type, number)
         elif node.op_type not in (*_MOVING_OPS, *_RANGE_KEEPING_OPS) or node.input[0] != name:
             break
         name = node.output[0]
-    return None if (scale, offset) == (1, 0) else Rescaling(scale, offset)
+    return None if rescaling == NO_RESCALING else rescaling
+
+
+def _only_reader(graph: Any, name: str) -> Any:
+    """Return the node that reads a tensor's values, or None unless there is exactly one."""
+    readers = [node for node in graph.node if name in node.input and node.op_type != "Shape"]
+    return readers[0] if len(readers) == 1 else None
+
+
+def _constant_operand(node: Any, name: str, constants: Mapping[str, NDArray[Any]]) -> float | None:
+    """Return the mean of c, if the node computes `name <op> c` for a scalar or per-channel constant c."""
+    if node.input[0] == name:
+        operand = constants.get(node.input[1])
+    elif node.op_type in ("Mul", "Add"):
+        operand = constants.get(node.input[0])
+    else:
+        return None
+    if operand is None or operand.size not in (1, 3):
+        return None
+    return float(operand.mean())
+
+
+def _followed_by(rescaling: Rescaling, op: str, number: float) -> Rescaling:
+    scale, offset = rescaling
+    if op == "Add":
+        return Rescaling(scale, offset + number)
+    if op == "Sub":
+        return Rescaling(scale, offset - number)
+    if number == 0:
+        return rescaling
+    factor = number if op == "Mul" else 1 / number
+    return Rescaling(scale * factor, offset * factor)
 
 
 def is_random(graph: Any) -> bool:
+    """Whether the graph draws random numbers, or has a Dropout whose `training_mode` may be on."""
     off = {name for name, value in _constants(graph).items() if value.dtype == bool and not value.any()}
     for node in nodes_of(graph):
         drops = node.op_type == "Dropout" and len(node.input) == 3 and node.input[2] not in {"", *off}
@@ -79,8 +107,8 @@ def selects_rows(graph: Any) -> bool:
 
 
 def built_in_batch_sizes(graph: Any) -> list[int]:
-    """Return the first sizes of the graph's fixed reshapes. Tracing leaves the example's batch size there."""
+    """Return candidates for a built-in batch size. Tracing leaves it as the first size of fixed reshapes."""
     constants = _constants(graph)
     shapes = [constants.get(node.input[1]) for node in graph.node if node.op_type == "Reshape"]
-    firsts = {int(shape.flat[0]) for shape in shapes if shape is not None and shape.size}
-    return sorted(size for size in firsts if 1 < size <= _LARGEST_BUILT_IN_BATCH)[:3]
+    first_sizes = {int(shape.flat[0]) for shape in shapes if shape is not None and shape.size}
+    return sorted(size for size in first_sizes if 1 < size <= _LARGEST_BUILT_IN_BATCH)[:3]

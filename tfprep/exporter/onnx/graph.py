@@ -14,9 +14,9 @@ from tfprep.models.signature import Shape
 from tfprep.schema.labels import Classes
 
 OPSET = 18
-"""The one that the builder's ops are written for. They mean the same in later ones."""
+"""The opset that the builder's ops are written for. They mean the same in later ones."""
 
-Operand: TypeAlias = "Value | Constant"
+OnnxOperand: TypeAlias = "Value | Constant"
 Dimensions: TypeAlias = Sequence[int | str | None] | None
 """A shape in which a string names a size that is not fixed."""
 
@@ -64,7 +64,7 @@ class OnnxGraph:
         self.proto.initializer.append(onnx.numpy_helper.from_array(np.array(value, kind), name))
         return Value(self, name, dtype)
 
-    def operand(self, value: Operand, dtype: str = "int64") -> "Value":
+    def operand(self, value: OnnxOperand, dtype: str = "int64") -> "Value":
         return value if isinstance(value, Value) else self.constant(value, dtype)
 
     def node(
@@ -77,8 +77,8 @@ class OnnxGraph:
         self.proto.node.append(onnx.helper.make_node(op, sources, names, names[0], **attributes))
         return outputs
 
-    def sees(self, value: "Value") -> "Value":
-        """Return a value of an enclosing graph, such that what is computed from it lands in this one."""
+    def capture(self, value: "Value") -> "Value":
+        """Return a value of an enclosing graph as one of this graph, so that ops on it are added here."""
         return Value(self, value.name, value.dtype)
 
 
@@ -95,10 +95,11 @@ class Value(GraphValue):
         """Return the output of an op whose first input is this value."""
         return self.graph.node(op, [self, *others], [dtype or self.dtype], **attributes)[0]
 
-    def like(self, other: Operand) -> "Value":
+    def like(self, other: OnnxOperand) -> "Value":
+        """Return `other` as a value. A constant takes this value's type."""
         return self.graph.operand(other, self.dtype)
 
-    def known_as(self, shape: Shape) -> "Value":
+    def assume_shape(self, shape: Shape) -> "Value":
         return replace(self, shape=shape)
 
     def constant(self, value: object, dtype: str) -> "Value":
@@ -110,16 +111,16 @@ class Value(GraphValue):
     def unary(self, op: str) -> "Value":
         return self.apply(op)
 
-    def combine(self, op: str, other: Operand, dtype: str | None = None) -> "Value":
+    def combine(self, op: str, other: OnnxOperand, dtype: str | None = None) -> "Value":
         return self.apply(_RENAMED_OPS.get(op, op), self.like(other), dtype=dtype)
 
-    def where(self, condition: "Value", otherwise: Operand) -> "Value":
+    def where(self, condition: "Value", otherwise: OnnxOperand) -> "Value":
         return self.graph.node("Where", [condition, self, self.like(otherwise)], [self.dtype])[0]
 
     def reduce(self, op: str, *axes: int) -> "Value":
         return self.apply(f"Reduce{op}", self.graph.constant(axes), keepdims=0)
 
-    def place_of_largest(self, axis: int) -> "Value":
+    def argmax(self, axis: int) -> "Value":
         return self.apply("ArgMax", dtype="int64", axis=axis, keepdims=0)
 
     def top_k(self, k: "Value | int") -> tuple["Value", "Value"]:
@@ -137,13 +138,13 @@ class Value(GraphValue):
         """Return the one element, without any axis."""
         return self.reshape()
 
-    def count_up(self) -> "Value":
+    def arange(self) -> "Value":
         return self.like(0).apply("Range", self.scalar(), self.like(1))
 
-    def take(self, places: Operand, axis: int = 0) -> "Value":
-        return self.apply("Gather", self.graph.operand(places), axis=axis)
+    def take(self, indices: OnnxOperand, axis: int = 0) -> "Value":
+        return self.apply("Gather", self.graph.operand(indices), axis=axis)
 
-    def window(self, starts: Operand, stops: Operand, axes: Sequence[int]) -> "Value":
+    def window(self, starts: OnnxOperand, stops: OnnxOperand, axes: Sequence[int]) -> "Value":
         """Slice along these axes."""
         return self.apply("Slice", *map(self.graph.operand, (starts, stops, axes)))
 
@@ -161,7 +162,7 @@ class Value(GraphValue):
         return self.apply("Concat", *others, axis=axis)
 
     def with_blanks(self, count: "Value") -> "Value":
-        """Return a batch with this many samples of zeros after its own."""
+        """Return this batch with `count` samples of zeros appended."""
         blank = self.constant("" if self.dtype == "string" else 0, self.dtype)
         return self.concat(blank.apply("Expand", _vector(self.graph, [count, self.sizes(1)])))
 
@@ -183,14 +184,15 @@ class Value(GraphValue):
         digits = self.cast("string").where(self >= 0, self.constant("", "string"))
         if not classes:
             return digits
-        places = self - classes.first
-        is_known = (places >= 0) & (places < len(classes))
-        return self.constant(classes.names, "string").take(places.where(is_known, 0)).where(is_known, digits)
+        indices = self - classes.first
+        is_known = (indices >= 0) & (indices < len(classes))
+        return self.constant(classes.names, "string").take(indices.where(is_known, 0)).where(is_known, digits)
 
 
 def _vector(graph: OnnxGraph, sizes: Sequence[Value | int]) -> Value:
     if all(isinstance(size, int) for size in sizes):
         return graph.constant(sizes)
-    return Value.concat(
-        *(graph.sees(size) if isinstance(size, Value) else graph.constant([size]) for size in sizes)
-    )
+    parts = []
+    for size in sizes:
+        parts.append(graph.capture(size) if isinstance(size, Value) else graph.constant([size]))
+    return Value.concat(*parts)

@@ -15,17 +15,20 @@ _PLANE = (1, 2)
 
 def prepare_images(images: Value, image: ImageInput) -> tuple[Value, GraphGeometry[Value]]:
     """Crop, resize what lands on the canvas, and pad. A step that the recipe never takes adds no nodes."""
-    recipe, planned = image.recipe, build_geometry(image.recipe, images.sizes(1, 3))
-    at = GraphGeometry(*map(images.graph.named, planned, GEOMETRY_NAMES))
+    recipe = image.recipe
+    planned = build_geometry(recipe, images.sizes(1, 3))
+    geometry = GraphGeometry(*map(images.graph.named, planned, GEOMETRY_NAMES))
+    # For records that convert has cropped, tfprep feeds another geometry, which may crop too.
+    may_crop = planned.crop_size is not planned.source or image.records.recipe
     if planned.paste_size is not planned.crop_size:
-        sizes = Resampling.of(at, recipe.filter)
-        if planned.crop_size is not planned.source or recipe.short_side or image.records.recipe:
+        sizes = Resampling.of(geometry, recipe.filter)
+        if may_crop or recipe.short_side:
             start, stop = sizes.needed()
-            images = images.window(at.crop_start + start, at.crop_start + stop, _PLANE)
+            images = images.window(geometry.crop_start + start, geometry.crop_start + stop, _PLANE)
         images = resize(images, sizes, recipe.filter, may_stretch=recipe.stretches)
-    elif planned.crop_size is not planned.source or image.records.recipe:
-        images = images.window(at.crop_start, at.crop_start + at.crop_size, _PLANE)
+    elif may_crop:
+        images = images.window(geometry.crop_start, geometry.crop_start + geometry.crop_size, _PLANE)
     if recipe.size and recipe.fit == "pad":
-        after = at.canvas - at.paste_size - at.paste_start
-        images = images.pad([0, at.paste_start, 0], [0, after, 0], recipe.pad_value)
-    return images, at
+        after = geometry.canvas - geometry.paste_size - geometry.paste_start
+        images = images.pad([0, geometry.paste_start, 0], [0, after, 0], recipe.pad_value)
+    return images, geometry

@@ -27,48 +27,50 @@ def resize(images: Value, sizes: Resampling[Value], filter: Filter, *, may_stret
 
 
 def _swapped_if(images: Value, swaps: Value) -> Value:
-    """Swap height and width, or not. TensorRT takes no `If` whose branches differ in shape."""
-    batch, size, channels = images.length(), images.sizes(1, 3), images.length(3)
+    """Swap height and width if `swaps` holds. TensorRT refuses an `If` whose branches differ in shape."""
+    batch = images.length()
+    size = images.sizes(1, 3)
+    channels = images.length(3)
     one_row = images.constant([1], "int64").concat(images.length(1) * images.length(2))
     swapped = images.reshape(batch, size.where(swaps, one_row), channels).transpose(0, 2, 1, 3)
     return swapped.reshape(batch, size.take([1, 0]).where(swaps, size), channels)
 
 
 def _width_then_height(images: Value, sizes: Resampling[Value], filter: Filter) -> Value:
-    """Each pass wants its axis in front. Transposing a matrix is the fastest way to rotate the axes."""
+    """Resize in two passes, each with its axis in front. Transposing a matrix rotates the axes fastest."""
     batch, height, width, channels = (images.length(axis) for axis in range(4))
     columns = images.reshape(batch * height, width * channels).transpose(1, 0)
     columns = _resample(columns.reshape(width, -1), sizes.take([1]), filter)
-    # A tie stays a half: the second pass could make two levels of one that was rounded the wrong way.
+    # Keep a tie as a half: the second pass could double an error of one level made here.
     columns = (_rounded(columns - TIE) + _rounded(columns + TIE)) / 2
     rows = columns.reshape(-1, height).transpose(1, 0)
     rows = _rounded(_resample(rows, sizes.take([0]), filter)).cast("uint8")
-    return rows.reshape(-1, batch).transpose(1, 0).reshape(batch, sizes.shown, channels)
+    return rows.reshape(-1, batch).transpose(1, 0).reshape(batch, sizes.visible_size, channels)
 
 
 def _resample(rows: Value, axis: Resampling[Value], filter: Filter) -> Value:
-    """Return float32 [shown, M] from the [needed, M] rows."""
-    before, after, first, shown, margin = axis
-    # Short rows get small blocks, or their weights would far outweigh them.
+    """Return float32 [visible, M] from the [needed, M] rows."""
+    old_size, new_size, visible_start, visible_size, margin = axis
+    # Short rows get small blocks, or the weights would be far larger than the pixels.
     block = (rows.length(1) // _LARGEST_BLOCK).at_least(1).at_most(_LARGEST_BLOCK)
-    blocks = (shown + block - 1) // block
-    new = first + (blocks * block).count_up().at_most(shown - 1).reshape(blocks, block, 1)
+    blocks = (visible_size + block - 1) // block
+    new_pixels = visible_start + (blocks * block).arange().at_most(visible_size - 1).reshape(blocks, block, 1)
 
-    offset = axis.first_needed(first)
-    length = (block * before // after + 2 * margin + 1).at_most(rows.length())
-    starts = (axis.first_needed(new.take(0, 1)) - offset).at_most(rows.length() - length)
-    windows = starts + length.count_up()
+    offset = axis.first_needed(visible_start)
+    window_size = (block * old_size // new_size + 2 * margin + 1).at_most(rows.length())
+    starts = (axis.first_needed(new_pixels.take(0, 1)) - offset).at_most(rows.length() - window_size)
+    windows = starts + window_size.arange()
 
     # Integers keep the distance between two centres exact, however large the image.
-    old = (windows + offset).unsqueeze(1)
-    gaps = (2 * old + 1 - before) * after - (2 * new + 1 - after) * before
-    unit = 2 * before.at_least(after)
+    old_pixels = (windows + offset).unsqueeze(1)
+    gaps = (2 * old_pixels + 1 - old_size) * new_size - (2 * new_pixels + 1 - new_size) * old_size
+    unit = 2 * old_size.at_least(new_size)
     gaps = gaps.apply("Abs").at_most(FILTER_RADII[filter] * unit)
     weights = _KERNELS[filter](gaps.cast("float32") / unit.cast("float32"))
     weights = weights / weights.reduce("Sum", 2).unsqueeze(2)
 
     resampled = weights.apply("MatMul", rows.take(windows).cast("float32"))
-    return resampled.reshape(blocks * block, -1).window([0], shown, [0])
+    return resampled.reshape(blocks * block, -1).window([0], visible_size, [0])
 
 
 def _triangle(distance: Value) -> Value:

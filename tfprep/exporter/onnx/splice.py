@@ -7,7 +7,8 @@ from google.protobuf.message import EncodeError
 
 from tfprep.errors import DataError
 from tfprep.exporter.onnx.graph import OnnxGraph, Value
-from tfprep.exporter.onnx.trained_model import COUNT, TrainedOnnx, cut, is_ragged
+from tfprep.exporter.onnx.skeleton import cut
+from tfprep.exporter.onnx.trained_model import COUNT, TrainedOnnx, is_ragged
 from tfprep.exporter.versions import VersionFiles
 from tfprep.models.find import ONNX_FILE
 from tfprep.models.onnx.model import LARGEST_FILE, is_external, onnx, subgraphs_of
@@ -15,28 +16,32 @@ from tfprep.models.onnx.names import PREFIX
 from tfprep.version import VERSION
 
 _SCOPE = f"{PREFIX}model/"
-"""It starts each of the model's own names, which may be `images` or `scores` too."""
+"""The prefix for the model's names, which could otherwise clash with the export's `images` or `scores`."""
 
 
-def call_model(model: TrainedOnnx, feeds: Mapping[str, Value], held: Collection[str]) -> dict[str, Value]:
-    """Add the model to the graph of its feeds, and return its outputs. `held` feeds have no batch."""
+def call_model(
+    model: TrainedOnnx, feeds: Mapping[str, Value], unbatched: Collection[str]
+) -> dict[str, Value]:
+    """Add the model to the graph of its feeds, and return its outputs. `unbatched` feeds have no batch."""
     graph = next(iter(feeds.values())).graph
     _add_scope(model.skeleton.proto.graph)
     graph.proto.initializer.extend(model.skeleton.proto.graph.initializer)
     graph.proto.sparse_initializer.extend(model.skeleton.proto.graph.sparse_initializer)
-    if (step := model.batch_size) is None:
+    batch_size = model.batch_size
+    if batch_size is None:
         return _call(model, graph, feeds)
-    batched = {name: value for name, value in feeds.items() if name not in held}
+    batched = {name: value for name, value in feeds.items() if name not in unbatched}
     count = next(iter(batched.values())).length()
-    rounds = (count + (step - 1)) // step
-    filled = {name: value.with_blanks(rounds * step - count) for name, value in batched.items()}
-    outputs = _loop(model, {**feeds, **filled}, held, rounds)
+    rounds = (count + (batch_size - 1)) // batch_size
+    filled = {name: value.with_blanks(rounds * batch_size - count) for name, value in batched.items()}
+    outputs = _loop(model, {**feeds, **filled}, unbatched, rounds)
     return {name: value.window([0], count, [0]) for name, value in outputs.items()}
 
 
 def assemble(model: TrainedOnnx, graph: OnnxGraph, metadata: Mapping[str, str]) -> VersionFiles:
-    """Join the graph and the weights, which uses up `model`. Weights in other files are only copied."""
-    proto, skeleton = model.weights.proto, model.skeleton.proto
+    """Join the graph and the weights. This modifies `model`. Weights in other files are only copied."""
+    proto = model.weights.proto
+    skeleton = model.skeleton.proto
     used = cut(graph.proto, list(graph.proto.input), list(graph.proto.output))
     copies: dict[str, str] = {}
     for at, tensor in reversed(list(enumerate(proto.graph.initializer))):
@@ -48,7 +53,9 @@ def assemble(model: TrainedOnnx, graph: OnnxGraph, metadata: Mapping[str, str]) 
             entry.value = copies.setdefault(entry.value, f"{ONNX_FILE}.data{len(copies) or ''}")
     proto.graph.MergeFrom(graph.proto)
     proto.opset_import.extend(skeleton.opset_import)
-    proto.ir_version, proto.producer_name, proto.producer_version = skeleton.ir_version, "tfprep", VERSION
+    proto.ir_version = skeleton.ir_version
+    proto.producer_name = "tfprep"
+    proto.producer_version = VERSION
     onnx.helper.set_model_props(proto, {**model.weights.metadata, **metadata})
     try:
         content = proto.SerializeToString()
@@ -66,28 +73,32 @@ def _call(model: TrainedOnnx, graph: OnnxGraph, feeds: Mapping[str, Value]) -> d
     for name, value in feeds.items():
         graph.named(value, _SCOPE + name)
     graph.proto.node.extend(model.skeleton.proto.graph.node)
-    return {name: Value(graph, _SCOPE + name, spec.dtype) for name, spec in model.own.outputs.items()}
+    return {name: Value(graph, _SCOPE + name, spec.dtype) for name, spec in model.signature.outputs.items()}
 
 
 def _loop(
-    model: TrainedOnnx, feeds: Mapping[str, Value], held: Collection[str], rounds: Value
+    model: TrainedOnnx, feeds: Mapping[str, Value], unbatched: Collection[str], rounds: Value
 ) -> dict[str, Value]:
     """Run a model with a fixed batch on one such batch after another, and join the outputs."""
-    graph, step = rounds.graph, model.batch_size or 1
+    graph = rounds.graph
+    batch_size = model.batch_size or 1
     body = graph.subgraph()
-    first = body.input("int64", ()).unsqueeze(0) * step
+    first = body.input("int64", ()).unsqueeze(0) * batch_size
     body.output(body.input("bool", ()), ())
-    rows = {
-        name: body.sees(it).window(first, first + step, [0]) for name, it in feeds.items() if name not in held
-    }
-    outputs = _call(model, body, {**feeds, **rows})
-    own = model.own.outputs
-    ragged = [name for name in own if name in model.unbatched and is_ragged(own[name])]
-    if ragged and COUNT not in own:
+    batch = dict(feeds)
+    for name, value in feeds.items():
+        if name not in unbatched:
+            batch[name] = body.capture(value).window(first, first + batch_size, [0])
+    outputs = _call(model, body, batch)
+    specs = model.signature.outputs
+    ragged = [name for name in specs if name in model.unbatched and is_ragged(specs[name])]
+    if ragged and COUNT not in specs:
         outputs[COUNT] = outputs[ragged[0]].length()
     # A loop stacks outputs of one shape by itself. The others are carried from round to round.
-    carried = {name: (outputs[name].unsqueeze(0), own[name].shape or ()) for name in ragged}
-    for name, spec in own.items():
+    carried = {}
+    for name in ragged:
+        carried[name] = outputs[name].unsqueeze(0), specs[name].shape or ()
+    for name, spec in specs.items():
         if name not in model.unbatched and model.selects_rows and spec.shape and None in spec.shape[1:]:
             carried[name] = outputs[name], spec.shape[1:]
     starts = [_carry(rows, row_shape, graph) for rows, row_shape in carried.values()]
@@ -100,27 +111,33 @@ def _loop(
     joined = dict(zip(names, results, strict=True))
     for name in stacked:
         if name not in model.unbatched:
-            joined[name] = joined[name].reshape(rounds * step, joined[name].sizes(2))
+            joined[name] = joined[name].reshape(rounds * batch_size, joined[name].sizes(2))
     return {name: joined[name] for name in outputs}
 
 
 def _carry(latest: Value, row_shape: Sequence[int | None], outer: OnnxGraph) -> Value:
-    """Add each round's rows to those before, padded with zeros to the longest. Returns the empty start."""
+    """Add a loop variable that gathers each round's rows, zero-padded to the longest. Return its start."""
     rank = 1 + len(row_shape)
-    before = latest.graph.input(latest.dtype, [None] * rank)
-    longest = before.sizes(1).at_least(latest.sizes(1))
-    padded = [it.pad([0] * rank, [0, longest - it.sizes(1)]) for it in (before, latest)]
+    earlier = latest.graph.input(latest.dtype, [None] * rank)
+    longest = earlier.sizes(1).at_least(latest.sizes(1))
+    padded = [rows.pad([0] * rank, [0, longest - rows.sizes(1)]) for rows in (earlier, latest)]
     latest.graph.output(Value.concat(*padded), [None] * rank)
-    return outer.constant([], latest.dtype).reshape(0, *(size or 0 for size in row_shape))
+    row_sizes = [size or 0 for size in row_shape]
+    return outer.constant([], latest.dtype).reshape(0, *row_sizes)
 
 
 def _add_scope(graph: Any) -> None:
     graph.ClearField("value_info")
     sparse = [tensor.values for tensor in graph.sparse_initializer]
     for named in (*graph.input, *graph.output, *graph.initializer, *sparse, *graph.node):
-        named.name = named.name and _SCOPE + named.name
+        named.name = _scoped(named.name)
     for node in graph.node:
         for names in (node.input, node.output):
-            names[:] = [name and _SCOPE + name for name in names]
+            names[:] = [_scoped(name) for name in names]
         for subgraph in subgraphs_of(node):
             _add_scope(subgraph)
+
+
+def _scoped(name: str) -> str:
+    """Add the prefix. An empty name stands for an omitted input or output, and stays empty."""
+    return _SCOPE + name if name else ""

@@ -55,7 +55,7 @@ def _opened(model: TrainedOnnx) -> OpenModel:
     return OpenModel(model.weights.file.parent, model.description, partial(_build, model), tried)
 
 
-def _prove(model: Location, version: Location) -> None:
+def _smoke_test(model: Location, version: Location) -> None:
     try:
         try_model(read_onnx(version / ONNX_FILE))
     except RunError as error:
@@ -67,25 +67,25 @@ def _prove(model: Location, version: Location) -> None:
 def _build(
     model: TrainedOnnx, plan: ExportPlan, options: ServingOptions, profile: "Profile | None"
 ) -> BuiltVersion:
+    features = plan.input_plan.features.values()
     _refuse(
         {
             "--default": options.default is not None,
             "--keep-devices": bool(options.keep_devices),
             "--no-warmup": not options.warmup,
-            "--feature-default": any(
-                feature.default is not None for feature in plan.input_plan.features.values()
-            ),
+            "--feature-default": any(feature.default is not None for feature in features),
         }
     )
     graph = _build_graph(plan, model)
     signature = signature_of(graph.proto)
     metadata = {CARD_KEY: plan.card.to_bytes().decode()}
-    if image := plan.input_plan.image:
+    image = plan.input_plan.image
+    if image:
         metadata[RECORDS_KEY] = json.dumps(asdict(replace(image.records, recipe=None)))
     files = assemble(model, graph, metadata)
-    prove = partial(_prove, model.weights.file)
+    smoke_test = partial(_smoke_test, model.weights.file)
     if not options.triton:
-        return BuiltVersion(files, {DEFAULT: signature}, "", lambda version: "", prove=prove)
+        return BuiltVersion(files, {DEFAULT: signature}, "", lambda version: "", smoke_test=smoke_test)
     triton = TritonModel(options.base, signature, has_mask=plan.card.task == "segment")
     return BuiltVersion(
         files.adding(triton.version_files),
@@ -93,7 +93,7 @@ def _build(
         triton.serve_command(),
         triton.curl_command,
         base_files=triton.base_files,
-        prove=prove,
+        smoke_test=smoke_test,
     )
 
 
@@ -104,17 +104,23 @@ def _refuse(flags: dict[str, bool]) -> None:
 
 
 def _build_graph(plan: ExportPlan, model: TrainedOnnx) -> OnnxGraph:
-    graph, input_plan = OnnxGraph(), plan.input_plan
+    graph = OnnxGraph()
+    input_plan = plan.input_plan
     inputs = _add_inputs(graph, input_plan)
     # An empty request is run on one blank sample: many models fail on none, and Resize can crash on it.
     one_if_any = next(iter(inputs.values())).length().at_most(1)
-    features, geometry = {name: it.with_blanks(1 - one_if_any) for name, it in inputs.items()}, None
+    features = {name: value.with_blanks(1 - one_if_any) for name, value in inputs.items()}
+    geometry = None
     if input_plan.image:
         features[IMAGES], geometry = prepare_images(features[IMAGES], input_plan.image)
     feeds = model_inputs(input_plan, features, lambda floats: graph.named(floats, FLOAT_PIXELS))
     results = call_model(model, feeds, input_plan.constants.keys() - input_plan.repeated)
-    own = {name: it.known_as(plan.signature.outputs[name].shape) for name, it in results.items()}
-    for name, value in (_answers(plan.head, own, geometry) if plan.head else own).items():
+    outputs = {
+        name: value.assume_shape(plan.signature.outputs[name].shape) for name, value in results.items()
+    }
+    if plan.head:
+        outputs = _answers(plan.head, outputs, geometry)
+    for name, value in outputs.items():
         if name in inputs:
             raise UsageError(
                 f"{name} would name both an input and an output of the export. Rename the output."
@@ -128,19 +134,23 @@ def _build_graph(plan: ExportPlan, model: TrainedOnnx) -> OnnxGraph:
     return graph
 
 
-def _answers(head: Head, own: Mapping[str, Value], geometry: GraphGeometry[Value] | None) -> dict[str, Value]:
+def _answers(
+    head: Head, model_outputs: Mapping[str, Value], geometry: GraphGeometry[Value] | None
+) -> dict[str, Value]:
     if isinstance(head, Classifier):
-        return ranked_classes(head, own[head.output])
+        return ranked_classes(head, model_outputs[head.output])
     if isinstance(head, Regressor):
-        return target_values(head, own)
+        return target_values(head, model_outputs)
     assert geometry is not None
     if isinstance(head, Detector):
-        return detections(head, choose_boxes(head, own, _suppress), geometry)
-    output = own[head.output]
-    if head.layout != "NCHW":
-        output = output.unsqueeze(1) if head.layout == "NHW" else output.transpose(0, 3, 1, 2)
+        return detections(head, choose_boxes(head, model_outputs, _suppress), geometry)
+    output = model_outputs[head.output]
+    if head.layout == "NHW":
+        output = output.unsqueeze(1)
+    elif head.layout == "NHWC":
+        output = output.transpose(0, 3, 1, 2)
     maps = id_maps(head, output, geometry.canvas, channel_axis=1)
-    return {MASK: source_masks(maps, geometry).known_as((None, None, None))}
+    return {MASK: source_masks(maps, geometry).assume_shape((None, None, None))}
 
 
 def _suppress(corners: Value, scores: Value, iou: float, least_score: float) -> tuple[Value, Value]:
@@ -148,15 +158,16 @@ def _suppress(corners: Value, scores: Value, iou: float, least_score: float) -> 
     # Each row of the result names an image, the one class, and a box.
     selected = corners.apply("NonMaxSuppression", scores.unsqueeze(1), *limits, dtype="int64")
     ones = scores.like(1).apply("Expand", selected.length())
-    is_kept = (
-        scores.like(0).apply("Expand", scores.sizes(0)).apply("ScatterND", selected.take([0, 2], 1), ones)
-    )
+    zeros = scores.like(0).apply("Expand", scores.sizes(0))
+    is_kept = zeros.apply("ScatterND", selected.take([0, 2], 1), ones)
     return scores.where(is_kept > 0, 0).top_k(scores.length(1).at_most(MOST_BOXES))
 
 
 def _add_inputs(graph: OnnxGraph, input_plan: InputPlan) -> dict[str, Value]:
-    batch, inputs = input_plan.batch_size or _BATCH, {}
-    if image := input_plan.image:
+    batch = input_plan.batch_size or _BATCH
+    inputs = {}
+    image = input_plan.image
+    if image:
         inputs[IMAGES] = graph.input("uint8", (batch, "height", "width", image.recipe.channels), IMAGES)
     for spec in input_plan.features.values():
         inputs[spec.name] = graph.input(feature_dtype(spec), (batch, *spec.shape), spec.name)

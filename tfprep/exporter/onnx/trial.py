@@ -1,7 +1,7 @@
 """Running the trained model on noise, to learn what its file leaves open or states wrongly.
 
-That is the order of the image's axes, a batch that is declared free but fixed inside, and whether the model
-kept its answers when its opset was converted.
+The trial finds the order of the image's axes, and any batch size that is declared open but is fixed inside.
+It also checks that converting the opset did not change the model's answers.
 """
 
 import re
@@ -32,8 +32,15 @@ _BATCH_TOLERANCE = 1e-2
 _OPSET_TOLERANCE = 1e-4
 
 
+class _AxesGuess(NamedTuple):
+    """The model with one guess at its image's axes, and the inputs that follow from that guess."""
+
+    model: TrainedOnnx
+    input_plan: InputPlan
+
+
 class _Attempt(NamedTuple):
-    """One reading of the model that answered."""
+    """A run of one candidate that succeeded."""
 
     model: TrainedOnnx
     input_plan: InputPlan
@@ -42,64 +49,61 @@ class _Attempt(NamedTuple):
 
     @property
     def has_stated_shapes(self) -> bool:
-        stated = self.model.own.outputs
-        return all(
-            stated[name].shape is None or compatible(values.shape[1:], (stated[name].shape or ())[1:])
-            for name, values in self.outputs.items()
-        )
+        for name, values in self.outputs.items():
+            stated = self.model.signature.outputs[name].shape
+            if stated is not None and not compatible(values.shape[1:], stated[1:]):
+                return False
+        return True
 
 
 def try_out(model: TrainedOnnx, plan_model_inputs: InputPlanner) -> TrainedOnnx:
-    """Return the model as it turns out to be. Raises `DataError` if it answers no request."""
-    readings = _planned_readings(model, plan_model_inputs)
-    first, input_plan = readings[0]
-    if not _can_feed(input_plan):
-        return first
+    """Return the model, corrected by what a run shows. Raises `DataError` if every request fails."""
+    candidates = _candidates(model, plan_model_inputs)
+    if not _can_feed(candidates[0].input_plan):
+        return candidates[0].model
     with model.weights.local_weights() as folder:
         runtime = _load(model, model.skeleton, folder)
-        found = _best_attempt(runtime, readings)
-        is_steady = model.description.randomness is None
-        if model.unconverted and is_steady:
-            _require_same_answers(found, model.unconverted, folder)
-        model = found.model
-        if model.batch_size is None and not (
-            found.samples == 1 and _takes_any_batch(runtime, found, is_steady)
-        ):
-            model = model.with_fixed_batch(found.samples, found.outputs)
+        attempt = _best_attempt(runtime, candidates)
+        is_deterministic = model.description.randomness is None
+        if model.unconverted and is_deterministic:
+            _require_same_answers(attempt, model.unconverted, folder)
+        model = attempt.model
+        if model.batch_size is None and not _takes_any_batch(runtime, attempt, is_deterministic):
+            model = model.with_fixed_batch(attempt.samples, attempt.outputs)
     seen = {
         name: SeenOutput(values.shape, float(values.max(initial=0)))
-        for name, values in found.outputs.items()
+        for name, values in attempt.outputs.items()
         if values.dtype.kind in "fiu"
     }
     return replace(model, seen=seen)
 
 
-def _planned_readings(
-    model: TrainedOnnx, plan_model_inputs: InputPlanner
-) -> list[tuple[TrainedOnnx, InputPlan]]:
-    """Return each way to read the model's axes that fits the options, from the likeliest."""
-    planned, errors = [], []
+def _candidates(model: TrainedOnnx, plan_model_inputs: InputPlanner) -> list[_AxesGuess]:
+    """Return each guess at the model's axes that fits the options, likeliest first."""
+    candidates = []
+    errors = []
     for name, shape in _image_shapes(model):
-        reading = model.with_input_shape(name, shape)
+        guess = model.with_input_shape(name, shape)
         try:
-            input_plan = plan_model_inputs(reading.description)
+            input_plan = plan_model_inputs(guess.description)
         except TfprepError as error:
             errors.append(error)
             continue
         if input_plan.image and input_plan.image.name == name:
-            planned.append((reading, input_plan))
+            candidates.append(_AxesGuess(guess, input_plan))
     try:
-        planned.append((model, plan_model_inputs(model.description)))
+        candidates.append(_AxesGuess(model, plan_model_inputs(model.description)))
     except TfprepError as error:
-        if not planned:
-            raise (errors[0] if errors else error) from None
-    return planned
+        errors.append(error)
+    if not candidates:
+        raise errors[0]
+    return candidates
 
 
 def _image_shapes(model: TrainedOnnx) -> Iterator[tuple[str, Shape]]:
     """Yield the shapes that an image input could have, if it does not state where its channels are."""
     for value in model.skeleton.proto.graph.input:
-        spec = model.own.inputs.get(value.name)
+        spec = model.signature.inputs.get(value.name)
         if spec is None or (spec.shape is not None and len(spec.shape) != 4):
             continue
         batch, second, third, last = spec.shape or (None,) * 4
@@ -108,12 +112,14 @@ def _image_shapes(model: TrainedOnnx) -> Iterator[tuple[str, Shape]]:
         names = [dim.dim_param for dim in value.type.tensor_type.shape.dim]
         is_named_last = bool(names and _CHANNEL_AXIS.fullmatch(names[-1]))
         for channels in (3, 1):
-            first_and_last: list[Shape] = []
+            shapes: list[Shape] = []
             if second is None:
-                first_and_last.append((batch, channels, third, last))
+                shapes.append((batch, channels, third, last))
             if last is None:
-                first_and_last.append((batch, second, third, channels))
-            for shape in reversed(first_and_last) if is_named_last else first_and_last:
+                shapes.append((batch, second, third, channels))
+            if is_named_last:
+                shapes.reverse()
+            for shape in shapes:
                 yield value.name, shape
 
 
@@ -129,28 +135,30 @@ def _load(model: TrainedOnnx, skeleton: OnnxModel, weights_folder: Path) -> Runt
     proto = onnx.ModelProto()
     proto.CopyFrom(skeleton.proto)
     inputs = {value.name for value in proto.graph.input}
-    proto.graph.initializer.extend(it for it in model.weights.proto.graph.initializer if it.name in inputs)
+    weights = model.weights.proto.graph.initializer
+    proto.graph.initializer.extend(tensor for tensor in weights if tensor.name in inputs)
     return Runtime(proto, weights_folder, optimize=False)
 
 
-def _best_attempt(runtime: Runtime, readings: list[tuple[TrainedOnnx, InputPlan]]) -> _Attempt:
-    """Return the first reading whose outputs have the stated shapes, or else the first that answers."""
-    model, planned = readings[0]
+def _best_attempt(runtime: Runtime, candidates: list[_AxesGuess]) -> _Attempt:
+    """Return the first run whose outputs have the stated shapes, or else the first that succeeds."""
+    model, planned = candidates[0]
     counts = (
         [model.batch_size] if model.batch_size else [1, *built_in_batch_sizes(model.skeleton.proto.graph)]
     )
-    attempts, errors = [], []
+    attempts = []
+    errors = []
     for count in counts:
-        for reading, input_plan in readings:
+        for guess, input_plan in candidates:
             try:
-                attempts.append(
-                    _Attempt(reading, input_plan, count, runtime.run(_request(input_plan, count)))
-                )
+                outputs = runtime.run(_request(input_plan, count))
             except RunError as error:
                 errors.append(error)
                 continue
-            if attempts[-1].has_stated_shapes:
-                return attempts[-1]
+            attempt = _Attempt(guess, input_plan, count, outputs)
+            if attempt.has_stated_shapes:
+                return attempt
+            attempts.append(attempt)
     if attempts:
         return attempts[0]
     if planned.image is None:
@@ -162,20 +170,22 @@ def _best_attempt(runtime: Runtime, readings: list[tuple[TrainedOnnx, InputPlan]
     )
 
 
-def _takes_any_batch(runtime: Runtime, single: _Attempt, is_steady: bool) -> bool:
-    """Whether two samples get a row each, and the second gets the answer that it got alone."""
-    if single.model.selects_rows:
+def _takes_any_batch(runtime: Runtime, attempt: _Attempt, is_deterministic: bool) -> bool:
+    """Whether one sample runs, two get a row each, and the second gets the answer that it got alone."""
+    if attempt.samples != 1:
+        return False
+    if attempt.model.selects_rows:
         return False  # A detector finds nothing in noise, so it could pass with the second image unread.
     try:
-        outputs = runtime.run(_request(single.input_plan, TRIAL_SAMPLES))
+        outputs = runtime.run(_request(attempt.input_plan, TRIAL_SAMPLES))
     except RunError:
         return False
-    for name, alone in single.outputs.items():
-        if single.model.own.outputs[name].batch_size not in (None, 1):
-            continue  # It does not claim to follow the batch.
+    for name, alone in attempt.outputs.items():
+        if attempt.model.signature.outputs[name].batch_size not in (None, 1):
+            continue  # This output does not claim to follow the batch.
         if alone.shape[:1] != (1,) or outputs[name].shape != (TRIAL_SAMPLES, *alone.shape[1:]):
             return False
-        if is_steady and not _is_close(outputs[name][-1:], alone, _BATCH_TOLERANCE):
+        if is_deterministic and not _is_close(outputs[name][-1:], alone, _BATCH_TOLERANCE):
             return False
     return True
 
@@ -194,16 +204,16 @@ def _require_same_answers(converted: _Attempt, unconverted: OnnxModel, weights_f
             )
 
 
-def _is_close(found: NDArray[Any], wanted: NDArray[Any], tolerance: float) -> bool:
+def _is_close(actual: NDArray[Any], expected: NDArray[Any], tolerance: float) -> bool:
     """`tolerance` is a share of the largest finite value."""
-    if found.shape != wanted.shape or wanted.dtype.kind != "f":
-        return np.array_equal(found, wanted)
-    largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    return np.allclose(found, wanted, rtol=0, atol=tolerance * float(largest), equal_nan=True)
+    if actual.shape != expected.shape or expected.dtype.kind != "f":
+        return np.array_equal(actual, expected)
+    largest = np.abs(expected[np.isfinite(expected)]).max(initial=0)
+    return np.allclose(actual, expected, rtol=0, atol=tolerance * float(largest), equal_nan=True)
 
 
 def _request(input_plan: InputPlan, count: int) -> Mapping[str, NDArray[Any]]:
-    """Make up the model's own inputs. Each request ends with the same sample."""
+    """Make up a batch of the model's inputs. Its last sample is the same whatever `count` is."""
     request = dict(input_plan.constants)
     for name in input_plan.repeated:
         request[name] = request[name].repeat(count, axis=0)

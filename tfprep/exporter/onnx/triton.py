@@ -20,7 +20,7 @@ _BEGIN = (
     "# tfprep export rewrites the lines from here to its closing comment. Add your own settings below that."
 )
 _END = "# The lines of tfprep export end here."
-_OURS = re.compile(f"{re.escape(_BEGIN)}.*?{re.escape(_END)}".encode(), re.DOTALL)
+_GENERATED = re.compile(f"{re.escape(_BEGIN)}.*?{re.escape(_END)}".encode(), re.DOTALL)
 _DEFAULTS = "instance_group [{ kind: KIND_CPU }]"
 _PORT = 8000
 
@@ -29,11 +29,12 @@ _PORT = 8000
 class TritonModel:
     base: Location
     signature: Signature
-    """That of `model.onnx`."""
+    """The signature of `model.onnx`."""
     has_mask: bool
 
     def __post_init__(self) -> None:
-        if others := [name for name in self.signature.inputs if name != IMAGES]:
+        others = [name for name in self.signature.inputs if name != IMAGES]
+        if others:
             raise UsageError(
                 f"--triton serves image files alone, and the model also takes {some_of(others)}. "
                 "Hold other inputs with --constant, or leave out --triton."
@@ -54,22 +55,24 @@ class TritonModel:
 
     @property
     def base_files(self) -> dict[str, bytes]:
-        """The configuration, with the user's own settings kept. Nothing if it is right already."""
-        ours, file = self._configuration().encode(), self.base / CONFIG_FILE
+        """The configuration, with the user's settings kept. Empty if the file needs no change."""
+        generated = self._configuration().encode()
+        file = self.base / CONFIG_FILE
         if not file.is_file():
-            return {CONFIG_FILE: ours + f"\n{_DEFAULTS}\n".encode()}
+            return {CONFIG_FILE: generated + f"\n{_DEFAULTS}\n".encode()}
         old = file.read_bytes()
-        if not _OURS.search(old):
+        if not _GENERATED.search(old):
             raise DataError(
                 f"{file} was not written by tfprep, and --triton would replace it. Move it away and export "
                 "again; then add your settings to the end of the new one."
             )
-        new = _OURS.sub(lambda _: ours, old, count=1)
+        new = _GENERATED.sub(lambda _: generated, old, count=1)
         return {} if new == old else {CONFIG_FILE: new}
 
     def serve_command(self) -> str:
-        """Triton loads every directory of a repository, so a base among other things gets its own."""
-        base, poll = self.base.absolute(), "--model-control-mode=poll"
+        """Triton loads every directory in a repository, so a base among other folders gets a new one."""
+        base = self.base.absolute()
+        poll = "--model-control-mode=poll"
         server = f"tritonserver --model-repository={shlex.quote(str(base.parent))}"
         if self._is_in_a_repository():
             return f"{server} {poll}"
@@ -95,15 +98,16 @@ class TritonModel:
         return re.sub(r"[^A-Za-z0-9_.-]+", "_", name).strip("_.-") or "model"
 
     def _is_in_a_repository(self) -> bool:
+        """Whether the base has a plain name, and every directory beside it is a Triton model too."""
         base = self.base.absolute()
+        if base.name != self._name:
+            return False
         children = base.parent.children() if base.parent.is_dir() else []
-        neighbours = [
-            base.parent / child.path for child in children if child.is_dir and child.path != base.name
-        ]
-        return base.name == self._name and all((folder / CONFIG_FILE).is_file() for folder in neighbours)
+        neighbours = [child.path for child in children if child.is_dir and child.path != base.name]
+        return all((base.parent / name / CONFIG_FILE).is_file() for name in neighbours)
 
     def _configuration(self) -> str:
-        """It has no name and no fixed sizes, so it outlasts a move of the base and a change of classes."""
+        """It states no name and no fixed sizes, so it stays valid if the base moves or the classes change."""
         files = TensorSpec("", "string", (None,))
         outputs: Mapping[str, TensorSpec] = {MASK_BYTES: files} if self.has_mask else self.signature.outputs
         lines = ['backend: "python"', "max_batch_size: 0", f"input [{_tensor(IMAGE_BYTES, files)}]"]
@@ -113,7 +117,8 @@ class TritonModel:
 
 def is_served_by_triton(base: Location) -> bool:
     """Whether the base has tfprep's configuration, which needs the backend's model in every version."""
-    return (file := base / CONFIG_FILE).is_file() and _OURS.search(file.read_bytes()) is not None
+    file = base / CONFIG_FILE
+    return file.is_file() and _GENERATED.search(file.read_bytes()) is not None
 
 
 def _tensor(name: str, spec: TensorSpec) -> str:
@@ -121,9 +126,11 @@ def _tensor(name: str, spec: TensorSpec) -> str:
         raise UsageError(
             f"Triton cannot serve the output {name}, which is {spec}. Choose others with --output."
         )
-    # Octal escapes keep any name a plain string.
-    quoted = "".join(
-        chr(byte) if re.match(rb"[\w ./:-]", bytes([byte])) else f"\\{byte:03o}" for byte in name.encode()
-    )
+    escaped = "".join(map(_escaped, name.encode()))
     kind = spec.dtype.upper().replace("FLOAT", "FP")
-    return f'{{ name: "{quoted}", data_type: TYPE_{kind}, dims: {[-1] * len(spec.shape)} }}'
+    return f'{{ name: "{escaped}", data_type: TYPE_{kind}, dims: {[-1] * len(spec.shape)} }}'
+
+
+def _escaped(byte: int) -> str:
+    """Write an unusual byte as an octal escape, so that any name is a valid string in a .pbtxt."""
+    return chr(byte) if re.match(rb"[\w ./:-]", bytes([byte])) else f"\\{byte:03o}"

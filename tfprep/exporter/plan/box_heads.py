@@ -15,7 +15,7 @@ if TYPE_CHECKING:
 DEFAULT_MIN_SCORE = 0.001
 DEFAULT_IOU = 0.7
 MOST_BOXES = 300
-"""What `yolo` keeps of an image."""
+"""The most boxes that the `yolo` head keeps for one image."""
 
 BOX_FORMS: dict[HeadName, tuple[BoxFormat, BoxUnits]] = {
     "yolo": ("cxcywh", "pixels"),
@@ -23,7 +23,7 @@ BOX_FORMS: dict[HeadName, tuple[BoxFormat, BoxUnits]] = {
     "detr": ("cxcywh", "fractions"),
     "rt-detr": ("cxcywh", "fractions"),
 }
-_SHAPES = {
+_EXPECTED_OUTPUTS = {
     "yolo": "one output of [N, 4 + classes, anchors]",
     "packed": "one output of [N, K, 6], or one of [N, K, 5] and the ids in [N, K]",
     "detr": "logits of [N, queries, classes + 1] and boxes of [N, queries, 4]",
@@ -33,26 +33,27 @@ _SHAPES = {
 
 @dataclass(frozen=True)
 class BoxHead:
-    """Gives the boxes that reach `min_score`, from the best.
+    """Keeps the boxes that score at least `min_score`, best first.
 
-    `yolo` gives each anchor its best class, and suppresses a box that a better one of its class overlaps by
-    more than `iou`. `packed` rows hold a box, a score and an id. `detr` gives each query its best class after
-    a softmax, in which the last is "no object". `rt-detr` keeps the best pairs of a query and a class after
-    a sigmoid, as many as there are queries.
+    - `yolo` gives each anchor its best class, and suppresses a box that overlaps a better one of the same
+      class by more than `iou`.
+    - `packed` reads rows of a box, a score and an id.
+    - `detr` gives each query its best class after a softmax. The last class means "no object".
+    - `rt-detr` keeps the best (query, class) pairs after a sigmoid, as many as there are queries.
     """
 
     name: HeadName
     boxes: str
-    beside: str | None
-    """The output of the logits, or of the ids of `packed` rows that have none."""
+    second_output: str | None
+    """The output that holds the logits, or the ids if `packed` rows lack them."""
     first_id: int
-    """It is added to the model's own ids."""
+    """The offset that is added to the model's class ids."""
     min_score: float
     iou: float
 
     @property
-    def reads(self) -> tuple[str, ...]:
-        return (self.boxes, self.beside) if self.beside else (self.boxes,)
+    def used_outputs(self) -> tuple[str, ...]:
+        return (self.boxes, self.second_output) if self.second_output else (self.boxes,)
 
 
 def plan_box_head(
@@ -61,16 +62,18 @@ def plan_box_head(
     given = options.boxes
     if given.iou is not None and name != "yolo":
         raise UsageError(f"--iou is for the head yolo, and {name} suppresses nothing. Drop it.")
-    boxes, beside = _outputs(name, model, options)
+    boxes, second_output = _find_outputs(name, model, options)
     known = options.known_classes(profile)
-    columns = _class_columns(name, model, boxes, beside)
+    columns = _class_count(name, model, second_output or boxes)
     first = options.first_label or 0
+    classes = Classes(known.names, first)
     if columns is None:
-        classes, first_id = Classes(known.names, first), 0
+        first_id = 0
     elif not known or columns == len(known):
-        classes, first_id = Classes(known.names, first), first
+        first_id = first
     elif columns == known.ids.stop:  # Training used the ids as they are, and the first columns are unused.
-        classes, first_id = known, 0
+        classes = known
+        first_id = 0
     else:
         raise DataError(
             f"The model gives {listed(model.signature.outputs)}, which the head {name} reads as "
@@ -79,52 +82,59 @@ def plan_box_head(
         )
     min_score = DEFAULT_MIN_SCORE if given.min_score is None else given.min_score
     iou = DEFAULT_IOU if given.iou is None else given.iou
-    return BoxHead(name, boxes, beside, first_id, min_score, iou), classes
+    return BoxHead(name, boxes, second_output, first_id, min_score, iou), classes
 
 
-def _outputs(name: HeadName, model: ModelDescription, options: OutputOptions) -> tuple[str, str | None]:
-    """Return the output that holds the boxes, and the one beside it. Flags and names settle a doubt."""
+def _find_outputs(head: HeadName, model: ModelDescription, options: OutputOptions) -> tuple[str, str | None]:
+    """Return the output that holds the boxes, and the head's second output if it needs one."""
     given = options.boxes
-    shapes = {output: model.shape_of(output) or () for output in model.signature.outputs}
-    floats = [output for output, spec in model.signature.outputs.items() if is_float(spec.dtype)]
-    tables = [output for output in floats if len(shapes[output]) == 3]
+    outputs = model.signature.outputs
+    shapes = {name: model.shape_of(name) or () for name in outputs}
+    floats = [name for name, spec in outputs.items() if is_float(spec.dtype)]
+    tables = [name for name in floats if len(shapes[name]) == 3]
 
-    def only(fitting: list[str], asked: str | None, usual: str) -> str:
-        if asked or usual in fitting:
-            fitting = [output for output in fitting if output == (asked or usual)]
-        if len(fitting) != 1:
+    def choose(candidates: list[str], asked: str | None, usual: str) -> str:
+        """Return the candidate that a flag asks for, else the one with the usual name, else the only one."""
+        preferred = asked or usual
+        if preferred in candidates:
+            return preferred
+        if asked or len(candidates) != 1:
             raise DataError(
-                f"The head {name} needs {_SHAPES[name]}, and the model gives "
-                f"{listed(model.signature.outputs)}. Give another --head, choose among the outputs with "
-                "--boxes, --scores and --class-ids, or add --own-outputs."
+                f"The head {head} needs {_EXPECTED_OUTPUTS[head]}, and the model gives {listed(outputs)}. "
+                "Give another --head, choose among the outputs with --boxes, --scores and --class-ids, "
+                "or add --own-outputs."
             )
-        return fitting[0]
+        return candidates[0]
 
-    if name == "yolo":
-        return only(
-            [table for table in tables if _could_be_anchors(shapes[table])], given.boxes, "output0"
-        ), None
-    if name == "packed":
-        boxes = only([table for table in tables if shapes[table][2] in (5, 6)], given.boxes, "dets")
+    if head == "yolo":
+        candidates = [name for name in tables if _could_be_anchors(shapes[name])]
+        return choose(candidates, given.boxes, "output0"), None
+    if head == "packed":
+        candidates = [name for name in tables if shapes[name][2] in (5, 6)]
+        boxes = choose(candidates, given.boxes, "dets")
         if shapes[boxes][2] == 6:
             return boxes, None
-        return boxes, only([it for it, shape in shapes.items() if len(shape) == 2], given.class_ids, "labels")
-    boxes = only([table for table in tables if shapes[table][2] in (4, None)], given.boxes, "pred_boxes")
-    return boxes, only([table for table in tables if table != boxes], given.scores, "logits")
+        candidates = [name for name, shape in shapes.items() if len(shape) == 2]
+        return boxes, choose(candidates, given.class_ids, "labels")
+    candidates = [name for name in tables if shapes[name][2] in (4, None)]
+    boxes = choose(candidates, given.boxes, "pred_boxes")
+    candidates = [name for name in tables if name != boxes]
+    return boxes, choose(candidates, given.scores, "logits")
 
 
 def _could_be_anchors(shape: tuple[int | None, ...]) -> bool:
-    """Packed rows and YOLOv5's have the anchors first, so they are far taller than wide."""
+    """Whether a shape could be [N, 4 + classes, anchors]. Packed and YOLOv5 outputs have far more rows."""
     _, rows, anchors = shape
     if rows is None or anchors is None:
         return True
     return 4 < rows < 10 * anchors
 
 
-def _class_columns(name: HeadName, model: ModelDescription, boxes: str, beside: str | None) -> int | None:
-    """Return how many classes the model scores, if its shapes tell."""
-    if name == "packed":
+def _class_count(head: HeadName, model: ModelDescription, scores_output: str) -> int | None:
+    """Return how many classes the model scores, or None if the output's shape does not tell."""
+    if head == "packed":
         return None
-    axis, others = {"yolo": (1, 4), "detr": (2, 1), "rt-detr": (2, 0)}[name]
-    size = (model.shape_of(beside or boxes) or ())[axis]
-    return None if size is None else size - others
+    axis, other_columns = {"yolo": (1, 4), "detr": (2, 1), "rt-detr": (2, 0)}[head]
+    shape = model.shape_of(scores_output) or ()
+    size = shape[axis]
+    return None if size is None else size - other_columns

@@ -15,7 +15,7 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 
-Added: TypeAlias = Literal["softmax", "sigmoid", "none"]
+AddedActivation: TypeAlias = Literal["softmax", "sigmoid", "none"]
 
 DEFAULT_TOP_K = 5
 
@@ -27,21 +27,20 @@ class Classifier:
     """The number of units in that output. One unit may stand for two classes."""
     classes: Classes
     """One for each column of the probabilities."""
-    activation: Added
+    activation: AddedActivation
     top_k: int
     multi_label: bool
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def used_outputs(self) -> tuple[str, ...]:
         return (self.output,)
 
-    def described_on(self, card: Card) -> Card:
-        names, first = self.classes.names, self.classes.first
+    def fill_card(self, card: Card) -> Card:
         return replace(
             card,
             task="classify",
-            classes=names,
-            first_label=first,
+            classes=self.classes.names,
+            first_label=self.classes.first,
             activation=self.activation,
             multi_label=self.multi_label,
         )
@@ -50,57 +49,71 @@ class Classifier:
 def plan_classifier(
     model: ModelDescription, options: OutputOptions, profile: "Profile | None"
 ) -> Classifier | None:
-    """Return None for a model that is no classifier."""
-    known = options.classes_over(profile)
-    names, first_label = known.names, known.first
-    output = _scores_output(model, options, bool(names))
+    """Return None if the model is not a classifier."""
+    known = options.image_classes(profile)
+    output = _scores_output(model, options, has_names=bool(known))
     if output is None:
         return None
-    spec, ending = model.signature.outputs[output], options.ending_of(model, output)
-    width = row_width(replace(spec, shape=model.shape_of(output))) or len(names)
+    spec = model.signature.outputs[output]
+    width = row_width(replace(spec, shape=model.shape_of(output))) or len(known)
     if width == 0:
         raise UsageError(
             f"The model's output {output} is {spec}. Say how many classes it has with --classes."
         )
-    if not names:
-        first_label = options.first_label or 0
-        names = tuple(str(first_label + column) for column in range(max(width, 2)))
-    elif width == first_label + len(names) and width > 1:
-        # Training used the ids as they are, which leaves the first columns without a class.
-        names, first_label = (*(str(unused or "background") for unused in range(first_label)), *names), 0
-    elif width != len(names) and (width, len(names)) != (1, 2):
-        source = options.origin_of_classes(profile)
-        cure = (
-            "Add --first-label 1 if the ids start at 1"
-            if width == len(names) + 1
-            else "Give the model's own with --classes"
-        )
+    classes = _column_classes(known, width, options.first_label or 0)
+    if classes is None:
+        cure = "Give the model's own with --classes"
+        if width == len(known) + 1:
+            cure = "Add --first-label 1 if the ids start at 1"
         raise DataError(
-            f"The model's output {output} is {spec}, and {source} has "
-            f"{counted(len(names), 'class', 'classes')}. "
+            f"The model's output {output} is {spec}, and {options.origin_of_classes(profile)} has "
+            f"{counted(len(known), 'class', 'classes')}. "
             f"{cure}, or add --own-outputs if the model is no classifier."
         )
-    independent = width == 1 or options.multi_label or bool(profile and profile.multi_label)
-    activation = _activation(options.activation, ending, independent)
+
+    multi_label = options.multi_label
+    if profile and profile.multi_label:
+        multi_label = True
+    ending = options.ending_of(model, output)
+    activation = _activation(options.activation, ending, independent=width == 1 or multi_label)
     if width == 1 and "softmax" in (activation, ending.kind):
         raise UsageError(
             f"The model's output {output} has one unit, whose softmax is always 1. Use a sigmoid."
         )
-    top_k = min(options.top_k or DEFAULT_TOP_K, len(names))
-    if profile and profile.manifest and profile.roles.label:
-        multi_label = profile.multi_label or options.multi_label
-    else:
-        multi_label = options.multi_label or (width > 1 and "sigmoid" in (activation, ending.kind))
-    return Classifier(output, width, Classes(names, first_label), activation, top_k, multi_label)
+    manifest_has_labels = profile and profile.manifest and profile.roles.label
+    if not manifest_has_labels and width > 1 and "sigmoid" in (activation, ending.kind):
+        multi_label = True  # Nothing states how many labels an image has, and several sigmoids imply several.
+    top_k = min(options.top_k or DEFAULT_TOP_K, len(classes))
+    return Classifier(output, width, classes, activation, top_k, multi_label)
 
 
-def _scores_output(model: ModelDescription, options: OutputOptions, has_names: bool) -> str | None:
+def _column_classes(known: Classes, width: int, first_number: int) -> Classes | None:
+    """Return the class of each column of probabilities, or None if `known` does not fit `width` units.
+
+    If no classes are known, the columns are numbered from `first_number`.
+    """
+    if not known:
+        numbers = range(first_number, first_number + max(width, 2))
+        return Classes(tuple(map(str, numbers)), first_number)
+    if width == known.ids.stop and width > 1:
+        # Training used the ids as they are, which leaves the first columns without a class.
+        unused = [str(number) if number else "background" for number in range(known.first)]
+        return Classes((*unused, *known.names))
+    is_binary = width == 1 and len(known) == 2
+    return known if is_binary or width == len(known) else None
+
+
+def _scores_output(model: ModelDescription, options: OutputOptions, *, has_names: bool) -> str | None:
     floats = {name: spec for name, spec in model.signature.outputs.items() if is_float(spec.dtype)}
     rows = list(row_outputs(model.signature))
     if not has_names and not options.asks_for_classifier:
         # With nothing to go by, only a final softmax shows a classifier.
-        is_plain = len(floats) == len(rows) == 1 and (row_width(floats[rows[0]]) or 0) > 1
-        return rows[0] if is_plain and model.endings[rows[0]].kind == "softmax" else None
+        if len(floats) != 1 or len(rows) != 1:
+            return None
+        [name] = rows
+        if row_width(floats[name]) in (None, 1) or model.endings[name].kind != "softmax":
+            return None
+        return name
     if not rows:
         outputs = listed(model.signature.outputs)
         if options.asks_for_classifier:
@@ -119,15 +132,15 @@ def _scores_output(model: ModelDescription, options: OutputOptions, has_names: b
     return rows[0]
 
 
-def _activation(asked: Activation, ending: Ending, independent: bool) -> Added:
-    """`independent` classes each get a probability of their own."""
+def _activation(asked: Activation, ending: Ending, *, independent: bool) -> AddedActivation:
+    """Return the activation to add. With `independent`, each class gets a probability of its own."""
     if ending.kind in ("softmax", "sigmoid"):
         if asked not in ("auto", "none", ending.kind):
             warn(OutputWarning.ALREADY_ACTIVATED, ending=ending.kind, asked=asked)
         return "none"
     if asked != "auto":
         return asked
-    fitting: Added = "sigmoid" if independent else "softmax"
+    fitting: AddedActivation = "sigmoid" if independent else "softmax"
     if ending.kind != "logits":
         raise UsageError(
             f"The model ends in {ending.op}, which may give logits or probabilities. "

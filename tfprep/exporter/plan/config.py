@@ -1,6 +1,6 @@
-"""What a model says of itself, and where that ranks: below the flags, and above the dataset."""
+"""Settings from a model's config files. They override the dataset's, and flags override them."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True)
 class ModelConfig:
-    """What one file says of a model. Each value may be absent."""
+    """The settings in one file that describes a model. Any of them may be absent."""
 
     source: str
     """The file's name."""
@@ -28,34 +28,34 @@ class ModelConfig:
     unknown_preprocessing: str | None = None
     """The name of a preprocessing that no recipe reproduces."""
     constants: Mapping[str, object] = field(default_factory=dict)
-    """The values of inputs beside the image, for a model that has them."""
+    """Values for the model's other inputs, such as a pixel mask."""
     task: Task | None = None
-    unfinished_task: str | None = None
-    """The name of a task for which there is no head."""
+    unsupported_task: str | None = None
+    """The name of a task for which tfprep has no head."""
     classes: Classes = field(default_factory=Classes)
     multi_label: bool = False
     ending: EndingKind = "unknown"
     lacks_head: bool = False
-    """Whether it gives features, and no answers."""
+    """Whether the model gives only features, as a backbone does."""
     boxes: BoxOptions = field(default_factory=BoxOptions)
     targets: tuple[str, ...] = ()
     is_from_training: bool = False
-    """Whether it records what training did, rather than what a publisher advises."""
+    """Whether the file records what training did, rather than what a publisher advises."""
 
 
 def configured_inputs(
     inputs: InputOptions, configs: Sequence[ModelConfig], model: ModelDescription
 ) -> InputOptions:
-    """Fill in what the flags leave open. `configs` come from the strongest."""
-    config = next((config for config in configs if config.recipe or config.unknown_preprocessing), None)
+    """Fill in the input options that the flags leave open. `configs` are in order of priority."""
+    config = _first(configs, lambda config: config.recipe or config.unknown_preprocessing)
     if config is None or not inputs.wants_image:
         return inputs
     if config.unknown_preprocessing:
         _require_recipe_flags(inputs, config)
-    held = {name: value for name, value in config.constants.items() if name in model.signature.inputs}
+    constants = {name: value for name, value in config.constants.items() if name in model.signature.inputs}
     inputs = replace(
         inputs,
-        constants={**held, **inputs.constants},
+        constants={**constants, **inputs.constants},
         described_recipe=config.recipe,
         described_by=config.source if config.recipe else None,
     )
@@ -63,7 +63,8 @@ def configured_inputs(
     if inputs.normalization or not takes_floats:
         return inputs
     normalization = config.normalization
-    if normalization is None and any(rescaling.expects_bytes for rescaling in model.rescalings.values()):
+    rescales_itself = any(rescaling.expects_bytes for rescaling in model.rescalings.values())
+    if normalization is None and rescales_itself:
         normalization = Normalization()  # Training gave it plain pixels, which it rescales itself.
     return replace(
         inputs,
@@ -74,7 +75,8 @@ def configured_inputs(
 
 
 def _require_recipe_flags(inputs: InputOptions, config: ModelConfig) -> None:
-    if inputs.normalization is None or not (inputs.recipe.fit or inputs.recipe.short_side):
+    has_geometry = inputs.recipe.fit or inputs.recipe.short_side
+    if inputs.normalization is None or not has_geometry:
         raise UsageError(
             f"{config.source} asks for {config.unknown_preprocessing}, which tfprep does not reproduce. "
             "Give the preprocessing yourself: --normalize or --mean and --std, with --fit or --short-side."
@@ -82,49 +84,69 @@ def _require_recipe_flags(inputs: InputOptions, config: ModelConfig) -> None:
 
 
 def configured_outputs(options: OutputOptions, configs: Sequence[ModelConfig]) -> OutputOptions:
-    """Fill in what the flags leave open. `configs` come from the strongest."""
+    """Fill in the output options that the flags leave open. `configs` are in order of priority."""
     if options.own_outputs:
         return options
     asks_for_head = options.asks_for_classifier or options.asked_task
-    if not asks_for_head and any(config.lacks_head for config in configs):
+    lacks_head = any(config.lacks_head for config in configs)
+    if lacks_head and not asks_for_head:
         return replace(options, own_outputs=True)
-    named = next((config for config in configs if config.classes), None)
-    if named:
-        options = replace(options, described_classes=named.classes, described_by=named.source)
-    options = replace(
-        options,
-        multi_label=any(config.multi_label for config in configs),
-        described_ending=next((config.ending for config in configs if config.ending != "unknown"), "unknown"),
-    )
-    config = next((config for config in configs if config.task or config.unfinished_task), None)
-    if config and config.unfinished_task and not (options.task or options.boxes.chooses_outputs):
-        raise UsageError(
-            f"{config.source}: the model's task is {config.unfinished_task}, whose answers tfprep cannot "
-            "finish. Add --own-outputs to serve its outputs as they are, behind its preprocessing."
-        )
-    if config and config.task and not options.asked_task:
-        options = replace(options, task=config.task, task_by=config.source)
-    if options.asked_task == "regress" and not options.targets:
-        options = replace(options, targets=next((config.targets for config in configs if config.targets), ()))
-    described = next((config.boxes for config in configs if config.boxes.head), None)
-    if described and options.asked_task == "detect":
-        options = replace(options, boxes=options.boxes.over(described))
+    options = replace(options, multi_label=any(config.multi_label for config in configs))
+    with_classes = _first(configs, lambda config: config.classes)
+    if with_classes:
+        options = replace(options, described_classes=with_classes.classes, described_by=with_classes.source)
+    with_ending = _first(configs, lambda config: config.ending != "unknown")
+    if with_ending:
+        options = replace(options, described_ending=with_ending.ending)
+    with_task = _first(configs, lambda config: config.task or config.unsupported_task)
+    if with_task:
+        options = _with_configured_task(options, with_task)
+    with_targets = _first(configs, lambda config: config.targets)
+    if with_targets and options.asked_task == "regress" and not options.targets:
+        options = replace(options, targets=with_targets.targets)
+    with_head = _first(configs, lambda config: config.boxes.head)
+    if with_head and options.asked_task == "detect":
+        options = replace(options, boxes=options.boxes.with_described_head(with_head.boxes))
     return options
 
 
+def _with_configured_task(options: OutputOptions, config: ModelConfig) -> OutputOptions:
+    flags_choose_head = options.task or options.boxes.chooses_outputs
+    if config.unsupported_task and not flags_choose_head:
+        raise UsageError(
+            f"{config.source}: the model's task is {config.unsupported_task}, whose answers tfprep cannot "
+            "finish. Add --own-outputs to serve its outputs as they are, behind its preprocessing."
+        )
+    if config.task and not options.asked_task:
+        return replace(options, task=config.task, task_by=config.source)
+    return options
+
+
+def _first(configs: Sequence[ModelConfig], matches: Callable[[ModelConfig], object]) -> ModelConfig | None:
+    for config in configs:
+        if matches(config):
+            return config
+    return None
+
+
 def require_agreement(options: OutputOptions, profile: "Profile", *, match_ids: bool) -> None:
-    """Refuse a description whose classes are not the dataset's. Either may have some that the other lacks."""
-    described, stored = options.described_classes.names, profile.classes.names
+    """Raise `DataError` if the model's config and the dataset disagree on the classes or their order.
+
+    Either may have a few classes that the other lacks.
+    """
+    described = options.described_classes.names
+    stored = profile.classes.names
     if options.classes is not None or not described or not stored:
         return
-    found = (
+    finding = (
         f"{options.described_by} has the classes {some_of(described, 3)}, and {profile.data.name} has "
         f"{some_of(stored, 3)}"
     )
     cure = "Give --classes the names in the order of the model's outputs"
     if mostly_differ(described, stored) and not match_ids:
-        raise DataError(f"{found}. {cure}, or add --match-ids if each id means the same class in both.")
-    shared = real_names(described)
-    orders = [[name for name in dict.fromkeys(names) if name in shared] for names in (described, stored)]
-    if shared == real_names(stored) and orders[0] != orders[1]:
-        raise DataError(f"{found}: the same classes in another order. {cure}.")
+        raise DataError(f"{finding}. {cure}, or add --match-ids if each id means the same class in both.")
+    names = real_names(described)
+    described_order = [name for name in dict.fromkeys(described) if name in names]
+    stored_order = [name for name in dict.fromkeys(stored) if name in names]
+    if names == real_names(stored) and described_order != stored_order:
+        raise DataError(f"{finding}: the same classes in another order. {cure}.")

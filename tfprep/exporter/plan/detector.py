@@ -26,7 +26,7 @@ _FARTHEST_UNCLIPPED = 4  # In image sizes. A model's boxes may reach well beyond
 
 @dataclass(frozen=True)
 class BoxOutputs:
-    """The outputs of a model that ends in its own choice of boxes. They keep its order of rows."""
+    """The outputs of a model that selects its final boxes itself. The export keeps their order."""
 
     boxes: str
     """[N, K, 4]."""
@@ -38,7 +38,7 @@ class BoxOutputs:
     """[N] or [N, 1]. Without it, the boxes end at the last row whose score is above 0."""
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def used_outputs(self) -> tuple[str, ...]:
         return tuple(name for name in (self.boxes, self.scores, self.class_ids, self.count) if name)
 
 
@@ -47,8 +47,8 @@ class Detector:
     """Answers with `boxes`, `scores`, `class_ids`, `classes` and `count`.
 
     Boxes are moved back to the request's image and clipped to it. A row beyond `count` has a box and a
-    score of 0, the id -1 and an empty name. An id without a name is called by its digits, at least
-    from 0 to 2047.
+    score of 0, the id -1 and an empty name. An id without a name gets its digits as one. That holds for
+    ids from 0 to 2047 in every format.
     """
 
     source: BoxOutputs | BoxHead
@@ -58,13 +58,13 @@ class Detector:
     box_units: BoxUnits
     """Fractions or pixels of the image that the model gets."""
     classes: Classes
-    """It may be empty."""
+    """Empty if no names are known."""
 
     @property
-    def reads(self) -> tuple[str, ...]:
-        return self.source.reads
+    def used_outputs(self) -> tuple[str, ...]:
+        return self.source.used_outputs
 
-    def described_on(self, card: Card) -> Card:
+    def fill_card(self, card: Card) -> Card:
         return replace(card, task="detect", classes=self.classes.names, first_label=self.classes.first)
 
 
@@ -81,49 +81,65 @@ def looks_like_detector(signature: Signature, profile: "Profile | None") -> bool
 
 
 def plan_detector(model: ModelDescription, options: OutputOptions, profile: "Profile | None") -> Detector:
-    given, outputs = options.boxes, model.signature.outputs
+    given = options.boxes
+    outputs = model.signature.outputs
     if given.head:
         head, classes = plan_box_head(given.head, model, options, profile)
         box_format, units = BOX_FORMS[given.head]
         rows = outputs[head.boxes].batch_size, None
-        return Detector(head, rows, given.format or box_format, given.units or units, classes)
+        box_format = given.format or box_format
+        units = given.units or units
+        return Detector(head, rows, box_format, units, classes)
     if given.min_score is not None or given.iou is not None:
         raise UsageError("--min-score and --iou are for a head, and the model has none. Add --head.")
-    return _plan_own_boxes(model, options, profile)
+    return _plan_final_boxes(model, options, profile)
 
 
-def _plan_own_boxes(model: ModelDescription, options: OutputOptions, profile: "Profile | None") -> Detector:
-    given, signature = options.boxes, model.signature
+def _plan_final_boxes(model: ModelDescription, options: OutputOptions, profile: "Profile | None") -> Detector:
+    """Plan the detector of a model that needs no head."""
+    given = options.boxes
+    signature = model.signature
     outputs = signature.outputs
-    boxes = _output(signature, "--boxes", given.boxes or _usual(signature, _BOX_NAMES), (None, None, 4))
+    boxes = given.boxes or _usual_name(signature, _BOX_NAMES)
+    _require_output(signature, "--boxes", boxes, (None, None, 4))
     rows = (outputs[boxes].shape or (None, None))[:2]
-    scores = _output(signature, "--scores", given.scores or _usual(signature, _SCORE_NAMES), rows)
-    count = given.count or next((name for name in _COUNT_NAMES if name in outputs), None)
-    count = count and _output(signature, "--count", count, (None,), (None, 1))
+    scores = given.scores or _usual_name(signature, _SCORE_NAMES)
+    _require_output(signature, "--scores", scores, rows)
+    count = None
+    if given.count or outputs.keys() & _COUNT_NAMES:
+        count = given.count or _usual_name(signature, _COUNT_NAMES)
+        _require_output(signature, "--count", count, (None,), (None, 1))
 
     names = options.known_classes(profile).names
     class_ids = None
     if given.class_ids or len(names) > 1 or outputs.keys() - {boxes, scores, count}:
-        class_ids = _output(signature, "--class-ids", given.class_ids or _usual(signature, _ID_NAMES), rows)
+        class_ids = given.class_ids or _usual_name(signature, _ID_NAMES)
+        _require_output(signature, "--class-ids", class_ids, rows)
     box_format, units = _box_form(model, boxes, given)
     first = options.known_first_label(profile)
     if first is None:
         first = _first_id(class_ids, names)
-    return Detector(
-        BoxOutputs(boxes, scores, class_ids, count), rows, box_format, units, Classes(names, first)
-    )
+    source = BoxOutputs(boxes, scores, class_ids, count)
+    return Detector(source, rows, box_format, units, Classes(names, first))
 
 
-def _usual(signature: Signature, names: tuple[str, ...]) -> str:
-    return next((name for name in names if name in signature.outputs), names[0])
+def _usual_name(signature: Signature, names: tuple[str, ...]) -> str:
+    """Return the first of `names` that is an output. If none is, return the first, for an error to show."""
+    for name in names:
+        if name in signature.outputs:
+            return name
+    return names[0]
 
 
 def _box_form(model: ModelDescription, boxes: str, given: BoxOptions) -> tuple[BoxFormat, BoxUnits]:
     if given.format and given.units:
         return given.format, given.units
     if boxes != _API_BOXES:
-        flags = [] if given.format else [f"--box-format {'|'.join(get_args(BoxFormat))}"]
-        flags += [] if given.units else [f"--box-units {'|'.join(get_args(BoxUnits))}"]
+        flags = []
+        if not given.format:
+            flags.append(f"--box-format {'|'.join(get_args(BoxFormat))}")
+        if not given.units:
+            flags.append(f"--box-units {'|'.join(get_args(BoxUnits))}")
         raise UsageError(
             f"Nothing says how the model writes the boxes in {boxes}. Give {' and '.join(flags)}, "
             "or add --own-outputs to serve them as they are."
@@ -139,7 +155,8 @@ def _box_form(model: ModelDescription, boxes: str, given: BoxOptions) -> tuple[B
 
 def _first_id(class_ids: str | None, names: tuple[str, ...]) -> int:
     """Return the id of the first name, where neither the options nor the dataset state it."""
-    if class_ids == _API_CLASSES and not (names and is_placeholder(names[0])):
+    starts_with_placeholder = bool(names) and is_placeholder(names[0])
+    if class_ids == _API_CLASSES and not starts_with_placeholder:
         return 1
     if class_ids is None or not names:
         return 0
@@ -149,18 +166,18 @@ def _first_id(class_ids: str | None, names: tuple[str, ...]) -> int:
     )
 
 
-def _output(signature: Signature, flag: str, name: str, *shapes: Shape) -> str:
-    """Return the name of an output, once it is known to hold numbers in one of these shapes."""
+def _require_output(signature: Signature, flag: str, name: str, *shapes: Shape) -> None:
+    """Raise unless the model has this output, and it holds numbers in one of these shapes."""
     if name not in signature.outputs:
         raise UsageError(
             f"The model has no output {name}. Choose one with {flag}, from: {listed(signature.outputs)}. "
             "Or give --head for raw outputs, or --own-outputs to serve them as they are."
         )
     spec = signature.outputs[name]
-    if spec.dtype in ("string", "bool") or not any(compatible(spec.shape, shape) for shape in shapes):
+    has_shape = any(compatible(spec.shape, shape) for shape in shapes)
+    if spec.dtype in ("string", "bool") or not has_shape:
         wanted = ", ".join(("N", "K", "4")[: len(shapes[0] or ())])
         raise DataError(
             f"The model's output {name} is {spec}, and {flag} needs numbers of [{wanted}], for N images and "
             "K boxes. Choose another output, or give --head if the model has not chosen its boxes yet."
         )
-    return name

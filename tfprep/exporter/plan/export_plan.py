@@ -1,7 +1,7 @@
-"""From a model's description, a dataset's profile and the options to the plan that a target builds."""
+"""Planning an export from the model's description, the dataset's profile and the options."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, TypeAlias
 
 from tfprep.diagnostics import warn
@@ -20,27 +20,29 @@ from tfprep.models.card import Card, Task
 from tfprep.models.signature import (
     ModelDescription,
     Signature,
+    TensorSpec,
     listed,
     row_outputs,
     row_width,
     unbatched_outputs,
 )
-from tfprep.schema.labels import Classes
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 Head: TypeAlias = Classifier | Detector | Segmenter | Regressor
-"""What turns the model's outputs into answers. It names the outputs that it `reads`, and is `described_on`
-the card. A new head joins this alias and `_plan_head`, and gets its graph in `steps.py`."""
+"""Turns the model's outputs into answers. Each head has `used_outputs` and `fill_card`.
+
+To add a head, add it to this alias and to `_plan_head`, and build its graph in `steps.py`.
+"""
 
 
 @dataclass(frozen=True)
 class ExportPlan:
     signature: Signature
-    """What the export uses of the model. Without a model, its outputs are its inputs."""
+    """The part of the model that the export uses. Without a model, the outputs are the inputs."""
     input_plan: InputPlan
-    """It holds the recipe and the normalization."""
+    """Includes the recipe and the normalization."""
     head: Head | None
     """None serves the outputs as they are."""
     card: Card
@@ -51,38 +53,45 @@ class ExportPlan:
 def plan_export(
     model: ModelDescription | None, profile: "Profile | None", inputs: InputOptions, outputs: OutputOptions
 ) -> ExportPlan:
-    """Plan an export, which without a model serves the preprocessed inputs."""
-    if model is None and profile and not inputs.features and not profile.roles.image:
-        raise DataError(
-            f"{profile.data.name}: its records hold no image. Name their features with --feature."
-        )
-    signature = model.signature if model else pass_through(inputs)
-    input_plan = (
-        plan_inputs(model, profile, inputs) if model else plan_model_inputs(signature, None, inputs, profile)
-    )
-    head = _plan_head(model, input_plan.image, outputs, profile) if model else None
+    """Plan an export. Without a model, the export serves the preprocessed inputs."""
+    head = None
+    if model:
+        signature = model.signature
+        input_plan = plan_inputs(model, profile, inputs)
+        head = _plan_head(model, input_plan.image, outputs, profile)
+        card = Card(model=model.name, random=bool(model.randomness and inputs.allow_random))
+    else:
+        if profile and not inputs.features and not profile.roles.image:
+            raise DataError(
+                f"{profile.data.name}: its records hold no image. Name their features with --feature."
+            )
+        signature = pass_through(inputs)
+        input_plan = plan_model_inputs(signature, None, inputs, profile)
+        classes = outputs.image_classes(profile)
+        card = Card(classes=classes.names, first_label=classes.first)
     _check_batch_axis(signature, input_plan.batch_size, head)
-    classes = Classes() if model else outputs.classes_over(profile)
-    normalization = next(iter(input_plan.normalized.values()), None)
-    record_recipe = input_plan.image.records.recipe if input_plan.image else None
-    card = Card(
-        model=model.name if model else None,
-        recipe=input_plan.image.recipe if input_plan.image else None,
-        cropped_records=record_recipe is not None,
-        record_recipe=record_recipe,
-        normalize=str(normalization) if normalization else None,
-        normalization=normalization,
-        features=tuple(map(str, input_plan.features.values())),
-        classes=classes.names,
-        first_label=classes.first,
-        random=bool(model and model.randomness and inputs.allow_random),
-    )
-    card = head.described_on(card) if head else card
+    card = _with_preprocessing(card, input_plan)
+    if head:
+        card = head.fill_card(card)
     return ExportPlan(signature, input_plan, head, card, find_origins(card, profile, inputs, outputs))
 
 
+def _with_preprocessing(card: Card, input_plan: InputPlan) -> Card:
+    card = replace(card, features=tuple(map(str, input_plan.features.values())))
+    normalization = next(iter(input_plan.normalized.values()), None)
+    if normalization:
+        card = replace(card, normalize=str(normalization), normalization=normalization)
+    image = input_plan.image
+    if image:
+        remaining = image.records.recipe
+        card = replace(
+            card, recipe=image.recipe, cropped_records=remaining is not None, record_recipe=remaining
+        )
+    return card
+
+
 def plan_inputs(model: ModelDescription, profile: "Profile | None", inputs: InputOptions) -> InputPlan:
-    """Plan what the model gets. Raises `UsageError` if it would answer wrongly for that."""
+    """Plan the model's inputs. Refuses a random model, and pixels that would be rescaled twice."""
     input_plan = plan_model_inputs(model.signature, model.chosen_input, inputs, profile)
     if not inputs.allow_random:
         refuse_randomness(model, input_plan)
@@ -93,16 +102,18 @@ def plan_inputs(model: ModelDescription, profile: "Profile | None", inputs: Inpu
 
 def _check_batch_axis(signature: Signature, batch_size: int | None, head: Head | None) -> None:
     """Check that the outputs have a row for each sample."""
-    read = {name: spec for name, spec in signature.outputs.items() if head is None or name in head.reads}
-    first_sizes = {spec.batch_size if len(spec.shape or ()) > 1 else None for spec in read.values()}
-    built_in = first_sizes.pop() if len(first_sizes) == 1 else None
+    used = signature.outputs
+    if head:
+        used = {name: spec for name, spec in used.items() if name in head.used_outputs}
+    built_in = _common_batch_size(used.values())
     if built_in and batch_size is None:
         raise UsageError(
-            f"The model claims to take any batch, and gives {listed(read)}, so a batch of {built_in} is "
+            f"The model claims to take any batch, and gives {listed(used)}, so a batch of {built_in} is "
             f"built in. Give --batch-size {built_in}, or save it with no fixed size in its reshapes."
         )
-    unbatched = [name for name in unbatched_outputs(signature) if name in read]
-    unbatched = [name for name in unbatched if batch_size is None or read[name].batch_size != batch_size]
+    unbatched = [name for name in unbatched_outputs(signature) if name in used]
+    if batch_size is not None:
+        unbatched = [name for name in unbatched if used[name].batch_size != batch_size]
     if unbatched and head:
         raise DataError(
             f"The model gives {listed(signature.outputs)}, and {some_of(unbatched)} has no row for each "
@@ -110,6 +121,16 @@ def _check_batch_axis(signature: Signature, batch_size: int | None, head: Head |
         )
     if unbatched:
         warn(OutputWarning.UNBATCHED_OUTPUTS, outputs=some_of(unbatched))
+
+
+def _common_batch_size(outputs: Iterable[TensorSpec]) -> int | None:
+    """Return the first size, if all outputs have several axes and fix the first one to the same size."""
+    sizes = set()
+    for spec in outputs:
+        if spec.shape is None or len(spec.shape) < 2:
+            return None
+        sizes.add(spec.batch_size)
+    return sizes.pop() if len(sizes) == 1 else None
 
 
 def _plan_head(
@@ -122,7 +143,9 @@ def _plan_head(
     if task is None and image and looks_like_detector(model.signature, profile):
         task = "detect"
     if task == "regress":
-        names = options.targets or (profile.roles.targets if profile else ())
+        names = options.targets
+        if not names and profile:
+            names = profile.roles.targets
         return plan_regressor(model.signature, names, in_order=options.outputs_in_order)
     if task in ("detect", "segment"):
         if image is None:
@@ -144,19 +167,22 @@ def _task_of_dataset(
         return None
     if profile.roles.mask and map_outputs(model.signature):
         return "segment"
-    targets, rows = profile.roles.targets, row_outputs(model.signature)
+    targets = profile.roles.targets
+    rows = row_outputs(model.signature)
     if not targets or options.asks_for_classifier or not rows:
         return None
     if rows.keys() <= set(targets):
         return "regress"
     if any(model.endings[name].kind == "softmax" for name in rows):
         return None
-    if not (classes := options.classes_over(profile)):
+    classes = options.image_classes(profile)
+    if not classes:
         return "regress"
     width = sum(row_width(spec) or 0 for spec in rows.values())
     if width != len(targets):
         return None
-    if width in (len(classes), classes.ids.stop) or (width, len(classes)) == (1, 2):
+    is_binary = width == 1 and len(classes) == 2
+    if is_binary or width in (len(classes), classes.ids.stop):
         raise UsageError(
             f"The model gives {listed(rows)}, which fits both the classes of {profile.data.name} and its "
             f"targets ({some_of(targets)}). Give --task classify or --task regress."

@@ -44,25 +44,24 @@ class InputPlan:
 
     @property
     def repeated(self) -> list[str]:
-        """The constants of one row whose input has a batch dimension. Each example gets that row."""
-        return [
-            name
-            for name, value in self.constants.items()
-            if (self.inputs[name].shape or ())[:1] == (None,) and len(value) == 1
-        ]
+        """The constants that have one row, for an input that takes any batch. Each example gets that row."""
+        names = []
+        for name, value in self.constants.items():
+            shape = self.inputs[name].shape
+            if shape and shape[0] is None and len(value) == 1:
+                names.append(name)
+        return names
 
 
 def pass_through(options: InputOptions) -> Signature:
-    """Return the signature that stands for no model: its outputs are its inputs."""
-    specs = {
-        spec.name: TensorSpec(spec.name, feature_dtype(spec), None)
-        for spec in options.features
-        if spec.type != "image"
-    }
+    """Return the signature of an export without a model, whose outputs are its inputs."""
+    dtypes = {spec.name: feature_dtype(spec) for spec in options.features if spec.type != "image"}
     if options.wants_image:
-        specs[IMAGES] = TensorSpec(IMAGES, "uint8", None)
-    if options.normalization:
-        specs = {name: replace(s, dtype="float32") if s.dtype == "uint8" else s for name, s in specs.items()}
+        dtypes[IMAGES] = "uint8"
+    specs = {}
+    for name, dtype in dtypes.items():
+        is_normalized = options.normalization and dtype == "uint8"
+        specs[name] = TensorSpec(name, "float32" if is_normalized else dtype, None)
     return Signature("predict", specs, specs)
 
 
@@ -73,7 +72,8 @@ def plan_model_inputs(
         name: _checked_constant(name, value, signature.inputs) for name, value in options.constants.items()
     }
     fed = {name: spec for name, spec in signature.inputs.items() if name not in constants}
-    if scalars := [name for name, spec in fed.items() if spec.shape == ()]:
+    scalars = [name for name, spec in fed.items() if spec.shape == ()]
+    if scalars:
         raise UsageError(
             f"The model's input {scalars[0]} is one value, with no batch. Hold it with --constant "
             f"{scalars[0]}=VALUE, or save the model with a batch dimension."
@@ -82,19 +82,33 @@ def plan_model_inputs(
         raise UsageError("--constant holds every input of the model. Leave one for requests to feed.")
     plan = InputPlan(signature.inputs, _batch_size(fed, options.batch_size), constants=constants)
     given = {spec.name: spec for spec in options.features if spec.type != "image"}
-    # Records without images have features that are named as the inputs, or else --feature says so.
+    # If the records hold no images, each input is the feature of the same name, or the one --feature gives.
     may_have_images = profile is None or profile.roles.image
     if options.image_key or (options.wants_image and may_have_images):
         name = _image_input(fed, given, chosen_input)
         plan = replace(plan, image=plan_image(name, fed.pop(name), options, profile))
-    elif len(given) == 1 and not given.keys() <= fed.keys() and (chosen_input or len(fed) == 1):
-        given = {chosen_input or next(iter(fed)): next(iter(given.values()))}
+    else:
+        given = _match_lone_feature(given, fed, chosen_input)
     plan = replace(plan, features=_features(fed, given, beside_image=plan.image is not None))
     plan = replace(plan, normalized=_normalized(plan, options.normalization))
     plan = replace(plan, normalized=_in_channel_order(plan, options.channel_order))
     for name, feature in plan.features.items():
-        needed_reshape(name, (plan.batch_size, *feature.shape), plan.inputs[name])
+        needed_reshape(name, (plan.batch_size, *feature.shape), plan.inputs[name])  # It raises for a misfit.
     return plan
+
+
+def _match_lone_feature(
+    features: dict[str, FeatureSpec], inputs: Mapping[str, TensorSpec], chosen_input: str | None
+) -> dict[str, FeatureSpec]:
+    """Give a lone feature that is named after no input to the chosen input, or to the only one."""
+    if len(features) != 1 or features.keys() <= inputs.keys():
+        return features
+    [feature] = features.values()
+    if chosen_input:
+        return {chosen_input: feature}
+    if len(inputs) == 1:
+        return dict.fromkeys(inputs, feature)
+    return features
 
 
 def needed_reshape(name: str, shape: Shape, spec: TensorSpec) -> list[int] | None:
@@ -104,11 +118,15 @@ def needed_reshape(name: str, shape: Shape, spec: TensorSpec) -> list[int] | Non
     """
     if shape is None or spec.shape is None or compatible(shape, spec.shape):
         return None
-    have = [size or -1 for size in shape[1:]]
-    want = [size or -1 for size in spec.shape[1:]]
-    has_as_many = -1 not in have + want and math.prod(have) == math.prod(want)
-    if has_as_many and compatible(shape[:1], spec.shape[:1]):
-        return [-1, *want]
+    given_sizes = [size or -1 for size in shape[1:]]
+    wanted_sizes = [size or -1 for size in spec.shape[1:]]
+    are_known = -1 not in given_sizes + wanted_sizes
+    if (
+        are_known
+        and math.prod(given_sizes) == math.prod(wanted_sizes)
+        and compatible(shape[:1], spec.shape[:1])
+    ):
+        return [-1, *wanted_sizes]
     given = TensorSpec(name, spec.dtype, shape)
     raise DataError(
         f"The model's input {name} is {spec}, and its feature is {given}. Give it a fitting shape."
@@ -117,10 +135,11 @@ def needed_reshape(name: str, shape: Shape, spec: TensorSpec) -> list[int] | Non
 
 def _batch_size(inputs: Mapping[str, TensorSpec], asked: int | None) -> int | None:
     fixed = {spec.batch_size for spec in inputs.values()} - {None}
-    if len(fixed) > 1 or (fixed and asked and asked not in fixed):
+    contradicts_flag = fixed and asked and asked not in fixed
+    if len(fixed) > 1 or contradicts_flag:
+        batch = f"--batch-size {asked}" if asked else "one batch"
         raise DataError(
-            f"The model takes {listed(inputs)}, which does not fit "
-            f"{f'--batch-size {asked}' if asked else 'one batch'}. "
+            f"The model takes {listed(inputs)}, which does not fit {batch}. "
             "Save the model with a batch dimension of None."
         )
     if fixed and not asked:
@@ -151,10 +170,12 @@ def _image_input(
 def _features(
     inputs: Mapping[str, TensorSpec], given: Mapping[str, FeatureSpec], *, beside_image: bool
 ) -> dict[str, FeatureSpec]:
-    """An input that no spec describes is a feature of its own name, type and shape."""
-    if strays := [name for name in given if name not in inputs]:
-        raise UsageError(f"--feature names {some_of(strays)}, and the model's inputs are: {listed(inputs)}.")
-    if beside_image and (taken := inputs.keys() & {IMAGES, IMAGE_BYTES}):
+    """Return the feature for each input. Without a `--feature`, it has the input's name, type and shape."""
+    unknown = [name for name in given if name not in inputs]
+    if unknown:
+        raise UsageError(f"--feature names {some_of(unknown)}, and the model's inputs are: {listed(inputs)}.")
+    taken = inputs.keys() & {IMAGES, IMAGE_BYTES}
+    if beside_image and taken:
         raise UsageError(
             f"The input {taken.pop()} has the name of the image's own input. Rename it in the model."
         )
@@ -169,20 +190,21 @@ def _features(
 
 
 def _spec_for(name: str, spec: TensorSpec) -> FeatureSpec:
-    kind = "bytes" if spec.dtype == "string" else "float32" if spec.dtype == "bfloat16" else spec.dtype
+    kind = {"string": "bytes", "bfloat16": "float32"}.get(spec.dtype, spec.dtype)
     shape = (spec.shape or ())[1:]
     return FeatureSpec(name, kind, shape if None not in shape[1:] else (None,))
 
 
 def _normalized(plan: InputPlan, asked: Normalization | None) -> dict[str, Normalization]:
     """Return the inputs that get pixels as floats: the image, uint8 features, or a lone feature if asked."""
-    channels: dict[str, int | None]
+    channels: dict[str, int | None] = {}
     if plan.image:
-        channels = {plan.image.name: plan.image.recipe.channels}
+        channels[plan.image.name] = plan.image.recipe.channels
     else:
         is_lone = asked is not None and len(plan.features) == 1
-        pixels = {name: spec for name, spec in plan.features.items() if is_lone or spec.type == "uint8"}
-        channels = {name: spec.shape[-1] if spec.shape else None for name, spec in pixels.items()}
+        for name, feature in plan.features.items():
+            if is_lone or feature.type == "uint8":
+                channels[name] = feature.shape[-1] if feature.shape else None
     floats = [name for name in channels if is_float(plan.inputs[name].dtype)]
     if asked is None:
         if floats:
@@ -202,7 +224,10 @@ def _normalized(plan: InputPlan, asked: Normalization | None) -> dict[str, Norma
 
 
 def _in_channel_order(plan: InputPlan, order: ChannelOrder | None) -> Mapping[str, Normalization]:
-    """Return the normalizations with the image in this order. An input of integers gets one for BGR."""
+    """Return the normalizations with the image's channel order set.
+
+    An integer input has no normalization, so for BGR it gets one that only swaps the channels.
+    """
     if order is None:
         return plan.normalized
     if plan.image is None:
@@ -216,7 +241,7 @@ def _in_channel_order(plan: InputPlan, order: ChannelOrder | None) -> Mapping[st
 
 
 def _checked_constant(name: str, given: object, inputs: Mapping[str, TensorSpec]) -> NDArray[Any]:
-    """Return the value to hold an input at. Raises `UsageError` unless it fits the input's type and shape.
+    """Return the array for a `--constant`. Raises `UsageError` unless it fits the input's type and shape.
 
     A value with too few axes is repeated to fill the input. An axis of unknown size then has size 1.
     """
@@ -224,12 +249,19 @@ def _checked_constant(name: str, given: object, inputs: Mapping[str, TensorSpec]
         raise UsageError(f"--constant names {name!r}, and the model's inputs are: {listed(inputs)}.")
     spec = inputs[name]
     value = parse_value(given, spec.dtype)
-    kinds = "SU" if spec.dtype == "string" else "biuf" if is_float(spec.dtype) else "biu"
     with suppress(ValueError, TypeError, OverflowError, FloatingPointError), np.errstate(over="raise"):
-        if np.array(value).dtype.kind in kinds:
+        if np.array(value).dtype.kind in _accepted_kinds(spec.dtype):
             array = np.array(value, object if spec.dtype == "string" else spec.dtype)
             if spec.shape is None or compatible(array.shape, spec.shape):
                 return array
             sizes = (1,) * (len(spec.shape) - array.ndim) + array.shape
-            return np.broadcast_to(array, [want or has for want, has in zip(spec.shape, sizes, strict=True)])
+            shape = [fixed or size for fixed, size in zip(spec.shape, sizes, strict=True)]
+            return np.broadcast_to(array, shape)
     raise UsageError(f"--constant {name} is {given!r}, and the input is {spec}. Give a value that fits.")
+
+
+def _accepted_kinds(dtype: str) -> str:
+    """Return NumPy's codes for the kinds of value that an input of this type can take."""
+    if dtype == "string":
+        return "SU"
+    return "biuf" if is_float(dtype) else "biu"

@@ -1,4 +1,4 @@
-"""The options of export, checked, in one group for each step that reads them."""
+"""The options of export, in one self-checking group for each step that reads them."""
 
 import json
 import os
@@ -42,13 +42,13 @@ class RecipeOptions:
     pad_value: int | None = None
 
     def __post_init__(self) -> None:
-        self.over(Recipe())
+        self.applied_to(Recipe())  # A `Recipe` checks its values.
 
     def given(self) -> list[str]:
         return [part.name for part in fields(self) if getattr(self, part.name) is not None]
 
-    def settled(self) -> list[str]:
-        """Return the fields of a recipe on which the datasets have no say."""
+    def overridden(self) -> list[str]:
+        """Return the fields of a dataset's recipe that these options set, or make irrelevant."""
         replaced = []
         if self.size or self.short_side:
             replaced += ["max_side"]
@@ -60,15 +60,16 @@ class RecipeOptions:
             replaced += ["short_side"]
         return self.given() + replaced
 
-    def over(self, recipe: Recipe) -> Recipe:
-        """Return a dataset's recipe with these options in it. Its short side waits for the model's size."""
+    def applied_to(self, recipe: Recipe) -> Recipe:
+        """Return `recipe` with these options set. Its short side is left out until the size is known."""
         kept = replace(recipe, short_side=None)
-        # A limit on the longer side goes with any short side. Shrinking larger images does not.
-        if self.size or (self.short_side and not recipe.short_side):
+        # A `max_side` that limits the longer side suits any short side. One that shrinks images does not.
+        adds_short_side = self.short_side and not recipe.short_side
+        if self.size or adds_short_side:
             kept = replace(kept, max_side=None)
         if self.short_side or self.max_side:
             kept = replace(kept, fit="stretch")
-        outgrows_short_side = self.short_side and max(recipe.size or (0,)) > self.short_side
+        outgrows_short_side = self.short_side and recipe.size and max(recipe.size) > self.short_side
         if self.max_side or outgrows_short_side:
             kept = replace(kept, size=None)
         return replace(kept, **{name: getattr(self, name) for name in self.given()})
@@ -86,10 +87,10 @@ class InputOptions:
     trusts_normalization: bool = False
     """Whether the normalization is known to be training's, even if the model then rescales once more."""
     described_recipe: Recipe | None = None
-    """The recipe that the model's own description gives. It takes the place of the dataset's."""
+    """The recipe from the model's config. It overrides the dataset's."""
     described_by: str | None = None
     normalized_by: str | None = None
-    """The description that gave the normalization, if no flag did."""
+    """The config file that gave the normalization, if no flag did."""
 
     def __post_init__(self) -> None:
         check_batch_size(self.batch_size)
@@ -98,7 +99,8 @@ class InputOptions:
             raise UsageError(
                 "--feature names several images. An export decodes one; read the others as bytes."
             )
-        if not self.wants_image and (given := self.recipe.given()):
+        given = self.recipe.given()
+        if given and not self.wants_image:
             flag = "--" + given[0].replace("_", "-")
             raise UsageError(f"{flag} is for images, and no --feature is one. Drop it, or add NAME=image.")
 
@@ -136,11 +138,12 @@ class BoxOptions:
     def chooses_outputs(self) -> bool:
         return bool(self.head or self.boxes)
 
-    def over(self, described: "BoxOptions") -> "BoxOptions":
-        """Return these options with a description's head, unless they read the outputs in another way."""
+    def with_described_head(self, described: "BoxOptions") -> "BoxOptions":
+        """Return these options with the head from a config, unless they choose another head or outputs."""
         if self.chooses_outputs and self.head != described.head:
             return self
-        box_format, units = self.format or described.format, self.units or described.units
+        box_format = self.format or described.format
+        units = self.units or described.units
         return replace(self, head=described.head, format=box_format, units=units)
 
 
@@ -157,13 +160,13 @@ class OutputOptions:
     outputs_in_order: bool = False
     """Whether `--output` named the outputs, so that their order is the user's."""
     described_classes: Classes = field(default_factory=Classes)
-    """Those of the model's own description, which take the place of the dataset's."""
+    """The classes from the model's config. They override the dataset's."""
     described_by: str | None = None
     task_by: str | None = None
-    """The description that gave the task, if no flag did."""
+    """The config file that gave the task, if no flag did."""
     multi_label: bool = False
     described_ending: EndingKind = "unknown"
-    """What a description says that the scores are, for a model whose last op does not show it."""
+    """The kind of scores according to the config, for a model whose last op does not show it."""
 
     def __post_init__(self) -> None:
         require_choice("--activation", self.activation, get_args(Activation))
@@ -180,16 +183,16 @@ class OutputOptions:
         self._check_flags_fit_the_task()
 
     def _check_flags_fit_the_task(self) -> None:
-        uses: dict[str, tuple[bool, tuple[Task, ...]]] = {
+        flag_tasks: dict[str, tuple[bool, tuple[Task, ...]]] = {
             "--boxes, --head and the flags that go with them are": (self.boxes != BoxOptions(), ("detect",)),
             "--target is": (bool(self.targets), ("regress",)),
             "--top-k is": (self.top_k is not None, ("classify",)),
             "--activation is": (self.activation in ("softmax", "sigmoid"), ("classify", "segment")),
             "--classes is": (self.classes is not None, ("classify", "detect", "segment")),
         }
-        for flag_is, (is_given, tasks) in uses.items():
+        for subject, (is_given, tasks) in flag_tasks.items():
             if is_given and self.asked_task not in (None, *tasks):
-                raise UsageError(f"{flag_is} of no use to --task {self.asked_task}. Drop one of them.")
+                raise UsageError(f"{subject} of no use to --task {self.asked_task}. Drop one of them.")
 
     @property
     def asked_task(self) -> Task | None:
@@ -201,31 +204,43 @@ class OutputOptions:
         return "regress" if self.targets else None
 
     def known_classes(self, profile: "Profile | None") -> Classes:
-        """Return the classes that the flags give, else the model's own description, else the dataset."""
-        stored = self.described_classes or (profile.classes if profile else Classes())
-        return Classes(self.classes or stored.names, self.known_first_label(profile) or 0)
+        """Return the classes from the flags, else from the model's config, else from the dataset."""
+        names = self.classes or self._stored_classes(profile).names
+        return Classes(names, self.known_first_label(profile) or 0)
 
-    def classes_over(self, profile: "Profile | None") -> Classes:
-        """Return the known classes for a model without boxes. Those of a dataset's boxes do not count."""
-        schema = profile.manifest.record_schema if profile and profile.manifest else None
-        return self.known_classes(None if schema and schema.has_boxes else profile)
+    def image_classes(self, profile: "Profile | None") -> Classes:
+        """Return `known_classes` for a model without boxes, ignoring the classes of a dataset's boxes."""
+        if profile and profile.manifest:
+            schema = profile.manifest.record_schema
+            if schema and schema.has_boxes:
+                return self.known_classes(None)
+        return self.known_classes(profile)
 
     def known_first_label(self, profile: "Profile | None") -> int | None:
-        """Return the first class's id, if anything states it. A list's own holds only for its own names."""
-        stored = self.described_classes or (profile.classes if profile else Classes())
+        """Return the first class's id, if it is stated. A stored id applies only to the stored names."""
+        stored = self._stored_classes(profile)
         if self.first_label is None and stored and self.classes in (None, stored.names):
             return stored.first
         return self.first_label
 
+    def _stored_classes(self, profile: "Profile | None") -> Classes:
+        if self.described_classes:
+            return self.described_classes
+        return profile.classes if profile else Classes()
+
     def origin_of_classes(self, profile: "Profile | None") -> str:
-        if self.classes is None and self.described_by:
+        if self.classes is not None:
+            return "--classes"
+        if self.described_by:
             return self.described_by
-        return profile.data.name if profile and self.classes is None else "--classes"
+        return profile.data.name if profile else "--classes"
 
     def ending_of(self, model: ModelDescription, output: str) -> Ending:
+        """Return how an output ends. The config decides if neither the graph nor `--activation` does."""
         ending = model.endings[output]
-        is_open = ending.kind == "unknown" and self.activation == "auto"
-        return ending._replace(kind=self.described_ending) if is_open else ending
+        if ending.kind == "unknown" and self.activation == "auto":
+            return ending._replace(kind=self.described_ending)
+        return ending
 
     @property
     def asks_for_classifier(self) -> bool:
@@ -234,7 +249,9 @@ class OutputOptions:
 
 
 def as_names(given: str | Iterable[str] | None) -> list[str]:
-    return [given] if isinstance(given, str) else list(given or ())
+    if isinstance(given, str):
+        return [given]
+    return list(given or ())
 
 
 def specs_with_defaults(
@@ -255,7 +272,8 @@ def class_names(classes: "PathArg | Sequence[str] | None", encoding: str | None)
     if classes is None:
         return None
     if not isinstance(classes, str | os.PathLike):
-        if not (names := tuple(map(str, classes))):
+        names = tuple(map(str, classes))
+        if not names:
             raise UsageError("The list of classes is empty. Give one name for each class, or None.")
         return names
     return read_class_names(locate(classes), may_repeat=True, encoding=encoding)
@@ -276,7 +294,7 @@ def feature_dtype(spec: FeatureSpec) -> str:
 
 
 def parse_value(value: object, dtype: str) -> object:
-    """A value from the command line is JSON, unless text is wanted."""
+    """Parse a value from the command line as JSON. It stays text if `dtype` is string, or it is not JSON."""
     if not isinstance(value, str) or dtype == "string":
         return value
     try:

@@ -1,4 +1,4 @@
-"""Models that would load and answer, and be wrong."""
+"""Refusing exports that would load and run, but give wrong answers."""
 
 import re
 

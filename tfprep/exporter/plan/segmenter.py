@@ -16,11 +16,11 @@ if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
 
 MapLayout: TypeAlias = Literal["NHWC", "NCHW", "NHW"]
-Reading: TypeAlias = Literal["scores", "ids", "probability", "logit"]
-"""What a map holds. `scores` has a channel for each class, and the first of the largest wins.
+MapContent: TypeAlias = Literal["scores", "ids", "probability", "logit"]
+"""What a map holds. `scores` has a channel for each class. The largest wins, or in a tie the first.
 
-The others have one channel. `ids` are rounded. A `probability` above 0.5 or a `logit` above 0 is 1, and any
-other is 0.
+The others have one channel. `ids` are rounded. A `probability` above 0.5 or a `logit` above 0 gives the id 1,
+and any other value gives 0.
 """
 
 
@@ -36,17 +36,17 @@ class Segmenter:
 
     output: str
     layout: MapLayout
-    reading: Reading
+    content: MapContent
     first_id: int
-    """The id of the first channel of `scores`. It is 0 for any other reading."""
+    """The id of the first channel of `scores`. It is 0 for any other content."""
     classes: Classes
-    """It may be empty."""
+    """Empty if no names are known."""
 
     @property
-    def reads(self) -> tuple[str, ...]:
+    def used_outputs(self) -> tuple[str, ...]:
         return (self.output,)
 
-    def described_on(self, card: Card) -> Card:
+    def fill_card(self, card: Card) -> Card:
         return replace(card, task="segment", classes=self.classes.names, first_label=self.classes.first)
 
 
@@ -58,7 +58,8 @@ def map_outputs(signature: Signature) -> dict[str, TensorSpec]:
 def plan_segmenter(
     model: ModelDescription, image: ImageInput, options: OutputOptions, profile: "Profile | None"
 ) -> Segmenter:
-    if len(maps := map_outputs(model.signature)) > 1:
+    maps = map_outputs(model.signature)
+    if len(maps) > 1:
         raise UsageError(f"The model has several maps: {listed(maps)}. Choose the mask with --output.")
     if not maps:
         raise DataError(
@@ -66,55 +67,60 @@ def plan_segmenter(
             "among them. Choose another --output, or drop --task segment."
         )
     [(output, spec)] = maps.items()
-    gives = f"The model's output {output} is {spec}"
-    classes = options.classes_over(profile)
-    layout, channels = _layout(gives, spec, image, classes)
+    finding = f"The model's output {output} is {spec}"
+    classes = options.image_classes(profile)
+    layout, channels = _layout(finding, spec, image, classes)
     first_id = 0
     if channels == 1:
-        reading = _one_channel(gives, spec, options.ending_of(model, output), options.activation, classes)
+        ending = options.ending_of(model, output)
+        content = _one_channel_content(finding, spec, ending, options.activation, classes)
     else:
-        reading, first_id = "scores", classes.first if channels in (None, len(classes)) else 0
+        content = "scores"
+        if channels in (None, len(classes)):
+            first_id = classes.first
         if classes and channels not in (None, len(classes), classes.ids.stop):
             source = options.origin_of_classes(profile)
             raise DataError(
-                f"{gives}, with {channels} channels, and {source} has "
+                f"{finding}, with {channels} channels, and {source} has "
                 f"{counted(len(classes), 'class', 'classes')}. Give the model's own with --classes, "
                 "or add --own-outputs to serve the output as it is."
             )
     if max(classes.ids.stop, first_id + (channels or 0)) > IGNORE + 1:
         raise DataError(
-            f"{gives}, and a mask holds no id above {IGNORE}. Add --own-outputs to serve it as it is."
+            f"{finding}, and a mask holds no id above {IGNORE}. Add --own-outputs to serve it as it is."
         )
-    return Segmenter(output, layout, reading, first_id, classes)
+    return Segmenter(output, layout, content, first_id, classes)
 
 
 def _layout(
-    gives: str, spec: TensorSpec, image: ImageInput, classes: Classes
+    finding: str, spec: TensorSpec, image: ImageInput, classes: Classes
 ) -> tuple[MapLayout, int | None]:
-    """Return a map's layout and its number of channels. Where its shape leaves a doubt, the input decides."""
+    """Return a map's layout and number of channels. If its shape fits both layouts, it has the input's."""
     if spec.shape is None and not is_float(spec.dtype):
         return "NHW", 1
     _, *sizes = spec.shape or (None,) * 4
-    found: dict[MapLayout, tuple[list[int | None], int | None]] = (
-        {"NHW": (sizes, 1)}
-        if len(sizes) == 2
-        else {"NHWC": (sizes[:2], sizes[2]), "NCHW": (sizes[1:], sizes[0])}
-    )
-    fitting = [layout for layout, (sides, _) in found.items() if _could_cover(sides, image.recipe.size)]
+    candidates: dict[MapLayout, tuple[list[int | None], int | None]]
+    if len(sizes) == 2:
+        candidates = {"NHW": (sizes, 1)}
+    else:
+        candidates = {"NHWC": (sizes[:2], sizes[2]), "NCHW": (sizes[1:], sizes[0])}
+    fitting = [layout for layout, (sides, _) in candidates.items() if _could_cover(sides, image.recipe.size)]
     if not fitting:
         raise DataError(
-            f"{gives}, which has another shape than the image that it gets. Choose another --output, "
+            f"{finding}, which has another shape than the image that it gets. Choose another --output, "
             "or add --own-outputs to serve it as it is."
         )
 
     def likelihood(layout: MapLayout) -> tuple[bool, ...]:
-        sides, channels = found[layout]
-        counts = (1, len(classes), classes.ids.stop)
-        is_open = channels is not None and None in sides
-        return channels in counts, is_open, (layout == "NCHW") == (image.layout == "NCHW")
+        sides, channels = candidates[layout]
+        fits_classes = channels in (1, len(classes), classes.ids.stop)
+        fixes_channels_only = channels is not None and None in sides
+        matches_input = (layout == "NCHW") == (image.layout == "NCHW")
+        return fits_classes, fixes_channels_only, matches_input
 
     layout = max(fitting, key=likelihood)
-    return layout, found[layout][1]
+    _, channels = candidates[layout]
+    return layout, channels
 
 
 def _could_cover(sides: list[int | None], size: Size | None) -> bool:
@@ -125,18 +131,18 @@ def _could_cover(sides: list[int | None], size: Size | None) -> bool:
     return abs(height * size[1] - width * size[0]) <= sum(size)
 
 
-def _one_channel(
-    gives: str, spec: TensorSpec, ending: Ending, asked: Activation, classes: Classes
-) -> Reading:
+def _one_channel_content(
+    finding: str, spec: TensorSpec, ending: Ending, asked: Activation, classes: Classes
+) -> MapContent:
     if not is_float(spec.dtype) or ending.op == "ArgMax":
         return "ids"
     if ending.kind == "softmax" or asked == "softmax":
-        raise UsageError(f"{gives}, with one channel, whose softmax is always 1. Use a sigmoid.")
+        raise UsageError(f"{finding}, with one channel, whose softmax is always 1. Use a sigmoid.")
     if classes.ids.stop > 2:
         if asked == "none" or (ending.kind == "unknown" and asked == "auto"):
             return "ids"
         raise DataError(
-            f"{gives}, whose one score tells two classes apart, and the ids go up to {classes.ids[-1]}. "
+            f"{finding}, whose one score tells two classes apart, and the ids go up to {classes.ids[-1]}. "
             "Give the model's own two with --classes."
         )
     if ending.kind == "sigmoid":

@@ -74,16 +74,19 @@ class Graph:
         self.functions: list[FunctionDef] = []
         self._names: Counter[str] = Counter()
 
-    def _unique_name(self, wish: str) -> str:
-        """Return a valid, unused name for a node. A feature or an output may have any name at all."""
-        stem = f"{PREFIX}/{re.sub('[^A-Za-z0-9_]', '_', wish)}"
-        count = self._names[stem.lower()] = self._names[stem.lower()] + 1  # Python's loader ignores case.
+    def _unique_name(self, hint: str) -> str:
+        """Return a valid, unused name for a node. `hint` may be any text, such as a feature's name."""
+        stem = f"{PREFIX}/{re.sub('[^A-Za-z0-9_]', '_', hint)}"
+        key = stem.lower()  # Python's loader ignores case.
+        self._names[key] += 1
+        count = self._names[key]
         return f"{stem}.{count}" if count > 1 else stem
 
     @contextmanager
     def inside(self, scope: Scope) -> Iterator[None]:
-        """Add nodes to a function's body for a while."""
-        outer, self.scope = self.scope, scope
+        """Within the block, add new nodes to `scope`."""
+        outer = self.scope
+        self.scope = scope
         try:
             yield
         finally:
@@ -98,7 +101,7 @@ class Graph:
         return node
 
     def output(self, node: NodeDef, dtype: str, shape: Shape = None, *, arg: str, index: int = 0) -> "Tensor":
-        """Return one of a node's results. `arg` is the op's own name for it, which a function needs."""
+        """Return one of a node's results. `arg` is its name in the op's definition, which functions need."""
         name = f"{node.name}:{index}" if self.scope is self.main else f"{node.name}:{arg}:{index}"
         return Tensor(self, self.scope, name, dtype, shape)
 
@@ -113,7 +116,7 @@ class Graph:
             raise UsageError(f"A tensor of {dtype} meets the number {value}. Use .cast('float32') first.")
         tensor = tensor_proto(value, dtype)
         constant = self.op("Const", [], dtype, dtype=type_attr(dtype), value=AttrValue(tensor=tensor))
-        return constant.known_as(tuple(dim.size for dim in tensor.tensor_shape.dim))
+        return constant.assume_shape(tuple(dim.size for dim in tensor.tensor_shape.dim))
 
     def operand(self, value: Operand, dtype: str) -> "Tensor":
         return value if isinstance(value, Tensor) else self.constant(value, dtype)
@@ -146,7 +149,7 @@ class Tensor(GraphValue):
         """Run an op with this tensor as its first input, and this tensor's type as its attribute `T`."""
         return self.graph.op(op, [self, *others], dtype or self.dtype, arg, T=type_attr(self.dtype), **attrs)
 
-    def known_as(self, shape: Shape) -> "Tensor":
+    def assume_shape(self, shape: Shape) -> "Tensor":
         return Tensor(self.graph, self.scope, self.name, self.dtype, shape)
 
     def constant(self, value: object, dtype: str) -> "Tensor":
@@ -164,9 +167,14 @@ class Tensor(GraphValue):
         other = self.graph.operand(other, self.dtype)
         if other.dtype != self.dtype:
             raise UsageError(f"{op} of {self.dtype} and {other.dtype}: give both one type with .cast().")
-        typed = {} if self.dtype == "bool" and op.startswith("Logical") else {"T": type_attr(self.dtype)}
-        node = self.graph.node(op, [self, other], **typed)
-        shape = other.shape if self.shape == () else self.shape if other.shape == () else None
+        is_logical = self.dtype == "bool" and op.startswith("Logical")
+        attrs = {} if is_logical else {"T": type_attr(self.dtype)}
+        node = self.graph.node(op, [self, other], **attrs)
+        shape = None  # It is tracked only if one side is a scalar.
+        if self.shape == ():
+            shape = other.shape
+        elif other.shape == ():
+            shape = self.shape
         return self.graph.output(node, dtype or self.dtype, shape, arg="z")
 
     def unary(self, op: str) -> "Tensor":
@@ -179,11 +187,11 @@ class Tensor(GraphValue):
     def reduce(self, op: str, *axes: int) -> "Tensor":
         return self.apply(op, self.graph.vector(axes))
 
-    def place_of_largest(self, axis: int) -> "Tensor":
+    def argmax(self, axis: int) -> "Tensor":
         return self.apply("ArgMax", self.constant(axis, "int32"), dtype="int64")
 
     def top_k(self, k: "Tensor | int") -> tuple["Tensor", "Tensor"]:
-        """It cannot go in a function."""
+        """Use it only in the main graph, and not in the body of a branch or a loop."""
         node = self.graph.node("TopKV2", [self, self.graph.operand(k, "int32")], T=type_attr(self.dtype))
         columns = self.graph.output(node, "int32", arg="indices", index=1)
         return self.graph.output(node, self.dtype, arg="values"), columns
@@ -191,19 +199,23 @@ class Tensor(GraphValue):
     def length(self, axis: int = 0) -> "Tensor":
         return self.apply("Shape", dtype="int32")[axis]
 
-    def count_up(self) -> "Tensor":
+    def arange(self) -> "Tensor":
         inputs = [self.constant(0, "int32"), self.cast("int32"), self.constant(1, "int32")]
         return self.graph.op("Range", inputs, "int32").cast(self.dtype)
 
-    def take(self, places: Operand, axis: int = 0) -> "Tensor":
-        if isinstance(places, int) and axis >= 0:  # Slicing out a lone channel is free, and gathering is not.
-            return self[(*[slice(None)] * axis, places)]
-        places = self.graph.operand(places, "int32")
-        types = {"Tparams": self.dtype, "Tindices": places.dtype, "Taxis": "int32"}
-        inputs = [self, places, self.constant(axis, "int32")]
-        return self.graph.op(
-            "GatherV2", inputs, self.dtype, **{key: type_attr(it) for key, it in types.items()}
-        )
+    def take(self, indices: Operand, axis: int = 0) -> "Tensor":
+        if (
+            isinstance(indices, int) and axis >= 0
+        ):  # Slicing out a lone channel is free, and gathering is not.
+            return self[(*[slice(None)] * axis, indices)]
+        indices = self.graph.operand(indices, "int32")
+        inputs = [self, indices, self.constant(axis, "int32")]
+        types = {
+            "Tparams": type_attr(self.dtype),
+            "Tindices": type_attr(indices.dtype),
+            "Taxis": type_attr("int32"),
+        }
+        return self.graph.op("GatherV2", inputs, self.dtype, **types)
 
     def reshape(self, *sizes: "Tensor | int") -> "Tensor":
         return self.apply("Reshape", self.graph.vector(sizes))
@@ -226,12 +238,15 @@ class Tensor(GraphValue):
 
     def class_names(self, classes: Classes) -> "Tensor":
         """Look each id up among the classes, then among `_SPELLED_IDS`. Any other gets an empty name."""
-        table, places = [""], self.constant(0, "int64")
-        for known in filter(None, (_SPELLED_IDS, classes)):
+        table = [""]
+        indices = self.constant(0, "int64")
+        for known in (_SPELLED_IDS, classes):  # The later one overrides the earlier.
+            if not known:
+                continue
             is_known = (self >= known.ids.start) & (self < known.ids.stop)
-            places = (self + (len(table) - known.first)).where(is_known, places)
+            indices = (self + (len(table) - known.first)).where(is_known, indices)
             table += known.names
-        return self.constant(table, "string").take(places.cast("int32"))
+        return self.constant(table, "string").take(indices.cast("int32"))
 
     def __truediv__(self, other: Operand) -> "Tensor":
         if not is_float(self.dtype):
@@ -244,7 +259,7 @@ class Tensor(GraphValue):
         return self.combine("LogicalOr", other)
 
     def __invert__(self) -> "Tensor":
-        return self.graph.op("LogicalNot", [self], "bool", "y").known_as(self.shape)
+        return self.graph.op("LogicalNot", [self], "bool", "y").assume_shape(self.shape)
 
     def __bool__(self) -> bool:
         raise TypeError("a tensor has no value until the graph runs")
@@ -256,11 +271,14 @@ class Tensor(GraphValue):
         masks: Counter[str] = Counter()
         for axis, item in enumerate(key if isinstance(key, tuple) else (key,)):
             if isinstance(item, int):
-                span, flags = slice(item, item + 1), {"shrink_axis": True}
+                span = slice(item, item + 1)
+                flags = {"shrink_axis": True}
             elif isinstance(item, slice):
-                span, flags = item, {"begin": item.start is None, "end": item.stop is None}
+                span = item
+                flags = {"begin": item.start is None, "end": item.stop is None}
             else:
-                span, flags = slice(0), {"new_axis": item is None, "ellipsis": item is ...}
+                span = slice(0)
+                flags = {"new_axis": item is None, "ellipsis": item is ...}
             begin.append(span.start or 0)
             end.append(span.stop or 0)
             strides.append(span.step or 1)

@@ -1,6 +1,6 @@
 """Reading depth, transparency and EXIF orientation from the headers of a whole batch of image files.
 
-Offsets are int64, and every read is held inside its file, so a damaged header fails no request here.
+Offsets are int64, and every read is clamped to its file, so a damaged header fails no request here.
 """
 
 from collections.abc import Callable
@@ -16,14 +16,14 @@ _PNG_DEPTH_AT, _PNG_COLOUR_TYPE_AT = 24, 25
 _PNG_GREY_ALPHA = 4
 
 _APP1 = 0xE1
-_TAG = 0x0112
+_ORIENTATION_TAG = 0x0112
 _SHORT, _LONG = 3, 4
 _ENTRY_BYTES = 12
 _MOST_ENTRIES = 128  # Entries are in order of tag, which puts the orientation among the first twenty.
 
 
 class _Part(NamedTuple):
-    """What a walk makes of the segment or chunk that each file is at."""
+    """The JPEG segment or PNG chunk at each file's current offset."""
 
     is_wanted: Tensor
     is_header: Tensor
@@ -48,25 +48,29 @@ def read_orientations(files: Tensor, is_jpeg: Tensor, is_png: Tensor) -> Tensor:
     """
     start = _find_jpeg_segment(files, is_jpeg, _APP1, EXIF_PREFIX) + _find_png_chunk(files, is_png, b"eXIf")
     header = _bytes_at(files, start, 8)
-    little = ops.all_of(header[:, :2].equals(list(b"II")), 1)
-    has_exif = (start > 0) & (little | ops.all_of(header[:, :2].equals(list(b"MM")), 1))
+    little_endian = _equals_bytes(header[:, :2], b"II")
+    has_exif = (start > 0) & (little_endian | _equals_bytes(header[:, :2], b"MM"))
 
-    directory = _bytes_at(files, start + _number(header[:, 4:], 4, little), 2 + _MOST_ENTRIES * _ENTRY_BYTES)
-    count = _number(directory[:, :2], 2, little)[:, None]
+    directory_start = start + _number(header[:, 4:], 4, little_endian)
+    directory = _bytes_at(files, directory_start, 2 + _MOST_ENTRIES * _ENTRY_BYTES)
+    count = _number(directory[:, :2], 2, little_endian)[:, None]
     entries = directory[:, 2:].reshape(-1, _MOST_ENTRIES, _ENTRY_BYTES)
-    little = little[:, None]
-    tag, kind = _number(entries[..., 0:2], 2, little), _number(entries[..., 2:4], 2, little)
-    short, long = _number(entries[..., 8:10], 2, little), _number(entries[..., 8:12], 4, little)
+    little_endian = little_endian[:, None]
+    tag = _number(entries[..., 0:2], 2, little_endian)
+    kind = _number(entries[..., 2:4], 2, little_endian)
+    short = _number(entries[..., 8:10], 2, little_endian)
+    long = _number(entries[..., 8:12], 4, little_endian)
     value = short.where(kind.equals(_SHORT), long.where(kind.equals(_LONG), 0))
-    wanted = tag.equals(_TAG) & (count > list(range(_MOST_ENTRIES)))
-    found = value.where(wanted, 0).reduce("Max", 1)
-    return found.where(has_exif & (found >= 1) & (found <= 8), UPRIGHT).cast("int32")
+    is_orientation = tag.equals(_ORIENTATION_TAG) & (count > list(range(_MOST_ENTRIES)))
+    orientation = value.where(is_orientation, 0).reduce("Max", 1)
+    is_valid = has_exif & (orientation >= 1) & (orientation <= 8)
+    return orientation.where(is_valid, UPRIGHT).cast("int32")
 
 
-def _number(digits: Tensor, size: int, little: Tensor) -> Tensor:
+def _number(digits: Tensor, size: int, is_little_endian: Tensor) -> Tensor:
     """Read the `size` bytes of the last axis as an unsigned number, in each file's byte order."""
-    little_endian = (digits * [256**place for place in range(size)]).reduce("Sum", -1)
-    return little_endian.where(little, _big_endian(digits, size))
+    little_endian = (digits * [256**power for power in range(size)]).reduce("Sum", -1)
+    return little_endian.where(is_little_endian, _big_endian(digits, size))
 
 
 def _bytes_at(files: Tensor, offsets: Tensor, count: int) -> Tensor:
@@ -77,15 +81,15 @@ def _bytes_at(files: Tensor, offsets: Tensor, count: int) -> Tensor:
 
 def _big_endian(digits: Tensor, size: int) -> Tensor:
     """Read the `size` bytes of the last axis as an unsigned number."""
-    return (digits * [256**place for place in reversed(range(size))]).reduce("Sum", -1)
+    return (digits * [256**power for power in reversed(range(size))]).reduce("Sum", -1)
 
 
 def _find_jpeg_segment(files: Tensor, is_jpeg: Tensor, marker: int, prefix: bytes) -> Tensor:
-    """Return the offset after `prefix` in the first such segment that starts with it, or 0."""
+    """Return the offset after `prefix` in the first `marker` segment that starts with it, or 0."""
 
     def read(head: Tensor) -> _Part:
         return _Part(
-            is_wanted=head[:, 1].equals(marker) & _holds(head[:, 4:], prefix),
+            is_wanted=head[:, 1].equals(marker) & _equals_bytes(head[:, 4:], prefix),
             is_header=head[:, 0].equals(0xFF) & ~head[:, 1].equals(_JPEG_SCAN),
             size=(2 + _big_endian(head[:, 2:4], 2)).where(~head[:, 1].equals(_JPEG_FILL), 1),
         )
@@ -94,34 +98,36 @@ def _find_jpeg_segment(files: Tensor, is_jpeg: Tensor, marker: int, prefix: byte
 
 
 def _find_png_chunk(files: Tensor, is_png: Tensor, name: bytes) -> Tensor:
-    """Return the offset of the content of such a chunk before the pixels, or 0."""
+    """Return the offset of the named chunk's content, or 0 unless it comes before the pixels."""
 
     def read(head: Tensor) -> _Part:
         return _Part(
-            is_wanted=_holds(head[:, 4:], name),
-            is_header=(head[:, 4] > 0) & ~_holds(head[:, 4:], b"IDAT"),
+            is_wanted=_equals_bytes(head[:, 4:], name),
+            is_header=(head[:, 4] > 0) & ~_equals_bytes(head[:, 4:], b"IDAT"),
             size=12 + _big_endian(head[:, :4], 4),
         )
 
     return _walk(files, is_png, read, first=8, head_size=8)
 
 
-def _holds(values: Tensor, expected: bytes) -> Tensor:
+def _equals_bytes(values: Tensor, expected: bytes) -> Tensor:
     return ops.all_of(values.equals(list(expected)), 1)
 
 
 def _walk(
     files: Tensor, chosen: Tensor, read: Callable[[Tensor], _Part], *, first: int, head_size: int
 ) -> Tensor:
-    """Step the chosen files from part to part, and give the offset after the head of the wanted one."""
+    """Step through the parts of the `chosen` files. Return the offset after the wanted part's head, or 0."""
 
-    def goes_on(steps: Tensor, at: Tensor, found: Tensor, walking: Tensor) -> Tensor:
-        return (steps < _MOST_PARTS) & ~ops.all_of(~walking, 0)
+    def goes_on(steps: Tensor, offset: Tensor, result: Tensor, is_walking: Tensor) -> Tensor:
+        return (steps < _MOST_PARTS) & ~ops.all_of(~is_walking, 0)
 
-    def step(steps: Tensor, at: Tensor, found: Tensor, walking: Tensor) -> list[Tensor]:
-        part = read(_bytes_at(files, at, head_size))
-        found = (at + head_size).where(walking & part.is_wanted, found)
-        return [steps + 1, at + part.size, found, walking & part.is_header & ~part.is_wanted]
+    def step(steps: Tensor, offset: Tensor, result: Tensor, is_walking: Tensor) -> list[Tensor]:
+        part = read(_bytes_at(files, offset, head_size))
+        result = (offset + head_size).where(is_walking & part.is_wanted, result)
+        return [steps + 1, offset + part.size, result, is_walking & part.is_header & ~part.is_wanted]
 
     zeros = chosen.cast("int64") * 0
-    return ops.loop(goes_on, step, [files.graph.constant(0, "int32"), zeros + first, zeros, chosen])[2]
+    start = [files.graph.constant(0, "int32"), zeros + first, zeros, chosen]
+    _, _, result, _ = ops.loop(goes_on, step, start)
+    return result

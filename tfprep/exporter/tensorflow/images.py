@@ -1,6 +1,6 @@
-"""From a batch of image files, or of Examples that hold images, to the pixels that the recipe makes.
+"""The recipe as a TensorFlow graph: from a batch of image files or raw pixels to the model's images.
 
-They are within a level of those of `tfprep.images.transform`.
+The result is within one level of what `tfprep.images.transform` gives.
 """
 
 from collections.abc import Mapping, Sequence
@@ -50,29 +50,37 @@ def prepare_images(
     no_sizes = ops.broadcast(data.graph.constant(0, "int32"), [count - raw_sizes.length(), 2])
     raw_sizes = raw_sizes.concat(no_sizes)
     is_raw = raw_sizes[:, 0] > 0
-    is_jpeg, is_png = (_starts_with(data, start) & ~is_raw for start in (JPEG_SIGNATURE, PNG_SIGNATURE))
+    is_jpeg = _starts_with(data, JPEG_SIGNATURE) & ~is_raw
+    is_png = _starts_with(data, PNG_SIGNATURE) & ~is_raw
     # The decoders take any format that they recognise, and some of those can abort the whole server.
     message = _NOT_AN_IMAGE.format(" or ".join(dict.fromkeys((keys.ENCODED, records.key))))
     data = ops.checked(data, is_raw | is_jpeg | is_png, message)
-    headers = is_png, may_be_transparent(data, is_png), read_orientations(data, is_jpeg, is_png)
+    has_alpha = may_be_transparent(data, is_png)
+    orientations = read_orientations(data, is_jpeg, is_png)
 
     def prepare(index: Tensor) -> list[Tensor]:
         image = data.take(index)
-        rgb = ops.branch(
-            is_raw.take(index),
-            lambda: _raw_pixels(image, raw_sizes.take(index), records),
-            lambda: _file_pixels(image, recipe.value_range, *(column.take(index) for column in headers)),
-        )
+
+        def read_raw() -> Tensor:
+            return _raw_pixels(image, raw_sizes.take(index), records)
+
+        def decode() -> Tensor:
+            return _file_pixels(
+                image, recipe.value_range, is_png.take(index), has_alpha.take(index), orientations.take(index)
+            )
+
+        rgb = ops.branch(is_raw.take(index), read_raw, decode)
         geometry = _geometry(rgb, from_examples, recipe, records)
         pixels = _apply_geometry(rgb, geometry, [recipe, records.recipe or recipe])
         return [pixels, ops.stack(geometry)] if with_geometry else [pixels]
 
-    results = [
-        ("uint8", (*(recipe.size or (None, None)), recipe.channels)),
-        ("int64", (len(GraphGeometry._fields), 2)),
-    ]
-    images, *packed = ops.stack_each(count, prepare, results[: 1 + with_geometry])
-    return images, _unstacked(packed[0]) if packed else None
+    image_spec = "uint8", (*(recipe.size or (None, None)), recipe.channels)
+    if not with_geometry:
+        [images] = ops.stack_each(count, prepare, [image_spec])
+        return images, None
+    geometry_spec = "int64", (len(GraphGeometry._fields), 2)
+    images, geometries = ops.stack_each(count, prepare, [image_spec, geometry_spec])
+    return images, _unstacked(geometries)
 
 
 def _starts_with(strings: Tensor, start: bytes) -> Tensor:
@@ -80,7 +88,8 @@ def _starts_with(strings: Tensor, start: bytes) -> Tensor:
 
 
 def _raw_pixels(data: Tensor, size: Tensor, records: RecordFormat) -> Tensor:
-    values, height, width = ops.decode_raw(data, "uint8"), size[0], size[1]
+    values = ops.decode_raw(data, "uint8")
+    height, width = size[0], size[1]
     if records.channels_first:
         values = values.reshape(-1, height * width).transpose(1, 0)
     return ops.broadcast(values.reshape(height, width, -1), [height, width, 3])
@@ -104,10 +113,12 @@ def _png_pixels(file: Tensor, channels: int, value_range: ValueRange | None) -> 
     if value_range is None or value_range == _ALL_16_BITS:
         return ops.decode_png(file, channels)
     ranges = [value_range, value_range, value_range, _ALL_16_BITS][:channels]
+    lows = [float(channel.low) for channel in ranges]
+    scales = [channel.scale for channel in ranges]
 
     def scaled() -> Tensor:
         values = ops.decode_png(file, channels, "uint16").cast("float64")
-        levels = (values - [float(it.low) for it in ranges]) * [it.scale for it in ranges]
+        levels = (values - lows) * scales
         return levels.at_least(0).at_most(255).cast("uint8")
 
     return ops.branch(has_16_bits(file), scaled, lambda: ops.decode_png(file, channels))
@@ -130,7 +141,7 @@ def _geometry(
 
 def _unstacked(fields: Tensor) -> GraphGeometry[Tensor]:
     """Undo `ops.stack` of a geometry, for one image or a batch."""
-    return GraphGeometry(*(fields[..., place, :] for place in range(len(GraphGeometry._fields))))
+    return GraphGeometry(*(fields[..., field, :] for field in range(len(GraphGeometry._fields))))
 
 
 def _turn_upright(pixels: Tensor, orientation: Tensor) -> Tensor:
@@ -158,26 +169,30 @@ def _apply_geometry(rgb: Tensor, geometry: GraphGeometry[Tensor], recipes: Seque
     The geometry comes from one of `recipes`, which share their filter, channels and pad value. A step that
     none of them can need is left out of the graph.
     """
-    pixels, first = rgb, recipes[0]
+    pixels = rgb
+    shared = recipes[0]
     if any(recipe.fit == "crop" or recipe.crop_fraction < 1 for recipe in recipes):
         pixels = _window(rgb, geometry.crop_start, geometry.crop_size)
-    if first.channels == 1:
+    if shared.channels == 1:
         pixels = _grey(pixels)
-    if first.size or first.max_side or first.short_side:
-        pixels = _resize(pixels, geometry, first)
+    if shared.size or shared.max_side or shared.short_side:
+        pixels = _resize(pixels, geometry, shared)
     if any(recipe.fit == "pad" for recipe in recipes):
         before = geometry.paste_start
         after = geometry.canvas - geometry.paste_size - before
-        margins = ops.stack([_and_channels(before, 0), _and_channels(after, 0)])
-        pixels = pixels.apply("PadV2", margins.transpose(1, 0), pixels.constant(first.pad_value, "uint8"))
+        margins = ops.stack([_with_channel_entry(before, 0), _with_channel_entry(after, 0)])
+        pixels = pixels.apply("PadV2", margins.transpose(1, 0), pixels.constant(shared.pad_value, "uint8"))
     return pixels
 
 
 def _window(pixels: Tensor, start: Tensor, size: Tensor) -> Tensor:
-    return pixels.apply("Slice", _and_channels(start, 0), _and_channels(size, -1), Index=type_attr("int32"))
+    return pixels.apply(
+        "Slice", _with_channel_entry(start, 0), _with_channel_entry(size, -1), Index=type_attr("int32")
+    )
 
 
-def _and_channels(size: Tensor, value: int) -> Tensor:
+def _with_channel_entry(size: Tensor, value: int) -> Tensor:
+    """Return int32 (y, x, `value`): a size or an offset with an entry for the channel axis."""
     return size.cast("int32").concat(size.graph.constant([value], "int32"))
 
 
@@ -203,7 +218,7 @@ def _resize(pixels: Tensor, geometry: GraphGeometry[Tensor], recipe: Recipe) -> 
         result = _width_then_height(_swapped_if(needed, swaps), sizes.take(order), recipe.filter)
         return _swapped_if(result, swaps)
 
-    is_done = sizes.before.equals(sizes.after) & sizes.before.equals(sizes.shown)
+    is_done = sizes.old_size.equals(sizes.new_size) & sizes.old_size.equals(sizes.visible_size)
     return ops.branch(ops.all_of(is_done, 0), lambda: pixels, resized)
 
 
@@ -212,12 +227,13 @@ def _swapped_if(pixels: Tensor, swaps: Tensor) -> Tensor:
 
 
 def _width_then_height(pixels: Tensor, sizes: Resampling[Tensor], filter: Filter) -> Tensor:
-    """Round in between, as Pillow does."""
-    old, new = ops.shape_of(pixels), sizes.shown.cast("int32")
-    before = sizes.before.cast("float32")
-    scale = sizes.after.cast("float32") / before
-    start = sizes.first_needed(sizes.first)
-    shift = (start * sizes.after - sizes.first * sizes.before).cast("float32") / before
+    """Resize in two passes, and round in between as Pillow does."""
+    old = ops.shape_of(pixels)
+    new = sizes.visible_size.cast("int32")
+    old_size = sizes.old_size.cast("float32")
+    scale = sizes.new_size.cast("float32") / old_size
+    start = sizes.first_needed(sizes.visible_start)
+    shift = (start * sizes.new_size - sizes.visible_start * sizes.old_size).cast("float32") / old_size
 
     def along(axis: int, values: Tensor) -> Tensor:
         # The op is fastest along channels, so each whole row or column goes in as one pixel.
@@ -228,7 +244,7 @@ def _width_then_height(pixels: Tensor, sizes: Resampling[Tensor], filter: Filter
 
     # TensorFlow transposes a matrix over twice as fast as it swaps an image's axes.
     columns = along(1, pixels.reshape(old[0], -1).transpose(1, 0))
-    columns = _rounded(columns) if filter == "bilinear" else _rounded_but_for_ties(columns)
+    columns = _rounded(columns) if filter == "bilinear" else _rounded_keeping_ties(columns)
     rows = along(0, columns.reshape(-1, old[0]).transpose(1, 0))
     return _rounded(rows).reshape(new[0], new[1], old[2])
 
@@ -237,7 +253,7 @@ def _rounded(values: Tensor) -> Tensor:
     return (values + 0.5).cast("uint8")
 
 
-def _rounded_but_for_ties(values: Tensor) -> Tensor:
+def _rounded_keeping_ties(values: Tensor) -> Tensor:
     """Round, but keep a tie as a half. A sharp filter's second pass would double an error made here."""
     down, up = (_rounded(values + nudge).cast("float32") for nudge in (-TIE, TIE))
     return (down + up) / 2

@@ -25,8 +25,8 @@ from tfprep.protos.graph import ArgDef, AttrValue, FunctionDef, ListValue
 def feedable(default: Tensor, name: str, shape: Shape) -> Tensor:
     """Return a tensor that a request may feed, and that is otherwise `default`."""
     # The node allows any batch size: the default may be an empty batch.
-    loose = shape and (None, *shape[1:])
-    attrs = {"dtype": type_attr(default.dtype), "shape": shape_attr(loose)}
+    any_batch = (None, *shape[1:]) if shape else shape
+    attrs = {"dtype": type_attr(default.dtype), "shape": shape_attr(any_batch)}
     node = default.graph.node("PlaceholderWithDefault", [default], name, **attrs)
     return default.graph.output(node, default.dtype, shape, arg="output")
 
@@ -38,18 +38,20 @@ def named(tensor: Tensor, name: str) -> Tensor:
 
 def ensure_shape(tensor: Tensor, shape: Shape) -> Tensor:
     """Fail the request unless the shape holds. A server's session checks nothing that it is fed."""
-    return tensor if shape is None else tensor.apply("EnsureShape", shape=shape_attr(shape)).known_as(shape)
+    return (
+        tensor if shape is None else tensor.apply("EnsureShape", shape=shape_attr(shape)).assume_shape(shape)
+    )
 
 
 def narrowed(tensor: Tensor, shape: tuple[int | None, ...]) -> Tensor:
-    """Ensure the shape of a model's output, unless the model states it. TensorFlow Lite has no such check."""
+    """Like `ensure_shape`, but add no node if the model states the shape. TensorFlow Lite lacks that op."""
     stated = tensor.shape or (None,) * len(shape)
-    both = tuple(size or own for size, own in zip(shape, stated, strict=True))
-    return tensor if both == tensor.shape else ensure_shape(tensor, both)
+    merged = tuple(size or stated_size for size, stated_size in zip(shape, stated, strict=True))
+    return tensor if merged == tensor.shape else ensure_shape(tensor, merged)
 
 
 def checked(tensor: Tensor, holds: Tensor, message: str) -> Tensor:
-    """Return `tensor`, but fail the request if any of the vector `holds` is false, and say where."""
+    """Return `tensor`, but fail the request if any element of `holds` is false. The error lists which."""
     graph = tensor.graph
     details = [graph.constant(message, "string"), positions(~holds)]
     check = graph.node(
@@ -73,7 +75,7 @@ def broadcast(tensor: Tensor, sizes: Sequence[Tensor | int]) -> Tensor:
 
 
 def positions(flags: Tensor) -> Tensor:
-    """Return the int64 places at which a vector is true."""
+    """Return the int64 indices at which a vector is true."""
     return flags.graph.op("Where", [flags], "int64", "index")[:, 0]
 
 
@@ -120,21 +122,27 @@ def encode_png(pixels: Tensor) -> Tensor:
 
 def resample_rows(images: Tensor, count: Tensor, scale: Tensor, shift: Tensor, kernel: str) -> Tensor:
     """Scale and then shift [N, H, 1, C] images along H, with antialiasing. Return `count` rows of float32."""
-    named_kernel = {} if kernel == "lanczos3" else {"kernel_type": kernel}
-    pairs = (
-        stack([rows, rows.graph.constant(same, rows.dtype)])
-        for rows, same in ((count, 1), (scale, 1), (shift, 0))
+    attrs = {} if kernel == "lanczos3" else {"kernel_type": kernel}
+    size = stack([count, count.constant(1, count.dtype)])
+    scales = stack([scale, scale.constant(1, scale.dtype)])
+    shifts = stack([shift, shift.constant(0, shift.dtype)])
+    return images.apply(
+        "ScaleAndTranslate", size, scales, shifts, dtype="float32", arg="resized_images", **attrs
     )
-    return images.apply("ScaleAndTranslate", *pairs, dtype="float32", arg="resized_images", **named_kernel)
 
 
 def suppress_overlaps(corners: Tensor, scores: Tensor, most: int, iou: float, least: float) -> list[Tensor]:
-    """Return the scores of one image that remain, from the best, and their places. Zeros fill up `most`.
+    """Return one image's remaining scores, best first, and their indices. Both are zero-padded to `most`.
 
-    It can go only in a function.
+    Use it only in the body of a branch or a loop.
     """
     graph = scores.graph
-    limits = [graph.constant(most, "int32"), *(graph.constant(it, "float32") for it in (iou, least, 0))]
+    limits = [
+        graph.constant(most, "int32"),
+        graph.constant(iou, "float32"),
+        graph.constant(least, "float32"),
+        graph.constant(0, "float32"),  # A sigma of 0 turns soft suppression off.
+    ]
     node = graph.node("NonMaxSuppressionV5", [corners, scores, *limits], pad_to_max_output_size=True)
     kept = graph.output(node, "float32", arg="selected_scores")
     return [kept, graph.output(node, "int32", arg="selected_indices")]
@@ -199,32 +207,38 @@ def stack_each(
 
     `results` gives their types and shapes. A size that is None must still be the same for every i.
     """
-    graph, int32 = count.graph, type_attr("int32")
+    graph = count.graph
+    int32 = type_attr("int32")
     types = [{"element_dtype": type_attr(dtype)} for dtype, _ in results]
-    shapes = [graph.constant([size or -1 for size in shape], "int32") for _, shape in results]
+    shapes = [graph.vector(_filled_in(shape, -1)) for _, shape in results]
 
-    def reserve(at: int) -> Tensor:
-        return graph.op(
-            "TensorListReserve", [shapes[at], count], "variant", "handle", shape_type=int32, **types[at]
-        )
+    def reserve(result: int) -> Tensor:
+        inputs = [shapes[result], count]
+        return graph.op("TensorListReserve", inputs, "variant", "handle", shape_type=int32, **types[result])
 
     def step(index: Tensor, *lists: Tensor) -> list[Tensor]:
-        longer = (
-            graph.op("TensorListSetItem", [lists[at], index, item], "variant", "output_handle", **types[at])
-            for at, item in enumerate(make(index))
-        )
-        return [index + 1, *longer]
+        new_items = make(index)
+        state = [index + 1]
+        for items, item, attrs in zip(lists, new_items, types, strict=True):
+            inputs = [items, index, item]
+            state.append(graph.op("TensorListSetItem", inputs, "variant", "output_handle", **attrs))
+        return state
 
-    def stacked(at: int, items: Tensor) -> Tensor:
-        (dtype, shape), known = results[at], shapes[at]
-        # An empty list has no item to take the unknown sizes from. This one suits any network's strides.
+    def stacked(result: int, items: Tensor) -> Tensor:
+        dtype, shape = results[result]
+        sizes = shapes[result]
+        # An empty list has no item to take the unknown sizes from. 224 suits any network's strides.
         if None in shape:
-            known = known.where(count > 0, [size or 224 for size in shape])
-        return graph.op("TensorListStack", [items, known], dtype, "tensor", **types[at])
+            sizes = sizes.where(count > 0, _filled_in(shape, 224))
+        return graph.op("TensorListStack", [items, sizes], dtype, "tensor", **types[result])
 
     start = [graph.constant(0, "int32"), *map(reserve, range(len(results)))]
     _, *lists = loop(lambda index, *_: index < count, step, start)
-    return [stacked(at, items) for at, items in enumerate(lists)]
+    return [stacked(result, items) for result, items in enumerate(lists)]
+
+
+def _filled_in(shape: Sequence[int | None], unknown: int) -> list[int]:
+    return [size or unknown for size in shape]
 
 
 def _trace(
@@ -250,7 +264,9 @@ def _define(graph: Graph, body: _TracedFunction, *, returns_captures: bool = Fal
     function.signature.input_arg.extend(
         ArgDef(name=name, type=DTYPE_NUMBERS[dtype]) for name, dtype in arguments
     )
-    for at, (source, dtype) in enumerate(results + captured if returns_captures else results):
+    if returns_captures:
+        results += captured
+    for at, (source, dtype) in enumerate(results):
         function.signature.output_arg.append(ArgDef(name=f"result_{at}", type=DTYPE_NUMBERS[dtype]))
         function.ret[f"result_{at}"] = source
     graph.functions.append(function)

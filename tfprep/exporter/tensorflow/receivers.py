@@ -1,4 +1,4 @@
-"""Receivers: what a request brings, and the graph that turns it into a model's features."""
+"""Receivers: the tensors of a request, and the graph that turns them into a model's features."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -66,9 +66,10 @@ def parsing_receiver(features: SpecsArg, *, batch_size: int | None = None) -> Se
     """Build a receiver that takes `examples`, serialized Examples, and gives a batch of each feature."""
     examples = _request_tensor(Graph(), EXAMPLES, "string", (), batch_size)
     parsed = _parse_examples(ops.ensure_shape(examples, examples.shape), _plain_specs(features))
-    batched = {
-        name: tensor.known_as((batch_size, *(tensor.shape or ())[1:])) for name, tensor in parsed.items()
-    }
+    batched = {}
+    for name, tensor in parsed.items():
+        example_shape = (tensor.shape or ())[1:]
+        batched[name] = tensor.assume_shape((batch_size, *example_shape))
     return ServingInputReceiver(batched, {EXAMPLES: examples})
 
 
@@ -103,27 +104,29 @@ def image_receiver(
     no_sizes = graph.constant([], "int32").reshape(0, 2)
     images, _ = prepare_images(ops.ensure_shape(files, files.shape), no_sizes, recipe, RecordFormat())
     return ServingInputReceiver(
-        {IMAGES: images.known_as(_images_shape(recipe, batch_size))}, {IMAGE_BYTES: files}
+        {IMAGES: images.assume_shape(_images_shape(recipe, batch_size))}, {IMAGE_BYTES: files}
     )
 
 
 @dataclass(frozen=True)
-class Chain:
-    """One way from Examples to features, which a request may also join part of the way along."""
+class ReceiverChain:
+    """One path from Examples through files and raw tensors to features. A request may feed any stage."""
 
     features: Mapping[str, Tensor]
     examples: Mapping[str, Tensor]
     files: Mapping[str, Tensor] | None
     raw: Mapping[str, Tensor]
     geometry: GraphGeometry[Tensor] | None
-    """Of the images that came as files or Examples, if it was asked for."""
+    """The geometry of images that came as files or Examples. None unless it was asked for."""
 
 
-def build_chain(input_plan: InputPlan, *, with_geometry: bool) -> Chain:
+def build_chain(input_plan: InputPlan, *, with_geometry: bool) -> ReceiverChain:
     """Build the receivers of all signatures in one graph, so that the model is in it once."""
-    specs, image, batch_size = input_plan.features.values(), input_plan.image, input_plan.batch_size
+    specs = input_plan.features.values()
+    image = input_plan.image
+    batch_size = input_plan.batch_size
     graph = Graph()
-    # With a default of no Examples, a request that brings files can still learn that it holds no raw pixels.
+    # A request that feeds files still evaluates `raw_sizes`, so the Examples need a default: an empty batch.
     examples = ops.feedable(graph.constant([], "string"), EXAMPLES, (batch_size,))
     image_specs = image.records.specs(image.recipe) if image else []
     wanted = {spec.name: spec for spec in (*image_specs, *specs)}
@@ -141,7 +144,7 @@ def build_chain(input_plan: InputPlan, *, with_geometry: bool) -> Chain:
         checked = ops.ensure_shape(image_bytes, (batch_size,))
         images, geometry = prepare_images(checked, raw_sizes, recipe, records, with_geometry=with_geometry)
         raw = {IMAGES: ops.feedable(images, IMAGES, _images_shape(recipe, batch_size)), **raw}
-    return Chain(_shape_checked(raw), {EXAMPLES: examples}, files, raw, geometry)
+    return ReceiverChain(_shape_checked(raw), {EXAMPLES: examples}, files, raw, geometry)
 
 
 def fit_for_rest(tensor: Tensor) -> Tensor:
@@ -157,9 +160,11 @@ def _request_tensor(
 
 
 def _plain_specs(features: SpecsArg) -> tuple[FeatureSpec, ...]:
-    if not (specs := parse_specs(features)):
+    specs = parse_specs(features)
+    if not specs:
         raise UsageError("No feature was given. Give at least one SPEC, such as x=float32:1.")
-    if images := [spec.name for spec in specs if spec.type == "image"]:
+    images = [spec.name for spec in specs if spec.type == "image"]
+    if images:
         raise UsageError(f"The feature {images[0]} is an image. Use image_receiver, or read it as bytes.")
     return specs
 
@@ -188,14 +193,12 @@ def _parse_examples(examples: Tensor, specs: Sequence[FeatureSpec]) -> dict[str,
             )
     stored_shapes = [() if spec.is_raw else spec.shape for spec in specs]
     stored_types = ["string" if spec.kind == "bytes" else spec.kind for spec in specs]
+    no_example_names = graph.constant([], "string")
+    feature_names = [graph.constant(spec.name, "string") for spec in specs]
+    defaults = [_default(graph, spec, dtype) for spec, dtype in zip(specs, stored_types, strict=True)]
     node = graph.node(
         "ParseExample",
-        [
-            examples,
-            graph.constant([], "string"),
-            *(graph.constant(spec.name, "string") for spec in specs),
-            *(_default(graph, spec, dtype) for spec, dtype in zip(specs, stored_types, strict=True)),
-        ],
+        [examples, no_example_names, *feature_names, *defaults],
         Nsparse=0,
         Ndense=len(specs),
         sparse_types=types_attr([]),
@@ -224,4 +227,4 @@ def _as_declared(stored: Tensor, spec: FeatureSpec) -> Tensor:
         # DecodeRaw lacks some types. A cast from the signed type of the same width keeps the bits.
         numbers = ops.decode_raw(stored, "int32" if spec.type == "uint32" else spec.type)
         stored = numbers.reshape(stored.length(), *spec.fixed_shape)
-    return stored.cast(feature_dtype(spec)).known_as((None, *spec.shape))
+    return stored.cast(feature_dtype(spec)).assume_shape((None, *spec.shape))

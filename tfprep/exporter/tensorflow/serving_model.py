@@ -42,15 +42,16 @@ class ServingModel:
         """Return the model's outputs. Features are named as its inputs, unless there is one of each."""
         if self._joined:
             raise UsageError("A graph holds the model once, and it has been called. Make a new ServingModel.")
-        inputs, given = self._signature.inputs, named_tensors(features, "features", "feature")
+        inputs = self._signature.inputs
+        given = named_tensors(features, "features", "feature")
         graph_of(list(given.values()))
         if len(inputs) == len(given) == 1:
             given = dict(zip(inputs, given.values(), strict=True))
         for name, spec in inputs.items():
             if name not in given or given[name].dtype != spec.dtype:
-                found = some_of(f"{key} {tensor.dtype}" for key, tensor in given.items())
+                offered = some_of(f"{key} {tensor.dtype}" for key, tensor in given.items())
                 raise UsageError(
-                    f"The model takes {listed(inputs)}, and the features are {found}. Rename or cast them."
+                    f"The model takes {listed(inputs)}, and the features are {offered}. Rename or cast them."
                 )
         feeds = {name: fit_shape(name, given[name], spec) for name, spec in inputs.items()}
         self._joined = splice(self._model, self._signature, feeds)
@@ -69,11 +70,12 @@ class ServingModel:
         """Publish a new version with these signatures, as `tfprep.export` does, and return its directory."""
         if self._joined is None:
             raise UsageError("The model has no inputs yet. Call it on a receiver's features first.")
-        if not signature_defs or not all(isinstance(it, SignatureDef) for it in signature_defs.values()):
+        are_signatures = all(isinstance(value, SignatureDef) for value in signature_defs.values())
+        if not signature_defs or not are_signatures:
             raise UsageError("There are no signatures to save. Make them with build_all_signature_defs.")
         known = {node.name for node in self._joined.graph.main.nodes} | self._model.index.nodes.keys()
-        for name, found in signature_defs.items():
-            tensors = (*found.inputs.values(), *found.outputs.values())
+        for name, signature in signature_defs.items():
+            tensors = (*signature.inputs.values(), *signature.outputs.values())
             if any(node_name(info.name) not in known for info in tensors):
                 raise UsageError(
                     f"The signature {name} is from another receiver than the model was called on."

@@ -1,4 +1,4 @@
-"""What a signature answers with, and the SignatureDefs that say so."""
+"""The kinds of output that a signature can have, and the SignatureDefs for them."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -40,7 +40,8 @@ class ClassifyOutput:
 
     def tensors(self) -> dict[str, Tensor]:
         given = {"scores": self.scores, "classes": self.classes}
-        return named_tensors({name: t for name, t in given.items() if t is not None}, "ClassifyOutput", "")
+        tensors = {name: tensor for name, tensor in given.items() if tensor is not None}
+        return named_tensors(tensors, "ClassifyOutput", "")
 
 
 @dataclass(frozen=True)
@@ -90,16 +91,21 @@ def build_signature_def(name: str, inputs: Mapping[str, Tensor], output: Output)
 
 def _check_method(output: Output) -> None:
     examples = Graph().placeholder("inputs", "string", (None,))
-    if faults := [*method_faults(read_signature(_definition({"inputs": examples}, output)))]:
+    signature = read_signature(_definition({"inputs": examples}, output))
+    faults = list(method_faults(signature))
+    if faults:
         raise UsageError(f"{type(output).__name__}: {faults[0]}")
 
 
 def _definition(inputs: Mapping[str, Tensor], output: Output) -> SignatureDef:
-    def infos(tensors: Mapping[str, Tensor]) -> dict[str, TensorInfo]:
-        return {
-            name: TensorInfo(name=t.name, dtype=DTYPE_NUMBERS[t.dtype], tensor_shape=shape_proto(t.shape))
-            for name, t in tensors.items()
-        }
+    return SignatureDef(
+        inputs={name: _tensor_info(tensor) for name, tensor in inputs.items()},
+        outputs={name: _tensor_info(tensor) for name, tensor in output.tensors().items()},
+        method_name=METHOD_PREFIX + output.method,
+    )
 
-    method = METHOD_PREFIX + output.method
-    return SignatureDef(inputs=infos(inputs), outputs=infos(output.tensors()), method_name=method)
+
+def _tensor_info(tensor: Tensor) -> TensorInfo:
+    return TensorInfo(
+        name=tensor.name, dtype=DTYPE_NUMBERS[tensor.dtype], tensor_shape=shape_proto(tensor.shape)
+    )

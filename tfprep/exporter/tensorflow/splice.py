@@ -30,7 +30,7 @@ class Splice:
     graph: Graph
     model: Model | None
     feeds: Mapping[str, Tensor]
-    """By the name of the model's tensor that each stands in for."""
+    """The new tensors that feed the model, by the names of the model's tensors that they replace."""
     outputs: Mapping[str, Tensor]
 
 
@@ -41,26 +41,30 @@ def splice(model: Model | None, signature: Signature, inputs: Mapping[str, Tenso
     outputs = {}
     for name, spec in signature.outputs.items():
         tensor = canonical(spec.tensor)
-        outputs[name] = (
-            feeds[tensor] if tensor in feeds else Tensor(graph, graph.main, tensor, spec.dtype, spec.shape)
-        )
+        if tensor in feeds:
+            outputs[name] = feeds[tensor]
+        else:
+            outputs[name] = Tensor(graph, graph.main, tensor, spec.dtype, spec.shape)
     return Splice(graph, model, feeds, outputs)
 
 
 def assemble(
     joined: Splice, signatures: Mapping[str, SignatureDef], keep_devices: Sequence[DeviceName]
 ) -> tuple[VersionFiles, dict[str, int], dict[str, int]]:
-    """Return the files of the new SavedModel, and the nodes on each device that was cleared, and kept.
+    """Return the new SavedModel's files, and the number of nodes on each cleared and each kept device.
 
-    Its graph has no object graph, from which `tf.saved_model.load` would take the old signatures, and
-    none of the nodes and collections that only training needs.
+    The object graph is left out, since `tf.saved_model.load` would take the old signatures from it. So are
+    the nodes and collections that only training needs.
     """
     saved = SavedModel(saved_model_schema_version=1)
     meta = saved.meta_graphs.add(signature_def=signatures)
     meta.graph_def.versions.producer = _PRODUCER
     if joined.model:
-        used = [reference for node in joined.graph.main.nodes for reference in node.input]
-        used += [info.name for signature in signatures.values() for info in signature.outputs.values()]
+        used: list[str] = []
+        for node in joined.graph.main.nodes:
+            used += node.input
+        for signature in signatures.values():
+            used += [info.name for info in signature.outputs.values()]
         _copy_model(joined.model, meta, used, joined.feeds)
     meta.meta_info_def.tags[:] = [SERVE_TAG]
     graph = meta.graph_def
@@ -106,9 +110,11 @@ def _list_variables(meta: MetaGraphDef) -> None:
 
     Python's loader gives each listed handle a variable of its own, so handles that share one are left out.
     """
+    if not meta.saver_def.restore_op_name:
+        return
     handles = [node for node in meta.graph_def.node if node.op == "VarHandleOp"]
     users = Counter(map(variable_name, handles))
-    for number, handle in enumerate(handles if meta.saver_def.restore_op_name else ()):
+    for number, handle in enumerate(handles):
         if users[variable_name(handle)] == 1:
             read = meta.graph_def.node.add(
                 name=f"{PREFIX}/variables/read_{number}", op="ReadVariableOp", input=[handle.name]
@@ -124,7 +130,7 @@ def _list_variables(meta: MetaGraphDef) -> None:
 
 
 def _drop_lost_colocations(node: NodeDef, kept: Mapping[str, NodeDef]) -> None:
-    """Stop asking for a place beside nodes that were dropped, which a loader would refuse."""
+    """Remove colocation constraints that name dropped nodes, which a loader would refuse."""
     if "_class" in node.attr:
         groups = node.attr["_class"].list.s
         groups[:] = [
@@ -135,13 +141,13 @@ def _drop_lost_colocations(node: NodeDef, kept: Mapping[str, NodeDef]) -> None:
 
 
 def _clear_devices(graph: GraphDef, keep: Sequence[DeviceName]) -> tuple[dict[str, int], dict[str, int]]:
-    found = placements(graph)
-    cleared = {device: count for device, count in found.items() if not _matches_any(keep, device)}
+    counts = placements(graph)
+    cleared = {device: count for device, count in counts.items() if not _matches_any(keep, device)}
     if cleared:
         for node in all_nodes(graph):
             if node.device in cleared:
                 node.ClearField("device")
-    return cleared, {device: count for device, count in found.items() if device not in cleared}
+    return cleared, {device: count for device, count in counts.items() if device not in cleared}
 
 
 def _matches_any(patterns: Sequence[DeviceName], device: str) -> bool:
@@ -155,12 +161,10 @@ def _model_files(model: Model | None) -> dict[str, Location]:
     """Return the files to copy. The fingerprint and the warm-up describe the old graph, and stay behind."""
     if model is None or model.frozen:
         return {}
-    folders = [name for name in (VARIABLES_DIR, ASSETS_DIR, EXTRA_DIR) if (model.location / name).is_dir()]
-    paths = [
-        f"{name}/{entry.path}"
-        for name in folders
-        for entry in (model.location / name).walk()
-        if not entry.is_dir
-    ]
+    paths = []
+    for name in (VARIABLES_DIR, ASSETS_DIR, EXTRA_DIR):
+        folder = model.location / name
+        if folder.is_dir():
+            paths += [f"{name}/{entry.path}" for entry in folder.walk() if not entry.is_dir]
     stale = (f"{EXTRA_DIR}/{WARMUP_NAME}", f"{EXTRA_DIR}/{CARD_NAME}")
     return {path: model.location / path for path in sorted(paths) if path not in stale}

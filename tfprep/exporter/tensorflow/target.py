@@ -25,9 +25,9 @@ from tfprep.exporter.steps import (
 )
 from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, ServingOptions
 from tfprep.exporter.tensorflow import ops
-from tfprep.exporter.tensorflow.first_requests import ShellCommands, build_warmup
+from tfprep.exporter.tensorflow.commands import ShellCommands
 from tfprep.exporter.tensorflow.graph import Tensor
-from tfprep.exporter.tensorflow.receivers import Chain, build_chain, fit_for_rest
+from tfprep.exporter.tensorflow.receivers import ReceiverChain, build_chain, fit_for_rest
 from tfprep.exporter.tensorflow.signatures import (
     ClassifyOutput,
     Output,
@@ -37,6 +37,7 @@ from tfprep.exporter.tensorflow.signatures import (
 )
 from tfprep.exporter.tensorflow.splice import Splice, assemble, splice
 from tfprep.exporter.tensorflow.trained_model import describe_model, read_any_model
+from tfprep.exporter.tensorflow.warmup import build_warmup
 from tfprep.models.card import EXTRA_DIR
 from tfprep.models.savedmodel.model import Model
 from tfprep.models.savedmodel.rules import on_other_machines
@@ -86,18 +87,25 @@ def _build(
     files, cleared, kept = assemble(joined, definitions, options.keep_devices)
     if options.keep_devices and not kept:
         warn(ServingWarning.NO_DEVICE_KEPT)
-    if remote := on_other_machines(kept):
+    remote = on_other_machines(kept)
+    if remote:
         warn(ServingWarning.REMOTE_DEVICES_KEPT, devices=some_of(remote))
 
     commands = ShellCommands(options.base, signatures)
     commands.warn_of_copy()
-    generated, warmup_path, warmup = commands.files, f"{EXTRA_DIR}/{WARMUP_NAME}", None
+    files = files.adding(commands.files)
+    warmup_path = f"{EXTRA_DIR}/{WARMUP_NAME}"
+    warmup_origin = None
     if warmup_path in options.asset_extra:
-        warmup = "given"
-    elif options.warmup and (made := build_warmup(plan, model, signatures, profile)):
-        warmup, generated[warmup_path] = made
-    serve, curl = commands.serve_command(), commands.curl_command
-    return BuiltVersion(files.adding(generated), signatures, serve, curl, warmup, cleared, kept)
+        warmup_origin = "given"
+    elif options.warmup:
+        warmup = build_warmup(plan, model, signatures, profile)
+        if warmup:
+            warmup_origin, content = warmup
+            files = files.adding({warmup_path: content})
+    return BuiltVersion(
+        files, signatures, commands.serve_command(), commands.curl_command, warmup_origin, cleared, kept
+    )
 
 
 def _build_graph(plan: ExportPlan, model: Model | None) -> tuple[Splice, dict[str, SignatureDef]]:
@@ -106,28 +114,36 @@ def _build_graph(plan: ExportPlan, model: Model | None) -> tuple[Splice, dict[st
     fills = model is not None and _can_fill_empty_batch(plan)
     features = _fill_if_empty(chain.features) if fills else chain.features
     joined = splice(model, plan.signature, model_inputs(plan.input_plan, features))
-    own = {name: joined.outputs[name] for name in (plan.head.reads if plan.head else joined.outputs)}
-    own = _drop_filler(own, chain.features) if fills else own
-    answers = _build_head(plan.head, own, chain) if model else _SignatureOutputs.alike(own)
-    parts = {
-        PREDICT_BYTES: (chain.files, answers.predict),
-        PREDICT_EXAMPLES: (chain.examples, answers.predict),
-        PREDICT_RAW: (chain.raw, answers.predict_raw),
-        **{output.method: (chain.examples, output) for output in answers.others},
-    }
-    return joined, {
-        name: build_signature_def(name, inputs, output) for name, (inputs, output) in parts.items() if inputs
-    }
+    model_outputs = joined.outputs
+    if plan.head:
+        model_outputs = {name: model_outputs[name] for name in plan.head.used_outputs}
+    if fills:
+        model_outputs = _drop_filler(model_outputs, chain.features)
+    answers = _build_head(plan.head, model_outputs, chain) if model else _SignatureOutputs.of(model_outputs)
+    definitions = {}
+    if chain.files:
+        definitions[PREDICT_BYTES] = build_signature_def(PREDICT_BYTES, chain.files, answers.predict)
+    definitions[PREDICT_EXAMPLES] = build_signature_def(PREDICT_EXAMPLES, chain.examples, answers.predict)
+    definitions[PREDICT_RAW] = build_signature_def(PREDICT_RAW, chain.raw, answers.predict_raw)
+    for output in answers.others:
+        definitions[output.method] = build_signature_def(output.method, chain.examples, output)
+    return joined, definitions
 
 
 def _can_fill_empty_batch(plan: ExportPlan) -> bool:
-    """Whether `_fill_if_empty` is safe: a blank string may fail, and only a batch can be emptied."""
-    input_plan, head, outputs = plan.input_plan, plan.head, plan.signature.outputs
+    """Whether `_fill_if_empty` is safe.
+
+    A model may fail on a blank string, and the filler can be dropped only from outputs with a batch axis.
+    """
+    input_plan = plan.input_plan
     takes_text = any(spec.type == "bytes" for spec in input_plan.features.values())
     if input_plan.image is None or input_plan.batch_size or takes_text:
         return False
-    shapes = [outputs[name].shape for name in (head.reads if head else outputs)]
-    return all(head is not None if shape is None else shape[:1] == (None,) for shape in shapes)
+    outputs = plan.signature.outputs
+    shapes = [spec.shape for spec in outputs.values()]
+    if plan.head:  # A head takes an output of unknown shape for a batch.
+        shapes = [outputs[name].shape for name in plan.head.used_outputs if outputs[name].shape is not None]
+    return all(shape and shape[0] is None for shape in shapes)
 
 
 def _fill_if_empty(features: Mapping[str, Tensor]) -> dict[str, Tensor]:
@@ -141,18 +157,19 @@ def _fill_if_empty(features: Mapping[str, Tensor]) -> dict[str, Tensor]:
     def filled(tensor: Tensor) -> Tensor:
         # Padding would do the same, but would hide every size from converters such as TensorFlow Lite's.
         sizes = ops.shape_of(tensor)
-        row = [size or sizes[axis] for axis, size in enumerate(tensor.shape or ()) if axis]
+        known_sizes = (tensor.shape or ())[1:]
+        row = [size or sizes[axis] for axis, size in enumerate(known_sizes, 1)]
         zeros = ops.broadcast(tensor.graph.constant(0, tensor.dtype), [missing, *row])
-        return tensor.concat(zeros).known_as(tensor.shape)
+        return tensor.concat(zeros).assume_shape(tensor.shape)
 
     return {name: filled(tensor) for name, tensor in features.items()}
 
 
 def _drop_filler(outputs: Mapping[str, Tensor], features: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """Empty the outputs again if the request's own `features` hold no example."""
+    """Empty the outputs again if `features`, as the request fed them, are an empty batch."""
     kept = _one_if_any(features)
     return {
-        name: tensor.take((tensor.length() * kept).count_up()).known_as(tensor.shape)
+        name: tensor.take((tensor.length() * kept).arange()).assume_shape(tensor.shape)
         for name, tensor in outputs.items()
     }
 
@@ -169,47 +186,50 @@ class _SignatureOutputs(NamedTuple):
     """For Serving's Classify and Regress APIs, where they apply."""
 
     @classmethod
-    def alike(cls, tensors: Mapping[str, Tensor], *others: Output) -> "_SignatureOutputs":
+    def of(cls, tensors: Mapping[str, Tensor], *others: Output) -> "_SignatureOutputs":
+        """Give every predict signature the same outputs."""
         predict = _predict(tensors)
         return cls(predict, predict, list(others))
 
 
-def _build_head(head: Head | None, own: Mapping[str, Tensor], chain: Chain) -> _SignatureOutputs:
-    """Turn the model's `own` outputs into answers."""
+def _build_head(
+    head: Head | None, model_outputs: Mapping[str, Tensor], chain: ReceiverChain
+) -> _SignatureOutputs:
+    """Turn the model's outputs into the export's."""
     if head is None or isinstance(head, Regressor):
-        values = target_values(head, own) if head else own
-        return _SignatureOutputs.alike(values, *(_regress(*values.values()) if len(values) == 1 else ()))
+        values = target_values(head, model_outputs) if head else model_outputs
+        regress = _regress(*values.values()) if len(values) == 1 else []
+        return _SignatureOutputs.of(values, *regress)
     if isinstance(head, Classifier):
-        predict = _predict(ranked_classes(head, own[head.output]))
+        predict = _predict(ranked_classes(head, model_outputs[head.output]))
         ranked = predict.tensors()
         others: list[Output] = [ClassifyOutput(ranked["scores"], ranked["classes"])]
         if head.width == 1:
-            others += _regress(ranked["probabilities"][:, -1:].known_as((None, 1)))
+            others += _regress(ranked["probabilities"][:, -1:].assume_shape((None, 1)))
         return _SignatureOutputs(predict, predict, others)
+    # Files and Examples are answered on their source image, and `predict_raw` on the pixels that it was fed.
     images = chain.features[IMAGES]
     assert chain.geometry is not None
-    geometries = chain.geometry, _unchanged(images)
+    unchanged = _unchanged(images)
     if isinstance(head, Detector):
-        chosen = choose_boxes(head, _checked_boxes(head, own), _suppress)
-        moved, as_given = (detections(head, chosen, geometry) for geometry in geometries)
+        chosen = choose_boxes(head, _checked_boxes(head, model_outputs), _suppress)
+        on_source = detections(head, chosen, chain.geometry)
+        on_pixels = detections(head, chosen, unchanged)
     else:
-        output, batch = _channels_last(head, own[head.output]), (images.shape or (None,))[:1]
+        output = _channels_last(head, model_outputs[head.output])
         maps = id_maps(head, output, ops.shape_of(images)[1:3], channel_axis=3)
-        moved, as_given = (
-            {MASK_BYTES: _mask_files(maps, geometry).known_as(batch)} for geometry in geometries
-        )
-    return _SignatureOutputs(_predict(moved), _predict(as_given), [])
+        on_source = {MASK_BYTES: _mask_files(maps, chain.geometry).assume_shape((images.batch_size,))}
+        on_pixels = {MASK_BYTES: _mask_files(maps, unchanged).assume_shape((images.batch_size,))}
+    return _SignatureOutputs(_predict(on_source), _predict(on_pixels), [])
 
 
-def _checked_boxes(head: Detector, own: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
+def _checked_boxes(head: Detector, model_outputs: Mapping[str, Tensor]) -> Mapping[str, Tensor]:
     source = head.source
     if not isinstance(source, BoxOutputs):
-        return own
-    boxes, scores = (
-        ops.narrowed(own[source.boxes], (None, None, 4)),
-        ops.narrowed(own[source.scores], (None, None)),
-    )
-    return {**own, source.boxes: boxes, source.scores: scores}
+        return model_outputs
+    boxes = ops.narrowed(model_outputs[source.boxes], (None, None, 4))
+    scores = ops.narrowed(model_outputs[source.scores], (None, None))
+    return {**model_outputs, source.boxes: boxes, source.scores: scores}
 
 
 def _suppress(corners: Tensor, scores: Tensor, iou: float, least_score: float) -> tuple[Tensor, Tensor]:
@@ -217,12 +237,13 @@ def _suppress(corners: Tensor, scores: Tensor, iou: float, least_score: float) -
         return ops.suppress_overlaps(corners.take(index), scores.take(index), MOST_BOXES, iou, least_score)
 
     results = [("float32", (MOST_BOXES,)), ("int32", (MOST_BOXES,))]
-    kept, places = ops.stack_each(scores.length(), of_image, results)
-    return kept, places
+    kept, indices = ops.stack_each(scores.length(), of_image, results)
+    return kept, indices
 
 
 def _predict(tensors: Mapping[str, Tensor]) -> PredictOutput:
-    return PredictOutput({name: ops.named(fit_for_rest(t), f"output_{name}") for name, t in tensors.items()})
+    outputs = {name: ops.named(fit_for_rest(tensor), f"output_{name}") for name, tensor in tensors.items()}
+    return PredictOutput(outputs)
 
 
 def _regress(value: Tensor) -> list[Output]:
@@ -236,14 +257,18 @@ def _unchanged(images: Tensor) -> GraphGeometry[Tensor]:
     """Return the geometry of [N, H, W, C] images that reach the model as they are."""
     shape = ops.shape_of(images)
     zeros = ops.broadcast(images.constant(0, "int32"), [shape[0], 2])
-    start, size = zeros.cast("int64"), (zeros + shape[1:3]).cast("int64")
+    start = zeros.cast("int64")
+    size = (zeros + shape[1:3]).cast("int64")
     return GraphGeometry(size, start, size, start, size, size)
 
 
 def _channels_last(head: Segmenter, output: Tensor) -> Tensor:
-    if head.layout != "NHWC":
-        output = output.unsqueeze(3) if head.layout == "NHW" else output.transpose(0, 2, 3, 1)
-    return ops.ensure_shape(output, (None, None, None, None if head.reading == "scores" else 1))
+    if head.layout == "NHW":
+        output = output.unsqueeze(3)
+    elif head.layout == "NCHW":
+        output = output.transpose(0, 2, 3, 1)
+    channels = None if head.content == "scores" else 1
+    return ops.ensure_shape(output, (None, None, None, channels))
 
 
 def _mask_files(maps: Tensor, geometry: GraphGeometry[Tensor]) -> Tensor:
