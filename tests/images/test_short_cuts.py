@@ -15,7 +15,7 @@ from tfprep.images.jpeg_parts import JpegFrame
 from tfprep.images.png_block import decode_block
 from tfprep.images.recipe import Recipe
 from tfprep.images.resize import Resizer, run
-from tfprep.images.transform import painting
+from tfprep.images.transform import paint_steps
 
 
 def filtered_png(rng, height, width, colour, samples):
@@ -69,7 +69,7 @@ def test_a_block_with_a_damaged_png_is_declined():
 
 def painted(pixels, geometry):
     canvas = np.empty((*geometry.canvas, 3), np.uint8)
-    run(painting(pixels, Resizer("bilinear"), geometry, canvas))
+    run(paint_steps(pixels, Resizer("bilinear"), geometry, canvas))
     return canvas
 
 

@@ -12,7 +12,7 @@ from tfprep.batcher.order.shards import pinned_split
 from tfprep.batcher.order.splits import SplitArg, open_split
 from tfprep.batcher.pipeline import Batches
 from tfprep.batcher.samples import Samples
-from tfprep.batcher.workers import divided, require_own_part
+from tfprep.batcher.workers import loader_worker_part, require_distinct_part
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.dataset.resolve import DataArg, open_data
 from tfprep.diagnostics import Diagnostic, collecting
@@ -24,7 +24,7 @@ from tfprep.parser.spec import SpecsArg, parse_specs
 from tfprep.runners.spec import worker_share
 from tfprep.storage.location import PathArg
 
-if TYPE_CHECKING:  # Out of sight of `checked_arguments`, since `ReadOptions` explains a wrong part better.
+if TYPE_CHECKING:  # Hidden from `checked_arguments`: `ReadOptions` has a better message for a wrong part.
     PartArg: TypeAlias = tuple[int, int]
 
 
@@ -67,7 +67,7 @@ def batches(
     threads: int | None = None,
     capacity: int | None = None,
 ) -> Batches:
-    """Batches of NumPy arrays from a dataset or any TFRecord files, with every checksum checked.
+    """Return batches of NumPy arrays from a dataset or any TFRecord files, with every checksum checked.
 
     By default a batch has `image` (uint8 [N, H, W, C]), `label` (int64 [N]) and whatever else the records
     hold. With `features`, a list of `NAME=TYPE[:SHAPE]`, its keys are those names. `size` resizes images, and
@@ -81,10 +81,10 @@ def batches(
     never on `threads`. Without a `seed`, each call draws one. `split` may be a list, and `balance`, from 0 to
     1, draws rare classes more often. `capacity` bounds the records in memory, and sizes the shuffle buffer.
 
-    `part=(index, count)` reads one worker's share, as do `cluster` and `device`. With none, all is read, or
-    inside a worker of PyTorch's `DataLoader` that worker's share.
-    `equal_parts`, which follows `drop_remainder` unless given, makes all shares of one length.
-    `shuffle_parts` deals them anew each epoch, for workers that all have the same seed.
+    `part=(index, count)` reads one worker's share, as do `cluster` and `device`. Without these, the whole
+    split is read, except that each worker of PyTorch's `DataLoader` reads its own share. `equal_parts` makes
+    all shares the same length, and defaults to `drop_remainder`. `shuffle_parts` assigns the shares again
+    each epoch, for which all workers need the same seed.
 
     Raises `UsageError` for wrong arguments, and `DataError`, here or in the loop, for missing or bad data.
     """
@@ -102,7 +102,7 @@ def batches(
         capacity=capacity,
         balance=balance,
     )
-    require_own_part(read.part)
+    require_distinct_part(read.part)
     content = ContentOptions(
         features=None if features is None else parse_specs(features),
         pad=pad,
@@ -122,13 +122,13 @@ def batches(
         box_format=box_format,
         box_units=box_units,
     )
-    with collecting() as found:
+    with collecting() as diagnostics:
         order = RecordOrder(*open_split(data, split), read)
         assembler = plan_batches(order.profile, content)
-        assembler = assembler.keeping_pixels(order.share.records or 0, read.capacity)
+        assembler = assembler.with_pixel_cache(order.share.records or 0, read.capacity)
     result = Batches(order, assembler, content, seed_is_given=seed is not None)
-    result.warnings = tuple(found)
-    _warn_caller(found)
+    result.warnings = tuple(diagnostics)
+    _warn_caller(diagnostics)
     return result
 
 
@@ -158,7 +158,7 @@ def samples(
     box_format: BoxFormat | None = None,
     box_units: BoxUnits | None = None,
 ) -> Samples:
-    """A split as a random-access dataset, which PyTorch's `DataLoader` and Grain take as it is.
+    """Return a split as a random-access dataset, which PyTorch's `DataLoader` and Grain take as it is.
 
     A sample has the keys of `batches`, without their first axis, and the options mean the same. Each visit
     draws a new augmentation, until a `seed` or an epoch is given. Then call `set_epoch` before each epoch.
@@ -182,34 +182,34 @@ def samples(
         box_format=box_format,
         box_units=box_units,
     )
-    with collecting() as found:
+    with collecting() as diagnostics:
         result = Samples(*open_split(data, split), content, seed=seed, epoch=epoch, balance=balance)
-    result.warnings = tuple(found)
-    _warn_caller(found)
+    result.warnings = tuple(diagnostics)
+    _warn_caller(diagnostics)
     return result
 
 
 @checked_arguments
 def read_records(data: DataArg, *, split: str | None = None) -> Iterator[bytes]:
-    """The payload of each record of a split, in the order stored, with every checksum checked."""
-    with collecting():  # Payloads have no classes, and a shard that this split lacks is an error.
-        found = open_data(data)
-    with pinned_split(found, split) as (_, shards):
+    """Return an iterator of a split's payloads, in the order stored, with every checksum checked."""
+    with collecting():  # Drop warnings: classes do not matter here, and a missing shard raises below.
+        opened = open_data(data)
+    with pinned_split(opened, split) as (_, shards):
         blocks = (block for shard in shards for block in shard.blocks())
         return (record.payload for block in blocks for record in block.records())
 
 
 def _warn_caller(diagnostics: Iterable[Diagnostic]) -> None:
     for diagnostic in diagnostics:
-        warnings.warn(diagnostic, stacklevel=4)  # Past this, the public function and `checked_arguments`.
+        warnings.warn(diagnostic, stacklevel=4)  # Skip this, the public function and `checked_arguments`.
 
 
 def _chosen_part(
     part: tuple[int, int] | None, cluster: "PathArg | Mapping[str, Any] | None", device: str | None
 ) -> tuple[int, int]:
-    # $TF_CONFIG alone chooses nothing: a job that is launched with it may want all of a split, to evaluate.
+    # $TF_CONFIG alone selects no share: a job launched with it may need the whole split, to evaluate.
     if cluster is None and device is None:
-        return divided(WHOLE) if part is None else part
+        return loader_worker_part(WHOLE) if part is None else part
     if part is not None:
         raise UsageError("part and cluster or device both choose a share. Use one of them.")
-    return divided(worker_share(cluster, device) or WHOLE)
+    return loader_worker_part(worker_share(cluster, device) or WHOLE)

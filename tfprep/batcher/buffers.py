@@ -15,7 +15,7 @@ ALIGNMENT = 64
 
 
 class BufferPool:
-    """Lends memory. The system zeroes what is new, which takes a tenth as long as decoding JPEGs into it."""
+    """Reuses memory. The system zeroes new pages, which takes a tenth as long as decoding JPEGs into them."""
 
     def __init__(self) -> None:
         self._spare: deque[NDArray[np.uint8]] = deque(maxlen=_SPARE_BUFFERS)
@@ -30,8 +30,8 @@ class BufferPool:
         with suppress(IndexError):
             memory = self._spare.pop()
         if memory is None or not size <= len(memory) <= 2 * size:
-            memory = _aligned(size + size // 4)  # Room for a larger one is free until it is used.
-        # NumPy takes an array over a memoryview for the owner, so every view of it keeps `lent` alive.
+            memory = _aligned(size + size // 4)  # Headroom for a larger array. Untouched pages cost nothing.
+        # An array over a memoryview becomes the `base` of all its views, so each of them keeps `lent` alive.
         lent = np.frombuffer(memory.data, np.uint8, size)
         weakref.finalize(lent, self._spare.append, memory).atexit = False
         return lent.reshape(shape)

@@ -14,7 +14,7 @@ from tfprep.runners.cores import usable_cores
 
 _Item = TypeVar("_Item")
 
-# A chunk is as many whole batches as make the cost of handing it between threads small.
+# A chunk holds enough whole batches to make the cost of passing it between threads small.
 _CHUNK_RECORDS = 4096
 _CHUNK_BYTES = 2_000_000
 _CHUNK_IMAGES = 16
@@ -54,8 +54,10 @@ class Loop(Generic[_Item]):
 
     @property
     def cursor(self) -> Cursor:
-        """Just after the last batch handed out, or at the following loop once this one has run out."""
-        return self.following if self._position is None else Cursor(self._first_epoch, self._position)
+        """The place after the last batch handed out, or the start of the next loop if this one has ended."""
+        if self._position is None:
+            return self.following
+        return Cursor(self._first_epoch, self._position)
 
     @property
     def following(self) -> Cursor:
@@ -74,21 +76,22 @@ class Loop(Generic[_Item]):
     def close(self, error: Exception | None = None) -> None:
         """End the threads. A consumer that asks for more then gets `error`, or the end of the loop."""
         if not self.closed:
-            self._error, self.closed = error, True
+            self._error = error
+            self.closed = True
         self._coordinator.close()
 
     def _items_in_this_process(self, start: Position) -> Iterator[_Item]:
-        """Yield from threads of this process. A fork leaves them behind, so the child starts its own."""
+        """Yield from threads of this process. A forked child lacks them, and starts its own."""
         process = os.getpid()
-        for pieces in self._start_threads(start):
-            for after, item in pieces:
+        for chunk_items in self._start_threads(start):
+            for position_after, item in chunk_items:
                 if self.closed:
                     return
-                self._position = after
+                self._position = position_after
                 yield item
             if os.getpid() != process:
                 return
-        if self._coordinator.should_stop():  # At the interpreter's exit, that happens without `close`.
+        if self._coordinator.should_stop():  # The interpreter's exit stops it without calling `close`.
             self.closed = True
         else:
             self._position = None
@@ -97,16 +100,21 @@ class Loop(Generic[_Item]):
         options = self._options
         one_chunk = options.capacity is not None and options.capacity < _QUEUED_CHUNKS * self._chunk_records
         queue: Queue[list[tuple[Position, _Item]]] = Queue(1 if one_chunk else _QUEUED_CHUNKS)
-        most_threads = _MOST_PIXEL_THREADS if self._assembler.has_pixel_work else _MOST_PARSING_THREADS
-        threads = options.threads or (1 if self._assembler.holds_gil else min(usable_cores(), most_threads))
+        threads = options.threads or self._default_threads()
         end = None if options.epochs is None else self.following.first_epoch
         fetches = self._order.fetches(start, self._chunk_records, self._check_stop, end)
         _keep_freed_memory()
         self._coordinator = Coordinator()
-        if self.closed:  # By another thread, which may have stopped only the coordinator before this one.
+        if self.closed:  # Another thread closed the loop, and may have stopped only the previous coordinator.
             self._coordinator.request_stop()
         QueueRunner(queue, self._work, fetches, threads=threads).start(self._coordinator)
         return queue
+
+    def _default_threads(self) -> int:
+        if self._assembler.holds_gil:
+            return 1
+        most = _MOST_PIXEL_THREADS if self._assembler.has_pixel_work else _MOST_PARSING_THREADS
+        return min(usable_cores(), most)
 
     def _check_stop(self) -> None:
         if self._coordinator.should_stop():
@@ -114,21 +122,22 @@ class Loop(Generic[_Item]):
 
     def _work(self, fetch: Fetch) -> list[tuple[Position, _Item]]:
         """Return each batch of a chunk, with the position that follows it."""
-        chunk, batch_size = fetch(), self._options.batch_size
+        chunk = fetch()
+        batch_size = self._options.batch_size
         if self._options.drop_remainder:
             chunk = chunk._replace(records=chunk.records - chunk.records % batch_size)
         epoch, first = chunk.position
+        items = self._assembler.assemble(chunk, batch_size, self._check_stop)
         return [
             (Position(epoch, first + min(number * batch_size, chunk.records)), item)
-            for number, item in enumerate(self._assembler.assemble(chunk, batch_size, self._check_stop), 1)
+            for number, item in enumerate(items, 1)
         ]
 
 
 def _chunk_records(order: RecordOrder, has_pixel_work: bool) -> int:
     options = order.options
-    wanted = min(
-        _CHUNK_IMAGES if has_pixel_work else _CHUNK_RECORDS, _CHUNK_BYTES // order.profile.record_bytes
-    )
+    most_records = _CHUNK_IMAGES if has_pixel_work else _CHUNK_RECORDS
+    wanted = min(most_records, _CHUNK_BYTES // order.profile.record_bytes)
     if options.capacity is not None:
         wanted = min(wanted, options.capacity // _QUEUED_CHUNKS)
     return max(1, wanted // options.batch_size) * options.batch_size
@@ -137,7 +146,7 @@ def _chunk_records(order: RecordOrder, has_pixel_work: bool) -> int:
 def _keep_freed_memory() -> None:
     """Have glibc reuse the memory of one chunk for the next.
 
-    It gives freed memory back to the system beyond twice the largest block that it has freed so far, and
-    getting pages back costs more than parsing what is in them. This block costs nothing: it is not used.
+    glibc returns free memory to the system once it exceeds twice the largest block freed so far, and faulting
+    those pages back in costs more than parsing them. Freeing one large, untouched block raises that limit.
     """
     np.empty(8 * _CHUNK_BYTES, np.uint8)

@@ -73,11 +73,11 @@ class ReadOptions:
 
     @property
     def parts_are_equal(self) -> bool:
-        """This follows `drop_remainder` by default, whose purpose is that all workers take the same steps."""
+        """Defaults to `drop_remainder`, which is meant to give all workers the same number of steps."""
         return self.drop_remainder if self.equal_parts is None else self.equal_parts
 
     @property
-    def deals_anew(self) -> bool:
+    def reshuffles_parts(self) -> bool:
         """Whether the share changes from epoch to epoch."""
         return self.shuffle_parts and self.part != WHOLE
 
@@ -117,9 +117,12 @@ class ContentOptions:
     def __post_init__(self) -> None:
         names = ("size", "fit", "filter", "channels", "short_side", "max_side", "pad_value", "crop_fraction")
         given = {name: getattr(self, name) for name in names if getattr(self, name) is not None}
-        Recipe(**given)  # It checks them.
-        resizes = self.size or self.short_side or self.max_side or (self.augment and self.augment.crop)
-        if (self.fit and not self.size) or (self.filter and not resizes):
+        Recipe(**given)  # Raises for values that are out of range or in conflict.
+        crops_at_random = self.augment and self.augment.crop
+        resizes = self.size or self.short_side or self.max_side or crops_at_random
+        is_fit_unused = self.fit and not self.size
+        is_filter_unused = self.filter and not resizes
+        if is_fit_unused or is_filter_unused:
             raise UsageError("--fit and --filter say how to resize. Give --size as well.")
         if not self.size:
             require_padding(self.pad_value, None)
@@ -132,7 +135,7 @@ class ContentOptions:
 
     @property
     def image_flags(self) -> list[str]:
-        """The options given that mean nothing without an image."""
+        """The names of the given options that apply only to images."""
         given = {
             "--size": self.size,
             "--channels": self.channels,
@@ -147,7 +150,7 @@ class ContentOptions:
 
 
 def default_seed(*, shuffle_parts: bool = False) -> int:
-    """Draw a seed. Workers that deal their shares anew must agree on theirs, so they get 0."""
+    """Return a random seed, or 0 with `shuffle_parts`, which needs the same seed in all workers."""
     return 0 if shuffle_parts else secrets.randbits(63)
 
 

@@ -7,14 +7,14 @@ from contextlib import closing
 from dataclasses import replace
 from typing import Any, Self
 
-from tfprep.batcher.adapters.pairs import Pairs
+from tfprep.batcher.adapters.pairs import TrainingPairs
 from tfprep.batcher.assemble.assembler import Batch, BatchAssembler
 from tfprep.batcher.loop import Loop
 from tfprep.batcher.options import ContentOptions, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.saved_recipe import save_recipe
 from tfprep.batcher.state import Cursor, StateFormat, order_for
-from tfprep.batcher.workers import divided, loader_worker
+from tfprep.batcher.workers import loader_worker, loader_worker_part
 from tfprep.diagnostics import Diagnostic
 from tfprep.errors import DataError, UsageError, import_extra
 from tfprep.storage.location import PathArg
@@ -29,23 +29,24 @@ class Batches:
     def __init__(
         self, order: RecordOrder, assembler: BatchAssembler, content: ContentOptions, *, seed_is_given: bool
     ) -> None:
-        """`content` is what the assembler was planned for. A saved state is held to it."""
+        """`content` has the options that the assembler was planned from. A loaded state must match them."""
         self.split = order.profile.split
         self.classes = order.profile.classes.names
         """Class names in id order, where the data has them."""
         self.first_label = order.profile.classes.first
         self.warnings: tuple[Diagnostic, ...] = ()
-        """Those that `tfprep.batches` collected."""
+        """The warnings that `tfprep.batches` gave."""
         self._order = order
         self._assembler = assembler
         self._content = content
         self._seed_is_given = seed_is_given
         self._process = os.getpid()
-        """The one whose share `_order` is."""
+        """The process that `_order` was made for."""
         self._closed = False
         self._next_loop = Cursor.at_start(order.options.first_epoch)
-        self._latest: Loop[Batch] | None = None
-        self._stepped: Iterator[Batch] | None = None
+        self._latest_loop: Loop[Batch] | None = None
+        self._next_iterator: Iterator[Batch] | None = None
+        """The loop that `next(self)` advances."""
         self._loops: weakref.WeakSet[Loop[Batch]] = weakref.WeakSet()
 
     @property
@@ -59,19 +60,20 @@ class Batches:
         return self._order.options.seed
 
     def __iter__(self) -> Iterator[Batch]:
-        self._take_workers_share()
-        if self._stepped is not None:
-            return self._stepped
+        self._divide_among_loader_workers()
+        if self._next_iterator is not None:
+            return self._next_iterator
         if self._closed:
             raise UsageError("These batches are closed. Read them inside their `with` block.")
-        self._latest = loop = Loop(self._order, self._assembler, self._next_loop)
+        loop = Loop(self._order, self._assembler, self._next_loop)
+        self._latest_loop = loop
         self._next_loop = loop.following
         self._loops.add(loop)
         return loop.items()
 
     def __next__(self) -> Batch:
-        self._stepped = iter(self)
-        return next(self._stepped)
+        self._next_iterator = iter(self)
+        return next(self._next_iterator)
 
     def __len__(self) -> int:
         """The number of batches in a whole loop. Raises `TypeError` where that is endless or not known."""
@@ -85,22 +87,21 @@ class Batches:
 
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as a small dict that JSON can hold."""
-        self._take_workers_share()
-        cursor = self._latest.cursor if self._latest else self._next_loop
+        self._divide_among_loader_workers()
+        cursor = self._latest_loop.cursor if self._latest_loop else self._next_loop
         return StateFormat(self._order, self._content).state_of(cursor)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next loop give the rest of the one that `state` was saved in. Running loops end.
+        """Make the next loop resume the one that `state` was saved in. Running loops end.
 
         Raises `DataError` for a state of other data, and `UsageError` for one of other options.
         """
-        self._take_workers_share()
+        self._divide_among_loader_workers()
         order = order_for(state, self._order, takes_seed=not self._seed_is_given)
         cursor = StateFormat(order, self._content).cursor_of(state)
         for loop in list(self._loops):
             loop.close(UsageError("A state was loaded after this loop began. Load it before the loop."))
-        self._order = order
-        self._next_loop, self._latest, self._stepped = cursor, None, None
+        self._restart(order, cursor)
 
     def to_tf_dataset(self) -> Any:
         """Return a `tf.data.Dataset` of (x, y), with static shapes and a known length.
@@ -136,7 +137,9 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no threads. It gives the rest of a loop that is running, or else the next loop."""
-        return {**vars(self), "_next_loop": self._upcoming, "_latest": None, "_stepped": None, "_loops": None}
+        state = dict(vars(self))
+        state.update(_next_loop=self._upcoming, _latest_loop=None, _next_iterator=None, _loops=None)
+        return state
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _loops=weakref.WeakSet())
@@ -144,9 +147,18 @@ class Batches:
     @property
     def _upcoming(self) -> Cursor:
         """The place of the next batch: in a loop that is running, or else in the next loop."""
-        return self._latest.cursor if self._latest and not self._latest.closed else self._next_loop
+        if self._latest_loop and not self._latest_loop.closed:
+            return self._latest_loop.cursor
+        return self._next_loop
 
-    def _pairs(self) -> Pairs:
+    def _restart(self, order: RecordOrder, cursor: Cursor) -> None:
+        """Forget the earlier loops, and start the next one at `cursor` of `order`."""
+        self._order = order
+        self._next_loop = cursor
+        self._latest_loop = None
+        self._next_iterator = None
+
+    def _pairs(self) -> TrainingPairs:
         order = self._order
         order.count_records()
         self._next_loop = self._start_of_whole_loop()
@@ -158,15 +170,17 @@ class Batches:
                 "Give a smaller batch_size, or fewer workers."
             )
         length = None if order.options.epochs is None else len(self)
-        return Pairs.of(self._whole_loop, length, first, order, self._assembler, self._content)
+        return TrainingPairs.of(self._whole_loop, length, first, order, self._assembler, self._content)
 
     def _whole_loop(self) -> Iterator[Batch]:
-        self._next_loop, self._stepped = self._start_of_whole_loop(), None
+        self._next_loop = self._start_of_whole_loop()
+        self._next_iterator = None
         return iter(self)
 
     def _start_of_whole_loop(self) -> Cursor:
-        """A framework counts on the length of each loop, so it cannot have the rest of one."""
-        cursor, epochs = self._next_loop, self._order.options.epochs
+        """Return the start of the next loop. Frameworks rely on its length, so a partial loop is an error."""
+        cursor = self._next_loop
+        epochs = self._order.options.epochs
         if epochs and cursor.position == (cursor.first_epoch + epochs - 1, self.records):
             return Cursor.at_start(cursor.first_epoch + epochs)  # It was saved at the last batch.
         if epochs and cursor != Cursor.at_start(cursor.first_epoch):
@@ -176,19 +190,19 @@ class Batches:
             )
         return cursor
 
-    def _take_workers_share(self) -> None:
-        """Divide batches that a DataLoader has copied into each of its workers, as it does every epoch."""
+    def _divide_among_loader_workers(self) -> None:
+        """In a DataLoader's worker, keep only its share. Each worker gets a copy of this, every epoch."""
         if os.getpid() == self._process or loader_worker() is None:
             return
-        cursor, order = self._upcoming, self._order
+        cursor = self._upcoming
+        order = self._order
         if cursor.position.record:
             raise UsageError(
                 "These batches stand within an epoch, which a DataLoader's workers cannot divide. Call "
                 "tfprep.batches inside each worker, or give num_workers=0: it has threads of its own."
             )
-        options = replace(order.options, part=divided(order.options.part))
+        options = replace(order.options, part=loader_worker_part(order.options.part))
         if not self._seed_is_given:
             options = replace(options, seed=default_seed(shuffle_parts=options.shuffle_parts))
-        self._order = RecordOrder(order.profile.data, order.profile.split, options)
-        self._next_loop, self._latest, self._stepped = cursor, None, None
+        self._restart(RecordOrder(order.profile.data, order.profile.split, options), cursor)
         self._process = os.getpid()

@@ -65,7 +65,7 @@ class Samples:
         """Class names in id order, where the data has them."""
         self.first_label = profile.classes.first
         self.warnings: tuple[Diagnostic, ...] = ()
-        """Those that `tfprep.samples` collected."""
+        """The warnings that `tfprep.samples` gave."""
         self._profile = replace(profile, payloads=profile.payloads[:1])  # Each worker gets a copy.
         self._content = content
 
@@ -77,7 +77,7 @@ class Samples:
         return self.__getitems__([index])[0]
 
     def __getitems__(self, indexes: Sequence[SupportsIndex]) -> list[dict[str, Any]]:
-        """Return several samples, read and parsed as a block. A `DataLoader` asks for each batch so."""
+        """Return several samples, read and parsed as a block. A `DataLoader` calls this for a batch."""
         if len(indexes) == 0:
             return []
         assembler = self._assembler
@@ -100,24 +100,30 @@ class Samples:
         save_recipe(folder, self._profile, self._content, self._assembler)
 
     def __repr__(self) -> str:
-        """It is the same in every run, since Grain holds a checkpoint to the `repr` of its source."""
-        name, seed = self._profile.data.name, self._options.seed
+        """Return the same text in every run, since Grain checks a checkpoint against its source's `repr`."""
+        name = self._profile.data.name
+        seed = self._options.seed
         return f"Samples({name!r}, split={self.split!r}, records={len(self)}, seed={seed})"
 
     def _chunk(self, indexes: Iterable[SupportsIndex]) -> RecordChunk:
         places = self._places(indexes)
-        is_pinned = self._seed_is_given or self._epoch.get() != _NO_EPOCH
-        seed = self._options.seed if is_pinned else default_seed()
-        ids, epoch = places, self.epoch
-        if self._balanced:
-            ids = self._balanced.of_epoch(epoch)[places] if is_pinned else self._balanced.fresh(len(places))
+        is_repeatable = self._seed_is_given or self._epoch.get() != _NO_EPOCH
+        seed = self._options.seed if is_repeatable else default_seed()
+        epoch = self.epoch
+        if not self._balanced:
+            ids = places
+        elif is_repeatable:
+            ids = self._balanced.of_epoch(epoch)[places]
+        else:
+            ids = self._balanced.fresh(len(places))
         chunk = self._index.chunk(seed, Position(epoch), ids, self._index.read)
-        if not is_pinned:
-            return chunk.drawn_at(0, np.arange(len(places)))
-        return chunk.drawn_at(0, places) if self._balanced else chunk
+        if not is_repeatable:
+            return chunk.with_draws(0, np.arange(len(places)))
+        return chunk.with_draws(0, places) if self._balanced else chunk
 
     def _places(self, indexes: Iterable[SupportsIndex]) -> NDArray[np.int64]:
-        numbers, length = list(map(operator.index, indexes)), len(self)
+        numbers = list(map(operator.index, indexes))
+        length = len(self)
         for number in min(numbers), max(numbers):
             if not -length <= number < length:
                 raise IndexError(
@@ -127,7 +133,7 @@ class Samples:
 
 
 class _BalancedDraws:
-    """The records that `balance` puts at each index: those of `batches` in an epoch, or new ones."""
+    """Chooses the record at each index under `balance`: as `batches` does in an epoch, or at random."""
 
     def __init__(self, total: int, options: ReadOptions, classes: RecordClasses) -> None:
         self._options = options
@@ -139,7 +145,8 @@ class _BalancedDraws:
     def of_epoch(self, epoch: int) -> NDArray[np.int64]:
         latest = self._latest
         if latest is None or latest[0] != epoch:
-            latest = self._latest = epoch, self._selection.of_epoch(self._options, epoch)
+            latest = epoch, self._selection.of_epoch(self._options, epoch)
+            self._latest = latest
         return latest[1]
 
     def fresh(self, count: int) -> NDArray[np.int64]:
@@ -148,7 +155,7 @@ class _BalancedDraws:
 
 
 class _SharedEpoch:
-    """A number in memory that child processes share, whether forked or spawned. Any other copy is its own."""
+    """An epoch in memory shared with forked or spawned children. Any other copy is independent."""
 
     def __init__(self, epoch: int) -> None:
         self._cell = multiprocessing.RawValue(c_uint64, epoch)
@@ -161,7 +168,7 @@ class _SharedEpoch:
     def set(self, epoch: int) -> None:
         if os.getpid() == self._owner:
             self._cell.value = epoch
-        else:  # A child that sets the epoch is a rank, and must not change that of the other ranks.
+        else:  # A child that sets the epoch is a rank. It gets its own cell, so other ranks are unaffected.
             vars(self).update(vars(_SharedEpoch(epoch)))
 
     def __reduce_ex__(self, protocol: SupportsIndex) -> Any:
@@ -170,11 +177,12 @@ class _SharedEpoch:
 
 
 _CELLS: list[c_uint64] = []
-"""Each is kept for good. The memory of one that was freed would be used again while a child still read it."""
+"""Keeps every cell alive. A freed cell's memory would be reused while a child was still reading it."""
 
 
 def _checked_epoch(epoch: int) -> int:
-    if (number := whole_number("epoch", epoch, least=0)) >= _NO_EPOCH:
+    number = whole_number("epoch", epoch, least=0)
+    if number >= _NO_EPOCH:
         raise UsageError("epoch has over 19 digits. Give a smaller number.")
     return number
 
@@ -183,7 +191,8 @@ def _indexed(shard: PinnedShard) -> PinnedShard:
     """Return the shard with an index. Raises `DataError` if it is compressed or damaged."""
     indexed = shard.indexed()
     if indexed.has_index:
-        return replace(indexed, known_sizes=indexed.sizes())  # In a bucket, several are fetched at once.
+        # Read the index here, where those of a bucket's shards are fetched concurrently.
+        return replace(indexed, known_sizes=indexed.sizes())
     with shard.reading() as location, location.open() as stream:
         compression = sniff(stream)
     if compression != "none":
@@ -192,7 +201,7 @@ def _indexed(shard: PinnedShard) -> PinnedShard:
             "number. Read it with tfprep.batches, or store it plain: "
             "`tfprep convert DATA OUT --format tfrecord --compression none`."
         )
-    sizes = np.concatenate([block.sizes() for block in shard.blocks()])  # It raises, and names the fault.
+    sizes = np.concatenate([block.sizes() for block in shard.blocks()])  # Raises, naming the damage.
     return replace(shard, records=len(sizes), known_sizes=sizes)
 
 
@@ -202,7 +211,7 @@ def _samples_of(batch: Batch) -> list[dict[str, Any]]:
 
 
 def _collatable_rows(column: Column) -> list[Any]:
-    """PyTorch wants arrays that may be written to, and lists in place of arrays of objects."""
+    """Return the rows as PyTorch collates them: writable arrays, and lists in place of object arrays."""
     if column.dtype != object:
         return list(writable(column))
     rows = list(column)

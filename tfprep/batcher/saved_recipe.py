@@ -1,4 +1,4 @@
-"""What training gave a model, written beside it so that `export` gives it the same."""
+"""Saves the preprocessing used in training beside the model, so that `export` can repeat it."""
 
 from dataclasses import replace
 
@@ -19,7 +19,7 @@ from tfprep.storage.location import PathArg
 def save_recipe(
     folder: PathArg, profile: Profile, content: ContentOptions, assembler: BatchAssembler
 ) -> None:
-    """Raises `UsageError` if no one recipe does what convert and then these options do."""
+    """Write the recipe file. Raises `UsageError` if convert's recipe and the options cannot be combined."""
     place = locate(folder)
     if place.is_file():
         raise UsageError(f"{place} is a file. Give save_recipe the folder that holds the model.")
@@ -73,7 +73,7 @@ def _stored_channels(profile: Profile) -> int:
         channels = profile.image_shape[2]
     elif profile.roles.raw:
         channels = Sample(profile.payloads[0], profile).pixels().shape[2]
-    else:  # A reader of files has no number of channels only where all that were sampled are grey.
+    else:  # The reader's `channels` is None only if every sampled file is grey.
         channels = 1
     return 3 if channels >= 3 else 1
 
@@ -82,7 +82,8 @@ def _followed_by(stored: Recipe, reading: Recipe) -> Recipe:
     whole = followed_by(stored, reading)
     if whole is None:
         assert stored.size, "any recipe can follow one that keeps the proportions"
-        size, canvas = stored.size, plan_geometry(reading, stored.size).canvas
+        size = stored.size
+        canvas = plan_geometry(reading, size).canvas
         raise UsageError(
             f"The images are stored at {size[0]}x{size[1]}, and these batches fit them again to "
             f"{canvas[0]}x{canvas[1]}. No one recipe does both, so an export could not give the model the "

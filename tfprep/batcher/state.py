@@ -1,6 +1,6 @@
-"""Where a loop over batches stands, and that place as plain data which only the same batches accept."""
+"""A loop's position, and its saved state: plain data that loads only with the same data and options."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Self
 
@@ -40,7 +40,7 @@ class StateFormat:
         }
 
     def cursor_of(self, state: Mapping[str, Any]) -> Cursor:
-        """Raises `DataError` for a state of other data, and `UsageError` for any other that does not fit."""
+        """Return a state's cursor. Raises `DataError` if the data differs, else `UsageError` for a misfit."""
         cursor = _stored_cursor(state)
         profile = self.order.profile
         if state["data"] != self._fingerprint():
@@ -49,17 +49,14 @@ class StateFormat:
                 f"{profile.split!r}, or the dataset was replaced since. Read the same data, or start a "
                 f"whole epoch with first_epoch={cursor.position.epoch}."
             )
-        # An option that the state's release did not have was not given.
-        saved = {**dict.fromkeys(self._options(), "None"), **state["options"]}
-        if differing := {name: now for name, now in self._options().items() if saved.get(name) != now}:
-            found = "; ".join(
-                f"{name} was {saved.get(name)}, and is {now}" for name, now in differing.items()
-            )
+        changes = "; ".join(self._changed_options(state["options"]))
+        if changes:
             raise UsageError(
-                f"The state was saved with other options: {found}. Give the same ones, or start a whole "
+                f"The state was saved with other options: {changes}. Give the same ones, or start a whole "
                 f"epoch with first_epoch={cursor.position.epoch}."
             )
-        epochs, records = self.order.options.epochs, self.order.records
+        epochs = self.order.options.epochs
+        records = self.order.records
         passed = cursor.position.epoch - cursor.first_epoch
         is_past_epochs = epochs and passed >= epochs
         is_past_records = records is not None and cursor.position.record > records
@@ -67,39 +64,48 @@ class StateFormat:
             raise _not_a_state("its position lies outside the loop")
         return cursor
 
+    def _changed_options(self, saved: Mapping[str, Any]) -> Iterator[str]:
+        for name, now in self._options().items():
+            before = saved.get(name, "None")  # An older release may not have had the option.
+            if before != now:
+                yield f"{name} was {before}, and is {now}"
+
     def _fingerprint(self) -> str:
-        """Hash the shards' checksums. Where no manifest has them, their sizes and a sample stand in."""
+        """Hash the shards' checksums or, if no manifest lists them, their sizes and a sample of records."""
         shards = self.order.share.shards
-        digest = xxh3_128(
-            repr([(shard.size, shard.file.records, shard.file.crc32c) for shard in shards]).encode()
-        )
+        listing = [(shard.size, shard.file.records, shard.file.crc32c) for shard in shards]
+        digest = xxh3_128(repr(listing).encode())
         if not all(shard.file.crc32c for shard in shards):
             for payload in self.order.profile.payloads:
                 digest.update(payload)
         return digest.hexdigest()
 
     def _options(self) -> dict[str, str]:
-        """Return all that shapes the batches, as text, which no way of storing a state changes."""
-        read, content, buffered = self.order.options, self.content, self.order.uses_buffer
-        options = {
-            **{
-                name: getattr(read, name)
-                for name in ("batch_size", "shuffle", "seed", "epochs", "drop_remainder", "part")
-            },
+        """Return every option that affects the batches, as text, which survives any way of storing it."""
+        read = self.order.options
+        options: dict[str, object] = {
+            "batch_size": read.batch_size,
+            "shuffle": read.shuffle,
+            "seed": read.seed,
+            "epochs": read.epochs,
+            "drop_remainder": read.drop_remainder,
+            "part": read.part,
             "equal_parts": read.parts_are_equal,
             "shuffle_parts": read.shuffle_parts,
             "balance": read.balance,
             "the share": "scattered" if self.order.is_scattered else None,
-            "the shuffle buffer": buffered and f"used with capacity={read.capacity}",
-            **vars(content),
-            "features": content.features and ", ".join(map(str, content.features)),
-            "transform": content.transform and "given",
+            "the shuffle buffer": f"used with capacity={read.capacity}" if self.order.uses_buffer else False,
+            **vars(self.content),
         }
+        if self.content.features:
+            options["features"] = ", ".join(map(str, self.content.features))
+        if self.content.transform:
+            options["transform"] = "given"
         return {name: str(value) for name, value in options.items()}
 
 
 def order_for(state: Mapping[str, Any], order: RecordOrder, *, takes_seed: bool) -> RecordOrder:
-    """Return `order` in the version that a state was saved in, and with its seed if that is to be taken."""
+    """Return `order` in the state's version and, if `takes_seed`, with the state's seed."""
     _stored_cursor(state)
     if state["version"] != order.version:
         order = RecordOrder(order.profile.data, order.profile.split, order.options, state["version"])

@@ -19,8 +19,8 @@ _Result = TypeVar("_Result")
 
 _NO_TASK: Any = object()
 
-# How long to wait for stopped threads that nobody asked to join. Only one that is stuck in a call, such as a
-# read from a dead network, takes this long. It ends when that call does, and does not hold up the exit.
+# How long `close` waits for stopped threads. Only a thread that is stuck in a call, such as a read from a
+# dead network, takes this long. It ends when that call does, and does not delay the exit.
 _GRACE_SECONDS = 2.0
 
 _COORDINATORS: weakref.WeakSet["Coordinator"] = weakref.WeakSet()
@@ -81,7 +81,8 @@ class Queue(Generic[_Item]):
         """Refuse further items, and wake every thread that waits. Only the first call counts."""
         with self._changed:
             if not self._closed:
-                self._closed, self._error = True, error
+                self._closed = True
+                self._error = error
                 self._changed.notify_all()
 
     def __iter__(self) -> Iterator[_Item]:
@@ -126,8 +127,10 @@ class Coordinator:
         with self._changed:
             if self._stopped:
                 return
-            self._stopped, self._error = True, error
-            listeners, self._listeners = self._listeners, []
+            self._stopped = True
+            self._error = error
+            listeners = self._listeners
+            self._listeners = []
             self._changed.notify_all()
         for listener in listeners:
             listener(error)
@@ -136,7 +139,7 @@ class Coordinator:
         return self._stopped
 
     def wait_for_stop(self, timeout: float | None = None) -> bool:
-        """Whether a stop was requested within `timeout` seconds."""
+        """Return whether a stop was requested within `timeout` seconds."""
         with self._changed:
             return self._changed.wait_for(self.should_stop, timeout)
 
@@ -215,7 +218,7 @@ class QueueRunner(Generic[_Task, _Result]):
         self._turn_changed = threading.Condition()
         self._turn = 0
         self._early: deque[_Result] = deque()
-        """The results that follow the one whose turn it is. Its thread queues them too."""
+        """Results that finished early, in order. The thread whose turn it is queues them after its own."""
         self._ended = False
 
     def start(self, coordinator: Coordinator) -> None:
@@ -240,21 +243,27 @@ class QueueRunner(Generic[_Task, _Result]):
         """Do one task, and return whether there may be more."""
         try:
             with self._taking:
-                turn, self._taken = self._taken, self._taken + 1
+                turn = self._taken
+                self._taken += 1
                 task = _NO_TASK if self._queue.closed else next(self._tasks, _NO_TASK)
             if task is _NO_TASK:
                 self._await_turn(turn)
-                return self._end(None)
+                self._end()
+                return False
             result = self._function(task)
         except BaseException as error:
             if self._await_turn(turn):
                 coordinator.request_stop(error)
-            return self._end(None)
+            self._end()
+            return False
 
         return self._deliver(turn, result)
 
     def _deliver(self, turn: int, result: _Result) -> bool:
-        """Queue a result in its turn. An early one that the queue will have room for needs no waiting."""
+        """Queue a result in its turn, and return False if the queue has closed.
+
+        An early result that the queue will have room for is set aside, so that its thread need not wait.
+        """
         with self._turn_changed:
             is_next = turn == self._turn + len(self._early) + 1
             if is_next and len(self._queue) + len(self._early) < self._queue._capacity:
@@ -265,7 +274,8 @@ class QueueRunner(Generic[_Task, _Result]):
             try:
                 self._queue.put(result)
             except QueueClosedError:
-                return self._end(None)
+                self._end()
+                return False
             with self._turn_changed:
                 self._turn += 1
                 if not self._early:
@@ -279,12 +289,11 @@ class QueueRunner(Generic[_Task, _Result]):
             self._turn_changed.wait_for(lambda: self._ended or self._turn == turn)
             return not self._ended
 
-    def _end(self, error: BaseException | None) -> bool:
+    def _end(self, error: BaseException | None = None) -> None:
         self._queue.close(error)
         with self._turn_changed:
             self._ended = True
             self._turn_changed.notify_all()
-        return False
 
 
 def _require_count(name: str, value: float) -> None:

@@ -12,15 +12,15 @@ def loader_worker() -> tuple[int, int] | None:
     return (worker.id, worker.num_workers) if worker else None
 
 
-def divided(part: tuple[int, int]) -> tuple[int, int]:
+def loader_worker_part(part: tuple[int, int]) -> tuple[int, int]:
     """Return this worker's piece of a part that all of a DataLoader's workers have in common."""
     index, count = part
     worker, workers = loader_worker() or (0, 1)
     return index * workers + worker, count * workers
 
 
-def require_own_part(part: tuple[int, int]) -> None:
-    """Raise `UsageError` unless a part that was given inside a worker counts the workers."""
+def require_distinct_part(part: tuple[int, int]) -> None:
+    """Raise `UsageError` if a part given inside a DataLoader's worker would overlap the other workers'."""
     index, count = part
     worker, workers = loader_worker() or (0, 1)
     ranks, left_over = divmod(count, workers)

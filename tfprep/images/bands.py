@@ -12,30 +12,30 @@ _LEAST_OPAQUE_SHARE = 0.8
 
 
 def is_constant(pieces: Iterable[Numbers]) -> bool:
-    """Return whether a band has one value throughout, so that nothing is lost with it."""
-    found = set()
+    """Return whether a band has one value throughout, so that dropping it loses nothing."""
+    values = set()
     for piece in pieces:
-        found |= {piece.min(), piece.max()}
-        if len(found) > 1:
+        values |= {piece.min(), piece.max()}
+        if len(values) > 1:
             return False
     return True
 
 
 def looks_like_alpha(pieces: Iterable[Numbers]) -> bool:
-    """Return whether most of what a band shows is wholly opaque, as in a cut-out and in no measurement."""
-    shown = opaque = 0
+    """Return whether most nonzero values are fully opaque, which is true of alpha and not of measurements."""
+    nonzero = opaque = 0
     for piece in pieces:
-        shown += int(np.count_nonzero(piece))
-        opaque += int(np.count_nonzero(piece == _opaque(piece)))
-    return opaque > _LEAST_OPAQUE_SHARE * shown
+        nonzero += int(np.count_nonzero(piece))
+        opaque += int(np.count_nonzero(piece == _opaque_value(piece)))
+    return opaque > _LEAST_OPAQUE_SHARE * nonzero
 
 
 def alpha_bytes(alpha: Numbers) -> Pixels:
     """Return alpha of any type in 8 bits. No value range applies to it."""
-    return alpha if alpha.dtype == np.uint8 else scaled(alpha, ValueRange(0, _opaque(alpha)))
+    return alpha if alpha.dtype == np.uint8 else scaled(alpha, ValueRange(0, _opaque_value(alpha)))
 
 
-def _opaque(alpha: Numbers) -> int:
+def _opaque_value(alpha: Numbers) -> int:
     if alpha.dtype.kind == "u":
         return int(np.iinfo(alpha.dtype).max)
     return 255 if alpha.dtype.kind == "i" else 1

@@ -8,7 +8,7 @@ from tfprep.images.picture import Pixels
 
 
 def move_block(block: Pixels, shifts: NDArray[np.int64], flips: NDArray[np.bool_], pad_value: int) -> Pixels:
-    """Return a new [N, H, W, C], with each image shifted and then flipped. Both are given as [N, 2 axes]."""
+    """Return a new [N, H, W, C], with each image shifted and then flipped. The moves are [N, 2 axes]."""
     moved = _shifted(block, shifts, pad_value) if shifts.any() else block.copy()
     upside_down, mirrored = flips.T
     moved[upside_down] = moved[upside_down, ::-1]
@@ -29,7 +29,7 @@ def _shifted(block: Pixels, shifts: NDArray[np.int64], pad_value: int) -> Pixels
 
 
 def _mirrored(block: Pixels) -> Pixels:
-    """Reverse all the pixels in one long run for each channel, which is what NumPy does fastest."""
+    """Mirror each image. NumPy is fastest reversing one long run, so each channel is reversed whole."""
     pixels = block.reshape(-1, block.shape[3])
     backwards = np.empty_like(pixels)
     for channel in range(block.shape[3]):

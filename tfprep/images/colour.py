@@ -10,39 +10,39 @@ from tfprep.images.picture import Pixels
 
 # Wide intermediates are made for this many pixels at a time: they stay in the cache, and a huge
 # image never needs several times its own memory.
-_BAND_PIXELS = 1 << 16
+_CHUNK_PIXELS = 1 << 16
 _Wide: TypeAlias = NDArray[np.integer[Any]]
 
 
 def with_channels(pixels: Pixels, channels: int) -> Pixels:
-    """Grey or RGB pixels as the one or the other."""
+    """Return grey or RGB pixels as grey (`channels` is 1) or as RGB (3)."""
     if pixels.shape[2] == channels:
         return pixels
     if channels == 3:
         return np.stack([pixels[..., 0]] * 3, axis=2)
-    return _by_bands(_grey, pixels, 1)
+    return _in_row_chunks(_grey, pixels, 1)
 
 
 def without_alpha(pixels: Pixels) -> Pixels:
-    """A view of the grey or RGB channels."""
+    """Return a view of the grey or RGB channels."""
     return pixels[..., :-1] if pixels.shape[2] in (2, 4) else pixels
 
 
 def is_transparent(pixels: Pixels) -> bool:
-    """Whether there is an alpha channel and anything shows through it."""
+    """Return whether there is an alpha channel and anything shows through it."""
     return pixels.shape[2] in (2, 4) and bool(pixels[..., -1].min() < 255)
 
 
 def on_white(pixels: Pixels) -> Pixels:
-    """Grey or RGB pixels, with whatever was transparent laid over white."""
+    """Return grey or RGB pixels, with any transparency composited over white."""
     if not is_transparent(pixels):
         return without_alpha(pixels)
-    return _by_bands(_over_white, pixels, pixels.shape[2] - 1)
+    return _in_row_chunks(_over_white, pixels, pixels.shape[2] - 1)
 
 
 def from_inverted_cmyk(pixels: Pixels) -> Pixels:
-    """RGB from four channels in which 255 is no ink, rounded as TensorFlow rounds."""
-    return _by_bands(_under_black, pixels, 3)
+    """Return RGB from four channels in which 255 is no ink, rounded as TensorFlow rounds."""
+    return _in_row_chunks(_under_black, pixels, 3)
 
 
 def _grey(rgb: Pixels) -> _Wide:
@@ -60,10 +60,10 @@ def _under_black(cmyk: Pixels) -> _Wide:
     return cmyk[..., :3] * cmyk[..., 3:].astype(np.uint16) // 255
 
 
-def _by_bands(function: Callable[[Pixels], _Wide], pixels: Pixels, channels: int) -> Pixels:
+def _in_row_chunks(function: Callable[[Pixels], _Wide], pixels: Pixels, channels: int) -> Pixels:
     height, width, _ = pixels.shape
     result = np.empty((height, width, channels), np.uint8)
-    rows = max(1, _BAND_PIXELS // width)
+    rows = max(1, _CHUNK_PIXELS // width)
     for top in range(0, height, rows):
         result[top : top + rows] = function(pixels[top : top + rows])
     return result

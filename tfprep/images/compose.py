@@ -1,4 +1,4 @@
-"""One recipe in place of two in turn, so that an export can start from the original image."""
+"""Combines two successive recipes into one, so that an export can start from the original image."""
 
 from dataclasses import replace
 
@@ -7,7 +7,7 @@ from tfprep.images.recipe import Recipe, Size
 
 
 def followed_by(first: Recipe, second: Recipe) -> Recipe | None:
-    """Return `first` with the framing that it and then `second` give. None if no one recipe gives that."""
+    """Return one recipe that crops and resizes as `first` and then `second` do, or None if there is none."""
     resizes = second.size or second.short_side or second.max_side
     if not resizes and second.crop_fraction == 1:
         return first
@@ -26,17 +26,19 @@ def followed_by(first: Recipe, second: Recipe) -> Recipe | None:
             max_side=second.max_side,
             crop_fraction=fraction,
         )
-    # The crop shortens the sides that the first gave, and then the lower limit holds.
+    # The second crop shortens the first recipe's sides. The lower of the two `max_side` limits then applies.
     short_side = _cropped(first.short_side, second.crop_fraction)
-    limits = filter(None, [_cropped(first.max_side, second.crop_fraction), second.max_side])
-    max_side = min(limits, default=None)
+    limits = [_cropped(first.max_side, second.crop_fraction), second.max_side]
+    max_side = min(filter(None, limits), default=None)
     if short_side and max_side:
         short_side = min(short_side, max_side)
     return replace(first, short_side=short_side, max_side=max_side, crop_fraction=fraction)
 
 
 def _cropped(side: int | None, crop_fraction: float) -> int | None:
-    return side and plan_geometry(Recipe(crop_fraction=crop_fraction), (side, side)).canvas[0]
+    if side is None:
+        return None
+    return plan_geometry(Recipe(crop_fraction=crop_fraction), (side, side)).canvas[0]
 
 
 def _product(fraction: float, other: float) -> float:
@@ -44,11 +46,11 @@ def _product(fraction: float, other: float) -> float:
 
 
 def _cut_again(first: Recipe, size: Size, second: Recipe) -> Recipe | None:
-    """Follow a recipe that gives every image this size."""
+    """Return `followed_by(first, second)` where `first` gives every image this size."""
     geometry = plan_geometry(second, size)
     crop, paste, canvas = geometry.crop, geometry.paste, geometry.canvas
     scales = paste.height / crop.height, paste.width / crop.width
-    shown = canvas[0] / scales[0], canvas[1] / scales[1]  # In the first's pixels.
+    shown = canvas[0] / scales[0], canvas[1] / scales[1]  # In pixels of the first recipe's result.
     share = min(1.0, shown[0] / size[0])
     is_padded = geometry.visible[2:] != canvas
     keeps_proportions = _are_close(scales[0] * shown[1], canvas[1])
@@ -67,5 +69,5 @@ def _cut_again(first: Recipe, size: Size, second: Recipe) -> Recipe | None:
 
 
 def _are_close(one: float, other: float) -> bool:
-    """Whether two lengths differ only by the rounding to whole pixels."""
+    """Return whether two lengths differ only by the rounding to whole pixels."""
     return abs(one - other) <= max(1.0, 0.01 * other)

@@ -24,18 +24,17 @@ class ImageInfo(NamedTuple):
 
 
 def probe(data: bytes) -> ImageInfo | None:
-    """A whole file's format, and the size that `decode` would give. None if it has no image's header."""
+    """Return a file's format and the size that `decode` would give, or None if it has no image header."""
     try:
         image = open_image(data)
     except BadImageError:
         return None
-    return ImageInfo(
-        image.format, *(image.stored_size if isinstance(image, JpegFile | PngFile) else image.size)
-    )
+    size = image.stored_size if isinstance(image, JpegFile | PngFile) else image.size
+    return ImageInfo(image.format, *size)
 
 
 def decode(data: bytes, channels: int | None = None) -> Pixels:
-    """Pixels of `channels` channels; by default one for a grey file and three for any other.
+    """Return pixels with `channels` channels: by default one for a grey file and three for any other.
 
     Like TensorFlow, this ignores the EXIF orientation and the alpha of JPEG and PNG. The codecs run without
     the GIL, and the result may be read-only. Raises `DataError`; the caller adds which record it was.
@@ -57,9 +56,9 @@ def decode(data: bytes, channels: int | None = None) -> Pixels:
 
 
 def decode_into(data: bytes | memoryview, pixels: Pixels) -> bool:
-    """A short cut to `pixels[:] = decode(data, channels)` for a sound JPEG of just that size.
+    """Do `pixels[:] = decode(data, channels)` without a copy, for a sound JPEG of exactly that size.
 
-    False for any other file, and the contiguous `pixels` may then hold anything.
+    `pixels` must be contiguous. Return False for any other file, after which `pixels` may hold anything.
     """
     try:
         height, width, colours, _ = simplejpeg.decode_jpeg_header(data)
@@ -73,8 +72,9 @@ def decode_into(data: bytes | memoryview, pixels: Pixels) -> bool:
 
 def raw_pixels(data: bytes, size: Size, channels: int | None = None) -> Pixels:
     """View row-major bytes as an image, whose channels by default follow from their length."""
-    found, rest = divmod(len(data), size[0] * size[1]) if min(size) > 0 else (0, 0)
-    if rest or found not in ((channels,) if channels else (1, 2, 3, 4)):
+    stored_channels, rest = divmod(len(data), size[0] * size[1]) if min(size) > 0 else (0, 0)
+    allowed = (channels,) if channels else (1, 2, 3, 4)
+    if rest or stored_channels not in allowed:
         shape = "x".join(map(str, (*size, channels) if channels else size))
         raise DataError(f"its {len(data):,} bytes of pixels are not a uint8 image of {shape}")
-    return np.ndarray((*size, found), np.uint8, data)
+    return np.ndarray((*size, stored_channels), np.uint8, data)

@@ -1,4 +1,4 @@
-"""Pixels to the bytes of a file that TensorFlow decodes, and the sizes at which it no longer does."""
+"""Encodes pixels as files that TensorFlow decodes, and holds the size limits of its decoders."""
 
 import struct
 import zlib
@@ -14,7 +14,7 @@ from tfprep.magic import PNG_SIGNATURE
 
 StoredFormat: TypeAlias = Literal["jpeg", "png", "raw"]
 
-_DECODER_LIMIT = 1 << 29  # TensorFlow holds a JPEG's values, and a PNG's pixels, below this.
+_DECODER_LIMIT = 1 << 29  # TensorFlow refuses a JPEG with this many values, or a PNG with this many pixels.
 _LONGEST_JPEG_SIDE = 65_500  # libjpeg's limit.
 _LONGEST_PNG_SIDE = 1_000_000  # libpng's limit.
 _MOST_RAW_BYTES = 2_000_000_000  # An Example must stay below 2 GiB.
@@ -23,7 +23,7 @@ _PNG_FILTER_UP = 2
 
 
 def tensorflow_reads(format: str, size: Size, channels: int) -> bool:
-    """Whether TensorFlow's decoder for this format accepts an image of this size."""
+    """Return whether TensorFlow's decoder for this format accepts an image of this size."""
     pixels = size[0] * size[1]
     if format == "jpeg":
         return pixels * channels < _DECODER_LIMIT and max(size) <= _LONGEST_JPEG_SIDE
@@ -33,7 +33,7 @@ def tensorflow_reads(format: str, size: Size, channels: int) -> bool:
 
 
 def encode(pixels: Pixels, format: StoredFormat, quality: int = DEFAULT_QUALITY) -> bytes:
-    """Grey or RGB pixels as a file without metadata, or as row-major bytes."""
+    """Return grey or RGB pixels as a file without metadata, or as row-major bytes."""
     if format == "jpeg":
         return _jpeg(pixels, quality)
     return _png(pixels) if format == "png" else pixels.tobytes()
@@ -41,18 +41,20 @@ def encode(pixels: Pixels, format: StoredFormat, quality: int = DEFAULT_QUALITY)
 
 def _jpeg(pixels: Pixels, quality: int) -> bytes:
     if pixels.shape[2] == 1:
-        colours, sampling = "GRAY", "Gray"
+        colours = "GRAY"
+        sampling = "Gray"
     else:
         # Halved chroma is what cameras and TensorFlow write, and decodes much faster. But a small image has
         # no colour detail to spare, and above the default quality the halving would be the main loss.
         halved = quality <= DEFAULT_QUALITY and min(pixels.shape[:2]) >= _SMALL_SIDE
-        colours, sampling = "RGB", "420" if halved else "444"
+        colours = "RGB"
+        sampling = "420" if halved else "444"
     data: bytes = simplejpeg.encode_jpeg(np.ascontiguousarray(pixels), quality, colours, sampling, False)
     return data
 
 
 def _png(pixels: Pixels) -> bytes:
-    """One filter and run-length deflate: close to an adaptive encoder's size in a fraction of its time."""
+    """Use one filter and run-length deflate: nearly as small as an adaptive encoder, and much faster."""
     height, width, channels = pixels.shape
     rows = pixels.reshape(height, width * channels)
     filtered = np.empty((height, 1 + width * channels), np.uint8)

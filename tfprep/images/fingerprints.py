@@ -1,4 +1,4 @@
-"""Fingerprints, by which a picture is known once it is saved again, resized, greyed or brightened.
+"""Fingerprints that recognise a picture after it is saved again, resized, greyed or brightened.
 
 A fingerprint holds the coarse directions of the edges in a grey thumbnail. Directions survive changes of
 brightness, and a frame or a letterbox counts for no more than any other edge.
@@ -35,15 +35,16 @@ The slack is how far the likeness of a copy may fall short of 1, in thousandths.
 
 _Floats: TypeAlias = NDArray[np.float32]
 
-# The slack goes by the share of the thumbnail that shows any detail. The likeness of different photos stays
-# under 0.8. Different digits or garments on a plain ground reach 0.99, and tiny ones most often.
+# The slack is interpolated from the share of the thumbnail that shows detail: (shares, slacks). The likeness
+# of different photos stays under 0.8, but different digits or garments on a plain ground reach 0.99, most
+# often in tiny pictures.
 _SLACK = ((0.45, 0.7), (7, 150))
 _SLACK_IF_TINY = ((0.8, 0.95), (7, 80))
 _TINY_SIDE = 64
 _LEAST_SIDE = 8  # Anything smaller has too few edges to be told apart by them.
 
 _LUMA = np.array([77, 150, 29], np.float32)
-_AT_ONCE = 128  # The arrays of more would leave the CPU's cache.
+_AT_ONCE = 128  # Pictures. With more, the working arrays would not fit in the CPU's cache.
 
 
 class PictureThumbnail(NamedTuple):
@@ -55,7 +56,7 @@ class PictureThumbnail(NamedTuple):
 
     @classmethod
     def of(cls, pixels: Pixels, full_size: Size | None = None) -> Self:
-        """Take one to four channels. `full_size` is the picture's, if it was decoded at a smaller scale."""
+        """Accepts one to four channels. `full_size` is the original size, if the decoder has reduced it."""
         pixels = on_white(pixels)
         if _is_tiny(full_size or (pixels.shape[0], pixels.shape[1])):
             return cls(pixels, True)
@@ -72,15 +73,15 @@ def no_fingerprints(count: int) -> Fingerprints:
 
 def fingerprints(thumbnails: Sequence[PictureThumbnail | None]) -> Fingerprints:
     """Return a row for each thumbnail. Many take far less time together than one by one."""
-    alike = defaultdict(list)
+    by_shape = defaultdict(list)
     for row, thumbnail in enumerate(thumbnails):
         if thumbnail is not None:
-            alike[thumbnail.pixels.shape, thumbnail.is_tiny].append((row, thumbnail.pixels))
-    found = no_fingerprints(len(thumbnails))
-    for (_, tiny), members in alike.items():
+            by_shape[thumbnail.pixels.shape, thumbnail.is_tiny].append((row, thumbnail.pixels))
+    result = no_fingerprints(len(thumbnails))
+    for (_, tiny), members in by_shape.items():
         rows, pictures = zip(*members, strict=True)
-        found[list(rows)] = _of_stack(np.stack(pictures), tiny)
-    return found
+        result[list(rows)] = _of_stack(np.stack(pictures), tiny)
+    return result
 
 
 def fingerprints_of_block(block: Pixels) -> Fingerprints:
@@ -91,26 +92,29 @@ def fingerprints_of_block(block: Pixels) -> Fingerprints:
 
 
 def _of_stack(stack: Pixels, tiny: bool) -> Fingerprints:
-    found = no_fingerprints(len(stack))
+    result = no_fingerprints(len(stack))
     if min(stack.shape[1:3]) < _LEAST_SIDE:
         for row, pixels in enumerate(stack):
-            found[row] = _exact(pixels)
-        return found
-    finder = _EdgeFinder(min(len(stack), _AT_ONCE), *_small_and_grey(stack[:1]).shape[1:])
+            result[row] = _exact(pixels)
+        return result
+    _, height, width = _small_and_grey(stack[:1]).shape
+    finder = _EdgeFinder(min(len(stack), _AT_ONCE), height, width)
     details = np.empty(len(stack), np.float32)
     for start in range(0, len(stack), _AT_ONCE):
         rows = slice(start, start + _AT_ONCE)
         edges, details[rows] = finder.spectra(_small_and_grey(stack[rows]))
         edges *= 127 / np.abs(edges).max(axis=1, keepdims=True, initial=1)
-        found[rows, :-1].view(np.int8)[:] = np.rint(edges)
-    found[:, -1] = np.rint(np.interp(details, *(_SLACK_IF_TINY if tiny else _SLACK)))
-    for row in np.flatnonzero(~found[:, :-1].any(axis=1)).tolist():  # A blank picture has only its colour.
-        found[row] = _exact(stack[row, :1, :1])
-    return found
+        result[rows, :-1].view(np.int8)[:] = np.rint(edges)
+    shares, slacks = _SLACK_IF_TINY if tiny else _SLACK
+    result[:, -1] = np.rint(np.interp(details, shares, slacks))
+    is_blank = ~result[:, :-1].any(axis=1)
+    for row in np.flatnonzero(is_blank).tolist():  # A blank picture has only its colour.
+        result[row] = _exact(stack[row, :1, :1])
+    return result
 
 
 def _exact(pixels: Pixels) -> Fingerprints:
-    """Return a fingerprint that only the same pixels come near."""
+    """Return a fingerprint that matches only identical pixels."""
     rgb = np.broadcast_to(pixels, (*pixels.shape[:2], 3))
     return np.frombuffer(hashlib.shake_128(rgb.tobytes()).digest(_EDGES) + b"\1", np.uint8)
 
@@ -128,17 +132,19 @@ def _small_and_grey(stack: Pixels) -> NDArray[Any]:
 @cache
 def _overlaps(length: int) -> _Floats:
     """Return how much of each pixel lies in each of the thumbnail's. A column adds up to `length`."""
-    old, new = np.arange(length)[:, None] * _SIDE, np.arange(_SIDE) * length
+    old = np.arange(length)[:, None] * _SIDE
+    new = np.arange(_SIDE) * length
     shared = np.minimum(old + _SIDE, new + length) - np.maximum(old, new)
     return np.asarray(np.maximum(shared, 0), np.float32)
 
 
 class _EdgeFinder:
-    """Works on a few grey pictures at a time, in memory that it keeps. New memory would double the time."""
+    """Finds the edges of a few grey pictures at a time. It reuses its memory, which halves the time."""
 
     def __init__(self, most: int, height: int, width: int) -> None:
         self._width = width
-        self._down, self._across = _cosines(height).T.copy(), _cosines(width)
+        self._down = _cosines(height).T.copy()
+        self._across = _cosines(width)
         is_inside = np.outer(self._down[0] > 0, self._across[:, 0] > 0)
         self._inside = is_inside.ravel().astype(np.float32)
         # The pictures are one long row, which is several times faster. Slopes across seams get no weight.

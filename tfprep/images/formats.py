@@ -33,7 +33,8 @@ _MISTAKEN = {
 
 def open_image(data: bytes, bands: Bands | None = None) -> ImageFile:
     """Read a file's header, and none of its pixels. `bands` are for a TIFF. Raises `BadImageError`."""
-    if (name := image_format(data)) == "JPEG":
+    name = image_format(data)
+    if name == "JPEG":
         return JpegFile(data)
     if name == "PNG":
         return PngFile(data)
@@ -45,21 +46,25 @@ def open_image(data: bytes, bands: Bands | None = None) -> ImageFile:
         from tfprep.images.other_formats import OtherFile
 
         return OtherFile(data, name)
-    raise _why_not(data)
+    raise _not_an_image_error(data)
 
 
-def _why_not(data: bytes) -> BadImageError:
+def _not_an_image_error(data: bytes) -> BadImageError:
     if not data:
         return BadImageError(EMPTY, "the file has no bytes")
     if data.count(0) == len(data):
         return BadImageError(ZERO_FILLED, f"all {len(data):,} bytes are zero")
     if data[1:4] == b"PNG" or data[12:16] == b"IHDR":
         return BadImageError(CORRUPT, "the PNG signature is damaged, as by a transfer in text mode")
-    if name := _recognise(data, _UNSUPPORTED):
+    name = _recognise(data, _UNSUPPORTED)
+    if name:
         return BadImageError(UNSUPPORTED, f"{name}; save it as PNG or JPEG")
     return BadImageError(NOT_AN_IMAGE, _recognise(data, _MISTAKEN) or f"the file starts with {data[:12]!r}")
 
 
 def _recognise(data: bytes, patterns: dict[str, bytes]) -> str | None:
     start = data[:512]
-    return next((name for name, pattern in patterns.items() if re.match(pattern, start, re.DOTALL)), None)
+    for name, pattern in patterns.items():
+        if re.match(pattern, start, re.DOTALL):
+            return name
+    return None

@@ -31,7 +31,7 @@ class Window(NamedTuple):
 class Geometry(NamedTuple):
     """`crop` of the upright `source` is resized onto `paste` of a plain `canvas`, which may then be flipped.
 
-    `paste` may reach beyond the canvas, and what does so is cut off.
+    `paste` may reach beyond the canvas, and is then clipped to it.
     """
 
     source: Size
@@ -46,7 +46,8 @@ class Geometry(NamedTuple):
         """The part of the canvas that shows the image, before any flip."""
         (top, left), (bottom, right) = self.paste.corners
         top, left = max(top, 0), max(left, 0)
-        height, width = min(bottom, self.canvas[0]) - top, min(right, self.canvas[1]) - left
+        height = min(bottom, self.canvas[0]) - top
+        width = min(right, self.canvas[1]) - left
         return Window(top, left, max(height, 0), max(width, 0))
 
     @property
@@ -70,7 +71,7 @@ class Geometry(NamedTuple):
 
 @lru_cache(maxsize=1024)
 def plan_geometry(recipe: Recipe, source: Size) -> Geometry:
-    """What `recipe` does to an upright image of this size."""
+    """Return what `recipe` does to an upright image of this size."""
     crops_to_fit = recipe.fit == "crop" and not recipe.short_side
     kept = _largest_within(recipe.size, source) if recipe.size and crops_to_fit else source
     steps = round(recipe.crop_fraction * FRACTION_UNIT)
@@ -90,15 +91,16 @@ def plan_geometry(recipe: Recipe, source: Size) -> Geometry:
 
 
 def is_at_short_side(recipe: Recipe, size: Size) -> bool:
-    """Whether a recipe with a `short_side` and no `size` can give an image of this size."""
-    side, max_side = recipe.short_side or 0, recipe.max_side
+    """Return whether a recipe with a `short_side` and no `size` can give an image of this size."""
+    side = recipe.short_side or 0
+    max_side = recipe.max_side
     if max_side and max(size) in (max_side - 1, max_side):
         return min(size) <= side
     return _at_short_side(size, side, max_side) == size
 
 
 def _at_short_side(shape: Size, side: int, max_side: int | None) -> Size:
-    """Round down as torchvision does. Where `max_side` decides, round as DETR's processor does."""
+    """Return the resized shape, rounded as in torchvision or, where `max_side` limits it, as in DETR."""
     short, long = sorted(shape)
     if max_side is None or long * side <= max_side * short:
         return side * shape[0] // short, side * shape[1] // short
@@ -111,10 +113,14 @@ def _at_short_side(shape: Size, side: int, max_side: int | None) -> Size:
 
 
 def _cut_from_centre(source: Size, kept: Size, resized: Size, recipe: Recipe) -> Geometry:
-    """Round the offsets half to even as torchvision does, or else down."""
+    """Cut the canvas from the centre. Offsets round half to even, as in torchvision, or else down."""
     canvas = recipe.size or resized
-    margins = resized[0] - canvas[0], resized[1] - canvas[1]
-    top, left = (margin // 2 if recipe.cut_rounds_down else _half_to_even(margin) for margin in margins)
+    extra_rows = resized[0] - canvas[0]
+    extra_columns = resized[1] - canvas[1]
+    if recipe.cut_rounds_down:
+        top, left = extra_rows // 2, extra_columns // 2
+    else:
+        top, left = _half_to_even(extra_rows), _half_to_even(extra_columns)
     return Geometry(source, _centred(kept, source), Window(-top, -left, *resized), canvas)
 
 
@@ -123,14 +129,14 @@ def _half_to_even(length: int) -> int:
 
 
 def _largest_within(shape: Size, bounds: Size) -> Size:
-    """The largest size with the aspect ratio of `shape` that fits in `bounds`."""
+    """Return the largest size with the aspect ratio of `shape` that fits in `bounds`."""
     height = min(bounds[0], _scaled(shape[0], bounds[1], shape[1]))
     width = min(bounds[1], _scaled(shape[1], bounds[0], shape[0]))
     return height, width
 
 
 def _scaled(length: int, numerator: int, denominator: int) -> int:
-    """Rounded half up, and never less than one pixel."""
+    """Return the scaled length, rounded half up and never less than one pixel."""
     return max(1, (2 * length * numerator + denominator) // (2 * denominator))
 
 

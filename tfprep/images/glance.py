@@ -30,7 +30,7 @@ class Glance(NamedTuple):
     values: int
     """The number of different grey levels or colours among some of its pixels."""
     solid_share: float
-    """The share of the pixels whose value fills an area somewhere, as no blend along an edge does."""
+    """The share of the pixels whose value also fills a flat area. Values blended along an edge do not."""
     two_tone_share: float
     """The share of the pixels that are nearly black or nearly white."""
     is_lossy: bool
@@ -51,14 +51,15 @@ class Glance(NamedTuple):
         return self.values <= _FEW_VALUES or (self.values <= _MOST_MASK_VALUES and self.solid_share > 0.98)
 
     def may_have_mask(self, mask: "Glance") -> bool:
-        """Whether this is a photo of the mask's proportions. A JPEG of a drawing is none."""
+        """Return whether this is a photo with the mask's proportions. A JPEG of a drawing is not a photo."""
         is_photo = not self.is_mask and (not mask.is_lossy or self.two_tone_share < 0.7)
         return is_photo and self.has_shape_of(mask)
 
     def has_shape_of(self, other: "Glance") -> bool:
-        """Whether the proportions agree, also if an EXIF tag turns one."""
-        own, others = sorted(self[:2]), sorted(other[:2])
-        return abs(own[0] * others[1] / (own[1] * others[0]) - 1) < 0.03
+        """Return whether the proportions agree, allowing for an EXIF rotation of either."""
+        short, long = sorted((self.height, self.width))
+        other_short, other_long = sorted((other.height, other.width))
+        return abs(short * other_long / (long * other_short) - 1) < 0.03
 
 
 def _opened(data: bytes, format: str) -> tuple["Image", Numbers | None]:
@@ -73,7 +74,7 @@ def _opened(data: bytes, format: str) -> tuple["Image", Numbers | None]:
 
 
 def glance(data: bytes) -> Glance | None:
-    """Return None for a file that is no image, or is very large."""
+    """Return a summary of the file's pixels, or None if it is not an image or is very large."""
     from PIL import Image
 
     info = probe(data)
@@ -89,16 +90,14 @@ def glance(data: bytes) -> Glance | None:
             light = np.asarray(image.convert("RGB"))[::step, ::step].mean(axis=(0, 1)) + 1
     except (OSError, ValueError, SyntaxError, BadImageError, Image.DecompressionBombError):
         return None  # Encoding will report it.
-    _, values = np.unique(
-        stored.reshape(-1, stored.shape[2]) @ 1000.0 ** np.arange(stored.shape[2]), return_inverse=True
-    )
+    packed = stored.reshape(-1, stored.shape[2]) @ 1000.0 ** np.arange(stored.shape[2])  # A number a colour.
+    _, values = np.unique(packed, return_inverse=True)
     values = values.reshape(stored.shape[:2])
     corners = values[:-1, :-1]
     is_flat = (corners == values[1:, :-1]) & (corners == values[:-1, 1:]) & (corners == values[1:, 1:])
     grey = np.asarray(brightness)[::step, ::step]
-    thumbnail = np.asarray(
-        brightness.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX), np.float64
-    ).ravel()
+    small = brightness.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX)
+    thumbnail = np.asarray(small, np.float64).ravel()
     thumbnail = np.nan_to_num(thumbnail - thumbnail.mean())
     return Glance(
         info.height,

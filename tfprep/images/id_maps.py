@@ -32,7 +32,8 @@ def read_ids(data: bytes) -> NDArray[Any]:
 
     Raises `DataError` if it does not decode.
     """
-    if (ids := _grey_png_ids(data)) is not None:
+    ids = _grey_png_ids(data)
+    if ids is not None:
         return ids
     from PIL import Image, UnidentifiedImageError
 
@@ -51,7 +52,7 @@ def read_ids(data: bytes) -> NDArray[Any]:
 
 
 def _grey_png_ids(data: bytes) -> NDArray[np.uint8] | None:
-    """Read the usual mask, a sound PNG of 8-bit grey, with a quicker inflater than Pillow's. Else None."""
+    """Read a sound 8-bit grey PNG, the usual mask, faster than Pillow. Return None for any other file."""
     if not data.startswith(PNG_SIGNATURE) or data[_PNG_DEPTH_AND_COLOUR] != _GREY_BYTES:
         return None
     try:
@@ -66,7 +67,7 @@ def _grey_png_ids(data: bytes) -> NDArray[np.uint8] | None:
         rows = np.frombuffer(lines, np.uint8).reshape(header.height, -1)
         is_filtered = rows[:, 0].any()
         return unfilter(uncompressed_stream(lines), header)[..., 0] if is_filtered else rows[:, 1:]
-    except (BadImageError, fast_zlib.error):  # Pillow forgives some faults, and words the others.
+    except (BadImageError, fast_zlib.error):  # Pillow accepts some faults, and reports the others.
         return None
 
 
@@ -93,20 +94,21 @@ def move_ids(ids: Ids, geometry: Geometry, filler: int) -> Ids:
     flipped = np.flip(canvas, tuple(axis - 2 for axis in geometry.flipped_axes))
     target = flipped[..., *visible.slices]
     if filler == 0 and ids.ndim == 2:  # An object covers little of its mask, so only its rectangle is moved.
-        down = _span_of_set(ids[crop.slices].max(axis=1)[rows - crop.top])
+        down = _nonzero_span(ids[crop.slices].max(axis=1)[rows - crop.top])
         band = ids[rows[down]]
-        across = _span_of_set(band.max(axis=0, initial=0)[columns])
+        across = _nonzero_span(band.max(axis=0, initial=0)[columns])
         target[down, across] = band.take(columns[across], axis=1)
     else:
         target[:] = ids.take(rows, axis=-2).take(columns, axis=-1)
     return canvas
 
 
-def _span_of_set(values: Ids) -> slice:
-    """Return the shortest slice that holds all but zeros."""
+def _nonzero_span(values: Ids) -> slice:
+    """Return the shortest slice that holds all the nonzero values."""
     places = values.nonzero()[0]
     return slice(places[0], places[-1] + 1) if len(places) else slice(0)
 
 
 def _nearest(first: int, count: int, source: int, resized: int) -> NDArray[np.int64]:
+    """Return the source pixel under the centre of each of `count` resized pixels, starting at `first`."""
     return (2 * np.arange(first, first + count, dtype=np.int64) + 1) * source // (2 * resized)

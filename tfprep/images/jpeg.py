@@ -36,7 +36,7 @@ _PILLOW_MODES = {1: "L", 3: "RGB", 4: "CMYK"}
 _USUAL_SAMPLING = {b"\x11", b"\x22", *(bytes([luma, 0x11, 0x11]) for luma in b"\x11\x21\x22\x12\x41")}
 _STRAY_BYTES = re.compile(r"(\d+) extraneous bytes before marker 0x(\w\w)")
 _FEW_STRAY_BYTES = 8  # Some encoders flush a whole register at the end of a scan.
-_HOLE = bytes(64)
+_ZERO_RUN = bytes(64)
 _THUMBNAIL_SIDE = 40  # Enough for a fingerprint, and most photos still decode at an eighth of their size.
 
 
@@ -53,18 +53,19 @@ class JpegFile:
         if header.frame_type not in (*HUFFMAN, *ARITHMETIC, LOSSLESS):
             raise BadImageError(UNSUPPORTED, f"JPEG frame type {header.frame_type:#x}; save it as plain JPEG")
         if header.bits != 8 or self.components not in _COLOURS:
-            found = f"JPEG with {self.components} channels of {header.bits} bits"
-            raise BadImageError(UNSUPPORTED, f"{found}; save it as PNG or TIFF")
+            kind = f"JPEG with {self.components} channels of {header.bits} bits"
+            raise BadImageError(UNSUPPORTED, f"{kind}; save it as PNG or TIFF")
 
     def can_keep(self, channels: int) -> bool:
         header = self._header
         # TensorFlow's grey for a colour JPEG is the luma plane, which is not the recipe's grey.
         if header.orientation != UPRIGHT or self.components > channels or self._is_nonstandard():
             return False
-        return (self._reduced if header.sampling in _USUAL_SAMPLING else self._decode()) is not None
+        pixels = self._reduced if header.sampling in _USUAL_SAMPLING else self._decode()
+        return pixels is not None
 
     def reduced(self) -> Pixels | None:
-        """The upright picture in grey, at a scale that decodes quickly. None if only `picture` reads it."""
+        """Return the upright picture in grey at a fast scale, or None if only `picture` can read it."""
         if self._header.sampling not in _USUAL_SAMPLING or self._is_nonstandard() or self._reduced is None:
             return None
         return turn_upright(self._reduced, self.orientation)
@@ -72,23 +73,26 @@ class JpegFile:
     def picture(self) -> Picture:
         header = self._header
         pixels = self._decode() if header.frame_type != LOSSLESS else None
-        found = {
-            NONSTANDARD: pixels is None or self._is_nonstandard(),
-            FROM_CMYK: self.components == 4,
-            ROTATED: header.orientation != UPRIGHT,
-        }
-        pixels = self._without_ink(self._decode_leniently() if pixels is None else pixels)
-        repairs = tuple(repair for repair in found if found[repair])
-        return Picture(turn_upright(pixels, header.orientation), header.frame_type == LOSSLESS, repairs)
+        repairs = []
+        if pixels is None or self._is_nonstandard():
+            repairs.append(NONSTANDARD)
+        if self.components == 4:
+            repairs.append(FROM_CMYK)
+        if header.orientation != UPRIGHT:
+            repairs.append(ROTATED)
+        if pixels is None:
+            pixels = self._decode_leniently()
+        upright = turn_upright(self._cmyk_to_rgb(pixels), header.orientation)
+        return Picture(upright, header.frame_type == LOSSLESS, tuple(repairs))
 
     def stored_pixels(self, channels: int | None) -> Pixels:
-        """What TensorFlow makes of the file: it turns nothing, and decodes past damage if it can."""
+        """Decode as TensorFlow does: without the EXIF rotation, and past damage where possible."""
         colours = "GRAY" if channels == 1 and self.components == 3 else _COLOURS[self.components]
         try:
             pixels = simplejpeg.decode_jpeg(self._data, colours)
         except (ValueError, KeyError):
             pixels = self._decode_leniently()
-        return self._without_ink(pixels)
+        return self._cmyk_to_rgb(pixels)
 
     @cached_attribute
     def _reduced(self) -> Pixels | None:
@@ -98,10 +102,10 @@ class JpegFile:
         return self._header.frame_type not in HUFFMAN or lacks_scans(self._data, self._header)
 
     def _decode(self, *, thumbnail: bool = False) -> Pixels | None:
-        """The pixels of a file proved undamaged, or None for one that needs the lenient decoder.
+        """Return the pixels of an undamaged file, or None if it needs the lenient decoder.
 
-        A grey thumbnail takes every Huffman code of every channel, which is where damage shows, and
-        skips the arithmetic that cannot fail.
+        A grey thumbnail is as good a check for damage: it reads every Huffman code of every channel, and
+        skips only arithmetic that cannot fail.
         """
         colours = "GRAY" if thumbnail else _COLOURS[self.components]
         scale = {"min_height": _THUMBNAIL_SIDE, "min_width": _THUMBNAIL_SIDE} if thumbnail else {}
@@ -119,11 +123,15 @@ class JpegFile:
         return pixels
 
     def _is_only_padded(self, complaint: str) -> bool:
-        """Judge the strict decoder's complaint. True: padding at the very end. False: odd but not damage."""
-        data, start = self._data, self._header.scan_start
+        """Return whether the strict decoder complains only of padding at the very end.
+
+        Return False for another harmless oddity. Raises `BadImageError` for damage.
+        """
+        data = self._data
+        start = self._header.scan_start
         end = data.find(END_MARKER, start)
         if end < 0 or "end of JPEG file" in complaint:
-            if data.endswith(_HOLE):
+            if data.endswith(_ZERO_RUN):
                 raise BadImageError(ZERO_FILLED, "the JPEG ends in zeros, as an unfinished copy does")
             raise BadImageError(TRUNCATED, f"the JPEG has no end marker in its {len(data):,} bytes")
         if "subsampling" in complaint:
@@ -131,7 +139,7 @@ class JpegFile:
         stray = _STRAY_BYTES.search(complaint)
         count = int(stray[1]) if stray else 0
         # The decoder reads a few bytes ahead, so it counts fewer stray bytes than there are.
-        if data.find(_HOLE, start, end - count) >= 0:
+        if data.find(_ZERO_RUN, start, end - count) >= 0:
             raise BadImageError(ZERO_FILLED, "part of the JPEG's pixels is overwritten with zeros")
         is_last = stray is not None and stray[2] == "d9"
         is_padding = is_last and len(set(data[end - count : end])) == 1
@@ -142,16 +150,17 @@ class JpegFile:
     def _decode_leniently(self) -> Pixels:
         from PIL import Image
 
-        header, mode = self._header, _PILLOW_MODES[self.components]
+        header = self._header
+        mode = _PILLOW_MODES[self.components]
         try:
-            # The bare codec, which none of Pillow's process-wide limits and leniencies reach.
+            # Call the codec directly, so that Pillow's process-wide limits and leniencies do not apply.
             image = Image.frombytes(mode, (header.width, header.height), self._data, "jpeg", mode, "")
         except ValueError as error:
             reason = TRUNCATED if "not enough" in str(error) else CORRUPT
             raise BadImageError(reason, f"the JPEG does not decode ({error})") from error
         return np.frombuffer(image.tobytes(), np.uint8).reshape(header.height, header.width, -1)
 
-    def _without_ink(self, pixels: Pixels) -> Pixels:
+    def _cmyk_to_rgb(self, pixels: Pixels) -> Pixels:
         if self.components != 4:
             return pixels
         return from_inverted_cmyk(pixels if self._header.is_adobe else ~pixels)

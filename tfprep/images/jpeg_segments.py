@@ -17,13 +17,19 @@ HUFFMAN = (*SEQUENTIAL, PROGRESSIVE)
 """The frame types of everyday JPEG: baseline, extended and progressive."""
 ARITHMETIC = (0xC9, 0xCA)
 LOSSLESS = 0xC3
+START_OF_SCAN = 0xDA
+FRAME_HEADER = struct.Struct(">BHHB")
+"""Bits, height, width and the number of components."""
 
 _FRAMES = frozenset(range(0xC0, 0xD0)) - {0xC4, 0xC8, 0xCC}
-_START, _END, _SCAN, _JFIF, _EXIF, _ADOBE = 0xD8, 0xD9, 0xDA, 0xE0, 0xE1, 0xEE
+_START = 0xD8
+_END = 0xD9
+_JFIF = 0xE0
+_EXIF = 0xE1
+_ADOBE = 0xEE
 # A marker that has a length. Searching for it skips fill bytes, stray bytes and markers without one.
 _MARKER = re.compile(rb"\xff[^\x00\x01\xd0-\xd7\xff]")
 _SMOOTHED_COEFFICIENTS = 10
-_FRAME = struct.Struct(">BHHB")
 
 
 class JpegHeader(NamedTuple):
@@ -39,25 +45,29 @@ class JpegHeader(NamedTuple):
 
 
 def read_header(data: bytes) -> JpegHeader:
-    frame_type, frame, orientation, is_adobe = 0, b"", None, False
+    frame_type = 0
+    frame = b""
+    orientation = None
+    is_adobe = False
     for marker, start, end in _segments(data):
         if marker in _FRAMES and not frame_type:
-            frame_type, frame = marker, data[start:end]
+            frame_type = marker
+            frame = data[start:end]
         elif marker == _EXIF and orientation is None and data.startswith(EXIF_PREFIX, start):
             orientation = read_orientation(data[start:end])
         elif marker == _ADOBE and data.startswith(b"Adobe", start):
             is_adobe = True
-    if len(frame) < _FRAME.size:
+    if len(frame) < FRAME_HEADER.size:
         raise BadImageError(CORRUPT, "the JPEG has no frame header")
-    bits, height, width, components = _FRAME.unpack_from(frame)
-    if not (height and width and components) or len(frame) != _FRAME.size + 3 * components:
+    bits, height, width, components = FRAME_HEADER.unpack_from(frame)
+    if not (height and width and components) or len(frame) != FRAME_HEADER.size + 3 * components:
         raise BadImageError(CORRUPT, "the JPEG's frame header holds an impossible size")
-    sampling = frame[_FRAME.size + 1 :: 3]
+    sampling = frame[FRAME_HEADER.size + 1 :: 3]
     return JpegHeader(frame_type, bits, height, width, sampling, orientation or UPRIGHT, is_adobe, end)
 
 
 def with_tidy_header(data: bytes, header: JpegHeader) -> bytes:
-    """The same picture without the harmless slips in a header that libjpeg warns of.
+    """Return the file without the harmless header faults that libjpeg warns of.
 
     The decoder reports only its first warning, so one of these would hide damage further on.
     """
@@ -66,7 +76,7 @@ def with_tidy_header(data: bytes, header: JpegHeader) -> bytes:
         body = data[start:end]
         if marker == _JFIF and body.startswith(b"JFIF\0") and len(body) > 5:
             body = b"JFIF\0\1" + body[6:]  # The only major version there is.
-        elif marker == _SCAN and header.frame_type in SEQUENTIAL and len(body) > 3:
+        elif marker == START_OF_SCAN and header.frame_type in SEQUENTIAL and len(body) > 3:
             body = body[:-3] + b"\x00\x3f\x00"  # Some phones leave these unused fields at zero.
         elif _JFIF < marker <= 0xEF and marker != _ADOBE:
             continue
@@ -75,7 +85,7 @@ def with_tidy_header(data: bytes, header: JpegHeader) -> bytes:
 
 
 def lacks_scans(data: bytes, header: JpegHeader) -> bool:
-    """Whether a progressive file ends before its coarsest detail is exact.
+    """Return whether a progressive file ends before its coarsest detail is exact.
 
     Decoders then smooth its blocks to hide that, and each version of libjpeg does so in its own way.
     """
@@ -85,15 +95,17 @@ def lacks_scans(data: bytes, header: JpegHeader) -> bool:
     for marker, start, end in _markers(data):
         if marker == _END:
             break
-        if marker == _SCAN and len(body := data[start:end]) > 3:
-            components, (first, last, bits) = body[1:-3:2], body[-3:]
+        if marker == START_OF_SCAN and min(end, len(data)) - start > 3:
+            body = data[start:end]
+            components = body[1:-3:2]
+            first, last, bits = body[-3:]
             if bits & 0x0F == 0:  # No lower bit is left for a later scan.
                 exact.update(product(components, range(first, min(last + 1, _SMOOTHED_COEFFICIENTS))))
     return len(exact) < len(header.sampling) * _SMOOTHED_COEFFICIENTS
 
 
 def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """The markers of a sound header, the first scan's last."""
+    """Yield the header's markers, up to and including the first scan's. Raises `BadImageError`."""
     for marker, start, end in _markers(data):
         if marker in (_START, _END):
             at = start - 2
@@ -101,15 +113,15 @@ def _segments(data: bytes) -> Iterator[tuple[int, int, int]]:
         if end > len(data):
             break
         yield marker, start, end
-        if marker == _SCAN:
+        if marker == START_OF_SCAN:
             return
     raise BadImageError(TRUNCATED, f"the JPEG ends before its pixels, after {len(data):,} bytes")
 
 
 def _markers(data: bytes) -> Iterator[tuple[int, int, int]]:
-    """Each marker with the span of its body, which may reach past the end of the data."""
+    """Yield each marker with the span of its body, which may reach past the end of the data."""
     end = 2
-    while found := _MARKER.search(data, end):
-        at = found.end()
+    while match := _MARKER.search(data, end):
+        at = match.end()
         end = at + max(int.from_bytes(data[at : at + 2]), 2)
         yield data[at - 1], at + 2, end

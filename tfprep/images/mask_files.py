@@ -1,4 +1,4 @@
-"""Reads the mask files of a source, and tells those whose values are no longer exact."""
+"""Reads a source's mask files, and detects those whose values were blurred by resizing or compression."""
 
 import io
 import math
@@ -27,7 +27,7 @@ WHITE = 255
 FIRST_COLOUR = 1 << 24
 LARGEST_ID = 65_535
 LEVEL_GAP = 20
-"""Values this far apart were chosen to be told apart by eye, and are hardly ids."""
+"""Values this far apart are probably grey levels chosen to look different, and not class ids."""
 
 _JUDGED_PIXELS = 1 << 20
 _FRINGE = 16  # How far from black or white the noise of a JPEG reaches, away from edges.
@@ -48,7 +48,9 @@ def colour_value(red: int, green: int, blue: int) -> int:
 
 def colour_of(value: int) -> tuple[int, int, int]:
     """Return the red, green and blue that `colour_value` packed."""
-    return (value,) * 3 if value < FIRST_COLOUR else (value >> 16 & 255, value >> 8 & 255, value & 255)
+    if value < FIRST_COLOUR:
+        return value, value, value
+    return value >> 16 & 255, value >> 8 & 255, value & 255
 
 
 def are_grey_levels(values: Sequence[int]) -> bool:
@@ -63,7 +65,7 @@ class MaskFile:
     stored: MaskValues
     """[H, W], turned as the file's own EXIF tag says."""
     palette: MaskValues | None
-    """What each stored value shows, in a palette file or a 1-bit one. An index past its own end is black."""
+    """The colour of each stored value, in a palette or 1-bit file. Indexes past the palette are black."""
     lossy: bool
     turned: bool
     """Whether the file has an EXIF rotation of its own."""
@@ -88,29 +90,31 @@ class MaskFile:
             return False
         values = self.values(Reading.SHOWN)
         middle, above, below, left, right = _neighbours(values)
-        if len(found := distinct(middle)) < 3:
+        present = distinct(middle)
+        if len(present) < 3:
             return False
         flat = (middle == above) & (middle == below) & (middle == left) & (middle == right)
         if flat.mean() < 1 / 4:
             return False
         solid = len(distinct(middle[flat]))
-        if solid > 1 and len(found) - solid >= max(12, 3 * solid):
+        if solid > 1 and len(present) - solid >= max(12, 3 * solid):
             return True
         slope = _between(above, middle, below) | _between(left, middle, right)
         levels, on_slopes = np.unique(middle[slope], return_counts=True)
-        totals = np.bincount(np.searchsorted(levels, middle[np.isin(middle, levels)]), minlength=len(levels))
+        at_those_levels = middle[np.isin(middle, levels)]
+        totals = np.bincount(np.searchsorted(levels, at_those_levels), minlength=len(levels))
         blends = on_slopes[on_slopes >= 0.8 * totals]
-        is_black_and_white = (found[0], found[-1], len(blends)) == (0, WHITE, len(found) - 2)
-        return bool((is_black_and_white or 2 * len(blends) >= len(found)) and blends.sum() >= 16)
+        is_black_and_white = present[0] == 0 and present[-1] == WHITE and len(blends) == len(present) - 2
+        return bool((is_black_and_white or 2 * len(blends) >= len(present)) and blends.sum() >= 16)
 
     def is_two_tone(self) -> bool:
         """Tell whether the mask is black and white, but for what blurring or JPEG did to its edges."""
         values = self.values(Reading.SHOWN)
-        found = distinct(values).tolist()
-        if min(values.shape) < 3 or any(map(_is_beyond_grey, found)):
+        present = distinct(values).tolist()
+        if min(values.shape) < 3 or any(map(_is_beyond_grey, present)):
             return False
-        if max(value & WHITE for value in found) < WHITE - _FRINGE:
-            return not any(found)
+        if max(value & WHITE for value in present) < WHITE - _FRINGE:
+            return not any(present)
         middle, *around = ((neighbour & WHITE).astype(np.int16) for neighbour in _neighbours(values))
         grey = (middle >= _FRINGE) & (middle <= WHITE - _FRINGE)
         for neighbour in around:
@@ -135,18 +139,21 @@ class MaskLegend:
     def apply(self, mask: MaskFile, stored_ids: Mapping[int, int | None], ignore: int) -> Ids:
         """Return each pixel's id in `stored_ids`, or `ignore`. Raises `KeyError` for an unknown value."""
         values = mask.values(self.reading)
-        found = distinct(values)
-        numbers = (self.ids[value] for value in found.tolist())
-        ids = (None if number is None else stored_ids.get(number) for number in numbers)
-        table = np.array([ignore if number is None else number for number in ids])
+        present = distinct(values)
+        ids = []
+        for value in present.tolist():
+            number = self.ids[value]
+            stored_id = None if number is None else stored_ids.get(number)
+            ids.append(ignore if stored_id is None else stored_id)
+        table = np.array(ids)
         table = table.astype(np.min_scalar_type(table.max()))
-        if found[-1] >= FIRST_COLOUR:
+        if present[-1] >= FIRST_COLOUR:
             drawn = np.empty(values.shape, table.dtype)
             for row, colours in zip(drawn, values, strict=True):  # All at once takes 8 bytes a pixel.
-                row[:] = table[np.searchsorted(found, colours)]
+                row[:] = table[np.searchsorted(present, colours)]
             return drawn
-        by_value = np.zeros(int(found[-1]) + 1, table.dtype)
-        by_value[found] = table
+        by_value = np.zeros(int(present[-1]) + 1, table.dtype)
+        by_value[present] = table
         return by_value[values]
 
 
@@ -170,8 +177,10 @@ def distinct(values: MaskValues) -> MaskValues:
 def _decoded(data: bytes, file: ImageFile) -> MaskFile:
     from PIL import Image
 
-    if file.format == "png" and (header := read_header(data)).depth == 16 and header.colour != GREY:
-        raise DataError("it has several channels of 16 bits; save it as grey")
+    if file.format == "png":
+        header = read_header(data)
+        if header.depth == 16 and header.colour != GREY:
+            raise DataError("it has several channels of 16 bits; save it as grey")
     lossy = file.format != "png" and not file.picture().lossless
     samples = read_ids(data)
     with Image.open(io.BytesIO(data)) as image:
@@ -182,7 +191,7 @@ def _decoded(data: bytes, file: ImageFile) -> MaskFile:
             palette = _packed(np.array([[0] * 3, [WHITE] * 3], np.uint8))
         elif image.mode == "P":
             palette = _packed(np.array(image.getpalette() or [0] * 3, np.uint8).reshape(-1, 3))
-    values = _whole(samples) if samples.ndim == 2 else _packed(_opaque(samples))
+    values = _as_whole_numbers(samples) if samples.ndim == 2 else _packed(_without_transparency(samples))
     if palette is not None:
         palette = np.pad(palette, (0, max(0, int(values.max()) + 1 - len(palette))))
     # Pillow has turned a TIFF already.
@@ -190,7 +199,7 @@ def _decoded(data: bytes, file: ImageFile) -> MaskFile:
     return MaskFile(upright, palette, lossy, file.orientation != UPRIGHT)
 
 
-def _whole(samples: NDArray[Any]) -> MaskValues:
+def _as_whole_numbers(samples: NDArray[Any]) -> MaskValues:
     if samples.dtype in (np.uint8, np.uint16):
         return samples
     if not ((samples >= 0) & (samples <= LARGEST_ID) & (samples == np.rint(samples))).all():
@@ -198,7 +207,7 @@ def _whole(samples: NDArray[Any]) -> MaskValues:
     return samples.astype(np.uint16)
 
 
-def _opaque(samples: NDArray[np.uint8]) -> NDArray[np.uint8]:
+def _without_transparency(samples: NDArray[np.uint8]) -> NDArray[np.uint8]:
     """Return the colours, with black where they are transparent. In a black file, the alpha is the mask."""
     if samples.shape[2] % 2:
         return samples
@@ -212,7 +221,8 @@ def _opaque(samples: NDArray[np.uint8]) -> NDArray[np.uint8]:
 def _packed(colours: NDArray[np.uint8]) -> MaskValues:
     """Apply `colour_value` to the last axis."""
     red, green, blue = np.moveaxis(np.broadcast_to(colours, (*colours.shape[:-1], 3)), -1, 0)
-    if (grey := (red == green) & (green == blue)).all():
+    grey = (red == green) & (green == blue)
+    if grey.all():
         return np.ascontiguousarray(red)
     packed = FIRST_COLOUR | red.astype(np.uint32) << 16 | green.astype(np.uint32) << 8 | blue
     return np.asarray(np.where(grey, red, packed))
@@ -221,8 +231,8 @@ def _packed(colours: NDArray[np.uint8]) -> MaskValues:
 def _neighbours(values: NDArray[Any]) -> tuple[NDArray[Any], ...]:
     """Return the inner pixels of evenly spaced rows, and those above, below, left and right of them."""
     step = values.size // _JUDGED_PIXELS + 1
-    above, own, below = values[:-2:step], values[1:-1:step], values[2::step]
-    return own[:, 1:-1], above[:, 1:-1], below[:, 1:-1], own[:, :-2], own[:, 2:]
+    above, rows, below = values[:-2:step], values[1:-1:step], values[2::step]
+    return rows[:, 1:-1], above[:, 1:-1], below[:, 1:-1], rows[:, :-2], rows[:, 2:]
 
 
 def _between(one: NDArray[Any], middle: NDArray[Any], other: NDArray[Any]) -> NDArray[np.bool_]:

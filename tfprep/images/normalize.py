@@ -14,7 +14,7 @@ Normalize: TypeAlias = Literal["none", "unit", "symmetric", "imagenet", "caffe"]
 ChannelOrder: TypeAlias = Literal["rgb", "bgr"]
 NumbersArg: TypeAlias = str | float | Sequence[float]
 
-_CACHED_VALUES = 150_000  # So many stay in the processor's cache from the first step to the last.
+_CACHED_VALUES = 150_000  # This many stay in the CPU's cache from the first step to the last.
 
 CHOICES = (
     "none (0 to 255, for a model that rescales by itself), unit (0 to 1), symmetric (-1 to 1), "
@@ -45,7 +45,8 @@ class Normalization:
             require_choice("--normalize", name, get_args(Normalize))
         if mean is None and std is None:
             return None if name is None else cls(*_PRESETS[name]).in_order(order)
-        means, stds = _numbers("--mean", mean, 0), _numbers("--std", std, 1)
+        means = _numbers("--mean", mean, 0)
+        stds = _numbers("--std", std, 1)
         if min(stds) <= 0:
             raise UsageError(f"--std is {std}. Each value must be above 0.")
         if name is None and (set(means), set(stds)) != ({0}, {1}):
@@ -64,10 +65,10 @@ class Normalization:
 
     def check_channels(self, channels: int | None) -> None:
         if any(len(values) not in (1, channels) for values in (self.mean, self.std)):
-            found = counted(channels, "channel") if channels else "no axis of channels"
+            input_channels = counted(channels, "channel") if channels else "no axis of channels"
             raise UsageError(
-                f"The normalization is {self}, and the input has {found}. Give --mean and --std one value "
-                "for each channel, or use --normalize unit, symmetric or none."
+                f"The normalization is {self}, and the input has {input_channels}. Give --mean and --std "
+                "one value for each channel, or use --normalize unit, symmetric or none."
             )
         if self.bgr and channels != 3:
             raise UsageError("--channel-order bgr is for an input of three channels. Leave it out.")
@@ -81,19 +82,15 @@ class Normalization:
     def apply_into(
         self, pixels: NDArray[np.uint8], values: NDArray[np.float32], channels_first: bool
     ) -> None:
-        """`apply` into an array of [N, H, W, C], or of [N, C, H, W]."""
+        """Like `apply`, but into `values`: [N, H, W, C], or [N, C, H, W] if `channels_first`."""
         _, height, width, channels = pixels.shape
         # NumPy is several times as fast along a whole row as along three channels.
         along_row = (channels, 1, 1) if channels_first else (width, channels)
-        steps = [
-            (operation, np.resize(np.array(numbers, np.float32), along_row))
-            for operation, numbers, neutral in (
-                (np.divide, (self.divisor,), 1),
-                (np.subtract, self.mean, 0),
-                (np.divide, self.std, 1),
-            )
-            if set(numbers) != {neutral}
-        ]
+        arithmetic = (np.divide, (self.divisor,), 1), (np.subtract, self.mean, 0), (np.divide, self.std, 1)
+        steps = []
+        for operation, numbers, neutral in arithmetic:
+            if set(numbers) != {neutral}:
+                steps.append((operation, np.resize(np.array(numbers, np.float32), along_row)))
         count = max(1, _CACHED_VALUES // max(1, height * width * channels))
         for first in range(0, len(pixels), count):
             source, block = pixels[first : first + count], values[first : first + count]
@@ -103,8 +100,8 @@ class Normalization:
                     planes[:, channel] = source[..., -1 - channel if self.bgr else channel]
             else:
                 block[:] = source
-            for operation, numbers in steps:
-                operation(block, numbers, out=block)
+            for operation, operand in steps:
+                operation(block, operand, out=block)
 
     def __str__(self) -> str:
         text = "BGR pixels" if self.bgr else "pixels"

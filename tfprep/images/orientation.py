@@ -20,7 +20,7 @@ _NUMBER_TYPES = {3: "H", 4: "I"}  # The standard says SHORT; some writers use LO
 
 
 def read_orientation(exif: bytes) -> int:
-    """The tag's value, 1 to 8. Like a viewer, takes a missing, damaged or unknown one as upright."""
+    """Return the tag's value, 1 to 8. As in viewers, a missing, damaged or unknown one means upright."""
     exif = exif.removeprefix(EXIF_PREFIX)
     order = _BYTE_ORDERS.get(exif[:2])
     if order is None:
@@ -43,7 +43,7 @@ def upright_size(stored: Size, orientation: int) -> Size:
 
 
 def turn_upright(pixels: NDArray[_Value], orientation: int) -> NDArray[_Value]:
-    """A view of the pixels as they are meant to be seen."""
+    """Return a view of the pixels as they are meant to be seen."""
     if orientation >= 5:
         pixels = pixels.swapaxes(0, 1)
     if orientation in (3, 4, 7, 8):

@@ -60,8 +60,10 @@ class OtherFile:
         self._name = name
         self._data = data
         self._picture: Picture | None = None
-        if name == "WebP" and (whole := 8 + int.from_bytes(data[4:8], "little")) > len(data):
-            raise BadImageError(TRUNCATED, f"the WebP has {len(data):,} of its {whole:,} bytes")
+        if name == "WebP":
+            whole = 8 + int.from_bytes(data[4:8], "little")
+            if whole > len(data):
+                raise BadImageError(TRUNCATED, f"the WebP has {len(data):,} of its {whole:,} bytes")
         reader = _reader(name)
         with decoding(name):
             self._image: Any = reader(io.BytesIO(data))
@@ -85,27 +87,26 @@ class OtherFile:
         numbers = self.numbers()
         is_cut_down = numbers.dtype == np.uint8 and white > 255  # Pillow has no colour of over 8 bits.
         if is_cut_down and self._name == "JPEG 2000":
-            numbers = self._with_whites(numbers)
+            numbers = self._with_white_restored(numbers)
         if numbers.dtype.kind in "iu" and numbers.dtype != np.uint8:
             numbers = self._as_stored(numbers, white)
-        found = {
-            FIRST_FRAME: self._has_more_frames(),
-            FROM_CMYK: self._image.mode == "CMYK",
-            FROM_DEEP_COLOUR: is_cut_down,
-            ON_WHITE: is_transparent(numbers),
-            ROTATED: self.orientation != UPRIGHT,
-        }
-        repairs = f"converted from {self._name}", *depth_repairs(numbers), *(it for it in found if found[it])
+        repairs = [f"converted from {self._name}", *depth_repairs(numbers)]
+        if self._has_more_frames():
+            repairs.append(FIRST_FRAME)
+        if self._image.mode == "CMYK":
+            repairs.append(FROM_CMYK)
+        if is_cut_down:
+            repairs.append(FROM_DEEP_COLOUR)
+        if is_transparent(numbers):
+            repairs.append(ON_WHITE)
+        if self.orientation != UPRIGHT:
+            repairs.append(ROTATED)
         upright = turn_upright(on_white(numbers), self.orientation)
-        return Picture(
-            upright,
-            self._is_lossless(),
-            repairs,
-            white=min(white, 0xFFFF) if numbers.dtype == np.uint16 else None,
-        )
+        deep_white = min(white, 0xFFFF) if numbers.dtype == np.uint16 else None
+        return Picture(upright, self._is_lossless(), tuple(repairs), white=deep_white)
 
     def numbers(self) -> Numbers:
-        """Height x width x channels: one channel of wide numbers, or bytes of grey or RGB and any alpha."""
+        """Return [H, W, C]: one channel of more than 8 bits, or 8-bit grey or RGB with any alpha."""
         with decoding(self._name):
             return self._load()
 
@@ -114,15 +115,18 @@ class OtherFile:
         if self._name == "TIFF" and image.width * image.height > (Image.MAX_IMAGE_PIXELS or np.inf):
             # The TIFF reader applies Pillow's limit as it allocates, unless it is given the memory.
             image.im = Image.new(image.mode, (image.tag_v2[_WIDTH], image.tag_v2[_HEIGHT])).im
-        image.load_read = partial(_read_on, weakref.proxy(image))  # No cycle: pixels are freed at once.
+        image.load_read = partial(_read_or_raise, weakref.proxy(image))  # No cycle: pixels are freed at once.
         image.load()
         if not image.mode.startswith(("I", "F")):
             is_grey = image.mode in ("1", "L", "LA", "La")
-            mode = ("L" if is_grey else "RGB") + ("A" if image.has_transparency_data else "")
-            image = image if image.mode == mode else image.convert(mode)
+            mode = "L" if is_grey else "RGB"
+            if image.has_transparency_data:
+                mode += "A"
+            if image.mode != mode:
+                image = image.convert(mode)
         return np.atleast_3d(np.asarray(image))
 
-    def _with_whites(self, samples: Pixels) -> Pixels:
+    def _with_white_restored(self, samples: Pixels) -> Pixels:
         """Restore the brightest samples of a deep JPEG 2000, which Pillow rounds up to 256 and so to 0.
 
         Declared one bit deeper, a lossless file decodes to the middle half of the range, where none wraps.
@@ -130,19 +134,19 @@ class OtherFile:
         if samples.all():
             return samples
         data = bytearray(self._data)
-        for place in _depth_places(self._data):
+        for place in _depth_offsets(self._data):
             data[place] += 1
         halved = OtherFile(bytes(data), self._name).numbers()
         if self._image.mode == "CMYK" or halved.min() < 32:
             bits = self._white().bit_length()
-            found = f"lossy or CMYK JPEG 2000 of {bits} bits, whose white cannot be told from black"
-            raise BadImageError(UNSUPPORTED, f"{found}; save it as PNG or TIFF")
+            kind = f"lossy or CMYK JPEG 2000 of {bits} bits, whose white cannot be told from black"
+            raise BadImageError(UNSUPPORTED, f"{kind}; save it as PNG or TIFF")
         return np.where((samples == 0) & (halved > 127), np.uint8(255), samples)
 
     def _white(self) -> int:
         """Return the highest value that the header allows. Loading the pixels makes Pillow forget it."""
         if self._name == "JPEG 2000":
-            bits = max(((self._data[place] & 0x7F) + 1 for place in _depth_places(self._data)), default=8)
+            bits = max(((self._data[place] & 0x7F) + 1 for place in _depth_offsets(self._data)), default=8)
             return (1 << bits) - 1
         if self._name == "Netpbm" and self._image.tile and self._image.tile[0].codec_name != "raw":
             stated = self._image.tile[0].args[-1]
@@ -150,7 +154,7 @@ class OtherFile:
         return 0xFFFF if self._image.mode.startswith("I") else 255
 
     def _as_stored(self, numbers: Numbers, white: int) -> Numbers:
-        """Undo Pillow's stretch to 16 bits, since a value range speaks of the file's own values."""
+        """Undo Pillow's stretch to 16 bits, since a value range refers to the file's own values."""
         if white >= 0xFFFF:
             return numbers.astype(np.uint16)
         if self._name == "JPEG 2000":
@@ -177,7 +181,7 @@ class OtherFile:
 
 @contextmanager
 def decoding(name: str) -> Iterator[None]:
-    """Around the calls into a format's reader: a damaged file makes them raise nearly anything."""
+    """Turn a format reader's exceptions into `BadImageError`. On a damaged file it may raise anything."""
     try:
         yield
     except (MemoryError, BadImageError, MissingExtraError):
@@ -192,33 +196,37 @@ def decoding(name: str) -> Iterator[None]:
 def _reader(name: str) -> Any:
     if name == "TIFF":
         _silence_libtiff()
-    if name != "HEIF":
-        return getattr(import_module(f"PIL.{_PLUGINS[name]}ImagePlugin"), f"{_PLUGINS[name]}ImageFile")
-    return import_extra("pillow_heif", "heif", "Reading a HEIF image").HeifImageFile
+    if name == "HEIF":
+        return import_extra("pillow_heif", "heif", "Reading a HEIF image").HeifImageFile
+    plugin = _PLUGINS[name]
+    return getattr(import_module(f"PIL.{plugin}ImagePlugin"), f"{plugin}ImageFile")
 
 
 @cache
 def _silence_libtiff() -> None:
-    """Pillow turns off its libtiff's warnings, but lets it print each error, which Pillow raises as well."""
+    """Stop libtiff printing errors. Pillow turns off only its warnings, and raises each error anyway."""
     with suppress(OSError, AttributeError):  # A build may hide the library's functions.
         ctypes.CDLL(import_module("PIL._imaging").__file__).TIFFSetErrorHandler(None)
 
 
-def _read_on(image: Any, size: int) -> bytes:
-    """Feeds a decoder. Pillow's own reading accepts half a file once the host has told it to."""
-    if data := image.fp.read(size):
-        return bytes(data)
-    raise OSError("the file is truncated")
+def _read_or_raise(image: Any, size: int) -> bytes:
+    """Read for a decoder. Pillow's own read accepts a truncated file if the host program has allowed that."""
+    data = image.fp.read(size)
+    if not data:
+        raise OSError("the file is truncated")
+    return bytes(data)
 
 
-def _depth_places(data: bytes) -> range:
+def _depth_offsets(data: bytes) -> range:
     """Return the offset of each channel's depth in a JPEG 2000, where the SIZ segment gives three bytes."""
-    start = data.find(_CODESTREAM, 0 if data.startswith(_CODESTREAM) else data.find(b"jp2c")) + 42
-    return range(start, min(start + 3 * int.from_bytes(data[start - 2 : start]), len(data)), 3)
+    search_from = 0 if data.startswith(_CODESTREAM) else data.find(b"jp2c")
+    start = data.find(_CODESTREAM, search_from) + 42
+    channels = int.from_bytes(data[start - 2 : start])
+    return range(start, min(start + 3 * channels, len(data)), 3)
 
 
 def _webp_codec(data: bytes) -> bytes:
-    """The name of the chunk that holds the first frame."""
+    """Return the name of the chunk that holds the first frame."""
     start = 12
     while (name := data[start : start + 4]) not in (b"VP8 ", b"VP8L", b""):
         size = int.from_bytes(data[start + 4 : start + 8], "little")

@@ -50,7 +50,7 @@ class BadImageError(Exception):
 
 class Picture(NamedTuple):
     pixels: Numbers
-    """Upright, with one channel or three. `values.in_bytes` makes of them what a person sees."""
+    """Upright, with one channel or three. `values.in_bytes` turns them into displayable pixels."""
     lossless: bool
     """Whether the file's format keeps every pixel, so that what is stored should too."""
     repairs: tuple[str, ...]
@@ -59,11 +59,11 @@ class Picture(NamedTuple):
     """The highest value that the file's depth allows, where that is from 9 to 16 bits."""
     is_negative: bool = False
     unread: str = ""
-    """Says which other bands or pages the file has, if any would be lost."""
+    """A message about the file's other bands or pages, if any would be lost."""
 
     @property
     def is_deep(self) -> bool:
-        """Whether it takes a value range to make bytes of it."""
+        """Whether the pixels are not uint8, and so need a value range."""
         return bool(self.pixels.dtype != np.uint8)
 
 
@@ -83,6 +83,6 @@ class ImageFile(Protocol):
     """The EXIF tag by which the stored pixels are turned."""
 
     def can_keep(self, channels: int) -> bool:
-        """Whether TensorFlow decodes these very bytes to the picture. True only after reading them all."""
+        """Return whether TensorFlow decodes the file, unchanged, to the picture. Checks all its bytes."""
 
     def picture(self) -> Picture: ...

@@ -1,4 +1,4 @@
-"""Reading PNG. Proving a file whole takes only inflating; Pillow is loaded only to get at the pixels."""
+"""Reading PNG. Checking a file needs only inflating, so Pillow is loaded only to decode its pixels."""
 
 import zlib
 from functools import lru_cache, partial
@@ -73,50 +73,56 @@ class PngFile:
         if chunks.repairs or chunks.orientation != UPRIGHT or header.depth == 16:
             return False
         if channels == 1 and header.colour not in (GREY, GREY_ALPHA):
-            return False  # TensorFlow has a grey of its own, and gives a palette's indices as they are.
+            return False  # TensorFlow converts to grey differently, and returns a palette's indices.
         if chunks.transparency or header.colour in (GREY_ALPHA, RGB_ALPHA):
             return not self.picture().repairs
         return self._rows.is_standard
 
     def picture(self) -> Picture:
         if self._picture is None:
-            numbers, alpha = self._colours_and_alpha(uncompressed_stream(self._rows.data))
-            if alpha is not None and alpha.min() == 255:
-                alpha = None
-            found = {
-                NONSTANDARD: not self._rows.is_standard,
-                FROM_16_BITS: self._header.depth == 16,
-                ON_WHITE: alpha is not None,
-                ROTATED: self.orientation != UPRIGHT,
-            }
-            repairs = sorted(self._chunks.repairs.union(repair for repair in found if found[repair]))
-            if alpha is not None:
-                alpha = turn_upright(alpha, self.orientation)
-            upright = turn_upright(numbers, self.orientation)
-            self._picture = Picture(upright, True, tuple(repairs), alpha, white=0xFFFF)
+            self._picture = self._decoded_picture()
         return self._picture
 
+    def _decoded_picture(self) -> Picture:
+        numbers, alpha = self._colours_and_alpha(uncompressed_stream(self._rows.data))
+        if alpha is not None and alpha.min() == 255:
+            alpha = None
+        repairs = set(self._chunks.repairs)
+        if not self._rows.is_standard:
+            repairs.add(NONSTANDARD)
+        if self._header.depth == 16:
+            repairs.add(FROM_16_BITS)
+        if self.orientation != UPRIGHT:
+            repairs.add(ROTATED)
+        if alpha is not None:
+            repairs.add(ON_WHITE)
+            alpha = turn_upright(alpha, self.orientation)
+        upright = turn_upright(numbers, self.orientation)
+        return Picture(upright, True, tuple(sorted(repairs)), alpha, white=0xFFFF)
+
     def stored_pixels(self) -> Pixels:
-        """Grey or RGB as stored, and as TensorFlow reads it: without alpha, and the high byte of 16 bits."""
+        """Decode as TensorFlow does: grey or RGB, unrotated, without alpha, and the high byte of 16 bits."""
         numbers, _ = self._colours_and_alpha(b"".join(self._chunks.stream))
         return _high_bytes(numbers)
 
     def _colours_and_alpha(self, stream: bytes) -> tuple[Numbers, Pixels | None]:
-        """Grey or RGB of 8 or 16 bits, and alpha of 8 if the file has any transparency."""
-        header, key = self._header, self._chunks.transparency
+        """Return grey or RGB of 8 or 16 bits, and 8-bit alpha if the file has any transparency."""
+        header = self._header
+        key = self._chunks.transparency
         samples = self._samples(stream)
         if header.colour == PALETTE or header.depth < 8:
             samples = self._colour_table().take(samples[..., 0], axis=0)
         elif key:
-            shows = (samples != np.frombuffer(key, ">u2")).any(axis=2, keepdims=True)
-            return samples, shows * np.uint8(255)
+            is_opaque = (samples != np.frombuffer(key, ">u2")).any(axis=2, keepdims=True)
+            return samples, is_opaque * np.uint8(255)
         if samples.shape[2] in (2, 4):
             return samples[..., :-1], _high_bytes(samples[..., -1:])
         return samples, None
 
     def _samples(self, stream: bytes) -> NDArray[Any]:
-        """The file's own numbers: palette indices, or samples of its depth."""
-        depth, count = self._header.depth, SAMPLES[self._header.colour]
+        """Return the stored numbers: palette indices, or samples of the file's depth."""
+        depth = self._header.depth
+        count = SAMPLES[self._header.colour]
         unfiltered = partial(unfilter, stream, self._header)
         if depth < 8:
             return unfiltered("P", f"P;{depth}")
@@ -126,7 +132,7 @@ class PngFile:
         return unfiltered(mode, f"{mode};16B").astype(np.uint16) << 8 | unfiltered(mode, f"{mode};16L")
 
     def _colour_table(self) -> Pixels:
-        """The colour of each sample value. Indices past the palette are black, as in libpng."""
+        """Return the colour of each sample value. Indices past the palette are black, as in libpng."""
         key = self._chunks.transparency
         alpha = np.full((256, 1), 255, np.uint8)
         if self._header.colour == PALETTE:
@@ -144,7 +150,7 @@ class PngFile:
 
 
 class PngPattern(NamedTuple):
-    """What many files of one writer share: all but their one chunk of pixels."""
+    """The bytes before a PNG's only chunk of pixels. Many files from one writer have the same."""
 
     header: PngHeader
     preamble: bytes
@@ -159,15 +165,18 @@ class PngPattern(NamedTuple):
         except BadImageError:
             return None
         has_alpha = bool(chunks.transparency) or header.colour in (GREY_ALPHA, RGB_ALPHA)
-        pattern = cls(header, data[: -(_BEFORE_STREAM + len(chunks.stream[0]) + _AFTER_STREAM)], has_alpha)
+        preamble = data[: -(_BEFORE_STREAM + len(chunks.stream[0]) + _AFTER_STREAM)]
+        pattern = cls(header, preamble, has_alpha)
         return pattern if len(chunks.stream) == 1 and pattern.stream_of(data) else None
 
     def stream_of(self, data: bytes) -> bytes:
         """Return a file's compressed rows. Empty unless it is the preamble, one sound chunk, and the end."""
-        if not data.startswith(preamble := self.preamble):
+        preamble = self.preamble
+        if not data.startswith(preamble):
             return b""
         stream = data[len(preamble) + _BEFORE_STREAM : -_AFTER_STREAM]
-        length, checksum = len(stream).to_bytes(4), fast_zlib.crc32(stream, _IDAT_CRC).to_bytes(4)
+        length = len(stream).to_bytes(4)
+        checksum = fast_zlib.crc32(stream, _IDAT_CRC).to_bytes(4)
         return stream if data == b"".join((preamble, length, b"IDAT", stream, checksum, END_CHUNK)) else b""
 
     def matches(self, data: bytes) -> bool:
@@ -190,7 +199,7 @@ def unfilter(stream: bytes, header: PngHeader, mode: str = "", layout: str = "")
     height, width, depth, colour, interlaced = header
     mode = mode or _MODE_OF_BYTES[SAMPLES[colour] * depth // 8]
     try:
-        # The bare codec, which none of Pillow's process-wide limits and leniencies reach.
+        # Call the codec directly, so that Pillow's process-wide limits and leniencies do not apply.
         image = Image.frombytes(mode, (width, height), stream, "zip", layout or mode, interlaced)
     except ValueError as error:
         raise BadImageError(CORRUPT, f"the PNG's pixels do not decode ({error})") from error
@@ -203,7 +212,7 @@ def uncompressed_stream(rows: bytes) -> bytes:
 
 
 def _inflate(chunks: list[bytes], header: PngHeader, *, is_cut: bool = False) -> _Rows:
-    """Raise `BadImageError` unless every row is there."""
+    """Return the inflated rows. Raises `BadImageError` unless every row is there."""
     stream = b"".join(chunks)
     passes, expected = _layout(header)
     inflate = fast_zlib.decompressobj()
@@ -231,18 +240,21 @@ def _layout(header: PngHeader) -> tuple[list[_Pass], int]:
     """Return the passes of the inflated pixels, and the size of them all."""
     bits = header.depth * SAMPLES[header.colour]
     grids = _ADAM7 if header.interlaced else ((0, 0, 1, 1),)
-    passes, end = [], 0
+    passes = []
+    end = 0
     for top, left, down, across in grids:
-        rows, columns = len(range(top, header.height, down)), len(range(left, header.width, across))
+        rows = len(range(top, header.height, down))
+        columns = len(range(left, header.width, across))
         if rows and columns:
-            start, stride = end, 1 + (columns * bits + 7) // 8
+            start = end
+            stride = 1 + (columns * bits + 7) // 8
             end += rows * stride
             passes.append((start, end, stride))
     return passes, end
 
 
 def _stays_in_window(chunks: list[bytes], passes: list[_Pass]) -> bool:
-    """Inflate in libpng's own steps, remembering no more than the stream says that it needs."""
+    """Return whether the stream inflates in libpng's steps, with only the window size that it declares."""
     pieces = (chunk[at : at + _LIBPNG_READ] for chunk in chunks for at in range(0, len(chunk), _LIBPNG_READ))
     inflate = zlib.decompressobj(wbits=0)
     try:

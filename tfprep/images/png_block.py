@@ -1,4 +1,4 @@
-"""Decoding many small PNG files with one call to the codec, whose start costs more than their rows."""
+"""Decoding many small PNG files with one call to the codec, whose set-up costs more than their rows."""
 
 from collections.abc import Sequence
 
@@ -20,9 +20,11 @@ def decode_block(files: Sequence[bytes]) -> Pixels | None:
     """
     if not files[0].startswith(PNG_SIGNATURE) or max(map(len, files)) > MOST_FILE_BYTES:
         return None
-    if (pattern := PngPattern.of(files[0])) is None or not _is_small_and_plain(pattern.header):
+    pattern = PngPattern.of(files[0])
+    if pattern is None or not _is_small_and_plain(pattern.header):
         return None
-    if not all(streams := list(map(pattern.stream_of, files))):
+    streams = list(map(pattern.stream_of, files))
+    if not all(streams):
         return None
     header = pattern.header
     stride = 1 + header.width * SAMPLES[header.colour]

@@ -1,4 +1,4 @@
-"""The chunks of a PNG file, held to the rules that libpng, TensorFlow's decoder, holds them to."""
+"""The chunks of a PNG file, checked by the same rules as in libpng, which is TensorFlow's decoder."""
 
 import struct
 import zlib
@@ -23,7 +23,7 @@ GREY, RGB, PALETTE, GREY_ALPHA, RGB_ALPHA = 0, 2, 3, 4, 6
 SAMPLES = {GREY: 1, RGB: 3, PALETTE: 1, GREY_ALPHA: 2, RGB_ALPHA: 4}
 END_CHUNK = b"\0\0\0\0IEND\xae\x42\x60\x82"
 MOST_METADATA_BYTES = 1 << 20
-"""Once inflated. Pillow refuses a chunk above this, and any decoder pays for it in every epoch."""
+"""The limit after inflating. Pillow refuses a larger chunk, and any decoder pays for it in every epoch."""
 
 _DEPTHS = {
     GREY: (1, 2, 4, 8, 16),
@@ -79,7 +79,8 @@ def read_header(data: bytes) -> PngHeader:
 def read_chunks(data: bytes, header: PngHeader) -> Chunks:
     """Walk the file and check every checksum. Damage that spares the picture is noted as a repair."""
     chunks = Chunks()
-    start, previous = len(PNG_SIGNATURE) + _HEADER.size, b"IHDR"
+    start = len(PNG_SIGNATURE) + _HEADER.size
+    previous = b"IHDR"
     while previous != b"IEND" and not data.startswith(END_CHUNK, start):
         length, name = _CHUNK_START.unpack(data[start : start + 8].ljust(8, b"\0"))
         end = start + length + _FRAMING_BYTES
@@ -100,15 +101,16 @@ def read_chunks(data: bytes, header: PngHeader) -> Chunks:
                 chunks.repairs.add(NONSTANDARD)
             chunks.stream.append(body)
         elif name != b"IEND" or body:
-            _take(chunks, header, name, body)
-            _weigh(chunks, name, body)
-        start, previous = end, name
+            _read_metadata_chunk(chunks, header, name, body)
+            _count_metadata_bytes(chunks, name, body)
+        start = end
+        previous = name
     if not chunks.stream or (header.colour == PALETTE and not chunks.palette):
         raise BadImageError(CORRUPT, f"the PNG has no {'palette' if chunks.stream else 'pixels'}")
     return chunks
 
 
-def _take(chunks: Chunks, header: PngHeader, name: bytes, body: bytes) -> None:
+def _read_metadata_chunk(chunks: Chunks, header: PngHeader, name: bytes, body: bytes) -> None:
     """Note what a chunk other than the pixels means for the picture."""
     if name == b"PLTE":
         if chunks.palette or chunks.stream or len(body) % 3 or not 0 < len(body) <= 3 * 256:
@@ -124,11 +126,11 @@ def _take(chunks: Chunks, header: PngHeader, name: bytes, body: bytes) -> None:
         chunks.orientation = read_orientation(body)
     elif name in (b"acTL", b"fcTL", b"fdAT"):
         chunks.repairs.add(FIRST_FRAME)
-    elif name[:1].isupper() or name[2:3].islower():  # Unknown yet vital, or with the reserved bit set.
+    elif name[:1].isupper() or name[2:3].islower():  # Unknown but critical, or with the reserved bit set.
         chunks.repairs.add(NONSTANDARD)
 
 
-def _weigh(chunks: Chunks, name: bytes, body: bytes) -> None:
+def _count_metadata_bytes(chunks: Chunks, name: bytes, body: bytes) -> None:
     if name != b"fdAT" and HUGE_METADATA not in chunks.repairs:
         chunks.metadata_bytes += _inflated_size(name, body)
         if chunks.metadata_bytes > MOST_METADATA_BYTES:
@@ -142,7 +144,7 @@ def _fits_as_transparency(body: bytes, chunks: Chunks, header: PngHeader) -> boo
 
 
 def _inflated_size(name: bytes, body: bytes) -> int:
-    """The size of a chunk's content, counted no further than just past the limit."""
+    """Return the size of a chunk's content, counted no further than just past the limit."""
     if name not in (b"zTXt", b"iCCP", b"iTXt") or len(body) > MOST_METADATA_BYTES:
         return len(body)
     after_keyword = body.partition(b"\0")[2]

@@ -52,7 +52,7 @@ class Prepared(NamedTuple):
     """The recipe's: what to ask a decoder for. A file that keeps its bytes may hold fewer, or an alpha."""
     geometry: Geometry
     repairs: tuple[str, ...] = ()
-    """Fixed phrases for what was wrong with the file. What the recipe asks for is no repair."""
+    """Fixed phrases for what was wrong with the file. The recipe's own steps are not repairs."""
     orientation: int = UPRIGHT
     """The EXIF tag by which the source was turned upright."""
 
@@ -78,7 +78,7 @@ def prepare_file(
 def prepare_opened(
     image: ImageFile, data: bytes, recipe: Recipe, *, raw: bool, max_pixels: int
 ) -> Prepared | Rejected:
-    """`prepare_file` for a caller that has opened `data`. What it has decoded is not decoded again."""
+    """Like `prepare_file`, for a file that is already open. Whatever `image` has decoded is reused."""
     try:
         _require_within(image.size, max_pixels)
         geometry = plan_geometry(recipe, image.size)
@@ -88,15 +88,14 @@ def prepare_opened(
             _require_storable(kept_as, geometry.canvas, recipe.channels)
             if image.can_keep(recipe.channels):
                 return Prepared(data, kept_as, *image.size, recipe.channels, geometry)
-        return _store(_whole_in_bytes(image.picture(), recipe), recipe, raw)._replace(
-            orientation=image.orientation
-        )
+        picture = _as_8_bits(image.picture(), recipe)
+        return _store(picture, recipe, raw)._replace(orientation=image.orientation)
     except BadImageError as error:
         return Rejected(error.reason, error.detail)
 
 
-def _whole_in_bytes(picture: Picture, recipe: Recipe) -> Picture:
-    """Raise `BadImageError` where 8 bits of grey or colour would lose a band, or everything."""
+def _as_8_bits(picture: Picture, recipe: Recipe) -> Picture:
+    """Return the picture in 8 bits. Raises `BadImageError` if that would lose a band or leave it blank."""
     if picture.unread:
         raise BadImageError(BANDS_NOT_CHOSEN, picture.unread)
     pixels = in_bytes(picture, recipe.value_range)
@@ -134,7 +133,7 @@ def may_keep(image: ImageFile, recipe: Recipe, *, raw: bool) -> bool:
 
 
 class FilePreparer:
-    """Gives what `prepare_file` does, and sooner for PNGs that differ from the first only in pixels."""
+    """Like `prepare_file`, but faster for PNGs that differ from the first only in their pixels."""
 
     def __init__(self, recipe: Recipe, *, raw: bool, max_pixels: int) -> None:
         self._prepare = partial(prepare_file, recipe=recipe, raw=raw, max_pixels=max_pixels)
@@ -154,8 +153,9 @@ class FilePreparer:
 
 def prepare_pixels(pixels: Pixels, recipe: Recipe, *, raw: bool = False) -> Prepared:
     """Store an array of one to four channels, which counts as a lossless source."""
+    repairs = (ON_WHITE,) if is_transparent(pixels) else ()
     try:
-        return _store(Picture(pixels, True, (ON_WHITE,) if is_transparent(pixels) else ()), recipe, raw)
+        return _store(Picture(pixels, True, repairs), recipe, raw)
     except BadImageError as error:
         raise DataError(f"An image is {error}.") from error
 
@@ -176,11 +176,11 @@ def _store(picture: Picture, recipe: Recipe, raw: bool) -> Prepared:
 
 def _require_within(size: Size, max_pixels: int) -> None:
     if size[0] * size[1] > max_pixels:
-        found = f"{size[0]:,} x {size[1]:,} is more than {max_pixels:,} pixels"
-        raise BadImageError(TOO_MANY_PIXELS, f"{found}; raise --max-pixels to take it")
+        finding = f"{size[0]:,} x {size[1]:,} is more than {max_pixels:,} pixels"
+        raise BadImageError(TOO_MANY_PIXELS, f"{finding}; raise --max-pixels to take it")
 
 
 def _require_storable(format: StoredFormat, size: Size, channels: int) -> None:
     if not tensorflow_reads(format, size, channels):
-        found = f"it cannot read {size[0]:,} x {size[1]:,} pixels as {format}"
-        raise BadImageError(TOO_LARGE_TO_STORE, f"{found}; shrink it with --max-side or --size")
+        finding = f"it cannot read {size[0]:,} x {size[1]:,} pixels as {format}"
+        raise BadImageError(TOO_LARGE_TO_STORE, f"{finding}; shrink it with --max-side or --size")

@@ -40,7 +40,7 @@ class ValueRange(NamedTuple):
     @classmethod
     def between(cls, low: float, high: float) -> Self:
         """Keep whole numbers as integers, so that one range is always written in one way."""
-        return cls(*(int(end) if end == int(end) and abs(end) < 2**53 else end for end in (low, high)))
+        return cls(_int_if_whole(low), _int_if_whole(high))
 
     @property
     def scale(self) -> float:
@@ -48,6 +48,10 @@ class ValueRange(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.low}:{self.high}"
+
+
+def _int_if_whole(number: float) -> float:
+    return int(number) if number == int(number) and abs(number) < 2**53 else number
 
 
 @dataclass(frozen=True)
@@ -69,9 +73,9 @@ class Recipe:
     squash: bool = False
     """Whether both sides get the length `short_side`. Only a published model's description sets it."""
     cut_rounds_down: bool = False
-    """Whether the centre's offset is rounded down, as in transformers. Only a description sets it, too."""
+    """Whether the centre's offset is rounded down, as in transformers. Set only as `squash` is."""
     value_range: ValueRange | None = None
-    """None where convert met no image of more than 8 bits. Such an image then has the range of its depth."""
+    """None if convert saw no image of more than 8 bits. Any later one is scaled by its bit depth."""
     bands: Bands | None = None
     """The one or three bands that are taken from a TIFF or an array."""
 
@@ -119,7 +123,7 @@ class Recipe:
     def short_side_for(self, size: Size) -> int | None:
         """Return the short side that applies when images stored by this recipe are read at `size`.
 
-        Whole images at 256 give the usual central 224. Images that were cut to a size are only resized.
+        Uncut images stored at 256 and read at 224 get the usual centre crop. Cut images are only resized.
         """
         applies = self.short_side and self.size in (None, size) and max(size) <= self.short_side
         return self.short_side if applies else None
@@ -145,7 +149,7 @@ class Recipe:
         return Recipe(value_range=self.value_range, bands=self.bands)
 
     def decoding_steps(self) -> list[str]:
-        """Say what that part does, for a summary."""
+        """Describe the steps of `decoding`, for a summary."""
         steps = [f"bands {','.join(map(str, self.bands))}"] if self.bands else []
         if self.value_range:
             steps.append(f"values {self.value_range} to 8 bits")
@@ -189,7 +193,7 @@ def parse_bands(given: int | str | Sequence[int] | None) -> Bands | None:
 
 
 def parse_size(size: SizeArg | None) -> Size | None:
-    """(height, width) from `224`, `"224"`, `"480x640"` or a pair."""
+    """Return (height, width) from `224`, `"224"`, `"480x640"` or a pair."""
     if size is None:
         return None
     try:

@@ -24,15 +24,16 @@ if TYPE_CHECKING:
     from PIL.Image import Image
 
 RGBX = 4
-"""The channels of RGB with a fourth byte that means nothing. Such pixels are resized where they lie."""
+"""The channel count of RGB with an unused fourth byte. Such pixels are resized without repacking."""
 
 INTAKE = "intake"
-"""The purpose of the scratch memory that is resized. Grey or RGBX rows put there are not copied again."""
+"""Names the scratch memory that a resize reads. Grey or RGBX rows put there are not copied again."""
 
 _INTAKE_ROWS = 128  # Heights are rounded up to this, so that few stages need to be made for the library.
-_KEPT_BYTES = 4_000_000  # For each purpose. What no image has needed costs only addresses.
+_KEPT_BYTES = 4_000_000  # For each purpose. Pages that no image has touched use no memory.
 _MOST_KEPT_STAGES = 4096
-_BYTE, _WORD = np.dtype(np.uint8), np.dtype(np.uint32)
+_BYTE = np.dtype(np.uint8)
+_WORD = np.dtype(np.uint32)
 
 Step: TypeAlias = Callable[[], object]
 
@@ -88,14 +89,15 @@ class Resizer:
         self._stages: dict[tuple[str, int, int, int], _Stage] = {}
 
     def shrink(self) -> None:
-        """Give back what large images took, and what many sizes did."""
+        """Free the memory of large images, and the cached stages if there are too many."""
         self._large.clear()
         if len(self._stages) > _MOST_KEPT_STAGES:
             self._stages.clear()
 
     def scratch(self, purpose: str, *shape: int) -> Pixels:
         """Return an array whose memory the next image uses again for the same purpose."""
-        if (size := math.prod(shape)) <= _KEPT_BYTES:
+        size = math.prod(shape)
+        if size <= _KEPT_BYTES:
             return np.ndarray(shape, _BYTE, self._kept[purpose])
         if len(self._large.get(purpose, ())) < size:
             self._large[purpose] = np.empty(size + size // 2, np.uint8)
@@ -119,7 +121,7 @@ class Resizer:
         )
         if channels == 1:
             return [*steps, partial(np.copyto, target[..., 0], result.values)]
-        return [*steps, *_packing(result.values, target)]
+        return [*steps, *_rgbx_to_rgb_steps(result.values, target)]
 
     def _values(self, pixels: Pixels, crop: Window, mirror: bool) -> tuple[NDArray[Any], list[Step]]:
         """Return the crop with a byte or a word for each pixel, and any step that must fill it first."""
@@ -130,18 +132,22 @@ class Resizer:
         lacks_a_byte = channels == 3 and top + height == all_rows and left + width == all_columns
         # Stored RGB is not in the CPU's cache, and reading it backwards takes longer than copying it first.
         if lacks_a_byte or (mirror and channels == 3) or not pixels.flags.c_contiguous:
-            shown, pixels = pixels[crop.slices], self.scratch("crop", height + 1, width, channels)
-            steps.append(partial(np.copyto, pixels[:-1], shown))
-            top, left, all_columns = 0, 0, width
-        start, strides = (top * all_columns + left) * channels, (all_columns * channels, channels)
+            cropped = pixels[crop.slices]
+            pixels = self.scratch("crop", height + 1, width, channels)
+            steps.append(partial(np.copyto, pixels[:-1], cropped))
+            top = left = 0
+            all_columns = width
+        start = (top * all_columns + left) * channels
+        strides = (all_columns * channels, channels)
         values = np.ndarray((height, width), _value_type(channels), pixels, start, strides)
         return values[:, ::-1] if mirror else values, steps
 
     def _stage(self, *key: *tuple[str, int, int, int]) -> _Stage:
         """Return the stage of this purpose, height, width and depth."""
-        if (stage := self._stages.get(key)) is None:
+        stage = self._stages.get(key)
+        if stage is None:
             values = self.scratch(*key).view(_value_type(key[3]))[..., 0]
-            stage = _Stage(values, self._library.wrap(_in_place(values)))
+            stage = _Stage(values, self._library.wrap(_pillow_view(values)))
             if values.nbytes <= _KEPT_BYTES:
                 self._stages[key] = stage
         return stage
@@ -151,8 +157,8 @@ def _value_type(channels: int) -> np.dtype[Any]:
     return _BYTE if channels == 1 else _WORD
 
 
-def _packing(words: NDArray[np.uint32], rgb: Pixels) -> tuple[Step, Step]:
-    """Plan to write each word over the X of the one before. Moving bytes takes three times as long."""
+def _rgbx_to_rgb_steps(words: NDArray[np.uint32], rgb: Pixels) -> tuple[Step, Step]:
+    """Plan to write each word over the X of the one before. Copying bytes would take three times as long."""
     last = words.size - 1
     return (
         partial(np.copyto, np.ndarray(last, _WORD, rgb, 0, 3), np.ndarray(last, _WORD, words)),
@@ -160,8 +166,8 @@ def _packing(words: NDArray[np.uint32], rgb: Pixels) -> tuple[Step, Step]:
     )
 
 
-def _in_place(values: NDArray[Any]) -> "Image":
-    """Return a Pillow image in the memory of contiguous values."""
+def _pillow_view(values: NDArray[Any]) -> "Image":
+    """Return a Pillow image that shares the memory of a contiguous array."""
     from PIL import Image
 
     mode = "L" if values.dtype == _BYTE else "CMYK"  # To both libraries, that is four channels with no alpha.
@@ -172,7 +178,7 @@ def _in_place(values: NDArray[Any]) -> "Image":
 
 @cache
 def _has_simd_resizer() -> bool:
-    """Return whether it is installed, and agrees with this Pillow, whose C structs it reads."""
+    """Return whether cykooz_resizer is installed and works with this Pillow, whose C structs it reads."""
     if find_spec("cykooz_resizer") is None:  # It has no wheel for Linux or Windows on arm64.
         return False
     try:
@@ -186,7 +192,7 @@ def _agrees_with_pillow(depth: int) -> bool:
     results = []
     for library in _Simd(), _Pillow("bilinear"):
         target = np.zeros((6, 3), source.dtype)
-        stages = [_Stage(values, library.wrap(_in_place(values))) for values in (source, target)]
+        stages = [_Stage(values, library.wrap(_pillow_view(values))) for values in (source, target)]
         library.step(stages[0], len(source), stages[1])()
         results.append(target.view(np.uint8).astype(int))
     return bool(np.abs(results[0] - results[1]).max() <= 1)
@@ -195,7 +201,7 @@ def _agrees_with_pillow(depth: int) -> bool:
 class _Simd:
     """Resizes bilinearly, in integers that come out the same on every CPU.
 
-    Its interface for Pillow's images works in place. That for bytes copies them, with the GIL held.
+    It uses the library's interface for Pillow images, since the one for bytes copies them with the GIL held.
     """
 
     def __init__(self) -> None:
@@ -222,5 +228,5 @@ class _Pillow:
         return image
 
     def step(self, source: _Stage, rows: int, target: _Stage) -> Step:
-        image = source.image if rows == len(source.values) else _in_place(source.values[:rows])
+        image = source.image if rows == len(source.values) else _pillow_view(source.values[:rows])
         return lambda: target.image.paste(image.resize(target.image.size, self._kernel))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tfprep.images.fingerprints import EDGES_SHAPE, Fingerprints
 
 Pairs: TypeAlias = NDArray[np.int64]
-"""[M, 2] places."""
+"""[M, 2] indexes of pictures."""
 
 _Words: TypeAlias = NDArray[np.uint64]
 
@@ -20,7 +20,7 @@ _IS_COARSE = np.maximum(_DOWN, _ACROSS) < 8
 _KEPT_BY_MIRROR = np.flatnonzero(_IS_COARSE & (_MIRROR > 0))
 _NEGATED_BY_MIRROR = np.flatnonzero(_IS_COARSE & (_MIRROR < 0))
 
-# For each slack, in how many of the 128 coarse signs a copy may differ. That follows the angle between them.
+# For each slack, how many of the 128 coarse signs may differ in a copy. It grows with the angle between them.
 _MOST_DIFFERING = 5 + 1.4 * 128 * np.arccos(1 - np.arange(256) / 1000) / np.pi
 _ROUNDS = 24
 _NEIGHBOURS = 4
@@ -28,14 +28,16 @@ _ROWS_AT_ONCE = 1 << 10
 
 
 def similar_pairs(fingerprints: Fingerprints) -> Pairs:
-    """Return the places of copies, sorted, the lower place first. The time grows as N log N.
+    """Return the indexes of copies, sorted, the lower index first. The time grows as N log N.
 
     Among many copies of one picture not every pair is listed, but `connected` joins them all.
     """
     count = len(fingerprints)
     if count < 2:
         return np.empty((0, 2), np.int64)
-    codes = np.sort(np.concatenate([low * count + high for low, high in _candidates(fingerprints)]))
+    # Each pair is coded as one number, so that sorting finds the repeats.
+    codes = np.concatenate([low * count + high for low, high in _candidates(fingerprints)])
+    codes.sort()
     codes = codes[np.diff(codes, prepend=-1) > 0]
     pairs = np.stack(np.divmod(codes, count), axis=1)
     return pairs[distances(fingerprints, pairs) <= 1]
@@ -43,41 +45,44 @@ def similar_pairs(fingerprints: Fingerprints) -> Pairs:
 
 def distances(fingerprints: Fingerprints, pairs: Pairs) -> NDArray[np.float64]:
     """Return how unlike each two pictures are: 0 for the same picture, and at most 1 for a copy."""
-    found = np.full(len(pairs), np.inf)
+    result = np.full(len(pairs), np.inf)
     for start in range(0, len(pairs), _ROWS_AT_ONCE):
         rows = slice(start, start + _ROWS_AT_ONCE)
         ones, others = fingerprints[pairs[rows, 0]], fingerprints[pairs[rows, 1]]
         slack = np.minimum(ones[:, -1], others[:, -1]) / 1000
-        np.divide(1 - _likeness(ones, others), slack, out=found[rows], where=slack > 0)
-    return found
+        np.divide(1 - _likeness(ones, others), slack, out=result[rows], where=slack > 0)
+    return result
 
 
 def connected(count: int, pairs: Pairs) -> NDArray[np.int64]:
-    """Return, for each of `count` places, the lowest place that a chain of pairs joins it to."""
+    """Return, for each of `count` indexes, the lowest index that a chain of pairs joins it to."""
     leaders = np.arange(count, dtype=np.int64)
-    while ((ends := leaders[pairs])[:, 0] != ends[:, 1]).any():
+    while True:
+        ends = leaders[pairs]
+        if (ends[:, 0] == ends[:, 1]).all():
+            return leaders
         np.minimum.at(leaders, ends.max(axis=1), ends.min(axis=1))
         while ((above := leaders[leaders]) != leaders).any():
             leaders = above
-    return leaders
 
 
 def _candidates(fingerprints: Fingerprints) -> Iterator[tuple[NDArray[np.int64], NDArray[np.int64]]]:
-    """Sort the pictures by their signs in several orders, and yield the places of neighbours that are close.
+    """Sort the pictures by their signs in several orders, and yield the indexes of neighbours that are close.
 
     Copies differ in few signs, so one of the orders starts with signs that they share.
     """
     slack = fingerprints[:, -1]
-    places = np.flatnonzero(slack)
-    kept = _signs(fingerprints, _KEPT_BY_MIRROR)[places]
-    negated = _signs(fingerprints, _NEGATED_BY_MIRROR)[places]
-    most_differing = _MOST_DIFFERING[slack[places]]
+    indexes = np.flatnonzero(slack)
+    kept = _signs(fingerprints, _KEPT_BY_MIRROR)[indexes]
+    negated = _signs(fingerprints, _NEGATED_BY_MIRROR)[indexes]
+    most_differing = _MOST_DIFFERING[slack[indexes]]
     random = np.random.RandomState(0)
     for _ in range(_ROUNDS):
         order = _order_by_bits(kept, random.permutation(64))
         ranks, steps, differing = _closest_followers(kept[order], negated[order])
         is_close = differing <= most_differing[order[ranks]]
-        ones, others = places[order[ranks[is_close]]], places[order[(ranks + steps)[is_close]]]
+        ones = indexes[order[ranks[is_close]]]
+        others = indexes[order[(ranks + steps)[is_close]]]
         yield np.minimum(ones, others), np.maximum(ones, others)
 
 
@@ -91,13 +96,13 @@ def _signs(fingerprints: Fingerprints, columns: NDArray[np.int64]) -> _Words:
 
 
 def _order_by_bits(words: _Words, weights: NDArray[np.int64]) -> NDArray[np.int64]:
-    """Return the order of the words when each bit has the place that `weights` gives it."""
+    """Return the sort order of the words after each bit is moved to its position in `weights`."""
     bits = np.unpackbits(np.arange(256, dtype=np.uint8)[:, None], axis=1).astype(np.uint64)
     tables = (np.uint64(1) << weights.astype(np.uint64)).reshape(8, 8) @ bits.T
     keys = np.zeros(len(words), np.uint64)
     for table, column in zip(tables, words.view(np.uint8).reshape(-1, 8).T, strict=True):
         keys |= table.take(column)
-    # With the places in the lowest bits, a plain sort is stable, and several times as fast as an argsort.
+    # With the indexes in the lowest bits, a plain sort is stable, and several times as fast as an argsort.
     low = np.uint64((1 << len(words).bit_length()) - 1)
     keys = keys & ~low | np.arange(len(words), dtype=np.uint64)
     return (np.sort(keys) & low).astype(np.int64)
@@ -109,13 +114,13 @@ def _closest_followers(kept: _Words, negated: _Words) -> tuple[NDArray[np.int64]
     for step in range(1, min(_NEIGHBOURS + 1, len(kept))):
         turned = _bits_set(negated[step:] ^ negated[:-step])
         differing = _bits_set(kept[step:] ^ kept[:-step]) + np.minimum(turned, 64 - turned)
-        own = best[: len(differing)]
-        np.minimum(own, differing * 8 + step, out=own)
+        best_so_far = best[: len(differing)]
+        np.minimum(best_so_far, differing * 8 + step, out=best_so_far)  # The low 3 bits carry the step.
     return np.arange(len(best)), best & 7, best >> 3
 
 
 def _bits_set(words: _Words) -> NDArray[np.int16]:
-    """Count the bits of each word, and spoil the words. NumPy has `bitwise_count` only from version 2."""
+    """Count the bits of each word, overwriting the words. NumPy has `bitwise_count` only from version 2."""
     words -= words >> np.uint64(1) & np.uint64(0x5555555555555555)
     fours = words >> np.uint64(2) & np.uint64(0x3333333333333333)
     words &= np.uint64(0x3333333333333333)

@@ -1,7 +1,7 @@
 """Resizing a long, thin image, where the usual way would need far more memory than the image and the result.
 
-A short side of 256 makes 1x8000 pixels 256x2,048,000, of which a crop keeps a sliver. And stretching 8000x1
-to a square passes through 8000 whole rows, if the width comes first.
+A short side of 256 turns 1x8000 pixels into 256x2,048,000, of which a crop keeps a sliver. And stretching
+8000x1 to a square passes through 8000 full-width rows, if the width is resized first.
 """
 
 import math
@@ -27,20 +27,21 @@ def resize_strip(crop: Pixels, geometry: Geometry, filter: Filter) -> Pixels:
         (paste.width, visible.left - paste.left, visible.width),
     ]
     boxes = {}
-    for axis, (after, first, count) in enumerate(spans):
-        scale = crop.shape[axis] / after
+    for axis, (resized_length, first, count) in enumerate(spans):
+        scale = crop.shape[axis] / resized_length
         reach = FILTER_RADII[filter] * max(1, scale)
         start = max(0, math.floor(first * scale - reach))
         stop = math.ceil((first + count) * scale + reach)
         pixels = pixels.swapaxes(0, axis)[start:stop].swapaxes(0, axis)
         boxes[axis] = first * scale - start, (first + count) * scale - start, count
-    for axis in (0, 1) if geometry.height_comes_first else (1, 0):
+    axes = (0, 1) if geometry.height_comes_first else (1, 0)
+    for axis in axes:
         pixels = _resize_rows(pixels.swapaxes(0, axis), *boxes[axis], filter).swapaxes(0, axis)
     return pixels
 
 
 def _resize_rows(pixels: Pixels, top: float, bottom: float, count: int, filter: Filter) -> Pixels:
-    """Make `count` rows of what lies between `top` and `bottom`."""
+    """Resize the span from `top` to `bottom` to `count` rows."""
     from PIL import Image
 
     height, width, channels = pixels.shape

@@ -21,13 +21,13 @@ from tfprep.images.values import stretched
 class FingerprintedFiles(NamedTuple):
     fingerprints: Fingerprints
     prepared: Sequence[Prepared | Rejected | None]
-    """What the recipe makes of each file, where the thumbnail did most of that work."""
+    """Each prepared file, if making its thumbnail did most of that work, and otherwise None."""
 
 
 def fingerprint_files(
     files: Sequence[bytes], recipe: Recipe | None, *, raw: bool, max_pixels: int
 ) -> FingerprintedFiles:
-    """Without a recipe, nothing is prepared. A bad file never raises, and has no fingerprint."""
+    """Fingerprint the files and, given a recipe, prepare some. A bad file just gets no fingerprint."""
     block = decode_block(files) if _is_plain_png(files[0], max_pixels) else None
     if block is not None:
         return FingerprintedFiles(fingerprints_of_block(block), [None] * len(files))
@@ -41,9 +41,10 @@ def fingerprint_files(
             thumbnails[row] = _thumbnail(image)
         except BadImageError:
             continue
+        if recipe is None or recipe.bands:
+            continue
         # A JPEG's thumbnail proves it sound, but is of no use in resizing it.
-        is_wasted = isinstance(image, JpegFile) and recipe and not may_keep(image, recipe, raw=raw)
-        if recipe and not recipe.bands and not is_wasted:
+        if not isinstance(image, JpegFile) or may_keep(image, recipe, raw=raw):
             prepared[row] = prepare_opened(image, data, recipe, raw=raw, max_pixels=max_pixels)
     return FingerprintedFiles(fingerprints(thumbnails), prepared)
 

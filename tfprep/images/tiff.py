@@ -24,23 +24,25 @@ _HALF_OPAQUE = 128
 
 
 class TiffImage:
-    """`bands` count through all the pages. But in a stack of colour pictures, one names a whole page."""
+    """`bands` are numbered across all pages. In a file of several colour pages, a band selects a page."""
 
     format = "tiff"
 
     def __init__(self, data: bytes, bands: Bands | None) -> None:
         self._pages = read_pages(data)
-        self._is_album = len(self._pages) > 1 and not all(page.is_grey for page in self._pages)
+        self._is_colour_stack = len(self._pages) > 1 and not all(page.is_grey for page in self._pages)
         self._picture: Picture | None = None
         self._chosen: list[tuple[TiffPage, int]] = []
-        if bands and self._is_album:
+        if bands and self._is_colour_stack:
             if len(bands) > 1 or bands[0] >= len(self._pages):
                 raise BadImageError(NO_SUCH_BANDS, self._advice())
-            self._pages, self._is_album = [self._pages[bands[0]]], False
+            self._pages = [self._pages[bands[0]]]
+            self._is_colour_stack = False
         elif bands:
             self._chosen = [self._find(band) for band in bands]
         self._first = self._chosen[0][0] if self._chosen else self._pages[0]
-        self.size, self.orientation = self._first.size, self._first.orientation
+        self.size = self._first.size
+        self.orientation = self._first.orientation
 
     def can_keep(self, channels: int) -> bool:
         return False
@@ -59,12 +61,12 @@ class TiffImage:
         raise BadImageError(NO_SUCH_BANDS, self._advice())
 
     def _advice(self) -> str:
-        pages, bands = len(self._pages), sum(page.band_count for page in self._pages)
-        if self._is_album:
+        pages = len(self._pages)
+        bands = sum(page.band_count for page in self._pages)
+        if self._is_colour_stack:
             return f"the TIFF has {pages} pages; choose one of 0 to {pages - 1}, as in --bands 0"
-        return (
-            f"the TIFF has {counted(bands, 'page' if bands == pages > 1 else 'band')}; {bands_advice(bands)}"
-        )
+        noun = "page" if bands == pages > 1 else "band"
+        return f"the TIFF has {counted(bands, noun)}; {bands_advice(bands)}"
 
     def _of_chosen_bands(self) -> Picture:
         pages = dict(self._chosen)
@@ -76,8 +78,9 @@ class TiffImage:
         return self._as_picture(np.dstack([decoded[page][..., band] for page, band in self._chosen]))
 
     def _of_first_page(self) -> Picture:
-        """Return the first grey or three colours, and say if the file has more that may matter."""
-        page, alpha = self._first, None
+        """Return the first page's grey or RGB, and note any other pages or bands that may matter."""
+        page = self._first
+        alpha = None
         numbers = page.numbers()
         count = 1 if numbers.shape[2] < 3 else 3
         colours, others = numbers[..., :count], numbers[..., count:]
@@ -88,7 +91,7 @@ class TiffImage:
             else:
                 has_more = not is_constant([others])
         if alpha is not None and page.is_premultiplied:
-            colours = _without_alpha_in_them(colours, alpha, page.bits)
+            colours = _unpremultiplied(colours, alpha, page.bits)
         return self._as_picture(colours, alpha)._replace(unread=self._advice() if has_more else "")
 
     def _is_alpha(self, band: Numbers) -> bool:
@@ -101,14 +104,18 @@ class TiffImage:
         page = self._first
         if alpha is not None and alpha.min() == 255:
             alpha = None
-        found = {FROM_CMYK: page.is_cmyk, ON_WHITE: alpha is not None, ROTATED: page.orientation != UPRIGHT}
-        repairs = FROM_TIFF, *depth_repairs(numbers), *(repair for repair in found if found[repair])
+        repairs = [FROM_TIFF, *depth_repairs(numbers)]
+        if page.is_cmyk:
+            repairs.append(FROM_CMYK)
+        if alpha is not None:
+            repairs.append(ON_WHITE)
+        if page.orientation != UPRIGHT:
+            repairs.append(ROTATED)
         white = 2**page.bits - 1 if numbers.dtype == np.uint16 else None
-        return Picture(numbers, not page.is_lossy, repairs, alpha, white, page.is_negative)
+        return Picture(numbers, not page.is_lossy, tuple(repairs), alpha, white, page.is_negative)
 
 
-def _without_alpha_in_them(colours: Numbers, alpha: Pixels, bits: int) -> Numbers:
-    """Divide premultiplied colours by their alpha."""
+def _unpremultiplied(colours: Numbers, alpha: Pixels, bits: int) -> Numbers:
     divided = colours * (255 / np.maximum(alpha, 1))
     if colours.dtype.kind == "u":
         divided = divided.clip(0, 2**bits - 1)

@@ -20,21 +20,23 @@ _BUILT_IN_CODECS = (COMPRESSION.NONE, COMPRESSION.ADOBE_DEFLATE, COMPRESSION.DEF
 _PILLOW_CODECS = (*_BUILT_IN_CODECS, COMPRESSION.LZW, COMPRESSION.LZMA, COMPRESSION.ZSTD)
 _PILLOW_TYPES = {"<": (np.uint16, np.int16, np.uint32, np.int32, np.float32), ">": (np.uint16,)}
 
-# Without a handler, Python prints what tifffile logs of a damaged file, which gets a reason anyway.
+# Without a handler, Python would print tifffile's log of a damaged file, which is reported anyway.
 tifffile.logger().addHandler(logging.NullHandler())
 
 
 def read_pages(data: bytes) -> list["TiffPage"]:
-    """Leave out what is marked as a thumbnail, a smaller level of a pyramid, or a mask."""
+    """Return the pages, without those marked as thumbnails, smaller levels of a pyramid, or masks."""
     with decoding("TIFF"):
         file = tifffile.TiffFile(io.BytesIO(data))
-        every: list[Any] = list(file.pages)
-        pages = [page for page in every if not (page.is_reduced or page.is_mask)] or every[:1]
-        if not pages:
+        all_pages: list[Any] = list(file.pages)
+        pages = [page for page in all_pages if not (page.is_reduced or page.is_mask)]
+        if not all_pages:
             raise BadImageError(TRUNCATED, "the TIFF ends before its first page")
+        if not pages:
+            pages = all_pages[:1]
         first = pages[0]
         # ImageJ writes a large stack with the header of only its first page.
-        may_be_stack = len(every) == 1 and (first.is_imagej or first.is_shaped or first.is_stk)
+        may_be_stack = len(all_pages) == 1 and (first.is_imagej or first.is_shaped or first.is_stk)
         if may_be_stack and file.series[0].size > first.size:
             return [TiffPage(data, first, file.series[0])]
         return [TiffPage(data, page, page) for page in pages]
@@ -42,7 +44,9 @@ def read_pages(data: bytes) -> list["TiffPage"]:
 
 class TiffPage:
     def __init__(self, data: bytes, header: Any, content: Any) -> None:
-        self._data, self._header, self._content = data, header, content
+        self._data = data
+        self._header = header
+        self._content = content
         stored_size = int(header.imagelength), int(header.imagewidth)
         if min(stored_size) < 1:
             raise BadImageError(CORRUPT, "a page of the TIFF has no pixels")
@@ -57,13 +61,13 @@ class TiffPage:
         self.declares_alpha = any(extra != EXTRASAMPLE.UNSPECIFIED for extra in header.extrasamples)
         self.holds_measurements = bool(header.is_shaped or header.is_geotiff or header.is_gdal)
         """Whether a library for arrays or maps wrote it. Those declare any fourth band alpha."""
-        self._has_own_values = self.is_grey or header.photometric == PHOTOMETRIC.RGB
-        self.band_count = content.size // (stored_size[0] * stored_size[1]) if self._has_own_values else 3
+        self._is_grey_or_rgb = self.is_grey or header.photometric == PHOTOMETRIC.RGB
+        self.band_count = content.size // (stored_size[0] * stored_size[1]) if self._is_grey_or_rgb else 3
         self._is_for_pillow = self._suits_pillow()
-        # Pillow minds these two tags itself, but only up to eight bits.
-        is_minded = self._is_for_pillow and self.bits <= 8
-        self.is_negative = header.photometric == PHOTOMETRIC.MINISWHITE and not is_minded
-        self.is_premultiplied = EXTRASAMPLE.ASSOCALPHA in header.extrasamples and not is_minded
+        # Pillow applies these two tags itself, but only up to eight bits.
+        pillow_applies_tags = self._is_for_pillow and self.bits <= 8
+        self.is_negative = header.photometric == PHOTOMETRIC.MINISWHITE and not pillow_applies_tags
+        self.is_premultiplied = EXTRASAMPLE.ASSOCALPHA in header.extrasamples and not pillow_applies_tags
 
     def numbers(self) -> Numbers:
         """Return the upright bands. Palettes, inks and other colour spaces become RGB."""
@@ -78,9 +82,9 @@ class TiffPage:
         return numbers
 
     def _suits_pillow(self) -> bool:
-        """Pillow has all colour spaces and the usual codecs, but no deep colour and no other bands."""
+        """Pillow reads all colour spaces and the usual codecs, but not deep colour or extra bands."""
         header = self._header
-        if not self._has_own_values:
+        if not self._is_grey_or_rgb:
             return True
         if self.is_stack:
             return False
@@ -90,7 +94,8 @@ class TiffPage:
             return has_type and header.compression in _PILLOW_CODECS and self._needs_codec()
         if self.is_grey and self.band_count > 1 and header.planarconfig == PLANARCONFIG.SEPARATE:
             return False
-        return is_shallow and self.band_count == (1 if self.is_grey else 3) + self.declares_alpha
+        colour_bands = 1 if self.is_grey else 3
+        return is_shallow and self.band_count == colour_bands + self.declares_alpha
 
     def _needs_codec(self) -> bool:
         """Return whether tifffile cannot decode the page without imagecodecs."""

@@ -13,49 +13,48 @@ from tfprep.images.strips import is_strip, resize_strip
 
 
 def apply_recipe(pixels: Pixels, recipe: Recipe) -> Pixels:
-    """Upright pixels of one to four channels as the model gets them. May return the array it was given."""
+    """Return upright pixels of one to four channels as the model gets them. May return the same array."""
     return apply_geometry(pixels, recipe, plan_geometry(recipe, (pixels.shape[0], pixels.shape[1])))
 
 
 def apply_geometry(pixels: Pixels, recipe: Recipe, geometry: Geometry) -> Pixels:
-    """`apply_recipe` for a caller that has planned the geometry already."""
+    """Like `apply_recipe`, for a caller that has planned the geometry already."""
     pixels = on_white(pixels)
     if geometry.is_identity:
         return with_channels(pixels, recipe.channels)
     canvas = np.empty((*geometry.canvas, recipe.channels), np.uint8)
     with lent_resizer(recipe.filter) as resizer:
-        run(painting(pixels, resizer, geometry, canvas, recipe.pad_value))
+        run(paint_steps(pixels, resizer, geometry, canvas, recipe.pad_value))
     return canvas
 
 
-def place_to_decode(resizer: Resizer, geometry: Geometry, shape: tuple[int, int, int]) -> Pixels:
-    """Return scratch memory for a source. Where whole rows are resized, it saves `painting` a copy."""
+def decode_buffer(resizer: Resizer, geometry: Geometry, shape: tuple[int, int, int]) -> Pixels:
+    """Return scratch memory to decode into. If whole rows are resized, it saves `paint_steps` a copy."""
     top, _, _, width = geometry.crop
-    is_read_there = top == 0 and width == shape[1] and 1 not in geometry.flipped_axes
-    return resizer.scratch(INTAKE if is_read_there else "decoded", *shape)
+    is_resized_in_place = top == 0 and width == shape[1] and 1 not in geometry.flipped_axes
+    return resizer.scratch(INTAKE if is_resized_in_place else "decoded", *shape)
 
 
-def painting(
+def paint_steps(
     pixels: Pixels, resizer: Resizer, geometry: Geometry, canvas: Pixels, pad_value: int = 0
 ) -> list[Step]:
-    """Plan to fill a contiguous canvas, such as a row of a batch, with what `geometry` makes of the pixels.
+    """Plan to apply `geometry` to the pixels, into a contiguous canvas such as a row of a batch.
 
-    They are grey, RGB or RGBX, and are not read until the steps run.
+    The pixels are grey, RGB or RGBX, and are not read until the steps run.
     """
     _, crop, paste, size, flipped_axes = geometry
     steps: list[Step] = []
     # Colour becomes grey first, and grey becomes RGB last: the same values, for a third of the work.
     if canvas.shape[2] == 1 < pixels.shape[2]:
-        colour, pixels = pixels[crop.slices], resizer.scratch("grey", crop.height, crop.width, 1)
+        colour = pixels[crop.slices]
+        pixels = resizer.scratch("grey", crop.height, crop.width, 1)
         steps.append(partial(_make_grey, colour, pixels))
         crop = Window(0, 0, crop.height, crop.width)
     if crop[2:] == paste[2:]:
         return [*steps, partial(_place, pixels[crop.slices], geometry, canvas, pad_value)]
     if is_strip(geometry):
-        return [
-            *steps,
-            partial(_place_strip, pixels[crop.slices], geometry, resizer.filter, canvas, pad_value),
-        ]
+        steps.append(partial(_place_strip, pixels[crop.slices], geometry, resizer.filter, canvas, pad_value))
+        return steps
     shape = paste.height, paste.width, min(pixels.shape[2], 3)
     if paste == (0, 0, *size) and shape == canvas.shape and 0 not in flipped_axes:
         return steps + resizer.steps(pixels, crop, canvas, mirror=1 in flipped_axes)
@@ -76,7 +75,9 @@ def _place(pixels: Pixels, geometry: Geometry, canvas: Pixels, pad_value: int) -
     """Put pixels that have the size of `geometry.paste` on the canvas, and flip it."""
     _, _, paste, size, flipped_axes = geometry
     channels = canvas.shape[2]
-    target = canvas[:: -1 if 0 in flipped_axes else 1, :: -1 if 1 in flipped_axes else 1]
+    row_step = -1 if 0 in flipped_axes else 1
+    column_step = -1 if 1 in flipped_axes else 1
+    target = canvas[::row_step, ::column_step]
     if paste != (0, 0, *size):
         shown = geometry.visible
         pixels = pixels[Window(shown.top - paste.top, shown.left - paste.left, *shown[2:]).slices]

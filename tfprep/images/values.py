@@ -14,9 +14,9 @@ from tfprep.images.recipe import ValueRange
 
 _USUAL_WHITES = tuple(2**bits - 1 for bits in (8, 10, 12, 14, 16, 32))
 _LEAST_SHARE = 1 / 8  # Of a usual range, so that the data keeps 32 levels.
-_ENDS = 16  # The most distinct values that can be strays at either end.
-_STRAY_GAP = 8  # Times the span of the other values, which would be left with under 32 levels.
-_MOST_STRAY_SHARE = 0.001
+_ENDS = 16  # The most distinct values that can be outliers at either end.
+_OUTLIER_GAP = 8  # In spans of the other values. A wider gap would leave those under 32 levels.
+_MOST_OUTLIER_SHARE = 0.001
 _VALUES_AT_ONCE = 1 << 16
 
 
@@ -24,7 +24,7 @@ class Extent(NamedTuple):
     """The lowest and the highest of the distinct, finite values in some images."""
 
     ends: tuple[float, ...]
-    """In order: `_ENDS` of each kind, or all that there are."""
+    """Sorted: the `_ENDS` lowest and the `_ENDS` highest, or all if there are fewer."""
     counts: tuple[int, ...]
     """How often each occurs."""
     total: int
@@ -47,7 +47,8 @@ class Extent(NamedTuple):
     @classmethod
     def joined(cls, extents: Iterable[Self]) -> Self:
         counts: Counter[float] = Counter()
-        total, has_floats = 0, False
+        total = 0
+        has_floats = False
         for extent in extents:
             counts.update(dict(zip(extent.ends, extent.counts, strict=True)))
             total += extent.total
@@ -57,26 +58,26 @@ class Extent(NamedTuple):
 
     @property
     def span(self) -> tuple[float, float]:
-        """The lowest and the highest value, without the strays: a mark for "no data", or hot pixels."""
+        """The lowest and the highest value, without outliers such as a mark for "no data", or hot pixels."""
         ends = self.ends
         if len(ends) < 2 * _ENDS:
             return (ends[0], ends[-1]) if ends else (0, 0)
         low, high = _ENDS - 1, _ENDS
         while True:  # Widen from the middle, one value at a time.
-            most_gap = _STRAY_GAP * (ends[high] - ends[low])
-            if self._belong(range(low - 1, -1, -1), ends[low], most_gap):
+            most_gap = _OUTLIER_GAP * (ends[high] - ends[low])
+            if self._are_inliers(range(low - 1, -1, -1), ends[low], most_gap):
                 low -= 1
-            elif self._belong(range(high + 1, len(ends)), ends[high], most_gap):
+            elif self._are_inliers(range(high + 1, len(ends)), ends[high], most_gap):
                 high += 1
             else:
                 return ends[low], ends[high]
 
-    def _belong(self, outer: range, edge: float, most_gap: float) -> bool:
-        """Return whether the ends at these places, from `edge` outwards, are near it or are many."""
+    def _are_inliers(self, outer: range, edge: float, most_gap: float) -> bool:
+        """Return whether the `outer` ends, listed from `edge` outwards, are too near or common to drop."""
         if not outer:
             return False
         is_near = abs(self.ends[outer[0]] - edge) <= most_gap
-        are_common = sum(self.counts[place] for place in outer) > _MOST_STRAY_SHARE * self.total
+        are_common = sum(self.counts[place] for place in outer) > _MOST_OUTLIER_SHARE * self.total
         return is_near or (len(outer) > 1 and are_common)
 
     def value_range(self) -> ValueRange:
@@ -96,7 +97,7 @@ def _both_ends(values: NDArray[Any]) -> NDArray[Any]:
 
 
 def scaled(numbers: Numbers, value_range: ValueRange) -> Pixels:
-    """Integers fall into 256 equal steps, which for a whole bit depth gives the high byte. NaN is 0."""
+    """Scale to 8 bits. Integers fall into 256 equal steps (the high byte, for a full depth). NaN is 0."""
     if numbers.dtype == np.uint16:
         return _table_of_16_bits(value_range).take(numbers)
     values = numbers.ravel()
@@ -125,7 +126,7 @@ def in_bytes(picture: Picture, value_range: ValueRange | None = None) -> Pixels:
     """Return opaque pixels of 8 bits. Without a range, the file's depth gives one, or else its values do."""
     pixels = picture.pixels
     if picture.is_deep:
-        pixels = scaled(pixels, value_range or _own_range(picture))
+        pixels = scaled(pixels, value_range or _default_range(picture))
     if picture.is_negative:
         pixels = ~pixels
     if picture.alpha is not None:
@@ -138,12 +139,12 @@ def stretched(picture: Picture) -> Pixels:
     return in_bytes(picture, Extent.of(picture.pixels).value_range() if picture.is_deep else None)
 
 
-def _own_range(picture: Picture) -> ValueRange:
+def _default_range(picture: Picture) -> ValueRange:
     return ValueRange(0, picture.white) if picture.white else Extent.of(picture.pixels).value_range()
 
 
 def is_blank(numbers: Numbers, pixels: Pixels) -> bool:
-    """Return whether scaling has left one level of an image that had more than one colour."""
+    """Return whether scaling reduced an image of several colours to a single level."""
     return bool(pixels.min() == pixels.max() and (numbers != numbers[:1, :1]).any())
 
 

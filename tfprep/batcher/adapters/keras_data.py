@@ -5,7 +5,7 @@ from typing import Any
 
 import keras
 
-from tfprep.batcher.adapters.pairs import Pairs
+from tfprep.batcher.adapters.pairs import TrainingPairs
 from tfprep.errors import UsageError
 from tfprep.parser.columns import Column
 
@@ -13,9 +13,9 @@ _MOST_PEEKED = 2
 """Before its first epoch, Keras builds the model on a batch, and may fetch one more ahead."""
 
 
-def keras_dataset(pairs: Pairs) -> Any:
+def keras_dataset(pairs: TrainingPairs) -> Any:
     if keras.backend.backend() == "tensorflow":
-        # There, Keras would take any shape that the first two batches of a PyDataset share for fixed.
+        # Here Keras would treat any dimension that a PyDataset's first two batches share as fixed.
         from tfprep.batcher.adapters.tf_data import tf_dataset
 
         return tf_dataset(pairs)
@@ -29,15 +29,15 @@ def keras_dataset(pairs: Pairs) -> Any:
 
 
 class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
-    """Gives the next batch whatever the index, so that the batcher's threads can work ahead."""
+    """Returns the next batch and ignores the index, so that the batcher's threads can work ahead."""
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: TrainingPairs) -> None:
         super().__init__()
         self._pairs = pairs
         self._pass: Generator[dict[str, Column], None, None] | None = None
-        self._given = 0
+        self._batches_given = 0
         self._peeked: list[dict[str, Column]] | None = []
-        """The batches of the very first pass, for as long as that may be only a peek."""
+        """The first batches, kept for replay. None once Keras has read more than a peek."""
         self._replayed: list[dict[str, Column]] = []
 
     @property
@@ -53,20 +53,25 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
         return map(self._pairs.paired, self._pairs.arrays())
 
     def __getitem__(self, index: int) -> tuple[Any, ...]:
-        self._pass = self._pass or self._pairs.arrays()
+        if self._pass is None:
+            self._pass = self._pairs.arrays()
         arrays = self._replayed.pop(0) if self._replayed else next(self._pass)
-        self._given += 1
-        if self._peeked is not None:
-            self._peeked = [*self._peeked, arrays] if self._given <= _MOST_PEEKED else None
-        if self._given == self._pairs.length:
+        self._batches_given += 1
+        if self._batches_given > _MOST_PEEKED:
+            self._peeked = None
+        elif self._peeked is not None:
+            self._peeked.append(arrays)
+        if self._batches_given == self._pairs.length:
             self._end_pass()
         return self._pairs.paired(arrays)
 
     def on_epoch_end(self) -> None:
-        """Have the next batch be the first of a pass. A peek costs no epoch, so resuming is exact."""
+        """Start a new pass. Peeked batches are replayed and use up no epoch, so resuming is exact."""
         if self._peeked:
-            self._replayed, self._peeked, self._given = self._peeked, None, 0
-        elif self._given and self._pairs.length is not None:
+            self._replayed = self._peeked
+            self._peeked = None
+            self._batches_given = 0
+        elif self._batches_given and self._pairs.length is not None:
             self._end_pass()
 
     on_epoch_begin = on_epoch_end
@@ -74,4 +79,7 @@ class KerasBatches(keras.utils.PyDataset):  # type: ignore[misc]
     def _end_pass(self) -> None:
         if self._pass:
             self._pass.close()
-        self._pass, self._given, self._peeked, self._replayed = None, 0, None, []
+        self._pass = None
+        self._batches_given = 0
+        self._peeked = None
+        self._replayed = []

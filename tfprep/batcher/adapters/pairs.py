@@ -1,4 +1,4 @@
-"""Which arrays of a batch are a model's input and which its answer, and the shapes that they keep."""
+"""Splits each batch into a model's input (x) and targets (y), and works out their static shapes."""
 
 from collections.abc import Callable, Generator, Iterator, Mapping
 from dataclasses import dataclass
@@ -22,12 +22,12 @@ class ArrayType(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Pairs:
-    """Passes over some batches. x and y are each one array, or a dict where there are several."""
+class TrainingPairs:
+    """Batches as (x, y). Each of x and y is one array, or a dict if it has several."""
 
     start_pass: Callable[[], Iterator[Batch]]
     length: int | None
-    """The batches in a pass. None is endless."""
+    """The number of batches in a pass, or None if it is endless."""
     assembler: BatchAssembler
     x_keys: list[str]
     y_keys: list[str]
@@ -43,10 +43,10 @@ class Pairs:
         assembler: BatchAssembler,
         content: ContentOptions,
     ) -> Self:
-        """`first` is any one of the batches, since only that shows what a transform returns."""
+        """Take the keys and types from `first`, since only a real batch shows what a transform returns."""
         arrays = {key: _dense(key, column, assembler) for key, column in first.items()}
         arrays = {key: array for key, array in arrays.items() if array.dtype != object}
-        x_keys, y_keys = _input_and_answer(list(arrays), order, assembler, named=bool(content.features))
+        x_keys, y_keys = _x_and_y_keys(list(arrays), order, assembler, named=bool(content.features))
         if not x_keys:
             raise UsageError(
                 f"These batches have {', '.join(first)}, and no image or other numbers to give a model. "
@@ -59,12 +59,12 @@ class Pairs:
         """Yield the dense arrays of each batch of the next pass."""
         loop = self.start_pass()
         for number, batch in enumerate(loop, 1):
-            if number == self.length:  # A framework may ask for no more, so the loop must run out now.
+            if number == self.length:  # A framework may never ask again, so finish the loop now.
                 next(loop, None)
             yield {key: _dense(key, batch[key], self.assembler) for key in self.types}
 
     def paired(self, arrays: Mapping[str, Any]) -> tuple[Any, ...]:
-        """Return (x, y), or (x,) for records that have no answer."""
+        """Return (x, y), or (x,) for records without labels or targets."""
         return tuple(_one_or_dict(keys, arrays) for keys in (self.x_keys, self.y_keys) if keys)
 
 
@@ -74,7 +74,7 @@ def _one_or_dict(keys: list[str], arrays: Mapping[str, Any]) -> Any:
     return {"labels" if key == BOX_LABELS else key: arrays[key] for key in keys}
 
 
-def _input_and_answer(
+def _x_and_y_keys(
     keys: list[str], order: RecordOrder, assembler: BatchAssembler, *, named: bool
 ) -> tuple[list[str], list[str]]:
     images = [key for key in keys if key in assembler.images]
@@ -82,13 +82,18 @@ def _input_and_answer(
     roles = order.profile.roles
     answer_features = {roles.label, *roles.targets}
     stored_answers = [key for key, spec in assembler.plain.items() if spec.name in answer_features]
-    if named:
-        answers = others if images else [key for key in others if key in stored_answers]
-    else:
+    if not named:
         label = MULTI_HOT if MULTI_HOT in others else LABEL
         answers = [key for key in others if key in (label, BOX_LABELS, TARGET, *assembler.annotations.keys)]
+    elif images:
+        answers = others
+    else:
+        answers = [key for key in others if key in stored_answers]
+    if images:
+        return images, answers
     # A table has its label under its own name too, which must not become an input.
-    return images or [key for key in others if key not in (*answers, *stored_answers)], answers
+    inputs = [key for key in others if key not in (*answers, *stored_answers)]
+    return inputs, answers
 
 
 def _dense(key: str, column: Column, assembler: BatchAssembler) -> Column:
@@ -110,15 +115,17 @@ def _array_type(key: str, array: Column, order: RecordOrder, assembler: BatchAss
         shape[1:] = [None] * (len(shape) - 1)
     has_sides = key in (*assembler.images, SemanticMask.key, ObjectMasks.key) and spec is None
     if has_sides and not _has_one_image_size(order, assembler):
-        ends_with_channels = key in assembler.images and not assembler.channels_first
-        shape[slice(1, 3) if ends_with_channels else slice(-2, None)] = None, None
+        if key in assembler.images and not assembler.channels_first:
+            shape[1:3] = None, None
+        else:
+            shape[-2:] = None, None
     return ArrayType(array.dtype, tuple(shape))
 
 
 def _has_one_image_size(order: RecordOrder, assembler: BatchAssembler) -> bool:
     if not assembler.pad and order.options.batch_size > 1:  # Images that differ would be an error.
         return True
-    is_resized = all(reader.recipe and reader.recipe.size for reader in assembler.images.values())
     if assembler.transform and assembler.pad:
         return False
+    is_resized = all(reader.recipe and reader.recipe.size for reader in assembler.images.values())
     return bool(is_resized or order.profile.image_shape)

@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from tfprep.batcher.adapters.pairs import Pairs
+from tfprep.batcher.adapters.pairs import TrainingPairs
 from tfprep.parser.columns import Column
 
 
-def tf_dataset(pairs: Pairs) -> Any:
+def tf_dataset(pairs: TrainingPairs) -> Any:
     passes = _Passes(pairs)
     length = tf.data.INFINITE_CARDINALITY if pairs.length is None else pairs.length
     # The generator gives only a number for each pass, since TensorFlow copies whatever a generator yields.
@@ -26,7 +26,7 @@ def tf_dataset(pairs: Pairs) -> Any:
 class _Passes:
     """The passes that are running, each under a number. A dataset may have several iterators at once."""
 
-    def __init__(self, pairs: Pairs) -> None:
+    def __init__(self, pairs: TrainingPairs) -> None:
         self._pairs = pairs
         self._numbers = itertools.count()
         self._running: dict[int, Iterator[dict[str, Column]]] = {}
@@ -43,11 +43,12 @@ class _Passes:
 
     def next_arrays(self, number: int) -> list[Column]:
         arrays = next(self._running[number])
-        return [arrays[key].astype(it.dtype, copy=False) for key, it in self._pairs.types.items()]
+        types = self._pairs.types
+        return [arrays[key].astype(array_type.dtype, copy=False) for key, array_type in types.items()]
 
 
-def _next_pair(pairs: Pairs, passes: _Passes, number: Any) -> Any:
-    dtypes = [tf.as_dtype(it.dtype) for it in pairs.types.values()]
+def _next_pair(pairs: TrainingPairs, passes: _Passes, number: Any) -> Any:
+    dtypes = [tf.as_dtype(array_type.dtype) for array_type in pairs.types.values()]
     tensors = tf.nest.flatten(tf.numpy_function(passes.next_arrays, [number], dtypes))
     shaped = {}
     for (key, array_type), tensor in zip(pairs.types.items(), tensors, strict=True):

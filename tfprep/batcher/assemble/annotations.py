@@ -21,12 +21,12 @@ from tfprep.schema.annotations.moving import move_mask, move_objects, objects_in
 from tfprep.schema.objects import Objects
 
 _FILLERS = {SemanticMask.key: IGNORE, ObjectMasks.key: 0}
-"""The annotations that are pixels, with what pads them."""
+"""The padding value of each kind of mask."""
 
 
 @dataclass(frozen=True)
 class AnnotationReader:
-    """Makes the arrays of what is drawn on the image. By default there is nothing."""
+    """Builds a batch's arrays of masks, boxes and keypoints. The default reader has none."""
 
     mask: SemanticMask | None = None
     objects: ObjectFeatures | None = None
@@ -44,7 +44,9 @@ class AnnotationReader:
     @property
     def specs(self) -> list[FeatureSpec]:
         specs = [self.mask.spec] if self.mask else []
-        return [*specs, *self.objects.specs] if self.objects else specs
+        if self.objects:
+            specs += self.objects.specs
+        return specs
 
     def read(self, columns: Mapping[str, Column], images: BatchImages) -> dict[str, Column]:
         """Return ragged arrays. Records are decoded in turn, since masks are large until they are resized."""
@@ -82,9 +84,8 @@ class AnnotationReader:
     ) -> dict[str, Annotation]:
         if self.objects is None:
             return {}
-        objects = self.objects.decode(
-            {spec.name: columns[spec.name][row] for spec in self.objects.specs}, size
-        )
+        stored = {spec.name: columns[spec.name][row] for spec in self.objects.specs}
+        objects = self.objects.decode(stored, size)
         lists = {key: columns[feature][row] for key, feature in self.lists.items()}
         if geometry:
             fields = {key: values for key, values in lists.items() if len(values) == len(objects)}
@@ -110,7 +111,7 @@ def stacked(key: str, annotations: Sequence[Annotation]) -> Annotation:
 
 
 def formatted_boxes(boxes: Column, box_format: BoxFormat, sizes: Sequence[Size] | None) -> Column:
-    """Return a batch's boxes in a format, and with `sizes` in pixels. A row of padding stays all 0."""
+    """Return a batch's boxes in `box_format`, in pixels if `sizes` is given. Padding rows stay all 0."""
     samples = list(boxes)
     if sizes:
         scales = np.tile(np.array(sizes, np.float32), 2)
@@ -120,7 +121,7 @@ def formatted_boxes(boxes: Column, box_format: BoxFormat, sizes: Sequence[Size] 
 
 
 def _moved(sample: Mapping[str, Annotation], geometry: Geometry) -> dict[str, Annotation]:
-    """Move arrays that are decoded already, and drop no object."""
+    """Apply `geometry` to one sample's decoded annotations, keeping every object."""
     moved: dict[str, Annotation] = {}
     coordinates: dict[str, Any] = {}
     for key, array in sample.items():

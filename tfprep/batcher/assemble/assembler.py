@@ -46,7 +46,7 @@ class MisfitError(DataError):
 
 @dataclass(frozen=True)
 class BatchAssembler:
-    """Says which features are parsed and what becomes of them. Each mapping is by the key in the batch."""
+    """Parses records and builds their batches. Its mappings are indexed by the keys of the batch."""
 
     specs: Sequence[FeatureSpec]
     inferred: bool = False
@@ -56,7 +56,7 @@ class BatchAssembler:
     """The features that are delivered as parsed."""
     filename: str | None = None
     annotations: AnnotationReader = field(default_factory=AnnotationReader)
-    """They belong to the image under `IMAGE`, which is then the only one."""
+    """The annotations of `IMAGE`. A batch with annotations has no other image."""
     class_ids: range | None = None
     """The columns of `MULTI_HOT`, where there is one."""
     targets: tuple[str, ...] = ()
@@ -71,9 +71,9 @@ class BatchAssembler:
     box_format: BoxFormat | None = None
     box_units: BoxUnits | None = None
     works_in_blocks: bool = False
-    """Whether its images are so small that decoding, shifting and flipping them is like parsing."""
+    """Whether the images are small enough to be decoded, shifted and flipped a chunk at a time."""
     holds_gil: bool = False
-    """Whether its work leaves the GIL only for moments, so that a second thread would slow it down."""
+    """Whether the work holds the GIL nearly all the time, so that a second thread would slow it down."""
     _floats: BufferPool = field(default_factory=BufferPool, init=False, repr=False, compare=False)
     _parser: Parser = field(init=False, repr=False, compare=False)
 
@@ -82,10 +82,11 @@ class BatchAssembler:
 
     @property
     def _viewed_features(self) -> set[str]:
-        """The images that their readers take without a copy."""
-        features = {
-            image.feature for image in self.images.values() if not (image.raw and image.raw.serialized)
-        }
+        """The image features that the parser may return as views, without a copy."""
+        features = set()
+        for reader in self.images.values():
+            if not (reader.raw and reader.raw.serialized):
+                features.add(reader.feature)
         return features - {spec.name for spec in self.plain.values()}
 
     @property
@@ -95,11 +96,11 @@ class BatchAssembler:
         present = [key for key, is_present in optional.items() if is_present]
         return [*self.images, *self.plain, *self.annotations.keys, *present]
 
-    def keeping_pixels(self, records: int, capacity: int | None) -> Self:
-        """Return an assembler that decodes small files only once, if that many records fit the capacity."""
-        images = {
-            key: replace(it, small_files=SmallFiles(records, capacity)) for key, it in self.images.items()
-        }
+    def with_pixel_cache(self, records: int, capacity: int | None) -> Self:
+        """Return an assembler that decodes small files only once, if `records` of them fit `capacity`."""
+        images = {}
+        for key, reader in self.images.items():
+            images[key] = replace(reader, small_files=SmallFiles(records, capacity))
         return replace(self, images=images)
 
     @property
@@ -120,8 +121,8 @@ class BatchAssembler:
             step = max(batch_size, chunk.records) if self._is_one_block(columns) else batch_size
             for start in range(0, chunk.records, step):
                 rows = slice(start, min(start + step, chunk.records))
-                whole = self._batch(_rows_of(columns, rows), seeds[rows], check_stop)
-                batches += _cut(whole, rows.stop - start, batch_size)
+                block = self._batch(_rows_of(columns, rows), seeds[rows], check_stop)
+                batches += _cut(block, rows.stop - start, batch_size)
         except MismatchError as error:
             advice = f"{_INFERRED} {error.advice}" if self.inferred else error.advice
             raise MisfitError(f"{chunk.place(error.row)} {error.finding} {advice}") from None
@@ -141,7 +142,8 @@ class BatchAssembler:
     def _batch(self, columns: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop) -> Batch:
         batch = self._unpadded(columns, seeds, check_stop)
         if self.transform:
-            paired = (Boxes.key, BOX_LABELS) if self.annotations.objects and BOX_LABELS in self.plain else ()
+            has_box_labels = self.annotations.objects and BOX_LABELS in self.plain
+            paired = (Boxes.key, BOX_LABELS) if has_box_labels else ()
             transform = SampleTransform(self.transform, self.images, self.variable_keys, paired)
             batch = transform.apply(batch, seeds, check_stop)
         # From here on any key may be absent, since a transform can drop it.
@@ -149,9 +151,11 @@ class BatchAssembler:
         if self.pad:
             self._pad(batch, images)
         for key in self.annotations.keys:
-            # What covers the whole image is one array whenever the images are.
+            if key not in batch or batch[key].dtype != object:
+                continue
+            # A semantic mask has its image's size, so it can be stacked whenever the images are.
             is_dense = key == SemanticMask.key and IMAGE in batch and batch[IMAGE].dtype != object
-            if (self.pad or is_dense) and key in batch and batch[key].dtype == object:
+            if self.pad or is_dense:
                 batch[key] = stacked(key, list(batch[key]))
         if (self.box_format or self.box_units) and Boxes.key in batch:
             batch[Boxes.key] = self._formatted_boxes(batch)
@@ -173,7 +177,7 @@ class BatchAssembler:
     def _unpadded(self, columns: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop) -> Batch:
         """Return every key, with the images resized and augmented, and their annotations moved along."""
         images = {key: reader.read(columns, seeds, check_stop) for key, reader in self.images.items()}
-        batch = {key: it.pixels for key, it in images.items()}
+        batch = {key: decoded.pixels for key, decoded in images.items()}
         batch |= {key: columns[spec.name] for key, spec in self.plain.items()}
         if self.annotations.keys:
             batch |= self.annotations.read(columns, images[IMAGE])
@@ -200,9 +204,11 @@ class BatchAssembler:
             if geometries:
                 self.annotations.follow_padding(batch, geometries)
         for key in self.variable_keys:
-            if key in batch and self.lengths:
+            if key not in batch:
+                continue
+            if self.lengths:
                 batch[f"{key}/length"] = np.fromiter(map(len, batch[key]), np.int64)
-            if key in batch and key in self.plain:
+            if key in self.plain:
                 batch[key] = padded(self.plain[key], batch[key])
 
 
@@ -210,17 +216,19 @@ def _rows_of(columns: Mapping[str, Column], rows: slice) -> Batch:
     return {key: column[rows] for key, column in columns.items()}
 
 
-def _cut(whole: Batch, records: int, batch_size: int) -> list[Batch]:
+def _cut(block: Batch, records: int, batch_size: int) -> list[Batch]:
     if records <= batch_size:
-        return [whole]
-    return [_rows_of(whole, slice(start, start + batch_size)) for start in range(0, records, batch_size)]
+        return [block]
+    return [_rows_of(block, slice(start, start + batch_size)) for start in range(0, records, batch_size)]
 
 
 def _multi_hot(labels: Column, class_ids: range) -> Column:
     rows = np.repeat(np.arange(len(labels)), list(map(len, labels)))
     ids = np.concatenate(list(labels))
-    rows, ids = rows[ids != NO_LABEL], ids[ids != NO_LABEL]
-    if (unknown := (ids < class_ids.start) | (ids >= class_ids.stop)).any():
+    is_labelled = ids != NO_LABEL
+    rows, ids = rows[is_labelled], ids[is_labelled]
+    unknown = (ids < class_ids.start) | (ids >= class_ids.stop)
+    if unknown.any():
         first = unknown.argmax()
         raise RowError(
             int(rows[first]), f"has label {ids[first]}, which the manifest lacks. Run convert again."

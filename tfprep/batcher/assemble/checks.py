@@ -1,4 +1,4 @@
-"""What the records cannot give: a feature that none has, and annotations that would not follow the image."""
+"""Refuses a feature that no record has, and options that would move an image away from its annotations."""
 
 import re
 from collections.abc import Sequence
@@ -18,14 +18,14 @@ _COORDINATES = re.compile(
 
 
 def require_features(profile: Profile, specs: Sequence[FeatureSpec]) -> None:
-    """Raise `UsageError` for a misspelt name that may be absent, and would give empty values in silence."""
-    found = profile.schema.features
+    """Raise `UsageError` for an optional feature that no record has. A typo would give empty values."""
+    sampled = profile.schema.features
     for spec in specs:
         may_be_absent = spec.is_variable or spec.sequence or spec.default is not None
-        if may_be_absent and spec.name not in found and not _any_record_has(profile, spec.name):
+        if may_be_absent and spec.name not in sampled and not _any_record_has(profile, spec.name):
             raise UsageError(
                 f"No record of {profile.split!r} in {profile.data.name} has a feature {spec.name!r}. "
-                f"They have {some_of(found, 12)}. Correct the name, or leave it out."
+                f"They have {some_of(sampled, 12)}. Correct the name, or leave it out."
             )
 
 
@@ -33,16 +33,17 @@ def _any_record_has(profile: Profile, name: str) -> bool:
     key = name.encode()
     for shard in profile.shards:
         for record in read_records(shard.location):
-            if key in record.payload:
-                with suppress(DataError):  # Reported, with its place, when its turn comes.
-                    message = read_message(record.payload)
-                    if name in message.context.feature or name in message.feature_lists.feature_list:
-                        return True
+            if key not in record.payload:
+                continue
+            with suppress(DataError):  # A bad record is reported later, when it is batched.
+                message = read_message(record.payload)
+                if name in message.context.feature or name in message.feature_lists.feature_list:
+                    return True
     return False
 
 
 def require_annotations_follow(profile: Profile, options: ContentOptions, assembler: BatchAssembler) -> None:
-    """Raise `UsageError` if the image would move away from some coordinates, or left and right be mixed."""
+    """Raise `UsageError` if coordinates would not move with the image, or a flip would mix up keypoints."""
     augment = options.augment
     skeleton = profile.skeleton if assembler.annotations.objects else None
     if skeleton and augment and (augment.flip or augment.vflip) and skeleton.unpaired:
@@ -57,14 +58,14 @@ def require_annotations_follow(profile: Profile, options: ContentOptions, assemb
     is_resized = any(reader.recipe for reader in assembler.images.values())
     if not augment and (was_chosen or not is_resized):
         return
-    owned = {profile.mask.feature} if profile.mask else set()
+    annotation_features = {profile.mask.feature} if profile.mask else set()
     if profile.objects:
-        owned.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
+        annotation_features.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
     names = [spec.name for spec in assembler.plain.values()]
-    unmoved = [name for name in names if name in owned or _COORDINATES.search(name)]
+    unmoved = [name for name in names if name in annotation_features or _COORDINATES.search(name)]
     if not unmoved:
         return
-    if owned.intersection(unmoved):
+    if annotation_features.intersection(unmoved):
         cure = "Leave out --feature, and they move too."
     else:
         cure = "Name only the features that you need with --feature, or move both in a `transform`."

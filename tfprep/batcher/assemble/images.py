@@ -22,7 +22,7 @@ from tfprep.images.normalize import Normalization
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Recipe, Size
 from tfprep.images.resize import Resizer, Step, lent_resizer, run
-from tfprep.images.transform import painting, place_to_decode
+from tfprep.images.transform import decode_buffer, paint_steps
 from tfprep.iterables import batched
 from tfprep.parser.columns import Column, RowError, ragged
 from tfprep.parser.roles import Roles
@@ -32,8 +32,8 @@ _Stored: TypeAlias = bytes | memoryview | Pixels
 THUMBNAIL_SIDE = 64
 """Up to this size, calling a library for an image costs more than the work on its pixels."""
 
-# A codec empties the processor's caches, after which Python code holds the GIL several times as long. So some
-# images are planned together, but not so many that the other threads come to wait for the GIL.
+# A codec evicts the CPU's caches, and Python code that runs after it holds the GIL several times as long. So
+# images are planned in groups, which are small enough that other threads do not wait for the GIL.
 _PLANNED_AT_ONCE = 16
 
 
@@ -41,12 +41,12 @@ class BatchImages(NamedTuple):
     pixels: Column
     """uint8 [N, H, W, C], or a ragged array where the shapes differ."""
     geometry_of: Callable[[int], Geometry | None] = lambda row: None
-    """Tells how a row's image was moved, if it was."""
+    """Returns the geometry that was applied to a row's image, or None if there was none."""
 
 
 @dataclass(frozen=True)
 class ImageReader:
-    """Makes pixels of a feature: image files, uint8 [N, H, W, C], or raw bytes."""
+    """Turns a feature into pixels. The feature holds image files, uint8 [N, H, W, C], or raw bytes."""
 
     feature: str
     raw: Roles | None = None
@@ -54,10 +54,10 @@ class ImageReader:
     sides: tuple[str, ...] = ()
     """The features that give the height and the width of raw bytes, where each record has its own."""
     channels: int | None = None
-    """None keeps each image's own."""
+    """None keeps the channels that each image has."""
     recipe: Recipe | None = None
     augment: Augmentation | None = None
-    """It varies `recipe`, so it needs one."""
+    """Requires a `recipe`, which it varies at random."""
     small_files: SmallFiles = field(default_factory=SmallFiles, repr=False, compare=False)
     _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False)
 
@@ -66,8 +66,10 @@ class ImageReader:
         stored = columns[self.feature]
         if self.raw:
             stored = _raw_images(stored, self.raw, [columns[side] for side in self.sides])
-        elif stored.dtype == object and (block := self._small_files(stored.tolist())) is not None:
-            stored = block
+        elif stored.dtype == object:
+            block = self._decoded_block(stored.tolist())
+            if block is not None:
+                stored = block
         if stored.ndim == 4 and self.recipe is None and self.channels in (None, stored.shape[3]):
             return BatchImages(stored)
         if stored.ndim == 4 and self.moves_as_block(stored.shape[1:]):
@@ -80,13 +82,14 @@ class ImageReader:
             return BatchImages(stack.result(), geometries.__getitem__)
         for row, image in enumerate(stored):
             check_stop()
-            if isinstance(image, np.ndarray) or not (self.channels and stack.put_jpeg(row, image)):
-                pixels = self.pixels(row, image)
-                stack.put(row, with_channels(pixels, self.channels or pixels.shape[2]))
+            if self.channels and not isinstance(image, np.ndarray) and stack.put_jpeg(row, image):
+                continue
+            pixels = self.pixels(row, image)
+            stack.put(row, with_channels(pixels, self.channels or pixels.shape[2]))
         return BatchImages(stack.result())
 
     def geometry(self, source: Size, seed: bytes | None) -> Geometry | None:
-        """Return how an image of this size is moved, or None if none is. Only augmentation needs `seed`."""
+        """Return the geometry for this size, or None without a recipe. Only augmentation needs `seed`."""
         if self.recipe is None:
             return None
         if self.augment and seed:
@@ -108,10 +111,13 @@ class ImageReader:
         moved = move_block(block, *self.augment.plan_moves(seeds.texts), self.recipe.pad_value)
         return BatchImages(moved, lambda row: self.geometry(size, seeds.texts[row]))
 
-    def _small_files(self, files: Sequence[_Stored]) -> Pixels | None:
-        """Return [N, H, W, C] for files that can be decoded as a block."""
-        small = [file for file in files if type(file) is bytes]
-        if len(small) < max(len(files), 2) or (block := self.small_files.decode(small)) is None:
+    def _decoded_block(self, files: Sequence[_Stored]) -> Pixels | None:
+        """Return [N, H, W, C], or None unless the files can be decoded as one block."""
+        small = [file for file in files if type(file) is bytes]  # The parser gives large files as views.
+        if len(small) < len(files) or len(files) < 2:
+            return None
+        block = self.small_files.decode(small)
+        if block is None:
             return None
         tall = with_channels(block.reshape(-1, *block.shape[2:]), self.channels or block.shape[3])
         return tall.reshape(*block.shape[:3], -1)
@@ -129,7 +135,7 @@ class ImageReader:
 
 @dataclass(frozen=True)
 class _BatchPainter:
-    """Puts each image of one batch on the stack as the recipe and the augmentation have it."""
+    """Decodes, resizes and augments the images of one batch, straight into its stack."""
 
     reader: ImageReader
     stored: Column
@@ -139,27 +145,34 @@ class _BatchPainter:
     _geometries: dict[int, Geometry] = field(default_factory=dict)
 
     def paint(self, check_stop: CheckStop) -> list[Geometry]:
-        """Return how each image was moved."""
+        """Fill the stack, and return the geometry of each image."""
         rows = range(len(self.stored))
         for group in batched(rows, _PLANNED_AT_ONCE):
-            for row, (decoding, steps) in zip(group, list(map(self._planned, group)), strict=True):
+            plans = list(map(self._planned, group))
+            for row, (decode_part, steps) in zip(group, plans, strict=True):
                 check_stop()
-                if steps is None or (decoding and not decoding()):
+                if steps is None or (decode_part and not decode_part()):
                     steps = self._steps(row, self.reader.pixels(row, self.stored[row]))
                 run(steps)
         return [self._geometries[row] for row in rows]
 
     def _planned(self, row: int) -> tuple[Callable[[], bool] | None, list[Step] | None]:
-        """Return a decoding that may fail, and the steps after it. A file of unknown size has no plan."""
-        image, augment = self.stored[row], self.reader.augment
+        """Return a fast JPEG decode, which returns False if it fails, and the steps to run after it.
+
+        Raw pixels need no decode. Any other file gets neither, since its size is unknown until it is decoded.
+        """
+        image = self.stored[row]
         if isinstance(image, np.ndarray):
             return None, self._steps(row, self.reader.pixels(row, image))
-        if (frame := JpegFrame.of(image)) is None:
+        frame = JpegFrame.of(image)
+        if frame is None:
             return None, None
-        # Serving never sees a random crop, so only that may differ from the pixels that serving decodes.
+        # A reduced decode changes the pixels a little. Only a random crop allows that: serving never has one.
+        augment = self.reader.augment
         may_reduce = bool(augment and augment.crop)
-        part = frame.part(image, self._plan(row, frame.size), self.reader.channels, may_reduce=may_reduce)
-        pixels = place_to_decode(self.resizer, part.geometry, part.shape)
+        geometry = self._plan(row, frame.size)
+        part = frame.part(image, geometry, self.reader.channels, may_reduce=may_reduce)
+        pixels = decode_buffer(self.resizer, part.geometry, part.shape)
         return partial(part.decode_into, pixels), self._steps(row, pixels, part.geometry)
 
     def _steps(self, row: int, pixels: Pixels, geometry: Geometry | None = None) -> list[Step]:
@@ -167,7 +180,7 @@ class _BatchPainter:
         geometry = geometry or self._plan(row, (height, width))
         canvas = self.stack.blank(row, (*geometry.canvas, self.reader.channels or min(channels, 3)))
         pad_value = self.reader.recipe.pad_value if self.reader.recipe else 0
-        return painting(pixels, self.resizer, geometry, canvas, pad_value)
+        return paint_steps(pixels, self.resizer, geometry, canvas, pad_value)
 
     def _plan(self, row: int, source: Size) -> Geometry:
         geometry = self.reader.geometry(source, self.seeds.texts[row] if self.reader.augment else None)
@@ -177,7 +190,7 @@ class _BatchPainter:
 
 
 def require_one_shape(pixels: Column) -> None:
-    """Raises `RowError` for the first image that keeps the batch from being one array."""
+    """Raise `RowError` for the first image whose shape differs from that of the batch's first."""
     if pixels.dtype != object:
         return
     first = pixels[0].shape
@@ -212,7 +225,8 @@ def model_input(
         return np.ascontiguousarray(ordered)
     if pixels.dtype != np.uint8:
         raise UsageError(
-            f"normalize takes uint8 pixels, and transform returned {pixels.dtype}. Scale them in only one."
+            f"normalize takes uint8 pixels, and transform returned {pixels.dtype}. "
+            "Scale them in only one of the two."
         )
     normalization.check_channels(pixels.shape[3])
     values = buffers.take((4 * pixels.size,)).view(np.float32).reshape(ordered.shape)
@@ -246,7 +260,10 @@ class _ImageStack:
 
     def put_jpeg(self, row: int, data: bytes | memoryview) -> bool:
         """Decode straight into the batch, if the file is a JPEG of the first image's size."""
-        if self._dense is None or not decode_into(data, pixels := self._dense[row]):
+        if self._dense is None:
+            return False
+        pixels = self._dense[row]
+        if not decode_into(data, pixels):
             return False
         self._images[row] = pixels
         return True

@@ -33,7 +33,7 @@ _IMAGES_TRIED = 32
 
 
 def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
-    """Return the assembler for these options. Raises if they mean nothing for these records."""
+    """Return the assembler for these options. Raises `UsageError` or `DataError` if they do not apply."""
     if options.features is None:
         profile.require_one_layout()
         if profile.roles.label or profile.roles.box_labels or profile.mask:
@@ -46,7 +46,8 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
         raise DataError(
             f"{profile.data.name}: the first records have no features. Look at them with `tfprep inspect`."
         )
-    if (flags := options.image_flags) and not assembler.images:
+    flags = options.image_flags
+    if flags and not assembler.images:
         raise UsageError(
             f"{flags[0]} is for images, and these batches have none. Name one with --feature NAME=image."
         )
@@ -70,36 +71,37 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
 
 
 def _only_moves_thumbnails(profile: Profile, assembler: BatchAssembler) -> bool:
-    """Whether images are resized or augmented that are so small before and after that it is mostly Python."""
-    recipes = [reader.recipe for reader in assembler.images.values()]
-    if len(recipes) != 1 or (recipe := recipes[0]) is None or profile.image_shape is None:
+    """Return whether the images are so small, before and after resizing, that the work is mostly Python."""
+    if len(assembler.images) != 1 or profile.image_shape is None:
+        return False
+    [reader] = assembler.images.values()
+    if reader.recipe is None:
         return False
     stored = profile.image_shape[:2]
-    return max(*stored, *plan_geometry(recipe, stored).canvas) <= THUMBNAIL_SIDE
+    return max(*stored, *plan_geometry(reader.recipe, stored).canvas) <= THUMBNAIL_SIDE
 
 
 def _works_in_blocks(profile: Profile, assembler: BatchAssembler) -> bool:
-    """Whether the images are thumbnails that are not resized, and are raw or PNGs that decode as a block."""
-    readers = list(assembler.images.values())
-    if len(readers) != 1 or profile.record_bytes > MOST_FILE_BYTES:
+    """Return whether the images are thumbnails that are not resized: raw, or PNGs that decode as a block."""
+    if len(assembler.images) != 1 or profile.record_bytes > MOST_FILE_BYTES:
         return False
-    if readers[0].recipe:
-        if not (profile.image_shape and readers[0].moves_as_block(profile.image_shape)):
+    [reader] = assembler.images.values()
+    if reader.recipe:
+        if not (profile.image_shape and reader.moves_as_block(profile.image_shape)):
             return False
         if profile.roles.raw:
             return True
-    with suppress(DataError):  # Reported, with its place, when its turn comes.
-        found = (
-            decode_example(payload).get(readers[0].feature, ())
-            for payload in profile.payloads[:_IMAGES_TRIED]
-        )
-        files = [value for values in found for value in values if isinstance(value, bytes)]
+    with suppress(DataError):  # A bad record is reported later, when it is batched.
+        files: list[bytes] = []
+        for payload in profile.payloads[:_IMAGES_TRIED]:
+            values = decode_example(payload).get(reader.feature, ())
+            files += [value for value in values if isinstance(value, bytes)]
         return bool(files) and decode_block(files) is not None
     return False
 
 
 def plan_image(profile: Profile, options: ContentOptions) -> BatchAssembler:
-    """Return the assembler of the records' image alone, or of nothing where they have none."""
+    """Return an assembler of only the records' image. It is empty if they have none."""
     if profile.roles.image is None:
         return BatchAssembler([])
     reader, specs = _usual_image(profile, options, profile.roles.image)
@@ -107,10 +109,12 @@ def plan_image(profile: Profile, options: ContentOptions) -> BatchAssembler:
 
 
 def _plan_usual_keys(profile: Profile, options: ContentOptions) -> BatchAssembler:
-    """Put the features that have a usual key under that, and the others under their own names."""
-    image, filename = plan_image(profile, options), profile.roles.filename
+    """Plan the default batch: `image`, `label` and the like, and other features under their stored names."""
+    image = plan_image(profile, options)
+    filename = profile.roles.filename
     # The objects' fields are plain features here, so that they keep their names and types.
-    annotations = AnnotationReader(profile.mask, profile.objects and profile.objects.with_fields(()))
+    objects = profile.objects.with_fields(()) if profile.objects else None
+    annotations = AnnotationReader(profile.mask, objects)
     usual = replace(
         image,
         plain=_label_specs(profile),
@@ -119,8 +123,9 @@ def _plan_usual_keys(profile: Profile, options: ContentOptions) -> BatchAssemble
         class_ids=profile.classes.ids if profile.multi_label else None,
         targets=profile.targets,
     )
-    plain, taken = dict(usual.plain), set(usual.keys)
-    for spec in _own_name_specs(profile):
+    plain = dict(usual.plain)
+    taken = set(usual.keys)
+    for spec in _other_specs(profile):
         key = spec.name
         while key in taken:
             key += "_"
@@ -131,10 +136,12 @@ def _plan_usual_keys(profile: Profile, options: ContentOptions) -> BatchAssemble
         specs.append(FeatureSpec(filename, "bytes", default=b""))
     specs += annotations.specs
     specs += [FeatureSpec(name, "float32", default=math.nan) for name in profile.targets]
+    specs += plain.values()
+    specs_by_name = {spec.name: spec for spec in specs}
     lists = {key: spec.name for key, spec in plain.items() if spec.is_variable and is_per_object(spec.name)}
     return replace(
         usual,
-        specs=list({spec.name: spec for spec in (*specs, *plain.values())}.values()),
+        specs=list(specs_by_name.values()),
         inferred=profile.manifest is None,
         plain=plain,
         annotations=replace(annotations, lists=lists),
@@ -154,7 +161,7 @@ def _label_specs(profile: Profile) -> dict[str, FeatureSpec]:
     return specs
 
 
-def _own_name_specs(profile: Profile) -> list[FeatureSpec]:
+def _other_specs(profile: Profile) -> list[FeatureSpec]:
     """Return the features that play no role, and those whose role has no usual key."""
     names: set[str | None] = {*profile.other_features, *profile.field_features}
     if profile.manifest:
@@ -169,22 +176,22 @@ def _own_name_specs(profile: Profile) -> list[FeatureSpec]:
     # A table keeps its column names, even of those that come under a usual key too.
     if not profile.has_image:
         names |= {roles.label, roles.filename} - {LABEL, FILENAME}
-    return [it.array or it.spec for name, it in profile.schema.features.items() if name in names]
+    features = profile.schema.features
+    return [feature.array or feature.spec for name, feature in features.items() if name in names]
 
 
 def _plan_named_features(
     profile: Profile, options: ContentOptions, specs: Sequence[FeatureSpec]
 ) -> BatchAssembler:
-    found = profile.schema.features
-    specs = as_sequences(specs, [name for name, feature in found.items() if feature.steps])
+    sequences = [name for name, feature in profile.schema.features.items() if feature.steps]
+    specs = as_sequences(specs, sequences)
     require_features(profile, specs)
     if {profile.roles.label, profile.roles.box_labels} & {spec.name for spec in specs}:
         profile.data.require_same_classes()
+    image_names = [spec.name for spec in specs if spec.type == "image"]
     return BatchAssembler(
         specs=specs,
-        images={
-            spec.name: _file_reader(profile, options, spec.name) for spec in specs if spec.type == "image"
-        },
+        images={name: _file_reader(profile, options, name) for name in image_names},
         plain={spec.name: spec for spec in specs if spec.type != "image"},
         pad=options.pad,
         lengths=options.lengths,
@@ -197,8 +204,10 @@ def _usual_image(
     roles = profile.roles
     if not roles.raw:
         return _file_reader(profile, options, name), [FeatureSpec(name, "image")]
-    reader = _reader(profile, options, name, options.channels)
-    sides = (roles.height, roles.width) if roles.height and roles.width and not roles.raw_shape else ()
+    reader = _image_reader(profile, options, name, options.channels)
+    sides: tuple[str, ...] = ()
+    if roles.height and roles.width and not roles.raw_shape:
+        sides = (roles.height, roles.width)
     if not (sides or roles.serialized or roles.channels_first):
         return reader, [FeatureSpec(name, "uint8", roles.raw_shape or ())]
     specs = [FeatureSpec(name, "bytes"), *(FeatureSpec(side, "int64") for side in sides)]
@@ -209,16 +218,15 @@ def _file_reader(profile: Profile, options: ContentOptions, name: str) -> ImageR
     channels = options.channels
     if channels is None and profile.manifest and name == keys.ENCODED:
         manifests = profile.data.manifests_of(profile.shards).values()
-        channels = max(
-            (manifest.recipe.channels for manifest in manifests if manifest and manifest.recipe), default=None
-        )
-    # Photo sets hold the odd grey file, which becomes RGB. Colour is never taken away unasked.
+        recipes = [manifest.recipe for manifest in manifests if manifest]
+        channels = max((recipe.channels for recipe in recipes if recipe), default=None)
+    # Photo sets often hold a few grey files, which become RGB. Colour is dropped only on request.
     if channels is None and 3 in _sampled_channels(profile.payloads, name):
         channels = 3
-    return _reader(profile, options, name, channels)
+    return _image_reader(profile, options, name, channels)
 
 
-def _reader(profile: Profile, options: ContentOptions, name: str, channels: int | None) -> ImageReader:
+def _image_reader(profile: Profile, options: ContentOptions, name: str, channels: int | None) -> ImageReader:
     return ImageReader(
         name, channels=channels, recipe=reading_recipe(profile, options), augment=options.augment
     )
@@ -226,7 +234,7 @@ def _reader(profile: Profile, options: ContentOptions, name: str, channels: int 
 
 def _sampled_channels(payloads: Sequence[bytes], name: str) -> Iterator[int]:
     for payload in payloads[:: max(1, len(payloads) // _IMAGES_TRIED)]:
-        with suppress(DataError):  # Reported, with its place, when its turn comes.
+        with suppress(DataError):  # A bad record is reported later, when it is batched.
             for value in decode_example(payload).get(name, [])[:1]:
                 if isinstance(value, bytes):
                     yield decode(value).shape[2]

@@ -1,6 +1,6 @@
-"""What is left to do to stored images, given what the caller asks for and what convert has done already."""
+"""The recipe for reading stored images: what the caller asks for, less what convert has already done."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import fields
 
 from tfprep.batcher.options import ContentOptions
@@ -15,56 +15,72 @@ def reading_recipe(profile: Profile, options: ContentOptions) -> Recipe | None:
     if not (options.size or scales or options.crop_fraction or options.augment):
         return None
     crops_at_random = bool(options.augment and options.augment.crop)
-    size = options.size or (_stored_size(profile) if crops_at_random else None)
+    size = options.size
+    if crops_at_random and not size:
+        size = _stored_size(profile)
+    _require_shift_in_view(profile, options, size)
+    fit = options.fit
+    filter = options.filter
+    short_side = None
+    if size or scales:
+        filter = filter or _stored_recipe(profile, ["filter"]).filter
+    if options.short_side and not crops_at_random:
+        short_side = _remaining_short_side(profile, options.short_side, size)
+    elif size and not (fit or crops_at_random):
+        stored = _stored_recipe(profile, ["fit", "short_side"])
+        fit = stored.fit
+        # If convert cut the images to a size, it has already applied the short side.
+        if stored.short_side and not _stored_recipe(profile, ["size"]).size:
+            short_side = stored.short_side_for(size)
+    crop_fraction = _remaining_crop_fraction(profile, options.crop_fraction)
+    max_side = None if size else _max_side(profile, options)
+    return Recipe(
+        size,
+        fit or "stretch",
+        filter or "bilinear",
+        crop_fraction=crop_fraction,
+        short_side=short_side,
+        max_side=max_side,
+        pad_value=_pad_value(profile, options.pad_value, fit),
+    )
+
+
+def _require_shift_in_view(profile: Profile, options: ContentOptions, size: Size | None) -> None:
     sides = size or profile.image_shape
     if options.augment and sides and options.augment.shift >= min(sides[:2]):
         raise UsageError(
             f"--augment shift={options.augment.shift} can move an image of {sides[0]}x{sides[1]} wholly out "
             "of view. Give fewer pixels."
         )
-    fit, filter, short_side = options.fit, options.filter, None
-    if size or scales:
-        filter = filter or _stored(profile, ["filter"]).filter
-    if options.short_side and not crops_at_random:
-        short_side = _remaining_short_side(profile, options.short_side, size)
-    elif size and not (fit or crops_at_random):
-        stored = _stored(profile, ["fit", "short_side"])
-        fit = stored.fit
-        # Images that convert cut to a size have had their short side already.
-        if stored.short_side and not _stored(profile, ["size"]).size:
-            short_side = stored.short_side_for(size)
-    kept = _stored(profile, ["crop_fraction"]).crop_fraction if options.crop_fraction else 1
-    if options.crop_fraction and options.crop_fraction > kept:
+
+
+def _remaining_crop_fraction(profile: Profile, asked: float | None) -> float:
+    """Return the fraction of the stored images that shows the fraction `asked` of the originals."""
+    if not asked:
+        return 1.0
+    kept = _stored_recipe(profile, ["crop_fraction"]).crop_fraction
+    if asked > kept:
         raise DataError(
-            f"--crop-fraction is {options.crop_fraction:g}, but {profile.data.name} holds only the central "
+            f"--crop-fraction is {asked:g}, but {profile.data.name} holds only the central "
             f"{kept:g} of each side. Give at most that, or convert the images again with a larger one."
         )
-    return Recipe(
-        size,
-        fit or "stretch",
-        filter or "bilinear",
-        crop_fraction=(options.crop_fraction or 1) / kept,
-        short_side=short_side,
-        max_side=None if size else _max_side(profile, options),
-        pad_value=_pad_value(profile, options.pad_value, fit),
-    )
+    return asked / kept
 
 
 def _max_side(profile: Profile, options: ContentOptions) -> int | None:
-    """A stored limit on the longer side goes with any short side."""
+    """Return the limit on the longer side. `short_side` alone inherits one that convert paired with it."""
     if options.max_side or not options.short_side:
         return options.max_side
-    recipes = (shard.manifest.recipe for shard in profile.shards if shard.manifest)
-    if not any(recipe and recipe.short_side and recipe.max_side for recipe in recipes):
+    if not any(recipe.short_side and recipe.max_side for recipe in _shard_recipes(profile)):
         return None
-    return _stored(profile, ["max_side"]).max_side
+    return _stored_recipe(profile, ["max_side"]).max_side
 
 
 def _pad_value(profile: Profile, asked: int | None, fit: Fit | None) -> int:
     require_padding(asked, fit)
     if fit != "pad":
         return 0
-    stored = _stored(profile, ["pad_value"])
+    stored = _stored_recipe(profile, ["pad_value"])
     if asked is None:
         return stored.pad_value
     if stored.size and stored.fit == "pad" and asked != stored.pad_value:
@@ -75,14 +91,21 @@ def _pad_value(profile: Profile, asked: int | None, fit: Fit | None) -> int:
     return asked
 
 
-def _stored(profile: Profile, needed: Collection[str]) -> Recipe:
+def _stored_recipe(profile: Profile, needed: Collection[str]) -> Recipe:
     """Return convert's recipe. Several datasets must agree on the `needed` fields, and only on those."""
+    overridden = {field.name for field in fields(Recipe)} - set(needed)
     try:
-        return profile.recipe(overridden={field.name for field in fields(Recipe)} - {*needed}) or Recipe()
+        return profile.recipe(overridden=overridden) or Recipe()
     except DataError as error:
         if {"fit", "filter"}.isdisjoint(needed):
             raise
         raise DataError(f"{error} Or give `fit` and `filter` to tfprep.batches.") from None
+
+
+def _shard_recipes(profile: Profile) -> Iterator[Recipe]:
+    for shard in profile.shards:
+        if shard.manifest and shard.manifest.recipe:
+            yield shard.manifest.recipe
 
 
 def _stored_size(profile: Profile) -> Size:
@@ -92,10 +115,9 @@ def _stored_size(profile: Profile) -> Size:
 
 
 def _remaining_short_side(profile: Profile, asked: int, size: Size | None) -> int | None:
-    """Return the short side that puts the stored images at the scale of `asked` for the whole ones."""
-    recipes = (shard.manifest.recipe for shard in profile.shards if shard.manifest)
-    were_cut = any(recipe and recipe.short_side and recipe.size for recipe in recipes)
-    stored = _stored(profile, ["size", "short_side"] if were_cut else [])
+    """Return the short side that gives the stored images the scale that `asked` would give the originals."""
+    were_cut = any(recipe.short_side and recipe.size for recipe in _shard_recipes(profile))
+    stored = _stored_recipe(profile, ["size", "short_side"] if were_cut else [])
     if not (stored.size and stored.short_side):
         return asked
     if asked == stored.short_side and size in (None, stored.size):

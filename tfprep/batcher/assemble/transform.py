@@ -13,7 +13,7 @@ from tfprep.parser.columns import Column, ragged
 
 
 class TransformError(Exception):
-    """Carries what went wrong with a row's transform, as its cause, to the code that can name the record."""
+    """Wraps a transform's exception with its row, so that the assembler can name the record."""
 
     def __init__(self, row: int) -> None:
         super().__init__(row)
@@ -27,12 +27,12 @@ class SampleTransform:
     variable: Collection[str]
     """The keys that stay ragged even where all samples of a batch agree on their length."""
     paired: Collection[str] = ()
-    """Keys that must keep one length between them, as boxes and their labels must."""
+    """Keys that must stay equal in length, such as boxes and their labels."""
 
     def apply(
         self, batch: Mapping[str, Column], seeds: SampleSeeds, check_stop: CheckStop
     ) -> dict[str, Column]:
-        """Return the batch of what the function makes of each sample. Raises `TransformError`."""
+        """Return the batch with the function applied to each sample. Raises `TransformError`."""
         samples: list[dict[str, Any]] = []
         for row in range(len(seeds)):
             check_stop()
@@ -49,13 +49,15 @@ class SampleTransform:
             raise UsageError(f"transform returned {repr(result)[:80]}. Return the sample, which is a dict.")
         sample = dict(result)
         for key in sample.keys() & self.variable:
-            sample[key] = _like(given[key], sample[key])
+            sample[key] = _as_array_like(given[key], sample[key])
         for key in sample.keys() & self.images:
             sample[key] = _image(key, sample[key])
         lengths = {key: len(sample[key]) for key in self.paired if key in sample}
-        if len({*lengths.values()}) > 1 and len({len(given[key]) for key in lengths}) == 1:
-            found = " and ".join(f"{length} {key}" for key, length in lengths.items())
-            raise UsageError(f"transform returned {found}. Drop or add them together.")
+        if len(set(lengths.values())) > 1:
+            given_lengths = {len(given[key]) for key in lengths}
+            if len(given_lengths) == 1:  # Otherwise the record is at fault, and not the transform.
+                counts = " and ".join(f"{length} {key}" for key, length in lengths.items())
+                raise UsageError(f"transform returned {counts}. Drop or add them together.")
         return sample
 
     def _column(self, key: str, values: Sequence[Any]) -> Column:
@@ -73,11 +75,14 @@ def writable(array: Column) -> Column:
 
 
 def _sample_at(batch: Mapping[str, Column], row: int) -> dict[str, Any]:
-    values = {key: column[row] for key, column in batch.items()}
-    return {key: writable(it) if isinstance(it, np.ndarray) else it for key, it in values.items()}
+    sample = {}
+    for key, column in batch.items():
+        value = column[row]
+        sample[key] = writable(value) if isinstance(value, np.ndarray) else value
+    return sample
 
 
-def _like(given: Column, value: Any) -> Column:
+def _as_array_like(given: Column, value: Any) -> Column:
     """Give a list the type and axes of the array that it replaces. Libraries return lists of objects."""
     array = value if isinstance(value, np.ndarray) and value.size else np.asarray(value, given.dtype)
     return array.reshape(0, *given.shape[1:]) if array.shape == (0,) else array
@@ -91,7 +96,8 @@ def _image(key: str, value: Any) -> Column:
 
 
 def _require_same_keys(keys: Iterable[str], first: Iterable[str]) -> None:
-    if differing := sorted(map(repr, {*keys} ^ {*first})):
+    differing = sorted(map(repr, {*keys} ^ {*first}))
+    if differing:
         raise UsageError(
             f"transform returned {some_of(differing)} for only some samples. Return the same keys for all."
         )

@@ -29,12 +29,12 @@ class Position(NamedTuple):
 
 @dataclass(frozen=True)
 class SampleSeeds:
-    """All that the randomness of some samples depends on."""
+    """The inputs from which each sample's random numbers are derived."""
 
     seed: int = 0
     epoch: int = 0
     keys: NDArray[np.int64] = field(default_factory=lambda: np.zeros((0, 2), np.int64))
-    """A row for each: its shard and its record, then what tells its draws apart if an epoch has several."""
+    """A row for each sample: its shard and record numbers, then `RecordChunk.draws` if records may repeat."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -45,8 +45,8 @@ class SampleSeeds:
     @cached_attribute
     def texts(self) -> list[bytes]:
         """Each sample's seed, as `Augmentation` takes it."""
-        line = b"%d %d" % (self.seed, self.epoch) + b" %d" * self.keys.shape[1] + b"\n"
-        lines: bytes = line * len(self) % tuple(self.keys.ravel().tolist())
+        template = b"%d %d" % (self.seed, self.epoch) + b" %d" * self.keys.shape[1] + b"\n"
+        lines: bytes = (template * len(self)) % tuple(self.keys.ravel().tolist())  # One call formats all.
         return lines.splitlines()
 
     def generator(self, row: int) -> np.random.Generator:
@@ -59,14 +59,14 @@ class RecordChunk(NamedTuple):
 
     seed: int
     position: Position
-    """That of the first record."""
+    """The position of the first record."""
     records: int
     payloads: ByteRanges
     shards: Sequence[PinnedShard]
     origins: Callable[[], NDArray[np.int64]]
-    """Returns each row's shard number, record number and byte offset. Most chunks are never asked."""
+    """Returns each row's shard number, record number and byte offset. Lazy, since few chunks need it."""
     draws: NDArray[np.int64] | None = None
-    """A row of numbers for each record that tells its draws apart, where records may repeat."""
+    """Where records may repeat, a row of numbers that gives each occurrence its own randomness."""
 
     def identities(self) -> NDArray[np.int64]:
         """Return [N, 2]: each record's shard number in the split, and its number in that shard.
@@ -91,8 +91,8 @@ class RecordChunk(NamedTuple):
             keys = np.hstack([keys, self.draws[: self.records]])
         return SampleSeeds(self.seed % 2**64, self.position.epoch, keys)
 
-    def drawn_at(self, worker: int, places: NDArray[np.int64]) -> "RecordChunk":
-        """Give a record that is drawn again new randomness, by its worker and its place in the epoch."""
+    def with_draws(self, worker: int, places: NDArray[np.int64]) -> "RecordChunk":
+        """Return the chunk with each row's randomness also keyed by the worker and its place in the epoch."""
         return self._replace(draws=np.column_stack([np.full_like(places, worker), places]))
 
     def place(self, row: int) -> str:
@@ -105,16 +105,16 @@ Fetch: TypeAlias = Callable[[], RecordChunk]
 """The part of getting a chunk that may run on any thread."""
 
 
-def epoch_random(options: ReadOptions, epoch: int) -> np.random.RandomState:
-    """Return a generator of this seed, epoch and worker alone."""
+def worker_random(options: ReadOptions, epoch: int) -> np.random.RandomState:
+    """Return a generator that depends only on the seed, the epoch and the worker."""
     return stable_random(options.seed, epoch, options.part[0])
 
 
-def dealing_random(options: ReadOptions, epoch: int) -> np.random.RandomState:
-    """Return a generator of this seed and epoch, which is the same for all workers."""
+def shared_random(options: ReadOptions, epoch: int) -> np.random.RandomState:
+    """Return a generator that depends only on the seed and the epoch, so all workers get the same."""
     return stable_random(options.seed, epoch)
 
 
 def stable_random(seed: int, *key: int) -> np.random.RandomState:
-    """NumPy never changes what a `RandomState` draws."""
+    """Return a `RandomState`, whose numbers, unlike a `Generator`'s, are the same in every NumPy version."""
     return np.random.RandomState(np.random.PCG64(np.random.SeedSequence(seed % 2**64, spawn_key=key)))

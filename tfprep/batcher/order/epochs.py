@@ -25,11 +25,11 @@ from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import DataError, counted
 
 ORDER_VERSION = 2
-"""A saved position names its version. In version 1 no file was indexed here, and no share was scattered."""
+"""Saved with each state. Version 1 neither indexed shards on opening nor scattered a share."""
 
 
 class RecordOrder:
-    """Making one checks all that can be checked before the first batch, and raises `DataError`."""
+    """The order of one worker's records. The constructor raises `DataError` for faults it can see early."""
 
     def __init__(
         self, data: Data, split: str | None, options: ReadOptions, version: int = ORDER_VERSION
@@ -43,12 +43,12 @@ class RecordOrder:
         with pinned_split(data, split) as (split, shards):
             self.profile = profile_of(data, split)
             self.profile.require_examples()
-            is_fixed_share = options.part != WHOLE and not options.deals_anew
+            is_fixed_share = options.part != WHOLE and not options.reshuffles_parts
             may_scatter = version > 1 and is_fixed_share and may_be_in_class_order(self.profile)
             if version > 1 and (options.shuffle or options.class_flag or may_scatter):
                 shards = with_indexes(shards)
             if may_scatter:
-                # Without random access, a scattered share has every worker read all the shards.
+                # Without random access, scattering makes every worker read all the shards.
                 is_cheap = allow_random_access(shards)
                 self.is_scattered = is_cheap or not shards_seem_mixed(self.profile, options.part[1])
             if self.is_scattered or options.class_flag:
@@ -60,13 +60,13 @@ class RecordOrder:
 
     def _take_portions(self, shards: Sequence[PinnedShard]) -> None:
         options = self.options
-        if options.part != WHOLE and (options.parts_are_equal or options.deals_anew):
+        if options.part != WHOLE and (options.parts_are_equal or options.reshuffles_parts):
             shards = with_counts(shards)
         self.share = share_of(shards, options.part, equal=options.parts_are_equal)
-        """The fixed share. One that is dealt anew or selected has its length, and other records."""
+        """The fixed share. If parts are reshuffled or records selected, only its length applies."""
         if options.shuffle:
-            reach = share_of(shards, WHOLE, equal=False) if options.deals_anew else self.share
-            self._index = ShareIndex.load(reach)
+            reachable = share_of(shards, WHOLE, equal=False) if options.reshuffles_parts else self.share
+            self._index = ShareIndex.load(reachable)
         if self._index:
             self._selection = RecordSelection(len(self._index), self.share.records or 0)
 
@@ -87,31 +87,31 @@ class RecordOrder:
     def count_records(self) -> None:
         """Make `records` known, by reading through a share whose files give no counts."""
         share = self.share
-        if share.records is None:
-            runs = (run for portion in share.portions for run in portion_runs(share, portion, lambda: None))
-            self.share = share._replace(records=sum(map(len, runs)))
+        if share.records is not None:
+            return
+        records = 0
+        for portion in share.portions:
+            records += sum(map(len, portion_runs(share, portion, lambda: None)))
+        self.share = share._replace(records=records)
 
     @property
     def records(self) -> int | None:
-        """How many an epoch delivers, where known."""
+        """The number of records that an epoch delivers, or None if it is unknown."""
         records = self.share.records
         if records is None or not self.options.drop_remainder:
             return records
         return records - records % self.options.batch_size
 
     @property
-    def has_random_access(self) -> bool:
-        """Whether a chunk can be fetched without reading those before it."""
-        return self._index is not None
-
-    @property
     def uses_buffer(self) -> bool:
-        """Whether records are shuffled through a buffer, for want of an index."""
+        """Whether records are shuffled through a buffer, because there is no index."""
         return self.options.shuffle and self._index is None
 
     def warn_of_no_batch(self) -> None:
-        """Say why a loop gives no batch, for a caller who has seen that."""
-        options, records, split = self.options, self.share.records, self.profile.split
+        """Warn with the reason that a loop gives no batch. The caller has found that it gives none."""
+        options = self.options
+        records = self.share.records
+        split = self.profile.split
         is_shared = options.part != WHOLE
         if records != 0 and options.drop_remainder:
             what = f"This share of {split!r}" if is_shared else f"Split {split!r}"
@@ -135,15 +135,16 @@ class RecordOrder:
             reader = IndexedReader(self._index, self._selection, options, check_stop)
         else:
             reader = StreamedReader(self.share, self._selection, options, check_stop)
-        if start.record and start.record == self.records:  # Or a stream would be read only to be dropped.
+        if start.record and start.record == self.records:  # Do not stream a finished epoch just to skip it.
             start = Position(start.epoch + 1)
         smallest = options.batch_size if options.drop_remainder else 1
-        for epoch in itertools.count(start.epoch) if end is None else range(start.epoch, end):
+        epochs = itertools.count(start.epoch) if end is None else range(start.epoch, end)
+        for epoch in epochs:
             first = start if epoch == start.epoch else Position(epoch)
             has_batch = first.record > 0
             for records, fetch in reader.rest_of_epoch(first, chunk_records):
                 has_batch |= records >= smallest
-                yield partial(_with_draws, fetch, options.part[0]) if options.balance else fetch
+                yield partial(_fetch_with_draws, fetch, options.part[0]) if options.balance else fetch
             if not has_batch and end is None:
                 raise DataError(
                     f"{self.profile.data.name}: this share of {self.profile.split!r} makes no batch, so "
@@ -153,6 +154,6 @@ class RecordOrder:
                 return
 
 
-def _with_draws(fetch: Fetch, worker: int) -> RecordChunk:
+def _fetch_with_draws(fetch: Fetch, worker: int) -> RecordChunk:
     chunk = fetch()
-    return chunk.drawn_at(worker, chunk.position.record + np.arange(chunk.records))
+    return chunk.with_draws(worker, chunk.position.record + np.arange(chunk.records))

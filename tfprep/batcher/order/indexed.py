@@ -50,12 +50,15 @@ class ShareIndex:
         """Return None unless every shard is local and indexed. Raises `DataError` for a stale index."""
         shards = [share.shards[portion.shard] for portion in share.portions]
         is_strided = any(portion.step > 1 for portion in share.portions)
-        return cls.of(share) if shards and not is_strided and allow_random_access(shards) else None
+        if not shards or is_strided or not allow_random_access(shards):
+            return None
+        return cls.of(share)
 
     @classmethod
     def of(cls, share: Share) -> Self:
-        """Every shard of the share must have an index."""
-        sizes, starts = [], []
+        """Return the share's index. Every shard of the share must have an index."""
+        sizes = []
+        starts = []
         for number, start, stop, _ in share.portions:
             shard_sizes = share.shards[number].sizes()
             sizes.append(shard_sizes[start:stop])
@@ -69,8 +72,9 @@ class ShareIndex:
 
     def origins(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
         """Return the shard number, record number and byte offset of each id."""
-        owners = np.searchsorted(self.first_ids, ids, side="right") - 1
-        origins, firsts = self.starts[owners], self.first_ids[owners]
+        portions = np.searchsorted(self.first_ids, ids, side="right") - 1
+        origins = self.starts[portions]
+        firsts = self.first_ids[portions]
         origins[:, 1] += ids - firsts
         origins[:, 2] += self.bounds[ids] - self.bounds[firsts]
         return origins
@@ -80,36 +84,40 @@ class ShareIndex:
         rows = np.argsort(ids)
         ids = ids[rows]
         shards, _, offsets = self.origins(ids).T.tolist()
-        places = zip(shards, offsets, (self.bounds[ids + 1] - self.bounds[ids]).tolist(), strict=True)
-        found: list[bytes] = []
-        for shard, own in groupby(places, itemgetter(0)):
+        sizes = self.bounds[ids + 1] - self.bounds[ids]
+        places = zip(shards, offsets, sizes.tolist(), strict=True)
+        records: list[bytes] = []
+        for shard, shard_places in groupby(places, itemgetter(0)):
             check_stop()
             with self.share.shards[shard].reading() as file:
-                found += file.read_ranges([place[1:] for place in own])
-        return unframe_ranges(ByteRanges.of([found[place] for place in np.argsort(rows).tolist()]))
+                records += file.read_ranges([place[1:] for place in shard_places])
+        in_given_order = [records[row] for row in np.argsort(rows).tolist()]
+        return unframe_ranges(ByteRanges.of(in_given_order))
 
     def read_large(self, ids: NDArray[np.int64], buffers: BufferPool, check_stop: CheckStop) -> ByteRanges:
-        """`read` for local shards, with no copy of the records."""
+        """Like `read`, but for local shards only, and straight into one buffer without a copy."""
         sizes = self.bounds[ids + 1] - self.bounds[ids]
         records = ByteRanges.end_to_end(buffers.take((int(sizes.sum()),)), sizes)
-        arrays, crcs = records.arrays(), [0] * len(ids)
+        arrays = records.arrays()
+        crcs = [0] * len(ids)
         shards, _, offsets = self.origins(ids).T.tolist()
-        for shard, own in groupby(sorted(zip(shards, offsets, range(len(ids)), strict=True)), itemgetter(0)):
+        places = sorted(zip(shards, offsets, range(len(ids)), strict=True))
+        for shard, shard_places in groupby(places, itemgetter(0)):
             check_stop()
             with self.share.shards[shard].reading() as file, file.open() as stream:
-                for _, offset, row in own:
-                    _fill(arrays[row], file, stream, offset)
+                for _, offset, row in shard_places:
+                    _read_into(arrays[row], file, stream, offset)
                     crcs[row] = payload_crc(arrays[row])  # At once, while it is in the processor's cache.
         return unframe_summed(records, crcs)
 
     def read_all(self, check_stop: CheckStop) -> NDArray[np.uint8]:
-        """Return the joined file. A map would keep each shard open, and kill the process if one is cut."""
+        """Return the joined file. With mmap, each shard would stay open, and truncation would crash."""
         joined = np.empty(self.bounds[-1], np.uint8)
         spans = pairwise(self.bounds[self.first_ids].tolist())
         for (shard, _, offset), (start, stop) in zip(self.starts.tolist(), spans, strict=True):
             check_stop()
             with self.share.shards[shard].reading() as file, file.open() as stream:
-                _fill(joined[start:stop], file, stream, offset)
+                _read_into(joined[start:stop], file, stream, offset)
         joined.flags.writeable = False  # Later epochs read it again, and a transform may be given part of it.
         return joined
 
@@ -126,7 +134,7 @@ class ShareIndex:
             return RecordChunk(seed, position, len(ids), read(ids), shards, partial(self.origins, ids))
         except FrameError as error:
             shard, number, offset = self.origins(ids)[error.row].tolist()
-            stale = ", so the shard or its index has changed" * (error.reason == WRONG_SIZE)
+            stale = ", so the shard or its index has changed" if error.reason == WRONG_SIZE else ""
             place = shards[shard].place(number, offset)
             raise DataError(f"{place} {error.reason}{stale}. {REBUILD}") from error
 
@@ -165,9 +173,9 @@ class IndexedReader:
         index = self._index
         if self._holds_all:
             with self._loading:
-                if (held := self._held) is None:
-                    held = self._held = index.read_all(self._check_stop)
-            return unframe_ranges(ByteRanges(held, index.bounds[ids], index.bounds[ids + 1]))
+                if self._held is None:
+                    self._held = index.read_all(self._check_stop)
+            return unframe_ranges(ByteRanges(self._held, index.bounds[ids], index.bounds[ids + 1]))
         if self._is_small:
             with self._small_reads:
                 return index.read(ids, self._check_stop)
@@ -178,8 +186,8 @@ def allow_random_access(shards: Iterable[PinnedShard]) -> bool:
     return all(shard.file.location.local_path and shard.has_index for shard in shards)
 
 
-def _fill(target: NDArray[np.uint8], file: Location, stream: BinaryIO, offset: int) -> None:
-    # One system call where a stream makes three. Windows lacks it, and it may stop short of a huge target.
+def _read_into(target: NDArray[np.uint8], file: Location, stream: BinaryIO, offset: int) -> None:
+    # preadv is one system call, where a stream makes three. Windows lacks it, and a huge read may be short.
     if hasattr(os, "preadv") and os.preadv(stream.fileno(), [target.data], offset) == len(target):
         return
     stream.seek(offset)

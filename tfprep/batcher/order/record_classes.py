@@ -21,7 +21,7 @@ class RecordClasses:
     names: Sequence[str]
     records: NDArray[np.int64]
     classes: NDArray[np.int64]
-    """Places in `names`."""
+    """Indexes into `names`."""
 
     @classmethod
     def read(cls, profile: Profile, shards: Sequence[PinnedShard], flag: str) -> Self:
@@ -32,13 +32,14 @@ class RecordClasses:
                 f"{profile.data.name} have none. Leave it out."
             )
         profile.data.require_same_classes()
-        places: dict[str, int] = {}
-        records, classes = array("q"), array("q")
+        indexes: dict[str, int] = {}
+        records = array("q")
+        classes = array("q")
         for record, names in enumerate(_class_names(profile, shards)):
             for name in names:
                 records.append(record)
-                classes.append(places.setdefault(name, len(places)))
-        return cls(list(places), np.array(records, np.int64), np.array(classes, np.int64))
+                classes.append(indexes.setdefault(name, len(indexes)))
+        return cls(list(indexes), np.array(records, np.int64), np.array(classes, np.int64))
 
     def of_records_with(self, names: Collection[str]) -> Self:
         """Keep the records that show any of these classes. Raises `UsageError` for a class that none has."""
@@ -75,5 +76,6 @@ def _class_names(profile: Profile, shards: Sequence[PinnedShard]) -> Iterator[li
                     labels = Sample(record.payload, profile).class_counts()
                 except DataError as error:
                     place = shard.place(record.number, record.offset)
-                    raise DataError(f"{place}: {error}. `tfprep verify --images` lists all such.") from error
+                    advice = "`tfprep verify --images` lists all such records."
+                    raise DataError(f"{place}: {error}. {advice}") from error
                 yield list(dict.fromkeys(label.name for label in labels))

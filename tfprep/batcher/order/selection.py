@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.batcher.options import WHOLE, ReadOptions
-from tfprep.batcher.order.chunk import dealing_random, epoch_random, stable_random
+from tfprep.batcher.order.chunk import shared_random, stable_random, worker_random
 from tfprep.batcher.order.record_classes import RecordClasses
 from tfprep.batcher.order.shares import run_of
 
@@ -17,21 +17,22 @@ class RecordSelection:
 
     size: int
     records: int
-    """How many of them this worker gets in an epoch."""
+    """The number of records that this worker gets in an epoch."""
     ids: NDArray[np.int64] | None = None
     """None stands for 0, 1, 2 and so on."""
     weights: NDArray[np.float64] | None = None
 
     def of_epoch(self, options: ReadOptions, epoch: int) -> NDArray[np.int64]:
         """Return the ids in the order that they come."""
-        random = dealing_random(options, epoch) if options.deals_anew else epoch_random(options, epoch)
+        make_random = shared_random if options.reshuffles_parts else worker_random
+        random = make_random(options, epoch)
         if self.weights is not None:
             rows = random.permutation(_drawn(self.weights, random))
-        elif options.shuffle or options.deals_anew:
+        elif options.shuffle or options.reshuffles_parts:
             rows = random.permutation(self.size)
         else:
             rows = np.arange(self.size)
-        first = run_of(self.size, options.part).start if options.deals_anew else 0
+        first = run_of(self.size, options.part).start if options.reshuffles_parts else 0
         rows = rows[first : first + self.records]
         return rows if self.ids is None else self.ids[rows]
 
@@ -41,20 +42,24 @@ def select(total: int, options: ReadOptions, classes: RecordClasses | None) -> R
 
     `classes` are needed for `balance` and `only_classes`.
     """
-    ids, weights = np.arange(total), None
+    ids = np.arange(total)
+    weights = None
     if classes and options.only_classes:
         classes = classes.of_records_with(options.only_classes)
         ids = np.unique(classes.records)
-    pooled, (index, count) = len(ids), options.part
+    pooled = len(ids)
+    index, count = options.part
     if classes and options.balance:
         weights = classes.weights(total, options.balance)[ids]
 
-    if options.deals_anew or options.part == WHOLE:
+    if options.reshuffles_parts or options.part == WHOLE:
         rows = np.arange(pooled)
         records = len(run_of(pooled, options.part))
+    elif weights is None:
+        rows = _scattered(pooled, index, count)
+        records = len(rows)
     else:
-        # Dealt in order of weight, each share has its part of every rare class.
-        rows = _scattered(pooled, index, count) if weights is None else _dealt_by(weights, index, count)
+        rows = _dealt_by_weight(weights, index, count)
         records = len(rows)
     if options.parts_are_equal:
         records = pooled // count
@@ -62,14 +67,15 @@ def select(total: int, options: ReadOptions, classes: RecordClasses | None) -> R
 
 
 def _scattered(total: int, index: int, count: int) -> NDArray[np.int64]:
-    """Take one row of every `count`. Its place varies, since labels may repeat with just that period."""
+    """Return one row of every `count`, at a varying offset, since labels may repeat with that period."""
     firsts = np.arange(0, total, count)
-    turns = stable_random(0).randint(count, size=len(firsts), dtype=np.int64)
-    rows: NDArray[np.int64] = firsts + (index + turns) % count
+    offsets = stable_random(0).randint(count, size=len(firsts), dtype=np.int64)
+    rows: NDArray[np.int64] = firsts + (index + offsets) % count
     return rows[rows < total]
 
 
-def _dealt_by(weights: NDArray[np.float64], index: int, count: int) -> NDArray[np.int64]:
+def _dealt_by_weight(weights: NDArray[np.float64], index: int, count: int) -> NDArray[np.int64]:
+    """Return every `count`-th row in order of weight, so that each share gets some of every rare class."""
     return np.sort(np.argsort(weights, kind="stable")[index::count])
 
 

@@ -1,7 +1,7 @@
-"""The shards of a split, held to the files that were there when it was opened.
+"""The shards of a split, pinned to the files that existed when it was opened.
 
-convert replaces a dataset under the same names, and often with the same sizes, so a checksum cannot tell a
-new record from an old one. Each file is therefore looked at after every read, before its records are used.
+convert replaces a dataset under the same names, and often with the same sizes, and the new records pass their
+checksums too. So each file's size and stamp are checked after every read, before its records are used.
 """
 
 from collections.abc import Generator, Iterator, Sequence
@@ -71,21 +71,22 @@ class PinnedShard:
 
     def blocks(self) -> Generator[Block, None, None]:
         """Yield the records. Raises `DataError` at damage, or if they are more or fewer than listed."""
-        location, found = self.file.location, 0
+        location = self.file.location
+        seen = 0
         with self.reading(), closing(read_blocks(location)) as blocks:
             for block in blocks:
-                if not found or location.local_path:  # A download keeps to the version that it began with.
+                if not seen or location.local_path:  # A download keeps to the version that it began with.
                     self._require_unchanged()
-                found += len(block)
-                if self.records is not None and found > self.records:
+                seen += len(block)
+                if self.records is not None and seen > self.records:
                     raise self._miscounted("holds more")
                 yield block
-            if self.records is not None and found < self.records:
-                raise self._miscounted(f"ends after {found:,}")
+            if self.records is not None and seen < self.records:
+                raise self._miscounted(f"ends after {seen:,}")
 
     @contextmanager
     def reading(self) -> Iterator[Location]:
-        """Lend the file. What was read from it is of the pinned shard once the block has ended."""
+        """Yield the file's location. On leaving the block, raise `ReplacedError` if the file has changed."""
         try:
             yield self.file.location
         except ReplacedError:
@@ -101,17 +102,20 @@ class PinnedShard:
             return f"{file}: {record_place(number, offset, sniff(stream))}"
 
     def _require_unchanged(self) -> None:
-        now = _entry(self.file)
-        if now and now.size == self.size and (now.stamp == self.stamp or self._has_listed_checksum()):
-            self.stamp = now.stamp
-        else:
+        entry = _entry(self.file)
+        if entry is None or entry.size != self.size:
             raise ReplacedError.of(self.file.location)
+        if entry.stamp != self.stamp and not self._has_listed_checksum():
+            raise ReplacedError.of(self.file.location)
+        self.stamp = entry.stamp
 
     def _has_listed_checksum(self) -> bool:
-        """Whether the file was only touched, or written again with the same bytes."""
+        """Return whether the file was only touched, or written again with the same bytes."""
+        if not self.file.crc32c:
+            return False
         checksum = 0
         with suppress(FileNotFoundError):
-            for chunk in Span(self.file.location, 0, self.size).chunks() if self.file.crc32c else ():
+            for chunk in Span(self.file.location, 0, self.size).chunks():
                 checksum = google_crc32c.extend(checksum, chunk)
         return f"{checksum:08x}" == self.file.crc32c
 
@@ -122,13 +126,14 @@ class PinnedShard:
 
 @contextmanager
 def pinned_split(data: Data, split: str | None) -> Iterator[tuple[str, list[PinnedShard]]]:
-    """Give a split's name and shards, for a block that may also read their indexes and a sample of them.
+    """Yield a split's name and shards. Inside the block, their indexes and a sample can safely be read.
 
     Raises `DataError` if a shard is missing or has the wrong size. convert removes the manifest first and
-    writes it last, so if it is still the same when the block ends, all that was seen belongs to it.
+    writes it last, so an unchanged manifest at the end of the block proves that no file was replaced.
     """
     name, files = data.select(split)
-    if missing := [file for file, its_split in data.missing.items() if its_split == name]:
+    missing = [file for file, file_split in data.missing.items() if file_split == name]
+    if missing:
         raise DataError(
             f"{data.name}: split {name!r} lacks {counted(len(missing), 'shard')}: "
             f"{some_of((file.name for file in missing), 3)}. Fetch what is missing, or read just the shards "
@@ -144,27 +149,28 @@ def pinned_split(data: Data, split: str | None) -> Iterator[tuple[str, list[Pinn
 
 def _pinned(file: ShardFile, entry: Entry | None) -> PinnedShard:
     if entry is None:
-        listed = "the manifest lists this shard, but " * (file.size is not None)
+        listed = "" if file.size is None else "the manifest lists this shard, but "
         raise DataError(f"{file.location}: {listed}it is missing. {REBUILD}")
     if file.size not in (None, entry.size):
-        found = counted(entry.size, "byte")
-        raise DataError(f"{file.location}: it has {found}, where the manifest says {file.size:,}. {REBUILD}")
+        size = counted(entry.size, "byte")
+        raise DataError(f"{file.location}: it has {size}, where the manifest says {file.size:,}. {REBUILD}")
     return PinnedShard(file, file.records, entry.size, entry.stamp)
 
 
 def _entries(files: Sequence[ShardFile]) -> list[Entry | None]:
-    """Look at each file. A dataset in an object store takes one request, rather than one for each shard."""
-    folders = {file.location.parent for file in files if file.manifest and not file.location.local_path}
-    listed = {folder / entry.path: entry for folder in folders for entry in folder.children()}
+    """Stat each file. A dataset in an object store takes one listing, not a request for each shard."""
     if not files:
         return []
+    folders = {file.location.parent for file in files if file.manifest and not file.location.local_path}
+    listed = {folder / entry.path: entry for folder in folders for entry in folder.children()}
     return for_each(files[0].location, files, lambda file: listed.get(file.location) or _entry(file))
 
 
 def _entry(file: ShardFile) -> Entry | None:
-    if file.crc32c or (path := file.location.local_path) is None:
+    path = file.location.local_path
+    if file.crc32c or path is None:
         return file.location.stat()
-    # The usual stamp also changes with a file's permissions or links, and here no checksum could clear it.
+    # The usual stamp also changes with permissions or links, and there is no checksum to rule that out.
     with suppress(FileNotFoundError, NotADirectoryError):
         status = path.stat()
         return Entry(path.name, status.st_size, status.st_mtime_ns)

@@ -26,28 +26,35 @@ class Share(NamedTuple):
     """One worker's records."""
 
     shards: Sequence[PinnedShard]
-    """All those of the split."""
+    """All the shards of the split."""
     portions: Sequence[Portion]
     records: int | None
-    """How many an epoch gives, where known. For equal parts it can be one less than the portions hold."""
+    """The records in an epoch, if known. For equal parts it can be one less than the portions hold."""
 
 
 def share_of(shards: Sequence[PinnedShard], part: tuple[int, int], *, equal: bool) -> Share:
     """Return the fixed share of worker `index` of `count`. Equal parts need shards that are counted."""
     lengths = [shard.records for shard in shards if shard.records is not None]
     if len(lengths) < len(shards):
-        return Share(shards, _dealt(len(shards), *part), None)
-    run = run_of(sum(lengths), part)
-    return Share(shards, _portions(enumerate(lengths), run), sum(lengths) // part[1] if equal else len(run))
+        return Share(shards, _uncounted_portions(len(shards), *part), None)
+    total = sum(lengths)
+    run = run_of(total, part)
+    records = total // part[1] if equal else len(run)
+    return Share(shards, _portions(enumerate(lengths), run), records)
 
 
-def dealt_anew(share: Share, part: tuple[int, int], random: np.random.RandomState) -> Share:
-    """Return a share of the same length, from counted shards that all workers lay in one random ring."""
+def reshuffled_share(share: Share, part: tuple[int, int], random: np.random.RandomState) -> Share:
+    """Return another share of the same length. The shards must be counted, and all workers share `random`.
+
+    The shards are shuffled into a ring, and the workers' runs start at a random record of it.
+    """
     order = random.permutation(len(share.shards)).tolist()
     lengths = [(shard, share.shards[shard].records or 0) for shard in order]
     total = sum(records for _, records in lengths)
-    run, turn = run_of(total, part), int(random.randint(max(total, 1), dtype=np.int64))
-    return share._replace(portions=_portions(lengths * 2, range(run.start + turn, run.stop + turn)))
+    run = run_of(total, part)
+    offset = int(random.randint(max(total, 1), dtype=np.int64))
+    rotated = range(run.start + offset, run.stop + offset)
+    return share._replace(portions=_portions(lengths * 2, rotated))
 
 
 def run_of(total: int, part: tuple[int, int]) -> range:
@@ -58,10 +65,12 @@ def run_of(total: int, part: tuple[int, int]) -> range:
 
 def with_counts(shards: Sequence[PinnedShard]) -> list[PinnedShard]:
     """Read through the shards of unknown length to count them."""
-    return [
-        shard if shard.records is not None else replace(shard, records=sum(map(len, shard.blocks())))
-        for shard in shards
-    ]
+    counted = []
+    for shard in shards:
+        if shard.records is None:
+            shard = replace(shard, records=sum(map(len, shard.blocks())))
+        counted.append(shard)
+    return counted
 
 
 def with_indexes(shards: Sequence[PinnedShard]) -> list[PinnedShard]:
@@ -77,21 +86,22 @@ def with_indexes(shards: Sequence[PinnedShard]) -> list[PinnedShard]:
 
 
 def _portions(lengths: Iterable[tuple[int, int]], run: range) -> list[Portion]:
-    """Return what a run covers of shards that lie end to end, each given as its number and its length."""
+    """Return the portions that `run` covers. `lengths` has each shard's number and length, in order."""
     portions = []
     first = 0
     for shard, records in lengths:
-        low, high = max(run.start - first, 0), min(run.stop - first, records)
+        low = max(run.start - first, 0)
+        high = min(run.stop - first, records)
         if low < high:
             portions.append(Portion(shard, low, high if high < records else None))
         first += records
     return portions
 
 
-def _dealt(shards: int, index: int, count: int) -> list[Portion]:
-    """Deal whole shards while they go round, then every `count`-th record of each of the rest."""
+def _uncounted_portions(shards: int, index: int, count: int) -> list[Portion]:
+    """Deal whole shards evenly. Of the shards left over, each worker gets every `count`-th record."""
     whole = shards - shards % count
-    return [
-        *map(Portion, range(index, whole, count)),
-        *(Portion(shard, (index + shard) % count, None, count) for shard in range(whole, shards)),
-    ]
+    portions = [Portion(shard) for shard in range(index, whole, count)]
+    for shard in range(whole, shards):
+        portions.append(Portion(shard, start=(index + shard) % count, step=count))
+    return portions

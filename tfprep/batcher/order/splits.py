@@ -10,26 +10,26 @@ from tfprep.errors import UsageError, some_of
 SplitArg: TypeAlias = str | Sequence[str]
 
 JOINER = "+"
-"""What stands between the names of splits that are read as one. No split's own name has it."""
+"""Joins the names of splits that are read as one. A split's name cannot contain it."""
 
 
 def open_split(data: DataArg, split: SplitArg | None) -> tuple[Data, str]:
-    """Return the data and the name of the split to read. Several splits are joined into one of the data."""
-    found = open_data(data)
-    if found.repeated:
+    """Return the data and the name of the split to read. Several splits are merged into a new one."""
+    opened = open_data(data)
+    if opened.repeated:
         raise UsageError(
-            f"The data names {found.repeated[0]} twice, and each record comes once an epoch. Name it once. "
+            f"The data names {opened.repeated[0]} twice, and each record comes once an epoch. Name it once. "
             "To draw rare classes more often, give --balance."
         )
     if split is None:
-        return found, found.select(None)[0]
+        return opened, opened.select(None)[0]
     given = split.split(",") if isinstance(split, str) else list(split)
     if not given or not all(isinstance(name, str) for name in given):
         raise UsageError(f'split is {split!r}. Give a name, or a list of names such as ["f0", "f2"].')
-    names = [found.select(name.strip())[0] for name in given]
+    names = [opened.select(name.strip())[0] for name in given]
     if len(set(names)) < len(names):
         raise UsageError(f"--split names {some_of(names)}. Name each split once.")
-    return _joined(found, names), JOINER.join(names)
+    return _joined(opened, names), JOINER.join(names)
 
 
 def _joined(data: Data, names: Sequence[str]) -> Data:
