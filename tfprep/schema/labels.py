@@ -59,7 +59,9 @@ class Classes:
 
     def record_labels(self, values: Sequence[int], texts: Sequence[bytes], *, hot: bool) -> list[Label]:
         """Return the classes of a whole record. With `hot`, `values` has a 0 or a 1 for each class."""
-        ids = [place for place, value in enumerate(values, self.first) if value] if hot else values
+        ids = values
+        if hot:
+            ids = [number for number, value in enumerate(values, self.first) if value]
         if self.names:  # Without a list of classes, -1 may well be one.
             ids = [number for number in ids if number != NO_LABEL]
         return [label for label in self.labels(ids, texts) if label.name]
@@ -69,13 +71,18 @@ class Classes:
         """Return the longest list if it gives every id the same name as the others do, and else None."""
         named = list(filter(None, lists))
         longest = max(named, key=len, default=cls())
-        agree = all(it.first == longest.first and it.names == longest.names[: len(it)] for it in named)
-        return longest if agree else None
+        for classes in named:
+            if classes.first != longest.first or classes.names != longest.names[: len(classes)]:
+                return None
+        return longest
 
     def _name(self, number: int | None, text: bytes | None) -> str:
-        if number is not None and (name := self.name(number)) is not None:
+        name = None if number is None else self.name(number)
+        if name is not None:
             return name
-        return text.decode(errors="backslashreplace") if text else "" if number is None else str(number)
+        if text:
+            return text.decode(errors="backslashreplace")
+        return "" if number is None else str(number)
 
 
 @dataclass(frozen=True)
@@ -97,11 +104,12 @@ class Skeleton:
     def of_names(cls, names: Sequence[str], edges: Iterable[tuple[int, int]] = ()) -> Self:
         """Pair the points by their names, such as `left_eye` and `right_eye`, or `l_hip` and `r_hip`."""
         places = {name.lower(): place for place, name in enumerate(names)}
-        rights = (
-            _LEFT.sub(lambda left: "right" if len(left[0]) > 1 else "r", name).lower() for name in names
-        )
-        pairs = ((left, places.get(right, left)) for left, right in enumerate(rights))
-        return cls(tuple(names), tuple(edges), tuple(pair for pair in pairs if _differ(names, *pair)))
+        pairs = []
+        for left, name in enumerate(names):
+            right_name = _LEFT.sub(_as_right, name).lower()
+            if right_name != name.lower() and right_name in places:
+                pairs.append((left, places[right_name]))
+        return cls(tuple(names), tuple(edges), tuple(pairs))
 
     @property
     def mirrored(self) -> list[int]:
@@ -113,7 +121,7 @@ class Skeleton:
 
     @property
     def unpaired(self) -> list[str]:
-        """The points that have a side and no pair. Points that are only numbered may have one, too."""
+        """The unpaired points that may have a side: by their name, or because all are only numbered."""
         paired = {place for pair in self.pairs for place in pair}
         names = [name for place, name in enumerate(self.names) if place not in paired]
         stems = {name.rstrip("0123456789") for name in self.names}
@@ -125,33 +133,34 @@ class Skeleton:
         return [name for name in names if _SIDE.search(name) or counts[sideless[name]] > 1]
 
     def to_json(self) -> dict[str, Any]:
-        edges, pairs = (list(map(list, links)) for links in (self.edges, self.pairs))
-        return {"names": list(self.names), "skeleton": edges, "flip_pairs": pairs}
+        return {
+            "names": list(self.names),
+            "skeleton": list(map(list, self.edges)),
+            "flip_pairs": list(map(list, self.pairs)),
+        }
 
     @classmethod
     def from_json(cls, stored: Mapping[str, Any]) -> Self:
         """Raises `ValueError` or `TypeError` for anything that `to_json` does not give."""
-        edges, pairs = (
-            tuple((int(one), int(other)) for one, other in stored.get(key, ()))
-            for key in ("skeleton", "flip_pairs")
-        )
+        edges = _links(stored.get("skeleton", ()))
+        pairs = _links(stored.get("flip_pairs", ()))
         return cls(tuple(map(str, stored.get("names", ()))), edges, pairs)
 
 
-def _differ(names: Sequence[str], one: int, other: int) -> bool:
-    return names[one].lower() != names[other].lower()
+def _as_right(left: re.Match[str]) -> str:
+    return "right" if len(left[0]) > 1 else "r"
+
+
+def _links(stored: Iterable[Sequence[Any]]) -> tuple[tuple[int, int], ...]:
+    return tuple((int(one), int(other)) for one, other in stored)
 
 
 _LIMBS = ("eye", "ear", "shoulder", "elbow", "wrist", "hip", "knee", "ankle")
+_CENTRE_EDGES = ((0, 1), (0, 2), (1, 2), (5, 6), (11, 12))
+_LEFT_EDGES = ((1, 3), (3, 5), (5, 7), (7, 9), (5, 11), (11, 13), (13, 15))
+_RIGHT_EDGES = ((2, 4), (4, 6), (6, 8), (8, 10), (6, 12), (12, 14), (14, 16))
 PERSON = Skeleton.of_names(
     ["nose", *(f"{side}_{limb}" for limb in _LIMBS for side in ("left", "right"))],
-    [
-        *((0, 1), (0, 2), (1, 2), (5, 6), (11, 12)),
-        *(
-            (a + side, b + side)
-            for side in (0, 1)
-            for a, b in ((1, 3), (3, 5), (5, 7), (7, 9), (5, 11), (11, 13), (13, 15))
-        ),
-    ],
+    _CENTRE_EDGES + _LEFT_EDGES + _RIGHT_EDGES,
 )
 """COCO's 17 keypoints, which many files use without naming or joining them."""

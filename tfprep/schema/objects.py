@@ -54,7 +54,7 @@ class Objects:
     keypoints: Column | None = None
     """[n, K, 3]: y, x and visibility, in the units of the boxes. A point that is not labelled is all 0."""
     in_pixels: bool = False
-    """Whether the boxes are in pixels, rather than fractions of the image's size. An area always is."""
+    """Whether the boxes are in pixels, rather than fractions of the image's size. Areas are always pixels."""
     skeleton: Skeleton | None = None
     """What the keypoints mean. A source has one for all its objects, and leaves this None."""
 
@@ -66,17 +66,19 @@ class Objects:
         return len(self.boxes)
 
     def take(self, rows: NDArray[np.integer] | NDArray[np.bool_] | slice) -> Self:
+        masks = None if self.masks is None else self.masks[rows]
+        keypoints = None if self.keypoints is None else self.keypoints[rows]
         return replace(
             self,
             boxes=self.boxes[rows],
             labels=self.labels[rows],
             fields={name: column[rows] for name, column in self.fields.items()},
-            masks=None if self.masks is None else self.masks[rows],
-            keypoints=None if self.keypoints is None else self.keypoints[rows],
+            masks=masks,
+            keypoints=keypoints,
         )
 
     def only_boxes(self) -> Self:
-        """Return the boxes with their labels and fields, and nothing else that is drawn."""
+        """Return the boxes with their labels and fields, without masks or keypoints."""
         return type(self)(self.boxes, self.labels, self.fields, in_pixels=self.in_pixels)
 
     def stated_fields(self, row: int) -> dict[str, float]:
@@ -98,8 +100,11 @@ class Objects:
 
     def stated_features(self) -> dict[str, Kind]:
         """Return the features of those `OBJECT_FIELDS` that any object has a value for, with their types."""
-        present = [field for field in OBJECT_FIELDS if field.name in self.fields]
-        return {it.feature: it.kind for it in present if not np.isnan(self.fields[it.name]).all()}
+        features = {}
+        for name, feature, kind in OBJECT_FIELDS:
+            if name in self.fields and not np.isnan(self.fields[name]).all():
+                features[feature] = kind
+        return features
 
     @property
     def has_masks(self) -> bool:
@@ -107,22 +112,23 @@ class Objects:
 
     @classmethod
     def concatenate(cls, several: Sequence[Self]) -> Self:
-        """Join objects that are in one unit. A column that only some have is unstated in the others."""
+        """Join objects that share one unit. A column that only some have gets NaN, None or 0 in the rest."""
         filled = [objects for objects in several if len(objects)]
         if not filled:
             return cls.empty()
         [in_pixels] = {objects.in_pixels for objects in filled}
         lengths = [len(objects) for objects in filled]
         names = dict.fromkeys(name for objects in filled for name in objects.fields)
-        fields = {name: _joined([it.fields.get(name) for it in filled], lengths, np.nan) for name in names}
-        return cls(
-            boxes=np.concatenate([objects.boxes for objects in filled]),
-            labels=np.concatenate([objects.labels for objects in filled]),
-            fields={name: column for name, column in fields.items() if column is not None},
-            masks=_joined([objects.masks for objects in filled], lengths, None),
-            keypoints=_joined([objects.keypoints for objects in filled], lengths, 0),
-            in_pixels=in_pixels,
-        )
+        fields = {}
+        for name in names:
+            column = _joined([objects.fields.get(name) for objects in filled], lengths, np.nan)
+            if column is not None:
+                fields[name] = column
+        boxes = np.concatenate([objects.boxes for objects in filled])
+        labels = np.concatenate([objects.labels for objects in filled])
+        masks = _joined([objects.masks for objects in filled], lengths, None)
+        keypoints = _joined([objects.keypoints for objects in filled], lengths, 0)
+        return cls(boxes, labels, fields, masks, keypoints, in_pixels)
 
 
 def object_column(items: Iterable[object]) -> Column:

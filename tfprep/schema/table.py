@@ -1,4 +1,4 @@
-"""The schemas that convert writes. Code asks a row what it needs to know, and never compares names."""
+"""The schemas that convert writes. Callers read a schema's attributes, and never compare its name."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -50,7 +50,7 @@ class RecordSchema:
         """Return the ids and names of a record's classes, or of its boxes'."""
         ids: FeatureValue
         names: FeatureValue
-        if len(labels) == 1 and labels[0].id is not None:  # Scalars encode to the same bytes, and sooner.
+        if len(labels) == 1 and labels[0].id is not None:  # Scalars encode to the same bytes, faster.
             ids, names = labels[0].id, labels[0].name
         else:
             ids = np.array([label.id for label in labels], np.int64)

@@ -42,8 +42,8 @@ class Boxes(AnnotationKind):
     def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
         lists = [stored[name] for name in self.corners]
         if len(set(map(len, lists))) > 1 or sum(map(len, lists)) % 4:
-            found = ", ".join(f"{len(stored[name])} in {name!r}" for name in self.corners)
-            raise DataError(f"it has coordinates that make no whole boxes: {found}")
+            counts = ", ".join(f"{len(stored[name])} in {name!r}" for name in self.corners)
+            raise DataError(f"it has coordinates that make no whole boxes: {counts}")
         boxes = np.stack(lists, axis=1).reshape(-1, 4)
         if self.kind == "int64" or (self.may_be_in_pixels and are_pixels(boxes)):
             boxes = (boxes / (*size, *size)).astype(np.float32)

@@ -1,4 +1,4 @@
-"""`ObjectFeatures`: where some records keep their objects, and the one place that pairs up those lists."""
+"""`ObjectFeatures`: the features that hold a record's objects, and how their lists become `Objects`."""
 
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import dataclass, field, replace
@@ -54,14 +54,14 @@ class ObjectFeatures:
         return *specs, *self.fields.values()
 
     def with_fields(self, names: Collection[str]) -> Self:
-        """Return features that decode no other fields than these."""
+        """Return a copy that decodes only the named fields."""
         return replace(self, fields={name: spec for name, spec in self.fields.items() if name in names})
 
     def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Objects:
         """Return the objects in one record's `specs`, whose image has this size. Labels stay as stored.
 
-        Other writers leave a list empty where they have nothing to say, so that is a column not stated. A
-        list of any other length than the boxes' raises `DataError`.
+        An empty list counts as an absent column, since other writers store one for missing values. Any other
+        list whose length differs from the number of boxes raises `DataError`.
         """
         decoded = {kind.key: kind.decode(stored, size) for kind in self.kinds}
         boxes = len(decoded[Boxes.key])

@@ -52,9 +52,9 @@ class Keypoints(AnnotationKind):
         if not len(visibility):  # Other tools may leave it out, and mark a missing point with NaN.
             visibility = np.full(len(y), IN_SIGHT)
         if not len(y) == len(x) == len(visibility) or len(y) % len(self.skeleton.names):
-            found = ", ".join(f"{len(stored[spec.name])} in {spec.name!r}" for spec in self.specs)
+            counts = ", ".join(f"{len(stored[spec.name])} in {spec.name!r}" for spec in self.specs)
             raise DataError(
-                f"it has keypoints that make no whole sets of {len(self.skeleton.names)}: {found}"
+                f"it has keypoints that make no whole sets of {len(self.skeleton.names)}: {counts}"
             )
         points = np.stack([y, x, visibility], axis=1).astype(np.float32)
         points[~np.isfinite(points).all(axis=1) | (points[:, 2] <= 0)] = 0
@@ -81,10 +81,13 @@ class Keypoints(AnnotationKind):
             return
         sets = objects.keypoints.clip(0, (1, 1, IN_SIGHT)).tolist()
         for points, label in zip(sets, objects.labels, strict=True):
-            for start, end in ((points[one], points[other]) for one, other in self.skeleton.edges):
+            for one, other in self.skeleton.edges:
+                start, end = points[one], points[other]
                 if start[2] and end[2]:
                     yield Line(start[0], start[1], end[0], end[1], label)
-            yield from (Dot(y, x, visibility < IN_SIGHT, label) for y, x, visibility in points if visibility)
+            for y, x, visibility in points:
+                if visibility:
+                    yield Dot(y, x, visibility < IN_SIGHT, label)
 
     def describe(self, count: int) -> str:
         return f"{counted(count, 'set')} of {counted(len(self.skeleton.names), 'keypoint')}"

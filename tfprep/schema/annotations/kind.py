@@ -1,4 +1,4 @@
-"""What every kind of annotation of objects provides, and the marks that it is drawn with."""
+"""The interface of each kind of object annotation, and the marks that draw them."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
@@ -90,12 +90,12 @@ class AnnotationKind(ABC):
 
     @abstractmethod
     def as_array(self, objects: Objects, size: Size) -> Annotation:
-        """Return the column as a batch holds it, for an image of this size. It is empty if it is absent."""
+        """Return the column as a batch holds it, for an image of this size. An absent one is empty."""
 
     @abstractmethod
     def marks(self, objects: Objects) -> Iterator[Mark]:
-        """Yield what draws the column, in the colours of the objects' labels."""
+        """Yield the marks that draw the column, in the colours of the objects' labels."""
 
     def describe(self, count: int) -> str:
-        """Say that a record has this many of them, for a message."""
+        """Describe `count` annotations of this kind, for a message."""
         return f"{counted(count, 'value')} in {self.specs[0].name!r}"

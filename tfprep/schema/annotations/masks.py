@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.errors import DataError
+from tfprep.images.colour import without_alpha
 from tfprep.images.id_maps import encode_ids, read_ids
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
@@ -68,7 +69,9 @@ class SemanticMask:
         for label in classes.labels(list(pixel_counts(annotation))):
             if label.id == IGNORE:
                 yield Tint(annotation == IGNORE, Label(keys.NO_LABEL, "ignore"))
-            elif label.id or not (label.name == "0" or is_background(label.name)):
+                continue
+            is_background_class = label.id == 0 and (label.name == "0" or is_background(label.name))
+            if not is_background_class:
                 yield Tint(annotation == label.id, label)
 
 
@@ -87,7 +90,7 @@ class ObjectMasks(AnnotationKind):
         return (FeatureSpec(self.feature, "bytes", (None,)),)
 
     def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
-        """Return a `LazyMask` for each file. A bad file raises `DataError` only when its turn comes."""
+        """Return a `LazyMask` for each file. A bad file raises `DataError` only when it is called."""
         return object_column(partial(self._decode_one, file, size) for file in stored[self.feature])
 
     def encode(self, column: Column) -> dict[str, FeatureValue]:
@@ -112,7 +115,7 @@ class ObjectMasks(AnnotationKind):
 
 
 def is_background(name: str) -> bool:
-    """Tell whether a class of this name stands for all that is no object."""
+    """Tell whether a class name means the background, such as `__background__` or `bg`."""
     return name.strip("_").lower() in _BACKGROUND_NAMES
 
 
@@ -122,19 +125,20 @@ def is_void(name: str) -> bool:
 
 
 def holds_place_of_ignore(names: Mapping[int, str]) -> bool:
-    """Tell whether some names by id have one for 255, and it stands for no class."""
+    """Tell whether the name of id 255 is only a placeholder: a void name, or `255` in a run of ids."""
     name = names.get(IGNORE, "")
     return is_void(name) or (name == str(IGNORE) and IGNORE - 1 in names)
 
 
 def void_ignored(ids: Mapping[int, int]) -> dict[int, int | None]:
-    """Return the ids of some values, with None for "ignore"."""
+    """Return the mapping from values to ids, with None in place of `IGNORE`."""
     return {value: None if number == IGNORE else number for value, number in ids.items()}
 
 
 def pixel_counts(mask: Annotation) -> dict[int, int]:
     """Count the pixels of each id that occurs in a semantic mask, in id order."""
-    flat, length = mask.ravel(), int(mask.max(initial=0)) + 1
+    flat = mask.ravel()
+    length = int(mask.max(initial=0)) + 1
     pieces = np.array_split(flat, flat.size // _COUNTED_AT_ONCE + 1)
     counts = np.sum([np.bincount(piece, minlength=length) for piece in pieces], axis=0)
     return {number: int(counts[number]) for number in np.flatnonzero(counts).tolist()}
@@ -146,7 +150,7 @@ def _stored_ids(file: bytes, feature: str, size: Size) -> NDArray[Any]:
     except DataError as error:
         raise DataError(f"it has a bad mask in {feature!r}: {error}") from error
     if ids.ndim == 3:
-        colours = ids[..., : 3 if ids.shape[2] >= 3 else 1]
+        colours = without_alpha(ids)
         if (colours != colours[..., :1]).any():
             raise DataError(f"it has a mask of colours in {feature!r}, where ids are needed")
         ids = ids[..., 0]

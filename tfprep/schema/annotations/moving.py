@@ -15,7 +15,7 @@ _TOLERANCE = 0.01  # In pixels: float32 can put a point on the edge a little bey
 
 
 def move_mask(mask: Ids, geometry: Geometry) -> Ids:
-    """Return a semantic mask on the canvas. What shows none of the image is ignored."""
+    """Return a semantic mask on the canvas. Pixels outside the image become `IGNORE`."""
     return move_ids(mask, geometry, IGNORE)
 
 
@@ -55,7 +55,7 @@ def _moved_boxes(corners: NDArray[np.float64], geometry: Geometry) -> Column:
 
 
 def _moved_keypoints(objects: Objects, geometry: Geometry) -> Column | None:
-    """A point that leaves the view is no longer labelled."""
+    """Return the keypoints on the canvas. A point that leaves the view becomes unlabelled."""
     stated = objects.keypoints
     if stated is None:
         return None
@@ -69,7 +69,7 @@ def _moved_keypoints(objects: Objects, geometry: Geometry) -> Column | None:
     moved = stated.copy()
     moved[..., :2] = points
     moved[~is_shown.all(axis=2) | (stated[..., 2] == 0)] = 0
-    # One flip shows a mirror image, whose left hand is the right one. Two flips are only a turn.
+    # One flip makes a mirror image, which swaps left and right. Two flips are only a rotation.
     if objects.skeleton and len(geometry.flipped_axes) == 1:
         return moved[:, objects.skeleton.mirrored]
     return moved

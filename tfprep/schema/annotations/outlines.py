@@ -27,7 +27,7 @@ class Outline(NamedTuple):
 
     @classmethod
     def of_polygons(cls, polygons: Iterable[ArrayLike], *, relative: bool = False) -> Self:
-        """Raises `ValueError` or `TypeError` for anything but finite pairs. Fewer than three are no shape."""
+        """Skip polygons of under three corners. Raises `ValueError` or `TypeError` unless all are numbers."""
         arrays = [np.asarray(polygon, np.float64).reshape(-1, 2) for polygon in polygons]
         if not all(np.isfinite(array).all() for array in arrays):
             raise ValueError("a corner is not a number")
@@ -63,14 +63,15 @@ class Outline(NamedTuple):
             return _mask_of_runs(np.frombuffer(self.runs, np.uint32).astype(np.int64), size)
         if not self.polygons:
             return np.zeros(size, np.uint8)
-        unit, limit = (width, height) if self.relative else 1, _FARTHEST * max(size)
-        polygons = [(corner * unit).clip(-limit, limit).ravel().tolist() for corner in self.corners()]
+        unit = (width, height) if self.relative else 1
+        limit = _FARTHEST * max(size)
+        polygons = [(corners * unit).clip(-limit, limit).ravel().tolist() for corners in self.corners()]
         encoded = coco.merge(coco.frPyObjects(polygons, height, width))
         return _mask_of_runs(run_lengths(encoded["counts"].decode()), size)
 
 
 def _mask_of_runs(runs: NDArray[np.int64], size: Size) -> NDArray[np.uint8]:
-    """Unpack only the columns that are set. An object covers few, and pycocotools would write them all."""
+    """Return the mask, unpacking only the few columns that the object covers. pycocotools writes all."""
     mask = np.zeros(size, np.uint8)
     if len(runs) < 2:
         return mask
@@ -97,7 +98,10 @@ def run_lengths(text: str) -> NDArray[np.int64]:
     if lengths.max() > _MOST_GROUPS:
         raise ValueError("a run is too long")
     starts = ends - lengths + 1
-    runs = np.add.reduceat((codes & 31) << 5 * (np.arange(len(codes)) - starts.repeat(lengths)), starts)
-    runs -= (codes[ends] >= 16) * (1 << 5 * lengths)
-    runs[1::2], runs[2::2] = runs[1::2].cumsum(), runs[2::2].cumsum()
+    shifts = 5 * (np.arange(len(codes)) - starts.repeat(lengths))
+    runs = np.add.reduceat((codes & 31) << shifts, starts)
+    is_negative = codes[ends] >= 16
+    runs -= is_negative * (1 << 5 * lengths)
+    runs[1::2] = runs[1::2].cumsum()
+    runs[2::2] = runs[2::2].cumsum()
     return np.asarray(runs)
