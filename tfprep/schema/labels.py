@@ -52,9 +52,12 @@ class Classes:
 
     def labels(self, ids: Sequence[int], texts: Sequence[bytes] = ()) -> list[Label]:
         """Name each id by this list, else by the record's own text, else by its digits."""
-        if ids and len(texts) != len(ids):
+        if not ids:
+            texts = [text for text in texts if len(text) <= _LONGEST_NAME]
+        elif len(texts) == len(ids):  # Blank a long text, so that the others stay with their ids.
+            texts = [text if len(text) <= _LONGEST_NAME else b"" for text in texts]
+        else:
             texts = ()
-        texts = [text for text in texts if len(text) <= _LONGEST_NAME]
         return [Label(number, self._name(number, text)) for number, text in zip_longest(ids, texts)]
 
     def record_labels(self, values: Sequence[int], texts: Sequence[bytes], *, hot: bool) -> list[Label]:
