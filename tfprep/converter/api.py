@@ -149,22 +149,24 @@ def convert(
         keep_leaks=keep_leaks,
     )
     with collecting() as diagnostics, ExitStack() as stack:
+        recipe = Recipe(
+            size=parse_size(size),
+            fit=fit,
+            filter=filter,
+            max_side=max_side,
+            short_side=short_side,
+            crop_fraction=crop_fraction,
+            channels=3 if channels is None else channels,
+            encoding=encoding,
+            quality=quality,
+            pad_value=pad_value,
+            value_range=parse_value_range(value_range),
+            bands=parse_bands(bands),
+        )
+        renames = rename_classes if isinstance(rename_classes, Mapping) else _listed(rename_classes)
         options = ConvertOptions(
             schema=schema,
-            recipe=Recipe(
-                size=parse_size(size),
-                fit=fit,
-                filter=filter,
-                max_side=max_side,
-                short_side=short_side,
-                crop_fraction=crop_fraction,
-                channels=3 if channels is None else channels,
-                encoding=encoding,
-                quality=quality,
-                pad_value=pad_value,
-                value_range=parse_value_range(value_range),
-                bands=parse_bands(bands),
-            ),
+            recipe=recipe,
             channels=channels,
             max_pixels=max_pixels,
             fractions=parse_fractions(split),
@@ -179,13 +181,7 @@ def convert(
             on_bad=on_bad,
             multi_label=label_separator is not None,
             keep_ids=keep_ids,
-            class_edits=ClassEdits(
-                parse_renames(
-                    rename_classes if isinstance(rename_classes, Mapping) else _listed(rename_classes)
-                ),
-                _listed(only_classes),
-                _listed(drop_classes),
-            ),
+            class_edits=ClassEdits(parse_renames(renames), _listed(only_classes), _listed(drop_classes)),
             limit=limit,
             group_pattern=group_pattern,
             group_similar=group_similar,
@@ -201,12 +197,16 @@ def convert(
             options=options,
             running=RunnerOptions(workers, scheduler, _listed(place), soft_placement),
             overwrite=overwrite,
-            depfile=None if depfile is None else locate(depfile),
-            lock=None if lock is None else locate(lock),
+            depfile=_locate_optional(depfile),
+            lock=_locate_optional(lock),
             other_inputs=[class_file] if class_file else [],
         )
         run = ConvertRun(request, progress, stack, diagnostics)
-        return run.rehearse() if dry_run else run.perform()
+        return run.dry_run() if dry_run else run.execute()
+
+
+def _locate_optional(path: "PathArg | None") -> Location | None:
+    return None if path is None else locate(path)
 
 
 def _sources(
@@ -214,10 +214,13 @@ def _sources(
 ) -> list[tuple[str | None, Location]]:
     if isinstance(source, Mapping):
         return [(split, locate(place)) for split, place in source.items()]
-    return [_source(each) for each in ([source] if isinstance(source, str | os.PathLike) else source)]
+    if isinstance(source, str | os.PathLike):
+        return [_source(source)]
+    return [_source(argument) for argument in source]
 
 
 def _source(argument: PathArg) -> tuple[str | None, Location]:
+    """Return the split of a `SPLIT=SOURCE` argument, or None, and the source's location."""
     if isinstance(argument, str):
         split, equals, place = argument.partition("=")
         # `year=2024` may be a folder.

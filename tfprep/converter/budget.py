@@ -1,6 +1,6 @@
 """`--on-bad auto`: refuses a dataset that has lost a class, or too many of a split's samples or boxes.
 
-Losses count in the source's own splits, so that the lots of `--split` decide nothing.
+Losses are counted by the source's own splits, so that the random draw of `--split` cannot affect the verdict.
 """
 
 import re
@@ -21,28 +21,32 @@ from tfprep.images.picture import NOT_AN_IMAGE
 from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.tables.cells import whole_number
 
-_HAS_ENDING = re.compile(r"\.\w{1,8}$")
+_EXTENSION = re.compile(r"\.\w{1,8}$")
 
 
 @dataclass
 class _SplitLosses:
-    """What became of one of the source's splits."""
+    """The samples, boxes and classes that one of the source's splits kept and lost."""
 
     offered: int
-    """The samples that reached the plan."""
+    """The number of samples that reached the plan."""
     unplanned: list[Note] = field(default_factory=list)
-    """The rejections of those that did not."""
+    """The rejections of samples that did not reach the plan."""
     planned: int = 0
     unstored: list[Note] = field(default_factory=list)
+    """The rejections of planned samples."""
     boxes: int = 0
     empty_boxes: list[Note] = field(default_factory=list)
     stored_classes: set[str] = field(default_factory=set)
     lost_classes: set[str] = field(default_factory=set)
-    """The classes of what was lost."""
+    """The classes of the lost samples."""
 
 
 def refuse_losses(plan: ConvertPlan, all_stats: Mapping[str, EncodeStats] | None = None) -> None:
-    """Raise `DataError` for losses past the budget. Without each split's stats, only the source's count."""
+    """Raise `DataError` for losses past the budget.
+
+    `all_stats` has the encoder's results by split. Without it, only losses in reading the source count.
+    """
     tallies = {name: _SplitLosses(count) for name, count in plan.offered.items()}
     _add_source_losses(plan, tallies)
     for name, split in plan.splits.items():
@@ -56,18 +60,26 @@ def refuse_losses(plan: ConvertPlan, all_stats: Mapping[str, EncodeStats] | None
 
 
 def _add_source_losses(plan: ConvertPlan, tallies: Mapping[str, _SplitLosses]) -> None:
-    """Give each loss to its split, or to the largest if it has none that is known."""
-    largest = max(tallies, key=lambda name: tallies[name].offered)
+    """Add each sample that was rejected in reading the source to its split's tally."""
     for note in plan.notes:
         if note.action != "rejected" or not note.lost:
             continue
-        known = _class_names(plan, note.labels)
-        if plan.selects_classes and note.labels and not known:
+        classes = _class_names(plan, note.labels)
+        if plan.selects_classes and note.labels and not classes:
             continue
-        name = next((name for name in tallies if same_split(name, note.split or None)), largest)
-        tally = tallies.get(note.split, tallies[name])
+        tally = _tally_of(note.split, tallies)
         tally.unplanned.append(note)
-        tally.lost_classes |= known or set(note.labels)
+        tally.lost_classes |= classes or set(note.labels)
+
+
+def _tally_of(split: str, tallies: Mapping[str, _SplitLosses]) -> _SplitLosses:
+    """Return the tally of a split under any spelling, or that of the largest split if it is unknown."""
+    if split in tallies:
+        return tallies[split]
+    for name, tally in tallies.items():
+        if same_split(name, split or None):
+            return tally
+    return max(tallies.values(), key=lambda tally: tally.offered)
 
 
 def _add_samples(
@@ -89,21 +101,26 @@ def _add_samples(
 
 
 def _is_lost_image(note: Note) -> bool:
-    """A file in a class folder that is neither named as an image nor is one was never a sample."""
-    is_stray = note.reason == NOT_AN_IMAGE and _HAS_ENDING.search(note.file) and not is_image_name(note.file)
+    """Return whether a note rejects a real sample, rather than a non-image file in a class folder."""
+    is_stray = note.reason == NOT_AN_IMAGE and _EXTENSION.search(note.file) and not is_image_name(note.file)
     return note.action == "rejected" and not is_stray
 
 
 def _class_names(plan: ConvertPlan, labels: Iterable[str]) -> set[str]:
+    """Return the dataset's names for these labels of the source. Labels without a class are skipped."""
     by_label = plan.classes.by_label
-    found = (by_label.get(label) or by_label.get(whole_number(label) or label) for label in labels)
-    return {label.name for label in found if label}
+    names = set()
+    for spelling in labels:
+        label = by_label.get(spelling) or by_label.get(whole_number(spelling) or spelling)
+        if label:
+            names.add(label.name)
+    return names
 
 
 def _refuse_lost_samples(name: str, tally: _SplitLosses) -> None:
     unplanned = sum(note.lost for note in tally.unplanned)
     total = tally.offered + unplanned
-    # With --limit, the samples that were tried stand for all.
+    # With --limit, only some samples were tried, so their losses are extrapolated to the whole split.
     expected = len(tally.unstored) * tally.offered / max(tally.planned, 1)
     lost = unplanned + len(tally.unstored)
     if is_over_budget(lost, total * lost / max(unplanned + expected, 1)):

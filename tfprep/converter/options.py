@@ -1,4 +1,4 @@
-"""What decides a dataset's bytes, beyond the source. Light, because the command line imports it."""
+"""The options that decide a dataset's bytes. The command line imports this module, so it stays light."""
 
 import math
 import re
@@ -28,7 +28,7 @@ _BYTE_SIZE = re.compile(r"(\d{1,30}(?:\.\d+)?)\s*(?:([kmgt])(i?))?b?", re.IGNORE
 
 @dataclass(frozen=True)
 class ClassEdits:
-    """What to do to the source's classes. It is false if that is nothing."""
+    """The renames and filters to apply to the source's classes. False if there are none."""
 
     renames: Mapping[str, str] = field(default_factory=dict)
     only: tuple[str, ...] = ()
@@ -37,10 +37,15 @@ class ClassEdits:
     def __bool__(self) -> bool:
         return bool(self.renames or self.only or self.dropped)
 
+    @property
+    def selects_classes(self) -> bool:
+        """Whether `--only-class` or `--drop-class` was given."""
+        return bool(self.only or self.dropped)
+
 
 @dataclass(frozen=True)
 class ConvertOptions:
-    """None means that the source decides."""
+    """Where an option is None, the source decides."""
 
     schema: Schema | None
     recipe: Recipe
@@ -96,10 +101,11 @@ class ConvertOptions:
 
     @property
     def needs_samples(self) -> bool:
-        """Whether the options concern images, their names or their classes, which a copy leaves alone."""
-        given = self.schema, self.channels, self.classes, self.first_label, self.group_pattern
-        flags = self.recipe != Recipe(), self.keep_ids, self.class_edits
-        return any(value is not None for value in given) or any(flags)
+        """Whether any option changes images, their names or their classes, so records cannot be copied."""
+        optional = self.schema, self.channels, self.classes, self.first_label, self.group_pattern
+        if any(value is not None for value in optional):
+            return True
+        return self.recipe != Recipe() or self.keep_ids or bool(self.class_edits)
 
 
 def parse_renames(renames: Mapping[str, str] | Iterable[str]) -> dict[str, str]:
@@ -121,8 +127,9 @@ def parse_renames(renames: Mapping[str, str] | Iterable[str]) -> dict[str, str]:
 
 
 def parse_byte_size(size: int | str) -> int:
-    """Bytes from `128MB`, `1.5GiB` or a plain number."""
-    if not (match := _BYTE_SIZE.fullmatch(str(size).strip())):
+    """Return the number of bytes in `128MB`, `1.5GiB` or a plain number."""
+    match = _BYTE_SIZE.fullmatch(str(size).strip())
+    if not match:
         raise UsageError(f"--shard-size is {size!r}. Give a size such as 128MB or 1GiB.")
     number, unit, binary = match.groups()
     power = " kmgt".index(unit.lower()) if unit else 0
@@ -130,7 +137,7 @@ def parse_byte_size(size: int | str) -> int:
 
 
 def parse_fractions(split: str | Mapping[str, float] | None) -> dict[str, float]:
-    """Each split's share, from `train=0.8,val=0.2` or a mapping."""
+    """Return each split's share, from `train=0.8,val=0.2` or a mapping."""
     if split is None:
         return {}
     advice = "Give names with fractions that add up to 1, such as train=0.8,val=0.2."
@@ -151,5 +158,5 @@ def parse_fractions(split: str | Mapping[str, float] | None) -> dict[str, float]
 
 
 def format_fractions(fractions: Mapping[str, float], digits: int = 7) -> str:
-    """Spell shares as `--split` takes them."""
+    """Return the shares in the syntax of `--split`."""
     return ",".join(f"{name}={share:.{digits}g}" for name, share in fractions.items())

@@ -1,4 +1,4 @@
-"""All that one conversion is asked for."""
+"""The inputs, outputs and options of one conversion."""
 
 import os
 from collections.abc import Collection, Iterable, Sequence
@@ -41,8 +41,9 @@ class ConvertRequest:
     @property
     def places(self) -> list[Location]:
         """The sources, `--images` and `--masks`."""
-        beside = filter(None, [self.reading.images, self.reading.masks])
-        return [*(source for _, source in self.sources), *map(locate, beside)]
+        places = [source for _, source in self.sources]
+        places += [locate(folder) for folder in (self.reading.images, self.reading.masks) if folder]
+        return places
 
     @property
     def source_key(self) -> str:
@@ -62,11 +63,15 @@ class ConvertRequest:
     def digest(self, diagnostics: Sequence[Diagnostic]) -> str:
         """Return a digest of all that decides the dataset and the depfile, apart from the inputs' content.
 
-        `diagnostics` are those of reading the options. They count, so that none is repeated once it is cured.
+        `diagnostics` are those of reading the options. They are part of the digest, so that an up-to-date
+        run does not repeat one whose cause has been fixed.
         """
         splits = [split for split, _ in self.sources]
-        spelled = self.depfile and (self.depfile, self.sources, self.out, self.other_inputs, os.getcwd())
-        lock = self.lock and (self.lock, os.getcwd())
         options = self.reading, self.options, tuple(diagnostics)
-        decisive = toolchain(), splits, self.source_key, options, spelled, lock
-        return xxh3_128_hexdigest(ascii(decisive).encode())
+        depfile_paths = lock_path = None
+        if self.depfile:  # It holds the paths as they were typed.
+            depfile_paths = self.depfile, self.sources, self.out, self.other_inputs, os.getcwd()
+        if self.lock:
+            lock_path = self.lock, os.getcwd()
+        key = toolchain(), splits, self.source_key, options, depfile_paths, lock_path
+        return xxh3_128_hexdigest(ascii(key).encode())

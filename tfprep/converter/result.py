@@ -36,7 +36,7 @@ class EmptySplitError(DataError):
 
 @dataclass(frozen=True)
 class Findings:
-    """What a run learned of the source, which the manifest does not hold."""
+    """What a run learned about the source, beyond what the manifest holds."""
 
     format: str
     files: Mapping[str, int]
@@ -50,14 +50,14 @@ class Findings:
 
     @classmethod
     def of(cls, plan: ConvertPlan, contents: DatasetContents) -> Self:
-        files, reasons = {}, {}
+        files = {}
+        reasons = {}
         for action in "rejected", "repaired", "duplicate":
             notes = [note for note in contents.notes if note.action == action]
             files[action] = len({note.file for note in notes})
             reasons[action] = dict(Counter(note.reason for note in notes).most_common())
-        return cls(
-            plan.format, files, reasons, plan.left_out, list(plan.splitter.shares) if plan.splitter else []
-        )
+        divided = list(plan.splitter.shares) if plan.splitter else []
+        return cls(plan.format, files, reasons, plan.left_out, divided)
 
 
 @dataclass(frozen=True)
@@ -73,7 +73,7 @@ class Conversion:
     placement: Mapping[str, str] = field(default_factory=dict)
     """The worker that wrote each shard. Shards that an earlier run finished are left out."""
     kept: Mapping[str, int] = field(default_factory=dict)
-    """For each split that `--split` made, the number of records that have it from an earlier run."""
+    """For each split that `--split` made, the number of records that an earlier run put there."""
     reused: int = 0
     """The number of records whose images an earlier run encoded."""
 
@@ -88,14 +88,14 @@ class Conversion:
 
     @property
     def remarks(self) -> tuple[Diagnostic, ...]:
-        """What is merely good to know."""
+        """The diagnostics that call for no action."""
         return tuple(diagnostic for diagnostic in self.diagnostics if diagnostic.is_remark)
 
     def __fspath__(self) -> str:
         return self.out
 
     def to_json(self) -> dict[str, Any]:
-        """The manifest's keys, and what the run adds to them."""
+        """Return the manifest's keys, and those that the run adds."""
         return {
             "out": self.out,
             "format": self.findings.format,
@@ -116,17 +116,22 @@ class Conversion:
 
 
 def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt], on_bad: OnBad) -> DatasetContents:
-    all_stats, splits = {}, {}
+    """Return the manifest and the report, from the receipts by shard name.
+
+    Raises `DataError` if a split is empty or, with `on_bad="auto"`, if too much was lost.
+    """
+    all_stats = {}
+    splits = {}
     for name, split in plan.splits.items():
-        own = {shard.file: receipts[shard.file] for shard in split.shards}
-        stats = all_stats[name] = EncodeStats.total([receipt.stats for receipt in own.values()])
+        stats = EncodeStats.total([receipts[shard.file].stats for shard in split.shards])
         if not stats.sizes.any():
             raise EmptySplitError(
                 f"The {name} split would be empty. Every file was rejected. {why_rejected(stats.notes)} "
                 "Check that SOURCE holds the images."
             )
-        shards = (Shard(file, len(r.stats.record_sizes), r.size, r.crc32c) for file, r in own.items())
-        splits[name] = Split(tuple(shards), _in_id_order(plan, stats.class_counts))
+        all_stats[name] = stats
+        shards = tuple(_written_shard(shard.file, receipts[shard.file]) for shard in split.shards)
+        splits[name] = Split(shards, _in_id_order(plan, stats.class_counts))
     if on_bad == "auto":
         refuse_losses(plan, all_stats)
     manifest = replace(plan.manifest, splits=splits)
@@ -140,8 +145,12 @@ def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt], on_bad: OnBad) ->
     return DatasetContents(manifest, sorted(notes))
 
 
+def _written_shard(file: str, receipt: Receipt) -> Shard:
+    return Shard(file, len(receipt.stats.record_sizes), receipt.size, receipt.crc32c)
+
+
 def count_kept(plan: ConvertPlan, receipts: Mapping[str, Receipt] | None = None) -> dict[str, int]:
-    """Count the records of each divided split that an earlier run put there. A forecast has no receipts."""
+    """Count the records of each divided split that an earlier run put there. A dry run has no receipts."""
     splitter = plan.splitter
     if splitter is None:
         return {}
@@ -155,13 +164,10 @@ def count_kept(plan: ConvertPlan, receipts: Mapping[str, Receipt] | None = None)
 
 def forecast(plan: ConvertPlan) -> DatasetContents:
     """Return the contents if no image is rejected. Sizes are estimates, and checksums are blank."""
-    splits = {
-        name: Split(
-            tuple(Shard(shard.file, len(shard.samples), shard.estimated_size, "") for shard in split.shards),
-            _in_id_order(plan, _planned_counts(plan, split)),
-        )
-        for name, split in plan.splits.items()
-    }
+    splits = {}
+    for name, split in plan.splits.items():
+        shards = [Shard(shard.file, len(shard.samples), shard.estimated_size, "") for shard in split.shards]
+        splits[name] = Split(tuple(shards), _in_id_order(plan, _planned_counts(plan, split)))
     manifest = replace(plan.manifest, splits=splits)
     return DatasetContents(manifest, sorted(plan.notes))
 
@@ -172,8 +178,8 @@ def _planned_counts(plan: ConvertPlan, split: PlannedSplit) -> Counter[str]:
         return counts
     if plan.settings.has_boxes:
         for part in split.samples.detached().parts:
-            spelled = part.objects.all.labels if part.objects else ()
-            counts.update(plan.classes.by_label[label].name for label in spelled)
+            if part.objects:
+                counts.update(plan.classes.by_label[label].name for label in part.objects.all.labels)
         return counts
     sets, codes = split.samples.labels()
     for labels, count in zip(sets, np.bincount(codes).tolist(), strict=False):
@@ -191,7 +197,8 @@ def _warn_of_encoding(settings: EncodeSettings, total: EncodeStats) -> None:
         from tfprep.converter.encode.annotations import warn_of_annotations
 
         warn_of_annotations(total.notes)
-    pngs, jpegs = total.formats.get("png", 0), total.formats.get("jpeg", 0)
+    pngs = total.formats.get("png", 0)
+    jpegs = total.formats.get("jpeg", 0)
     if 0 < pngs <= jpegs and settings.schema and settings.schema.roles.label:
         warn(ShardRemark.PNGS_AMONG_JPEGS, pngs=counted(pngs, "PNG"), jpegs=counted(jpegs, "JPEG"))
     if settings.raw and len(total.shapes) > 1:
@@ -209,20 +216,18 @@ class _Copy(NamedTuple):
 
 def _find_duplicates(plan: ConvertPlan, all_stats: Mapping[str, EncodeStats]) -> Iterator[Note]:
     """Note each image that is also in another split, or has another label. `all_stats` is by split."""
-    everything = np.sort(np.concatenate([stats.digests[stats.sizes > 0] for stats in all_stats.values()]))
-    repeated = everything[1:][everything[1:] == everything[:-1]]
+    digests = np.sort(np.concatenate([stats.digests[stats.sizes > 0] for stats in all_stats.values()]))
+    repeated = digests[1:][digests[1:] == digests[:-1]]
     if not len(repeated):
         return
     copies = []
     for rank, (split, stats) in enumerate(all_stats.items()):
         chosen = np.isin(stats.digests, repeated) & (stats.sizes > 0)
         samples = plan.splits[split].samples[chosen]
-        spelled, codes = samples.labels()
-        sets = [
-            tuple(dict.fromkeys(plan.classes.by_label[label].name for label in labels)) for labels in spelled
-        ]
+        label_sets, codes = samples.labels()
+        class_sets = [_distinct_class_names(plan, labels) for labels in label_sets]
         for digest, name, code in zip(stats.digests[chosen].tolist(), samples.names(), codes, strict=True):
-            copies.append(_Copy(digest, rank, name, split, sets[code]))
+            copies.append(_Copy(digest, rank, name, split, class_sets[code]))
     for _, (first, *others) in groupby(sorted(copies), key=lambda copy: copy.digest):
         for other in others:
             if first.labels and other.labels and set(first.labels) != set(other.labels):
@@ -230,3 +235,7 @@ def _find_duplicates(plan: ConvertPlan, all_stats: Mapping[str, EncodeStats]) ->
                 yield Note(other.name, "duplicate", OTHER_LABEL, labels)
             if other.split != first.split:
                 yield Note(other.name, "duplicate", OTHER_SPLIT, f"{first.name} in {first.split}")
+
+
+def _distinct_class_names(plan: ConvertPlan, labels: Sequence[str]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(plan.classes.by_label[label].name for label in labels))

@@ -24,7 +24,7 @@ from tfprep.converter.plan.planner import ConvertPlan, make_plan
 from tfprep.converter.plan.recall import with_locked_shares
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.plan.value_range import (
-    held_range,
+    range_in_manifest,
     report_decoding,
     with_known_range,
     with_measured_range,
@@ -64,7 +64,10 @@ if TYPE_CHECKING:
 
 
 class ConvertRun:
-    """Carries out one request. `stack` closes whatever it opens, and `diagnostics` is being collected."""
+    """Carries out one request.
+
+    `stack` closes whatever the run opens. `diagnostics` is the list that `warn` appends to.
+    """
 
     def __init__(
         self,
@@ -81,10 +84,10 @@ class ConvertRun:
         self._stack = stack
         self._claimed = False
         self._runner: Runner | None = None
-        ours = [request.out, *filter(None, [request.depfile, request.lock])]
-        self._inputs = Inputs(lambda: self._scratch, ours, self._on_input)
+        outputs = [place for place in (request.out, request.depfile, request.lock) if place]
+        self._inputs = Inputs(lambda: self._scratch, outputs, self._on_input)
 
-    def rehearse(self) -> Conversion:
+    def dry_run(self) -> Conversion:
         """Plan on this machine, and write nothing."""
         runner = self._stack.enter_context(open_runner(RunnerOptions(self._request.running.workers), ()))
         plan = self._plan(runner)
@@ -99,8 +102,10 @@ class ConvertRun:
             kept=count_kept(plan),
         )
 
-    def perform(self) -> Conversion:
-        request, destination = self._request, self._destination
+    def execute(self) -> Conversion:
+        """Write the dataset, unless it is up to date."""
+        request = self._request
+        destination = self._destination
         confirm_claim = self._stack.enter_context(destination.claimed())
         self._claimed = True
         conversion = self._unchanged()
@@ -108,7 +113,7 @@ class ConvertRun:
             destination.drafts.remove_tree()
             (request.out / layout.MANIFEST).touch()
             return conversion
-        with open_runner(request.running, self._must_see(), self._progress) as runner:
+        with open_runner(request.running, self._shared_places(), self._progress) as runner:
             self._runner = runner
             plan = self._plan(runner)
             try:
@@ -117,7 +122,7 @@ class ConvertRun:
                 plan = with_measured_range(plan)
                 staged = self._stage(plan, runner)
         report_decoding(plan, staged.receipts.values())
-        contents = self._added_up(plan, staged)
+        contents = self._add_up(plan, staged)
         confirm_claim()
         return self._publish(plan, staged, contents)
 
@@ -125,7 +130,7 @@ class ConvertRun:
         fail = self._request.options.on_bad == "fail"
         return stage_shards(plan, self._destination, runner, stop_at_rejection=fail, progress=self._progress)
 
-    def _added_up(self, plan: ConvertPlan, staged: StagedShards) -> DatasetContents:
+    def _add_up(self, plan: ConvertPlan, staged: StagedShards) -> DatasetContents:
         if not all(receipt.stats.sizes.all() for receipt in staged.receipts.values()):
             self._refuse_changed_inputs()
         try:
@@ -166,19 +171,21 @@ class ConvertRun:
         )
 
     def _on_input(self, step: str, done: int, total: int | None) -> None:
-        """Pass progress on. Only a long listing reports any, so the workers can start while it goes on."""
+        """Pass progress on. Only a long listing reports any, so start the workers while it runs."""
         if step == "listing" and self._runner:
             self._runner.warm_up(encode_chunk.__module__)
         if self._progress:
             self._progress(step, done, total)
 
     def _unchanged(self) -> Conversion | None:
-        """The last run's result, if it still stands. This lists the source, and reads none of it."""
-        destination, state = self._destination, self._destination.state
+        """Return the last run's result, if it is still valid. This lists the source, but reads no file."""
+        destination = self._destination
+        state = destination.state
         if state.request != self._digest or not destination.is_as_published():
             return None
-        if any(self._inputs.fingerprint(locate(place)) != known for place, known in state.inputs.items()):
-            return None
+        for place, fingerprint in state.inputs.items():
+            if self._inputs.fingerprint(locate(place)) != fingerprint:
+                return None
         manifest = destination.read_manifest()
         if manifest is None:
             return None
@@ -200,8 +207,8 @@ class ConvertRun:
         source, options = self._read(with_locked_shares(request.options, lock), runner)
         last = LastRun.of(self._destination)
         is_replaced = request.overwrite and (last is None or last.decisions.source != request.source_key)
-        held = None if is_replaced else held_range(self._destination.old_manifest, options)
-        source, value_range = with_scaled_arrays(source, options, held)
+        old_range = None if is_replaced else range_in_manifest(self._destination.old_manifest, options)
+        source, value_range = with_scaled_arrays(source, options, old_range)
         in_out = self._decisions_in_out(last, source, options)
         history = History(in_out, lock, self._drafts(), request.source_key, request.overwrite)
         cache = last.cache if last else None
@@ -220,15 +227,15 @@ class ConvertRun:
         return plan
 
     def _read(self, options: ConvertOptions, runner: Runner) -> tuple[Source, ConvertOptions]:
-        """Return the source, and the options with what it decides filled in."""
+        """Return the source, and the options with the values that the source decides filled in."""
         source = read_source(self._request.sources, self._request.reading, self._inputs)
         if any(part.origin for part in source.parts):  # Only records need protobuf, which is slow to import.
-            from tfprep.converter.plan.from_records import settle_records
+            from tfprep.converter.plan.from_records import resolve_records
 
-            source, options = settle_records(source, options)
+            source, options = resolve_records(source, options)
         draws_masks = options.schema and SCHEMAS[options.schema].roles.mask
         has_masks = any(part.masks is not None for part in source.parts)
-        if (draws_masks or has_masks) and not source.mask_legend:  # Those of records have been read.
+        if (draws_masks or has_masks) and not source.mask_legend:  # Masks in records have a legend already.
             from tfprep.converter.plan.masks import label_masks
 
             source, options = label_masks(source, options, runner, self._progress)
@@ -238,12 +245,12 @@ class ConvertRun:
         decisions = last.decisions if last else Decisions(str(self._request.out))
         if self._destination.old_manifest is None or decisions.is_enough_for(options):
             return decisions
-        from tfprep.converter.history.old_records import completed
+        from tfprep.converter.history.old_records import fill_from_records
 
-        return completed(decisions, self._destination, options, source.parts)
+        return fill_from_records(decisions, self._destination, options, source.parts)
 
     def _drafts(self) -> DraftFolder:
-        """A dry run stores no image, and one with `--limit` only some."""
+        """Return the folder of drafts. It is read-only in a dry run or with `--limit`: few would be used."""
         destination = self._destination
         is_writable = self._claimed and not self._request.options.limit
         folder = destination.drafts if self._works_in_out or not is_writable else self._scratch / "drafts"
@@ -258,12 +265,12 @@ class ConvertRun:
         return LockFile(self._request.lock)
 
     def _refuse_changed_inputs(self) -> None:
-        """Images are not to blame for their rejection if the archive that holds them changed meanwhile."""
+        """Raise if an input changed during the run: a changed archive makes sound images look damaged."""
         for place, before in self._inputs.fingerprints().items():
             if self._inputs.fingerprint(locate(place)) != before:
                 raise DataError(f"{place} changed while it was being read. Run convert again.")
 
-    def _must_see(self) -> Iterator[Location]:
+    def _shared_places(self) -> Iterator[Location]:
         """Yield what a cluster's workers must find: the sources, and a new file that proves OUT is shared."""
         proof = self._destination.scratch / os.urandom(8).hex()
         proof.write_bytes(b"", durable=False)
@@ -275,14 +282,15 @@ class ConvertRun:
     def _write_depfile(self, depfile: Location, plan: ConvertPlan) -> None:
         out = Path(str(self._request.out))
         inputs = [*self._request.other_inputs, self._request.lock]
-        others = (place.local_path for place in inputs if place and place.local_path)
-        own = (out / name for name in [layout.DAMAGED, *(shard.file for shard in plan.shards)])
-        write_depfile(depfile, out / layout.MANIFEST, chain(self._inputs.dependencies(), others, own))
+        option_files = (place.local_path for place in inputs if place and place.local_path)
+        shards = (out / shard.file for shard in plan.shards)
+        prerequisites = chain(self._inputs.dependencies(), option_files, [out / layout.DAMAGED], shards)
+        write_depfile(depfile, out / layout.MANIFEST, prerequisites)
         self._inputs.fingerprint(depfile)  # So that a run which finds it gone writes it again.
 
     @property
     def _works_in_out(self) -> bool:
-        """Working files are in OUT where possible, since /tmp is often small or in memory."""
+        """Whether working files go in OUT. They do where possible, since /tmp is often small or in memory."""
         return self._claimed and bool(self._request.out.local_path or self._request.running.scheduler)
 
     @cached_property

@@ -31,11 +31,11 @@ class Selection:
         return len(self.order)
 
     def __getitem__(self, positions: slice | Indices | NDArray[np.bool_]) -> Self:
-        """Some of the samples. Cheap: the parts are shared."""
+        """Return some of the samples. This is cheap, since the parts are shared."""
         return type(self)(self.parts, self.order[positions])
 
     def detached(self) -> Self:
-        """The same samples in parts that hold nothing else, so that it is small to send."""
+        """Return the same samples in parts that hold nothing else, so that they are cheap to pickle."""
         if len(self.parts) == 1 and len(self):
             return self.whole([self.parts[0].take(self.order)])
         owners = np.searchsorted(self._starts, self.order, side="right") - 1
@@ -48,16 +48,17 @@ class Selection:
         return type(self)(parts, np.argsort(by_owner))
 
     def gather(self, columns: Sequence[NDArray[_Number]]) -> NDArray[_Number]:
-        """A value for each sample, given an array for each part."""
-        return (columns[0] if len(columns) == 1 else np.concatenate(columns))[self.order]
+        """Return a value for each sample, given an array for each part."""
+        values = columns[0] if len(columns) == 1 else np.concatenate(columns)
+        return values[self.order]
 
     def arrange(self, values: Sequence[_T]) -> list[_T]:
-        """A value for each sample, given those of the parts laid end to end."""
+        """Return a value for each sample, given the values of all the parts laid end to end."""
         return [values[position] for position in self.order.tolist()]
 
     def names(self) -> list[str]:
-        own = self.detached()
-        return own.arrange([name for part in own.parts for name in part.items.names()])
+        detached = self.detached()
+        return detached.arrange([name for part in detached.parts for name in part.items.names()])
 
     def each_name(self) -> Iterator[str]:
         """Yield the names a few at a time, since a list of millions would double a plan's memory."""
@@ -68,7 +69,7 @@ class Selection:
         return self.gather([part.items.sizes for part in self.parts])
 
     def labels(self) -> tuple[list[tuple[str, ...]], Indices]:
-        """The distinct sets of labels in the parts, and each sample's code into them."""
+        """Return the distinct sets of labels in the parts, and each sample's index into them."""
         codes: dict[tuple[str, ...], int] = {}
         columns = []
         for part in self.parts:
@@ -81,14 +82,17 @@ class Selection:
         return np.cumsum([0, *map(len, self.parts)], dtype=np.int64)
 
 
-def slices_weighing(weights: NDArray[np.int64], target: int) -> Iterator[slice]:
-    """Cut the rows into consecutive runs, each weighing about `target`."""
+def slices_by_weight(weights: NDArray[np.int64], target: int) -> Iterator[slice]:
+    """Cut the rows into consecutive slices whose weights each add up to about `target`."""
     slots = (np.cumsum(weights) - weights) // target
     starts = np.flatnonzero(np.diff(slots, prepend=-1)).tolist()
     return map(slice, starts, [*starts[1:], len(weights)])
 
 
 def permutation(count: int, seed: int, purpose: str) -> Indices:
-    """A different order for each seed and purpose. NumPy promises its raw streams, but not its shuffles."""
+    """Return a random order that depends on the seed and the purpose.
+
+    It is built from raw random numbers, which NumPy keeps stable across versions, unlike its shuffles.
+    """
     keys = np.random.PCG64([seed, zlib.crc32(purpose.encode())]).random_raw(count)
     return np.argsort(keys, kind="stable")

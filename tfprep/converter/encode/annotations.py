@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
-from tfprep.converter.encode.boxes import OUTLINE_OUTSIDE_BOX, fit_only, place_objects, stray_outline
+from tfprep.converter.encode.boxes import OUTLINE_OUTSIDE_BOX, boxes_fit_only, place_objects, stray_outline
 from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
 from tfprep.converter.history.image_cache import EncodedMasks
 from tfprep.converter.history.receipts import unreadable
@@ -48,10 +48,10 @@ _WARNINGS = {
 
 _BOXES = Boxes()
 _OUTLINE = "outline"
-"""The field that keeps what each mask is drawn from, to tell whether an earlier run's masks still hold."""
+"""A temporary field with each mask's outline, which tells whether an earlier run's masks can be reused."""
 
-_Made: TypeAlias = tuple[FeatureValues, list[tuple[int, int]]]
-"""The features of some masks, and the number of pixels of each class id."""
+_MaskFeatures: TypeAlias = tuple[FeatureValues, list[tuple[int, int]]]
+"""The features of a sample's masks, and the number of pixels of each class id."""
 
 
 class _UnusableMaskError(Exception):
@@ -60,20 +60,20 @@ class _UnusableMaskError(Exception):
 
 @dataclass
 class SampleAnnotations:
-    """Collects the features of one sample's annotations, and what is to be said of them."""
+    """Collects the features of one sample's annotations, and their lines for the report."""
 
     settings: EncodeSettings
     classes: Mapping[str, Label]
     image: Prepared
     masks: EncodedMasks | None = None
-    """At first those that an earlier run stored with this image, and in the end those that were added."""
+    """Before `add`, the masks that an earlier run stored with this image. After it, the current ones."""
     features: FeatureValues = field(default_factory=dict)
     class_counts: Counter[str] = field(default_factory=Counter)
     repairs: list[tuple[str, str]] = field(default_factory=list)
     """A reason and a detail for each line of the report."""
 
     def add(self, part: Part, row: int, mask_file: tuple[str, bytes | OSError] | None) -> Rejected | None:
-        """Add a sample's objects, or else its mask file. Return why it must be left out, if it must."""
+        """Add a sample's mask file, or else its objects. Return a rejection if the sample is unusable."""
         try:
             if mask_file:
                 self._add_mask_file(*mask_file, part.labels.sets[part.labels.codes[row]])
@@ -87,10 +87,11 @@ class SampleAnnotations:
     def _add_objects(self, objects: Objects, stated_size: Size) -> None:
         """Add boxes with their masks and keypoints, or draw their outlines as a semantic mask.
 
-        `stated_size` is that of the image that they were drawn on, or zeros.
+        `stated_size` is the size of the image that they were drawn on, or zeros if that is unknown.
         """
-        if stray := stray_outline(objects):
-            raise _UnusableMaskError(OUTLINE_OUTSIDE_BOX, f"that of {stray}")
+        stray_label = stray_outline(objects)
+        if stray_label:
+            raise _UnusableMaskError(OUTLINE_OUTSIDE_BOX, f"that of {stray_label}")
         turn = UPRIGHT
         if self._is_as_stored(stated_size):
             turn = self.image.orientation
@@ -98,12 +99,17 @@ class SampleAnnotations:
             self.repairs.append((TURNED, ""))
         elif objects.in_pixels and all(stated_size) and stated_size != self.image.geometry.source:
             objects = self._drawn_on_other_size(objects, stated_size)
-        old, self.masks = self.masks, None
-        if mask := self.settings.mask:
-            classes = [self.classes.get(label) for label in objects.labels]
-            inputs = mask, turn, objects.boxes.tolist(), _shapes(objects), classes
-            self._add_masks(old, inputs, lambda: self._semantic(mask, self._drawn(mask, objects, turn)))
-            return
+        if self.settings.mask:
+            self._add_drawn_mask(self.settings.mask, objects, turn)
+        else:
+            self._add_boxes(objects, turn)
+
+    def _add_drawn_mask(self, settings: MaskSettings, objects: Objects, turn: int) -> None:
+        classes = [self.classes.get(label) for label in objects.labels]
+        inputs = settings, turn, objects.boxes.tolist(), _shapes(objects), classes
+        self._add_masks(inputs, lambda: self._encode_semantic(settings, self._draw(settings, objects, turn)))
+
+    def _add_boxes(self, objects: Objects, turn: int) -> None:
         placed, faults = place_objects(self._with_stored_columns(objects, turn), self.image.geometry)
         self.repairs += faults
         labels = [self.classes[label] for label in placed.labels]
@@ -116,15 +122,19 @@ class SampleAnnotations:
             if feature in self.settings.extra_features:
                 values = placed.fields[name]
                 self.features[feature] = np.where(np.isnan(values), 0, values).astype(kind)
-        if placed.masks is not None:
-            masks, shapes = placed.masks, list(zip(placed.labels, placed.fields[_OUTLINE], strict=True))
-            self._add_masks(old, (turn, shapes), lambda: (ObjectMasks().encode(masks), []))
+        masks = placed.masks
+        if masks is None:
+            self.masks = None
+        else:
+            shapes = list(zip(placed.labels, placed.fields[_OUTLINE], strict=True))
+            self._add_masks((turn, shapes), lambda: (ObjectMasks().encode(masks), []))
         if placed.skeleton and placed.keypoints is not None:
             self.features |= Keypoints(placed.skeleton).encode(placed.keypoints)
 
     def _with_stored_columns(self, objects: Objects, turn: int) -> Objects:
         """Return the objects with just the columns that the dataset stores, and with masks to be drawn."""
-        settings, count = self.settings, len(objects)
+        settings = self.settings
+        count = len(objects)
         fields = {}
         for name, feature, _ in OBJECT_FIELDS:
             if feature in settings.extra_features:
@@ -140,15 +150,16 @@ class SampleAnnotations:
         return replace(objects, fields=fields, masks=masks, keypoints=keypoints, skeleton=settings.skeleton)
 
     def _add_mask_file(self, name: str, data: bytes | OSError, labels: Collection[str]) -> None:
-        """Add the semantic mask in a file, which has the classes `labels`."""
+        """Add the semantic mask in a file. `labels` are the classes in that mask."""
         settings = self.settings.mask
         assert settings
         assert settings.legend
         if isinstance(data, OSError):
             raise _unusable(name, unreadable(data))
-        # Only this mask's own classes count, so that a new class elsewhere leaves it as it is.
+        # Only the classes in this mask count, so that a new class elsewhere does not invalidate it.
         ids = {int(label): self.classes[label].id for label in labels}
-        meanings = sorted((value, ids[it]) for value, it in settings.legend.ids.items() if it in ids)
+        legend_ids = settings.legend.ids.items()
+        meanings = sorted((value, ids[number]) for value, number in legend_ids if number in ids)
         inputs = (
             xxh3_64_intdigest(data),
             settings.legend.reading,
@@ -156,71 +167,77 @@ class SampleAnnotations:
             settings.wide,
             self.settings.drawn_as_stored or settings.legend.drawn_as_stored,
         )
-        self._add_masks(
-            self.masks, inputs, lambda: self._semantic(settings, self._read_ids(settings, name, data))
-        )
-        self.repairs = [(reason, name) for reason, _ in self.repairs]
+        self._add_masks(inputs, lambda: self._encode_semantic(settings, self._read_ids(settings, name, data)))
+        self.repairs = [(reason, name) for reason, _ in self.repairs]  # A reused mask may have been renamed.
 
-    def _add_masks(self, old: EncodedMasks | None, inputs: object, make: Callable[[], _Made]) -> None:
-        """Add the `old` masks if they were made from the same `inputs`, and else what `make` gives."""
-        key, before = xxh3_64_intdigest(ascii(inputs).encode()), len(self.repairs)
-        if old and old.key == key:
-            self.masks = old
-            self.repairs += old.repairs
+    def _add_masks(self, inputs: object, make: Callable[[], _MaskFeatures]) -> None:
+        """Reuse the earlier run's masks if they were made from the same `inputs`. Otherwise call `make`."""
+        key = xxh3_64_intdigest(ascii(inputs).encode())
+        if self.masks and self.masks.key == key:
+            self.repairs += self.masks.repairs
         else:
-            self.masks = EncodedMasks(key, *make(), self.repairs[before:])
+            first_repair = len(self.repairs)
+            features, pixels = make()
+            self.masks = EncodedMasks(key, features, pixels, self.repairs[first_repair:])
         self.features |= self.masks.features
-        if mask := self.settings.mask:
-            names = {label.id: label.name for label in (*self.classes.values(), mask.background) if label}
+        if self.settings.mask:
+            labels = *self.classes.values(), self.settings.mask.background
+            names = {label.id: label.name for label in labels if label}
             for number, count in self.masks.pixels:
                 self.class_counts[names[number]] += count
 
     def _read_ids(self, settings: MaskSettings, name: str, data: bytes) -> Ids:
+        """Return a mask file's class ids, turned to fit the upright image."""
         assert settings.legend
         upright = self.image.geometry.source
-        if isinstance(file := read_mask(data, self.settings.max_pixels), Rejected):
+        file = read_mask(data, self.settings.max_pixels)
+        if isinstance(file, Rejected):
             raise _unusable(name, file)
         ids = {int(number): label.id for number, label in self.classes.items()}
         try:
             mask = settings.legend.apply(file, ids, IGNORE)
         except KeyError:
             raise DataError(f"{name} changed while it was being converted. Run convert again.") from None
-        size, has_own_turn = (mask.shape[0], mask.shape[1]), file.turned
+        size = mask.shape[0], mask.shape[1]
+        is_in_doubt = size == upright and self._fits_either_way() and not file.turned
         del file  # It is as large as the mask.
-        is_in_doubt = size == upright and self._fits_either_way() and not has_own_turn
         if self._is_as_stored(size) or (is_in_doubt and settings.legend.drawn_as_stored):
             mask = turn_upright(mask, self.image.orientation)
             self.repairs.append((TURNED, name))
         elif size != upright:
-            raise _UnusableMaskError(MASK_OF_OTHER_SIZE, f"{name} is {_sizes(size, upright)}")
+            raise _UnusableMaskError(MASK_OF_OTHER_SIZE, f"{name} is {_describe_sizes(size, upright)}")
         elif is_in_doubt:
             self.repairs.append((ASSUMED_UPRIGHT, name))
         return mask
 
-    def _semantic(self, settings: MaskSettings, ids: Ids) -> _Made:
-        kind = SemanticMask(wide=settings.wide)
+    def _encode_semantic(self, settings: MaskSettings, ids: Ids) -> _MaskFeatures:
         mask = move_mask(ids, self.image.geometry)
-        return kind.encode(mask), [pair for pair in pixel_counts(mask).items() if pair[0] != IGNORE]
+        features = SemanticMask(wide=settings.wide).encode(mask)
+        pixels = [(number, count) for number, count in pixel_counts(mask).items() if number != IGNORE]
+        return features, pixels
 
     def _is_as_stored(self, size: Size) -> bool:
-        """Tell whether this size fits the image as its file stores it, before the EXIF rotation."""
-        upright, orientation = self.image.geometry.source, self.image.orientation
+        """Return whether this size fits the image as its file stores it, before the EXIF rotation."""
+        upright = self.image.geometry.source
+        orientation = self.image.orientation
         differs = size != upright or (self.settings.drawn_as_stored and orientation != UPRIGHT)
         return differs and upright_size(size, orientation) == upright
 
     def _fits_either_way(self) -> bool:
-        """Tell whether the image was turned or mirrored, and kept its size."""
-        size, orientation = self.image.geometry.source, self.image.orientation
+        """Return whether the image was turned or mirrored, and kept its size."""
+        size = self.image.geometry.source
+        orientation = self.image.orientation
         return orientation != UPRIGHT and upright_size(size, orientation) == size
 
     def _drawn_on_other_size(self, objects: Objects, stated: Size) -> Objects:
-        """Follow the size that an annotation states if only that fits its boxes. Otherwise it is stale."""
+        """Rescale from the stated size if the boxes fit only that one. Otherwise ignore it as stale."""
         real = self.image.geometry.source
-        is_followed = fit_only(objects, stated, real)
-        self.repairs.append(
-            (SCALED if is_followed else DRAWN_ON_OTHER_SIZE, f"it says {_sizes(stated, real)}")
-        )
-        return in_fractions_of(objects, np.tile(stated, (len(objects), 1))) if is_followed else objects
+        detail = f"it says {_describe_sizes(stated, real)}"
+        if not boxes_fit_only(objects, stated, real):
+            self.repairs.append((DRAWN_ON_OTHER_SIZE, detail))
+            return objects
+        self.repairs.append((SCALED, detail))
+        return in_fractions_of(objects, np.tile(stated, (len(objects), 1)))
 
     def _object_mask(self, label: str, outline: Outline | None, turn: int) -> NDArray[np.uint8]:
         if outline:
@@ -231,14 +248,13 @@ class SampleAnnotations:
     def _outline_mask(self, label: str, outline: Outline, turn: int) -> NDArray[np.uint8]:
         upright = self.image.geometry.source
         size = upright_size(upright, turn)
-        if outline.size not in (None, size):
-            raise _UnusableMaskError(
-                MASK_OF_OTHER_SIZE, f"that of {label} is {_sizes(outline.size or size, size)}"
-            )
+        if outline.size is not None and outline.size != size:
+            detail = f"that of {label} is {_describe_sizes(outline.size, size)}"
+            raise _UnusableMaskError(MASK_OF_OTHER_SIZE, detail)
         return turn_upright(outline.mask(size), turn)
 
-    def _drawn(self, settings: MaskSettings, objects: Objects, turn: int) -> Ids:
-        """Draw each outline over those before it. What has no class or no outline is drawn as ignore."""
+    def _draw(self, settings: MaskSettings, objects: Objects, turn: int) -> Ids:
+        """Draw each outline over those before it. An object with no class or no outline becomes "ignore"."""
         size = self.image.geometry.source
         ids: Ids = np.zeros(size, np.uint16 if settings.wide else np.uint8)
         shapes = _shapes(objects)
@@ -269,8 +285,8 @@ def _unusable(name: str, why: Rejected) -> _UnusableMaskError:
     return _UnusableMaskError(why.reason, f"{name}: {why.detail}")
 
 
-def _sizes(found: Size, image: Size) -> str:
-    return "{1} wide and {0} high, and the image is {3} by {2}".format(*found, *image)
+def _describe_sizes(size: Size, image_size: Size) -> str:
+    return f"{size[1]} wide and {size[0]} high, and the image is {image_size[1]} by {image_size[0]}"
 
 
 def _shapes(objects: Objects) -> list[tuple[str, Outline | None]]:

@@ -24,8 +24,8 @@ _LEAST_SIDE = 1e-6  # A smaller fraction would be nothing in float32.
 def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[tuple[str, str]]]:
     """Clip the boxes to their image, move the objects with it, and drop those of which nothing is left.
 
-    Also returns a reason and a detail for each box that was clipped or dropped. An `area` is then in stored
-    pixels, and is the box's own where it was not stated.
+    Also return a reason and a detail for each box that was clipped or dropped. The `area` field is scaled to
+    stored pixels. Where the source states none, it is the area of the box.
     """
     stated = objects.pixel_boxes(geometry.source)
     inside = np.fmin(np.fmax(stated, 0), geometry.source)  # These turn NaN into 0.
@@ -39,32 +39,42 @@ def place_objects(objects: Objects, geometry: Geometry) -> tuple[Objects, list[t
         for row in np.flatnonzero(reasons).tolist():
             faults.append((reasons[row], _described(objects.labels[row], stated[row], geometry.source)))
         kept = (reasons != EMPTY) & (reasons != CROPPED_AWAY)
-        placed, inside = placed.take(kept), inside[kept]
+        placed = placed.take(kept)
+        inside = inside[kept]
     if "area" in placed.fields:
         placed = replace(placed, fields={**placed.fields, "area": _areas(placed, inside, geometry.canvas)})
     return placed, faults
 
 
-def fit_only(objects: Objects, size: Size, other: Size) -> bool:
-    """Return whether boxes in pixels all fit one size of image, and not another."""
-    fits = [fit_inside(objects.boxes, np.array([[it]], np.float64)).all() for it in (size, other)]
-    return bool(fits[0] and not fits[1])
+def boxes_fit_only(objects: Objects, size: Size, other: Size) -> bool:
+    """Return whether boxes in pixels all fit an image of `size`, and do not all fit one of `other`."""
+    return _all_fit(objects, size) and not _all_fit(objects, other)
+
+
+def _all_fit(objects: Objects, size: Size) -> bool:
+    return bool(fit_inside(objects.boxes, np.array([size], np.float64)).all())
 
 
 def stray_outline(objects: Objects) -> str | None:
     """Return the label of an object whose outline lies wholly outside its box, if there is one."""
-    for row, outline in enumerate(() if objects.masks is None else objects.masks):
-        if not outline or outline.relative == objects.in_pixels or not (around := outline_extent(outline)):
+    if objects.masks is None:
+        return None
+    for row, outline in enumerate(objects.masks):
+        if not outline or outline.relative == objects.in_pixels:  # Their units differ.
             continue
+        extent = outline_extent(outline)
+        if not extent:
+            continue
+        left, top, right, bottom = extent
         ymin, xmin, ymax, xmax = objects.boxes[row].tolist()
-        is_apart = around[0] > xmax or around[1] > ymax or around[2] < xmin or around[3] < ymin
+        is_apart = left > xmax or top > ymax or right < xmin or bottom < ymin
         if is_apart and xmin < xmax and ymin < ymax:
             return str(objects.labels[row])
     return None
 
 
 def _reasons(stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides: Column) -> Column:
-    """Return what became of each box, or "" for a sound one."""
+    """Return the reason that each box was clipped or dropped, or "" for a sound one."""
     reasons = np.full(len(stated), "", object)
     reasons[np.linalg.norm(stated - inside, axis=(1, 2)) > _TOLERANCE] = CLIPPED
     reasons[new_sides.min(axis=1) < _LEAST_SIDE] = CROPPED_AWAY

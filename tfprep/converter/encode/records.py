@@ -40,52 +40,54 @@ class NoValueRangeError(TfprepError):
 
 @dataclass(frozen=True)
 class SampleChunk:
-    """Detached samples, with all that it takes to encode them."""
+    """Detached samples, with everything needed to encode them."""
 
     settings: EncodeSettings
     samples: Selection
     classes: Mapping[str, Label]
     cached: ImageCache | None = None
     drafts: Drafts | None = None
-    """Both save work, and change no byte of the result."""
+    """`cached` and `drafts` only save work. They change no byte of the result."""
 
     @classmethod
     def of(cls, settings: EncodeSettings, samples: Selection, classes: Mapping[str, Label]) -> Self:
-        """Keep only the classes that these samples have, since a dataset may have a million."""
-        sets = (names for part in samples.parts for names in part.labels.sets)
-        labels = {label for names in sets for label in names}
+        """Return a chunk with only the classes that these samples have: a dataset may have a million."""
+        labels = {label for part in samples.parts for label in part.labels.names()}
         return cls(settings, samples, {label: classes[label] for label in sorted(labels) if label in classes})
 
     def __getitem__(self, rows: slice) -> Self:
         chunk = self.of(self.settings, self.samples[rows].detached(), self.classes)
-        return replace(
-            chunk, cached=self.cached and self.cached[rows], drafts=self.drafts and self.drafts[rows]
-        )
+        cached = self.cached[rows] if self.cached else None
+        drafts = self.drafts[rows] if self.drafts else None
+        return replace(chunk, cached=cached, drafts=drafts)
 
     def identity(self) -> bytes:
         """Return a digest of all that decides the records' bytes, from the listing alone."""
         state = xxh3_128(ascii((self.settings, self.classes)).encode())
         state.update(self.samples.order.tobytes())
         for part in self.samples.parts:
-            for items in filter(None, (part.items, part.masks)):
-                state.update(items.identity())
+            for items in part.items, part.masks:
+                if items:
+                    state.update(items.identity())
             for numbers in part.labels.codes, part.ids, part.drawn_sizes:
                 state.update(b"" if numbers is None else numbers.tobytes())
             state.update(ascii((part.labels.sets, part.extras)).encode())
-            for piece in part.objects.contents() if part.objects else ():
-                state.update(piece)
+            if part.objects:
+                for piece in part.objects.contents():
+                    state.update(piece)
         return state.digest()
 
 
 def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
-    """The chunk's records, one after another, and what became of each sample."""
+    """Return the chunk's records, one after another, and the outcome for each sample."""
     drafts = chunk.drafts.read(chunk.settings.recipe) if chunk.drafts else {}
     encoder = _Encoder(chunk.settings, chunk.classes, drafts)
     cached: Iterator[CachedImage | None] = repeat(None)
     if chunk.cached is not None:
-        schema, recipe = chunk.settings.schema, chunk.settings.recipe
+        schema = chunk.settings.schema
         assert schema, "copied records are not cached"
-        cached = iter(chunk.cached[np.argsort(chunk.samples.order)].read(schema, recipe))
+        in_part_order = chunk.cached[np.argsort(chunk.samples.order)]
+        cached = iter(in_part_order.read(schema, chunk.settings.recipe))
     for part in chunk.samples.parts:
         encoder.add(part, list(islice(cached, len(part))))
     records = chunk.samples.arrange(encoder.records)
@@ -104,7 +106,7 @@ def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
 def preparer(
     items: Items, recipe: Recipe, *, raw: bool, max_pixels: int
 ) -> Callable[[bytes], Prepared | Rejected]:
-    """Return a function that prepares the bytes that `items` gives, be they a file or pixels."""
+    """Return a function that prepares the bytes that `items` reads, whether they are a file or pixels."""
     if isinstance(items, PixelRows):
         return lambda data: prepare_pixels(
             np.frombuffer(data, np.uint8).reshape(items.shape), recipe, raw=raw
@@ -112,8 +114,8 @@ def preparer(
     return FilePreparer(recipe, raw=raw, max_pixels=max_pixels)
 
 
-def _source_size(old: CachedImage) -> Size | None:
-    return old.image.geometry.source if isinstance(old.image, Prepared) else None
+def _has_source_size(old: CachedImage | None, size: Size) -> bool:
+    return old is not None and isinstance(old.image, Prepared) and old.image.geometry.source == size
 
 
 @dataclass
@@ -133,7 +135,9 @@ class _Encoder:
 
     def add(self, part: Part, cached: Sequence[CachedImage | None]) -> None:
         """Encode a part's samples. Those that are `cached` are neither read nor decoded."""
-        items, settings, first = part.items, self.settings, len(self.records)
+        items = part.items
+        settings = self.settings
+        first = len(self.records)
         if isinstance(items, Payloads):
             self._add_copies(items)
         elif isinstance(items, PixelRows) and settings.moves_in_blocks(part):
@@ -148,8 +152,8 @@ class _Encoder:
         is_copied = self.settings.schema is None  # A copied record has a label for each of its boxes.
         for code in np.flatnonzero(counts).tolist():
             classes = [self.classes[label] for label in part.labels.sets[code]]
-            for found in classes if is_copied else set(classes):
-                self.class_counts[found.name] += counts[code]
+            for label in classes if is_copied else set(classes):
+                self.class_counts[label.name] += counts[code]
 
     def _add_copies(self, items: Payloads) -> None:
         for name, data in zip(items.names(), items.read(), strict=True):
@@ -159,12 +163,16 @@ class _Encoder:
                 self._append(frame(data), digest(data))
 
     def _add_images(self, part: Part, cached: Sequence[CachedImage | None]) -> None:
-        items, settings, schema = part.items, self.settings, self.settings.schema
+        items = part.items
+        settings = self.settings
+        schema = settings.schema
         assert schema, "only copied records have no schema"
-        if isinstance(items, PixelRows):  # The same bytes are another image in an array of another shape.
-            cached = [old if old and _source_size(old) == items.shape[:2] else None for old in cached]
-        unknown = np.flatnonzero([old is None for old in cached])
-        fresh = self._prepared(items.take(unknown)) if len(unknown) else deque()
+        if isinstance(items, PixelRows) and any(cached):
+            # The same bytes are another image in an array of another shape.
+            size = items.shape[:2]
+            cached = [old if _has_source_size(old, size) else None for old in cached]
+        uncached = np.flatnonzero([old is None for old in cached])
+        fresh = self._prepare(items.take(uncached)) if len(uncached) else deque()
         mask_files = zip(part.masks.names(), part.masks.read(), strict=True) if part.masks else repeat(None)
         # Samples with the same labels and the same kind of image share most of a record and a cache entry.
         shared_parts: dict[object, tuple[SharedFeatures, str]] = {}
@@ -176,26 +184,28 @@ class _Encoder:
             if isinstance(image, Rejected):
                 self._reject(name, key, image, cache_entry(key, cache_json(image), b"") if key else "")
                 continue
-            features, masks = _own_features(schema, part, row, name, image.data), None
+            features = _sample_features(schema, part, row, name, image.data)
+            masks = None
             if settings.is_annotated:
                 from tfprep.converter.encode.annotations import SampleAnnotations
 
                 annotations = SampleAnnotations(settings, self.classes, image, old_masks)
-                if rejected := annotations.add(part, row, mask_file):
+                rejected = annotations.add(part, row, mask_file)
+                if rejected:
                     self._reject(name, key, rejected)
                     continue
-                features, masks = annotations.features | features, annotations.masks
+                features = annotations.features | features
+                masks = annotations.masks
                 self.class_counts.update(annotations.class_counts)
                 self.notes += (Note(name, "repaired", *repair) for repair in annotations.repairs)
             if image.repairs:
                 self.notes += (Note(name, "repaired", repair) for repair in image.repairs)
-            alike = image[1:], code, *features
-            shared = shared_parts.get(alike)
+            kind = image[1:], code, *features  # `image[1:]` is all but the image's bytes.
+            shared = shared_parts.get(kind)
             if shared is None:
-                common = SharedFeatures(
-                    self._shared_features(schema, image, part.labels.sets[code]), features
-                )
-                shared = shared_parts[alike] = common, cache_json(image)
+                shared_features = self._shared_features(schema, image, part.labels.sets[code])
+                shared = SharedFeatures(shared_features, features), cache_json(image)
+                shared_parts[kind] = shared
                 self.shapes.add((image.height, image.width, image.channels))
             common, entry_json = shared
             record = frame(common.encode_with(features))
@@ -204,11 +214,11 @@ class _Encoder:
             self.formats[image.format] += 1
             self.reused += old is not None
 
-    def _prepared(self, items: Items) -> deque[tuple[int, Prepared | Rejected, None]]:
-        """Return each item's digest and image.
+    def _prepare(self, items: Items) -> deque[tuple[int, Prepared | Rejected, None]]:
+        """Return each item's digest and image, as the fields of a `CachedImage` without masks.
 
-        All are read, then all are decoded, and only then are records built. Taking turns is much slower,
-        since each step evicts the others from the CPU's caches.
+        All are read, then all are decoded, and only then are records built. Interleaving these steps is much
+        slower, since each evicts the others from the CPU's caches.
         """
         settings = self.settings
         prepare = preparer(items, settings.recipe, raw=settings.raw, max_pixels=settings.max_pixels)
@@ -220,8 +230,9 @@ class _Encoder:
             key = digest(data)
             draft = self.drafts.get(key)
             image = draft._replace(data=draft.data or data) if draft else prepare(data)
-            if isinstance(image, Prepared) and (size := len(image.data)) > _LARGEST_IMAGE:
-                image = Rejected("too large for a record", f"{size:,} bytes, and 2 GiB is the limit")
+            if isinstance(image, Prepared) and len(image.data) > _LARGEST_IMAGE:
+                detail = f"{len(image.data):,} bytes, and 2 GiB is the limit"
+                image = Rejected("too large for a record", detail)
             images.append((key, image, None))
         return images
 
@@ -238,7 +249,7 @@ class _Encoder:
         pixels = items.read_block().reshape(len(items), -1)
         columns = {keys.RAW_IMAGE: pixels, **_raw_shape_features(*items.shape)}
         if self.settings.labelled:
-            ids = [(self._classes(labels) or [UNLABELLED])[0].id for labels in part.labels.sets]
+            ids = [self._classes(labels)[0].id if labels else UNLABELLED.id for labels in part.labels.sets]
             columns[keys.RAW_LABEL] = np.array(ids)[part.labels.codes]
         records: list[Any] = [None] * len(items)
         for rows, payloads in encode_block(columns):
@@ -255,7 +266,8 @@ class _Encoder:
             features = _raw_shape_features(image.height, image.width, image.channels)
         else:
             features = {keys.FORMAT: image.format, keys.HEIGHT: image.height, keys.WIDTH: image.width}
-            features |= {keys.CHANNELS: image.channels} if keys.CHANNELS in schema.features else {}
+            if keys.CHANNELS in schema.features:
+                features[keys.CHANNELS] = image.channels
         if self.settings.labelled and not self.settings.is_annotated:
             classes = self._classes(labels) if labels or self.settings.multi_label else [UNLABELLED]
             features |= schema.label_features(classes)
@@ -265,7 +277,7 @@ class _Encoder:
         return sorted({self.classes[label] for label in labels})
 
 
-def _own_features(schema: RecordSchema, part: Part, row: int, name: str, data: bytes) -> FeatureValues:
+def _sample_features(schema: RecordSchema, part: Part, row: int, name: str, data: bytes) -> FeatureValues:
     """Return the stored image, what identifies it, and the kept columns."""
     features: FeatureValues = {keys.RAW_IMAGE if schema.roles.raw else keys.ENCODED: data}
     if not schema.roles.raw:

@@ -47,7 +47,10 @@ class EncodeSettings:
     object_masks: bool = False
     skeleton: Skeleton | None = None
     drawn_as_stored: bool = False
-    """Whether annotations that fit an image either way ignore its EXIF rotation, as those of records do."""
+    """Whether annotations that fit both the upright and the stored image refer to the stored one.
+
+    Annotations that are read from records do.
+    """
 
     @property
     def raw(self) -> bool:
@@ -67,7 +70,7 @@ class EncodeSettings:
 
     @property
     def single_label(self) -> bool:
-        """Whether a record holds one class, so that a sample without a label has no place beside others."""
+        """Whether a record holds exactly one class, so that unlabelled samples cannot join labelled ones."""
         return bool(self.schema and self.schema.roles.label) and not self.multi_label
 
     def moves_in_blocks(self, part: Part) -> bool:
@@ -85,13 +88,14 @@ class EncodeSettings:
         return self.schema is not None and not all(map(self.moves_in_blocks, samples.parts))
 
     def estimated_sizes(self, samples: Selection) -> NDArray[np.int64]:
-        """About how large each sample's record will be, without reading any."""
+        """Return roughly how large each sample's record will be, without reading any."""
         return samples.gather([self._estimated_sizes(part.items) for part in samples.parts])
 
     def _estimated_sizes(self, items: Items) -> NDArray[np.int64]:
         if self.schema is None:
             return items.sizes + 16
-        recipe, is_array = self.recipe, isinstance(items, PixelRows)
+        recipe = self.recipe
+        is_array = isinstance(items, PixelRows)
         if self.raw:
             density = 1.0
         elif recipe.encoding == "png" or (recipe.encoding == "auto" and is_array):

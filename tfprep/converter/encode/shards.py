@@ -15,8 +15,8 @@ from xxhash import xxh3_128_hexdigest
 from tfprep import deflate
 from tfprep.converter.encode.records import SampleChunk, encode_chunk
 from tfprep.converter.encode.settings import EncodeSettings
-from tfprep.converter.history.receipts import EncodeStats, Receipt, crashing
-from tfprep.converter.selection import slices_weighing
+from tfprep.converter.history.receipts import EncodeStats, Receipt, crash_rejection
+from tfprep.converter.selection import slices_by_weight
 from tfprep.dataset.report import Note
 from tfprep.errors import DataError
 from tfprep.records.compression import compressing
@@ -25,10 +25,10 @@ from tfprep.runners.task import TaskContext
 from tfprep.storage.location import Location
 from tfprep.version import VERSION
 
-# A chunk takes tens of milliseconds: its trip to a process costs little, and all processes end together.
+# A chunk takes tens of milliseconds: sending it to a process costs little, and all processes finish together.
 _CHUNK_BYTES = 3 << 20
 _CODEC_CALL_BYTES = 3_000
-"""What decoding any image costs, however small, counted as bytes."""
+"""The fixed cost of decoding an image, however small, expressed in bytes."""
 
 
 def toolchain() -> str:
@@ -39,10 +39,9 @@ def toolchain() -> str:
 
 
 def codec_key(settings: EncodeSettings) -> str:
-    """A digest of all that decides a stored image, apart from the source's bytes."""
-    return xxh3_128_hexdigest(
-        ascii((toolchain(), settings.recipe, settings.raw, settings.max_pixels)).encode()
-    )
+    """Return a digest of all that decides a stored image, apart from the source's bytes."""
+    key = toolchain(), settings.recipe, settings.raw, settings.max_pixels
+    return xxh3_128_hexdigest(ascii(key).encode())
 
 
 @dataclass(frozen=True)
@@ -67,26 +66,26 @@ class ShardTask:
                     shard.write(records)
                     all_stats.append(stats)
                     context.advance(len(stats.sizes))
-        receipt = Receipt(
-            self.key, summed.size, f"{summed.crc:08x}", EncodeStats.total(all_stats), self.codec_key
-        )
+        total = EncodeStats.total(all_stats)
+        receipt = Receipt(self.key, summed.size, f"{summed.crc:08x}", total, self.codec_key)
         receipt.write(self.receipt)
         return receipt.without_cache_entries()
 
     def _encoded(self, pool: ProcessPool) -> Generator[tuple[bytes, EncodeStats], None, None]:
-        settings, samples = self.work.settings, self.work.samples
-        isolated = settings.needs_codecs(samples)
+        settings = self.work.settings
+        samples = self.work.samples
+        needs_codecs = settings.needs_codecs(samples)
         weights = np.maximum(samples.sizes(), settings.estimated_sizes(samples))
-        runs = slices_weighing(weights + (_CODEC_CALL_BYTES if isolated else 0), _CHUNK_BYTES)
-        chunks = map(self.work.__getitem__, runs)
-        if not isolated:  # Quicker than starting a process, and there is no decoder to crash.
+        overhead = _CODEC_CALL_BYTES if needs_codecs else 0
+        chunks = (self.work[rows] for rows in slices_by_weight(weights + overhead, _CHUNK_BYTES))
+        if not needs_codecs:  # Quicker than starting a process, and there is no decoder to crash.
             yield from map(encode_chunk, chunks)
             return
         with closing(pool.map_chunks(encode_chunk, chunks, _singles)) as results:
             for chunk, result in results:
                 if isinstance(result, Crashed):
                     [name] = chunk.samples.names()
-                    why = crashing(name, result)
+                    why = crash_rejection(name, result)
                     note = Note(name, "rejected", why.reason, why.detail)
                     yield b"", EncodeStats.of_rejection(note)
                 else:
@@ -94,7 +93,7 @@ class ShardTask:
 
 
 def refuse_rejections(notes: Iterable[Note]) -> None:
-    """What `--on-bad fail` does."""
+    """Raise `DataError` for the first rejected sample, as `--on-bad fail` asks."""
     for note in notes:
         if note.action == "rejected":
             raise DataError(

@@ -17,7 +17,7 @@ from tfprep.sources.model import Indices
 
 
 class SampleKeys(NamedTuple):
-    """What some samples are known by."""
+    """The keys that identify samples from run to run: those of their names, and of their bytes."""
 
     names: Keys
     digests: Keys
@@ -33,7 +33,7 @@ class Assignments:
     digests: Keys
     groups: Keys
     splits: Indices
-    """Places in `shares`."""
+    """Indexes into `shares`."""
 
     @property
     def columns(self) -> tuple[NDArray[Any], ...]:
@@ -60,9 +60,9 @@ class Assignments:
         return np.append(self.splits, UNKNOWN)[rows]
 
     def absent_from(self, samples: SampleKeys) -> Self:
-        """Return the rows whose content is not among these samples, since it may come back.
+        """Return the rows whose content is not among these samples. They are kept in case it comes back.
 
-        A row gives up its name to the sample that has it now.
+        A row loses its name if one of the samples now has that name.
         """
         rows = self[find(self.digests, samples.digests) == UNKNOWN]
         is_free = find(rows.names, samples.names) == UNKNOWN
@@ -72,14 +72,14 @@ class Assignments:
 
 @dataclass(frozen=True)
 class KnownClasses:
-    """A list of classes, and what shows that a class under another name is one of them."""
+    """A list of classes, and the evidence by which a renamed class is recognised."""
 
     listed: Classes = field(default_factory=Classes)
     numbers: Mapping[str, int] = field(default_factory=dict)
     """The number that the source gives each name, if it numbers its classes."""
     digests: Keys = field(default_factory=no_keys)
     places: Indices = field(default_factory=lambda: np.empty(0, np.int64))
-    """A row for each class of a sample: the sample's digest, and the class's place in the list."""
+    """With `digests`, a row for each class of each sample: its digest, and the class's index in the list."""
 
     def members(self) -> list[Keys]:
         """Return the sorted digests of each class's samples, in id order."""
@@ -98,7 +98,7 @@ class Decisions:
     stored: SampleKeys | None = None
     """The samples that the dataset in OUT holds."""
     source: str = ""
-    """A digest of the places that they came from, if those are known."""
+    """A digest of the locations that the stored samples came from, if those are known."""
     is_inferred: bool = False
     """Whether the assignments were read from records, which leave out the rejected samples."""
     stored_by: Manifest | None = None
@@ -112,8 +112,9 @@ class Decisions:
         return self.stored is not None and (self.assignments is not None or not needs_splits)
 
     def translated(self, aliases: Aliases) -> Self:
-        """Return the same decisions, with each digest that is an alias replaced by what it stands for."""
-        rows, stored = self.assignments, self.stored
+        """Return the same decisions, with each alias replaced by its image's digest."""
+        rows = self.assignments
+        stored = self.stored
         if rows:
             rows = replace(rows, digests=aliases.resolve(rows.digests))
         if stored:
@@ -128,6 +129,6 @@ class History(NamedTuple):
     """Present with `--lock`, even before the file exists."""
     drafts: DraftFolder
     source: str
-    """A digest of the places that today's samples come from."""
+    """A digest of the locations of the current source."""
     overwrite: bool
     """Whether the run may lose much of what OUT holds."""

@@ -1,4 +1,4 @@
-"""OUT as a run finds it: what is there, whose it is, and what may be replaced."""
+"""The state of OUT before a run: which files are there, which tfprep wrote, and which may be replaced."""
 
 import json
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
@@ -39,13 +39,13 @@ class PublishState:
     request: str = ""
     """A digest of the command that made the dataset. Empty during a commit."""
     inputs: Mapping[str, str] = field(default_factory=dict)
-    """The fingerprint of each place that the dataset rests on."""
+    """The fingerprint of each input of the dataset."""
     manifest: str = ""
-    """A digest of the manifest, whose stamp says nothing because it is freshened for Make."""
+    """A digest of the manifest. Its stamp is of no use, because every run touches it for Make."""
     findings: Mapping[str, Any] = field(default_factory=dict)
-    """What the summary of an up-to-date run repeats."""
+    """The findings that an up-to-date run reports again."""
     diagnostics: Sequence[Diagnostic] = ()
-    """The warnings and remarks that it repeats."""
+    """The warnings and remarks that an up-to-date run reports again."""
 
     def write(self, file: Location) -> None:
         stored = asdict(self)
@@ -57,18 +57,19 @@ class PublishState:
 
     @classmethod
     def read(cls, file: Location) -> Self:
-        """An empty state if the file is absent or unusable."""
+        """Return an empty state if the file is absent or unusable."""
         try:
             state = cls(**json.loads(file.read_bytes()))
             state = replace(state, diagnostics=[Diagnostic(*row) for row in state.diagnostics])
-            mappings = state.stamps, state.keys, state.inputs, state.findings
-            if all(isinstance(mapping, dict) for mapping in mappings) and all(
-                map(_stays_inside, state.stamps)
-            ):
-                return state
+            return state if state._is_valid() else cls()
         except (FileNotFoundError, NotADirectoryError, ValueError, TypeError):
-            pass
-        return cls()
+            return cls()
+
+    def _is_valid(self) -> bool:
+        mappings = self.stamps, self.keys, self.inputs, self.findings
+        if not all(isinstance(mapping, dict) for mapping in mappings):
+            return False
+        return all(map(_stays_inside, self.stamps))
 
 
 def _stays_inside(name: str) -> bool:
@@ -100,9 +101,9 @@ class Destination:
     def claimed(self) -> Iterator[Callable[[], None]]:
         """Keep other runs out. A run that fails with nothing to resume leaves no directory behind.
 
-        Gives a function that raises if the claim has been lost.
+        Yields a function that raises if the claim has been lost.
         """
-        made = list(takewhile(lambda folder: not folder.exists(), _upwards(self.work)))
+        new_folders = list(takewhile(lambda folder: not folder.exists(), _upwards(self.work)))
         with ExitStack() as stack:
             try:
                 confirm = stack.enter_context(hold_lock(self.work / "lock"))
@@ -115,11 +116,12 @@ class Destination:
                 yield confirm
             except BaseException as error:
                 with suppress(OSError):
-                    confirm()  # Otherwise what is here belongs to another run.
+                    confirm()  # If the claim is lost, the files belong to another run and must stay.
                     self._clear_leftovers()
-                    if made and not self._has_work(is_interrupted=not isinstance(error, Exception)):
+                    is_interrupted = not isinstance(error, Exception)
+                    if new_folders and not self._has_work(is_interrupted=is_interrupted):
                         self.work.remove_tree()
-                        for folder in made:
+                        for folder in new_folders:
                             folder.remove()
                 raise
 
@@ -144,16 +146,15 @@ class Destination:
 
     @cached_property
     def owned(self) -> set[str]:
-        """The files that tfprep wrote, which alone it may remove."""
+        """The files that tfprep wrote. It may remove no others."""
         names = set(self.state.stamps)
-        if manifest := self.old_manifest:
-            shards = (shard.file for shard in manifest.shards)
-            if all(map(layout.looks_like_shard, shards)):
-                names.update(dataset_files(manifest))
+        manifest = self.old_manifest
+        if manifest and all(layout.looks_like_shard(shard.file) for shard in manifest.shards):
+            names.update(dataset_files(manifest))
         return names
 
     def list_files(self) -> dict[str, Entry]:
-        """What is in OUT and its index directory now."""
+        """Return the files that are in OUT and its index directory now."""
         files = {entry.path: entry for entry in self.root.children() if not entry.is_dir}
         indexes = (self.root / layout.INDEX_DIR).children()
         return files | {f"{layout.INDEX_DIR}/{entry.path}": entry for entry in indexes}
@@ -193,7 +194,8 @@ class Destination:
             raise DataError(
                 f"{self.root} holds shards that tfprep did not write: {some_of(strays)}. {advice}"
             )
-        if in_the_way := sorted(set(foreign) & set(files)):
+        in_the_way = sorted(set(foreign) & set(files))
+        if in_the_way:
             raise DataError(f"{self.root} holds {some_of(in_the_way)}, which tfprep did not write. {advice}")
         old_splits = old.splits if old else {}
         dropped = [name for name in old_splits if name not in planned.splits]
@@ -206,31 +208,30 @@ class Destination:
 
     def finished(self, file: str, key: str, codec_key: str) -> Receipt | None:
         """Return this shard's receipt, if a run with the same codecs left it whole, staged or in place."""
-        if key not in self._receipted or (receipt := Receipt.read(self.receipt_file(key))) is None:
+        if key not in self._receipt_keys:
             return None
-        if receipt.codec_key != codec_key:
+        receipt = Receipt.read(self.receipt_file(key))
+        if receipt is None or receipt.codec_key != codec_key:
             return None
         if key in self.staged:
             return receipt if self.staged[key].size == receipt.size else None
         if file not in self.present or self.present[file].size != receipt.size:
             return None
-        if (
-            self.state.keys.get(file) == key
-            and self._is_untouched(file)
-            and file not in (self._damaged or ())
-        ):
+        is_damaged = file in (self._damaged or ())
+        if self.state.keys.get(file) == key and self._is_untouched(file) and not is_damaged:
             return receipt
         return receipt if _crc32c(self.root / file) == receipt.crc32c else None
 
     def published(self, codec_key: str) -> list[tuple[Location, Receipt]]:
-        """Return where each shard of the last commit lies, with its receipt, if it is `finished`."""
+        """Return the location and receipt of each shard of the last commit that is `finished`."""
         keys = self.state.keys
         receipts = for_each(self.root, keys, lambda file: self.finished(file, keys[file], codec_key))
-        return [
-            (self.staged_file(key) if key in self.staged else self.root / file, receipt)
-            for (file, key), receipt in zip(keys.items(), receipts, strict=True)
-            if receipt
-        ]
+        shards = []
+        for (file, key), receipt in zip(keys.items(), receipts, strict=True):
+            if receipt:
+                location = self.staged_file(key) if key in self.staged else self.root / file
+                shards.append((location, receipt))
+        return shards
 
     def forget_all_but(self, keys: Collection[str]) -> None:
         """Remove the staged shards and receipts of other plans."""
@@ -245,7 +246,7 @@ class Destination:
         return {entry.path: entry for entry in self._staging.children()}
 
     @cached_property
-    def _receipted(self) -> set[str]:
+    def _receipt_keys(self) -> set[str]:
         return {entry.path for entry in self._receipts.children()}
 
     @cached_property
@@ -273,10 +274,11 @@ class Destination:
 
 
 def _upwards(folder: Location) -> Iterator[Location]:
-    """A directory and those above it. In an object store, directories come and go by themselves."""
+    """Yield a directory and, if it is local, its parents. An object store has no directories to remove."""
     yield folder
     while folder.local_path is not None:
-        yield (folder := folder.parent)
+        folder = folder.parent
+        yield folder
 
 
 def _crc32c(file: Location) -> str:

@@ -11,10 +11,10 @@ from tfprep.sources.model import Indices
 from tfprep.text import printable
 
 Keys: TypeAlias = NDArray[np.uint64]
-"""A 64-bit digest for each of some things. 0 stands for none."""
+"""An array of 64-bit digests. 0 means that there is none."""
 
 UNKNOWN = -1
-"""In place of a split's number, or of a row's."""
+"""A split's number or a row's index that is not known."""
 
 digest: Callable[[Any], int] = xxh3_64_intdigest
 """Tells samples apart. Among 100 million, the odds of any two being confused are 1 in 3,700."""
@@ -40,8 +40,12 @@ class Aliases(NamedTuple):
 
 
 def text_key(text: str, seed: int = 0) -> int:
-    """Return the key of a name. It is the same for the name as a record or a lock file spells it."""
-    return xxh3_64_intdigest((text if text.isprintable() else printable(text)).encode(), seed) if text else 0
+    """Return the key of a name, or 0 if it is empty. Escaping by a record or a lock file keeps the key."""
+    if not text:
+        return 0
+    if not text.isprintable():
+        text = printable(text)
+    return xxh3_64_intdigest(text.encode(), seed)
 
 
 def no_keys(count: int = 0) -> Keys:
@@ -49,7 +53,7 @@ def no_keys(count: int = 0) -> Keys:
 
 
 def find(wanted: Keys, keys: Keys) -> Indices:
-    """Return the first place of each wanted key among `keys`, or `UNKNOWN`."""
+    """Return the index of each wanted key's first occurrence in `keys`, or `UNKNOWN`. 0 is never found."""
     if not len(keys):
         return np.full(len(wanted), UNKNOWN)
     order = np.argsort(keys, kind="stable")

@@ -1,4 +1,4 @@
-"""Images that were prepared while they were compared, and wait in a folder for their shards.
+"""Drafts are images that were prepared during comparison, and are kept in a folder until they are stored.
 
 Each task leaves a file of drafts, an index of them, and their fingerprints. A draft is the image's cache
 entry on one line, and then its bytes, unless those are the source's own.
@@ -24,7 +24,7 @@ _INDEX = np.dtype([("digest", "<u8"), ("offset", "<i8"), ("size", "<i8")])
 
 
 def draft_of(digest: int, source: bytes, image: Prepared | Rejected | None) -> bytes:
-    """Return the draft of an image whose file has this digest. Only a prepared one has any."""
+    """Return the draft of an image whose file has this digest, or no bytes if it was not prepared."""
     if not isinstance(image, Prepared):
         return b""
     data = b"" if image.data is source else image.data
@@ -37,7 +37,7 @@ class Drafts:
 
     files: Sequence[Location]
     numbers: Indices
-    """For each image, its file's place in `files`."""
+    """For each image, the index of its file in `files`."""
     index: NDArray[np.void]
 
     def __getitem__(self, rows: slice | Indices) -> Self:
@@ -45,14 +45,15 @@ class Drafts:
         return type(self)([self.files[number] for number in used], numbers, self.index[rows])
 
     def lookup(self, digests: Keys) -> Self:
-        """Return a row for each digest, from drafts that are sorted by it. A miss has the size 0."""
-        found = self[np.searchsorted(self.index["digest"], digests).clip(max=len(self.index) - 1)]
-        found.index["size"][found.index["digest"] != digests] = 0
-        return found
+        """Return a row for each digest. The drafts must be sorted by digest. A miss has the size 0."""
+        rows = np.searchsorted(self.index["digest"], digests).clip(max=len(self.index) - 1)
+        drafts = self[rows]
+        drafts.index["size"][drafts.index["digest"] != digests] = 0
+        return drafts
 
     def read(self, recipe: Recipe) -> dict[int, Prepared]:
         """Return the sound drafts by digest. An image that keeps its source's bytes has no `data`."""
-        found = {}
+        images = {}
         for number, file in enumerate(self.files):
             rows = self.index[(self.numbers == number) & (self.index["size"] > 0)]
             ranges = list(zip(rows["offset"].tolist(), rows["size"].tolist(), strict=True))
@@ -60,20 +61,20 @@ class Drafts:
                 entry, _, data = draft.partition(b"\n")
                 facts = checked_json(entry.decode(errors="replace"), digest, data)
                 if facts is not None:
-                    found[digest] = prepared_from(facts, data, recipe)
-        return found
+                    images[digest] = prepared_from(facts, data, recipe)
+        return images
 
 
 @dataclass(frozen=True)
 class DraftFolder:
     folder: Location
     remembered: Location
-    """The fingerprints of the runs that finished."""
+    """The file with the fingerprints that finished runs took."""
     is_writable: bool
 
     @property
     def value_range(self) -> Location:
-        """What the run has measured of images with more than 8 bits."""
+        """The file with the value range that a run measured on images of more than 8 bits."""
         return self.folder / "value-range"
 
     def fingerprint_file(self, name: str) -> Location:
@@ -85,7 +86,7 @@ class DraftFolder:
 
     @contextmanager
     def writing(self, name: str, codec_key: str) -> Iterator[Callable[[Keys, Sequence[bytes]], None]]:
-        """Give a function that adds the drafts of some digests to a new file. An empty draft is left out."""
+        """Yield a function that appends drafts to a new file, given their digests. It skips empty ones."""
         index: list[tuple[int, int, int]] = []
 
         def write(digests: Keys, drafts: Sequence[bytes]) -> None:

@@ -22,7 +22,7 @@ _KEY_BYTES = 8
 @dataclass(frozen=True)
 class FingerprintCache:
     maker: str
-    """Describes all that decides a fingerprint, apart from the image."""
+    """Describes the code and options that the fingerprints depend on."""
     digests: Keys
     fingerprints: Fingerprints
 
@@ -37,7 +37,7 @@ class FingerprintCache:
 
     @classmethod
     def read(cls, file: Location, maker: str) -> Self:
-        """Return an empty cache if the file is absent or damaged, or was made otherwise."""
+        """Return an empty cache if the file is absent or damaged, or was made with other code or options."""
         try:
             data = memoryview(file.read_bytes())
         except (FileNotFoundError, NotADirectoryError):
@@ -66,9 +66,9 @@ class FingerprintCache:
         if not len(self.digests):
             return no_fingerprints(len(digests))
         rows = find(digests, self.digests)
-        found = self.fingerprints[rows]
-        found[rows == UNKNOWN] = 0
-        return found
+        fingerprints = self.fingerprints[rows]
+        fingerprints[rows == UNKNOWN] = 0
+        return fingerprints
 
     def only(self, digests: Keys) -> Self:
         """Return the cache without the other images."""
@@ -77,20 +77,21 @@ class FingerprintCache:
             return self
         return type(self)(self.maker, self.digests[is_wanted], self.fingerprints[is_wanted])
 
-    def successors(self, old: Keys, new: Keys, namesakes: Indices) -> Iterator[tuple[int, int]]:
-        """Yield the places of an old and a new image that show one picture. No image is in two such pairs.
+    def match_pictures(self, old: Keys, new: Keys, same_name: Indices) -> Iterator[tuple[int, int]]:
+        """Yield the indexes of an old and a new image that show the same picture. Each is paired only once.
 
-        `namesakes` has the old image whose name each new one has, or `UNKNOWN`. Those pairs go first.
+        `same_name` has, for each new image, the index of the old one with its name, or `UNKNOWN`. Those pairs
+        have priority, and then the closest ones.
         """
         fingerprints = self.lookup(np.concatenate([old, new]))
-        named = np.flatnonzero(namesakes != UNKNOWN)
-        by_name = np.stack([namesakes[named], len(old) + named], axis=1)
+        named = np.flatnonzero(same_name != UNKNOWN)
+        by_name = np.stack([same_name[named], len(old) + named], axis=1)
         by_name = by_name[distances(fingerprints, by_name) <= 1]
-        found = similar_pairs(fingerprints)
-        found = found[(found[:, 0] < len(old)) & (found[:, 1] >= len(old))]
-        found = found[np.argsort(distances(fingerprints, found), kind="stable")]
+        similar = similar_pairs(fingerprints)
+        similar = similar[(similar[:, 0] < len(old)) & (similar[:, 1] >= len(old))]
+        similar = similar[np.argsort(distances(fingerprints, similar), kind="stable")]
         taken: set[int] = set()
-        for before, now in np.concatenate([by_name, found]).tolist():
-            if before not in taken and now not in taken:
-                taken.update((before, now))
-                yield before, now - len(old)
+        for old_row, new_row in np.concatenate([by_name, similar]).tolist():
+            if old_row not in taken and new_row not in taken:
+                taken.update((old_row, new_row))
+                yield old_row, new_row - len(old)

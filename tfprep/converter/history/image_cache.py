@@ -1,8 +1,8 @@
 """The shards in OUT as a cache of encoded images, looked up by the digest of the source's bytes.
 
-A shard's receipt has a cache entry for each sample: one line of a check in hex, and then JSON that says what
-became of the image. The check covers the JSON, the digest and the record, so an entry vouches for no record
-but the one that it was written with.
+A shard's receipt has a one-line cache entry for each sample: a checksum in hex, and then JSON that describes
+the stored image or its rejection. The checksum covers the JSON, the digest and the record, so an entry is
+valid only for the record that it was written with.
 """
 
 import json
@@ -44,7 +44,7 @@ class EncodedMasks(NamedTuple):
 
 
 class CachedImage(NamedTuple):
-    """What an earlier run made of the same bytes."""
+    """An earlier run's result for the same source bytes."""
 
     digest: int
     image: Prepared | Rejected
@@ -56,7 +56,9 @@ def cache_json(image: Prepared | Rejected, masks: EncodedMasks | None = None) ->
     if isinstance(image, Rejected):
         return _to_json([image.reason, image.detail])
     facts: list[Any] = [image.format, *image.geometry.source, image.orientation, image.repairs]
-    return _to_json(facts + ([masks.key, list(masks.features), masks.pixels, masks.repairs] if masks else []))
+    if masks:
+        facts += [masks.key, list(masks.features), masks.pixels, masks.repairs]
+    return _to_json(facts)
 
 
 def cache_entry(digest: int, text: str, record: bytes) -> str:
@@ -65,7 +67,7 @@ def cache_entry(digest: int, text: str, record: bytes) -> str:
 
 
 def checked_json(entry: str, digest: int, record: bytes) -> list[Any] | None:
-    """Return what an entry says, or None if it or its record is not as it was written."""
+    """Return an entry's parsed JSON, or None if the entry or its record has changed."""
     text = entry[_CHECK_DIGITS:]
     return list(json.loads(text)) if entry == cache_entry(digest, text, record) else None
 
@@ -88,11 +90,12 @@ def _read_entry(
     if not record:
         return CachedImage(digest, Rejected(*facts))
     stored = read_message(unframe(record)).context.feature
-    image = prepared_from(facts, stored_list(stored[str(schema.roles.image)])[1][0], recipe)
-    of_masks = facts[_IMAGE_FACTS:]
-    if not of_masks:
+    _, image_values = stored_list(stored[str(schema.roles.image)])
+    image = prepared_from(facts, image_values[0], recipe)
+    mask_facts = facts[_IMAGE_FACTS:]
+    if not mask_facts:
         return CachedImage(digest, image)
-    key, names, pixels, mask_repairs = of_masks
+    key, names, pixels, mask_repairs = mask_facts
     features: FeatureValues = {name: as_array(*stored_list(stored[name])) for name in names}
     return CachedImage(digest, image, EncodedMasks(key, features, pixels, mask_repairs))
 
@@ -111,23 +114,22 @@ class ImageCache:
     @classmethod
     def of(cls, shards: Sequence[tuple[Location, Receipt]]) -> Self | None:
         """Index the images of these shards in the order of their digests. None if they have no entries."""
-        receipts = {
-            n: it
-            for n, (_, it) in enumerate(shards)
-            if sum(piece.count("\n") for piece in it.stats.cache_entries) == len(it.stats.sizes)
-        }
+        receipts = {number: receipt for number, (_, receipt) in enumerate(shards) if _has_entries(receipt)}
         pieces = (piece for receipt in receipts.values() for piece in receipt.stats.cache_entries)
         cache_entries = Strings.of(entry for piece in pieces for entry in piece.split("\n")[:-1])
-        if not len(rows := np.flatnonzero(cache_entries.ends > cache_entries.starts)):
+        rows = np.flatnonzero(cache_entries.ends > cache_entries.starts)
+        if not len(rows):
             return None
         digests = np.concatenate([receipt.stats.digests for receipt in receipts.values()])
         places = np.concatenate([_places(number, receipt) for number, receipt in receipts.items()])
         files = {number: shards[number][0].absolute() for number in receipts}
-        return cls(files, places, digests, cache_entries)[rows[np.argsort(digests[rows], kind="stable")]]
+        by_digest = rows[np.argsort(digests[rows], kind="stable")]
+        return cls(files, places, digests, cache_entries)[by_digest]
 
     def __getitem__(self, rows: slice | Indices) -> Self:
         places = self.places[rows]
-        shards = {it: self.shards[it] for it in np.unique(places[:, 0]).tolist() if it != _MISS}
+        used = np.unique(places[:, 0]).tolist()
+        shards = {number: self.shards[number] for number in used if number != _MISS}
         return type(self)(shards, places, self.digests[rows], self.cache_entries.take(rows))
 
     def lookup(self, digests: NDArray[np.uint64]) -> Self:
@@ -135,40 +137,47 @@ class ImageCache:
         rows = np.searchsorted(self.digests, digests).clip(max=len(self.digests) - 1)
         places = self.places[rows]
         places[self.digests[rows] != digests, 0] = _MISS
-        return type(self)(self.shards, places, digests, self.cache_entries.take(rows))[
-            :
-        ]  # Less the unused shards.
+        cache = type(self)(self.shards, places, digests, self.cache_entries.take(rows))
+        return cache[:]  # Slicing drops the shards that no row uses.
 
     def read(self, schema: RecordSchema, recipe: Recipe) -> list[CachedImage | None]:
-        """Read the records. A sample gets None if it has none, or if that is gone or has changed."""
-        found: list[CachedImage | None] = [None] * len(self.places)
+        """Read the records. A sample gets None if it is not cached, or its record is gone or has changed."""
+        images: list[CachedImage | None] = [None] * len(self.places)
         for number, shard in self.shards.items():
             rows = np.flatnonzero(self.places[:, 0] == number)
-            stored = [row for row in rows[np.argsort(self.places[rows, 1])].tolist() if self.places[row, 2]]
+            by_offset = rows[np.argsort(self.places[rows, 1])].tolist()
+            stored = [row for row in by_offset if self.places[row, 2]]
             ranges = [(offset, size) for _, offset, size in self.places[stored].tolist()]
             try:
                 records = dict(zip(stored, shard.read_ranges(ranges), strict=True))
             except (FileNotFoundError, PermissionError):
                 continue
             for row in rows.tolist():
-                found[row] = _read_entry(
-                    self.cache_entries[row], int(self.digests[row]), records.get(row, b""), schema, recipe
-                )
-        return found
+                record = records.get(row, b"")
+                digest = int(self.digests[row])
+                images[row] = _read_entry(self.cache_entries[row], digest, record, schema, recipe)
+        return images
 
 
 def uncompressed(shard: Location, copy: Location) -> Location:
-    """Return a shard as a file that can be read at random: itself, or else `copy`, unpacked."""
+    """Return a file with random access to a shard's records: the shard, or else `copy`, decompressed."""
     from tfprep.records.compression import StreamError, decompressed, sniff
 
-    # What a damaged or vanished shard lacks is encoded again.
+    # The images that a damaged or missing shard cannot supply are encoded again.
     with suppress(FileNotFoundError, PermissionError), shard.open() as stream:
-        if (compression := sniff(stream)) != "none":
+        compression = sniff(stream)
+        if compression != "none":
             with copy.publish(durable=False) as plain, suppress(StreamError):
                 for chunk in decompressed(stream, compression):
                     plain.write(chunk)
             return copy
     return shard
+
+
+def _has_entries(receipt: Receipt) -> bool:
+    """Return whether a receipt has a line of cache entries for every sample."""
+    lines = sum(piece.count("\n") for piece in receipt.stats.cache_entries)
+    return lines == len(receipt.stats.sizes)
 
 
 def _places(number: int, receipt: Receipt) -> NDArray[np.int64]:

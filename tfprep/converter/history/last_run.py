@@ -29,7 +29,9 @@ class LastRun(NamedTuple):
     decisions: Decisions
 
     def write(self, file: Location) -> None:
-        classes, stored, rows = self.decisions.classes, self.decisions.stored, self.decisions.assignments
+        classes = self.decisions.classes
+        stored = self.decisions.stored
+        rows = self.decisions.assignments
         assert stored, "a run knows what it has stored"
         header = {
             "dataset": self.dataset,
@@ -42,17 +44,14 @@ class LastRun(NamedTuple):
             "members": len(classes.digests),
             "division": {"shares": dict(rows.shares), "seed": rows.seed} if rows else None,
         }
+        columns = [*self.cache, *stored, classes.digests, classes.places]
+        if rows:
+            columns += rows.columns
         line = json.dumps(header).encode() + b"\n"
         checksum = xxh3_64(line, _VERSION)
         with file.publish() as stream:
             stream.write(line)
-            for column in (
-                *self.cache,
-                *stored,
-                classes.digests,
-                classes.places,
-                *(rows.columns if rows else ()),
-            ):
+            for column in columns:
                 data = column.astype("<u8", copy=False).tobytes()
                 checksum.update(data)
                 stream.write(data)
@@ -61,7 +60,7 @@ class LastRun(NamedTuple):
 
     @classmethod
     def of(cls, destination: Destination) -> Self | None:
-        """Return the run that made the dataset in OUT, or without a manifest the last to start a commit."""
+        """Return the run that made the dataset in OUT. Without a manifest, the last that began to commit."""
         manifest = destination.old_manifest
         for file in destination.next_memory_file, destination.memory_file:
             run = cls._read(file, str(destination.root))
@@ -71,16 +70,18 @@ class LastRun(NamedTuple):
 
     @classmethod
     def _read(cls, file: Location, where: str) -> Self | None:
-        """Return None if the file is absent or damaged. The records then say what they can."""
+        """Return None if the file is absent or damaged. The caller then falls back on the records."""
         try:
             data = file.read_bytes()
         except (FileNotFoundError, NotADirectoryError):
             return None
-        body, checksum = memoryview(data)[:-_CHECKSUM_BYTES], data[-_CHECKSUM_BYTES:]
+        body = memoryview(data)[:-_CHECKSUM_BYTES]
+        checksum = data[-_CHECKSUM_BYTES:]
         if all(xxh3_64(body, version).digest() != checksum for version in range(_VERSION, -1, -1)):
             return None
         start = data.index(b"\n") + 1
         header = json.loads(data[:start])
+        # Each count is the length of two columns. The four columns of the assignments take the rest.
         lengths = np.repeat([header.get(key, 0) for key in ("samples", "stored", "members")], 2)
         columns = np.split(np.frombuffer(body[start:], "<u8"), np.cumsum(lengths))
         versions, digests, stored_names, stored_digests, members, places, division = columns

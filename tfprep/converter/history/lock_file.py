@@ -6,7 +6,7 @@
     split train=0.8,val=0.2
 
 A name is a JSON string. A sample's line ends with the digest of its bytes, and of its group if it has one.
-A class's line ends with what shows that it was renamed: its number in the source, and some of its samples.
+A class's line ends with the evidence that detects a rename: its number in the source, and some samples.
 """
 
 import json
@@ -21,6 +21,7 @@ from tfprep.converter.history.decisions import Assignments, Decisions, KnownClas
 from tfprep.converter.history.digests import Keys, text_key
 from tfprep.converter.options import format_fractions, parse_fractions
 from tfprep.errors import DataError, UsageError
+from tfprep.iterables import batched
 from tfprep.schema.labels import Classes
 from tfprep.storage.location import Location
 from tfprep.text import printable
@@ -42,6 +43,7 @@ _SETTING = re.compile(r"(?P<key>seed(?=\s+[0-9]{1,20}$)|split)\s+(?P<value>.+)")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 _LINE_END = re.compile(r"\r\n?|\n")
 _SAMPLES_OF_A_CLASS = 16
+_LINES_AT_ONCE = 10_000
 
 
 class DividedSamples(NamedTuple):
@@ -55,7 +57,7 @@ class DividedSamples(NamedTuple):
 
 
 class LockFile:
-    """Reads the file at once. One that does not exist yet is empty."""
+    """Reads the file on construction. A file that does not exist yet counts as empty."""
 
     def __init__(self, file: Location) -> None:
         self.file = file
@@ -71,7 +73,7 @@ class LockFile:
         self.decisions = Decisions(str(file), self._parsed.classes(), self._parsed.assignments())
 
     def update(self, classes: KnownClasses, divided: DividedSamples | None) -> None:
-        """Write what a run has decided. An unchanged file keeps its time, so that Make settles."""
+        """Write what a run has decided. An unchanged file keeps its time, so that Make rebuilds nothing."""
         lines = set(self._class_lines(classes if classes.listed else self.decisions.classes))
         if divided:
             lines.update(self._split_lines(divided))
@@ -85,53 +87,64 @@ class LockFile:
             return
         target = self.file.absolute()  # So that a link to it stays a link.
         with target.publish() as stream:
-            for start in range(0, len(ordered), 10_000):
-                text = "".join(line + self._line_end for line in ordered[start : start + 10_000])
+            for batch in batched(ordered, _LINES_AT_ONCE):
+                text = self._line_end.join(batch) + self._line_end
                 stream.write(text.encode(errors="surrogateescape"))
         target.parent.sync()
 
     def _class_lines(self, classes: KnownClasses) -> Iterator[str]:
-        """A line changes only once its samples say little, since every change may conflict in a merge."""
+        """Yield a line for each class. Lines change as seldom as possible, to avoid merge conflicts."""
         earlier = self.decisions.classes
-        listed = dict(zip(earlier.listed.ids, earlier.members(), strict=True))
-        is_labelled = set(earlier.digests[np.isin(earlier.digests, classes.digests)].tolist())
-        for number, name, members in zip(
-            classes.listed.ids, classes.listed.names, classes.members(), strict=True
-        ):
+        old_samples = dict(zip(earlier.listed.ids, earlier.members(), strict=True))
+        still_labelled = set(earlier.digests[np.isin(earlier.digests, classes.digests)].tolist())
+        rows = zip(classes.listed.ids, classes.listed.names, classes.members(), strict=True)
+        for number, name, members in rows:
             line = f"class {_quoted(name)} {number}"
             if name in classes.numbers:
                 line += f" number={classes.numbers[name]}"
-            samples = _witnesses(listed[number].tolist() if number in listed else [], members, is_labelled)
+            listed = old_samples[number].tolist() if number in old_samples else []
+            samples = _samples_to_list(listed, members, still_labelled)
             if samples:
                 line += " samples=" + ",".join(f"{digest:016x}" for digest in samples)
             yield line
 
     def _split_lines(self, divided: DividedSamples) -> Iterator[str]:
-        present, absent = divided.present, divided.absent
+        present = divided.present
+        absent = divided.absent
         yield f"seed {present.seed}"
         yield f"split {format_fractions(present.shares)}"
-        wanted = set(absent.names.tolist())
-        spelled = {key: name for name in self._parsed.names if (key := text_key(name)) in wanted}
         yield from _sample_lines(divided.names, present)
-        yield from _sample_lines((spelled.get(key, "") for key in absent.names.tolist()), absent)
+        yield from _sample_lines(self._names_of(absent.names.tolist()), absent)
+
+    def _names_of(self, keys: list[int]) -> Iterator[str]:
+        """Return the name that the file has for each key, or "" if it has none."""
+        names = dict.fromkeys(keys, "")
+        for name in self._parsed.names:
+            key = text_key(name)
+            if key in names:
+                names[key] = name
+        return (names[key] for key in keys)
 
 
-def _witnesses(listed: list[int], members: Keys, is_labelled: Container[int]) -> list[int]:
-    """Return the samples to list for a class: those `listed` while half of them last, and else new ones."""
-    is_member = set(members.tolist())
-    fresh = sorted(is_member)[:_SAMPLES_OF_A_CLASS]
-    if 2 * len(is_member.intersection(listed)) < len(fresh):
+def _samples_to_list(listed: list[int], members: Keys, still_labelled: Container[int]) -> list[int]:
+    """Return the digests for a class's line.
+
+    While enough of the `listed` samples are still members, they stay, except those that now have another
+    class. Otherwise new ones are chosen.
+    """
+    member_set = set(members.tolist())
+    fresh = sorted(member_set)[:_SAMPLES_OF_A_CLASS]
+    if 2 * len(member_set.intersection(listed)) < len(fresh):
         return fresh
-    return [digest for digest in listed if digest in is_member or digest not in is_labelled]
+    return [digest for digest in listed if digest in member_set or digest not in still_labelled]
 
 
 def _sample_lines(names: Iterator[str], rows: Assignments) -> Iterator[str]:
     splits = list(rows.shares)
     for name, digest, group, split in zip(names, rows.digests, rows.groups, rows.splits, strict=True):
         if name or digest:
-            yield f"sample {_quoted(name)} {splits[split]} {digest:016x}" + (
-                f" {group:016x}" if group else ""
-            )
+            line = f"sample {_quoted(name)} {splits[split]} {digest:016x}"
+            yield f"{line} {group:016x}" if group else line
 
 
 def _quoted(name: str) -> str:
@@ -142,7 +155,7 @@ def _quoted(name: str) -> str:
 class _Parser:
     where: str
     names: list[str] = field(default_factory=list)
-    """Of the samples."""
+    """The names of the samples."""
     _rows: dict[tuple[str, int], tuple[str, int, int]] = field(default_factory=dict)
     """The split, group and line of each name and digest."""
     _classes: dict[int, str] = field(default_factory=dict)
@@ -170,13 +183,13 @@ class _Parser:
 
     def _read_line(self, line: str, number: int) -> None:
         if match := _SAMPLE.fullmatch(line):
-            name, digest = json.loads(match["name"]), int(match["digest"] or "0", 16)
-            row = match["split"], int(match["group"] or "0", 16), number
-            split, _, first = self._rows.setdefault((name, digest), row)
+            name = json.loads(match["name"])
+            digest = int(match["digest"] or "0", 16)
+            group = int(match["group"] or "0", 16)
+            split, _, first_line = self._rows.setdefault((name, digest), (match["split"], group, number))
             if name and split != match["split"]:
-                raise self._fault(
-                    number, f"gives {name!r} another split than line {first}. Delete one of them."
-                )
+                conflict = f"gives {name!r} another split than line {first_line}. Delete one of them."
+                raise self._fault(number, conflict)
         elif match := _CLASS.fullmatch(line):
             self._read_class(match, number)
         elif match := _SETTING.fullmatch(line):
@@ -188,7 +201,8 @@ class _Parser:
             raise self._fault(number, f"cannot be read: {line[:80]!r}. Correct it, or restore the file.")
 
     def _read_class(self, match: re.Match[str], number: int) -> None:
-        name, class_id = printable(json.loads(match["name"])), int(match["id"])
+        name = printable(json.loads(match["name"]))
+        class_id = int(match["id"])
         other = self._classes.setdefault(class_id, name)
         if other != name:
             free = "Give one of them the next free id."
@@ -212,7 +226,7 @@ class _Parser:
         return KnownClasses(listed, self._numbers, digests, places)
 
     def _members_by_folder(self) -> set[tuple[int, int]]:
-        """Version 1 lists no samples for a class, but those in a folder of its name had it."""
+        """Infer each class's samples from the folders in their names. Version 1 does not list them."""
         ids = {name: class_id for class_id, name in self._classes.items()}
         members = set()
         for name, digest in self._rows:
@@ -225,21 +239,19 @@ class _Parser:
         if not self._rows:
             return None
         try:
-            shares, seed = parse_fractions(self._settings["split"]), int(self._settings["seed"])
+            shares = parse_fractions(self._settings["split"])
+            seed = int(self._settings["seed"])
         except (KeyError, UsageError):
             raise DataError(f"{self.where}: its `split` or `seed` line is lost. Restore the file.") from None
         places = {name: place for place, name in enumerate(shares)}
         for split, _, number in self._rows.values():
             if split not in places:
                 raise self._fault(number, f"names the split {split!r}. Use one of: {', '.join(places)}.")
-        return Assignments(
-            shares,
-            seed,
-            names=np.fromiter(map(text_key, self.names), np.uint64),
-            digests=np.fromiter((digest for _, digest in self._rows), np.uint64),
-            groups=np.fromiter((group for _, group, _ in self._rows.values()), np.uint64),
-            splits=np.fromiter((places[split] for split, _, _ in self._rows.values()), np.int64),
-        )
+        names = np.fromiter(map(text_key, self.names), np.uint64)
+        digests = np.fromiter((digest for _, digest in self._rows), np.uint64)
+        groups = np.fromiter((group for _, group, _ in self._rows.values()), np.uint64)
+        splits = np.fromiter((places[split] for split, _, _ in self._rows.values()), np.int64)
+        return Assignments(shares, seed, names, digests, groups, splits)
 
     def _fault(self, number: int, text: str) -> DataError:
         return DataError(f"{self.where}: line {number} {text}")

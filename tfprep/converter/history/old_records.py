@@ -1,6 +1,6 @@
-"""Reads from the records in OUT what its memory does not hold, because it is lost or from release 0.1."""
+"""Recovers earlier decisions from the records in OUT, when the memory file is lost or from release 0.1."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -9,7 +9,7 @@ import numpy as np
 
 from tfprep.converter.history.decisions import Assignments, Decisions, KnownClasses, SampleKeys
 from tfprep.converter.history.destination import Destination
-from tfprep.converter.history.digests import Aliases, Keys, digest, no_keys, text_key
+from tfprep.converter.history.digests import UNKNOWN, Aliases, Keys, digest, no_keys, text_key
 from tfprep.converter.history.receipts import Receipt
 from tfprep.converter.options import ConvertOptions
 from tfprep.dataset.manifest import Manifest, Shard
@@ -21,16 +21,17 @@ from tfprep.errors import DataError
 from tfprep.records.reader import Record, scan_records
 from tfprep.sources.model import Part
 
-# A manifest does not state the shares, so its counts must. Rejected files and copies put those a little off,
-# and groups by much more.
-_SLACK, _SLACK_WITH_GROUPS = 0.04, 0.2
+# A manifest does not state the shares, so they are inferred from its counts. Rejected files and copies skew
+# those a little, and groups skew them much more.
+_SLACK = 0.04
+_SLACK_WITH_GROUPS = 0.2
 _LEAST_SLACK = 2
 
 
-def completed(
+def fill_from_records(
     decisions: Decisions, destination: Destination, options: ConvertOptions, parts: Sequence[Part]
 ) -> Decisions:
-    """Return OUT's decisions, with what they lack taken from its records. `parts` are today's source's."""
+    """Return OUT's decisions, with what they lack taken from its records. `parts` are the current source."""
     manifest = destination.old_manifest
     assert manifest, "there are records"
     records = _OldRecords(destination, manifest)
@@ -59,11 +60,13 @@ class _OldRecords:
     manifest: Manifest
 
     def with_samples(self, decisions: Decisions) -> Decisions:
-        columns, listed = self._columns, self.manifest.class_list
-        receipted = [self._receipted_digests(shard) for shard in self.manifest.shards]
-        found = [digests for digests in receipted if digests is not None]
-        knows_sources = len(found) == len(receipted)
-        digests = np.concatenate([no_keys(), *found]) if knows_sources else columns.images
+        """Add the stored samples and their classes, by their digests in the source if receipts have those."""
+        columns = self._columns
+        listed = self.manifest.class_list
+        by_shard = [self._source_digests(shard) for shard in self.manifest.shards]
+        known = [digests for digests in by_shard if digests is not None]
+        knows_sources = len(known) == len(by_shard)
+        digests = np.concatenate([no_keys(), *known]) if knows_sources else columns.images
         rows, ids = np.array(columns.members, np.int64).reshape(-1, 2).T
         aliases = Aliases(columns.payloads, columns.images)
         return replace(
@@ -75,26 +78,26 @@ class _OldRecords:
         ).translated(aliases)
 
     def with_splits(self, decisions: Decisions, options: ConvertOptions, parts: Sequence[Part]) -> Decisions:
-        """Take the splits that the source does not bring for those of an earlier `--split`."""
-        manifest, stored = self.manifest, decisions.stored
+        """Add assignments, assuming that an earlier `--split` made the splits that the source lacks."""
+        manifest = self.manifest
+        stored = decisions.stored
         assert stored, "the samples come first"
         given = {part.split for part in parts} - {DEFAULT_SPLIT}
         counts = {name: split.records for name, split in manifest.splits.items() if name not in given}
         total = sum(counts.values())
         if not total:
             return decisions
-        slack = max(_LEAST_SLACK, total * (_SLACK_WITH_GROUPS if options.names_groups(parts) else _SLACK))
-        shares = {name: round(count / total, 4) for name, count in counts.items()}
-        if set(counts) == set(options.fractions) and all(
-            abs(counts[name] - share * total) <= slack for name, share in options.fractions.items()
-        ):
+        slack = _SLACK_WITH_GROUPS if options.names_groups(parts) else _SLACK
+        if _fit_shares(counts, options.fractions, slack):
             shares = dict(options.fractions)
-        places = [list(shares).index(name) if name in shares else -1 for name in manifest.splits]
+        else:
+            shares = {name: round(count / total, 4) for name, count in counts.items()}
+        places = [list(shares).index(name) if name in shares else UNKNOWN for name in manifest.splits]
         splits = np.repeat(places, [split.records for split in manifest.splits.values()])
         rows = Assignments(shares, manifest.seed, stored.names, stored.digests, no_keys(len(splits)), splits)
-        return replace(decisions, assignments=rows[splits >= 0], is_inferred=True)
+        return replace(decisions, assignments=rows[splits != UNKNOWN], is_inferred=True)
 
-    def _receipted_digests(self, shard: Shard) -> Keys | None:
+    def _source_digests(self, shard: Shard) -> Keys | None:
         """Return the digest that each record's image had in the source, if the shard's receipt is there."""
         key = self.destination.state.keys.get(shard.file)
         receipt = Receipt.read(self.destination.receipt_file(key)) if key else None
@@ -127,4 +130,15 @@ class _OldRecords:
             columns.images[row] = digest(sample.image or record.payload)
             columns.names[row] = text_key(sample.filename)
             ids = {label.id for label in sample.labels()}
-            columns.members.extend((row, it) for it in ids if it is not None and it in listed.ids)
+            for number in ids:
+                if number is not None and number in listed.ids:
+                    columns.members.append((row, number))
+
+
+def _fit_shares(counts: Mapping[str, int], shares: Mapping[str, float], slack: float) -> bool:
+    """Return whether the splits have these shares, give or take `slack` times the number of records."""
+    if set(counts) != set(shares):
+        return False
+    total = sum(counts.values())
+    tolerance = max(_LEAST_SLACK, total * slack)
+    return all(abs(counts[name] - share * total) <= tolerance for name, share in shares.items())

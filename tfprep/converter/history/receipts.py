@@ -1,4 +1,4 @@
-"""A receipt stores what became of one shard's samples, so that no later run writes the shard again."""
+"""A receipt stores the outcome for each of a shard's samples, so that no later run writes the shard again."""
 
 import base64
 import json
@@ -25,12 +25,12 @@ UNREADABLE = "cannot be read"
 
 
 def unreadable(error: OSError) -> Rejected:
-    """Return the rejection of a file that could not be read. No later run takes its word for it."""
+    """Return the rejection of a file that could not be read. The next run tries the file again."""
     return Rejected(UNREADABLE, error.strerror or "")
 
 
-def crashing(name: str, crash: "Crashed") -> Rejected:
-    """Return the rejection of a file that crashed its process. Raise if the machine is to blame instead."""
+def crash_rejection(name: str, crash: "Crashed") -> Rejected:
+    """Return the rejection of a file that crashed its process. Raise if the process was killed instead."""
     if crash.was_killed:
         raise TfprepError(
             f"A worker process was killed while it read {name}, probably because memory ran out. "
@@ -52,7 +52,7 @@ class EncodeStats:
     formats: Mapping[str, int] = field(default_factory=dict)
     """How many of the stored images have each format."""
     cache_entries: tuple[str, ...] = ()
-    """A line for each sample: its entry, or nothing. They stay in pieces, since a shard's take megabytes."""
+    """A line for each sample: its entry, or nothing. The pieces are not joined, since they take megabytes."""
     reused: int = 0
     """How many of the stored images this run took from old records."""
 
@@ -66,18 +66,26 @@ class EncodeStats:
     def total(cls, all_stats: Sequence["EncodeStats"]) -> Self:
         class_counts: Counter[str] = Counter()
         formats: Counter[str] = Counter()
+        shapes: set[Shape] = set()
+        notes: list[Note] = []
+        cache_entries: list[str] = []
+        reused = 0
         for stats in all_stats:
             class_counts.update(stats.class_counts)
             formats.update(stats.formats)
+            shapes |= stats.shapes
+            notes += stats.notes
+            cache_entries += stats.cache_entries
+            reused += stats.reused
         return cls(
             sizes=np.concatenate([stats.sizes for stats in all_stats]),
             digests=np.concatenate([stats.digests for stats in all_stats]),
             class_counts=dict(class_counts),
-            shapes=frozenset(sorted({shape for stats in all_stats for shape in stats.shapes})[:2]),
-            notes=tuple(note for stats in all_stats for note in stats.notes),
+            shapes=frozenset(sorted(shapes)[:2]),
+            notes=tuple(notes),
             formats=dict(formats),
-            cache_entries=tuple(piece for stats in all_stats for piece in stats.cache_entries),
-            reused=sum(stats.reused for stats in all_stats),
+            cache_entries=tuple(cache_entries),
+            reused=reused,
         )
 
     @property
@@ -101,7 +109,7 @@ class Receipt:
         return all(note.reason != UNREADABLE for note in self.stats.notes)
 
     def without_cache_entries(self) -> Self:
-        """Return what a run needs to keep in memory."""
+        """Return the receipt without its largest part, which a run need not keep in memory."""
         return replace(self, stats=replace(self.stats, cache_entries=()))
 
     def write(self, file: Location) -> None:

@@ -1,1 +1,1 @@
-"""Decides each sample's class, split and shard from the listing alone."""
+"""Decides each sample's class, split and shard, before any record is written."""

@@ -1,4 +1,4 @@
-"""Classes keep the ids that the lock file has for them, or else OUT, and a new class gets the next."""
+"""Keeps class ids stable: those of the lock file, or else of OUT. A new class gets the next free id."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from tfprep.converter.history.decisions import History
 from tfprep.converter.options import ConvertOptions
+from tfprep.converter.plan.class_map import ClassMap
 from tfprep.converter.plan.class_renames import find_renames
-from tfprep.converter.plan.classes import ClassMap
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark
@@ -22,15 +22,19 @@ _FORGET = "or delete its `class` lines to let the ids change"
 def with_earlier_ids(
     classes: ClassMap, source: Source, options: ConvertOptions, history: History, survey: SampleSurvey
 ) -> ClassMap:
-    """Options that choose the ids override those of OUT, and must agree with those of the lock."""
-    listed, earlier = classes.listed, _earlier_classes(classes.listed, history)
+    """Return the classes with the ids that earlier runs gave them.
+
+    Options that choose the ids override those in OUT. Raises `DataError` if they contradict the lock file.
+    """
+    listed = classes.listed
+    earlier = _earlier_classes(listed, history)
     if not (listed and earlier) or listed == earlier:
         return classes
     lock = history.lock if history.lock and history.lock.classes.listed else None
     if options.keep_ids or options.classes is not None:
         if lock:
-            decider = "--keep-ids" if options.keep_ids else "--classes"
-            _require_agreement(classes, lock.classes.listed, f"{lock.where}: {decider}")
+            flag = "--keep-ids" if options.keep_ids else "--classes"
+            _require_agreement(classes, lock.classes.listed, f"{lock.where}: {flag}")
         return classes
     if listed.first != earlier.first:
         if lock:
@@ -58,12 +62,14 @@ def _earlier_classes(listed: Classes, history: History) -> Classes:
 
 
 def _numbered_as(classes: ClassMap, names: Sequence[str]) -> ClassMap:
-    """Give the classes the places that they have among `names`, and the others the places after them."""
+    """Number the classes in the order of `names`. Those that are not in it follow."""
     listed = classes.listed
     ids = {key: number for number, key in enumerate(_distinct(names), listed.first)}
     moved: dict[int | None, Label] = {}
     for number, key in zip(listed.ids, _distinct(listed.names), strict=True):
-        moved[number] = Label(ids.setdefault(key, listed.first + len(ids)), key[0])
+        name, _ = key
+        new_id = ids.setdefault(key, listed.first + len(ids))
+        moved[number] = Label(new_id, name)
     return replace(
         classes,
         listed=Classes(tuple(name for name, _ in ids), listed.first),
@@ -71,17 +77,16 @@ def _numbered_as(classes: ClassMap, names: Sequence[str]) -> ClassMap:
     )
 
 
-def _require_agreement(classes: ClassMap, locked: Classes, decider: str) -> None:
-    ids = dict(zip(_distinct(locked.names), locked.ids, strict=True))
-    moved = [
-        f"{key[0]} from {ids[key]} to {number}"
-        for key, number in zip(_distinct(classes.listed.names), classes.listed.ids, strict=True)
-        if ids.get(key, number) != number and key[0] not in classes.vacant
-    ]
+def _require_agreement(classes: ClassMap, locked: Classes, cause: str) -> None:
+    locked_ids = dict(zip(_distinct(locked.names), locked.ids, strict=True))
+    moved = []
+    for key, number in zip(_distinct(classes.listed.names), classes.listed.ids, strict=True):
+        name, _ = key
+        locked_id = locked_ids.get(key, number)
+        if locked_id != number and name not in classes.vacant:
+            moved.append(f"{name} from {locked_id} to {number}")
     if moved:
-        raise DataError(
-            f"{decider} would change its class ids: {some_of(moved)}. Make them agree, {_FORGET}."
-        )
+        raise DataError(f"{cause} would change its class ids: {some_of(moved)}. Make them agree, {_FORGET}.")
 
 
 def _distinct(names: Sequence[str]) -> list[tuple[str, int]]:

@@ -9,7 +9,7 @@ import numpy as np
 from tfprep.converter.history.decisions import History, KnownClasses
 from tfprep.converter.history.digests import UNKNOWN, Keys, find
 from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.classes import ClassMap
+from tfprep.converter.plan.class_map import ClassMap
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
 from tfprep.schema.labels import Classes
@@ -45,16 +45,17 @@ def find_renames(
             renames[old] = name
             new.remove(name)
     gone -= set(renames)
-    if options.class_edits.only or options.class_edits.dropped:  # What the source still has was dropped.
+    if options.class_edits.selects_classes:  # A class that the source still has was dropped, not renamed.
         labels = {label for part in source.parts for label in part.labels.names()}
         gone -= set(map(printable, {*source.classes, *labels}))
     if not (gone and new):
         return renames
     known = [decisions.classes for decisions in (history.out, history.lock) if decisions]
     digests = survey.digests(survey.samples, "finding changes")
-    today = known_classes(survey.samples, digests, classes, source_numbers(source, classes))
-    numbers = _earlier_numbers(earlier, known, today, source)
-    for candidate in sorted(_candidates(_survivors(gone, known, digests), new, numbers, today)):
+    current = known_classes(survey.samples, digests, classes, source_numbers(source, classes))
+    numbers = _earlier_numbers(earlier, known, current, source)
+    survivors = _survivors(gone, known, digests)
+    for candidate in sorted(_candidates(survivors, new, numbers, current)):
         if candidate.old not in renames and candidate.new in new:
             renames[candidate.old] = candidate.new
             new.remove(candidate.new)
@@ -68,16 +69,24 @@ def source_numbers(source: Source, classes: ClassMap) -> dict[str, int]:
         numbers = {printable(name): number for number, name in enumerate(declared)}
     else:
         numbers = {printable(name): number for name, number in source.source_ids.items()}
-    shifts = {(label.id or 0) - int(key) for key, label in classes.by_label.items() if source.numbered}
-    if len(shifts) == 1:  # This also numbers the classes that no sample has.
-        listed = zip(classes.listed.names, classes.listed.ids, strict=True)
-        numbers = {name: number - min(shifts) for name, number in listed} | numbers
-    for key, label in classes.by_label.items():
+    if source.numbered:
+        numbers = _numbers_from_ids(classes) | numbers
+    for spelling, label in classes.by_label.items():
         if source.numbered:
-            numbers[label.name] = int(key)
-        elif printable(key) in numbers:
-            numbers[label.name] = numbers[printable(key)]
+            numbers[label.name] = int(spelling)
+        elif printable(spelling) in numbers:
+            numbers[label.name] = numbers[printable(spelling)]
     return {name: numbers[name] for name in classes.listed.names if name in numbers}
+
+
+def _numbers_from_ids(classes: ClassMap) -> dict[str, int]:
+    """If the ids are the integer labels plus a constant, return a number for every class, used or not."""
+    shifts = {(label.id or 0) - int(spelling) for spelling, label in classes.by_label.items()}
+    if len(shifts) != 1:
+        return {}
+    [shift] = shifts
+    listed = zip(classes.listed.names, classes.listed.ids, strict=True)
+    return {name: number - shift for name, number in listed}
 
 
 def known_classes(
@@ -85,9 +94,10 @@ def known_classes(
 ) -> KnownClasses:
     """Pair each sample that has a digest with each of its classes."""
     sets, codes = samples.labels()
-    ids = [sorted({classes.by_label[label].id or 0 for label in labels}) for labels in sets]
-    lengths = np.array([len(own) for own in ids], np.int64)
-    places = np.array([number for own in ids for number in own], np.int64) - classes.listed.first
+    id_of = {spelling: label.id or 0 for spelling, label in classes.by_label.items()}
+    id_sets = [sorted({id_of[label] for label in labels}) for labels in sets]
+    lengths = np.array([len(ids) for ids in id_sets], np.int64)
+    places = np.array([number for ids in id_sets for number in ids], np.int64) - classes.listed.first
     counts = np.where(digests == 0, 0, lengths[codes])
     # A sample's rows are consecutive, and so are the places of its set.
     offsets = (np.cumsum(lengths) - lengths)[codes] - (np.cumsum(counts) - counts)
@@ -96,13 +106,16 @@ def known_classes(
 
 
 def _earlier_numbers(
-    earlier: Classes, known: Sequence[KnownClasses], today: KnownClasses, source: Source
+    earlier: Classes, known: Sequence[KnownClasses], current: KnownClasses, source: Source
 ) -> dict[str, int]:
-    """Where no numbers were stored, they were the classes' places or ids, if the remaining ones show that."""
+    """Return the number that the source gave each earlier class.
+
+    If none were stored, assume that they followed the list's order, unless a remaining class contradicts it.
+    """
     stored = {name: number for classes in known for name, number in classes.numbers.items()}
     first = 0 if source.numbered else earlier.first
     guessed = {name: number for number, name in enumerate(earlier.names, first)}
-    is_in_order = all(today.numbers.get(name, number) == number for name, number in guessed.items())
+    is_in_order = all(current.numbers.get(name, number) == number for name, number in guessed.items())
     return guessed if is_in_order and not stored else stored
 
 
@@ -119,20 +132,27 @@ def _survivors(names: Collection[str], known: Sequence[KnownClasses], digests: K
 
 
 def _candidates(
-    survivors: Mapping[str, set[int]], new: Collection[str], numbers: Mapping[str, int], today: KnownClasses
+    survivors: Mapping[str, set[int]], new: Collection[str], numbers: Mapping[str, int], current: KnownClasses
 ) -> Iterator[_Candidate]:
+    """Yield the possible renames of the classes that are gone, given their surviving samples.
+
+    A new name qualifies if it has all those samples. It also does if it has the old class's number, along
+    with some of the samples if any are left.
+    """
     new_names = defaultdict(list)
     sizes: Counter[str] = Counter()
-    for name, members in zip(today.listed.names, today.members(), strict=True):
-        for digest in set(members.tolist()) if name in new else ():
+    for name, members in zip(current.listed.names, current.members(), strict=True):
+        if name not in new:
+            continue
+        for digest in set(members.tolist()):
             new_names[digest].append(name)
             sizes[name] += 1
-    by_number = {number: name for name, number in today.numbers.items() if name in new}
+    by_number = {number: name for name, number in current.numbers.items() if name in new}
     for old, samples in survivors.items():
-        carriers = Counter(name for digest in samples for name in new_names.get(digest, ()))
-        heir = by_number.get(numbers[old]) if old in numbers else None
-        for name, count in carriers.items():
+        shared_samples = Counter(name for digest in samples for name in new_names.get(digest, ()))
+        same_number = by_number.get(numbers[old]) if old in numbers else None
+        for name, count in shared_samples.items():
             if count == len(samples):
-                yield _Candidate(False, name != heir, sizes[name] - count, old, name)
-        if heir is not None and (heir in carriers or not samples):
-            yield _Candidate(True, False, 0, old, heir)
+                yield _Candidate(False, name != same_number, sizes[name] - count, old, name)
+        if same_number is not None and (same_number in shared_samples or not samples):
+            yield _Candidate(True, False, 0, old, same_number)

@@ -18,13 +18,13 @@ _MOST_LOOK_ALIKES = 10
 
 
 def plain_name(name: str) -> str:
-    """Return a class's name less its case, spacing, Unicode form, quotes and any closing mark."""
+    """Return a class's name without its case, spacing, Unicode form, quotes and final punctuation."""
     plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
     return _WORD_BREAK.sub(" ", plain).strip(" '\"").rstrip(" .,;:。") or name
 
 
 def warn_of_look_alikes(names: Iterable[str]) -> None:
-    """Warn of classes that a source declares apart, and that have one `plain_name`."""
+    """Warn of distinct classes that have the same `plain_name`."""
     spellings = defaultdict(list)
     for name in dict.fromkeys(names):
         spellings[plain_name(name)].append(name)
@@ -40,17 +40,23 @@ def warn_of_look_alikes(names: Iterable[str]) -> None:
         warn(ClassWarning.MORE_CLASSES_LOOK_ALIKE, count=counted(more, "more set"))
 
 
+def are_numbers(names: Iterable[str]) -> bool:
+    """Return whether all the names are whole numbers that fit in 64 bits."""
+    return all(name.isdecimal() and len(name) < 19 for name in names)
+
+
 def warn_of_text_order(names: Sequence[str]) -> None:
-    """Warn if the names are numbers, and are not in the order of numbers."""
-    are_numbers = all(name.isdecimal() and len(name) < 19 for name in names)
-    if are_numbers and list(names) != sorted(names, key=int):
+    """Warn if the names are numbers, but are not in numeric order."""
+    if are_numbers(names) and list(names) != sorted(names, key=int):
         warn(ClassWarning.NUMBERS_SORTED_AS_TEXT, names=some_of(names))
 
 
 def warn_of_changed_ids(old: Classes, new: Classes) -> None:
     """Warn where a model that was trained with the old ids would misread the new ones."""
-    before, after = old.by_name(), new.by_name()
-    moved, reused = [], []
+    before = old.by_name()
+    after = new.by_name()
+    moved = []
+    reused = []
     for name, label in after.items():
         if name in before and before[name].id != label.id:
             moved.append(f"{name} from {before[name].id} to {label.id}")
@@ -65,7 +71,7 @@ def warn_of_changed_ids(old: Classes, new: Classes) -> None:
 
 
 def warn_of_missing_classes(manifest: Manifest, vacant: Collection[str]) -> None:
-    """Name the classes that a split lacks, or that all lack. No sample of the `vacant` ones is expected."""
+    """Warn of classes that one split lacks, or that all lack. The `vacant` ones are expected to be empty."""
     used = {name for split in manifest.splits.values() for name in split.class_counts}
     if not used:
         return

@@ -1,4 +1,4 @@
-"""From the source's own splits to the dataset's: without leaks, with whole groups, and with `--split`."""
+"""Turns the source's splits into the dataset's: removes leaks, checks groups, and applies `--split`."""
 
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
@@ -8,7 +8,7 @@ import numpy as np
 from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.decisions import History
 from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.classes import ClassMap
+from tfprep.converter.plan.class_map import ClassMap
 from tfprep.converter.plan.leaks import SourceSplits, without_leaks
 from tfprep.converter.plan.stratify import strata_of
 from tfprep.converter.plan.survey import SampleSurvey
@@ -23,7 +23,7 @@ if TYPE_CHECKING:  # What only some options need is imported where they are hand
 
 
 class Division:
-    """Checks the source's splits at once. `divide` then changes `splits` to those of the dataset."""
+    """Checks the source's splits on construction. `divide` then changes `splits` to those of the dataset."""
 
     def __init__(
         self,
@@ -33,19 +33,21 @@ class Division:
         *,
         has_images: bool,
     ) -> None:
-        self._options, self._survey = options, survey
+        self._options = options
+        self._survey = survey
         self._has_images = has_images
         if options.fractions:
             _check_names(splits, options)
         checked = SourceSplits(dict(splits), [], frozenset())
         if has_images and not options.keep_leaks:
             checked = without_leaks(splits, survey)
-        self.splits, self.notes = checked.splits, checked.notes
+        self.splits = checked.splits
+        self.notes = checked.notes
         self.offered = {name: len(samples) for name, samples in self.splits.items()}
         self._groups = self._checked_groups(checked) if options.names_groups(survey.samples.parts) else None
 
     def fingerprints(self, settings: EncodeSettings, history: History) -> "FingerprintCache | None":
-        """Return those of the samples to divide and of earlier ones, if near-copies are looked for."""
+        """Return the fingerprints of the samples to divide and of earlier ones, if near-copies matter."""
         options = self._options
         if not (options.fractions and options.group_similar and self._has_images):
             return None
@@ -57,6 +59,7 @@ class Division:
     def divide(
         self, classes: ClassMap, fingerprints: "FingerprintCache | None", history: History
     ) -> "Splitter | None":
+        """Divide the train split as `--split` asks. Return None without that flag."""
         if not self._options.fractions:
             return None
         from tfprep.converter.plan.splits import Splitter
@@ -70,21 +73,21 @@ class Division:
     def _checked_groups(self, checked: SourceSplits) -> "NamedGroups":
         from tfprep.converter.plan.groups import find_groups
 
-        options, everything = self._options, self._survey.samples
+        options = self._options
+        everything = self._survey.samples
         if not options.fractions and len(checked.splits) == 1:
             raise UsageError(
                 "Groups are kept within a split, and there is only one. Add --split, or group nothing."
             )
-        groups = find_groups(
-            everything, checked.splits[DEFAULT_SPLIT] if options.fractions else everything, options
-        )
+        must_match = checked.splits[DEFAULT_SPLIT] if options.fractions else everything
+        groups = find_groups(everything, must_match, options)
         cure = "Move them to one side in the source, or add --keep-leaks to store its splits as they are."
         groups.require_one_side(_sides(checked), cure, keep_leaks=options.keep_leaks)
         return groups
 
 
 def _sides(checked: SourceSplits) -> dict[str, Selection]:
-    """Return the splits that must share no group. All that are trained on are one side."""
+    """Return the splits that must share no group. All the training splits count as one."""
     sides: dict[str, Selection] = {}
     for name, samples in checked.splits.items():
         side = DEFAULT_SPLIT if is_training(name) else name

@@ -19,10 +19,10 @@ _FROM_THE_ORIGINALS = (
 )
 
 
-def settle_records(source: Source, options: ConvertOptions) -> tuple[Source, ConvertOptions]:
+def resolve_records(source: Source, options: ConvertOptions) -> tuple[Source, ConvertOptions]:
     """Return records as one dataset to copy, or as samples if the options ask for more than a copy.
 
-    What the options leave open then follows the records.
+    The records' own settings fill in the options that were not given.
     """
     if not options.needs_samples:
         return as_one_dataset(source), options
@@ -33,10 +33,10 @@ def settle_records(source: Source, options: ConvertOptions) -> tuple[Source, Con
     assert source.recorded
     manifests = {profile.data.name: profile.manifest for profile in profiles}
     is_same_schema = all(manifest and manifest.record_schema is schema for manifest in manifests.values())
-    first = source.recorded.first_id
-    recorded = replace(
-        source.recorded, first_label=first if is_same_schema else max(first, schema.first_label)
-    )
+    first_label = source.recorded.first_id
+    if not is_same_schema:
+        first_label = max(first_label, schema.first_label)
+    recorded = replace(source.recorded, first_label=first_label)
     options = replace(options, schema=name)
     if recorded.is_grey:
         options = replace(options, channels=options.channels or 1)
@@ -64,6 +64,7 @@ def _whole_recipe(manifests: Mapping[str, Manifest | None], second: Recipe) -> R
 
 
 def _composed(name: str, first: Recipe, second: Recipe) -> Recipe:
+    """Return one recipe that does `first` and then `second`. Raises `DataError` if there is none."""
     if first.channels < second.channels:
         raise DataError(
             f"{name} holds grey images, and no one recipe makes an image grey and then colour. An export "

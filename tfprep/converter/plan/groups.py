@@ -1,7 +1,7 @@
-"""`--group` and `--group-pattern`: the samples that the user says belong on one side."""
+"""`--group` and `--group-pattern`: the samples that the user wants in the same split."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +13,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import DivisionRemark, DivisionWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.images.similar import Pairs, connected
-from tfprep.sources.model import Indices
+from tfprep.sources.model import Indices, Part
 
 
 class NamedGroups(NamedTuple):
@@ -27,45 +27,52 @@ class NamedGroups(NamedTuple):
     """For each sample, the key of its group's name, by which a later run knows the group."""
 
     def require_one_side(self, splits: Mapping[str, Selection], cure: str, *, keep_leaks: bool) -> None:
-        """Raise `DataError` for groups that have samples in several of these splits."""
+        """Raise `DataError` for groups that lie in several of these splits. With `keep_leaks`, only warn."""
         leaders = {name: np.unique(self.leaders[samples.order]) for name, samples in splits.items()}
-        found, counts = np.unique(np.concatenate(list(leaders.values())), return_counts=True)
-        divided = found[counts > 1]
+        all_leaders, counts = np.unique(np.concatenate(list(leaders.values())), return_counts=True)
+        divided = all_leaders[counts > 1]
         if not len(divided):
             return
-        sides = {name: np.isin(divided, own) for name, own in leaders.items()}
+        is_in_split = {name: np.isin(divided, leaders[name]) for name in splits}
         listed = []
         for place, name in enumerate(self._names(self.samples[divided])):
-            own = [split for split, has in sides.items() if has[place]]
-            listed.append(f"{name!r} ({' and '.join(own)})")
-        count, groups = counted(len(listed), "group lies", "groups lie"), some_of(listed, 10)
+            group_splits = [split for split in splits if is_in_split[split][place]]
+            listed.append(f"{name!r} ({' and '.join(group_splits)})")
+        count = counted(len(listed), "group lies", "groups lie")
+        groups = some_of(listed, 10)
         if not keep_leaks:
             raise DataError(f"{count} in more than one split: {groups}. {cure}")
         warn(DivisionRemark.GROUPS_ACROSS_SPLITS, count=count, groups=groups)
 
     def _names(self, leaders: Selection) -> Iterator[str]:
-        own = leaders.detached()
-        cells = own.arrange([cell for part in own.parts for cell in part.groups or [""] * len(part)])
-        for cell, name in zip(cells, own.names(), strict=True):
+        detached = leaders.detached()
+        cells = detached.arrange(list(_group_cells(detached.parts)))
+        for cell, name in zip(cells, detached.names(), strict=True):
             yield cell or _matched(re.compile(self.pattern or ""), name)
 
 
-def find_groups(samples: Selection, judged: Selection, options: ConvertOptions) -> NamedGroups:
-    """Return the groups that the options name. Where both flags do, their groups are joined.
+def find_groups(samples: Selection, must_match: Selection, options: ConvertOptions) -> NamedGroups:
+    """Return the groups that the options name. With both flags, overlapping groups are joined.
 
-    The pattern must match most of the `judged` samples.
+    Raises `UsageError` if the pattern misses most of the samples in `must_match`.
     """
     named = []
     if any(part.groups is not None for part in samples.parts):
-        cells = (cell for part in samples.parts for cell in part.groups or [""] * len(part))
-        named.append(np.fromiter(map(text_key, cells), np.uint64))
+        named.append(np.fromiter(map(text_key, _group_cells(samples.parts)), np.uint64))
     if options.group_pattern:
         pattern = re.compile(options.group_pattern)
         keys = np.fromiter((text_key(_matched(pattern, name)) for name in samples.each_name()), np.uint64)
-        _check_matches(judged[keys[judged.order] == 0], len(judged))
+        _check_matches(must_match[keys[must_match.order] == 0], len(must_match))
         named.append(keys)
     leaders = connected(len(samples), np.concatenate([equal_pairs(keys) for keys in named]))
-    return NamedGroups(samples, options.group_pattern, leaders, np.where(named[0], named[0], named[-1]))
+    group_keys = np.where(named[0], named[0], named[-1])  # The column's value, or else the pattern's match.
+    return NamedGroups(samples, options.group_pattern, leaders, group_keys)
+
+
+def _group_cells(parts: Iterable[Part]) -> Iterator[str]:
+    """Yield each sample's value in the `--group` column, or "" if its part has no such column."""
+    for part in parts:
+        yield from part.groups or [""] * len(part)
 
 
 def equal_pairs(keys: Keys) -> Pairs:
@@ -88,6 +95,13 @@ def _check_matches(unmatched: Selection, total: int) -> None:
 
 
 def _matched(pattern: re.Pattern[str], name: str) -> str:
-    """Return the first group that takes part in a search, or the whole match if the pattern has none."""
+    """Return the first non-empty group of a search, or the whole match if the pattern has no groups."""
     match = pattern.search(name)
-    return "" if match is None else next(filter(None, match.groups() or [match[0]]), "")
+    if match is None:
+        return ""
+    if not pattern.groups:
+        return match[0]
+    for text in match.groups():
+        if text:
+            return text
+    return ""

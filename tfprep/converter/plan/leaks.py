@@ -1,4 +1,4 @@
-"""Leaves out of train the images that the source also holds out."""
+"""Removes from the training splits the images that are also in a held-out split."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -21,11 +21,11 @@ class SourceSplits(NamedTuple):
     splits: dict[str, Selection]
     notes: list[Note]
     copies: frozenset[str]
-    """The parts that hold nothing out, such as an `all` that repeats the other splits."""
+    """The splits that are not really held out, such as an `all` that repeats the others."""
 
 
 def without_leaks(splits: Mapping[str, Selection], survey: SampleSurvey) -> SourceSplits:
-    """Raises `DataError` if nothing would be left to train on."""
+    """Return the splits without leaks. Raises `DataError` if a training split would be empty."""
     training = [name for name in splits if is_training(name)]
     if len(training) in (0, len(splits)):
         return SourceSplits(dict(splits), [], frozenset())
@@ -33,20 +33,23 @@ def without_leaks(splits: Mapping[str, Selection], survey: SampleSurvey) -> Sour
     trained = np.concatenate([digests[name] for name in training])
     others = [name for name in splits if name not in training]
     copies = frozenset(name for name in others if _is_copy(name, digests[name], trained))
-    kept, notes = dict(splits), []
+    held_out = [name for name in others if name not in copies]
+    kept = dict(splits)
+    notes = []
     for name in training:
         is_kept = np.ones(len(splits[name]), np.bool_)
-        for other in (other for other in others if other not in copies):
-            twins = find(digests[name], digests[other])
-            rows = np.flatnonzero(is_kept & (twins != UNKNOWN))
-            # The same bad bytes, as failed downloads leave them, are for the budget of losses to judge.
-            are_images = survey.decoded(splits[name][rows], "finding duplicates", _is_image)
+        for other in held_out:
+            matches = find(digests[name], digests[other])
+            rows = np.flatnonzero(is_kept & (matches != UNKNOWN))
+            # Identical bad files, such as failed downloads, are no leak. They count as losses instead.
+            are_images = survey.measure(splits[name][rows], "finding duplicates", _is_image)
             rows = rows[np.array([answer is True for answer in are_images], np.bool_)]
             is_kept[rows] = False
-            for file, twin in zip(
-                splits[name][rows].names(), splits[other][twins[rows]].names(), strict=True
-            ):
-                notes.append(Note(file, "duplicate", HELD_OUT_TOO, f"{twin} in {other}", lost=0, split=name))
+            files = splits[name][rows].names()
+            duplicates = splits[other][matches[rows]].names()
+            for file, duplicate in zip(files, duplicates, strict=True):
+                detail = f"{duplicate} in {other}"
+                notes.append(Note(file, "duplicate", HELD_OUT_TOO, detail, lost=0, split=name))
         if not is_kept.any():
             raise DataError(
                 f"Every image of {name} is also in {some_of(others)}, so {name} would be empty. Give only "
@@ -59,8 +62,8 @@ def without_leaks(splits: Mapping[str, Selection], survey: SampleSurvey) -> Sour
 def _digests_of_suspects(splits: Mapping[str, Selection], survey: SampleSurvey) -> dict[str, Keys]:
     """Read only the samples whose size occurs on both sides. The others get no digest."""
     sizes = {name: samples.sizes() for name, samples in splits.items()}
-    trained = np.concatenate([own for name, own in sizes.items() if is_training(name)])
-    held_out = np.concatenate([own for name, own in sizes.items() if not is_training(name)])
+    trained = np.concatenate([sizes[name] for name in splits if is_training(name)])
+    held_out = np.concatenate([sizes[name] for name in splits if not is_training(name)])
     shared = np.intersect1d(trained, held_out)
     digests = {}
     for name, samples in splits.items():
@@ -71,7 +74,7 @@ def _digests_of_suspects(splits: Mapping[str, Selection], survey: SampleSurvey) 
 
 
 def _is_copy(name: str, digests: Keys, trained: Keys) -> bool:
-    """A part with a name of its own is a copy if most of it is in train, or most of train in it."""
+    """Return whether a split is mostly in train, or holds most of it. One named as held out never counts."""
     if is_named_holdout(name):
         return False
     in_train = np.mean(find(digests, trained) != UNKNOWN)

@@ -14,10 +14,11 @@ _BLACK = 0
 
 
 def _voc_colour(number: int) -> int:
-    """Return an id's colour in Pascal VOC's palette, which deals the id's bits out to the channels."""
-    channels = (
-        sum((number >> (3 * bit + channel) & 1) << (7 - bit) for bit in range(3)) for channel in range(3)
-    )
+    """Return an id's colour in Pascal VOC's palette, which spreads the id's bits over the channels."""
+    channels = [0, 0, 0]
+    for bit in range(8):
+        if number >> bit & 1:
+            channels[bit % 3] |= 0x80 >> (bit // 3)
     return colour_value(*channels)
 
 
@@ -60,11 +61,14 @@ def colour_legend(shown: Collection[int], names: MaskNames) -> LegendChoice:
 
 
 def _are_voc_colours(colours: Collection[int], names: Sequence[str]) -> bool:
-    """Tell whether all are VOC's, with its border among them or with a name for each of its ids."""
+    """Return whether all are VOC's colours, and either its border is among them or each id has a name."""
     if not all(colour in _VOC_IDS for colour in colours):
         return False
+    if VOC_VOID in colours:
+        return True
     lacks_background = bool(names) and not any(map(is_background, names))
-    return VOC_VOID in colours or max(_VOC_IDS[colour] for colour in colours) < len(names) + lacks_background
+    highest = max(_VOC_IDS[colour] for colour in colours)
+    return highest < len(names) + lacks_background
 
 
 def _name_one_object(names: Sequence[str]) -> bool:

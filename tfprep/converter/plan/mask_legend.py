@@ -15,14 +15,14 @@ from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, is_background, i
 from tfprep.sources.model import MaskNames
 
 _MASKS_THAT_FIT_A_LIST = 8
-"""So many masks that fit a list of names as it is are evidence that it lacks no background."""
+"""If this many masks fit a list of names unchanged, the list is taken to include the background."""
 
 
 def choose_legend(summaries: Mapping[str, MaskSummary], names: MaskNames) -> LegendChoice:
     """Choose the legend for these masks, given by file name. Raises `DataError` where they are ambiguous."""
     masks = {file: mask for file, mask in summaries.items() if isinstance(mask, ExactMask)}
     inexact = [mask for mask in summaries.values() if isinstance(mask, InexactMask)]
-    choice = _two_tone_choice(masks, inexact, names) or _choice(masks, names)
+    choice = _two_tone_choice(masks, inexact, names) or _exact_choice(masks, names)
     if names.names and choice.legend.highest_id >= len(choice.names):
         return _fitted_to_names(choice, masks, names.origin)
     return choice
@@ -31,7 +31,7 @@ def choose_legend(summaries: Mapping[str, MaskSummary], names: MaskNames) -> Leg
 def _two_tone_choice(
     masks: Mapping[str, ExactMask], inexact: Collection[InexactMask], names: MaskNames
 ) -> LegendChoice | None:
-    """Return the legend of a dataset of black and white, which can also use JPEGs and blurred masks."""
+    """Return the legend if the masks are black and white, and some are JPEGs or blurred. Otherwise None."""
     soft = sum(mask.two_tone for mask in inexact)
     sharp = {file: mask for file, mask in masks.items() if _is_black_and_white(mask)}
     odd = len(masks) - len(sharp)
@@ -43,21 +43,21 @@ def _two_tone_choice(
     return choice._replace(legend=replace(choice.legend, reading=Reading.TWO_TONE))
 
 
-def _choice(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
+def _exact_choice(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
     masks = _without_coloured_strays(masks, names)
-    every = list(masks.values())
-    shown = {value for mask in every for value in mask.shown}
-    paletted = [mask for mask in every if mask.palette_size]
-    has_colours = any(mask.has_colours for mask in every)
+    all_masks = list(masks.values())
+    shown = {value for mask in all_masks for value in mask.shown}
+    paletted = [mask for mask in all_masks if mask.palette_size]
+    has_colours = any(mask.has_colours for mask in all_masks)
     mapped = {colour_value(*colour) for colour in names.colours}
 
-    have_one_palette = len(paletted) == len(every) and _agree(paletted)
-    if all(map(_is_black_and_white, every)) and not have_one_palette:
+    have_one_palette = len(paletted) == len(all_masks) and _agree(paletted)
+    if all(map(_is_black_and_white, all_masks)) and not have_one_palette:
         return _by_shown(masks, names)
     if mapped and (has_colours or shown <= {*mapped, VOC_VOID}):
         return label_map_legend(shown, names)
     if has_colours or _were_renumbered(paletted):
-        indexes = _usual_indexes(every)
+        indexes = _usual_indexes(all_masks)
         if indexes:
             return LegendChoice(MaskLegend(Reading.SHOWN, void_ignored(indexes)), names.names)
         if not has_colours:
@@ -67,7 +67,7 @@ def _choice(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
 
 
 def _by_shown(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
-    """Go by what the masks look like, whatever their palettes' indexes."""
+    """Choose by the colours that the masks show, and ignore their palettes' indexes."""
     plain = {file: ExactMask(mask.shown, mask.shown, 0) for file, mask in masks.items()}
     shown = {value for mask in plain.values() for value in mask.shown}
     if names.colours and shown - {0} <= {colour_value(*colour) for colour in names.colours}:
@@ -89,7 +89,7 @@ def _without_coloured_strays(masks: Mapping[str, ExactMask], names: MaskNames) -
 
 
 def _is_black_and_white(mask: ExactMask) -> bool:
-    """Tell whether a mask looks so, and its palette's indexes say no more than that."""
+    """Return whether a mask shows only black and white, with one palette index for each."""
     return set(mask.shown) <= {0, WHITE} and len(set(mask.shown)) == len(mask.stored)
 
 
@@ -99,13 +99,13 @@ def _entries(paletted: Collection[ExactMask]) -> Counter[tuple[int, int]]:
 
 
 def _agree(paletted: Collection[ExactMask]) -> bool:
-    """Tell whether each index has the same colour in every file."""
+    """Return whether each index has the same colour in every file."""
     entries = _entries(paletted)
     return len({index for index, _ in entries}) == len(entries)
 
 
 def _were_renumbered(paletted: Collection[ExactMask]) -> bool:
-    """Tell whether files have palettes of their own colours, as a PNG optimizer leaves them."""
+    """Return whether each file has a palette of just its own colours, as a PNG optimizer leaves it."""
     entries = _entries(paletted)
     colour_moves = len({colour for _, colour in entries}) < len(entries)
     are_minimal = all(len(mask.stored) == mask.palette_size for mask in paletted)
@@ -113,7 +113,7 @@ def _were_renumbered(paletted: Collection[ExactMask]) -> bool:
 
 
 def _usual_indexes(masks: Collection[ExactMask]) -> dict[int, int]:
-    """Return each colour's index, if one palette explains all the masks but strays. Otherwise nothing."""
+    """Return each colour's index, if one palette explains all the masks but strays. Otherwise return {}."""
     paletted = [mask for mask in masks if mask.palette_size]
     indexes: dict[int, int] = {}
     for (index, colour), _ in _entries(paletted).most_common():
@@ -121,16 +121,19 @@ def _usual_indexes(masks: Collection[ExactMask]) -> dict[int, int]:
             indexes[colour] = index
 
     def fits(mask: ExactMask) -> bool:
-        found = tuple(map(indexes.get, mask.shown))
-        return found == mask.stored if mask.palette_size else None not in found
+        mask_indexes = tuple(map(indexes.get, mask.shown))
+        return mask_indexes == mask.stored if mask.palette_size else None not in mask_indexes
 
-    telling = [mask for mask in masks if not mask.is_blank]
-    odd = sum(not fits(mask) for mask in telling)
-    return indexes if not odd or are_strays(odd, len(telling) - odd) else {}
+    non_blank = [mask for mask in masks if not mask.is_blank]
+    odd = sum(not fits(mask) for mask in non_blank)
+    return indexes if not odd or are_strays(odd, len(non_blank) - odd) else {}
 
 
 def _fitted_to_names(choice: LegendChoice, masks: Mapping[str, ExactMask], origin: str) -> LegendChoice:
-    """Settle ids that pass the names: a list that is one short lacks the background, and strays go."""
+    """Handle ids that have no name. A list that is one short gains a background, and stray ids are dropped.
+
+    Raises `DataError` if neither explains them.
+    """
     legend, names = choice
     may_lack_background = not (names[0] == "0" or is_void(names[0]) or any(map(is_background, names)))
     last = len(names) if may_lack_background else len(names) - 1

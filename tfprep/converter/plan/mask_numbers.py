@@ -1,4 +1,4 @@
-"""The legend of masks that hold numbers: class ids, or grey levels that were chosen to be seen."""
+"""The legend of masks that hold numbers: class ids, or grey levels that were chosen to be visible."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping, Sequence
@@ -15,24 +15,25 @@ from tfprep.schema.annotations.masks import IGNORE, holds_place_of_ignore, is_ba
 from tfprep.sources.model import MaskNames
 
 _DARKEST_BESIDE_WHITE = 50
-"""If all the values but white are below this, they may as well be ids beside "ignore"."""
+"""If all the values but white are below this, they could equally be ids, with 255 for "ignore"."""
 _FAR_BEYOND = 100
 """A value this far past a row of consecutive ids is not one more of them."""
 
 
 def number_legend(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
-    """Raises `DataError` where the numbers could mean several things."""
+    """Return the legend of masks of numbers. Raises `DataError` if they could mean several things."""
     values = sorted({value for mask in masks.values() for value in mask.stored})
     stated = names.values or _values_as_names(names, values)
     if stated:
-        return _choice({IGNORE: None, **_ids_beyond(values, stated, len(names.names)), **stated}, names.names)
+        unlisted = _ids_of_unlisted(values, stated, len(names.names))
+        return _choice({IGNORE: None, **unlisted, **stated}, names.names)
     if _are_palette_indexes(masks.values()):
         return _as_ids(values, names)
     usual = _without_strays(masks.values(), values, names)
     if _are_black_and_white(usual):
         if any(usual) and len(names.names) > 2:
-            found = f"{names.origin} names {len(names.names)} classes, and the masks are black and white"
-            raise _unclear(found, usual)
+            finding = f"{names.origin} names {len(names.names)} classes, and the masks are black and white"
+            raise _unclear(finding, usual)
         _refuse_light_background(usual, names)
         return _choice({value: min(value, 1) for value in usual}, names.names)
     if len(names.names) <= 2:
@@ -60,22 +61,22 @@ def _values_as_names(names: MaskNames, values: Collection[int]) -> dict[int, int
     return listed if moves_any and set(values) - {IGNORE} <= listed.keys() else {}
 
 
-def _ids_beyond(values: Collection[int], stated: Mapping[int, int | None], count: int) -> dict[int, int]:
-    """Give the values that a list passes over an id without a name, so that they are found at fault."""
+def _ids_of_unlisted(values: Collection[int], stated: Mapping[int, int | None], count: int) -> dict[int, int]:
+    """Give each value that a list of `count` names omits an id past its end, so that it is reported later."""
     return {value: max(value, count + 1) for value in values if value != IGNORE and value not in stated}
 
 
 def _are_palette_indexes(masks: Collection[ExactMask]) -> bool:
-    """Tell whether the numbers are indexes of colours. Nobody chose those to be told apart by eye."""
-    telling = [mask for mask in masks if not mask.is_blank]
-    indexed = [mask for mask in telling if mask.stored != mask.shown]
+    """Return whether the numbers are palette indexes, which are ids and never grey levels."""
+    non_blank = [mask for mask in masks if not mask.is_blank]
+    indexed = [mask for mask in non_blank if mask.stored != mask.shown]
     if {value for mask in indexed for value in mask.stored} <= {0, WHITE}:
         return any(VOC_VOID in mask.shown for mask in indexed)
-    return 2 * len(indexed) > len(telling)
+    return 2 * len(indexed) > len(non_blank)
 
 
 def _fit_names_as_ids(values: Sequence[int], names: MaskNames) -> bool:
-    """Tell whether each id has a name, if need be after one is added for the background."""
+    """Return whether each id has a name, if need be after one is added for the background."""
     highest = max(set(values) - {IGNORE, LARGEST_ID}, default=0)
     return bool(names.names) and highest <= len(names.names)
 
@@ -85,28 +86,31 @@ def _are_black_and_white(values: Collection[int]) -> bool:
 
 
 def _without_strays(masks: Collection[ExactMask], values: list[int], names: MaskNames) -> list[int]:
-    """Return the values, less those that only stray files have and that break the pattern of the rest."""
-    telling = [mask for mask in masks if not mask.is_blank]
-    uses = Counter(value for mask in telling for value in mask.stored)
-    common = [
-        value for value in values if value == 0 or not are_strays(uses[value], len(telling) - uses[value])
-    ]
+    """Return the values, except those that only stray files have and that break the pattern of the rest."""
+    non_blank = [mask for mask in masks if not mask.is_blank]
+    uses = Counter(value for mask in non_blank for value in mask.stored)
+
+    def is_rare(value: int) -> bool:
+        return are_strays(uses[value], len(non_blank) - uses[value])
+
+    common = [value for value in values if value == 0 or not is_rare(value)]
     is_named = len(names.names) > 2 and (len(names.names) == len(values) or _fit_names_as_ids(values, names))
     if is_named or not any(common):
         return values
-    kept, rare = list(common), set(values) - set(common)
-    is_only_on_black = all(set(mask.stored) == {0, WHITE} for mask in telling if WHITE in mask.stored)
+    kept = list(common)
+    rare = set(values) - set(common)
+    is_only_on_black = all(set(mask.stored) == {0, WHITE} for mask in non_blank if WHITE in mask.stored)
     if is_only_on_black and not are_grey_levels(values):
-        rare.discard(WHITE)  # It marks an object there, and is no "ignore".
+        rare.discard(WHITE)  # There it marks an object, rather than "ignore".
     for value in sorted(rare):
         if _fits_pattern(value, sorted(kept)):
             kept.append(value)
-    odd = sum(not set(mask.stored) <= set(kept) for mask in telling)
-    return sorted(kept) if are_strays(odd, len(telling) - odd) else values
+    odd = sum(not set(mask.stored) <= set(kept) for mask in non_blank)
+    return sorted(kept) if are_strays(odd, len(non_blank) - odd) else values
 
 
 def _fits_pattern(value: int, usual: Sequence[int]) -> bool:
-    """Tell whether a value that one file has may be a rare class among the usual values."""
+    """Return whether a value that one file has may be a rare class among the usual values."""
     if _are_black_and_white(usual):
         return False
     if are_grey_levels(usual) and max(usual) >= _DARKEST_BESIDE_WHITE:
@@ -126,12 +130,15 @@ def _refuse_two_kinds(masks: Mapping[str, ExactMask], values: Sequence[int]) -> 
     if has_white_beside_ids and len(black_and_white) <= len(others):
         return
     if black_and_white and not are_strays(len(black_and_white), len(others)):
-        white, ids = some_of(black_and_white, 2), some_of(others, 2)
-        raise _unclear(f"The masks of {white} are black and white, and those of {ids} hold ids", values)
+        raise _unclear(
+            f"The masks of {some_of(black_and_white, 2)} are black and white, "
+            f"and those of {some_of(others, 2)} hold ids",
+            values,
+        )
 
 
 def _may_be_either(values: Sequence[int], names: MaskNames) -> bool:
-    """Tell whether the values are as like grey levels as like ids. It matters only if white is among them."""
+    """Return whether the values could be either grey levels or ids. That matters only if one is white."""
     if values[-1] != WHITE:
         return False
     if are_grey_levels(values):
@@ -145,19 +152,19 @@ def _as_levels(values: Sequence[int], names: MaskNames) -> LegendChoice:
     _refuse_light_background(values, names)
     ids = {value: number for number, value in enumerate(values)}
     listed = list(names.names) or list(map(str, values))
-    lacks_background = (
-        len(listed) == len(values) - 1 and values[0] == 0 and not any(map(is_background, listed))
-    )
+    is_one_short = len(listed) == len(values) - 1
+    lacks_background = is_one_short and values[0] == 0 and not any(map(is_background, listed))
     if len(listed) != len(values) and not lacks_background:
         count = counted(len(listed), "class", "classes")
         raise _unclear(f"{names.origin} names {count}, and the masks have {len(values)} grey levels", values)
-    named = zip(values[-len(listed) :], listed if names.names else range(len(values)), strict=True)
+    meanings = listed if names.names else range(len(values))
+    named = zip(values[-len(listed) :], meanings, strict=True)
     warn(LegendRemark.GREY_LEVELS, order=some_of((f"{value} is {name}" for value, name in named), 12))
     return _choice(ids, listed)
 
 
 def _refuse_light_background(values: Sequence[int], names: MaskNames) -> None:
-    """Refuse names whose order says that black is an object, while one of them says otherwise."""
+    """Refuse a list whose background is not first, since black would then be an object."""
     later = [name for name in names.names[1:] if is_background(name)]
     if later and values[:1] == [0] and len(values) > 1:
         raise _unclear(f"{names.origin} has {later[0]!r} after other names, and the masks have black", values)
@@ -169,21 +176,21 @@ def _as_ids(values: Sequence[int], names: MaskNames) -> LegendChoice:
         ids[LARGEST_ID] = None
     if IGNORE in ids and not _is_255_a_class(values, names):
         ids[IGNORE] = None
-        if max(filter(None, ids.values()), default=0) > IGNORE:
+        if any(number is not None and number > IGNORE for number in ids.values()):
             warn(LegendRemark.ID_255_AS_IGNORE)
     return _choice(ids, names.names)
 
 
 def _is_255_a_class(values: Collection[int], names: MaskNames) -> bool:
-    """Tell whether it has a name, or lies in a row of ids, or another value stands for "ignore"."""
+    """Return whether 255 has a name, or lies in a row of ids, or another value stands for "ignore"."""
     if len(names.names) > IGNORE:
         return not holds_place_of_ignore(dict(enumerate(names.names)))
     return {IGNORE - 1, IGNORE + 1} <= set(values) or LARGEST_ID in values
 
 
-def _unclear(found: str, values: Sequence[int]) -> DataError:
+def _unclear(finding: str, values: Sequence[int]) -> DataError:
     form = form_to_fill([f"{value}: NAME" for value in values])
     return DataError(
-        f"{found}, so it is unknown what each value means. Fill in this list, and give it as --classes. "
+        f"{finding}, so it is unknown what each value means. Fill in this list, and give it as --classes. "
         f"If {IGNORE} is no class, call it ignore:\n{form}"
     )

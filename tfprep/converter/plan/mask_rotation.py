@@ -30,18 +30,22 @@ class _Header(NamedTuple):
 def are_drawn_as_stored(
     photos: Selection, masks: Selection, runner: Runner, progress: Progress | None
 ) -> bool:
-    """Go by the photos that their EXIF tag gives another shape, since a mask fits those in one way only."""
+    """Return whether the masks ignore the photos' EXIF rotation.
+
+    Only photos whose rotation changes their shape are evidence, since a mask fits those in one way only.
+    """
 
     def headers(files: Selection) -> Sequence[object]:
-        return SampleSurvey(files, None, runner, progress).decoded(files, "checking rotations", _header)
+        return SampleSurvey(files, None, runner, progress).measure(files, "checking rotations", _header)
 
     rows = np.arange(0, len(photos), len(photos) // _MOST_PHOTOS_READ + 1)
-    telling = {}
+    turned = {}
     for row, photo in zip(rows.tolist(), headers(photos[rows]), strict=True):
         if isinstance(photo, _Header) and photo.stored_size != photo.size:
-            telling[row] = photo
+            turned[row] = photo
+    mask_headers = headers(masks[np.array(list(turned), np.int64)])
     as_stored = upright = 0
-    for photo, mask in zip(telling.values(), headers(masks[np.array([*telling], np.int64)]), strict=True):
+    for photo, mask in zip(turned.values(), mask_headers, strict=True):
         if isinstance(mask, _Header) and mask.orientation == UPRIGHT:
             as_stored += mask.size == photo.stored_size
             upright += mask.size == photo.size

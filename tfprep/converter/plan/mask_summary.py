@@ -33,7 +33,7 @@ class ExactMask(NamedTuple):
 
     @property
     def is_blank(self) -> bool:
-        """Whether it is black throughout, which fits any kind of masks."""
+        """Whether it is all black, which fits any kind of legend."""
         return self.shown == (0,)
 
     def values(self, reading: Reading) -> tuple[int, ...]:
@@ -45,7 +45,7 @@ class InexactMask(NamedTuple):
 
     reason: str
     two_tone: bool
-    """Whether it is plainly black and white all the same."""
+    """Whether it is still clearly black and white."""
 
 
 MaskSummary: TypeAlias = ExactMask | InexactMask | Rejected
@@ -66,13 +66,13 @@ def summarize_mask(max_pixels: int, items: Items, data: bytes) -> MaskSummary:
 
 class LegendChoice(NamedTuple):
     legend: MaskLegend
-    """A mask with a value that it lacks is rejected."""
+    """A mask is rejected if it has a value that the legend lacks."""
     names: Sequence[str]
     """The classes in id order, as far as they have names."""
 
 
 def are_strays(odd: int, usual: int) -> bool:
-    """Tell whether some odd files are too few to say what the usual ones mean: one, or one in a hundred."""
+    """Return whether the odd files are few enough to be mistakes: one, or one for a hundred usual ones."""
     return usual >= 2 and odd <= max(1, usual // _FILES_FOR_A_STRAY)
 
 

@@ -1,6 +1,6 @@
 """Groups the copies of a picture, and tells them from a crowd of pictures that merely look alike.
 
-Scans of one form, or photos of one machine part, chain into a group that no division could keep whole.
+Scans of one form, or photos of one machine part, chain into a "crowd": a group too large for any split.
 """
 
 import re
@@ -20,11 +20,11 @@ from tfprep.sources.model import Indices
 _ROBOFLOW_NAME = re.compile(r"([^/]+?)_[A-Za-z]{3,4}\.rf\.[0-9A-Za-z]+[^/]*$")
 
 _LEAST_CROWD_SHARE = 0.5
-"""A group is a crowd if it holds more of a class than this, and than the largest split has room for."""
+"""A group is a crowd if its share of a class exceeds both this and the largest split's share."""
 _SHARE_IN_CROWD = 0.1
 """A crowd is taken apart until no piece holds more of a class than this."""
 _FEW_COPIES = 5
-"""So many are never a crowd, however small their class is."""
+"""A group of up to this many is never a crowd, however small its class is."""
 _LEAST_DISTANCE = 1 / 256
 
 
@@ -39,18 +39,22 @@ class NearCopies(NamedTuple):
 def find_near_copies(
     samples: Selection, fingerprints: Fingerprints, strata: Indices, joined: Pairs, largest_share: float
 ) -> NearCopies:
-    """Join the near-copies, on top of the pairs that are `joined` in any case."""
+    """Group the near-copies, along with the pairs that are `joined` in any case.
+
+    Within a crowd, the distance that counts as a copy is halved until the pieces are small enough.
+    """
     count = len(samples)
     crowd_share = max(_LEAST_CROWD_SHARE, largest_share)
     originals = _roboflow_originals(samples)
     # A camera may have called every photo image.jpg.
-    originals[_is_too_large(connected(count, equal_pairs(originals)), strata, _LEAST_CROWD_SHARE)] = 0
+    by_original = connected(count, equal_pairs(originals))
+    originals[_is_too_large(by_original, strata, _LEAST_CROWD_SHARE)] = 0
     joined = np.concatenate([joined, equal_pairs(originals)])
 
     pairs = similar_pairs(fingerprints)
     ends = connected(count, joined)[pairs]
     pairs = pairs[ends[:, 0] != ends[:, 1]]
-    unlike = distances(fingerprints, pairs)
+    pair_distances = distances(fingerprints, pairs)
     in_crowd = np.zeros(count, np.bool_)
     limit = 1.0
     while True:
@@ -61,12 +65,16 @@ def find_near_copies(
             return NearCopies(leaders, originals, in_crowd)
         in_crowd |= np.isin(leaders, leaders[pairs[is_suspect, 0]])
         limit = limit / 2 if limit > _LEAST_DISTANCE else -np.inf
-        stays = ~is_suspect | (unlike <= limit)
-        pairs, unlike = pairs[stays], unlike[stays]
+        stays = ~is_suspect | (pair_distances <= limit)
+        pairs = pairs[stays]
+        pair_distances = pair_distances[stays]
 
 
 def _roboflow_originals(samples: Selection) -> Keys:
-    """Roboflow names each augmented copy of NAME.jpg as NAME_jpg.rf.HASH.jpg."""
+    """Return the key of each sample's original, or 0 if its name shows none.
+
+    Roboflow names each augmented copy of NAME.jpg as NAME_jpg.rf.HASH.jpg.
+    """
     keys = np.zeros(len(samples), np.uint64)
     if all(isinstance(part.items, ArrayRows) for part in samples.parts):
         return keys
@@ -78,7 +86,10 @@ def _roboflow_originals(samples: Selection) -> Keys:
 
 
 def _is_too_large(leaders: Indices, strata: Indices, share: float | NDArray[np.float64]) -> NDArray[np.bool_]:
-    """Return, for each sample, whether its group has more than a few in classes of which it holds `share`."""
+    """Return, for each sample, whether its group is a crowd.
+
+    It is if more than a few of its members are in classes of which the group holds more than `share`.
+    """
     class_sizes = np.bincount(strata)
     grouped = np.flatnonzero(np.bincount(leaders)[leaders] > _FEW_COPIES)
     cells = leaders[grouped] * len(class_sizes) + strata[grouped]

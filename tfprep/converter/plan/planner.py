@@ -16,11 +16,13 @@ from tfprep.converter.history.decisions import History
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_edits import differing_source_ids, without_dropped_classes
 from tfprep.converter.plan.class_ids import with_earlier_ids
+from tfprep.converter.plan.class_map import ClassMap
 from tfprep.converter.plan.class_renames import source_numbers
 from tfprep.converter.plan.class_warnings import warn_of_changed_ids, warn_of_look_alikes
-from tfprep.converter.plan.classes import ClassMap, map_classes, without_negative_ids
+from tfprep.converter.plan.classes import map_classes
 from tfprep.converter.plan.division import Division
-from tfprep.converter.plan.recall import recalled
+from tfprep.converter.plan.negative_labels import without_negative_ids
+from tfprep.converter.plan.recall import match_history
 from tfprep.converter.plan.schema import choose_settings, describe_dataset, first_label
 from tfprep.converter.plan.stratify import strata_of, stratified_choice
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
@@ -75,8 +77,8 @@ class ConvertPlan:
     survey: SampleSurvey
     history: History
     fingerprints: "FingerprintCache | None"
-    own_classes: ClassMap
-    """The classes without the ids that masks reserve. These are what later runs remember."""
+    remembered_classes: ClassMap
+    """The classes without the ids that masks reserve. Later runs compare theirs with these."""
     source_numbers: Mapping[str, int]
     chosen: Selection
     """The samples that the class options keep."""
@@ -93,11 +95,12 @@ def make_plan(
 
     Images are read only through the survey: to find copies, and to recognise what earlier runs saw.
     """
-    source = listed = without_negative_ids(source, options.classes)
+    source = without_negative_ids(source, options.classes)
+    unfiltered = source
     settings = choose_settings(source, options)
     classes = map_classes(source, options, first_label(source, settings, options))
     if settings.has_boxes:
-        source = _numbered(source)
+        source = _with_image_ids(source)
     source, is_chosen = without_dropped_classes(source, classes.by_label, has_mask=settings.has_mask)
     survey, has_images = _survey(source, settings, new_survey)
     left_out = {"class": int(np.count_nonzero(~is_chosen)), "limit": 0}
@@ -105,18 +108,16 @@ def make_plan(
     splits, notes = _usable_splits(survey.samples, is_chosen, settings, source.notes)
     division = Division(splits, options, survey, has_images=has_images)
     fingerprints = division.fingerprints(settings, history)
-    history = recalled(history, Selection.whole(source.parts), options, survey, fingerprints)
+    history = match_history(history, Selection.whole(source.parts), options, survey, fingerprints)
 
-    own_classes = with_earlier_ids(classes, listed, options, history, survey)
-    numbers = source_numbers(listed, classes)
-    source, settings, classes = _with_classes(source, settings, own_classes, keep_ids=options.keep_ids)
+    remembered_classes = with_earlier_ids(classes, unfiltered, options, history, survey)
+    numbers = source_numbers(unfiltered, classes)
+    source, settings, classes = _with_classes(source, settings, remembered_classes, keep_ids=options.keep_ids)
     warn_of_look_alikes(classes.listed.names)
 
     splitter = division.divide(classes, fingerprints, history)
     planned = {}
-    for name in sorted(
-        division.splits, key=lambda name: (name != DEFAULT_SPLIT, name.startswith("test"), name)
-    ):
+    for name in sorted(division.splits, key=_split_order):
         samples = _limited(division.splits[name], classes, options)
         left_out["limit"] += len(division.splits[name]) - len(samples)
         planned[name] = _plan_split(name, Selection(source.parts, samples.order), settings, options)
@@ -126,7 +127,7 @@ def make_plan(
 
     manifest = describe_dataset(source, settings, classes, options)
     source_ids = differing_source_ids(source, classes.listed, options.class_edits)
-    warn_of_changed_ids(history.out.classes.listed, own_classes.listed)
+    warn_of_changed_ids(history.out.classes.listed, remembered_classes.listed)
     return ConvertPlan(
         format=source.format,
         settings=settings,
@@ -136,21 +137,26 @@ def make_plan(
         notes=[*notes, *division.notes],
         left_out=left_out,
         offered=division.offered,
-        selects_classes=bool(options.class_edits.only or options.class_edits.dropped),
+        selects_classes=options.class_edits.selects_classes,
         splitter=splitter,
         survey=survey,
         history=history,
         fingerprints=fingerprints,
-        own_classes=own_classes,
+        remembered_classes=remembered_classes,
         source_numbers=numbers,
         chosen=survey.samples[is_chosen],
     )
 
 
+def _split_order(name: str) -> tuple[bool, bool, str]:
+    """Sort train first and the test splits last."""
+    return name != DEFAULT_SPLIT, name.startswith("test"), name
+
+
 def _survey(
     source: Source, settings: EncodeSettings, new_survey: Callable[[Selection], SampleSurvey]
 ) -> tuple[SampleSurvey, bool]:
-    """Return a survey of the source's images, or of its records if they hold none, and which it is."""
+    """Return a survey of the source, and whether it is of images, rather than of records that hold none."""
     if settings.schema:
         return new_survey(Selection.whole(source.parts)), True
     from tfprep.converter.plan.record_images import as_images
@@ -160,7 +166,7 @@ def _survey(
         return new_survey(Selection.whole(source.parts)), False
     parts, digests = images
     survey = new_survey(Selection.whole(parts))
-    survey.note_digests(survey.samples, digests)
+    survey.add_digests(survey.samples, digests)
     return survey, True
 
 
@@ -173,23 +179,26 @@ def _with_classes(
 
         source = with_classes(source, classes.listed)
     if settings.mask:
-        from tfprep.converter.plan.masks import fit_mask_ids
+        from tfprep.converter.plan.mask_ids import fit_mask_ids
 
         settings, classes = fit_mask_ids(settings, classes, keep_ids=keep_ids)
     return source, settings, classes
 
 
-def _numbered(source: Source) -> Source:
-    """Detection models tell images apart by a number, so each gets one where the source has none."""
-    parts = [
-        part if part.ids is not None else replace(part, ids=np.arange(start, start + len(part)))
-        for part, start in zip(source.parts, accumulate(map(len, source.parts), initial=1), strict=False)
-    ]
+def _with_image_ids(source: Source) -> Source:
+    """Give each image a number that is unique in its split. Detection models tell images apart by it."""
+    parts = []
+    start = 1
+    for part in source.parts:
+        if part.ids is None:
+            part = replace(part, ids=np.arange(start, start + len(part)))
+        parts.append(part)
+        start += len(part)
     # Splits are evaluated apart, and many sources number each from 1.
     shifts: dict[int, int] = {}
     for split in {part.split for part in parts}:
-        own = [part for part in parts if part.split == split]
-        shifts.update(zip(map(id, own), id_shifts(own, id), strict=True))
+        in_split = [part for part in parts if part.split == split]
+        shifts.update(zip(map(id, in_split), id_shifts(in_split, id), strict=True))
     if any(shifts.values()):
         warn(SourceRemark.IMAGE_IDS_MOVED)
     return replace(source, parts=[shifted(part, shifts[id(part)]) for part in parts])
@@ -198,12 +207,13 @@ def _numbered(source: Source) -> Source:
 def _usable_splits(
     everything: Selection, is_chosen: NDArray[np.bool_], settings: EncodeSettings, notes: Sequence[Note]
 ) -> tuple[dict[str, Selection], list[Note]]:
-    """Return the samples of each of the source's splits, and the notes with those of unlabelled samples."""
+    """Return the samples of each of the source's splits, and `notes` plus the unlabelled samples' notes."""
     spans = defaultdict(list)
     bounds = pairwise(accumulate(map(len, everything.parts), initial=0))
     for part, (start, end) in zip(everything.parts, bounds, strict=True):
         spans[part.split or DEFAULT_SPLIT].append(start + np.flatnonzero(is_chosen[start:end]))
-    splits, notes = {}, list(notes)
+    splits = {}
+    notes = list(notes)
     for name, positions in spans.items():
         splits[name] = everything[np.concatenate(positions)]
         if not len(splits[name]):
@@ -221,7 +231,7 @@ def _why_empty(notes: Sequence[Note], other_classes: bool) -> str:
 
 
 def _labelled(samples: Selection) -> tuple[Selection, list[str]]:
-    """The samples to keep and the names of the rest: a split is labelled throughout or not at all."""
+    """Return the samples to keep and the names of the rest. A split is labelled throughout or not at all."""
     sets, codes = samples.labels()
     has_label = np.array([bool(labels) for labels in sets], bool)[codes]
     if has_label.all() or not has_label.any():
@@ -232,8 +242,9 @@ def _labelled(samples: Selection) -> tuple[Selection, list[str]]:
 def _limited(samples: Selection, classes: ClassMap, options: ConvertOptions) -> Selection:
     if not options.limit or options.limit >= len(samples):
         return samples
-    lots = name_keys(samples, options.seed)
-    return samples[stratified_choice(strata_of(samples, classes.by_label), lots, options.limit)]
+    strata = strata_of(samples, classes.by_label)
+    random_keys = name_keys(samples, options.seed)
+    return samples[stratified_choice(strata, random_keys, options.limit)]
 
 
 def _plan_split(
@@ -242,16 +253,13 @@ def _plan_split(
     if options.shuffle:
         samples = samples[permutation(len(samples), options.seed, f"shuffle {name}")]
     sizes = settings.estimated_sizes(samples)
-    count = min(options.shards or math.ceil(int(sizes.sum()) / options.shard_bytes), len(samples))
-    bounds = [-(-len(samples) * number // count) for number in range(count + 1)]
-    shards = [
-        PlannedShard(
-            layout.shard_name(options.prefix, name, number, count, options.compression),
-            samples[start:end],
-            int(sizes[start:end].sum()),
-        )
-        for number, (start, end) in enumerate(pairwise(bounds))
-    ]
+    wanted = options.shards or math.ceil(int(sizes.sum()) / options.shard_bytes)
+    count = min(wanted, len(samples))
+    bounds = [-(-len(samples) * number // count) for number in range(count + 1)]  # Rounded up.
+    shards = []
+    for number, (start, end) in enumerate(pairwise(bounds)):
+        file = layout.shard_name(options.prefix, name, number, count, options.compression)
+        shards.append(PlannedShard(file, samples[start:end], int(sizes[start:end].sum())))
     return PlannedSplit(samples, shards)
 
 

@@ -1,4 +1,4 @@
-"""Holds the history against today's source, and refuses a run that would lose much of the dataset."""
+"""Matches the history to the current source, and refuses a run that would lose much of the dataset."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 
 _MOST_LOST = 0.25
 _FEW = 0.1
-"""A source is another one if less than this share of the old samples is in it, and of its own is old."""
+"""A source is a different one if it shares less than this fraction of both its samples and the old ones."""
 
 
 def with_locked_shares(options: ConvertOptions, lock: Decisions | None) -> ConvertOptions:
@@ -30,45 +30,47 @@ def with_locked_shares(options: ConvertOptions, lock: Decisions | None) -> Conve
     return replace(options, fractions=lock.assignments.shares, seed=options.seed or lock.assignments.seed)
 
 
-def recalled(
+def match_history(
     history: History,
     source: Selection,
     options: ConvertOptions,
     survey: SampleSurvey,
     fingerprints: "FingerprintCache | None",
 ) -> History:
-    """Return the history as it applies to the samples of `source`. Another source has none in OUT.
+    """Return the history as it applies to the samples of `source`. OUT's is dropped for a different source.
 
-    Raises `DataError` if much of it does not apply, unless the run may overwrite.
+    Raises `DataError` if many of the earlier samples are missing, unless the run may overwrite.
     """
-    out, lock = history.out, history.lock
+    out = history.out
+    lock = history.lock
     is_locked = lock is not None and lock.assignments is not None and not options.resplit
     if out.stored is None and not is_locked:
         return history
-    today = SampleKeys(survey.own_names, survey.digests(survey.samples, "finding changes"))
+    current = SampleKeys(survey.file_name_keys, survey.digests(survey.samples, "finding changes"))
     if out.stored is not None:
-        out = _by_source_digests(out, today, options, survey)
-        out = _checked_out(out, today, history, fingerprints)
+        out = _by_source_digests(out, current, options, survey)
+        out = _checked_out(out, current, history, fingerprints)
     if lock and is_locked:
-        lock = _by_image_digests(lock, history.out, today, source, survey)
+        lock = _by_image_digests(lock, history.out, current, source, survey)
         if not history.overwrite:
-            _check_lock(lock, today, fingerprints, is_alone=out.stored is None)
+            _check_lock(lock, current, fingerprints, is_alone=out.stored is None)
     return history._replace(out=out, lock=lock)
 
 
 def _checked_out(
-    out: Decisions, today: SampleKeys, history: History, fingerprints: "FingerprintCache | None"
+    out: Decisions, current: SampleKeys, history: History, fingerprints: "FingerprintCache | None"
 ) -> Decisions:
+    """Return OUT's decisions if they still apply. Raises `DataError` if too many of its samples are gone."""
     assert out.stored
-    by_picture, by_name = _still_there(out.stored, today, fingerprints)
+    by_picture, by_name = _still_there(out.stored, current, fingerprints)
     is_there = by_picture | by_name
-    if out.source not in ("", history.source) and _are_few(by_picture, today):
+    if out.source not in ("", history.source) and _are_few(by_picture, current):
         is_there = by_picture  # Many sources call their files 0.jpg and 1.jpg.
     is_there = is_there[out.stored.digests != 0]  # Nothing is known of those in a lost shard.
     lost = np.count_nonzero(~is_there)
     if not lost or lost < _MOST_LOST * len(is_there):
         return out
-    is_other = _are_few(is_there, today)
+    is_other = _are_few(is_there, current)
     if history.overwrite:
         return Decisions(out.where) if is_other else out
     outcome = "start afresh, with new splits and class ids" if is_other else "go on without them"
@@ -80,67 +82,70 @@ def _checked_out(
 
 
 def _check_lock(
-    lock: Decisions, today: SampleKeys, fingerprints: "FingerprintCache | None", *, is_alone: bool
+    lock: Decisions, current: SampleKeys, fingerprints: "FingerprintCache | None", *, is_alone: bool
 ) -> None:
-    """A lock also lists the samples that left long ago, so a loss shows only where others took their place.
+    """Raise `DataError` if the lock file seems to belong to a different source.
 
-    Without OUT's fingerprints, those may be the same pictures, saved again under other names.
+    A lock also lists samples that left long ago, so only those that new samples replaced count as lost. That
+    is checked only if OUT has no dataset (`is_alone`): without its fingerprints, the new samples may be the
+    same pictures, saved again under other names.
     """
     assert lock.assignments
     listed = SampleKeys(lock.assignments.names, lock.assignments.digests)
-    is_there = np.logical_or(*_still_there(listed, today, fingerprints))
-    found = np.count_nonzero(is_there)
-    replaced = min(np.count_nonzero(~is_there & (listed.names != 0)), len(today.digests) - found)
-    if _are_few(is_there, today) or (is_alone and replaced >= _MOST_LOST * len(today.digests)):
+    is_there = np.logical_or(*_still_there(listed, current, fingerprints))
+    present = np.count_nonzero(is_there)
+    missing = np.count_nonzero(~is_there & (listed.names != 0))
+    replaced = min(missing, len(current.digests) - present)
+    if _are_few(is_there, current) or (is_alone and replaced >= _MOST_LOST * len(current.digests)):
         raise DataError(
-            f"{lock.where} lists {counted(len(is_there), 'sample')}, and the source has {found:,} of them. "
+            f"{lock.where} lists {counted(len(is_there), 'sample')}, and the source has {present:,} of them. "
             "Check that this is its source, or add --overwrite to divide the others as new samples."
         )
 
 
 def _still_there(
-    old: SampleKeys, today: SampleKeys, fingerprints: "FingerprintCache | None"
+    old: SampleKeys, current: SampleKeys, fingerprints: "FingerprintCache | None"
 ) -> tuple[NDArray[np.bool_], NDArray[np.bool_]]:
     """Return which old samples are recognised by their pictures, and which by their names alone."""
-    found = recognise(old, today, fingerprints)
+    matches = recognise(old, current, fingerprints)
     rows = np.arange(len(old.digests))
-    by_bytes = (find(old.digests, today.digests) != UNKNOWN) | np.isin(rows, found.by_bytes)
-    is_readable = today.digests != 0
-    return by_bytes | np.isin(rows, found.by_look), np.isin(rows, found.by_name[is_readable])
+    by_bytes = (find(old.digests, current.digests) != UNKNOWN) | np.isin(rows, matches.by_bytes)
+    is_readable = current.digests != 0
+    return by_bytes | np.isin(rows, matches.by_look), np.isin(rows, matches.by_name[is_readable])
 
 
-def _are_few(is_there: NDArray[np.bool_], today: SampleKeys) -> bool:
-    return bool(np.count_nonzero(is_there) < _FEW * min(len(is_there), len(today.digests)))
+def _are_few(is_there: NDArray[np.bool_], current: SampleKeys) -> bool:
+    return bool(np.count_nonzero(is_there) < _FEW * min(len(is_there), len(current.digests)))
 
 
 def _by_source_digests(
-    out: Decisions, today: SampleKeys, options: ConvertOptions, survey: SampleSurvey
+    out: Decisions, current: SampleKeys, options: ConvertOptions, survey: SampleSurvey
 ) -> Decisions:
-    """Where only the stored images are known, prepare today's in the same way to find their sources."""
+    """Replace the digests of stored images by those of their sources, found by preparing those again."""
     old = out.stored_by
     if not (old and old.recipe and old.record_schema and out.stored):
         return out
-    is_unmatched = find(today.digests, out.stored.digests) == UNKNOWN
+    is_unmatched = find(current.digests, out.stored.digests) == UNKNOWN
     if out.assignments is None:  # No split depends on it, so a name is proof enough.
-        is_unmatched &= find(today.names, out.stored.names) == UNKNOWN
+        is_unmatched &= find(current.names, out.stored.names) == UNKNOWN
     stored = survey.stored_digests(
         survey.samples[is_unmatched],
         old.recipe,
         raw=old.record_schema.roles.raw,
         max_pixels=options.max_pixels,
     )
-    return out.translated(Aliases(stored, today.digests[is_unmatched]))
+    return out.translated(Aliases(stored, current.digests[is_unmatched]))
 
 
 def _by_image_digests(
-    lock: Decisions, out: Decisions, today: SampleKeys, source: Selection, survey: SampleSurvey
+    lock: Decisions, out: Decisions, current: SampleKeys, source: Selection, survey: SampleSurvey
 ) -> Decisions:
-    """Release 0.1 knew a copied record by the digest of its whole payload."""
+    """Replace the digests of whole records, which release 0.1 wrote, by those of their images."""
     assert lock.assignments
-    if (find(lock.assignments.digests, today.digests) != UNKNOWN).any():
+    if (find(lock.assignments.digests, current.digests) != UNKNOWN).any():
         return lock
     if out.aliases:
         lock = lock.translated(out.aliases)
     if all(isinstance(part.items, Payloads) for part in source.parts):
-        lock = lock.translated(Aliases(survey.read_digests(source, "matching old records"), today.digests))
+        lock = lock.translated(Aliases(survey.read_digests(source, "matching old records"), current.digests))
     return lock

@@ -1,4 +1,4 @@
-"""Shows records that are copied as the images in them, since a sample is known by its image."""
+"""Presents records that are copied as the images in them, since a sample is identified by its image."""
 
 import math
 from collections.abc import Iterator
@@ -19,43 +19,59 @@ from tfprep.storage.strings import Strings
 
 
 class _ImagesInRecords(RecordFiles):
-    """A copy takes any record, so one without an image stands for itself."""
+    """The images in records. Any record can be copied, so one without an image yields its whole payload."""
 
     def read(self) -> Iterator[bytes | OSError]:
         for payload in self.records.read():
-            images: list[bytes] = []
-            with suppress(DataError):
-                kind, values = stored_list(read_message(payload).context.feature.get(self.feature))
-                images = list(values[:1]) if kind == "bytes" else []
-            yield images[0] if images and images[0] else payload
+            yield self._image_in(payload) or payload
+
+    def _image_in(self, payload: bytes) -> bytes:
+        with suppress(DataError):
+            kind, values = stored_list(read_message(payload).context.feature.get(self.feature))
+            if kind == "bytes" and len(values):
+                image: bytes = values[0]
+                return image
+        return b""
 
 
 def as_images(source: Source) -> tuple[list[Part], Keys] | None:
     """Return the parts with the records' images and file names as their items, and each image's digest.
 
-    None if the records hold no images.
+    Return None if the records hold no images.
     """
     try:
         profiles = profiles_of(source)
     except UsageError:
         return None
-    parts, digests = zip(*map(_read_part, source.parts, profiles), strict=True)
-    return list(parts), np.concatenate(digests)
+    parts = []
+    digests = []
+    for part, profile in zip(source.parts, profiles, strict=True):
+        image_part, part_digests = _read_part(part, profile)
+        parts.append(image_part)
+        digests.append(part_digests)
+    return parts, np.concatenate(digests)
 
 
 def _read_part(part: Part, profile: Profile) -> tuple[Part, Keys]:
     assert isinstance(part.items, StoredRecords)
-    records, roles = replace(part.items, rewrite=None), profile.roles
-    names, lengths, digests = [], [], []
+    records = replace(part.items, rewrite=None)
+    names = []
+    lengths = []
+    digests = []
     for place, payload in zip(records.names(), records.read(), strict=True):
-        image, name = None, ""
-        with suppress(DataError):
+        try:
             sample = Sample(payload, profile)
-            image, name = sample.image, sample.filename.replace("\0", "")
-        names.append(name or place)
-        lengths.append(len(image or payload))
-        digests.append(digest(image or payload))
-    feature, shape = str(roles.image), roles.raw_shape
+            image = sample.image or payload
+            name = sample.filename.replace("\0", "") or place
+        except DataError:
+            image = payload
+            name = place
+        names.append(name)
+        lengths.append(len(image))
+        digests.append(digest(image))
+    roles = profile.roles
+    feature = str(roles.image)
+    shape = roles.raw_shape
     items: RecordFiles | RecordPixels
     if shape and shape[2] in (1, 3) and not roles.serialized and set(lengths) == {math.prod(shape)}:
         items = RecordPixels(records, feature, Strings.of(names), roles, shape)

@@ -3,8 +3,8 @@
 from dataclasses import replace
 
 from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
-from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.classes import ClassMap
+from tfprep.converter.options import ConvertOptions, Schema
+from tfprep.converter.plan.class_map import ClassMap
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError
 from tfprep.schema.annotations.keypoints import Keypoints
@@ -15,32 +15,34 @@ from tfprep.sources.model import Payloads, PixelRows, Source
 
 
 def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
-    extras: dict[str, str] = dict(source.extra_types)
     if any(isinstance(part.items, Payloads) for part in source.parts):
-        return EncodeSettings(None, options.recipe, 0, False, False, {}, options.compression)
+        return EncodeSettings(
+            schema=None,
+            recipe=options.recipe,
+            max_pixels=0,
+            labelled=False,
+            multi_label=False,
+            extra_features={},
+            compression=options.compression,
+        )
     has_boxes = bool(source.all_objects())
     has_outlines = any(objects.has_masks for objects in source.all_objects())
-    usual = "segmentation" if source.mask_legend else "detection" if has_boxes else "image"
-    schema = SCHEMAS[options.schema or usual]
+    schema = SCHEMAS[options.schema or _usual_schema(source)]
     _require_fitting(schema, source, has_boxes, has_outlines)
-    if taken := sorted(schema.reserved_names & set(extras)):
-        flag = "--target" if taken[0] in source.targets else "--keep-column"
-        raise UsageError(f"{flag} {taken[0]}: the {schema.name} schema uses that name. Rename the column.")
-    if schema.has_boxes:
-        stated = {key for objects in source.all_objects() for key in objects.stated_features()}
-        extras |= {field.feature: field.kind for field in OBJECT_FIELDS if field.feature in stated}
-        extras |= ObjectMasks().features if has_outlines else {}
-        extras |= Keypoints(source.skeleton).features if source.skeleton else {}
+    extras = _extra_features(schema, source, has_outlines)
     is_grey = all(isinstance(part.items, PixelRows) and part.items.shape[2] == 1 for part in source.parts)
+    channels = options.channels or (1 if is_grey else 3)
     most_labels = max((len(labels) for part in source.parts for labels in part.labels.sets), default=0)
     had_lists = bool(source.recorded and source.recorded.multi_label)
-    allows_several = had_lists or (options.multi_label and most_labels > 0)
+    asks_for_lists = options.multi_label and most_labels > 0
+    needs_lists = most_labels > 1 or has_boxes or had_lists or asks_for_lists
+    multi_label = bool(schema.roles.label) and needs_lists
     return EncodeSettings(
         schema=schema,
-        recipe=replace(options.recipe, channels=options.channels or (1 if is_grey else 3)),
+        recipe=replace(options.recipe, channels=channels),
         max_pixels=options.max_pixels,
         labelled=most_labels > 0,
-        multi_label=bool(schema.roles.label) and (most_labels > 1 or has_boxes or allows_several),
+        multi_label=multi_label,
         extra_features=extras,
         compression=options.compression,
         mask=MaskSettings(source.mask_legend) if schema.roles.mask else None,
@@ -48,6 +50,30 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
         skeleton=source.skeleton,
         drawn_as_stored=source.recorded is not None,
     )
+
+
+def _usual_schema(source: Source) -> Schema:
+    if source.mask_legend:
+        return "segmentation"
+    return "detection" if source.all_objects() else "image"
+
+
+def _extra_features(schema: RecordSchema, source: Source, has_outlines: bool) -> dict[str, str]:
+    """Return the type of each feature that the records hold beyond those of the schema."""
+    extras: dict[str, str] = dict(source.extra_types)
+    taken = sorted(schema.reserved_names & set(extras))
+    if taken:
+        flag = "--target" if taken[0] in source.targets else "--keep-column"
+        raise UsageError(f"{flag} {taken[0]}: the {schema.name} schema uses that name. Rename the column.")
+    if not schema.has_boxes:
+        return extras
+    stated = {key for objects in source.all_objects() for key in objects.stated_features()}
+    extras |= {field.feature: field.kind for field in OBJECT_FIELDS if field.feature in stated}
+    if has_outlines:
+        extras |= ObjectMasks().features
+    if source.skeleton:
+        extras |= Keypoints(source.skeleton).features
+    return extras
 
 
 def _require_fitting(schema: RecordSchema, source: Source, has_boxes: bool, has_outlines: bool) -> None:
@@ -61,13 +87,16 @@ def _require_fitting(schema: RecordSchema, source: Source, has_boxes: bool, has_
         )
     if schema.roles.mask and not source.mask_legend and any(part.objects is None for part in source.parts):
         raise DataError("Some sources have outlines and some have none. Convert them apart.")
-    unplaced = {
-        "masks": source.mask_legend and not schema.roles.mask,
-        "--keep-masks": has_outlines and not (schema.has_boxes or schema.roles.mask),
-        "--keep-keypoints": source.skeleton and not schema.has_boxes,
-    }
-    for what in filter(unplaced.get, unplaced):
-        raise UsageError(f"--schema {schema.name} has no place for {what}. Leave out --schema.")
+    if source.mask_legend and not schema.roles.mask:
+        raise _no_place(schema, "masks")
+    if has_outlines and not (schema.has_boxes or schema.roles.mask):
+        raise _no_place(schema, "--keep-masks")
+    if source.skeleton and not schema.has_boxes:
+        raise _no_place(schema, "--keep-keypoints")
+
+
+def _no_place(schema: RecordSchema, what: str) -> UsageError:
+    return UsageError(f"--schema {schema.name} has no place for {what}. Leave out --schema.")
 
 
 def first_label(source: Source, settings: EncodeSettings, options: ConvertOptions) -> int:
@@ -75,7 +104,8 @@ def first_label(source: Source, settings: EncodeSettings, options: ConvertOption
     if options.first_label is not None:
         return options.first_label
     if settings.mask and not settings.mask.legend:  # Outlines are drawn on a background, which is 0.
-        names = options.classes or (source.classes if source.numbered else ())
+        declared = source.classes if source.numbered else ()
+        names = options.classes or declared
         return 0 if names and is_background(names[0]) else 1
     if source.recorded and (source.classes or not source.numbered):
         return source.recorded.first_label
@@ -85,8 +115,18 @@ def first_label(source: Source, settings: EncodeSettings, options: ConvertOption
 def describe_dataset(
     source: Source, settings: EncodeSettings, classes: ClassMap, options: ConvertOptions
 ) -> Manifest:
-    recipe = (source.recorded and source.recorded.recipe) or settings.recipe
-    described = source.manifest or Manifest(
+    """Return the manifest, without its splits."""
+    described = source.manifest or _new_manifest(source, settings, classes)
+    return replace(
+        described, splits={}, compression=options.compression, shuffled=options.shuffle, seed=options.seed
+    )
+
+
+def _new_manifest(source: Source, settings: EncodeSettings, classes: ClassMap) -> Manifest:
+    recipe = settings.recipe
+    if source.recorded and source.recorded.recipe:
+        recipe = source.recorded.recipe
+    return Manifest(
         schema=settings.schema.name if settings.schema else COPIED,
         classes=classes.listed.names,
         first_label=classes.listed.first,
@@ -96,7 +136,4 @@ def describe_dataset(
         extra_features=settings.extra_features,
         targets=tuple(source.targets),
         keypoints=settings.skeleton,
-    )
-    return replace(
-        described, splits={}, compression=options.compression, shuffled=options.shuffle, seed=options.seed
     )

@@ -1,4 +1,4 @@
-"""`--split`: samples that were seen before keep their splits, and the new ones are dealt out."""
+"""`--split`: samples that were seen before keep their splits, and the new ones are assigned to theirs."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ from tfprep.converter.history.recognition import recognise
 from tfprep.converter.options import ConvertOptions, format_fractions
 from tfprep.converter.plan.groups import NamedGroups, equal_pairs
 from tfprep.converter.plan.near_copies import NearCopies, find_near_copies
-from tfprep.converter.plan.stratify import divide, joined, whole_classes
+from tfprep.converter.plan.stratify import divide, fill_by_vote, whole_classes
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
 from tfprep.converter.selection import Selection
 from tfprep.diagnostics import warn
@@ -24,8 +24,8 @@ from tfprep.sources.model import Indices
 
 
 @dataclass(frozen=True)
-class _Known:
-    """The splits that a lock file or OUT gives today's samples, for each way of recognising them."""
+class _EarlierSplits:
+    """The splits that a lock file or OUT gives the current samples, for each way of recognising them."""
 
     by_bytes: Indices
     by_group: Indices
@@ -47,15 +47,19 @@ class Splitter:
         history: History,
         survey: SampleSurvey,
     ) -> None:
-        self.samples, self.shares = samples, options.fractions
-        self._strata, self._groups, self._options, self._survey = strata, groups, options, survey
+        self.samples = samples
+        self.shares = options.fractions
+        self._strata = strata
+        self._groups = groups
+        self._options = options
+        self._survey = survey
         self._fingerprints = fingerprints
         self._from_lock = self._recall(history.lock)
         self._from_out = self._recall(history.out)
         self._refuse_other_shares(history)
         self._known = [known for known in (self._from_lock, self._from_out) if known]
-        self._splits = self._divided(is_inferred=history.out.is_inferred and not self._from_lock)
-        self._is_kept = self._splits == self._earlier_splits(self._known)
+        self._splits = self._choose_splits(is_inferred=history.out.is_inferred and not self._from_lock)
+        self._is_kept = self._splits == self._earlier_splits()
         self._refuse_empty_splits()
         if groups:
             cure = "Samples keep their splits: add --resplit to divide afresh, or --keep-leaks to go on."
@@ -67,7 +71,7 @@ class Splitter:
     @property
     def splits(self) -> dict[str, Selection]:
         """The samples of each split, in the source's order."""
-        return {name: self.samples[self._splits == n] for n, name in enumerate(self.shares)}
+        return {name: self.samples[self._splits == number] for number, name in enumerate(self.shares)}
 
     def count_kept(self, samples: Selection) -> int:
         """Count those of the samples that have their split from an earlier run."""
@@ -82,9 +86,9 @@ class Splitter:
 
     def absent(self, *, for_lock: bool) -> Assignments:
         """Return the rows of samples that are gone, and may come back."""
-        own, other = (self._from_lock, self._from_out) if for_lock else (self._from_out, self._from_lock)
-        recalled = own or other
-        return recalled.absent if recalled else self.present()[np.empty(0, np.int64)]
+        preferred = self._from_lock if for_lock else self._from_out
+        earlier = preferred or self._from_lock or self._from_out
+        return earlier.absent if earlier else self.present()[np.empty(0, np.int64)]
 
     @cached_property
     def _names(self) -> Keys:
@@ -99,6 +103,7 @@ class Splitter:
     def _named_pairs(self) -> Pairs:
         if self._groups is None:
             return np.empty((0, 2), np.int64)
+        # Add 1, since the key 0 means none.
         return equal_pairs(self._groups.leaders[self.samples.order].astype(np.uint64) + 1)
 
     @cached_property
@@ -106,16 +111,16 @@ class Splitter:
         """Identical images, and the members of a named group. Only files of equal size can be identical."""
         _, size_of, counts = np.unique(self.samples.sizes(), return_inverse=True, return_counts=True)
         suspects = np.flatnonzero(counts[size_of] > 1)
-        twins = suspects[equal_pairs(self._survey.digests(self.samples[suspects]))]
-        return np.concatenate([twins, self._named_pairs])
+        identical = suspects[equal_pairs(self._survey.digests(self.samples[suspects]))]
+        return np.concatenate([identical, self._named_pairs])
 
     @cached_property
     def _copies(self) -> NearCopies | None:
         if self._fingerprints is None:
             return None
         fingerprints = self._fingerprints.lookup(self._survey.digests(self.samples))
-        room = max(self.shares.values())
-        return find_near_copies(self.samples, fingerprints, self._strata, self._certain_pairs, room)
+        largest_share = max(self.shares.values())
+        return find_near_copies(self.samples, fingerprints, self._strata, self._certain_pairs, largest_share)
 
     @cached_property
     def _certain_leaders(self) -> Indices:
@@ -125,21 +130,21 @@ class Splitter:
     def _has_near_copies(self) -> bool:
         return self._copies is not None and not np.array_equal(self._copies.leaders, self._certain_leaders)
 
-    def _recall(self, decisions: Decisions | None) -> _Known | None:
+    def _recall(self, decisions: Decisions | None) -> _EarlierSplits | None:
         options = self._options
         if options.resplit or decisions is None or decisions.assignments is None:
             return None
         rows = decisions.assignments.for_shares(options.fractions, options.seed)
         if rows is None:
             return None
-        today = SampleKeys(self._names, self._survey.digests(self.samples))
-        found = recognise(SampleKeys(rows.names, rows.digests), today, self._fingerprints)
-        return _Known(
-            by_bytes=rows.splits_of(found.by_bytes),
+        current = SampleKeys(self._names, self._survey.digests(self.samples))
+        matches = recognise(SampleKeys(rows.names, rows.digests), current, self._fingerprints)
+        return _EarlierSplits(
+            by_bytes=rows.splits_of(matches.by_bytes),
             by_group=rows.splits_of(find(self._group_keys, rows.groups)),
-            by_look=rows.splits_of(found.by_look),
-            by_name=rows.splits_of(found.by_name),
-            absent=rows.absent_from(today),
+            by_look=rows.splits_of(matches.by_look),
+            by_name=rows.splits_of(matches.by_name),
+            absent=rows.absent_from(current),
         )
 
     def _first(self, answers: Iterable[Indices]) -> Indices:
@@ -149,46 +154,51 @@ class Splitter:
             splits = np.where(splits == UNKNOWN, answer, splits)
         return splits
 
-    def _earlier_splits(self, known: list[_Known]) -> Indices:
-        """Return the split that each sample had. A row's name is only its place, and proves nothing."""
-        by_picture = [*(it.by_bytes for it in known), *(it.by_look for it in known)]
-        has_name = self._survey.own_names[self.samples.order] != 0 if known else False
-        return self._first([*by_picture, *(np.where(has_name, it.by_name, UNKNOWN) for it in known)])
+    def _earlier_splits(self) -> Indices:
+        """Return the split that each sample had, or `UNKNOWN`. A name that is a row number proves nothing."""
+        answers = [earlier.by_bytes for earlier in self._known]
+        answers += [earlier.by_look for earlier in self._known]
+        for earlier in self._known:
+            has_name = self._survey.file_name_keys[self.samples.order] != 0
+            answers.append(np.where(has_name, earlier.by_name, UNKNOWN))
+        return self._first(answers)
 
-    def _divided(self, *, is_inferred: bool) -> Indices:
+    def _choose_splits(self, *, is_inferred: bool) -> Indices:
         if is_inferred and self._known:
-            # If the source is unchanged, this also finds where its rejected files were, and so the old order.
-            fresh, earlier = self._dealt([]), self._earlier_splits(self._known)
+            # Records omit the rejected files. If the source is unchanged, dividing it afresh gives the same
+            # splits with those files in their old places, and so the old order.
+            fresh = self._assign([])
+            earlier = self._earlier_splits()
             if (fresh == earlier)[earlier != UNKNOWN].all():
                 return fresh
-        return self._dealt(self._known)
+        return self._assign(self._known)
 
-    def _dealt(self, known: list[_Known]) -> Indices:
+    def _assign(self, known: list[_EarlierSplits]) -> Indices:
+        """Return each sample's split, keeping those that are `known`."""
         shares = list(self.shares.values())
         leaders = self._copies.leaders if self._copies else self._certain_leaders
-        settled = self._settled(known, leaders)
+        fixed = self._fixed_splits(known, leaders)
         if self._has_near_copies and not self._groups:
-            settled[whole_classes(leaders, self._strata) & (settled == UNKNOWN)] = np.argmax(shares)
+            fixed[whole_classes(leaders, self._strata) & (fixed == UNKNOWN)] = np.argmax(shares)
         grouped = self._has_near_copies or self._groups is not None
-        return divide(self._strata, leaders, settled, shares, self._options.seed, grouped=grouped)
+        return divide(self._strata, leaders, fixed, shares, self._options.seed, grouped=grouped)
 
-    def _settled(self, known: list[_Known], leaders: Indices) -> Indices:
+    def _fixed_splits(self, known: list[_EarlierSplits], leaders: Indices) -> Indices:
         """Return the splits that follow from earlier runs. Each step decides only what is still open."""
-        settled = self._first(it.by_bytes for it in known)
+        fixed = self._first(earlier.by_bytes for earlier in known)
         if not known:
-            return settled
+            return fixed
         named = connected(len(self.samples), self._named_pairs)
-        settled = joined(settled, named, settled)
-        settled = joined(settled, named, self._first(it.by_group for it in known))
-        settled = joined(settled, named, self._first(it.by_look for it in known))
-        settled = joined(settled, leaders, settled)
-        return joined(settled, leaders, self._first(it.by_name for it in known))
+        fixed = fill_by_vote(fixed, named, fixed)
+        fixed = fill_by_vote(fixed, named, self._first(earlier.by_group for earlier in known))
+        fixed = fill_by_vote(fixed, named, self._first(earlier.by_look for earlier in known))
+        fixed = fill_by_vote(fixed, leaders, fixed)
+        return fill_by_vote(fixed, leaders, self._first(earlier.by_name for earlier in known))
 
     @property
     def _counts(self) -> Mapping[str, int]:
-        return dict(
-            zip(self.shares, np.bincount(self._splits, minlength=len(self.shares)).tolist(), strict=True)
-        )
+        counts = np.bincount(self._splits, minlength=len(self.shares)).tolist()
+        return dict(zip(self.shares, counts, strict=True))
 
     def _refuse_other_shares(self, history: History) -> None:
         if self._options.resplit or self._from_lock:
@@ -208,12 +218,12 @@ class Splitter:
         if self._is_kept.any():
             cause = "the samples that it had are gone, and the rest keep their splits. Add --resplit."
         elif self._copies and self._has_near_copies:
-            found = counted(len(np.unique(self._copies.leaders)), "group")
-            cause = f"near-copies stay together, and make only {found}. Add pictures, or --no-group-similar."
+            count = counted(len(np.unique(self._copies.leaders)), "group")
+            cause = f"near-copies stay together, and make only {count}. Add pictures, or --no-group-similar."
         elif self._groups:
-            found = counted(len(np.unique(self._groups.leaders[self.samples.order])), "group")
+            count = counted(len(np.unique(self._groups.leaders[self.samples.order])), "group")
             cause = (
-                f"it has only {found} to divide. Check the flags that group, or give it a larger fraction."
+                f"it has only {count} to divide. Check the flags that group, or give it a larger fraction."
             )
         else:
             cause = (
@@ -225,7 +235,8 @@ class Splitter:
     def _warn_of_copies(self) -> None:
         if self._copies is None:
             return
-        leaders, in_crowd = self._copies.leaders, self._copies.in_crowd
+        leaders = self._copies.leaders
+        in_crowd = self._copies.in_crowd
         if in_crowd.any():
             warn(DivisionRemark.LOOK_ALIKES, count=counted(int(in_crowd.sum()), "image"))
         apart = np.flatnonzero((self._splits != self._splits[leaders]) & ~in_crowd)
@@ -249,7 +260,8 @@ class Splitter:
                 warn(code, split=name, actual=count / total, asked=share)
 
     def _warn_of_changes(self, history: History) -> None:
-        out, old = history.out.where, history.out.assignments
+        out = history.out.where
+        old = history.out.assignments
         if self._from_lock and self._from_out and history.lock:
             before = self._from_out.by_bytes
             moved = int(np.count_nonzero((before != UNKNOWN) & (before != self._splits)))

@@ -15,50 +15,53 @@ _Floats = NDArray[np.float64]
 
 
 def strata_of(samples: Selection, by_label: Mapping[str, Label]) -> Indices:
-    """Return each sample's class, as a number. One with several labels goes with the rarest."""
-    merged: dict[Label, str] = {}
-    spelling = {label: merged.setdefault(by_label[label], label) for label in sorted(by_label)}
-    spelled, codes = samples.labels()
-    sets = [{spelling[label] for label in labels} for labels in spelled]
+    """Return each sample's class, as a number. A sample with several labels counts for the rarest."""
+    # The labels of a merged class all take the spelling of the first.
+    first_spellings: dict[Label, str] = {}
+    spelling = {label: first_spellings.setdefault(by_label[label], label) for label in sorted(by_label)}
+    source_sets, codes = samples.labels()
+    sets = [{spelling[label] for label in labels} for labels in source_sets]
     frequency: Counter[str] = Counter()
     for labels, count in zip(sets, np.bincount(codes, minlength=len(sets)).tolist(), strict=True):
         frequency.update(dict.fromkeys(labels, count))
-    rank = {label: place for place, label in enumerate(sorted(frequency, key=lambda x: (frequency[x], x)))}
-    return np.array([min(map(rank.__getitem__, labels), default=len(rank)) for labels in sets])[codes]
+    rarest_first = sorted(frequency, key=lambda label: (frequency[label], label))
+    rank = {label: place for place, label in enumerate(rarest_first)}
+    set_strata = [min(map(rank.__getitem__, labels), default=len(rank)) for labels in sets]
+    return np.array(set_strata)[codes]
 
 
 def divide(
-    strata: Indices, leaders: Indices, settled: Indices, shares: Sequence[float], seed: int, *, grouped: bool
+    strata: Indices, leaders: Indices, fixed: Indices, shares: Sequence[float], seed: int, *, grouped: bool
 ) -> Indices:
-    """Return each sample's split, as a place in `shares`.
+    """Return each sample's split, as an index into `shares`.
 
-    Samples with the same leader stay together, and a settled one stays where it is. The others fill each
-    class towards its shares. With `grouped`, groups may be large and may mix classes.
+    Samples with the same leader stay together, and those with a split in `fixed` keep it. The others bring
+    each class closer to its shares. With `grouped`, groups may be large and may mix classes.
     """
     wanted = np.array(shares)
-    splits = joined(settled, leaders, settled)
+    splits = fill_by_vote(fixed, leaders, fixed)
     if grouped:
         splits = splits.copy()
-        _deal_groups(splits, strata, leaders, wanted, seed)
+        _assign_groups(splits, strata, leaders, wanted, seed)
     # A class that train has none of is worse than a split that is one short, unless most classes have one
     # sample: the other splits would then get nothing.
     class_sizes = np.bincount(strata)
-    if (settled == UNKNOWN).all() or np.median(class_sizes[class_sizes > 0]) > 1:
-        dealt = _dealt_by_class(splits, strata, leaders, wanted, seed, favour_largest=True)
-        if np.bincount(dealt, minlength=len(wanted)).all():
-            return dealt
-    return _dealt_by_class(splits, strata, leaders, wanted, seed, favour_largest=False)
+    if (fixed == UNKNOWN).all() or np.median(class_sizes[class_sizes > 0]) > 1:
+        assigned = _assign_by_class(splits, strata, leaders, wanted, seed, favour_largest=True)
+        if np.bincount(assigned, minlength=len(wanted)).all():
+            return assigned
+    return _assign_by_class(splits, strata, leaders, wanted, seed, favour_largest=False)
 
 
-def joined(settled: Indices, leaders: Indices, votes: Indices) -> Indices:
-    """Put each sample that is not settled in the split for which most of its group votes."""
+def fill_by_vote(splits: Indices, leaders: Indices, votes: Indices) -> Indices:
+    """Return `splits`, with each `UNKNOWN` replaced by the commonest of the `votes` in the sample's group."""
     has_vote = votes != UNKNOWN
     if not has_vote.any():
-        return settled
+        return splits
     counts = np.zeros((len(leaders), votes.max() + 1), np.int32)
     np.add.at(counts, (leaders[has_vote], votes[has_vote]), 1)
-    sides = np.where(counts.any(axis=1), counts.argmax(axis=1), UNKNOWN)
-    return np.where(settled == UNKNOWN, sides[leaders], settled)
+    winners = np.where(counts.any(axis=1), counts.argmax(axis=1), UNKNOWN)
+    return np.where(splits == UNKNOWN, winners[leaders], splits)
 
 
 def whole_classes(leaders: Indices, strata: Indices) -> NDArray[np.bool_]:
@@ -69,23 +72,25 @@ def whole_classes(leaders: Indices, strata: Indices) -> NDArray[np.bool_]:
     return np.asarray(np.isin(leaders, leaders[~is_divided]) & (np.bincount(leaders)[leaders] > 1))
 
 
-def _held(splits: Indices, strata: Indices, count: int) -> Indices:
-    """Count the samples of each class in each split."""
-    held = np.zeros((strata.max() + 1, count), np.int64)
-    np.add.at(held, (strata[splits != UNKNOWN], splits[splits != UNKNOWN]), 1)
-    return held
+def _count_by_class(splits: Indices, strata: Indices, split_count: int) -> Indices:
+    """Return the number of samples that each class (row) has in each split (column)."""
+    counts = np.zeros((strata.max() + 1, split_count), np.int64)
+    np.add.at(counts, (strata[splits != UNKNOWN], splits[splits != UNKNOWN]), 1)
+    return counts
 
 
-def _deal_groups(splits: Indices, strata: Indices, leaders: Indices, shares: _Floats, seed: int) -> None:
-    """Settle the groups of several samples, large ones first, each where its classes are least filled."""
+def _assign_groups(splits: Indices, strata: Indices, leaders: Indices, shares: _Floats, seed: int) -> None:
+    """Assign the groups of several samples in place: large ones first, where their classes are emptiest."""
     free = np.flatnonzero(splits == UNKNOWN)
     free = free[np.argsort(leaders[free], kind="stable")]
     _, starts, sizes = np.unique(leaders[free], return_index=True, return_counts=True)
     order = permutation(len(sizes), seed, "groups")
     # Sizes within a factor of two count as equal, which leaves the seed something to decide.
     order = order[np.argsort(-np.log2(sizes[order]).astype(int), kind="stable")]
-    held, class_sizes = _held(splits, strata, len(shares)), np.bincount(strata)
-    totals, mean_class = held.sum(axis=0), len(strata) / np.count_nonzero(class_sizes)
+    held = _count_by_class(splits, strata, len(shares))
+    totals = held.sum(axis=0)
+    class_sizes = np.bincount(strata)
+    mean_class = len(strata) / np.count_nonzero(class_sizes)
     for done, group in enumerate(order[sizes[order] > 1].tolist()):
         members = free[starts[group] : starts[group] + sizes[group]]
         classes, counts = np.unique(strata[members], return_counts=True)
@@ -93,37 +98,40 @@ def _deal_groups(splits: Indices, strata: Indices, leaders: Indices, shares: _Fl
         filled += len(members) * (totals + len(members) / 2) / mean_class
         if len(order) - done <= np.count_nonzero(totals == 0):  # The last groups go to the empty splits.
             filled[totals > 0] = np.inf
-        splits[members] = side = np.argmin(filled / shares)
-        held[classes, side] += counts
-        totals[side] += len(members)
+        split = np.argmin(filled / shares)
+        splits[members] = split
+        held[classes, split] += counts
+        totals[split] += len(members)
 
 
-def _dealt_by_class(
+def _assign_by_class(
     splits: Indices, strata: Indices, leaders: Indices, shares: _Floats, seed: int, *, favour_largest: bool
 ) -> Indices:
-    """Settle the remaining samples, a class at a time. A group counts for the class of its leader."""
-    if not (free := splits == UNKNOWN).any():
+    """Return `splits` with the rest assigned, a class at a time. A group counts for its leader's class."""
+    free = splits == UNKNOWN
+    if not free.any():
         return splits
-    held = _held(splits, strata, len(shares))
+    held = _count_by_class(splits, strata, len(shares))
     firsts, group_of, sizes = np.unique(leaders[free], return_inverse=True, return_counts=True)
     classes = strata[firsts]
     order = permutation(len(firsts), seed, "split")
     order = order[np.argsort(classes[order], kind="stable")]
 
     owed = shares * held.sum() - held.sum(axis=0)  # What rounding has kept from each split so far.
-    sides = np.empty(len(firsts), np.int64)
+    group_splits = np.empty(len(firsts), np.int64)
     for groups in np.split(order, np.flatnonzero(np.diff(classes[order])) + 1):
-        weights, own = sizes[groups], held[classes[groups[0]]]
+        weights = sizes[groups]
+        class_held = held[classes[groups[0]]]
         due = fair = shares * weights.sum()
-        if own.any():
-            short = np.maximum(shares * (own.sum() + weights.sum()) - own, 0)
+        if class_held.any():
+            short = np.maximum(shares * (class_held.sum() + weights.sum()) - class_held, 0)
             due = short * weights.sum() / short.sum()
-        counts = _rounded(due, owed, favour_largest=favour_largest and not own.any())
-        sides[groups] = np.searchsorted(np.cumsum(counts), np.cumsum(weights) - weights / 2)
-        owed += fair - np.bincount(sides[groups], weights, len(shares))
-    dealt = splits.copy()
-    dealt[free] = sides[group_of]
-    return dealt
+        counts = _rounded(due, owed, favour_largest=favour_largest and not class_held.any())
+        group_splits[groups] = np.searchsorted(np.cumsum(counts), np.cumsum(weights) - weights / 2)
+        owed += fair - np.bincount(group_splits[groups], weights, len(shares))
+    assigned = splits.copy()
+    assigned[free] = group_splits[group_of]
+    return assigned
 
 
 def _rounded(due: _Floats, owed: _Floats, *, favour_largest: bool) -> Indices:
@@ -133,17 +141,19 @@ def _rounded(due: _Floats, owed: _Floats, *, favour_largest: bool) -> Indices:
     claims = np.where(remainders > 1e-9, remainders + owed, -np.inf)
     if favour_largest:
         claims[(whole == 0) & (due == due.max())] = np.inf
-    whole[np.argsort(-claims, kind="stable")[: round(due.sum()) - whole.sum()]] += 1
+    spare = round(due.sum()) - whole.sum()
+    whole[np.argsort(-claims, kind="stable")[:spare]] += 1
     return whole
 
 
-def stratified_choice(strata: Indices, lots: Keys, count: int) -> Indices:
-    """Return the sorted places of `count` samples: one of each class first, and the rest in proportion.
+def stratified_choice(strata: Indices, random_keys: Keys, count: int) -> Indices:
+    """Return the sorted indexes of `count` samples: one of each class first, and the rest in proportion.
 
-    The lowest lots of a class win, so a larger count, or a few more samples, change little of the choice.
+    The lowest keys of a class win, so a larger count, or a few more samples, change little of the choice.
     """
-    order = np.lexsort((lots, strata))
+    order = np.lexsort((random_keys, strata))
     ranks = np.arange(len(order)) - np.searchsorted(strata[order], strata[order])
     sizes = np.bincount(strata)[strata[order]]
     turns = np.where(ranks == 0, -sizes, (ranks + 0.5) / sizes)
-    return np.sort(order[np.lexsort((lots[order], turns))[:count]])
+    chosen = np.lexsort((random_keys[order], turns))[:count]
+    return np.sort(order[chosen])

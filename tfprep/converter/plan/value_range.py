@@ -29,26 +29,28 @@ from tfprep.sources.model import ImageFiles, Items, Source
 _MOST_OVERSHOOT = 0.05  # Of the range. New images nearly always pass a range that was fitted to the old ones.
 
 
-def held_range(old: Manifest | None, options: ConvertOptions) -> ValueRange | None:
-    """Return the range of the dataset in OUT, unless it was that of other bands."""
+def range_in_manifest(old: Manifest | None, options: ConvertOptions) -> ValueRange | None:
+    """Return the range of the dataset in OUT, unless it was measured on other bands."""
     if old and old.recipe and old.recipe.bands == options.recipe.bands:
         return old.recipe.value_range
     return None
 
 
 def with_scaled_arrays(
-    source: Source, options: ConvertOptions, held: ValueRange | None
+    source: Source, options: ConvertOptions, old_range: ValueRange | None
 ) -> tuple[Source, ValueRange | None]:
-    """Return a source whose arrays give bytes, and the range if it is known without reading image files."""
-    stated, bands = options.recipe.value_range, options.recipe.bands
+    """Return the source with its arrays scaled to 8 bits, and the range if it is known without the files."""
+    stated = options.recipe.value_range
+    bands = options.recipe.bands
+    known = stated or old_range
     arrays = [part.items for part in source.parts if isinstance(part.items, ArrayRows)]
     if not any(bands or rows.numbers for rows in arrays):
-        return source, stated or held
+        return source, known
     from tfprep.sources.array_pixels import with_array_pixels
 
-    source, value_range, extent = with_array_pixels(source, bands, stated or held, is_stated=bool(stated))
-    if extent and held and not stated:
-        _warn_of_clipping(extent, held)
+    source, value_range, extent = with_array_pixels(source, bands, known, is_stated=bool(stated))
+    if extent and old_range and not stated:
+        _warn_of_clipping(extent, old_range)
     return source, value_range
 
 
@@ -67,9 +69,8 @@ def with_measured_range(plan: ConvertPlan) -> ConvertPlan:
     """Measure all the source's files, so that a trial with `--limit` finds the range of the whole."""
     value_range = _extent(plan, _files(plan.survey.samples)).value_range()
     if plan.history.drafts.is_writable:
-        plan.history.drafts.value_range.write_bytes(
-            f"{_files_key(plan, str(value_range))} {value_range}".encode()
-        )
+        key = _files_key(plan, str(value_range))
+        plan.history.drafts.value_range.write_bytes(f"{key} {value_range}".encode())
     return _with_range(plan, value_range)
 
 
@@ -86,9 +87,10 @@ def report_decoding(plan: ConvertPlan, receipts: Iterable[Receipt]) -> None:
 
 
 def _with_range(plan: ConvertPlan, value_range: ValueRange | None) -> ConvertPlan:
-    settings, manifest = plan.settings, plan.manifest
+    settings = plan.settings
+    manifest = plan.manifest
     recipe = replace(settings.recipe, value_range=value_range)
-    if manifest.recipe is settings.recipe:  # Records that are converted anew keep that of their originals.
+    if manifest.recipe is settings.recipe:  # Records that are converted anew keep their originals' range.
         manifest = replace(manifest, recipe=recipe)
     return replace(plan, settings=replace(settings, recipe=recipe), manifest=manifest)
 
@@ -101,7 +103,8 @@ def _files(samples: Selection) -> Selection:
 def _new_files(plan: ConvertPlan) -> Selection:
     """Return the files that will be stored, and that OUT does not hold yet."""
     order = np.sort(np.concatenate([split.samples.order for split in plan.splits.values()]))
-    files, stored = _files(plan.survey.samples[order]), plan.history.out.stored
+    files = _files(plan.survey.samples[order])
+    stored = plan.history.out.stored
     if stored is None:
         return files
     return files[~np.isin(plan.survey.digests(files, "finding changes"), stored.digests)]
@@ -109,8 +112,8 @@ def _new_files(plan: ConvertPlan) -> Selection:
 
 def _extent(plan: ConvertPlan, files: Selection) -> Extent:
     measure = partial(_file_extent, plan.settings.recipe, plan.settings.max_pixels)
-    found = plan.survey.decoded(files, "measuring values", measure)
-    return Extent.joined(extent for extent in found if isinstance(extent, Extent))
+    extents = plan.survey.measure(files, "measuring values", measure)
+    return Extent.joined(extent for extent in extents if isinstance(extent, Extent))
 
 
 def _file_extent(recipe: Recipe, max_pixels: int, items: Items, data: bytes) -> Extent | None:

@@ -1,11 +1,11 @@
 """Publishing staged shards, so that OUT always holds the old dataset, the new one, or no manifest.
 
-1. No old file may be open where that prevents replacing it, as on Windows.
-   The state claims every file that is about to be written, so that a later run knows them for ours.
-   The new memory is written beside the old one.
-2. The manifest goes, and then the files that the new dataset does not keep.
-3. The new shards and the new memory move in, and the sidecars are written.
-4. The new manifest appears.
+1. Check that the old files can be replaced: on Windows, an open one cannot.
+   List every file that is about to be written in the state, so that a later run knows that they are ours.
+   Write the new memory file beside the old one.
+2. Remove the manifest, and then the files that the new dataset does not keep.
+3. Move in the new shards and the new memory file, and write the sidecars.
+4. Write the new manifest.
 
 Each step is synced before the next. A run that stops between 2 and 4 finds each shard staged or in place.
 """
@@ -34,22 +34,24 @@ def commit(
     memory: LastRun,
 ) -> bool:
     """Publish the dataset and record its files in `state`. Return whether the dataset changed."""
-    root, manifest = destination.root, contents.manifest.to_bytes()
+    root = destination.root
+    manifest = contents.manifest.to_bytes()
     files = dataset_files(contents.manifest)
     keys = {file: receipt.key for file, receipt in staged.receipts.items()}
     arriving = [file for file, key in keys.items() if file in staged.workers or key in destination.staged]
-    leaving = (destination.owned - set(files) | set(arriving)) & set(destination.present)
-    changes = bool(arriving or leaving) or manifest != destination.manifest_bytes
+    obsolete = destination.owned - set(files)
+    leaving = obsolete.union(arriving).intersection(destination.present)
+    has_changes = bool(arriving or leaving) or manifest != destination.manifest_bytes
 
-    if changes:
+    if has_changes:
         kept_shards = set(keys) - leaving
-        for name in sorted(destination.owned & set(destination.present) - kept_shards):
+        for name in sorted(destination.owned.intersection(destination.present) - kept_shards):
             (root / name).require_replaceable()
 
     claimed = dict.fromkeys([*files, *sorted(destination.owned)]) | dict(destination.state.stamps)
     PublishState(claimed, destination.state.keys).write(destination.state_file)
     memory.write(destination.next_memory_file)
-    if changes:
+    if has_changes:
         (root / layout.MANIFEST).remove()
         root.sync()
         for_each(root, sorted(leaving), lambda name: (root / name).remove())
@@ -63,13 +65,13 @@ def commit(
     destination.forget_all_but(set(keys.values()))
     root.sync()
 
-    stamps = _stamps(destination, files)
-    replace(state, stamps=stamps, keys=keys, manifest=xxh3_128_hexdigest(manifest)).write(
-        destination.state_file
+    state = replace(
+        state, stamps=_stamps(destination, files), keys=keys, manifest=xxh3_128_hexdigest(manifest)
     )
+    state.write(destination.state_file)
     (root / layout.MANIFEST).write_bytes(manifest)
     root.sync()
-    return changes
+    return has_changes
 
 
 def _write_sidecars(root: Location, staged: StagedShards, contents: DatasetContents) -> None:
@@ -81,15 +83,13 @@ def _write_sidecars(root: Location, staged: StagedShards, contents: DatasetConte
         (root / layout.INDEX_DIR).sync()
     elif (root / layout.INDEX_DIR).is_dir():
         (root / layout.INDEX_DIR).remove()
-    for name, content in {
-        **sidecars(contents.manifest),
-        layout.REPORT: format_report(contents.notes),
-    }.items():
+    files = {**sidecars(contents.manifest), layout.REPORT: format_report(contents.notes)}
+    for name, content in files.items():
         (root / name).write_bytes(content)
 
 
 def _write_checksum(file: Location, manifest: bytes) -> None:
-    """The file keeps its time while the dataset stays the same, so that Make does not train again."""
+    """Write the manifest's digest if it has changed. Otherwise Make would train again for nothing."""
     content = f"{xxh3_128_hexdigest(manifest)}\n".encode()
     if not file.is_file() or file.read_bytes() != content:
         file.write_bytes(content)

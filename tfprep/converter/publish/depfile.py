@@ -8,8 +8,8 @@ from pathlib import Path
 from tfprep.errors import UsageError
 from tfprep.storage.location import Location
 
-# Make has no escape for these, or a different one in each position. It does match wildcards in a rule's
-# names, and never parses the matches again, so a wildcard stands in for each.
+# Make has no escape for these characters, or a different one in each position. It does expand wildcards in a
+# rule's names, and does not parse the matches again, so each such character is written as a wildcard.
 _UNSPELLABLE = re.compile(r"[\x00-\x1f\x7f;=|*?\[\]\\]|^~| $")
 _WILDCARD = "[!$-&]"  # Any character but $, % and &: a match with a % in it would make a pattern rule.
 _ESCAPABLE = re.compile(r"[ #:]")
@@ -17,7 +17,7 @@ _OPENING = re.compile(rb"\Z|.*/manifest\.json: .+\n.+ :\n")
 
 
 def write_depfile(depfile: Location, target: Path, prerequisites: Iterable[Path]) -> None:
-    """Each prerequisite also gets an empty rule, so that deleting it rebuilds rather than stops Make."""
+    """Write a rule for each prerequisite, and an empty one, so that deleting it does not stop Make."""
     goal = _as_target(_spelled(target))
     with depfile.publish() as stream:
         for path in prerequisites:
@@ -38,7 +38,7 @@ def check_depfile(depfile: Location, out: Location) -> None:
 
 
 def _is_depfile(file: Location) -> bool:
-    """Whether a file is empty, or starts as `write_depfile` writes."""
+    """Return whether a file is empty, or starts like one that `write_depfile` wrote."""
     if not file.is_file():
         return False
     with file.open() as stream:
@@ -46,10 +46,12 @@ def _is_depfile(file: Location) -> bool:
 
 
 def _spelled(path: Path) -> str:
+    """Return a path as Make must see it in a list of prerequisites."""
     text = path.as_posix()
     if text.endswith(")"):
         text += "/."
-    text = _ESCAPABLE.sub(r"\\\g<0>", _UNSPELLABLE.sub(_WILDCARD, text)).replace("$", "$$")
+    text = _UNSPELLABLE.sub(_WILDCARD, text)
+    text = _ESCAPABLE.sub(r"\\\g<0>", text).replace("$", "$$")
     return text if "/" in text else f"./{text}"  # A file may be called `include` or `define`.
 
 

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Collection, Sequence
 from itertools import islice
+from pathlib import Path
 
 from tfprep.dataset import layout
 from tfprep.errors import DataError, UsageError, some_of
@@ -13,6 +14,7 @@ from tfprep.storage.tree import is_clutter
 _ENTRIES_LOOKED_AT = 2000
 _LONGEST_NAME = 255
 _LONGEST_OBJECT_KEY = 1024
+_SHORTEN = "Shorten --prefix, the split's name or OUT."
 
 
 def check_out(out: Location, sources: Sequence[Location], *, overwrite: bool) -> None:
@@ -41,24 +43,13 @@ def check_out(out: Location, sources: Sequence[Location], *, overwrite: bool) ->
 
 
 def check_names(out: Location, names: Collection[str]) -> None:
-    """Refuse file names that OUT cannot take. The commit would meet them with the old dataset gone."""
-    advice = "Shorten --prefix, the split's name or OUT."
+    """Refuse file names that OUT cannot take. The commit would otherwise fail with the old dataset gone."""
     longest = max(names, key=lambda name: len(os.fsencode(name)))
-    if (folder := out.absolute().local_path) is None:
-        if len(os.fsencode(str(out / longest).split("/", 3)[-1])) > _LONGEST_OBJECT_KEY:
-            raise UsageError(f"{out / longest}: a key may have {_LONGEST_OBJECT_KEY:,} bytes. {advice}")
+    folder = out.absolute().local_path
+    if folder is None:
+        _check_object_key(out / longest)
         return
-    existing = next(above for above in (folder, *folder.parents) if above.exists())
-    has_limits = hasattr(os, "pathconf")
-    for text, limit in (
-        (longest.rpartition("/")[2], os.pathconf(existing, "PC_NAME_MAX") if has_limits else _LONGEST_NAME),
-        (str(folder / longest), os.pathconf(existing, "PC_PATH_MAX") - 1 if has_limits else 0),
-    ):
-        if 0 < limit < (size := len(os.fsencode(text))):
-            raise UsageError(
-                f"{out}: the name {text[:30]}...{text[-30:]} is too long. It has {size:,} bytes, and this "
-                f"file system takes {limit:,}. {advice}"
-            )
+    _check_path_length(out, folder, longest)
     in_the_way = [name for name in names if (folder / name).is_dir()]
     index = folder / layout.INDEX_DIR
     if index.is_file() and any("/" in name for name in names):
@@ -70,6 +61,31 @@ def check_names(out: Location, names: Collection[str]) -> None:
         )
 
 
+def _check_object_key(file: Location) -> None:
+    key = str(file).split("/", 3)[-1]  # What follows scheme://bucket/.
+    if len(os.fsencode(key)) > _LONGEST_OBJECT_KEY:
+        raise UsageError(f"{file}: a key may have {_LONGEST_OBJECT_KEY:,} bytes. {_SHORTEN}")
+
+
+def _check_path_length(out: Location, folder: Path, name: str) -> None:
+    path = folder / name
+    if hasattr(os, "pathconf"):
+        existing = next(above for above in (folder, *folder.parents) if above.exists())
+        name_limit = os.pathconf(existing, "PC_NAME_MAX")
+        path_limit = os.pathconf(existing, "PC_PATH_MAX") - 1
+    else:
+        name_limit = _LONGEST_NAME
+        path_limit = 0  # Unknown.
+    for text, limit in (path.name, name_limit), (str(path), path_limit):
+        size = len(os.fsencode(text))
+        if 0 < limit < size:
+            raise UsageError(
+                f"{out}: the name {text[:30]}...{text[-30:]} is too long. It has {size:,} bytes, and this "
+                f"file system takes {limit:,}. {_SHORTEN}"
+            )
+
+
 def _lies_in(place: Location, folder: Location) -> bool:
-    inner, outer = place.absolute().local_path, folder.absolute().local_path
+    inner = place.absolute().local_path
+    outer = folder.absolute().local_path
     return inner is not None and outer is not None and inner.is_relative_to(outer)

@@ -16,11 +16,13 @@ if TYPE_CHECKING:
 
 
 def remember(plan: ConvertPlan, staged: StagedShards, manifest: Manifest) -> LastRun:
-    """Return the memory for the commit. The fingerprints are only a cache, and are written at once."""
-    survey, splitter, positions = plan.survey, plan.splitter, []
+    """Return the `LastRun` to commit. The fingerprints are only a cache, so they are written right away."""
+    survey = plan.survey
+    splitter = plan.splitter
+    positions = []
     for shard in plan.shards:
         stats = staged.receipts[shard.file].stats
-        survey.note_digests(shard.samples, stats.digests)
+        survey.add_digests(shard.samples, stats.digests)
         positions.append(shard.samples.order[stats.sizes > 0])
     stored = survey.samples[np.concatenate(positions)]
     rows = splitter.present() + splitter.absent(for_lock=False) if splitter else None
@@ -28,9 +30,9 @@ def remember(plan: ConvertPlan, staged: StagedShards, manifest: Manifest) -> Las
         plan.fingerprints.only(rows.digests).write(plan.history.drafts.remembered)
     digests = survey.known_digests(plan.chosen)
     decisions = Decisions(
-        classes=known_classes(plan.chosen, digests, plan.own_classes, plan.source_numbers),
+        classes=known_classes(plan.chosen, digests, plan.remembered_classes, plan.source_numbers),
         assignments=rows,
-        stored=SampleKeys(survey.own_names[stored.order], survey.known_digests(stored)),
+        stored=SampleKeys(survey.file_name_keys[stored.order], survey.known_digests(stored)),
         source=plan.history.source,
     )
     return LastRun(dataset_key(manifest), survey.cache(), decisions)
@@ -39,7 +41,8 @@ def remember(plan: ConvertPlan, staged: StagedShards, manifest: Manifest) -> Las
 def update_lock(lock: "LockFile", plan: ConvertPlan, memory: LastRun) -> None:
     from tfprep.converter.history.lock_file import DividedSamples
 
-    splitter, divided = plan.splitter, None
+    splitter = plan.splitter
+    divided = None
     if splitter:
         names = splitter.samples.each_name()
         divided = DividedSamples(names, splitter.present(), splitter.absent(for_lock=True))

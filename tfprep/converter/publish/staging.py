@@ -27,7 +27,7 @@ class StagedShards:
 
     receipts: dict[str, Receipt] = field(default_factory=dict)
     workers: dict[str, str] = field(default_factory=dict)
-    """Who wrote each shard that this run made."""
+    """The worker that wrote each shard of this run."""
 
     @property
     def reused(self) -> int:
@@ -46,6 +46,8 @@ def stage_shards(
     stop_at_rejection: bool,
     progress: Progress | None,
 ) -> StagedShards:
+    """Write the shards that no earlier run finished, and return the receipts of all."""
+
     def work(shard: PlannedShard) -> SampleChunk:
         return SampleChunk.of(plan.settings, shard.samples.detached(), plan.classes.by_label)
 
@@ -77,38 +79,44 @@ def stage_shards(
                 cached=cached(shard.samples) if cached else None,
                 drafts=drafts.lookup(plan.survey.known_digests(shard.samples)) if drafts else None,
             )
-            target, receipt = destination.staged_file(key), destination.receipt_file(key)
-            release_free_memory()  # Of planning, and of the shard before.
-            yield ShardTask(key, codecs, chunk, target.absolute(), receipt.absolute(), stop_at_rejection)
+            target = destination.staged_file(key).absolute()
+            receipt = destination.receipt_file(key).absolute()
+            release_free_memory()  # Planning and the previous shard leave some behind.
+            yield ShardTask(key, codecs, chunk, target, receipt, stop_at_rejection)
 
     with closing(runner.run(tasks(), advance, len(unfinished))) as results:
         for done in results:
             file = shards[done.result.key].file
-            staged.receipts[file], staged.workers[file] = done.result, done.worker
+            staged.receipts[file] = done.result
+            staged.workers[file] = done.worker
     return staged
 
 
 def _image_cache(
     plan: ConvertPlan, shards: Collection[PlannedShard], destination: Destination, codecs: str
 ) -> Callable[[Selection], ImageCache] | None:
-    """Return a function that looks samples of these shards up in the old dataset. None if it is of no use."""
-    if not shards or not plan.settings.needs_codecs(samples := next(iter(shards)).samples):
+    """Return a function that looks these shards' samples up in the old dataset, or None if that is no use."""
+    if not shards:
         return None
-    if (images := ImageCache.of(destination.published(codecs))) is None:
+    first_samples = next(iter(shards)).samples
+    if not plan.settings.needs_codecs(first_samples):
+        return None
+    images = ImageCache.of(destination.published(codecs))
+    if images is None:
         return None
     order = np.sort(np.concatenate([shard.samples.order for shard in shards]))
-    plan.survey.digests(replace(samples, order=order), "finding changes")
+    plan.survey.digests(Selection(first_samples.parts, order), "finding changes")
     readable = cache(uncompressed)
 
     def lookup(samples: Selection) -> ImageCache:
-        found, scratch = images.lookup(plan.survey.known_digests(samples)), destination.scratch.absolute()
-        return replace(
-            found, shards={n: readable(it, scratch / f"old-{n}") for n, it in found.shards.items()}
-        )
+        cached = images.lookup(plan.survey.known_digests(samples))
+        scratch = destination.scratch.absolute()
+        files = {number: readable(file, scratch / f"old-{number}") for number, file in cached.shards.items()}
+        return replace(cached, shards=files)
 
     return lookup
 
 
 def _key(file: str, work: SampleChunk) -> str:
-    """A digest of all that decides a shard's bytes."""
+    """Return a digest of all that decides a shard's bytes."""
     return xxh3_128_hexdigest(ascii((toolchain(), file, work.identity())).encode())
