@@ -10,6 +10,7 @@ import pytest
 import tfprep
 from tests.support.converted import arrays, dataset, pngs, raw
 from tests.support.diagnostics import codes
+from tests.support.pictures import noise, saved
 from tests.support.remote_runs import photo_files, read_files
 from tests.support.sources import tarred, write
 from tfprep.converter import run
@@ -216,3 +217,17 @@ def test_another_source_with_the_same_names_sizes_and_times_is_not_taken_for_the
         (folder := tmp_path / str(seed)).mkdir()
         np.save(folder / "x.npy", np.full((2, 4, 4), seed, np.uint8))
         assert not raw(folder / name, tmp_path / "out", overwrite=True).up_to_date
+
+
+def test_members_of_two_archives_with_the_same_names_sizes_and_times_are_not_confused(tmp_path, monkeypatch):
+    entry = local._entry
+    monkeypatch.setattr(local, "_entry", lambda *found: entry(*found)._replace(stamp=0))
+    sources = {"train": tmp_path / "a.tar", "val": tmp_path / "b.tar"}
+    for seed, archive in enumerate(sources.values()):
+        image = saved(noise(6, 8, 3, seed=seed), "BMP")
+        other = saved(noise(6, 8, 3, seed=seed + 2), "BMP")
+        archive.write_bytes(tarred({"cat/0.bmp": image, f"dog/{seed}.bmp": other}))
+    tfprep.convert(sources, tmp_path / "out")
+    tfprep.convert(sources, tmp_path / "out", seed=1)
+    tfprep.convert(sources, tmp_path / "fresh", seed=1)
+    assert dataset(tmp_path / "out") == dataset(tmp_path / "fresh")

@@ -101,7 +101,16 @@ class SampleSurvey:
 
     @cached_property
     def _versions(self) -> Keys:
-        return np.concatenate([_versions(part.items) for part in self.samples.parts])
+        """The key of each sample in the digest cache, or 0 if it must be read.
+
+        Members of two archives can have the same path, size and stamp, so a repeated key identifies nothing.
+        """
+        versions = np.concatenate([_versions(part.items) for part in self.samples.parts])
+        if len(self.samples.parts) > 1:
+            ordered = np.sort(versions)
+            repeated = ordered[1:][ordered[1:] == ordered[:-1]]
+            versions[np.isin(versions, repeated)] = 0
+        return versions
 
     @cached_property
     def file_name_keys(self) -> Keys:
