@@ -22,7 +22,7 @@ from tests.support.pictures import exif, noise, opened, saved
 from tests.support.records import write_records
 from tests.support.sources import write
 from tests.support.weeks import photos
-from tfprep.cli.convert import show_conversion
+from tfprep.cli.conversion_view import show_conversion
 from tfprep.images.compose import followed_by
 from tfprep.images.recipe import Recipe
 

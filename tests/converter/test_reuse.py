@@ -16,7 +16,7 @@ from tests.support.masks import bands, coco, pairs, photo, png, rectangle
 from tests.support.pictures import as_shot, exif, noise, saved
 from tests.support.sources import npz, write
 from tests.support.weeks import photos
-from tfprep.cli.convert import show_conversion
+from tfprep.cli.conversion_view import show_conversion
 from tfprep.converter.encode import shards
 from tfprep.converter.history.destination import Destination
 from tfprep.images import prepare, thumbnails

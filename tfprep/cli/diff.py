@@ -37,7 +37,7 @@ def command(
 
 
 def _lines(found: "DatasetDiff") -> Iterator[str]:
-    lists = {name: changes for name in _LISTS if (changes := getattr(found, name))}
+    lists = {name: getattr(found, name) for name in _LISTS if getattr(found, name)}
     for name, changes in lists.items():
         yield f"{name}: {len(changes):,}"
         yield from (f"  {change['split']}  {_sample(change, name)}" for change in changes[:_MOST_SHOWN])
@@ -45,7 +45,7 @@ def _lines(found: "DatasetDiff") -> Iterator[str]:
             yield f"  and {len(changes) - _MOST_SHOWN:,} more, which --json lists"
     if found.classes:
         yield f"class ids: {len(found.classes):,}"
-        yield from (f"  {it['name']}{_sides(it)}" for it in found.classes)
+        yield from (f"  {change['name']}{_sides(change)}" for change in found.classes)
     differs = lists or found.classes
     yield f"unchanged: {found.unchanged:,}" if differs else f"the same: {counted(found.unchanged, 'sample')}"
 
@@ -59,5 +59,10 @@ def _sides(change: dict[str, Any]) -> str:
         return ""
     if change["old"] == change["new"]:
         return f"  (other {some_of(change['features'])})"
-    old, new = (some_of(it) if isinstance(it, list) else it for it in (change["old"], change["new"]))
-    return f"  ({'none' if old in ('', None) else old} -> {'none' if new in ('', None) else new})"
+    return f"  ({_value_text(change['old'])} -> {_value_text(change['new'])})"
+
+
+def _value_text(value: object) -> str:
+    if value in ("", None, []):
+        return "none"
+    return some_of(value) if isinstance(value, list) else str(value)

@@ -127,8 +127,8 @@ def command(
     quiet: bool = QUIET,
 ) -> None:
     options = dict(locals())
-    for own in "outputs", "no_warmup", "as_json", "quiet":
-        del options[own]
+    for name in "outputs", "no_warmup", "as_json", "quiet":
+        del options[name]
     options |= {
         "data": data or None,
         "feature_defaults": _pairs("--feature-default", feature_defaults),

@@ -65,7 +65,8 @@ def _show_snippet(paths: list[str], split: str | None, as_json: bool) -> None:
     from tfprep.reports.api import model_among
     from tfprep.reports.inspect.snippet import tf_data_snippet
 
-    if model := model_among(locate_all(paths)):
+    model = model_among(locate_all(paths))
+    if model:
         raise UsageError(f"--snippet is for records, and {model} is a model. Leave it out.")
     with collecting() as warnings:
         code = tf_data_snippet(open_data(paths), split)

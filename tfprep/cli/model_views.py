@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import TYPE_CHECKING
 
 from tfprep.cli import output
+from tfprep.cli.recipe_view import recipe_text
 from tfprep.errors import counted, some_of
-from tfprep.images.recipe import Recipe
 from tfprep.models.card import Card
 from tfprep.models.signature import DEFAULT, PREDICT_EXAMPLES, Signature, listed
 from tfprep.scoring.metrics import ACCURACY
@@ -80,7 +80,8 @@ def show_inspection(found: "ModelInspection") -> None:
         facts += [("exported from", found.card.model or "no model"), *_card_facts(found.card, {})]
     signatures = _aligned(list(_signature_facts(found.signatures))) or ["  none"]
     heading = "Likely inputs and outputs" if found.frozen else "Signatures"
-    _show([found.path, *_aligned([(title, text) for title, text in facts if text]), "", heading, *signatures])
+    known = [(title, text) for title, text in facts if text]
+    _show([found.path, *_aligned(known), "", heading, *signatures])
 
 
 def show_verification(found: "ModelVerification") -> None:
@@ -99,39 +100,25 @@ def _evaluation_facts(run: "Evaluation") -> list[tuple[str, str]]:
     for metric, value in run.figures.items():
         right = f" ({run.correct:,} of {run.labelled:,})" if metric == ACCURACY else ""
         facts.append((metric.title, f"{value:.4f}{right}"))
-    for at, (name, figures) in enumerate(list(run.shown_classes().items())[:_MOST_CLASSES]):
-        facts.append(
-            ("" if at else "each, worst first", f"{name}: {', '.join(map(' '.join, figures.items()))}")
-        )
+    by_class = [f"{name}: {_figures_text(figures)}" for name, figures in run.shown_classes().items()]
+    facts += _under_one_title("each, worst first", by_class[:_MOST_CLASSES])
     verdict = f"{some_of(run.disagreeing)} DISAGREE" if run.disagreeing else "agree"
     worst = max(run.differences.values(), default=0)
     facts.append(("signatures", f"{verdict} on {counted(run.compared, 'record')}, at most {worst:.2g} apart"))
-    for at, (label, predicted, count) in enumerate(run.confusions):
-        facts.append(("" if at else "most confused", f"{label} taken for {predicted}: {count:,}"))
-    return facts
+    confusions = [f"{label} taken for {predicted}: {count:,}" for label, predicted, count in run.confusions]
+    return facts + _under_one_title("most confused", confusions)
+
+
+def _figures_text(figures: Mapping[str, str]) -> str:
+    return ", ".join(f"{title} {value}" for title, value in figures.items())
+
+
+def _under_one_title(title: str, lines: Iterable[str]) -> list[tuple[str, str]]:
+    return [("" if number else title, line) for number, line in enumerate(lines)]
 
 
 def _show(lines: Iterable[str]) -> None:
     output.result("\n".join(map(printable, lines)))
-
-
-def _recipe_steps(recipe: Recipe) -> Iterator[str]:
-    yield from recipe.decoding_steps()
-    yield "grey" if recipe.channels == 1 else "RGB"
-    if recipe.crop_fraction < 1:
-        yield f"central {recipe.crop_fraction:g} of each side"
-    if recipe.short_side:
-        sides = "both sides" if recipe.squash else "short side"
-        yield f"{sides} to {recipe.short_side}, {recipe.filter}"
-        if recipe.size:
-            yield f"central {recipe.size[0]}x{recipe.size[1]}"
-        if recipe.max_side:
-            yield f"at most {recipe.max_side} a side"
-    elif recipe.size:
-        grey = f" with {recipe.pad_value}" if recipe.fit == "pad" and recipe.pad_value else ""
-        yield f"{recipe.fit} to {recipe.size[0]}x{recipe.size[1]}{grey}, {recipe.filter}"
-    elif recipe.max_side:
-        yield f"at most {recipe.max_side} a side, {recipe.filter}"
 
 
 def _card_facts(card: Card, origins: Mapping[str, str]) -> Iterator[tuple[str, str]]:
@@ -139,7 +126,7 @@ def _card_facts(card: Card, origins: Mapping[str, str]) -> Iterator[tuple[str, s
         return f" (from {origins[key]})" if key in origins else ""
 
     if card.recipe:
-        yield "recipe", ", ".join(_recipe_steps(card.recipe)) + origin("recipe")
+        yield "recipe", recipe_text(card.recipe) + origin("recipe")
     if card.features:
         yield "features", some_of(card.features, 12)
     if card.normalize:
@@ -156,18 +143,20 @@ def _card_facts(card: Card, origins: Mapping[str, str]) -> Iterator[tuple[str, s
 
 
 def _signature_facts(signatures: Mapping[str, Signature]) -> Iterator[tuple[str, str]]:
-    """Each signature's inputs and outputs. What repeats an earlier one says so."""
+    """Yield each signature's inputs and outputs. Those that an earlier one has too are given by its name."""
     shown: dict[str, Signature] = {}
+    first_with_outputs: dict[str, str] = {}
     for name in sorted(signatures, key=lambda name: name == DEFAULT):
         signature = signatures[name]
-        if twin := next((key for key, earlier in shown.items() if earlier == signature), None):
-            yield name, f"repeats {twin}"
+        twins = [earlier for earlier in shown if shown[earlier] == signature]
+        if twins:
+            yield name, f"repeats {twins[0]}"
             continue
-        outputs = listed(signature.outputs)
-        alike = next((key for key, earlier in shown.items() if listed(earlier.outputs) == outputs), None)
-        yield name, listed(signature.inputs)
-        yield "", f"-> {f'as {alike}' if alike else outputs}"
         shown[name] = signature
+        yield name, listed(signature.inputs)
+        outputs = listed(signature.outputs)
+        first = first_with_outputs.setdefault(outputs, name)
+        yield "", f"-> {outputs}" if first == name else f"-> as {first}"
 
 
 def _device_list(devices: Mapping[str, int]) -> str:

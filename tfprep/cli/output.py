@@ -12,21 +12,20 @@ _NO_COUNT = "{desc}..."
 
 
 def result(line: str) -> None:
-    """One line on stdout, byte for byte, for `$(...)` and Make."""
+    """Write one line on stdout, byte for byte, for `$(...)` and Make."""
     sys.stdout.flush()
     sys.stdout.buffer.write(os.fsencode(line) + b"\n")
     sys.stdout.buffer.flush()
 
 
 def json_result(value: object) -> None:
-    """One line of JSON on stdout."""
     import json
 
     result(json.dumps(value, allow_nan=False))
 
 
 def note(message: str) -> None:
-    """Lines on stderr. Control characters in them are shown, not obeyed."""
+    """Write lines on stderr. Control characters in them are shown, not obeyed."""
     sys.stderr.write("".join(printable(line) + "\n" for line in message.split("\n")))
 
 
@@ -41,7 +40,7 @@ def error(message: str) -> None:
 
 @contextmanager
 def progress(unit: str, *, quiet: bool, in_bytes: Container[str] = ()) -> Iterator[Progress]:
-    """A callback that draws a bar for each step, if stderr is a terminal. Steps count `unit`, or bytes."""
+    """Give a callback that draws a bar for each step on a terminal. Steps count `unit`, or bytes."""
     if quiet or not sys.stderr.isatty():
         yield lambda step, done, total: None
         return
@@ -53,8 +52,10 @@ def progress(unit: str, *, quiet: bool, in_bytes: Container[str] = ()) -> Iterat
         def show(step: str, done: int, total: int | None) -> None:
             bar.bar_format = None if done or total else _NO_COUNT
             if step != bar.desc or total != bar.total:
-                bar.desc, bar.total = step, total
-                bar.unit, bar.unit_scale = ("B", True) if step in in_bytes else (f" {unit}", False)
+                bar.desc = step
+                bar.total = total
+                bar.unit_scale = step in in_bytes
+                bar.unit = "B" if step in in_bytes else f" {unit}"
                 bar.reset()
             bar.update(done - bar.n)
 

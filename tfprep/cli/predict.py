@@ -101,5 +101,6 @@ def _csv_line(values: Sequence[Any]) -> str:
         text = value if isinstance(value, str) else json.dumps(for_json(value), ensure_ascii=False)
         return spreadsheet_cell(printable(text))
 
-    csv.writer(line := io.StringIO(), lineterminator="").writerow(map(cell, values))
+    line = io.StringIO()
+    csv.writer(line, lineterminator="").writerow(map(cell, values))
     return line.getvalue()

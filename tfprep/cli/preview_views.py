@@ -20,7 +20,7 @@ from tfprep.text import printable
 _MOST_SHARES = 12
 _MOST_ROWS = 32
 _THUMBNAIL_ROWS = 2
-_NARROWEST, _WIDEST = 14, 36
+_NARROWEST, _USUAL_WIDTH, _WIDEST = 14, 24, 36
 _SMALL_IMAGE = 32
 _BAR_WIDTH = 20
 
@@ -29,7 +29,7 @@ class BatchPrinter:
     def __init__(self) -> None:
         self._console = console = result_console()
         colours = console.color_system in ("256", "truecolor") and not console.no_color
-        self._pictures = colours and not console.options.ascii_only
+        self._shows_colour = colours and not console.options.ascii_only
 
     def room(self) -> int:
         """The most records of a batch that are shown, as rows or as thumbnails."""
@@ -58,11 +58,12 @@ class BatchPrinter:
         if batch.mix:
             console.print()
             self._mix(batch.mix)
-        if batch.tiles and self._pictures:
+        if batch.tiles and self._shows_colour:
             self._thumbnails(batch)
 
     def _rows(self, batch: BatchView) -> None:
-        names, types = list(batch.features), [Text(str(column), "dim") for column in batch.features.values()]
+        names = list(batch.features)
+        types = [Text(str(column), "dim") for column in batch.features.values()]
         widths = [max(map(len, column)) + 2 for column in zip(names, types, *batch.rows, strict=True)]
         if sum(widths) <= self._console.width:
             show_table(self._console, names, [types, *batch.rows])
@@ -78,7 +79,7 @@ class BatchPrinter:
         largest = max(share.batch for share in shown) or 1
         rows = []
         for share in shown:
-            bar = "▇" * round(_BAR_WIDTH * share.batch / largest) * self._pictures
+            bar = "▇" * round(_BAR_WIDTH * share.batch / largest) if self._shows_colour else ""
             in_split = "" if share.split is None else percent(share.split)
             tinted = Text(bar, Style(color=Color.from_rgb(*share.tag.colour)))
             rows.append((share.tag.name, percent(share.batch), in_split, tinted))
@@ -89,20 +90,14 @@ class BatchPrinter:
             )
 
     def _thumbnails(self, batch: BatchView) -> None:
-        if tints := TileGrid(batch.tiles).tints:
+        tints = TileGrid(batch.tiles).tints
+        if tints:
             keys = (
                 Text.assemble(("■ ", Style(color=Color.from_rgb(*tint.colour))), tint.name) for tint in tints
             )
             self._console.print(Text("\n  masks: ") + Text("  ").join(keys))
         room = self._console.width - 2
-        small = all(max(tile.height, tile.width) <= _SMALL_IMAGE for tile in batch.tiles)
-        is_annotated = any(tile.annotated for tile in batch.tiles)
-        wanted = _WIDEST if is_annotated else 24
-        if small:
-            wanted = _NARROWEST
-        if any(isinstance(mark.shape, Dot) for tile in batch.tiles for mark in tile.marks):
-            wanted = max(wanted, min(room // 2 - 1, 2 * _WIDEST))  # A skeleton needs more pixels than a box.
-        side = max(2, min(wanted, room - 1))
+        side = max(2, min(_wanted_side(batch.tiles, room), room - 1))
         across = max(1, room // (side + 1))
         tiles = batch.tiles[: across * _THUMBNAIL_ROWS]
         for row in batched(tiles, across):
@@ -118,6 +113,20 @@ class BatchPrinter:
     def _say_unshown(self, records: int) -> None:
         if records:
             self._console.print(f"  and {records:,} more, which --out FILE.html shows", style="dim")
+
+
+def _wanted_side(tiles: Sequence[Tile], room: int) -> int:
+    """Return the width in characters that shows what these thumbnails have."""
+    if all(max(tile.height, tile.width) <= _SMALL_IMAGE for tile in tiles):
+        side = _NARROWEST
+    elif any(tile.annotated for tile in tiles):
+        side = _WIDEST
+    else:
+        side = _USUAL_WIDTH
+    has_keypoints = any(isinstance(mark.shape, Dot) for tile in tiles for mark in tile.marks)
+    if has_keypoints:  # A skeleton needs more pixels than a box.
+        return max(side, min(room // 2 - 1, 2 * _WIDEST))
+    return side
 
 
 def _label_text(label: Any) -> str:

@@ -5,9 +5,9 @@ from collections.abc import Iterable, Mapping
 from rich.console import Console
 from rich.text import Text
 
+from tfprep.cli.recipe_view import recipe_text
 from tfprep.cli.tables import result_console, show_table
 from tfprep.errors import counted, some_of
-from tfprep.images.recipe import Recipe
 from tfprep.parser.infer import FeatureSummary
 from tfprep.reports.inspect.records import RecordInspection, TrainingStats
 from tfprep.reports.inspect.totals import ImageSummary
@@ -25,14 +25,12 @@ def show_records(found: RecordInspection) -> None:
     show_table(console, ("", ""), _facts(found))
     _heading(console, "Splits")
     rows = [
-        (name, f"{it.records:,}", f"{it.shards:,}", byte_size(it.bytes)) for name, it in found.splits.items()
+        (name, f"{split.records:,}", f"{split.shards:,}", byte_size(split.bytes))
+        for name, split in found.splits.items()
     ]
     show_table(console, ("split", "records", "shards", "size"), rows, numbers=(1, 2, 3))
     if found.features:
-        partial = found.schema.records < found.records
-        _heading(
-            console, "Features", f"(from a survey of {found.schema.records:,} records)" if partial else ""
-        )
+        _heading(console, "Features", _survey_remark(found.schema.records, found.records))
         features = [_feature_row(found, feature) for feature in found.features.values()]
         show_table(console, ("name", "type", "shape", "role", ""), features)
     if found.class_counts:
@@ -49,9 +47,14 @@ def show_records(found: RecordInspection) -> None:
 
 
 def _heading(console: Console, title: str, remark: str = "") -> None:
-    console.print(
-        Text.assemble("\n", (title, "bold"), (printable(remark and f" {remark}"), "dim")), soft_wrap=True
-    )
+    line = Text.assemble("\n", (title, "bold"))
+    if remark:
+        line.append(f" {printable(remark)}", "dim")
+    console.print(line, soft_wrap=True)
+
+
+def _survey_remark(surveyed: int, records: int) -> str:
+    return f"(from a survey of {surveyed:,} records)" if surveyed < records else ""
 
 
 def _facts(found: RecordInspection) -> Iterable[tuple[Text, str]]:
@@ -61,29 +64,14 @@ def _facts(found: RecordInspection) -> Iterable[tuple[Text, str]]:
     if found.record_bytes:
         sizes = " to ".join(dict.fromkeys(map(byte_size, found.record_bytes)))
         facts["records"] += f" ({found.message}s of {sizes})" if found.message else f" (payloads of {sizes})"
-    if manifest := found.manifest:
+    manifest = found.manifest
+    if manifest:
         facts["schema"] = manifest.schema + (", shuffled" if manifest.shuffled else ", not shuffled")
         if manifest.recipe:
-            facts["recipe"] = _recipe(manifest.recipe)
+            facts["recipe"] = recipe_text(manifest.recipe)
     if found.images:
         facts |= {"formats": _shares(found.images.formats), "sizes": _image_sizes(found.images)}
     return ((Text(name, "dim"), fact) for name, fact in facts.items())
-
-
-def _recipe(recipe: Recipe) -> str:
-    resize = "sizes kept"
-    if recipe.short_side:
-        centre = ", then the central {}x{}".format(*recipe.size) if recipe.size else ""
-        limit = f", longer side at most {recipe.max_side}" if recipe.max_side else ""
-        resize = f"shorter side {recipe.short_side}{limit}{centre}, {recipe.filter}"
-    elif recipe.size:
-        grey = f" with {recipe.pad_value}" if recipe.fit == "pad" and recipe.pad_value else ""
-        resize = f"{recipe.fit} to {recipe.size[0]}x{recipe.size[1]}{grey}, {recipe.filter}"
-    elif recipe.max_side:
-        resize = f"longer side at most {recipe.max_side}, {recipe.filter}"
-    if recipe.crop_fraction < 1:
-        resize = f"the central {recipe.crop_fraction:g} of each side, {resize}"
-    return ", ".join([*recipe.decoding_steps(), resize, counted(recipe.channels, "channel")])
 
 
 def _shares(counts: Mapping[str, int]) -> str:
@@ -119,36 +107,34 @@ def _span(extent: tuple[int, int]) -> str:
 
 def _show_classes(console: Console, found: RecordInspection) -> None:
     counts = found.class_counts
-    total, most = sum(counts.values()), max(counts.values())
-    remark = f"{len(counts):,}" + (f", in {counted(total, 'box', 'boxes')}" if found.counts_boxes else "")
-    remark += f", in {counted(total, 'pixel')}" if found.counts_pixels else ""
+    total = sum(counts.values())
+    remark = f"{len(counts):,}"
+    if found.counts_boxes:
+        remark += f", in {counted(total, 'box', 'boxes')}"
+    if found.counts_pixels:
+        remark += f", in {counted(total, 'pixel')}"
     shown = list(counts)
     if len(shown) > _MOST_CLASSES:
         shown = sorted(shown, key=lambda name: -counts[name])[:_MOST_CLASSES]
         remark += f"; the {_MOST_CLASSES} commonest are here, and --json has all"
     _heading(console, "Classes", f"({remark})")
     block = "#" if console.options.ascii_only else "▇"
-    rows: list[tuple[str | Text, ...]] = [
-        (
-            name,
-            *(f"{split.class_counts.get(name, 0):,}" for split in found.splits.values()),
-            f"{counts[name] / total:.1%}",
-            Text(block * max(1, round(_BAR_WIDTH * counts[name] / most)), "blue"),
-        )
-        for name in shown
-    ]
+    most = max(counts.values())
+    rows: list[list[str | Text]] = []
+    for name in shown:
+        by_split = [f"{split.class_counts.get(name, 0):,}" for split in found.splits.values()]
+        bar = block * max(1, round(_BAR_WIDTH * counts[name] / most))
+        rows.append([name, *by_split, f"{counts[name] / total:.1%}", Text(bar, "blue")])
     show_table(console, ("class", *found.splits, "share", ""), rows, numbers=range(1, len(found.splits) + 2))
 
 
 def _show_targets(console: Console, found: RecordInspection) -> None:
     surveyed = max(target.count for target in found.targets.values())
-    _heading(
-        console, "Targets", f"(from a survey of {surveyed:,} records)" if surveyed < found.records else ""
-    )
-    rows = [
-        (name, *(f"{value:.6g}" for value in (it.min, it.max, it.mean, it.std)))
-        for name, it in found.targets.items()
-    ]
+    _heading(console, "Targets", _survey_remark(surveyed, found.records))
+    rows = []
+    for name, target in found.targets.items():
+        figures = target.min, target.max, target.mean, target.std
+        rows.append([name, *(f"{figure:.6g}" for figure in figures)])
     show_table(console, ("name", "min", "max", "mean", "std"), rows, numbers=(1, 2, 3, 4))
 
 
@@ -157,7 +143,8 @@ def _show_skeleton(console: Console, skeleton: Skeleton) -> None:
     _heading(console, "Keypoints", f"({len(names):,} for each box)")
     rows = []
     for place, name in enumerate(names[:_MOST_CLASSES]):
-        joined = sorted({other for edge in skeleton.edges if place in edge for other in edge} - {place})
+        edges = [edge for edge in skeleton.edges if place in edge]
+        joined = sorted(set().union(*edges) - {place})
         mirror = "" if mirrored[place] == place else names[mirrored[place]]
         rows.append((str(place), name, mirror, ", ".join(map(str, joined))))
     show_table(console, ("#", "name", "flips to", "joined to"), rows, numbers=(0,))

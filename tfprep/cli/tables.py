@@ -36,7 +36,7 @@ def show_table(
     rows: Iterable[Sequence[str | Text]],
     numbers: Collection[int] = (),
 ) -> None:
-    """An indented table, with the columns in `numbers` to the right. Empty headings take no line."""
+    """Print an indented table, with the columns in `numbers` to the right. Empty headings take no line."""
     columns = [
         Column(printable(name), justify="right" if number in numbers else "left", overflow="fold")
         for number, name in enumerate(header)
@@ -49,6 +49,7 @@ def show_table(
     for line in console.render_lines(table, options, pad=False):
         while line and not line[-1].text.strip():
             line.pop()
-        segments += [Segment(_INDENT), *line[:-1], *(it._replace(text=it.text.rstrip()) for it in line[-1:])]
-        segments.append(Segment.line())
+        if line:
+            line[-1] = line[-1]._replace(text=line[-1].text.rstrip())
+        segments += [Segment(_INDENT), *line, Segment.line()]
     console.print(Segments(segments))

@@ -48,8 +48,8 @@ def command(
     version: bool = SHOW_VERSION,
 ) -> None:
     options = dict(locals())
-    for own in "paths", "data", "as_json", "quiet", "version":
-        del options[own]
+    for name in "paths", "data", "as_json", "quiet", "version":
+        del options[name]
 
     from tfprep.reports.api import verify
     from tfprep.reports.verify.records import RecordVerification
@@ -60,7 +60,8 @@ def command(
         output.warn(found.warnings)
         for fault in found.faults[:_MOST_FAULTS_SHOWN]:
             output.error(str(fault))
-        if (unshown := len(found.faults) - _MOST_FAULTS_SHOWN) > 0:
+        unshown = len(found.faults) - _MOST_FAULTS_SHOWN
+        if unshown > 0:
             output.note(f"And {counted(unshown, 'more fault')}, which --json lists.")
         if isinstance(found, RecordVerification) and found.advice:
             output.note(found.advice)
@@ -81,9 +82,10 @@ def command(
 
 def _leak_lines(found: "RecordVerification") -> Iterator[str]:
     pairs = found.leaks or ()
-    for a, b in pairs[:_MOST_FAULTS_SHOWN]:
-        yield f"{a.place.split}: {a.file}  =  {b.place.split}: {b.file}"
-    if (unshown := len(pairs) - _MOST_FAULTS_SHOWN) > 0:
+    for one, other in pairs[:_MOST_FAULTS_SHOWN]:
+        yield f"{one.place.split}: {one.file}  =  {other.place.split}: {other.file}"
+    unshown = len(pairs) - _MOST_FAULTS_SHOWN
+    if unshown > 0:
         yield f"and {counted(unshown, 'more leak')}, which --json lists"
 
 
