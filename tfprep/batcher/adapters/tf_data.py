@@ -1,6 +1,8 @@
 """The batches as a `tf.data.Dataset`. Importing this imports TensorFlow."""
 
+import ctypes
 import itertools
+import platform
 from collections.abc import Iterator
 from contextlib import closing
 from typing import Any
@@ -9,6 +11,9 @@ import tensorflow as tf
 
 from tfprep.batcher.adapters.pairs import TrainingPairs
 from tfprep.parser.columns import Column
+
+_M_MMAP_THRESHOLD = -3
+_GLIBC_MOST_REUSED_BYTES = 32 << 20
 
 
 def tf_dataset(pairs: TrainingPairs) -> Any:
@@ -33,6 +38,7 @@ class _Passes:
 
     def open(self) -> Iterator[int]:
         """Yield the number of a new pass, which lasts as long as this generator."""
+        _restore_memory_reuse()
         number = next(self._numbers)
         with closing(self._pairs.arrays()) as arrays:
             self._running[number] = arrays
@@ -45,6 +51,16 @@ class _Passes:
         arrays = next(self._running[number])
         types = self._pairs.types
         return [arrays[key].astype(array_type.dtype, copy=False) for key, array_type in types.items()]
+
+
+def _restore_memory_reuse() -> None:
+    """Have glibc reuse freed blocks of up to 32 MB, as it does when it is left alone.
+
+    On Python 3.11, `from_generator` lowers that limit to 128 kB for the whole process. Every array is then
+    mapped anew, and batches of small images take three times as long.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).mallopt(_M_MMAP_THRESHOLD, _GLIBC_MOST_REUSED_BYTES)
 
 
 def _next_pair(pairs: TrainingPairs, passes: _Passes, number: Any) -> Any:
