@@ -110,7 +110,7 @@ def test_boxes_without_a_header(tmp_path, row, label):
 
 
 @pytest.mark.parametrize(
-    ("objects", "is_open"),
+    ("objects", "is_unstated"),
     [
         ({"bbox": [[1, 2, 3, 4]], "categories": [7]}, True),
         ([{"bbox": [1, 2, 3, 4], "label": 7, "area": 12}], True),
@@ -118,12 +118,12 @@ def test_boxes_without_a_header(tmp_path, row, label):
         ({"xyxy": [[1, 2, 4, 6]], "category": [7]}, False),
     ],
 )
-def test_nested_boxes(tmp_path, objects, is_open):
+def test_nested_boxes(tmp_path, objects, is_unstated):
     rows = [{"file_name": "b.jpg", "objects": {"bbox": []}}, {"file_name": "a.jpg", "objects": objects}]
     files = photos("a.jpg", "b.jpg") | {"metadata.jsonl": "\n".join(map(json.dumps, rows))}
     source = read_files(tmp_path, files)
     assert [sample.boxes for sample in samples(source)] == [(), (("7", 1, 2, 4, 6),)]
-    assert ("BOX_FORM" in codes(source.remarks)) == is_open
+    assert ("BOX_FORM" in codes(source.remarks)) == is_unstated
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,7 @@ from tfprep.errors import UsageError
 from tfprep.images.compose import followed_by
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.recipe import Recipe
-from tfprep.models.card import RECIPE_NAME, Card, Task
+from tfprep.models.card import RECIPE_NAME, Card, ModelTask
 from tfprep.storage.locate import locate
 from tfprep.storage.location import PathArg
 
@@ -35,11 +35,11 @@ def save_recipe(
     (place / RECIPE_NAME).write_bytes(card.to_bytes())
 
 
-def _task(profile: Profile) -> Task | None:
+def _task(profile: Profile) -> ModelTask | None:
     """Return the one task that a dataset serves. The roles in other people's records are only guesses."""
     if profile.manifest is None:
         return None
-    served: dict[Task, object] = {
+    served: dict[ModelTask, object] = {
         "classify": profile.roles.label,
         "detect": profile.objects,
         "segment": profile.mask,

@@ -5,7 +5,7 @@ from typing import Literal
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.cli import output
 from tfprep.cli.manual import JSON, QUIET, SHOW_VERSION, argument, option, switch
-from tfprep.converter.options import DEFAULT_SHARD_SIZE, Schema
+from tfprep.converter.options import DEFAULT_SHARD_SIZE, SchemaName
 from tfprep.dataset.losses import OnBad
 from tfprep.errors import UsageError
 from tfprep.images.recipe import DEFAULT_MAX_PIXELS, DEFAULT_QUALITY, Encoding, Filter, Fit
@@ -64,7 +64,7 @@ def command(
     keep_columns: list[str] | None = option(
         _SOURCE, "NAME", "Store this column as a feature too. Repeats.", flag="--keep-column"
     ),
-    schema: Schema | None = option(
+    schema: SchemaName | None = option(
         _TASK,
         "NAME",
         "image (JPEG or PNG files), raw (pixels), detection or segmentation. Detected when left out.",

@@ -16,7 +16,7 @@ from tfprep.reports.extract import ExtractFormat
 from tfprep.text import for_json, printable, spreadsheet_cell
 
 if TYPE_CHECKING:
-    from tfprep.reports.predict.api import PredictRun, Row
+    from tfprep.reports.predict.api import PredictionRow, PredictRun
 
 EXAMPLE = "tfprep predict build/serving new-photos/ --out answers.html > answers.csv"
 
@@ -56,7 +56,7 @@ def command(
     run = PredictRun(export, paths, PredictOptions(split, out, on_bad, save, format, min_score))
     numbers = count()
 
-    def show(row: "Row") -> None:
+    def show(row: "PredictionRow") -> None:
         # The files are wanted even if stdout's reader has gone.
         with output.until_the_pipe_closes() if out or save else nullcontext():
             if as_json:
@@ -72,7 +72,7 @@ def command(
     output.warn(warnings)
 
 
-def _show_csv(row: "Row", run: "PredictRun", *, with_header: bool) -> None:
+def _show_csv(row: "PredictionRow", run: "PredictRun", *, with_header: bool) -> None:
     answer = _SEVERAL_LABELS if run.card.multi_label else _COLUMNS.get(run.card.task or "", run.outputs)
     columns = ["file", *answer, "error"]
     if with_header:
@@ -81,7 +81,7 @@ def _show_csv(row: "Row", run: "PredictRun", *, with_header: bool) -> None:
     output.result(_csv_line([cells.get(column, "") for column in columns]))
 
 
-def _summarised(row: "Row", run: "PredictRun") -> "Row":
+def _summarised(row: "PredictionRow", run: "PredictRun") -> "PredictionRow":
     """Add the columns that stand for outputs too large for a cell."""
     if run.card.task == "classify":
         return row | {"class": row["classes"][0], "class_id": row["class_ids"][0], "score": row["scores"][0]}

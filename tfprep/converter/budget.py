@@ -13,7 +13,7 @@ from tfprep.converter.encode.boxes import EMPTY
 from tfprep.converter.history.receipts import EncodeStats
 from tfprep.converter.plan.planner import ConvertPlan
 from tfprep.converter.selection import Selection
-from tfprep.dataset.losses import GO_ON, is_over_budget
+from tfprep.dataset.losses import SKIP_ADVICE, is_over_budget
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT, same_split
 from tfprep.errors import DataError, some_of
@@ -126,7 +126,7 @@ def _refuse_lost_samples(name: str, tally: _SplitLosses) -> None:
     if is_over_budget(lost, total * lost / max(unplanned + expected, 1)):
         why = why_rejected([*tally.unplanned, *tally.unstored])
         tried = tally.planned + unplanned
-        raise DataError(f"The {name} split would lose {lost:,} of its {tried:,} samples. {why} {GO_ON}")
+        raise DataError(f"The {name} split would lose {lost:,} of its {tried:,} samples. {why} {SKIP_ADVICE}")
 
 
 def _refuse_lost_boxes(name: str, tally: _SplitLosses) -> None:
@@ -134,7 +134,7 @@ def _refuse_lost_boxes(name: str, tally: _SplitLosses) -> None:
         example = min(tally.empty_boxes)
         raise DataError(
             f"The {name} split would lose {len(tally.empty_boxes):,} of its {tally.boxes:,} boxes, which are "
-            f"empty or lie outside their image, as in {example.file} ({example.detail}). {GO_ON}"
+            f"empty or lie outside their image, as in {example.file} ({example.detail}). {SKIP_ADVICE}"
         )
 
 
@@ -146,5 +146,5 @@ def _refuse_lost_classes(tallies: Mapping[str, _SplitLosses]) -> None:
         if lost:
             raise DataError(
                 f"The {split} split would lose every sample of {some_of(map(repr, sorted(lost)))}. "
-                f"{why_rejected([*tally.unplanned, *tally.unstored])} {GO_ON}"
+                f"{why_rejected([*tally.unplanned, *tally.unstored])} {SKIP_ADVICE}"
             )

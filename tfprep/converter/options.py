@@ -14,7 +14,7 @@ from tfprep.images.recipe import Recipe
 if TYPE_CHECKING:
     from tfprep.sources.model import Part
 
-Schema: TypeAlias = Literal["image", "raw", "detection", "segmentation"]
+SchemaName: TypeAlias = Literal["image", "raw", "detection", "segmentation"]
 
 DEFAULT_SHARD_SIZE = "128MB"
 """Large enough that opening a shard costs nothing, small enough to shuffle and share out by shard."""
@@ -47,7 +47,7 @@ class ClassEdits:
 class ConvertOptions:
     """Where an option is None, the source decides."""
 
-    schema: Schema | None
+    schema: SchemaName | None
     recipe: Recipe
     channels: int | None
     max_pixels: int
@@ -73,7 +73,7 @@ class ConvertOptions:
 
     def __post_init__(self) -> None:
         if self.schema is not None:
-            require_choice("--schema", self.schema, get_args(Schema))
+            require_choice("--schema", self.schema, get_args(SchemaName))
         require_choice("--on-bad", self.on_bad, get_args(OnBad))
         require_choice("--compression", self.compression, ("none", "gzip", "zlib"))
         require_at_least("--max-pixels", self.max_pixels, 1)

@@ -6,7 +6,7 @@ OnBad: TypeAlias = Literal["auto", "skip", "fail"]
 
 ALWAYS_ALLOWED = 5
 ALLOWED_SHARE = 0.05
-GO_ON = "Mend or remove them, or go on without them with --on-bad skip."
+SKIP_ADVICE = "Mend or remove them, or go on without them with --on-bad skip."
 
 
 def is_over_budget(lost: int, total: float) -> bool:

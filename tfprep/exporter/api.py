@@ -31,7 +31,7 @@ from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, ServingO
 from tfprep.exporter.versions import check_base, locate_extras, prune_versions, publish_version
 from tfprep.images.normalize import ChannelOrder, Normalization, Normalize, NumbersArg
 from tfprep.images.recipe import Filter, Fit, SizeArg, parse_size
-from tfprep.models.card import CARD_NAME, EXTRA_DIR, Card, Task
+from tfprep.models.card import CARD_NAME, EXTRA_DIR, Card, ModelTask
 from tfprep.models.find import GRAPH_FILE, ONNX_FILE, versions
 from tfprep.models.signature import Signature
 from tfprep.parser.spec import SpecsArg
@@ -128,7 +128,7 @@ def export(
     max_side: int | None = None,
     pad_value: int | None = None,
     channel_order: ChannelOrder | None = None,
-    task: Task | None = None,
+    task: ModelTask | None = None,
     boxes: str | None = None,
     scores: str | None = None,
     class_ids: str | None = None,

@@ -33,7 +33,7 @@ _JUDGED_PIXELS = 1 << 20
 _FRINGE = 16  # How far from black or white the noise of a JPEG reaches, away from edges.
 
 
-class Reading(Enum):
+class MaskReading(Enum):
     """Which values of a mask file stand for its classes."""
 
     STORED = "grey levels, colours or palette indexes, as the file stores them"
@@ -70,11 +70,11 @@ class MaskFile:
     turned: bool
     """Whether the file has an EXIF rotation of its own."""
 
-    def values(self, reading: Reading) -> MaskValues:
-        if reading is Reading.STORED:
+    def values(self, reading: MaskReading) -> MaskValues:
+        if reading is MaskReading.STORED:
             return self.stored
         shown = self.stored if self.palette is None else self.palette[self.stored]
-        if reading is Reading.SHOWN:
+        if reading is MaskReading.SHOWN:
             return shown
         tones: MaskValues = shown.astype(np.uint8)  # Of a colour near grey, this keeps the blue.
         tones >>= 7
@@ -88,7 +88,7 @@ class MaskFile:
         """
         if self.palette is not None and self.palette.max() >= FIRST_COLOUR:
             return False
-        values = self.values(Reading.SHOWN)
+        values = self.values(MaskReading.SHOWN)
         middle, above, below, left, right = _neighbours(values)
         present = distinct(middle)
         if len(present) < 3:
@@ -109,7 +109,7 @@ class MaskFile:
 
     def is_two_tone(self) -> bool:
         """Tell whether the mask is black and white, but for what blurring or JPEG did to its edges."""
-        values = self.values(Reading.SHOWN)
+        values = self.values(MaskReading.SHOWN)
         present = distinct(values).tolist()
         if min(values.shape) < 3 or any(map(_is_beyond_grey, present)):
             return False
@@ -126,7 +126,7 @@ class MaskFile:
 class MaskLegend:
     """Says which class each value stands for, in all the masks of a dataset."""
 
-    reading: Reading
+    reading: MaskReading
     ids: Mapping[int, int | None]
     """For each value, the source's number for its class, or None for "ignore"."""
     drawn_as_stored: bool = False

@@ -17,7 +17,7 @@ RECIPE_NAME = "tfprep-recipe.json"
 FORMAT_VERSION = 3
 """This release writes this version, and reads every version up to it."""
 
-Task: TypeAlias = Literal["classify", "detect", "segment", "regress"]
+ModelTask: TypeAlias = Literal["classify", "detect", "segment", "regress"]
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,7 @@ class Card:
     """The id of the first class."""
     activation: str | None = None
     """What export added after a classifier. None for any other model."""
-    task: Task | None = None
+    task: ModelTask | None = None
     """None where the model keeps its own outputs."""
     targets: tuple[str, ...] = ()
     """A regressor's outputs."""
@@ -94,7 +94,7 @@ class Card:
 
         # The first release wrote no task, and had only classifiers.
         task = stored.get("task", "classify" if stored["activation"] else None)
-        if task not in (None, *get_args(Task)):
+        if task not in (None, *get_args(ModelTask)):
             raise ValueError(f"the task is {task!r}")
         return cls(
             model=text("model"),

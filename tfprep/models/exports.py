@@ -24,7 +24,7 @@ from tfprep.storage.location import Location
 
 _T = TypeVar("_T")
 
-SURE_SCORE = 0.5
+CONFIDENT_SCORE = 0.5
 """The lowest score at which a box, or one of several labels, counts as an answer."""
 
 _BATCH_SIZE = 32
@@ -106,7 +106,7 @@ class Answer:
         """Return a classifier's classes, likeliest first, or the class of each of a detector's boxes."""
         return self.card.class_list.labels(self.outputs["class_ids"].tolist(), list(self.outputs["classes"]))
 
-    def sure_labels(self, least: float = SURE_SCORE) -> list[Label]:
+    def confident_labels(self, least: float = CONFIDENT_SCORE) -> list[Label]:
         """Return every class whose probability reaches `least`, likeliest first."""
         probabilities = self.outputs["probabilities"]
         classes = self.card.class_list
@@ -136,12 +136,12 @@ class Answer:
             yield from SemanticMask.marks(self.mask(), self.card.class_list)
         elif self.card.task == "detect":
             objects = self.objects()
-            yield from Boxes().marks(objects.take(objects.fields[SCORE] >= SURE_SCORE))
+            yield from Boxes().marks(objects.take(objects.fields[SCORE] >= CONFIDENT_SCORE))
 
     def notes(self) -> list[str]:
         """Return what marks cannot show, as lines of a caption."""
         if self.card.task == "classify":
-            labels = self.sure_labels() if self.card.multi_label else self.labels()[:1]
+            labels = self.confident_labels() if self.card.multi_label else self.labels()[:1]
             if not labels:
                 return ["no class"]
             return [f"{label.name}, {self.probability(label):.0%}" for label in labels]

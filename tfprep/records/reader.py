@@ -20,7 +20,9 @@ from tfprep.records.framing import FOOTER, HEADER, MAX_RECORD_BYTES, OVERHEAD
 from tfprep.records.identify import identify
 from tfprep.storage.location import Location
 
-ADVICE = "Fetch or convert it again, or keep its intact records with `tfprep convert --format tfrecord`."
+DAMAGE_ADVICE = (
+    "Fetch or convert it again, or keep its intact records with `tfprep convert --format tfrecord`."
+)
 
 # Below this many records of one length, NumPy's cost per call outweighs what it saves.
 _SHORTEST_RUN = 32
@@ -91,7 +93,7 @@ def read_blocks(location: Location) -> Generator[Block, None, None]:
     """Like `read_records`, but yield many records at a time."""
     for item in _scan(location, salvage=False, watch=None):
         if isinstance(item, Damage):
-            raise DataError(f"{location}: {item}. {ADVICE}")
+            raise DataError(f"{location}: {item}. {DAMAGE_ADVICE}")
         yield item
 
 

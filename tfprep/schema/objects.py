@@ -13,7 +13,7 @@ from tfprep.parser import keys
 from tfprep.parser.spec import Kind
 from tfprep.schema.labels import Skeleton
 
-Column: TypeAlias = NDArray[Any]
+ObjectColumn: TypeAlias = NDArray[Any]
 """An array whose first axis has an item for each object."""
 
 LazyMask: TypeAlias = Callable[[], NDArray[np.uint8]]
@@ -43,15 +43,15 @@ OBJECT_FIELDS = (
 class Objects:
     """Row i of every column describes object i."""
 
-    boxes: Column
+    boxes: ObjectColumn
     """[n, 4]: ymin, xmin, ymax and xmax. As a source states them, they may pass the edges or be empty."""
-    labels: Column
+    labels: ObjectColumn
     """Each object's class: its text in a source, and its `Label` in a `Sample` or a model's answer."""
-    fields: Mapping[str, Column] = field(default_factory=dict)
+    fields: Mapping[str, ObjectColumn] = field(default_factory=dict)
     """Further values by name, such as those of `OBJECT_FIELDS`. NaN is a value that was not stated."""
-    masks: Column | None = None
+    masks: ObjectColumn | None = None
     """In a source each object's `Outline`, or None for one that has none. From then on its `LazyMask`."""
-    keypoints: Column | None = None
+    keypoints: ObjectColumn | None = None
     """[n, K, 3]: y, x and visibility, in the units of the boxes. A point that is not labelled is all 0."""
     in_pixels: bool = False
     """Whether the boxes are in pixels, rather than fractions of the image's size. Areas are always pixels."""
@@ -131,12 +131,14 @@ class Objects:
         return cls(boxes, labels, fields, masks, keypoints, in_pixels)
 
 
-def object_column(items: Iterable[object]) -> Column:
+def object_column(items: Iterable[object]) -> ObjectColumn:
     """Return a column of Python objects. `np.array` would take tuples apart."""
     return np.fromiter(items, object)
 
 
-def _joined(columns: Sequence[Column | None], lengths: Sequence[int], filler: object) -> Column | None:
+def _joined(
+    columns: Sequence[ObjectColumn | None], lengths: Sequence[int], filler: object
+) -> ObjectColumn | None:
     """Concatenate columns, with `filler` in place of those that are absent. None if all are."""
     present = [column for column in columns if column is not None]
     if not present:

@@ -14,7 +14,7 @@ from tfprep.dataset.profile import Profile
 from tfprep.errors import import_extra
 from tfprep.images.recipe import Size
 from tfprep.models.card import Card
-from tfprep.models.exports import SURE_SCORE, Answer
+from tfprep.models.exports import CONFIDENT_SCORE, Answer
 from tfprep.schema.labels import NO_CLASS, Label
 from tfprep.schema.objects import SCORE, Objects, object_column
 from tfprep.scoring.matching import ClassMatch
@@ -54,7 +54,7 @@ class BoxScorer(Scorer):
     def add(self, truth: Truth, answer: Answer) -> Verdict:
         given = answer.objects()
         given = _in_pixels(given, (self.match.answer_name(label.id) for label in given.labels), truth.size)
-        sure = given.take(given.fields[SCORE] >= SURE_SCORE)
+        sure = given.take(given.fields[SCORE] >= CONFIDENT_SCORE)
         if truth.objects is None:
             return Verdict(None, sure.labels.tolist())
         truth.sample.require_labels(truth.objects)

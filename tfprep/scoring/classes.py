@@ -54,7 +54,9 @@ class ClassScorer(Scorer):
         return Verdict(label, given, _cross_entropy(probability), given != label)
 
     def _add_several(self, labels: list[str], answer: Answer) -> Verdict:
-        given = list(dict.fromkeys(self.match.answer_name(label.id or 0) for label in answer.sure_labels()))
+        given = list(
+            dict.fromkeys(self.match.answer_name(label.id or 0) for label in answer.confident_labels())
+        )
         self._count(set(labels), set(given))
         probabilities = answer.outputs["probabilities"]
         of_truth = 1 - probabilities  # For each class, the probability given to the right yes or no.

@@ -6,14 +6,14 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from tfprep.errors import UsageError, require_share
-from tfprep.models.card import Task
+from tfprep.models.card import ModelTask
 
 
 class Metric(NamedTuple):
     key: str
     """Its name in JSON."""
     title: str
-    task: Task
+    task: ModelTask
     per_class: str
     """The figure of each class by which the classes are ranked."""
     flag: str = ""
@@ -41,7 +41,7 @@ AP50 = Metric("ap50", "AP50", "detect", "ap50")
 MIOU = Metric("miou", "mean IoU", "segment", "iou", "--min-miou")
 MAE = Metric("mae", "mean absolute error", "regress", "mae", "--max-mae", is_error=True)
 
-NEEDS: Mapping[Task, str] = {
+NEEDS: Mapping[ModelTask, str] = {
     "classify": "a classifier and labelled records",
     "detect": "a detector and records with boxes",
     "segment": "a segmenter and records with masks",

@@ -16,7 +16,7 @@ from tfprep.diagnostics.reports import ScoreWarning
 from tfprep.errors import DataError, some_of
 from tfprep.images.recipe import Recipe
 from tfprep.iterables import batched
-from tfprep.models.card import Card, Task
+from tfprep.models.card import Card, ModelTask
 from tfprep.models.exports import BoxUnitsCheck, Export, Session, answers_of, batch_size_of, filled
 from tfprep.models.signature import EXAMPLES, PREDICT_EXAMPLES, RunError, Tensors
 from tfprep.progress import Progress
@@ -35,7 +35,7 @@ from tfprep.scoring.targets import TargetScorer
 _COMPARED_RECORDS = 32
 _MISTAKES_KEPT = 48
 _HELD_OUT = ("val", "eval", "dev", "test", "holdout")
-_SCORERS: Mapping[Task, type[Scorer]] = {
+_SCORERS: Mapping[ModelTask, type[Scorer]] = {
     "classify": ClassScorer,
     "detect": BoxScorer,
     "segment": MaskScorer,
@@ -176,7 +176,7 @@ def _warn_of_data(card: Card, profile: Profile) -> None:
         warn(ScoreWarning.STORED_WITH_OTHER_FIT, stored=stored, served=served)
 
 
-def _task_of(profile: Profile) -> Task | None:
+def _task_of(profile: Profile) -> ModelTask | None:
     """Return the task that the records could score."""
     if profile.objects:
         return "detect"

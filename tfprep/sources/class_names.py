@@ -11,7 +11,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import TextWarning
 from tfprep.errors import DataError
 from tfprep.images.mask_files import LARGEST_ID, are_grey_levels
-from tfprep.schema.annotations.masks import IGNORE, holds_place_of_ignore, is_void
+from tfprep.schema.annotations.masks import IGNORE, is_ignore_placeholder, is_void
 from tfprep.sources.model import MaskNames
 from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
@@ -215,7 +215,7 @@ def _id_list(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
         if number is None or number in names or not fields.get("name"):
             raise DataError(f"{where}: {line!r} is not a class with an id of its own. Correct or remove it.")
         names[number] = fields["name"]
-    ignored: dict[int, None] = {IGNORE: None} if holds_place_of_ignore(names) else {}
+    ignored: dict[int, None] = {IGNORE: None} if is_ignore_placeholder(names) else {}
     if is_void(names.get(LARGEST_ID, "")):
         ignored[LARGEST_ID] = None
     classes = {number: names[number] for number in sorted(names) if number not in ignored}

@@ -49,9 +49,9 @@ def evidence_in(listing: Listing, *, of_containers: bool) -> dict[Format, Eviden
         if listing.is_pattern and not row.reads_patterns:
             continue
         if row.clue is None:
-            has_clue = listing.alone or _all_weak(by_format) or bool(listing.is_image.any())
+            has_clue = listing.is_single_file or _all_weak(by_format) or bool(listing.is_image.any())
         else:
-            has_clue = listing.alone or listing.is_pattern or len(listing.ending(row.clue)) > 0
+            has_clue = listing.is_single_file or listing.is_pattern or len(listing.ending(row.clue)) > 0
         evidence = format_module(name).recognise(listing) if has_clue else None
         if evidence:
             by_format[name] = evidence

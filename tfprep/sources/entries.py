@@ -28,7 +28,7 @@ from tfprep.storage.strings import Strings
 
 BAD_ANNOTATION = "annotation cannot be read"
 
-Home: TypeAlias = tuple[str, ...]
+ImageFolders: TypeAlias = tuple[str, ...]
 """Some folders of images that are searched together."""
 
 
@@ -95,7 +95,7 @@ class Sidecars:
     """Files that each describe one image, and share its name."""
 
     files: Files
-    homes: Mapping[str, Sequence[Home]]
+    homes: Mapping[str, Sequence[ImageFolders]]
     """For each folder of these files, where the format keeps their images, the likeliest first."""
     names: Strings | None = None
     """The image name inside each file, in formats that have one. The image may then be in any folder."""
@@ -115,7 +115,7 @@ class BoxForm(NamedTuple):
     assumed: BoxFormat = "xyxy"
     rivals: tuple[BoxFormat, ...] = ()
     """The forms that evidence may choose instead. Evidence for any other form stops the run."""
-    is_open: bool = False
+    is_unstated: bool = False
     """Whether nothing in the source names the form."""
     outlined: Sequence[tuple[Corners, Corners]] = ()
     """For some objects, the four numbers as written and the box around their outline."""
@@ -251,7 +251,7 @@ class Contents:
     """As in `Source`. None means that the labels are ids if they are all whole numbers."""
     labelled_by_paths: bool = False
     """Whether the entries take their labels from `--label-pattern`, or else from class folders."""
-    goes_by_paths: bool = False
+    lacks_annotations: bool = False
     """Whether labels come from paths because no annotations were found. A leftover may hold the real ones."""
     repeats: Repeats = Repeats.REFUSED
     skeleton: Skeleton | None = None

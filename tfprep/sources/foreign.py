@@ -17,7 +17,7 @@ def naming_foreign_files(listing: Listing) -> Iterator[None]:
     """Refuse a source that is in a foreign format. If reading fails, add any such file to the error."""
     if listing.tree.is_archive and listing.tree.find("data.pkl") and listing.tree.find("version"):
         raise _refusal(str(listing), PYTORCH)  # It is a zip file, and so has been opened.
-    if listing.alone:
+    if listing.is_single_file:
         for file in listing.tree.files:
             foreign = foreign_format_of(listing, file)
             if foreign:

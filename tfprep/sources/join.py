@@ -199,7 +199,7 @@ class _Join:
         for index in np.unique(folder_indices):
             folder = folders[index]
             # A folder that the user did not name may hold much besides the source.
-            is_near[index] = self._images.named or _lies_near(folder, annotated_folders)
+            is_near[index] = self._images.is_user_named or _lies_near(folder, annotated_folders)
             is_kept[index] = is_near[index] and self._contents.keeps_unannotated(folder, annotated_folders)
         rejected = others[(is_near & ~is_kept)[folder_indices]]
         self._ledger.reject(tree.files.take(rejected), without_annotation(self._contents.noun))

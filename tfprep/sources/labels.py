@@ -14,7 +14,7 @@ from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.model import Labels, Part, Source
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import NO_CLASS, folder_of, name_of
+from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER, folder_of, name_of
 from tfprep.sources.opening.text import composed, tidied, trimmed
 from tfprep.sources.tables.cells import is_missing, number_of, whole_number
 from tfprep.sources.tables.sheet import is_number
@@ -132,7 +132,7 @@ def _pattern_label(pattern: str, path: str) -> tuple[str, ...]:
 def _folder_label(path: str, classes: Collection[str]) -> tuple[str, ...]:
     """Return the name of the innermost class folder that an image lies in, if there is one."""
     while path := folder_of(path):
-        if path in classes and not NO_CLASS.fullmatch(name_of(path)):
+        if path in classes and not NOT_A_CLASS_FOLDER.fullmatch(name_of(path)):
             return (composed(name_of(path)),)
     return ()
 
@@ -146,7 +146,7 @@ def _check_pattern(listing: Listing, batches: Sequence[Entries]) -> None:
     if not missed:
         return
     count = counted(len(missed), "image")
-    if listing.only and len(missed) == sum(map(len, batches)):
+    if listing.is_only_source and len(missed) == sum(map(len, batches)):
         raise DataError(
             f"{listing}: --label-pattern finds no label for {count}, such as {missed[0]}. "
             "It is searched for in that path: correct it."

@@ -53,7 +53,7 @@ class Ledger:
     def watch_folders(self) -> None:
         """Make the run depend on the folders in which a new file could change the dataset."""
         self._listing.use_folders()
-        if self._images.named:
+        if self._images.is_user_named:
             self._images.use_folders()
             return
         entered = np.flatnonzero(self.accounted(self._images) & self._images.is_image)

@@ -38,8 +38,8 @@ from tfprep.sources.opening.names import (
 from tfprep.sources.opening.text import ascii_head
 from tfprep.sources.splits.claims import SampleIndex
 from tfprep.sources.tables.finding import (
-    ENDING,
     TABLE_ENDING,
+    TABLE_OR_LIST_ENDING,
     is_bare_list,
     list_split,
     names_images,
@@ -180,7 +180,7 @@ class _Leftovers:
         elif foreign and (foreign.holds == "labels" or self._may_hold_labels(file)):
             yield _Finding(single, f"is {foreign.kind}", foreign.route)
         elif self._lists_images(file):
-            advice = _GIVE_TABLE if _has_ending(file, ENDING) else _SAVE_AS
+            advice = _GIVE_TABLE if _has_ending(file, TABLE_OR_LIST_ENDING) else _SAVE_AS
             yield _Finding(single, "names some of the images", advice)
         elif self._may_hold_labels(file):
             advice = "Unpack it there." if is_archive else _SAVE_AS
@@ -188,14 +188,14 @@ class _Leftovers:
 
     @cached_property
     def _lacks_splits(self) -> bool:
-        is_whole = self._listing.only and not self._listing.split
+        is_whole = self._listing.is_only_source and not self._listing.split
         return is_whole and not any(is_held_out(entries.split) for entries in self._entries)
 
     @cached_property
     def _has_labels(self) -> bool:
         """Whether the labels come from annotations, or from folders that give several classes."""
         labels = {label for entries in self._entries for label in entries.labels.names()}
-        return not self._contents.goes_by_paths or len(labels) > 1
+        return not self._contents.lacks_annotations or len(labels) > 1
 
     def _may_hold_labels(self, file: File) -> bool:
         """Return whether a table, or a file that is named for labels, may hold some that are needed."""
@@ -206,13 +206,13 @@ class _Leftovers:
         if _has_ending(file, ARCHIVE_ENDING):
             unpacked = re.sub(ARCHIVE_ENDING + "$", "", file.path, flags=re.IGNORECASE)
             return not self._has_labels and unpacked not in self._listing.tree.folders
-        is_opaque = _has_ending(file, CONTAINER_ENDING) and self._contents.goes_by_paths
+        is_opaque = _has_ending(file, CONTAINER_ENDING) and self._contents.lacks_annotations
         return is_opaque or not self._has_labels
 
     def _lists_images(self, file: File) -> bool:
         if self._contents.images is None or not self._samples.have_paths:
             return False
-        if _has_ending(file, ENDING):
+        if _has_ending(file, TABLE_OR_LIST_ENDING):
             with suppress(DataError, MissingExtraError):  # Its text may still show what it is about.
                 return any(map(self._has_unread_data, self._tables(file)))
         if not _has_ending(file, TEXT_ENDING):
@@ -242,7 +242,7 @@ class _Leftovers:
         names: set[str] = set()
         for entries in self._entries:
             file = self._listing.tree.find(entries.file)
-            if file and _has_ending(file, ENDING):
+            if file and _has_ending(file, TABLE_OR_LIST_ENDING):
                 for table in self._tables(file):
                     names.update(table.names)
         return names

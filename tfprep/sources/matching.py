@@ -11,7 +11,7 @@ import numpy as np
 
 from tfprep.dataset.splits import split_of_path
 from tfprep.errors import DataError
-from tfprep.sources.entries import Entries, Home, ImageNames, Sidecars
+from tfprep.sources.entries import Entries, ImageFolders, ImageNames, Sidecars
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.catalogue import AmbiguousImageError, Match, NameContext, folded
 from tfprep.sources.opening.listing import Listing
@@ -99,7 +99,7 @@ class SidecarFinder:
         self._paths = images.tree.files.paths
         self._may_match = images.is_image.copy()
         self._may_match[images.tree.indices(sidecars.files)] = False
-        self._indexes: dict[tuple[Home, Callable[[str], str]], dict[str, list[int]]] = {}
+        self._indexes: dict[tuple[ImageFolders, Callable[[str], str]], dict[str, list[int]]] = {}
 
     def find(self, path: str, name: str | None = None) -> list[Match]:
         """Return the images of the sidecar at `path`. With the `name` inside it, there is at most one."""
@@ -144,7 +144,7 @@ class SidecarFinder:
         except AmbiguousImageError as error:
             raise DataError(f"{self._listing.where(path)}: {error}") from error
 
-    def _index(self, home: Home, key: Callable[[str], str]) -> dict[str, list[int]]:
+    def _index(self, home: ImageFolders, key: Callable[[str], str]) -> dict[str, list[int]]:
         if (home, key) not in self._indexes:
             index = defaultdict(list)
             images = self._images_in(home)

@@ -158,7 +158,7 @@ class Origin:
 
 
 @dataclass(frozen=True)
-class Recorded:
+class RecordFacts:
     """Dataset-level facts about records that are converted again."""
 
     first_id: int
@@ -245,7 +245,7 @@ class Source:
     """Set once the masks have been read, and the samples labelled by them."""
     manifest: Manifest | None = None
     """The manifest of copied records. Their labels are names from its classes."""
-    recorded: Recorded | None = None
+    recorded: RecordFacts | None = None
     """Set where the samples were read out of records."""
     notes: Sequence[Note] = ()
     """Files and rows that were left out or changed in reading the source."""

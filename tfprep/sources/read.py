@@ -37,7 +37,7 @@ def read_source(
     sources = []
     for split, location in zip(splits, locations, strict=True):
         listing = open_listing(location, options, inputs, may_be_pattern=may_be_pattern)
-        sources.append(_read_listing(replace(listing, only=len(locations) == 1, split=split)))
+        sources.append(_read_listing(replace(listing, is_only_source=len(locations) == 1, split=split)))
     sources = with_argument_splits(sources, locations, splits)
     named = list(zip(locations, sources, strict=True))
     refuse_unused_flags(options, {str(location): source.format for location, source in named})
@@ -84,14 +84,14 @@ def _read_listing(listing: Listing) -> Source:
         listing = without_other_configurations(listing)
     with naming_foreign_files(listing):
         name = listing.options.format or detect(listing)
-        if listing.only:  # Before reading, whose errors would hide this one.
+        if listing.is_only_source:  # Before reading, whose errors would hide this one.
             refuse_unused_flags(listing.options, {str(listing): name})
         listing = _with_masks_set_aside(listing, name)
         contents = format_module(name).read(listing)
         ledger = _new_ledger(listing, contents)
         entries = _join_and_split(listing, contents, ledger)
         source = _source_of(name, listing, contents, entries, ledger)
-    if not (listing.alone or ledger.accounted(listing).all()):
+    if not (listing.is_single_file or ledger.accounted(listing).all()):
         from tfprep.sources.leftovers import refuse_leftovers
 
         refuse_leftovers(listing, contents, entries, ledger)

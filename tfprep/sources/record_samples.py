@@ -15,7 +15,7 @@ from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import repeat, warn
 from tfprep.diagnostics.sources import RecordWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
-from tfprep.images.mask_files import MaskLegend, Reading
+from tfprep.images.mask_files import MaskLegend, MaskReading
 from tfprep.parser import keys
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.labels import Classes, Label, Skeleton
@@ -23,7 +23,7 @@ from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids, id_shifts, shifted
 from tfprep.sources.merge import require_one_kind
-from tfprep.sources.model import ExtraType, Items, Labels, Origin, Part, Recorded, Source
+from tfprep.sources.model import ExtraType, Items, Labels, Origin, Part, RecordFacts, Source
 from tfprep.sources.objects import ObjectLists
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords, origin_of, records_of
 from tfprep.sources.record_rows import RecordRow, RecordRowReader
@@ -89,7 +89,7 @@ def as_samples(
 
     manifests = [profile.manifest for profile in profiles if profile.manifest]
     source_ids = [pair for manifest in manifests for pair in manifest.source_ids.items()]
-    recorded = Recorded(
+    recorded = RecordFacts(
         first_id=record_classes.classes.first,
         multi_label=any(manifest.multi_label for manifest in manifests),
         is_grey=all(row.is_grey for row in rows),
@@ -137,7 +137,7 @@ class _RecordClasses(NamedTuple):
 
     def legend(self) -> MaskLegend:
         ids = {label.id or 0: int(number) for label, number in self.labels.items()}
-        return MaskLegend(Reading.STORED, {**dict(sorted(ids.items())), IGNORE: None})
+        return MaskLegend(MaskReading.STORED, {**dict(sorted(ids.items())), IGNORE: None})
 
 
 def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label]) -> _RecordClasses:

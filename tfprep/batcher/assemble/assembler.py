@@ -40,7 +40,7 @@ TARGET = "target"
 _INFERRED = "The types and shapes were inferred from the first records. Name the features with --feature."
 
 
-class MisfitError(DataError):
+class FeatureMismatchError(DataError):
     """A record's features are not what their specs say."""
 
 
@@ -125,7 +125,7 @@ class BatchAssembler:
                 batches += _cut(block, rows.stop - start, batch_size)
         except MismatchError as error:
             advice = f"{_INFERRED} {error.advice}" if self.inferred else error.advice
-            raise MisfitError(f"{chunk.place(error.row)} {error.finding} {advice}") from None
+            raise FeatureMismatchError(f"{chunk.place(error.row)} {error.finding} {advice}") from None
         except RowError as error:
             raise DataError(f"{chunk.place(start + error.row)} {error.reason}") from error.__cause__
         except TransformError as error:

@@ -7,7 +7,7 @@ from itertools import chain
 
 import numpy as np
 
-from tfprep.batcher.order.splits import JOINER
+from tfprep.batcher.order.splits import SPLIT_SEPARATOR
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.resolve import ShardFile
 from tfprep.dataset.sample import Sample
@@ -21,7 +21,7 @@ _LEAST_CLASS_FRACTION = 2 / 3
 
 def may_be_in_class_order(profile: Profile) -> bool:
     """Return whether the records may be sorted by class. A single split that convert shuffled is not."""
-    is_shuffled = profile.manifest and profile.manifest.shuffled and JOINER not in profile.split
+    is_shuffled = profile.manifest and profile.manifest.shuffled and SPLIT_SEPARATOR not in profile.split
     return profile.has_labels and not is_shuffled
 
 

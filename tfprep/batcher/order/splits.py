@@ -9,7 +9,7 @@ from tfprep.errors import UsageError, some_of
 
 SplitArg: TypeAlias = str | Sequence[str]
 
-JOINER = "+"
+SPLIT_SEPARATOR = "+"
 """Joins the names of splits that are read as one. A split's name cannot contain it."""
 
 
@@ -29,13 +29,13 @@ def open_split(data: DataArg, split: SplitArg | None) -> tuple[Data, str]:
     names = [opened.select(name.strip())[0] for name in given]
     if len(set(names)) < len(names):
         raise UsageError(f"--split names {some_of(names)}. Name each split once.")
-    return _joined(opened, names), JOINER.join(names)
+    return _joined(opened, names), SPLIT_SEPARATOR.join(names)
 
 
 def _joined(data: Data, names: Sequence[str]) -> Data:
     if len(names) == 1:
         return data
-    joined = JOINER.join(names)
+    joined = SPLIT_SEPARATOR.join(names)
     splits = {name: shards for name, shards in data.splits.items() if name not in names}
     splits[joined] = tuple(shard for name in names for shard in data.splits[name])
     missing = {file: joined if name in names else name for file, name in data.missing.items()}

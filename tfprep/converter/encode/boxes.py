@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from tfprep.images.geometry import Geometry
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.moving import move_objects
-from tfprep.schema.objects import Column, Objects
+from tfprep.schema.objects import ObjectColumn, Objects
 from tfprep.sources.figures import fit_inside, outline_extent
 
 CLIPPED = "box clipped to the image"
@@ -73,7 +73,9 @@ def stray_outline(objects: Objects) -> str | None:
     return None
 
 
-def _reasons(stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides: Column) -> Column:
+def _reasons(
+    stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides: ObjectColumn
+) -> ObjectColumn:
     """Return the reason that each box was clipped or dropped, or "" for a sound one."""
     reasons = np.full(len(stated), "", object)
     reasons[np.linalg.norm(stated - inside, axis=(1, 2)) > _TOLERANCE] = CLIPPED
@@ -83,12 +85,12 @@ def _reasons(stated: NDArray[np.float64], inside: NDArray[np.float64], new_sides
     return reasons
 
 
-def _areas(placed: Objects, old_corners: NDArray[np.float64], canvas: Size) -> Column:
+def _areas(placed: Objects, old_corners: NDArray[np.float64], canvas: Size) -> ObjectColumn:
     """Scale each stated area as its box was scaled."""
     heights, widths = (placed.boxes[:, 2:] - placed.boxes[:, :2]).T
     old_heights, old_widths = (old_corners[:, 1] - old_corners[:, 0]).T
-    box_areas: Column = heights * widths * canvas[0] * canvas[1]
-    scaled: Column = placed.fields["area"] * box_areas / (old_heights * old_widths)
+    box_areas: ObjectColumn = heights * widths * canvas[0] * canvas[1]
+    scaled: ObjectColumn = placed.fields["area"] * box_areas / (old_heights * old_widths)
     return np.where(np.isnan(scaled), box_areas, scaled)
 
 

@@ -14,7 +14,7 @@ from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.digests import digest
 from tfprep.converter.history.drafts import Drafts
 from tfprep.converter.history.image_cache import CachedImage, ImageCache, cache_entry, cache_json
-from tfprep.converter.history.receipts import EncodeStats, Shape, unreadable
+from tfprep.converter.history.receipts import EncodeStats, ImageShape, unreadable
 from tfprep.converter.selection import Selection
 from tfprep.dataset.report import Note
 from tfprep.errors import TfprepError
@@ -130,7 +130,7 @@ class _Encoder:
     reused: int = 0
     class_counts: Counter[str] = field(default_factory=Counter)
     formats: Counter[str] = field(default_factory=Counter)
-    shapes: set[Shape] = field(default_factory=set)
+    shapes: set[ImageShape] = field(default_factory=set)
     notes: list[Note] = field(default_factory=list)
 
     def add(self, part: Part, cached: Sequence[CachedImage | None]) -> None:

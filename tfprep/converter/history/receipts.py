@@ -18,7 +18,7 @@ from tfprep.storage.location import Location
 if TYPE_CHECKING:  # Every worker process imports this module, and none needs a pool.
     from tfprep.runners.pool import Crashed
 
-Shape: TypeAlias = tuple[int, int, int]
+ImageShape: TypeAlias = tuple[int, int, int]
 
 CRASHES_DECODER = "crashes the decoder"
 UNREADABLE = "cannot be read"
@@ -46,7 +46,7 @@ class EncodeStats:
     digests: NDArray[np.uint64]
     """For each sample, the digest of its bytes in the source."""
     class_counts: Mapping[str, int]
-    shapes: frozenset[Shape]
+    shapes: frozenset[ImageShape]
     """Up to two of the stored images' shapes, which is enough to tell whether all are the same."""
     notes: tuple[Note, ...]
     formats: Mapping[str, int] = field(default_factory=dict)
@@ -66,7 +66,7 @@ class EncodeStats:
     def total(cls, all_stats: Sequence["EncodeStats"]) -> Self:
         class_counts: Counter[str] = Counter()
         formats: Counter[str] = Counter()
-        shapes: set[Shape] = set()
+        shapes: set[ImageShape] = set()
         notes: list[Note] = []
         cache_entries: list[str] = []
         reused = 0

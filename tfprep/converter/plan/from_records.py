@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from tfprep.converter.options import ConvertOptions, Schema
+from tfprep.converter.options import ConvertOptions, SchemaName
 from tfprep.dataset.manifest import Manifest, joined_recipe, recipe_difference
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError
@@ -88,7 +88,7 @@ def _composed(name: str, first: Recipe, second: Recipe) -> Recipe:
     return replace(both, channels=second.channels, encoding=stored.encoding, quality=stored.quality)
 
 
-def _usual_schema(profiles: Sequence[Profile], options: ConvertOptions) -> Schema:
+def _usual_schema(profiles: Sequence[Profile], options: ConvertOptions) -> SchemaName:
     if any(profile.roles.boxes for profile in profiles):
         return "detection"
     if any(profile.counts_pixels for profile in profiles):

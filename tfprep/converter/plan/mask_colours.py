@@ -6,8 +6,8 @@ from tfprep.converter.plan.mask_summary import LegendChoice, form_to_fill
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, some_of
-from tfprep.images.mask_files import MaskLegend, Reading, colour_of, colour_value
-from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, is_background, void_ignored
+from tfprep.images.mask_files import MaskLegend, MaskReading, colour_of, colour_value
+from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, ignore_as_none, is_background
 from tfprep.sources.model import MaskNames
 
 _BLACK = 0
@@ -28,7 +28,7 @@ VOC_VOID = _voc_colour(IGNORE)
 
 def label_map_legend(shown: Collection[int], names: MaskNames) -> LegendChoice:
     """Follow a label map. If it has no line for black or the background, black is the background."""
-    ids = void_ignored({colour_value(*colour): number for colour, number in names.colours.items()})
+    ids = ignore_as_none({colour_value(*colour): number for colour, number in names.colours.items()})
     listed = names.names
     if _BLACK in shown and _BLACK not in ids and not any(map(is_background, listed)):
         if 0 in ids.values():
@@ -36,7 +36,7 @@ def label_map_legend(shown: Collection[int], names: MaskNames) -> LegendChoice:
             listed = (BACKGROUND, *listed)
         ids[_BLACK] = 0
         warn(LegendRemark.BACKGROUND_ADDED, origin=names.origin, name=listed[1])
-    return LegendChoice(MaskLegend(Reading.SHOWN, {VOC_VOID: None} | ids), listed)
+    return LegendChoice(MaskLegend(MaskReading.SHOWN, {VOC_VOID: None} | ids), listed)
 
 
 def colour_legend(shown: Collection[int], names: MaskNames) -> LegendChoice:
@@ -57,7 +57,7 @@ def colour_legend(shown: Collection[int], names: MaskNames) -> LegendChoice:
         ids = {_BLACK: 1, colours[1]: 0} if is_background(listed[-1]) else {_BLACK: 0, colours[1]: 1}
     else:
         raise _unpaired(colours, names)
-    return LegendChoice(MaskLegend(Reading.SHOWN, void_ignored(ids)), listed)
+    return LegendChoice(MaskLegend(MaskReading.SHOWN, ignore_as_none(ids)), listed)
 
 
 def _are_voc_colours(colours: Collection[int], names: Sequence[str]) -> bool:

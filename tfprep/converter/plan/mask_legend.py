@@ -10,8 +10,8 @@ from tfprep.converter.plan.mask_summary import ExactMask, InexactMask, LegendCho
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, counted, some_of
-from tfprep.images.mask_files import WHITE, MaskLegend, Reading, colour_value
-from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, is_background, is_void, void_ignored
+from tfprep.images.mask_files import WHITE, MaskLegend, MaskReading, colour_value
+from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, ignore_as_none, is_background, is_void
 from tfprep.sources.model import MaskNames
 
 _MASKS_THAT_FIT_A_LIST = 8
@@ -40,7 +40,7 @@ def _two_tone_choice(
     if odd and (len(names.names) > 2 or not are_strays(odd, soft + len(sharp))):
         return None
     choice = _by_shown(sharp | {"": ExactMask((0, WHITE), (0, WHITE), 0)}, names)
-    return choice._replace(legend=replace(choice.legend, reading=Reading.TWO_TONE))
+    return choice._replace(legend=replace(choice.legend, reading=MaskReading.TWO_TONE))
 
 
 def _exact_choice(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
@@ -59,7 +59,7 @@ def _exact_choice(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendCho
     if has_colours or _were_renumbered(paletted):
         indexes = _usual_indexes(all_masks)
         if indexes:
-            return LegendChoice(MaskLegend(Reading.SHOWN, void_ignored(indexes)), names.names)
+            return LegendChoice(MaskLegend(MaskReading.SHOWN, ignore_as_none(indexes)), names.names)
         if not has_colours:
             warn(LegendRemark.PALETTES_DISAGREE)
         return _by_shown(masks, names)
@@ -75,7 +75,7 @@ def _by_shown(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendChoice:
     if any(mask.has_colours for mask in plain.values()):
         return colour_legend(shown, names)
     choice = number_legend(plain, names)
-    return choice._replace(legend=replace(choice.legend, reading=Reading.SHOWN))
+    return choice._replace(legend=replace(choice.legend, reading=MaskReading.SHOWN))
 
 
 def _without_coloured_strays(masks: Mapping[str, ExactMask], names: MaskNames) -> Mapping[str, ExactMask]:

@@ -10,8 +10,8 @@ from tfprep.converter.plan.mask_summary import ExactMask, LegendChoice, are_stra
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, counted, some_of
-from tfprep.images.mask_files import LARGEST_ID, LEVEL_GAP, WHITE, MaskLegend, Reading, are_grey_levels
-from tfprep.schema.annotations.masks import IGNORE, holds_place_of_ignore, is_background
+from tfprep.images.mask_files import LARGEST_ID, LEVEL_GAP, WHITE, MaskLegend, MaskReading, are_grey_levels
+from tfprep.schema.annotations.masks import IGNORE, is_background, is_ignore_placeholder
 from tfprep.sources.model import MaskNames
 
 _DARKEST_BESIDE_WHITE = 50
@@ -48,7 +48,7 @@ def number_legend(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendCho
 
 
 def _choice(ids: Mapping[int, int | None], names: Sequence[str]) -> LegendChoice:
-    return LegendChoice(MaskLegend(Reading.STORED, ids), names)
+    return LegendChoice(MaskLegend(MaskReading.STORED, ids), names)
 
 
 def _values_as_names(names: MaskNames, values: Collection[int]) -> dict[int, int | None]:
@@ -184,7 +184,7 @@ def _as_ids(values: Sequence[int], names: MaskNames) -> LegendChoice:
 def _is_255_a_class(values: Collection[int], names: MaskNames) -> bool:
     """Return whether 255 has a name, or lies in a row of ids, or another value stands for "ignore"."""
     if len(names.names) > IGNORE:
-        return not holds_place_of_ignore(dict(enumerate(names.names)))
+        return not is_ignore_placeholder(dict(enumerate(names.names)))
     return {IGNORE - 1, IGNORE + 1} <= set(values) or LARGEST_ID in values
 
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, TypeAlias
 
 import numpy as np
 
-from tfprep.images.mask_files import FIRST_COLOUR, MaskLegend, Reading, distinct, read_mask
+from tfprep.images.mask_files import FIRST_COLOUR, MaskLegend, MaskReading, distinct, read_mask
 from tfprep.images.prepare import Rejected
 from tfprep.sources.model import Items
 
@@ -36,8 +36,8 @@ class ExactMask(NamedTuple):
         """Whether it is all black, which fits any kind of legend."""
         return self.shown == (0,)
 
-    def values(self, reading: Reading) -> tuple[int, ...]:
-        return self.stored if reading is Reading.STORED else self.shown
+    def values(self, reading: MaskReading) -> tuple[int, ...]:
+        return self.stored if reading is MaskReading.STORED else self.shown
 
 
 class InexactMask(NamedTuple):

@@ -19,7 +19,7 @@ from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark, LegendWarning
 from tfprep.errors import DataError, counted, some_of
-from tfprep.images.mask_files import FIRST_COLOUR, WHITE, MaskLegend, Reading, colour_of
+from tfprep.images.mask_files import FIRST_COLOUR, WHITE, MaskLegend, MaskReading, colour_of
 from tfprep.images.prepare import Rejected
 from tfprep.progress import Progress
 from tfprep.runners.runner import Runner
@@ -168,7 +168,7 @@ class _Labeller:
         if isinstance(summary, Rejected):
             return summary
         if isinstance(summary, InexactMask):
-            if summary.two_tone and self.legend.reading is Reading.TWO_TONE:
+            if summary.two_tone and self.legend.reading is MaskReading.TWO_TONE:
                 return 0, WHITE
             return Rejected(
                 summary.reason, "its ids are lost; save it as PNG, and resize by nearest neighbour"

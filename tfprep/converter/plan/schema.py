@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
-from tfprep.converter.options import ConvertOptions, Schema
+from tfprep.converter.options import ConvertOptions, SchemaName
 from tfprep.converter.plan.class_map import ClassMap
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError
@@ -52,7 +52,7 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
     )
 
 
-def _usual_schema(source: Source) -> Schema:
+def _usual_schema(source: Source) -> SchemaName:
     if source.mask_legend:
         return "segmentation"
     return "detection" if source.all_objects() else "image"

@@ -10,7 +10,7 @@ from tfprep.exporter.plan.config import ModelConfig
 from tfprep.exporter.plan.options import BoxOptions, HeadName
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Recipe, Size
-from tfprep.models.card import Task
+from tfprep.models.card import ModelTask
 from tfprep.models.signature import ModelDescription, row_outputs
 from tfprep.schema.labels import Classes
 
@@ -58,7 +58,7 @@ _CLASS_SUFFIX = re.compile(r"(ImageProcessor(Fast|Pil)?|FeatureExtractor)$")
 _FILTERS: Mapping[int, Filter] = {1: "lanczos", 2: "bilinear", 3: "bicubic"}
 _CONVNEXT_STRETCHES_FROM = 384
 
-_TASKS: Mapping[str, Task] = {
+_TASKS: Mapping[str, ModelTask] = {
     "ImageClassification": "classify",
     "ImageClassificationWithTeacher": "classify",
     "SemanticSegmentation": "segment",

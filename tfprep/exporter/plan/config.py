@@ -8,7 +8,7 @@ from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.options import BoxOptions, InputOptions, OutputOptions
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Recipe
-from tfprep.models.card import Task
+from tfprep.models.card import ModelTask
 from tfprep.models.signature import EndingKind, ModelDescription, is_float
 from tfprep.schema.labels import Classes
 from tfprep.scoring.matching import mostly_differ, real_names
@@ -29,7 +29,7 @@ class ModelConfig:
     """The name of a preprocessing that no recipe reproduces."""
     constants: Mapping[str, object] = field(default_factory=dict)
     """Values for the model's other inputs, such as a pixel mask."""
-    task: Task | None = None
+    task: ModelTask | None = None
     unsupported_task: str | None = None
     """The name of a task for which tfprep has no head."""
     classes: Classes = field(default_factory=Classes)

@@ -16,7 +16,7 @@ from tfprep.exporter.plan.origins import find_origins
 from tfprep.exporter.plan.refusals import refuse_randomness, refuse_rescaling_twice
 from tfprep.exporter.plan.regressor import Regressor, plan_regressor
 from tfprep.exporter.plan.segmenter import Segmenter, map_outputs, plan_segmenter
-from tfprep.models.card import Card, Task
+from tfprep.models.card import Card, ModelTask
 from tfprep.models.signature import (
     ModelDescription,
     Signature,
@@ -158,7 +158,7 @@ def _plan_head(
 
 def _task_of_dataset(
     model: ModelDescription, options: OutputOptions, profile: "Profile | None"
-) -> Task | None:
+) -> ModelTask | None:
     """Return `segment` or `regress` if the dataset has masks or targets, and the model could give them.
 
     Only a manifest counts. The roles in other people's records are guesses, and must not change an export.

@@ -10,7 +10,7 @@ from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import UsageError, require_at_least, require_choice, require_share, some_of
 from tfprep.images.normalize import ChannelOrder, Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
-from tfprep.models.card import Task
+from tfprep.models.card import ModelTask
 from tfprep.models.signature import Ending, EndingKind, ModelDescription
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
 from tfprep.schema.labels import Classes
@@ -154,7 +154,7 @@ class OutputOptions:
     activation: Activation = "auto"
     top_k: int | None = None
     own_outputs: bool = False
-    task: Task | None = None
+    task: ModelTask | None = None
     boxes: BoxOptions = field(default_factory=BoxOptions)
     targets: tuple[str, ...] = ()
     outputs_in_order: bool = False
@@ -170,7 +170,7 @@ class OutputOptions:
 
     def __post_init__(self) -> None:
         require_choice("--activation", self.activation, get_args(Activation))
-        require_choice("--task", self.task or "classify", get_args(Task))
+        require_choice("--task", self.task or "classify", get_args(ModelTask))
         require_at_least("--top-k", self.top_k, 1)
         _require_within("--first-label", self.first_label, 0, _LARGEST_FIRST_LABEL)
         if len(set(self.targets)) < len(self.targets) or "" in self.targets:
@@ -183,7 +183,7 @@ class OutputOptions:
         self._check_flags_fit_the_task()
 
     def _check_flags_fit_the_task(self) -> None:
-        flag_tasks: dict[str, tuple[bool, tuple[Task, ...]]] = {
+        flag_tasks: dict[str, tuple[bool, tuple[ModelTask, ...]]] = {
             "--boxes, --head and the flags that go with them are": (self.boxes != BoxOptions(), ("detect",)),
             "--target is": (bool(self.targets), ("regress",)),
             "--top-k is": (self.top_k is not None, ("classify",)),
@@ -195,7 +195,7 @@ class OutputOptions:
                 raise UsageError(f"{subject} of no use to --task {self.asked_task}. Drop one of them.")
 
     @property
-    def asked_task(self) -> Task | None:
+    def asked_task(self) -> ModelTask | None:
         """The task that `--task` names, or that the flags for boxes or targets imply."""
         if self.task:
             return self.task

@@ -13,9 +13,9 @@ from tfprep.images.id_maps import encode_ids, read_ids
 from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.layout import FileLayout
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
-from tfprep.schema.annotations.masks import IGNORE, SemanticMask, holds_place_of_ignore
+from tfprep.schema.annotations.masks import IGNORE, SemanticMask, is_ignore_placeholder
 from tfprep.schema.labels import Classes
-from tfprep.sources.opening.names import NO_CLASS
+from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER
 
 _ID_LIST = "class_dict.csv"
 
@@ -62,7 +62,7 @@ class MaskFolderLayout(FileLayout):
     def finish(self, classes: Classes) -> None:
         """List every id, so that convert takes none for a grey level. 255 is listed as ignored."""
         names = dict(enumerate(classes.names or map(str, range(self._highest_id + 1))))
-        if not holds_place_of_ignore(names):
+        if not is_ignore_placeholder(names):
             names[IGNORE] = "ignore"
         text = io.StringIO()
         csv.writer(text).writerows([("id", "name"), *names.items()])
@@ -87,6 +87,6 @@ class MaskFolderLayout(FileLayout):
 
 def _can_name_folder(name: str) -> bool:
     """Return whether convert would read a folder of this name as a class of the same name."""
-    if split_of_folder(name) or split_of_name(name) or NO_CLASS.fullmatch(name):
+    if split_of_folder(name) or split_of_name(name) or NOT_A_CLASS_FOLDER.fullmatch(name):
         return False
     return safe_name(name) == name

@@ -18,7 +18,7 @@ from tfprep.errors import DataError, counted
 from tfprep.images.recipe import Recipe
 from tfprep.parser.infer import FeatureSummary, Schema
 from tfprep.progress import Progress
-from tfprep.records.reader import ADVICE
+from tfprep.records.reader import DAMAGE_ADVICE
 from tfprep.reports.faults import Fault, warn_of_disagreements
 from tfprep.reports.inspect.totals import ImageSummary, ShownRecord, SplitSummary, TargetSummary, Totals
 from tfprep.reports.scan import profiles_by_dataset, scan_samples
@@ -158,7 +158,7 @@ def inspect_records(
     summaries = {name: totals.add_split(name) for name in train_first}
     if totals.faults and not totals.record_bytes:
         fault = totals.faults[0]
-        advice = ADVICE if fault.record else "Check the file."
+        advice = DAMAGE_ADVICE if fault.record else "Check the file."
         raise DataError(f"{fault} {advice}")
     manifests = data.manifests_of(shard for shards in splits.values() for shard in shards)
     manifest = data.manifest or combined_manifest(manifests.values())

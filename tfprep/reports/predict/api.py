@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeAlias, get_args
 import numpy as np
 
 from tfprep.arguments import checked_arguments
-from tfprep.dataset.losses import GO_ON, OnBad, is_over_budget
+from tfprep.dataset.losses import SKIP_ADVICE, OnBad, is_over_budget
 from tfprep.dataset.resolve import DataArg, locate_all
 from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
 from tfprep.diagnostics.reports import PredictWarning
@@ -54,7 +54,7 @@ from tfprep.sources.opening.inputs import Inputs
 from tfprep.storage.locate import locate
 from tfprep.storage.location import PathArg
 
-Row: TypeAlias = dict[str, Any]
+PredictionRow: TypeAlias = dict[str, Any]
 """`file`, and the export's outputs as lists, numbers and text. For a bad image, `file` and `error`."""
 
 _RESERVED_KEYS = ("file", "error")
@@ -72,7 +72,7 @@ def predict(
     format: ExtractFormat | None = None,
     min_score: float | None = None,
     progress: Progress | None = None,
-) -> list[Row]:
+) -> list[PredictionRow]:
     """Run an export on image files, folders, archives or records, and return a dict for each image.
 
     Each has `file` and the export's outputs, or for a bad image `file` and `error`. `split` chooses one split
@@ -81,7 +81,7 @@ def predict(
     `save` classes too. Unless `on_bad` is "skip", many bad images are a `DataError`. Warnings are Python
     warnings.
     """
-    rows: list[Row] = []
+    rows: list[PredictionRow] = []
     run = PredictRun(export, paths, PredictOptions(split, out, on_bad, save, format, min_score))
     repeat(run.answer_all(rows.append, progress).warnings)
     return rows
@@ -133,7 +133,9 @@ class PredictRun:
         self._palette = Palette(card.classes)
         self._box_units = BoxUnitsCheck(card)
 
-    def answer_all(self, take_row: Callable[[Row], object], progress: Progress | None) -> PredictResult:
+    def answer_all(
+        self, take_row: Callable[[PredictionRow], object], progress: Progress | None
+    ) -> PredictResult:
         """Call `take_row` for each image, in order. Raises `DataError` at the end if too many were bad."""
         saved = None
         with collecting() as warnings, closing(self._answers(take_row, warnings, progress)) as answers:
@@ -144,7 +146,10 @@ class PredictRun:
         return PredictResult(warnings, saved)
 
     def _answers(
-        self, take_row: Callable[[Row], object], warnings: Sequence[Diagnostic], progress: Progress | None
+        self,
+        take_row: Callable[[PredictionRow], object],
+        warnings: Sequence[Diagnostic],
+        progress: Progress | None,
     ) -> Generator[tuple[InputImage, Answer], None, None]:
         """Give every row to `take_row`, and yield the images that got an answer."""
         done = 0
@@ -239,7 +244,7 @@ class PredictRun:
         outputs = session.run(name, {key: np.array(values, object)})
         return answers_of(outputs, self.card, len(images), unbatched_outputs(signature))
 
-    def _row(self, image: InputImage, answer: Answer | None) -> Row:
+    def _row(self, image: InputImage, answer: Answer | None) -> PredictionRow:
         if answer is None and self._options.on_bad == "fail":
             raise DataError(f"{image.name}: {image.error}. Mend or remove it, or give --on-bad skip.")
         if answer is None:
@@ -255,7 +260,7 @@ class PredictRun:
             self._tiles.append(tile)
         row = {_key_of(name): _python_value(name, value) for name, value in answer.outputs.items()}
         if self.card.multi_label:
-            labels = answer.sure_labels()
+            labels = answer.confident_labels()
             row["labels"] = [label.name for label in labels]
             scores = np.array(list(map(answer.probability, labels)), np.float32)
             row["label_scores"] = _python_value("label_scores", scores)
@@ -269,7 +274,7 @@ class PredictRun:
         if bad and is_refused:
             names = some_of(dict.fromkeys(bad), 3)
             raise DataError(
-                f"{len(bad):,} of {done:,} images got no answer: {names}. Each row says why. {GO_ON}"
+                f"{len(bad):,} of {done:,} images got no answer: {names}. Each row says why. {SKIP_ADVICE}"
             )
         if self._box_units.fault:
             raise DataError(f"{self._export.location}: {self._box_units.fault}")

@@ -99,7 +99,7 @@ def _image_files(place: Location, inputs: Inputs) -> NamedItems | None:
     if unread:
         count = counted(len(unread), "file")
         warn(PredictWarning.FILES_NOT_PREDICTED, place=place, count=count, names=some_of(unread, 3))
-    prefix = str(place).removesuffix(place.name) if listing.alone else f"{place}/"
+    prefix = str(place).removesuffix(place.name) if listing.is_single_file else f"{place}/"
     return NamedItems(ListedImages(files.take(np.flatnonzero(is_image))), prefix)
 
 

@@ -8,7 +8,7 @@ import numpy as np
 from tfprep.errors import UsageError
 from tfprep.images.decode import probe
 from tfprep.models.card import Card
-from tfprep.models.exports import SURE_SCORE, Answer
+from tfprep.models.exports import CONFIDENT_SCORE, Answer
 from tfprep.models.signature import MASK_BYTES
 from tfprep.reports.extract import ExtractFormat
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
@@ -51,7 +51,7 @@ class AnswerSaver:
     def _least_score(self) -> float:
         if self.min_score is not None:
             return self.min_score
-        return SURE_SCORE if self.card.task == "detect" or self.card.multi_label else 0
+        return CONFIDENT_SCORE if self.card.task == "detect" or self.card.multi_label else 0
 
     def _description(self) -> SampleDescription:
         card = self.card
@@ -83,7 +83,10 @@ class AnswerSaver:
                 objects = self._objects(answer, classes)
                 yield _SPLIT, sample._replace(labels=objects.labels.tolist(), objects=objects)
             elif self.card.multi_label:
-                yield _SPLIT, sample._replace(labels=_named(answer.sure_labels(self._least_score), classes))
+                yield (
+                    _SPLIT,
+                    sample._replace(labels=_named(answer.confident_labels(self._least_score), classes)),
+                )
             elif answer.outputs["scores"][0] >= np.float32(self._least_score):
                 yield _SPLIT, sample._replace(labels=_named(answer.labels()[:1], classes))
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from tfprep.batcher.assemble.annotations import bad_annotations
-from tfprep.batcher.assemble.assembler import IMAGE, Batch, BatchAssembler, MisfitError
+from tfprep.batcher.assemble.assembler import IMAGE, Batch, BatchAssembler, FeatureMismatchError
 from tfprep.batcher.assemble.images import ImageReader
 from tfprep.batcher.assemble.plan import plan_batches, plan_image
 from tfprep.batcher.options import ContentOptions
@@ -79,7 +79,7 @@ class PreviewAssembler:
     def _batches(self, chunk: RecordChunk, batch_size: int, check_stop: CheckStop) -> list[Batch]:
         try:
             return self._assembler.assemble(chunk, batch_size, check_stop)
-        except MisfitError:
+        except FeatureMismatchError:
             if self._has_named_features:
                 raise
             return _with_any_lengths(self._assembler).assemble(chunk, batch_size, check_stop)

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import pairwise
 
-from tfprep.batcher.order.splits import JOINER
+from tfprep.batcher.order.splits import SPLIT_SEPARATOR
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.sampling import SAMPLE, SURVEY, sample_payloads
@@ -34,7 +34,7 @@ class SplitClasses:
         self._counts: Counter[str] = Counter()
         manifest = profile.data.manifest if profile.data.datasets else None
         if manifest:
-            for split in profile.split.split(JOINER):
+            for split in profile.split.split(SPLIT_SEPARATOR):
                 self._counts.update(manifest.splits[split].class_counts)
         is_counted_and_shuffled = manifest and manifest.shuffled and self._counts
         if profile.has_labels and not is_counted_and_shuffled:

@@ -14,7 +14,7 @@ from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
 from tfprep.diagnostics.reports import VerifyWarning
 from tfprep.errors import DataError, some_of
 from tfprep.progress import Progress
-from tfprep.records.reader import ADVICE
+from tfprep.records.reader import DAMAGE_ADVICE
 from tfprep.reports.faults import Fault, Verification, warn_of_disagreements
 from tfprep.reports.verify.shards import ShardCheck, run_checks
 from tfprep.runners.cores import usable_cores
@@ -166,7 +166,7 @@ def _advice(checks: Sequence[ShardCheck]) -> str | None:
     if any(check.damaged and check.shard.crc32c for check in checks):
         return "Run the same convert command again to rebuild what is damaged."
     if any(check.damaged and check.records for check in checks):
-        return ADVICE
+        return DAMAGE_ADVICE
     return None
 
 

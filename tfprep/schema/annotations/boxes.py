@@ -16,7 +16,7 @@ from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Rectangle
 from tfprep.schema.labels import Skeleton
-from tfprep.schema.objects import Column, Objects
+from tfprep.schema.objects import ObjectColumn, Objects
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,7 @@ class Boxes(AnnotationKind):
     def specs(self) -> tuple[FeatureSpec, ...]:
         return tuple(FeatureSpec(name, self.kind, (None,)) for name in self.corners)
 
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
+    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> ObjectColumn:
         lists = [stored[name] for name in self.corners]
         if len(set(map(len, lists))) > 1 or sum(map(len, lists)) % 4:
             counts = ", ".join(f"{len(stored[name])} in {name!r}" for name in self.corners)
@@ -51,7 +51,7 @@ class Boxes(AnnotationKind):
                 raise DataError("it has boxes that lie far outside its {}x{} image".format(*size))
         return boxes
 
-    def encode(self, column: Column) -> dict[str, FeatureValue]:
+    def encode(self, column: ObjectColumn) -> dict[str, FeatureValue]:
         return dict(zip(self.corners, column.astype(np.float32).T, strict=True))
 
     def as_array(self, objects: Objects, size: Size) -> Annotation:

@@ -19,7 +19,7 @@ from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Dot, Line, Mark
 from tfprep.schema.labels import Skeleton
-from tfprep.schema.objects import Column, Objects
+from tfprep.schema.objects import ObjectColumn, Objects
 
 IN_SIGHT = 2
 
@@ -47,7 +47,7 @@ class Keypoints(AnnotationKind):
     def features(self) -> dict[str, Kind]:
         return {**super().features, keys.KEYPOINT_TEXT: "bytes", keys.KEYPOINT_NUM: "int64"}
 
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
+    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> ObjectColumn:
         y, x, visibility = (stored[spec.name] for spec in self.specs)
         if not len(visibility):  # Other tools may leave it out, and mark a missing point with NaN.
             visibility = np.full(len(y), IN_SIGHT)
@@ -62,7 +62,7 @@ class Keypoints(AnnotationKind):
             points[:, :2] /= size
         return points.reshape(-1, len(self.skeleton.names), 3)
 
-    def encode(self, column: Column) -> dict[str, FeatureValue]:
+    def encode(self, column: ObjectColumn) -> dict[str, FeatureValue]:
         return {
             keys.KEYPOINT_Y: column[..., 0].astype(np.float32),
             keys.KEYPOINT_X: column[..., 1].astype(np.float32),

@@ -13,7 +13,7 @@ from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, Kind
 from tfprep.schema.labels import Label, Skeleton
-from tfprep.schema.objects import Column, Objects
+from tfprep.schema.objects import ObjectColumn, Objects
 
 Annotation: TypeAlias = NDArray[Any]
 """One image's annotation of one kind, as a batch holds it."""
@@ -81,11 +81,11 @@ class AnnotationKind(ABC):
         return {spec.name: spec.kind for spec in self.specs}
 
     @abstractmethod
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
+    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> ObjectColumn:
         """Return the column in one record's `specs`, whose image has this size. Raises `DataError`."""
 
     @abstractmethod
-    def encode(self, column: Column) -> dict[str, FeatureValue]:
+    def encode(self, column: ObjectColumn) -> dict[str, FeatureValue]:
         """Return the features that `decode` reads."""
 
     @abstractmethod

@@ -19,7 +19,7 @@ from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Tint
 from tfprep.schema.labels import Classes, Label, Skeleton
-from tfprep.schema.objects import Column, Objects, object_column
+from tfprep.schema.objects import ObjectColumn, Objects, object_column
 
 IGNORE = 255
 """The id of pixels that belong to no class, such as padding. It is never a class, however many there are."""
@@ -89,11 +89,11 @@ class ObjectMasks(AnnotationKind):
     def specs(self) -> tuple[FeatureSpec, ...]:
         return (FeatureSpec(self.feature, "bytes", (None,)),)
 
-    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> Column:
+    def decode(self, stored: Mapping[str, NDArray[Any]], size: Size) -> ObjectColumn:
         """Return a `LazyMask` for each file. A bad file raises `DataError` only when it is called."""
         return object_column(partial(self._decode_one, file, size) for file in stored[self.feature])
 
-    def encode(self, column: Column) -> dict[str, FeatureValue]:
+    def encode(self, column: ObjectColumn) -> dict[str, FeatureValue]:
         return {self.feature: object_column(encode_ids(mask()) for mask in column)}
 
     def as_array(self, objects: Objects, size: Size) -> Annotation:
@@ -124,13 +124,13 @@ def is_void(name: str) -> bool:
     return bool(_VOID_NAME.fullmatch(re.sub(r"[-_ ]", "", name.lower())))
 
 
-def holds_place_of_ignore(names: Mapping[int, str]) -> bool:
+def is_ignore_placeholder(names: Mapping[int, str]) -> bool:
     """Tell whether the name of id 255 is only a placeholder: a void name, or `255` in a run of ids."""
     name = names.get(IGNORE, "")
     return is_void(name) or (name == str(IGNORE) and IGNORE - 1 in names)
 
 
-def void_ignored(ids: Mapping[int, int]) -> dict[int, int | None]:
+def ignore_as_none(ids: Mapping[int, int]) -> dict[int, int | None]:
     """Return the mapping from values to ids, with None in place of `IGNORE`."""
     return {value: None if number == IGNORE else number for value, number in ids.items()}
 

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from tfprep.images.geometry import Geometry
 from tfprep.images.id_maps import Ids, move_ids
 from tfprep.schema.annotations.masks import IGNORE
-from tfprep.schema.objects import Column, LazyMask, Objects, object_column
+from tfprep.schema.objects import LazyMask, ObjectColumn, Objects, object_column
 
 _TOLERANCE = 0.01  # In pixels: float32 can put a point on the edge a little beyond it.
 
@@ -44,7 +44,7 @@ def move_objects(objects: Objects, geometry: Geometry, corners: NDArray[np.float
     return replace(objects, boxes=boxes, masks=masks, keypoints=keypoints, in_pixels=False)
 
 
-def _moved_boxes(corners: NDArray[np.float64], geometry: Geometry) -> Column:
+def _moved_boxes(corners: NDArray[np.float64], geometry: Geometry) -> ObjectColumn:
     corners = _on_canvas(corners, geometry)
     if geometry.crops:
         corners = corners.clip(*geometry.visible.corners)
@@ -54,7 +54,7 @@ def _moved_boxes(corners: NDArray[np.float64], geometry: Geometry) -> Column:
     return corners.reshape(-1, 4)
 
 
-def _moved_keypoints(objects: Objects, geometry: Geometry) -> Column | None:
+def _moved_keypoints(objects: Objects, geometry: Geometry) -> ObjectColumn | None:
     """Return the keypoints on the canvas. A point that leaves the view becomes unlabelled."""
     stated = objects.keypoints
     if stated is None:

@@ -42,7 +42,7 @@ def decide_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
         if better:
             return _one_of(better, form, evidence, where)
     fitting = [name for name in _PREFERRED if by_size.failures[name] <= by_size.failures[form.assumed]]
-    if form.is_open and not evidence.in_pixels and len(fitting) > 1:
+    if form.is_unstated and not evidence.in_pixels and len(fitting) > 1:
         raise _undecided(where, f"its boxes could be {' or '.join(fitting)}", form.assumed)
     _refuse_strays(readings[form.assumed], evidence, form, where)
     return form.assumed
@@ -66,7 +66,7 @@ def _fits_better(test: _Test, name: BoxFormat, form: BoxForm) -> bool:
         return False
     if test.is_exact:
         return 2 * failures > test.total
-    all_fail = failures == test.total and (form.is_open or failures > 1)
+    all_fail = failures == test.total and (form.is_unstated or failures > 1)
     return all_fail or failures >= _MANY or (failures >= _FEW and 5 * failures >= test.total)
 
 

@@ -148,7 +148,7 @@ def _with_form_and_size(listing: Listing, batches: Sequence[Entries]) -> list[En
     evidence = gather_evidence(batches, in_pixels=_objects(batches[0]).all.in_pixels)
     where = listing.where(batches[0].file)
     chosen = asked or decide_form(form, evidence.where(evidence.is_written), where)
-    if form.is_open and not asked:
+    if form.is_unstated and not asked:
         warn(ShapeRemark.BOX_FORM, where=where, form=chosen)
     if chosen != form.assumed:
         batches = [_reread(entries, form.assumed, chosen) for entries in batches]

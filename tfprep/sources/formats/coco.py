@@ -30,10 +30,10 @@ _KEYPOINTS = re.compile(r"key_?points", re.IGNORECASE)
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    if listing.alone and not listing.location.name.lower().endswith(".json"):
+    if listing.is_single_file and not listing.location.name.lower().endswith(".json"):
         return None
     files, results = _annotation_files(listing)
-    if listing.alone:
+    if listing.is_single_file:
         files += results  # Reading will say why results cannot be converted.
     return Evidence(files[0].path) if files else None
 
@@ -41,7 +41,7 @@ def recognise(listing: Listing) -> Evidence | None:
 def read(listing: Listing) -> Contents:
     files, unread = _chosen_files(listing)
     splits = splits_of_files([file.path for file in files])
-    folder_split = split_of_folder(listing.location.parent.name) if listing.alone else None
+    folder_split = split_of_folder(listing.location.parent.name) if listing.is_single_file else None
     skipped = SkipCounter(listing.options)
     documents = [CocoDocument(listing, file, skipped) for file in files]
     entries = [
@@ -84,7 +84,7 @@ def _annotation_files(listing: Listing) -> tuple[list[File], list[File]]:
 
 def _chosen_files(listing: Listing) -> tuple[list[File], list[File]]:
     """Return one file for each split, and the COCO files that are passed over."""
-    if listing.alone:
+    if listing.is_single_file:
         return list(listing.tree.files), []
     datasets, results = _annotation_files(listing)
     if not datasets:

@@ -53,7 +53,7 @@ def recognise(listing: Listing) -> Evidence | None:
 
 
 def read(listing: Listing) -> Contents:
-    files = list(listing.tree.files) if listing.alone else list(_annotation_files(listing))
+    files = list(listing.tree.files) if listing.is_single_file else list(_annotation_files(listing))
     if not files:
         raise listing.lacks(
             "no CVAT annotation file is here",

@@ -30,7 +30,7 @@ from tfprep.sources.opening.names import ARCHIVE_ENDING, name_of
 from tfprep.sources.opening.text import composed
 from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.lists import ListFinder, SplitList, files_within
-from tfprep.sources.tables.finding import ENDING, candidates, open_tables, repeats_folders
+from tfprep.sources.tables.finding import TABLE_OR_LIST_ENDING, candidates, open_tables, repeats_folders
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.storage.files import File
 
@@ -73,7 +73,7 @@ def read(listing: Listing) -> Contents:
         noun="row",
         keeps_unannotated=_is_in_split,
         classes=classes,
-        goes_by_paths=True,
+        lacks_annotations=True,
         repeats=Repeats.MERGED if tables else Repeats.KEPT,
     )
 
@@ -94,7 +94,7 @@ def _refuse_twins(listing: Listing) -> None:
 
 def _redundant_tables(listing: Listing, classes: Collection[str]) -> Iterator[File]:
     """Yield the tables that only repeat the class folders, such as Imagenette's and `n01/n01_boxes.txt`."""
-    for file in listing.ending(ENDING):
+    for file in listing.ending(TABLE_OR_LIST_ENDING):
         folder = name_of(file.folder)
         if folder in classes and folder in file.name and not listing.catalogue.holds(plain_stem(file.name)):
             yield file
@@ -111,7 +111,7 @@ def _every_image(listing: Listing) -> Contents:
     images = np.flatnonzero(listing.is_image if listing.is_image.any() else listing.may_be_image)
     files = ListedImages(listing.tree.files.take(images))
     entries = Entries(images=files, labels=Labels.absent(len(images)), indices=images)
-    return Contents([entries], images=listing, numbered=None, labelled_by_paths=True, goes_by_paths=True)
+    return Contents([entries], images=listing, numbered=None, labelled_by_paths=True, lacks_annotations=True)
 
 
 def _split_lists(listing: Listing) -> list[SplitList]:
@@ -135,7 +135,7 @@ def _listed_paths(listing: Listing, lists: Sequence[SplitList]) -> list[str]:
 
 def _card_folders(listing: Listing, reader: ClassFolders) -> dict[str, str | None]:
     """Return the split of each folder, if a dataset card gives each split its own. Reject other images."""
-    rules = [] if listing.alone else DatasetCard.find(listing).data_files(listing)
+    rules = [] if listing.is_single_file else DatasetCard.find(listing).data_files(listing)
     rules = [rule for rule in rules if rule.folder in listing.tree.folders]
     folders = {rule.folder: rule.split for rule in rules}
     shares_folders = any(folders[rule.folder] != rule.split for rule in rules)
@@ -175,7 +175,7 @@ def _warn_of_classes(listing: Listing, classes: Sequence[str], batches: Sequence
     """Warn if the folders may not be the classes, since the result would still look like a sound dataset."""
     unlabelled = [entries.split or "" for entries in batches if not any(entries.labels.sets)]
     lacking = [split for split in unlabelled if not split.startswith("test")]
-    if len(classes) == 1 and listing.only:
+    if len(classes) == 1 and listing.is_only_source:
         warn(FolderWarning.ONE_CLASS, where=listing, name=classes[0])
     elif classes and lacking:
         warn(FolderWarning.SPLIT_WITHOUT_CLASSES, where=listing, splits=some_of(lacking))
@@ -191,12 +191,12 @@ def _warn_of_classes(listing: Listing, classes: Sequence[str], batches: Sequence
 
 def _no_images(listing: Listing) -> DataError:
     advice = "Give a folder or archive of images, a label table, annotations, arrays or TFRecords."
-    if listing.alone and len(listing.ending(r"\.(?:json|xml)")):
+    if listing.is_single_file and len(listing.ending(r"\.(?:json|xml)")):
         return DataError(
             f"{listing}: this does not start as COCO, LabelMe, VOC or CVAT do. If it is one, give --format. "
             "Otherwise write a CSV with filename and label, and xmin, ymin, xmax and ymax for boxes."
         )
-    if listing.alone:
+    if listing.is_single_file:
         file = listing.tree.files[0]
         kind, _ = identify(file.head(1024)) or ("of no known kind", "")
         return DataError(f"{listing}: this file is {kind if file.size else 'empty'}. {advice}")

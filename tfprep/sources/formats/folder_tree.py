@@ -20,7 +20,7 @@ from tfprep.sources.entries import Entries
 from tfprep.sources.items import ListedImages
 from tfprep.sources.model import Indices, Labels
 from tfprep.sources.opening.listing import Listing, some_start_as_images
-from tfprep.sources.opening.names import NO_CLASS, name_of
+from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER, name_of
 from tfprep.sources.opening.text import composed
 
 _ILLUSTRATIONS = re.compile(r"docs?|assets|figures?|figs?|screenshots?", re.IGNORECASE)
@@ -127,7 +127,11 @@ class ClassFolders:
         if not tree.folders[folder] and list(map(_name, children)) == [_name(folder)]:
             return children[0]  # Unpacking train.zip into train/ gives train/train/.
         filled = self._filled(folder)
-        if len(filled) == 1 and NO_CLASS.fullmatch(_name(filled[0])) and not self._is_flat(filled[0]):
+        if (
+            len(filled) == 1
+            and NOT_A_CLASS_FOLDER.fullmatch(_name(filled[0]))
+            and not self._is_flat(filled[0])
+        ):
             self._reject_around(tree.below(filled[0]), tree.below(folder), "outside the class folders")
             return filled[0]
         return folder
@@ -143,7 +147,7 @@ class ClassFolders:
         [home] = homes
         if home not in self.listing.tree.folders:
             return ""
-        if NO_CLASS.fullmatch(home):
+        if NOT_A_CLASS_FOLDER.fullmatch(home):
             return home
         is_class = self._is_flat(home) and len(self._filled("")) != 1
         return "" if is_class or split_of_folder(home) else home
@@ -154,7 +158,7 @@ class ClassFolders:
         classes = {name for names in inner.values() if len(names) > 1 for name in names}
         classless = []
         for folder, names in inner.items():
-            if len(names) != 1 or names[0] in classes or not NO_CLASS.fullmatch(names[0]):
+            if len(names) != 1 or names[0] in classes or not NOT_A_CLASS_FOLDER.fullmatch(names[0]):
                 continue
             [only] = self._filled(folder)
             if not self._direct_count(folder) and not self._filled(only):

@@ -37,7 +37,7 @@ def recognise(listing: Listing) -> Evidence | None:
 def read(listing: Listing) -> Contents:
     images: dict[str, File] = {}
     labels: dict[str, File] = {}
-    files = _with_partner(listing) if listing.alone else list(_idx_files(listing))
+    files = _with_partner(listing) if listing.is_single_file else list(_idx_files(listing))
     # Where a file is there both plain and gzipped, as torchvision leaves them, the plain one sorts first.
     for file in files:
         by_key = labels if _dimensions(listing, file) == 1 else images
@@ -78,7 +78,7 @@ def _upright(contents: Contents, listing: Listing) -> Contents:
 
 
 def _idx_files(listing: Listing) -> Iterator[File]:
-    files = listing.tree.files if listing.alone else listing.ending(_ENDING)
+    files = listing.tree.files if listing.is_single_file else listing.ending(_ENDING)
     return (file for file in files if _is_idx(file))
 
 

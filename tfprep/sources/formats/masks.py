@@ -14,7 +14,7 @@ import numpy as np
 
 from tfprep.errors import DataError
 from tfprep.images.mask_files import LARGEST_ID
-from tfprep.schema.annotations.masks import IGNORE, void_ignored
+from tfprep.schema.annotations.masks import IGNORE, ignore_as_none
 from tfprep.sources.class_names import find_mask_names
 from tfprep.sources.entries import Contents, Entries, Evidence, Rank, Sidecars
 from tfprep.sources.formats.yolo_config import YoloConfig
@@ -39,7 +39,7 @@ def recognise(listing: Listing) -> Evidence | None:
         return Evidence(str(options.masks), Rank.ASKED)
     if options.wants_masks is False:
         return None
-    if listing.alone:
+    if listing.is_single_file:
         return Evidence(listing.location.name, Rank.ASKED) if _describes_masks(listing) else None
     masks = find_masks(listing).masks
     if masks is None:
@@ -54,7 +54,9 @@ def read(listing: Listing) -> Contents:
     mask_listing, masks, all_masks = _chosen_masks(listing)
     # No mask, chosen or not, may be matched as an image.
     images = replace(listing, masks=np.union1d(all_masks, listing.tree.indices(masks.files)))
-    if not (listing.only or mask_listing is listing):  # The images of the rest may be in another source.
+    if not (
+        listing.is_only_source or mask_listing is listing
+    ):  # The images of the rest may be in another source.
         matches = match_sidecars(masks, SidecarFinder(masks, mask_listing, images))
         masks = masks.take(np.unique(matches.entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))
@@ -79,7 +81,7 @@ def read(listing: Listing) -> Contents:
 def _dataset(listing: Listing) -> YoloDataset:
     """Return Ultralytics' dataset file, if any. A YAML file whose `names` is only nested is not one."""
     files = dataset_files(listing)
-    if not listing.alone:
+    if not listing.is_single_file:
         files = [file for file in files if _TOP_KEY.search(ascii_head(file, 1 << 16))]
     return YoloDataset.of(listing, files) if files else YoloDataset(listing, YoloConfig(), [])
 
@@ -106,7 +108,7 @@ def _names_of(config: YoloConfig) -> MaskNames | None:
     if not config.mask_ids:
         return MaskNames(names, {}, config.where)
     identity = {number: number for number in range(count)}
-    return MaskNames(names, {}, config.where, void_ignored(identity | dict(config.mask_ids)))
+    return MaskNames(names, {}, config.where, ignore_as_none(identity | dict(config.mask_ids)))
 
 
 def _chosen_masks(listing: Listing) -> tuple[Listing, Sidecars, Indices]:

@@ -54,7 +54,7 @@ class _ArrayRoles(NamedTuple):
 
 def recognise(listing: Listing) -> Evidence | None:
     files = listing.shallow(_ENDING, 1)
-    if listing.alone:
+    if listing.is_single_file:
         is_array = len(listing.ending(_ENDING)) or files[0].head(6) == npy.MAGIC_PREFIX
         return Evidence(files[0].path) if is_array else None
     # Arrays among photos are means or embeddings. A picture or two in the top folder only illustrates them.
@@ -201,7 +201,7 @@ def _members(listing: Listing) -> dict[str, File]:
                 members[f"{file.path}/{member.path.removesuffix('.npy')}"] = member
             continue
         members[file.path] = file
-        partner = _partner(listing, file) if listing.alone else None
+        partner = _partner(listing, file) if listing.is_single_file else None
         if partner:
             members[partner.path] = partner
     return dict(sorted(members.items()))

@@ -53,7 +53,7 @@ def read(listing: Listing) -> Contents:
 
 def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
     """Return the masks' classes: from the `id2label.json` that the Hub's datasets have, or from a list."""
-    if listing.alone:
+    if listing.is_single_file:
         return None
     for file in listing.shallow(r"id2label\.json", 1):
         where = listing.where(file.path)
@@ -275,7 +275,7 @@ class _ParquetReader:
                 f"or names one in {images}. Give --images the folder of the images. If it has "
                 "their addresses, fetch them with img2dataset, and convert its tars."
             )
-        splits = [None] if listing.alone else table_splits(joining)
+        splits = [None] if listing.is_single_file else table_splits(joining)
         plans = tables.plan_tables(listing, joining, splits, images)
         for plan in plans:
             assert isinstance(plan.table.sheet, ArrowSheet)

@@ -25,7 +25,7 @@ _MOST_OPENED = 8
 def evidence_path(listing: Listing) -> str | None:
     """Return the path of a file that shows the source to be Parquet or Arrow, if there is one."""
     files = data_files(listing)
-    if listing.alone:
+    if listing.is_single_file:
         is_named = re.search(PARQUET_ENDING + "$", files[0].name, re.IGNORECASE)
         is_parquet = is_named or (files[0].size and files[0].head(4) == b"PAR1")
         return files[0].path if is_parquet else None
@@ -49,7 +49,7 @@ def evidence_path(listing: Listing) -> str | None:
 
 def data_files(listing: Listing) -> list[File]:
     """Return the files that may hold samples."""
-    if listing.alone:
+    if listing.is_single_file:
         return list(listing.tree.files)
     files = [file for file in listing.ending(PARQUET_ENDING) if not _CACHE.fullmatch(file.name)]
     files = [file for file in files if not _is_shard_index(listing, file)]

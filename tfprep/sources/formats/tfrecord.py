@@ -47,7 +47,7 @@ def recognise(listing: Listing) -> Evidence | None:
     name = listing.location.name
     if listing.is_pattern:
         return Evidence(name)
-    if listing.alone:
+    if listing.is_single_file:
         is_records = name == layout.MANIFEST or _is_named_as_shard(name) or holds_records(listing.location)
         return Evidence(name) if is_records else None
     if listing.is_image.sum() > 2 and not listing.tree.find(layout.MANIFEST):
@@ -64,7 +64,7 @@ def read(listing: Listing) -> Contents:
     if listing.is_pattern:
         inputs.fingerprint(location)
         inputs.use_location(top_directory(location))
-    elif not listing.alone and _differs_from_its_folder(listing):
+    elif not listing.is_single_file and _differs_from_its_folder(listing):
         location = ListedPath(listing)
     with collecting() as warnings:
         data = open_data(location)
@@ -88,7 +88,7 @@ def _differs_from_its_folder(listing: Listing) -> bool:
 
 def _refuse_missing_shards(listing: Listing, data: Data, root: Location) -> None:
     """Refuse a folder that has only part of a split. Files that the user picked are taken as they are."""
-    if listing.alone or listing.is_pattern:
+    if listing.is_single_file or listing.is_pattern:
         return
     for split, shards in data.splits.items():
         names = [relative_name(shard.location, root) for shard in shards]

@@ -87,7 +87,7 @@ def _read_single_tar(listing: Listing) -> Contents:
 
 def _evidence_path(listing: Listing) -> str | None:
     """Return the path of a file that shows the source to be a WebDataset, if there is one."""
-    if listing.alone:
+    if listing.is_single_file:
         return None
     tars = _tars(listing)
     if not tars:

@@ -28,7 +28,7 @@ from tfprep.sources.entries import (
     EntriesBuilder,
     EntryFault,
     Evidence,
-    Home,
+    ImageFolders,
     Sidecars,
 )
 from tfprep.sources.formats.shared.documents import texts_of
@@ -50,7 +50,7 @@ _SAMPLED = 256
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    if listing.alone:
+    if listing.is_single_file:
         return Evidence(listing.location.name) if dataset_files(listing) else None
     if not listing.is_image.any():
         return None
@@ -64,7 +64,7 @@ def recognise(listing: Listing) -> Evidence | None:
 
 
 def read(listing: Listing) -> Contents:
-    files = list(listing.tree.files) if listing.alone else dataset_files(listing)
+    files = list(listing.tree.files) if listing.is_single_file else dataset_files(listing)
     dataset = YoloDataset.of(listing, files)
     root = dataset.root
     config = dataset.config
@@ -114,7 +114,7 @@ def _sampled_label_files(listing: Listing) -> Iterator[File]:
 
 def _label_files(root: Listing) -> Sidecars:
     """Return the text files that have an image, and any others among them that hold boxes."""
-    ranked: dict[str, list[tuple[int, Home]]] = defaultdict(list)
+    ranked: dict[str, list[tuple[int, ImageFolders]]] = defaultdict(list)
     for images in root.image_folders:
         filled = [folder for folder in _label_folders(images) if _has_texts(root, folder)]
         for rank, folder in enumerate(filled):

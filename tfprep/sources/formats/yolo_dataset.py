@@ -39,8 +39,8 @@ class YoloDataset:
                 "Give one of them as the source."
             )
         config = YoloConfig.read(listing, files[0]) if files else YoloConfig()
-        if listing.alone:
-            listing = replace(listing.around(_dataset_folder(listing, config)), named=True)
+        if listing.is_single_file:
+            listing = replace(listing.around(_dataset_folder(listing, config)), is_user_named=True)
         return cls(listing, config, files)
 
     def declared_splits(self) -> list[DeclaredSplit]:
@@ -57,7 +57,7 @@ class YoloDataset:
 
 def dataset_files(listing: Listing) -> list[File]:
     """Return the dataset files that name classes, or else those that have `train` and another known key."""
-    if listing.alone:
+    if listing.is_single_file:
         return list(listing.ending(_YAML))
     files = listing.shallow(_YAML, 1)
     with_names = []

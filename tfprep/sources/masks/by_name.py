@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple, TypeAlias
 import numpy as np
 
 from tfprep.dataset.splits import split_of_folder, split_of_name, split_of_path
-from tfprep.sources.entries import Home, Sidecars
+from tfprep.sources.entries import ImageFolders, Sidecars
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import IMAGE_WORD, MASK_WORD, name_of
@@ -44,7 +44,7 @@ def layout_by_names(listing: Listing) -> MaskLayout:
     photo_groups, mask_groups = _mirrored_groups(listing, photo_folders, mask_folders)
     if not mask_groups:
         return _layout_by_suffix(listing)
-    homes: dict[str, list[Home]] = {}
+    homes: dict[str, list[ImageFolders]] = {}
     unrelated = sorted(set(photo_folders).difference(*photo_groups.values()))
     for key, group in photo_groups.items():
         if key in mask_groups:
@@ -74,7 +74,7 @@ def layout_given(listing: Listing, holder: Listing, known_masks: Indices) -> Mas
     for key, group in photo_groups.items():
         if key not in mask_groups:
             unmirrored += group
-    homes: dict[str, list[Home]] = {}
+    homes: dict[str, list[ImageFolders]] = {}
     for key, group in mask_groups.items():
         home = tuple(photo_groups.get(key, unmirrored))
         homes |= {folder: [home] for folder in group}
@@ -120,7 +120,7 @@ def _layout_by_suffix(listing: Listing) -> MaskLayout:
     return MaskLayout(masks, suffixed, np.setdiff1d(images_in(listing, need_masks), suffixed))
 
 
-def masks_in(holder: Listing, homes: Mapping[str, Sequence[Home]]) -> Sidecars:
+def masks_in(holder: Listing, homes: Mapping[str, Sequence[ImageFolders]]) -> Sidecars:
     files = holder.tree.files.take(np.sort(images_in(holder, homes)))
     kept = np.setdiff1d(np.arange(len(files)), files.paths.ending(_OTHER_DRAWING))
     return Sidecars(files.take(kept), homes, has_affixes=True)

@@ -11,7 +11,7 @@ from weakref import WeakKeyDictionary
 import numpy as np
 
 from tfprep.errors import DataError, some_of
-from tfprep.sources.entries import Home, Sidecars
+from tfprep.sources.entries import ImageFolders, Sidecars
 from tfprep.sources.masks.by_content import MaskFolder, MaskKind, PairedFiles, paired_files
 from tfprep.sources.masks.by_name import MaskLayout, images_in, layout_by_names, masks_in, words_of
 from tfprep.sources.matching import SidecarFinder, bare_stem, match_sidecars, plain_stem
@@ -96,7 +96,7 @@ def several_sets(listing: Listing, choices: Sequence[str]) -> DataError:
 
 
 def _find(listing: Listing) -> FoundMasks:
-    if listing.alone or not listing.is_image.any():
+    if listing.is_single_file or not listing.is_image.any():
         return FoundMasks(None, np.zeros(0, np.int64))
     paired = paired_files(listing)
     layout = layout_by_names(listing)
@@ -159,7 +159,7 @@ def _masks_by_content(listing: Listing, paired: PairedFiles) -> Sidecars:
     tree = listing.tree
     leaves = {folder.path: _leaves(listing, folder.path, folder.photos) for folder in paired.mask_folders}
     all_leaves = {leaf for group in leaves.values() for leaf in group}
-    homes: dict[str, list[Home]] = {}
+    homes: dict[str, list[ImageFolders]] = {}
     for folder in paired.mask_folders:
         homes |= {leaf: [_home(listing, folder, leaf, all_leaves)] for leaf in leaves[folder.path]}
     indices = [tree.indices(masks_in(listing, homes).files)]
@@ -199,7 +199,7 @@ def _leaves(listing: Listing, top: str, beside: Sequence[str]) -> list[str]:
     return leaves
 
 
-def _home(listing: Listing, masks: MaskFolder, leaf: str, mask_leaves: set[str]) -> Home:
+def _home(listing: Listing, masks: MaskFolder, leaf: str, mask_leaves: set[str]) -> ImageFolders:
     """Return the image folders that `leaf`, a folder within `masks`, mirrors or else is most like."""
     tops = _nearest(masks.path, masks.photos)
     inner_path = leaf.removeprefix(masks.path).lstrip("/")
@@ -214,7 +214,7 @@ def _home(listing: Listing, masks: MaskFolder, leaf: str, mask_leaves: set[str])
     return _nearest(leaf, [folder for folder in folders if folder not in mask_leaves])
 
 
-def _nearest(folder: str, others: Sequence[str]) -> Home:
+def _nearest(folder: str, others: Sequence[str]) -> ImageFolders:
     """Return those of the other folders that share the most words with a folder."""
     if folder in others:
         return (folder,)
@@ -226,7 +226,7 @@ def _nearest(folder: str, others: Sequence[str]) -> Home:
 
 def _rival_folders(holder: Listing, masks: Sidecars) -> list[str]:
     """Return a value of `--masks` for each folder in the first group that has masks of the same images."""
-    by_home: dict[Home, list[str]] = defaultdict(list)
+    by_home: dict[ImageFolders, list[str]] = defaultdict(list)
     for folder, homes in masks.homes.items():
         by_home[homes[0]].append(folder)
     groups = [folders for folders in by_home.values() if _shared_names(holder, folders)]

@@ -21,8 +21,8 @@ from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.inputs import Inputs, is_pattern
 from tfprep.sources.opening.names import (
     ARCHIVE_ENDING,
-    ASIDE,
     IMAGE_ENDING,
+    LABEL_FOLDER,
     NOT_IMAGE_ENDING,
     name_of,
 )
@@ -48,14 +48,12 @@ class Listing:
     location: Location
     tree: Tree
     """What the folder or archive holds. For any other file, that file alone."""
-    alone: bool
-    """Whether a single file was given."""
+    is_single_file: bool
     options: SourceOptions
     inputs: Inputs
-    named: bool = True
-    """Whether the user named it. The folder around a file may hold much besides the source."""
-    only: bool = True
-    """Whether it is the run's only source."""
+    is_user_named: bool = True
+    """False for the folder around a given file, which may hold much besides the source."""
+    is_only_source: bool = True
     split: str | None = None
     """The split given as `SPLIT=SOURCE`."""
     is_pattern: bool = False
@@ -75,19 +73,19 @@ class Listing:
         """What `where` puts before a path. Joining locations is too slow to do for each label file."""
         if self.tree.is_archive:
             return f"{self.location}: "
-        folder = self.location.parent if self.alone else self.location
+        folder = self.location.parent if self.is_single_file else self.location
         return str(folder / "_").removesuffix("_")
 
     def find(self, path: str) -> File | None:
         """Return the file at a path in the tree, or beside the single file. The run then depends on it."""
-        file = self.inputs.file(self.location.parent / path) if self.alone else self.tree.find(path)
+        file = self.inputs.file(self.location.parent / path) if self.is_single_file else self.tree.find(path)
         if file:
             self.inputs.use(file)
         return file
 
     def use_folders(self, folders: Iterable[str] | None = None) -> None:
         """Make the run depend on what is added to these folders or removed. None stands for all."""
-        if self.alone:
+        if self.is_single_file:
             return
         if folders is None:
             folders = self.tree.folders
@@ -151,7 +149,7 @@ class Listing:
 
     def without_ignored(self) -> "Listing":
         """Return the listing less what `--ignore` passes over."""
-        if self.alone or not self.options.ignore:
+        if self.is_single_file or not self.options.ignore:
             return self
         is_ignored = self.matching(self.options.ignore)
         if is_ignored.any():
@@ -175,7 +173,7 @@ class Listing:
             splits = splits_of_siblings(names)
             classes = []
             for child, name in zip(children, names, strict=True):
-                is_reserved = name in splits or ASIDE.fullmatch(name)
+                is_reserved = name in splits or LABEL_FOLDER.fullmatch(name)
                 if not is_reserved and self._has_images(self.tree.below(child)):
                     classes.append(child)
             if len(classes) > 1:
@@ -198,20 +196,20 @@ class Listing:
     def images(self) -> "Listing":
         """Where annotations find their images: `--images`, this tree, or this file's folder."""
         if self.options.images is None:
-            return self.around(self._dataset_folder()) if self.alone else self
+            return self.around(self._dataset_folder()) if self.is_single_file else self
         return self.open_flag("--images", locate(self.options.images))
 
     def open_flag(self, flag: str, location: Location) -> "Listing":
         """List the folder or archive that a flag names."""
         other = open_listing(location, self.options, self.inputs)
-        if other.alone:
+        if other.is_single_file:
             raise DataError(f"{other}: {flag} must be a folder or an archive, and this is another file.")
         return other
 
     def around(self, folder: Location) -> "Listing":
         """List a folder that the user did not name."""
         tree = self.inputs.directory(folder)
-        return Listing(folder, tree, False, self.options, self.inputs, named=False).without_ignored()
+        return Listing(folder, tree, False, self.options, self.inputs, is_user_named=False).without_ignored()
 
     def near(self, file: File) -> str:
         """Return the folder to search first for a file's images: its own, if they are in the same tree."""
@@ -239,7 +237,7 @@ class Listing:
     def shallow_files(self, ending: str, depth: int) -> Files:
         """Like `shallow`, as columns."""
         tree = self.tree
-        if self.alone:
+        if self.is_single_file:
             return tree.files
         top = ""
         while not tree.folders[top] and len(children := tree.children(top)) == 1:
@@ -252,7 +250,7 @@ class Listing:
 
     def _dataset_folder(self) -> Location:
         folder = self.location.parent
-        is_aside = ASIDE.fullmatch(folder.name) and not self.around(folder).is_image.any()
+        is_aside = LABEL_FOLDER.fullmatch(folder.name) and not self.around(folder).is_image.any()
         return folder.parent if is_aside else folder
 
     def holdings(self, folder: str = "") -> str:
@@ -273,20 +271,20 @@ def open_listing(
     """Open a folder, archive or file. Raise `DataError` if it is missing, damaged or past a limit."""
     if location.is_dir():
         tree = inputs.directory(location)
-        alone = False
+        is_single_file = False
         inputs.use_location(location)
     elif file := inputs.file(location):
         builder = TreeBuilder(file.store, str(location))
         builder.add_file(file.path, (file.size, file.stamp))
         tree = builder.build()
-        alone = True
+        is_single_file = True
     elif may_be_pattern and is_pattern(location):
         tree = TreeBuilder(Directory(location), str(location)).build()
         return Listing(location, tree, False, options, inputs, is_pattern=True)
     else:
         raise DataError(f"{location}: no such file or directory.{_near_miss(location)} Check the path.")
     for depth in range(MAX_NESTING + 1):
-        if len(tree) != 1 or not (alone or len(tree.ending(ARCHIVE_ENDING))):
+        if len(tree) != 1 or not (is_single_file or len(tree.ending(ARCHIVE_ENDING))):
             break
         members = open_archive(tree.files[0], str(location), inputs)
         if members is None:
@@ -297,8 +295,8 @@ def open_listing(
                 "Unpack it, and convert the result."
             )
         tree = unwrapped(members)
-        alone = False
-    return Listing(location, tree, alone, options, inputs).without_ignored()
+        is_single_file = False
+    return Listing(location, tree, is_single_file, options, inputs).without_ignored()
 
 
 def _near_miss(location: Location) -> str:

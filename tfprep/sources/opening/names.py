@@ -6,7 +6,7 @@ from tfprep.dataset.splits import SPLIT_CLUE
 
 ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
 WORKBOOK_ENDING = r"\.(?:xls[xm]?|ods)"
-ASIDE = re.compile(r"anno(?:tations?)?|labels?|lists?|meta(?:data)?|splits?", re.IGNORECASE)
+LABEL_FOLDER = re.compile(r"anno(?:tations?)?|labels?|lists?|meta(?:data)?|splits?", re.IGNORECASE)
 """Names of folders that hold labels. Their images are in a sibling folder."""
 
 IMAGE_ENDING = (
@@ -35,7 +35,7 @@ MASK_WORD = (
 """Words in the name of a file or folder that say that it holds masks."""
 IMAGE_WORD = r"images?|imgs?|jpegimages|leftimg8bit|photos?|frames?|inputs?|originals?|rgb|sat"
 """Words in the name of a file or folder that say that it holds images."""
-NO_CLASS = re.compile(r"images?|imgs?|unknown|unlabell?ed|test(?:[-_ ]?images)?", re.IGNORECASE)
+NOT_A_CLASS_FOLDER = re.compile(r"images?|imgs?|unknown|unlabell?ed|test(?:[-_ ]?images)?", re.IGNORECASE)
 """Folders that are there only because a loader wants images one level down."""
 
 

@@ -101,15 +101,15 @@ class DatasetCard:
     @classmethod
     def find(cls, listing: Listing) -> Self:
         """Read the card at the top of the source, or above it if that is a `data` folder or a file."""
-        readmes = [] if listing.alone else listing.shallow(r"(?:^|(?<=[/\0]))readme\.md", 0)
+        readmes = [] if listing.is_single_file else listing.shallow(r"(?:^|(?<=[/\0]))readme\.md", 0)
         if readmes:
             file = readmes[0]
             return cls(listing.where(file.path), _front_matter(listing, file), file)
-        folder = listing.location.parent if listing.alone else listing.location
+        folder = listing.location.parent if listing.is_single_file else listing.location
         below = "data" if folder.name == "data" else ""
         place = (folder.parent if below else folder) / "README.md"
         is_data_folder = below and not listing.tree.is_archive
-        if listing.is_pattern or not (listing.alone or is_data_folder):
+        if listing.is_pattern or not (listing.is_single_file or is_data_folder):
             return cls()
         outside = listing.inputs.file(place)
         return cls(str(place), _front_matter(listing, outside), below=below) if outside else cls()
@@ -168,7 +168,7 @@ class DatasetCard:
 
 def without_other_configurations(listing: Listing) -> Listing:
     """Return a source without the files that its card gives only to configurations that are not read."""
-    card = DatasetCard() if listing.alone else DatasetCard.find(listing)
+    card = DatasetCard() if listing.is_single_file else DatasetCard.find(listing)
     if not card.file:
         return listing
     chosen = card.data_files(listing)

@@ -14,7 +14,7 @@ from tfprep.sources.entries import Entries
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.catalogue import Catalogue, Match, NameContext
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import ASIDE, folder_of
+from tfprep.sources.opening.names import LABEL_FOLDER, folder_of
 from tfprep.storage.strings import Strings
 
 UNCLAIMED = -1
@@ -34,7 +34,7 @@ class _SampleCatalogue(Catalogue):
             return super().find(name, context)
         # The annotation's own folder, such as `labels`, is not the image's.
         *folders, file = name.replace("\\", "/").split("/")
-        folders = [folder for folder in folders if not ASIDE.fullmatch(folder)]
+        folders = [folder for folder in folders if not LABEL_FOLDER.fullmatch(folder)]
         stem = _SIDECAR_ENDING.sub("", file)
         return super().find("/".join([*folders, stem]), context)
 

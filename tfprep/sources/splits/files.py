@@ -28,7 +28,7 @@ def splits_of_containers(listing: Listing, card: DatasetCard, files: Sequence[Fi
     unread = [path for path in by_name if path not in splits]
     if unread:
         warn(SourceRemark.FILES_OUTSIDE_THE_CARD, where=listing, paths=some_of(unread, 3))
-    if not listing.alone:
+    if not listing.is_single_file:
         _refuse_partial_splits(listing, card, splits)
     _check_outer_split(listing, splits)
     return dict(sorted(splits.items(), key=lambda item: is_held_out(item[1])))
@@ -53,7 +53,7 @@ def _check_outer_split(listing: Listing, splits: Mapping[str, str | None]) -> No
         return
     if any(same_split(outer, split) for split in splits.values()):
         return
-    if not listing.only:
+    if not listing.is_only_source:
         raise DataError(
             f"{listing}: its folder is named for {outer}, and its files for another split. "
             f"Say which is right, as in {outer}={listing}."
@@ -101,4 +101,4 @@ def _by_names(listing: Listing, paths: Sequence[str]) -> dict[str, str | None]:
 def _outer_split(listing: Listing) -> str | None:
     """Return the split that the source's own folder is named for, or the folder of a single file."""
     root = listing.location.absolute()
-    return split_of_folder((root.parent if listing.alone else root).name)
+    return split_of_folder((root.parent if listing.is_single_file else root).name)

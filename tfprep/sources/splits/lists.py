@@ -15,10 +15,10 @@ from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
 from tfprep.errors import DataError, MissingExtraError
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import ASIDE, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
+from tfprep.sources.opening.names import LABEL_FOLDER, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
 from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
 from tfprep.sources.tables.finding import (
-    ENDING,
+    TABLE_OR_LIST_ENDING,
     candidates,
     image_column,
     joining_columns,
@@ -34,7 +34,7 @@ from tfprep.storage.files import Directory, File, Files
 from tfprep.storage.location import Location
 
 _NUMBERED_NAMES = "images.txt"
-_MAY_LIST = re.compile(rf"(?:{ENDING}|\.json)$", re.IGNORECASE)
+_MAY_LIST = re.compile(rf"(?:{TABLE_OR_LIST_ENDING}|\.json)$", re.IGNORECASE)
 _MOST_JSON_FILES = 100
 # The first list in the file holds text, and lies at most one object deep. That rules out annotations.
 _JSON_NAMES = re.compile(rb'[^\[{]*(?:\{(?:[^\[{]|\[\s*\])*)?\[\s*"')
@@ -85,7 +85,7 @@ class SplitList:
 
 def files_within(listing: Listing, *, for_masks: bool = False) -> list[Candidate]:
     """Return the files in a source that may be lists. Of VOC's ImageSets, only one task's count."""
-    if listing.alone:
+    if listing.is_single_file:
         return []
     files = candidates(listing) + listing.shallow(rf"{NAMED_FOR_SPLITS}\.json", 2)[:_MOST_JSON_FILES]
     files = [file for file in files if not _IMAGE_SETS.search(file.path)]
@@ -101,7 +101,7 @@ def files_within(listing: Listing, *, for_masks: bool = False) -> list[Candidate
 def files_around(listing: Listing) -> list[Candidate]:
     """Return the likely lists beside a source, or in a folder such as `meta` there."""
     top = listing.location.absolute().parent
-    if listing.alone and ASIDE.fullmatch(top.name):
+    if listing.is_single_file and LABEL_FOLDER.fullmatch(top.name):
         top = top.parent
     nearby = []
     folders: list[Location] = [top]
@@ -109,7 +109,7 @@ def files_around(listing: Listing) -> list[Candidate]:
         for folder in folders:
             for entry in folder.children():
                 if entry.is_dir:
-                    holds_lists = ASIDE.fullmatch(entry.path) or entry.path == "Eval"
+                    holds_lists = LABEL_FOLDER.fullmatch(entry.path) or entry.path == "Eval"
                     if folder is top and holds_lists:
                         folders.append(folder / entry.path)
                 elif _MAY_LIST.search(entry.path) and entry.path != listing.location.name:

@@ -102,19 +102,21 @@ class _Resolver:
     def _folder_groups(self) -> Groups:
         """Group the unclaimed samples by their folders, and train's too if nothing is held out yet."""
         listing, claims = self._listing, self._claims
-        is_named = listing.split or (not listing.only and split_of_name(listing.location.name))
-        if listing.alone and is_named:
+        is_named = listing.split or (not listing.is_only_source and split_of_name(listing.location.name))
+        if listing.is_single_file and is_named:
             return {}
         is_unclaimed = claims.codes == UNCLAIMED
         may_divide_train = self._may_go_by_names() and not claims.holds_out()
         among = is_unclaimed | may_divide_train
         groups = by_folders(self._samples, among) if among.any() else {}
         # One folder's name says little if it is only the start of paths from elsewhere.
-        is_trusted = not listing.alone and (self._samples.files >= 0).all() and is_unclaimed[among].all()
+        is_trusted = (
+            not listing.is_single_file and (self._samples.files >= 0).all() and is_unclaimed[among].all()
+        )
         return groups if len(groups) > 1 or is_trusted or claims.holds_out() else {}
 
     def _may_go_by_names(self) -> bool:
-        return self._listing.only and not self._listing.split
+        return self._listing.is_only_source and not self._listing.split
 
     def _follow_groups(self, groups: Groups) -> None:
         for split, members in groups.items():

@@ -96,7 +96,7 @@ def listed_splits(
 
 def _may_look_around(listing: Listing) -> bool:
     """Return whether lists outside the source can be about it. A `train.csv` may hold other rows too."""
-    if listing.split or not listing.only or listing.is_pattern:
+    if listing.split or not listing.is_only_source or listing.is_pattern:
         return False
     name = listing.location.name
     if listing.location.is_dir():
@@ -108,7 +108,7 @@ def _may_look_around(listing: Listing) -> bool:
 def _lists_around(listing: Listing, finder: ListFinder) -> list[SplitList]:
     lists = finder.open(files_around(listing))
     # If the source is one table, the tables of labels beside it are other versions of it.
-    versions = list(filter(_has_labels, lists)) if listing.alone else []
+    versions = list(filter(_has_labels, lists)) if listing.is_single_file else []
     if versions and not split_of_name(listing.location.name):
         raise DataError(
             f"{listing}: {_places(versions)} beside it assign its images to splits. Give those as the "
@@ -182,7 +182,9 @@ def _samples_at(
 
 def _card_splits(listing: Listing, samples: SampleIndex) -> Iterator[Statement]:
     """Yield the splits that a card gives loose images, or the files that annotate them."""
-    if listing.alone or not (samples.files >= 0).all():  # Containers follow the card as they are chosen.
+    if (
+        listing.is_single_file or not (samples.files >= 0).all()
+    ):  # Containers follow the card as they are chosen.
         return
     card = DatasetCard.find(listing)
     rules = [rule for rule in card.data_files(listing) if rule.split]

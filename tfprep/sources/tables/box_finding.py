@@ -26,7 +26,7 @@ from tfprep.sources.tables.boxes import (
 from tfprep.sources.tables.cells import boolean_of, number_of
 from tfprep.sources.tables.sheet import Table, is_number, plain
 
-_OPEN_FORM = BoxForm("xywh", rivals=("xyxy", "cxcywh", "yxyx"), is_open=True)
+_OPEN_FORM = BoxForm("xywh", rivals=("xyxy", "cxcywh", "yxyx"), is_unstated=True)
 # Templates, which are filled in with `x` and `left`, or with `y` and `top`.
 _POINT_NAMES: dict[BoxFormat, str] = {
     "xywh": "{0}|{0}min|min{0}|{0}1|{1}",
@@ -112,7 +112,7 @@ def _point_and_size_columns(table: Table, free: Sequence[int]) -> BoxColumns | N
             continue
         may_be_centre = re.fullmatch("(?:b?box)?x", plain(table.names[numbers[0]]))
         if may_be_centre:
-            return BoxColumns(numbers, form=BoxForm(form, ("cxcywh",), is_open=True))
+            return BoxColumns(numbers, form=BoxForm(form, ("cxcywh",), is_unstated=True))
         return BoxColumns(numbers, form=BoxForm(form))
     return None
 
@@ -140,7 +140,7 @@ def _headerless_corners(table: Table, free: Sequence[int]) -> BoxColumns | None:
         runs = [run for run in runs if _leaves_class_ids(table, run, free)]
     if len(runs) != 1:
         return None
-    return BoxColumns(tuple(runs[0]), form=BoxForm("xyxy", ("xywh", "yxyx"), is_open=True))
+    return BoxColumns(tuple(runs[0]), form=BoxForm("xyxy", ("xywh", "yxyx"), is_unstated=True))
 
 
 def _are_corners(table: Table, columns: range) -> bool:

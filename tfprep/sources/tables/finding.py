@@ -17,7 +17,7 @@ from tfprep.sources.tables.sheet_files import LIST_ENDING, is_list, open_sheets
 from tfprep.storage.files import File
 
 TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"
-ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
+TABLE_OR_LIST_ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
 
 _MOST_TABLES = 100
 _MOST_COLUMNS = 100

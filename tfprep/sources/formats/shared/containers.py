@@ -144,7 +144,7 @@ class ContainerReader:
         return replace(columns, label_is_guess=False)
 
     def _has_other_files(self) -> bool:
-        return bool(self._columns) or not self._listing.only
+        return bool(self._columns) or not self._listing.is_only_source
 
 
 def cell_text(value: object) -> str:

@@ -149,7 +149,7 @@ class _PixelReader:
     def _columns(self, table: Table, pixels: list[int], split: str | None) -> Columns:
         listing = self._listing
         sheet = table.sheet
-        has_other_tables = self._has_read or not listing.only
+        has_other_tables = self._has_read or not listing.is_only_source
         is_test = has_other_tables and same_split(split or listing.split or sheet.split, "test")
         columns = find_columns(table, listing.options, set(pixels), self._label_names if is_test else None)
         self._has_read = True

@@ -36,7 +36,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
-from tfprep.sources.tables.finding import ENDING, image_column
+from tfprep.sources.tables.finding import TABLE_OR_LIST_ENDING, image_column
 from tfprep.sources.tables.predict_output import refuse_predict_output
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Row, Table
@@ -57,22 +57,22 @@ class TablePlan(NamedTuple):
 
 
 def recognise(listing: Listing) -> Evidence | None:
-    evidence = _evidence_of_name(listing) if listing.alone else _evidence_of_tables(listing)
+    evidence = _evidence_of_name(listing) if listing.is_single_file else _evidence_of_tables(listing)
     if evidence:
         return evidence
     # With a flag for tables, the table's own error says more than a complaint about the flag would.
-    if listing.only and listing.options.flags():
+    if listing.is_only_source and listing.options.flags():
         return Evidence("", Rank.FLAGS)
     return None
 
 
 def read(listing: Listing) -> Contents:
     images = listing.images
-    tables = open_alone(listing, images) if listing.alone else choose_tables(listing, images)
-    splits = [None] if listing.alone and len(tables) == 1 else table_splits(tables)
+    tables = open_alone(listing, images) if listing.is_single_file else choose_tables(listing, images)
+    splits = [None] if listing.is_single_file and len(tables) == 1 else table_splits(tables)
     if all(pixel_columns(table, listing.options, images.catalogue) for table in tables):
         return read_pixels(listing, tables, splits)
-    if listing.alone:
+    if listing.is_single_file:
         images = images_elsewhere(listing, tables[0], images) or images
     return read_named(listing, plan_tables(listing, tables, splits, images), images)
 
@@ -84,7 +84,7 @@ def plan_tables(
 
     Test tables are planned last, since they have labels only in a column that the other tables use.
     """
-    has_other_tables = len(tables) > 1 or not listing.only
+    has_other_tables = len(tables) > 1 or not listing.is_only_source
     are_tests = [same_split(listing.split or table.sheet.split, "test") for table in tables]
     planned: dict[int, TablePlan] = {}
     label_names: list[str] = []
@@ -100,7 +100,11 @@ def plan_tables(
                 f"{plan.table.sheet.where} has no boxes, unlike the tables beside it. "
                 "Give the right ones as sources."
             )
-    if not listing.alone and listing.options.format is None and not any(map(_has_clear_labels, plans)):
+    if (
+        not listing.is_single_file
+        and listing.options.format is None
+        and not any(map(_has_clear_labels, plans))
+    ):
         for plan in plans:
             _refuse_rival_folders(listing, plan, images)
     return sorted(plans, key=lambda plan: not plan.columns.boxes)
@@ -131,7 +135,7 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
 
 def _evidence_of_name(listing: Listing) -> Evidence | None:
     name = listing.location.name
-    return Evidence(name) if re.search(ENDING + r"$|\.tab$", name, re.IGNORECASE) else None
+    return Evidence(name) if re.search(TABLE_OR_LIST_ENDING + r"$|\.tab$", name, re.IGNORECASE) else None
 
 
 def _evidence_of_tables(listing: Listing) -> Evidence | None:
@@ -231,7 +235,7 @@ def _unannotated_rule(
 
     def shows_no_objects(folder: str, annotated: Collection[str]) -> bool:
         split = split_of_path(folder) or root_split
-        may_have_other_table = stated_splits or not (listing.only or images is listing)
+        may_have_other_table = stated_splits or not (listing.is_only_source or images is listing)
         if may_have_other_table:  # The folder may belong to another split's table.
             return any(same_split(split, other) for other in {listing.split, *stated_splits})
         return split in {None, root_split, *map(split_of_path, annotated)}
@@ -243,6 +247,6 @@ def _unannotated_rule(
 
     if columns.boxes:
         return shows_no_objects
-    if listing.split or listing.alone or not listing.only:
+    if listing.split or listing.is_single_file or not listing.is_only_source:
         return never
     return is_unlabelled_test
