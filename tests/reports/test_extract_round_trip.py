@@ -229,6 +229,9 @@ def test_the_printed_command_gives_the_same_samples(tmp_path, draw, seed):
     [
         ("file,label\n0.jpg,2.5\n1.jpg,1", {"targets": ["label"]}),
         ("file,label,class\n0.jpg,a,x\n1.jpg,b,y", {"label_column": "label", "keep_columns": ["class"]}),
+        ("file,label,x\n0.jpg,a,\n1.jpg,b,", {"keep_columns": ["x"], "column_types": ["x=float32"]}),
+        ("file,label,x\n0.jpg,a,1\n1.jpg,b,2", {"keep_columns": ["x"], "column_types": ["x=bytes"]}),
+        ("file,label,x\n0.jpg,a,1.5\n1.jpg,b,", {"keep_columns": ["x"], "column_types": ["x=bytes"]}),
         ("file,label\n0.jpg,unknown\n1.jpg,unknown", {}),
         ("file,label\n0.jpg,a\n1.jpg,b", {"label_separator": "+"}),
         ("file,label\n0.jpg,0\n1.jpg,1", {"classes": ["1", "0", "a|b"], "keep_ids": True}),
@@ -251,3 +254,21 @@ def test_images_that_look_like_the_masks_of_others(tmp_path, format):
         tfprep.convert(source, tmp_path / "data", workers=1, **options).manifest.splits["calib"].records == 3
     )
     assert_comes_back(tmp_path, format)
+
+
+@pytest.mark.parametrize(("cells", "kind"), [(("", "1.5"), "float32"), (("7", "seven"), "bytes")])
+def test_a_column_keeps_its_type_where_one_split_would_suggest_another(tmp_path, cells, kind):
+    table = "file,split,label,x\n0.jpg,train,a,{}\n1.jpg,val,a,{}".format(*cells)
+    source = write(tmp_path / "source", {"0.jpg": photo(0), "1.jpg": photo(1), "t.csv": table})
+    tfprep.convert(source, tmp_path / "data", keep_columns=["x"], workers=1)
+    command = tfprep.extract(tmp_path / "data", tmp_path / "files", split="train").convert_command
+    assert f"--column-type x={kind}" in command
+
+
+@pytest.mark.parametrize(
+    ("stated", "error"), [("x=int64", "holds 'seven'"), ("x=text", "NAME=TYPE"), ("y=bytes", "NAME=TYPE")]
+)
+def test_a_type_that_does_not_fit_its_column(tmp_path, stated, error):
+    source = write(tmp_path / "source", {"0.jpg": photo(0), "t.csv": "file,label,x\n0.jpg,a,seven"})
+    with pytest.raises(tfprep.TfprepError, match=error):
+        tfprep.convert(source, tmp_path / "data", keep_columns=["x"], column_types=[stated])

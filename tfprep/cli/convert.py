@@ -64,6 +64,12 @@ def command(
     keep_columns: list[str] | None = option(
         _SOURCE, "NAME", "Store this column as a feature too. Repeats.", flag="--keep-column"
     ),
+    column_types: list[str] | None = option(
+        _SOURCE,
+        "NAME=TYPE",
+        "Store a kept column as int64, float32 or bytes. Default: by its values. Repeats.",
+        flag="--column-type",
+    ),
     schema: SchemaName | None = option(
         _TASK,
         "NAME",
@@ -174,6 +180,7 @@ def command(
     for repeated in (
         "ignore",
         "keep_columns",
+        "column_types",
         "targets",
         "rename_classes",
         "only_classes",

@@ -2,12 +2,16 @@
 
 import math
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import replace
+
+import numpy as np
 
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ColumnWarning
-from tfprep.sources.model import ExtraType, Part, Source
+from tfprep.errors import DataError
+from tfprep.sources.model import Part, Source
+from tfprep.sources.options import ExtraType
 from tfprep.text import storable
 
 # No leading zeros or plus signs: `007` and `+4420` are codes, and would not survive as numbers.
@@ -21,8 +25,8 @@ _CASTS: dict[ExtraType, Callable[[str], str | int | float]] = {
 }
 
 
-def with_typed_extras(source: Source) -> Source:
-    """Return the source with each kept column as numbers, if all of its values are numbers."""
+def with_typed_extras(source: Source, stated: Mapping[str, ExtraType]) -> Source:
+    """Return the source with each kept column in its `stated` type, or else in its evident one."""
     names = dict.fromkeys(name for part in source.parts for name in part.extras if name not in source.targets)
     if not (names or source.targets):
         return source
@@ -31,8 +35,11 @@ def with_typed_extras(source: Source) -> Source:
         values: set[str] = set()
         for part in source.parts:
             values.update(map(str, part.extras[name]))
-        types[name] = _type_of(values)
-        _warn_of_text(name, values)
+        if name in stated:
+            _require_type(name, values, stated[name])
+        else:
+            _warn_of_text(name, values)
+        types[name] = stated.get(name) or evident_type(values)
     parts = [_typed_part(part, source, types) for part in source.parts]
     return replace(source, parts=parts, extra_types=types | dict.fromkeys(source.targets, "float32"))
 
@@ -52,7 +59,18 @@ def _warn_of_text(name: str, values: set[str]) -> None:
         warn(ColumnWarning.KEPT_AS_TEXT, name=name, example=texts[0])
 
 
-def _type_of(values: set[str]) -> ExtraType:
+def _require_type(name: str, values: set[str], kind: ExtraType) -> None:
+    for value in sorted(values):
+        try:
+            np.array(_CASTS[kind](value), object if kind == "bytes" else kind)
+        except (ValueError, OverflowError):
+            raise DataError(
+                f"--column-type makes {name} {kind}, and it holds {value!r}. Correct that cell, or the type."
+            ) from None
+
+
+def evident_type(values: Collection[str]) -> ExtraType:
+    """Return the type that a column with these cells gets, if none is stated."""
     if all(map(_WHOLE.fullmatch, values)):
         return "int64"
     return "float32" if any(values) and all(map(_NUMBER.fullmatch, values)) else "bytes"

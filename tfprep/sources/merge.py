@@ -14,18 +14,19 @@ from tfprep.sources.class_names import agreed_mask_names
 from tfprep.sources.items import ListedImages
 from tfprep.sources.kept_columns import with_typed_extras
 from tfprep.sources.model import Indices, Items, Part, PixelRows, Source
+from tfprep.sources.options import ExtraType
 from tfprep.storage.location import Location
 
 _NAMES_AT_ONCE = 65536
 
 
-def merge(located: Sequence[tuple[Location, Source]]) -> Source:
+def merge(located: Sequence[tuple[Location, Source]], stated_types: Mapping[str, ExtraType]) -> Source:
     """Return one source, whose kept columns have their types.
 
     A source that is given twice counts once. If sample names clash, all get their source's name as a prefix.
     """
     merged = located[0][1] if len(located) == 1 else _combined(located)
-    return _with_default_split(with_typed_extras(merged))
+    return _with_default_split(with_typed_extras(merged, stated_types))
 
 
 def _combined(located: Sequence[tuple[Location, Source]]) -> Source:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Literal, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -24,10 +24,10 @@ if TYPE_CHECKING:  # Every worker process imports this module, and few need thes
     from tfprep.images.mask_files import MaskLegend
     from tfprep.schema.objects import Objects
     from tfprep.sources.objects import ObjectLists
-    from tfprep.storage.strings import Strings
+    from tfprep.sources.options import ExtraType
+from tfprep.storage.strings import Strings
 
 Indices: TypeAlias = NDArray[np.int64]
-ExtraType: TypeAlias = Literal["bytes", "int64", "float32"]
 _Column = TypeVar("_Column", bound="NDArray[Any] | Items | ObjectLists | Strings | None")
 
 NO_MASK = "image without a mask"

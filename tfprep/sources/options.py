@@ -2,11 +2,14 @@
 
 import codecs
 from dataclasses import dataclass
-from typing import Literal, NamedTuple, TypeAlias, get_args
+from typing import Literal, NamedTuple, TypeAlias, cast, get_args
 
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import UsageError, require_at_least, require_choice, require_pattern
 from tfprep.storage.location import PathArg
+
+ExtraType: TypeAlias = Literal["bytes", "int64", "float32"]
+"""The type in which a kept column is stored."""
 
 Format: TypeAlias = Literal[
     "folder",
@@ -93,6 +96,8 @@ class SourceOptions:
     label_column: str | None = None
     label_separator: str | None = None
     keep_columns: tuple[str, ...] = ()
+    column_types: tuple[str, ...] = ()
+    """`NAME=TYPE` for the kept columns whose type does not follow from their values."""
     text_encoding: str | None = None
     """The encoding of tables, annotations and class files that are not Unicode."""
     masks: "PathArg | None" = None
@@ -133,6 +138,20 @@ class SourceOptions:
             texts = value if isinstance(value, tuple) else (value,)
             if "" in texts:
                 raise UsageError(f"{flag} is empty. Is a shell or Make variable unset?")
+        self.stated_types()
+
+    def stated_types(self) -> dict[str, ExtraType]:
+        """Return the type of each column in `column_types`. Raises `UsageError`."""
+        types: dict[str, ExtraType] = {}
+        for text in self.column_types:
+            name, _, kind = str(text).rpartition("=")
+            if name not in self.keep_columns or kind not in get_args(ExtraType):
+                raise UsageError(
+                    f"--column-type is {text!r}. Give NAME=TYPE, with the name of a --keep-column, "
+                    "and int64, float32 or bytes."
+                )
+            types[name] = cast(ExtraType, kind)
+        return types
 
     @property
     def has_schema(self) -> bool:

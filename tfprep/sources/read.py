@@ -41,7 +41,7 @@ def read_source(
     sources = with_argument_splits(sources, locations, splits)
     named = list(zip(locations, sources, strict=True))
     refuse_unused_flags(options, {str(location): source.format for location, source in named})
-    merged = merge(named)
+    merged = merge(named, options.stated_types())
     if len({part.split for part in merged.parts}) > 1 and not merged.numbered:
         from tfprep.sources.labels import with_one_spelling
 

@@ -23,8 +23,9 @@ from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids, id_shifts, shifted
 from tfprep.sources.merge import require_one_kind
-from tfprep.sources.model import ExtraType, Items, Labels, Origin, Part, RecordFacts, Source
+from tfprep.sources.model import Items, Labels, Origin, Part, RecordFacts, Source
 from tfprep.sources.objects import ObjectLists
+from tfprep.sources.options import ExtraType
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords, origin_of, records_of
 from tfprep.sources.record_rows import RecordRow, RecordRowReader
 from tfprep.sources.relabel import APART, union_of_classes

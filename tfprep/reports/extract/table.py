@@ -15,12 +15,14 @@ from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.layout import FileLayout
 from tfprep.reports.extract.samples import ClassIds, ExtractedSample, SampleDescription
 from tfprep.schema.labels import Classes, Label
+from tfprep.sources.kept_columns import evident_type
 from tfprep.sources.opening.text import tidied
 from tfprep.sources.tables.cells import is_missing, whole_number
 from tfprep.text import spreadsheet_cell
 
 _TABLE = "labels.csv"
 _SEPARATOR = "|"
+_TYPES = {int: "int64", float: "float32", bytes: "bytes"}
 _LIKE_SEVERAL_LABELS = re.compile(r"\[.*|.*[|;].*|\d+(?:\W+\d+)+", re.DOTALL)
 
 
@@ -40,6 +42,8 @@ class TableLayout(FileLayout):
         self._columns = [*description.targets, *description.columns]
         self._list_columns: set[str] = set()
         """The columns in which a sample had several values. A cell holds one, so they are left out."""
+        self._types: dict[str, str] = {}
+        """The type in which each column is stored."""
         self._writes_ids = False
         # Unlabelled samples get a blank column, or convert would seek labels in other columns or in folders.
         only_targets = description.targets and not (description.has_labels or description.columns)
@@ -56,6 +60,8 @@ class TableLayout(FileLayout):
             values = sample.columns.get(column, ())
             if len(values) > 1:
                 self._list_columns.add(column)
+            if values:
+                self._types[column] = _TYPES[type(values[0])]
             cells.append(_cell(values))
         self._rows.append(_SampleRow(f"{folder}/{name}", split, sample.labels, cells))
 
@@ -86,8 +92,19 @@ class TableLayout(FileLayout):
         if self._writes_ids:
             flags.append("--keep-ids")
         for name in self.kept_extras():
-            flags += ["--target" if name in self.description.targets else "--keep-column", name]
+            flags += self._column_flags(name)
         return flags
+
+    def _column_flags(self, name: str) -> list[str]:
+        if name in self.description.targets:
+            return ["--target", name]
+        place = self._columns.index(name)
+        cells = {row.cells[place] for row in self._rows}
+        evident, stored = evident_type(cells), self._types.get(name)
+        # Records that lack a whole number leave blanks, which only a float can hold.
+        if stored in (None, evident) or (stored == "int64" and "" in cells):
+            return ["--keep-column", name]
+        return ["--keep-column", name, "--column-type", f"{name}={stored}"]
 
     def _heading(self, name: str) -> str:
         """Return the heading for one of the fixed columns. It differs from every column of the samples."""
