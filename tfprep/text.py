@@ -22,6 +22,11 @@ def storable(text: str) -> str:
     return text if text.isascii() else _SURROGATE.sub(_escape, text)
 
 
+def is_natural_number(text: str) -> bool:
+    """Return whether the text is only digits, and few enough for an int64."""
+    return text.isdecimal() and len(text) < 19
+
+
 def byte_size(size: float) -> str:
     """Format a size as `512 B` or `1.5 MB`, in the decimal units that `--shard-size` reads."""
     for unit in ("B", "kB", "MB", "GB", "TB"):

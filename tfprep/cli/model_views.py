@@ -67,10 +67,11 @@ def show_inspection(found: "ModelInspection") -> None:
             extras,
         ]
     else:
+        saved_by = f"TensorFlow {found.tensorflow_version}" if found.tensorflow_version else ""
         facts = [
             ("format", found.format),
             ("tags", ", ".join(found.tags)),
-            ("saved by", found.tensorflow_version and f"TensorFlow {found.tensorflow_version}"),
+            ("saved by", saved_by),
             ("variables", weights),
             ("assets", some_of(found.assets, 20) or "none"),
             extras,

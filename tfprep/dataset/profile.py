@@ -8,7 +8,8 @@ from itertools import islice
 
 import numpy as np
 
-from tfprep.dataset.manifest import Manifest, agreed_recipe, annotation_conflict, combined_manifest
+from tfprep.dataset.combining import agreed_recipe, annotation_conflict, combined_manifest
+from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.dataset.sampling import GLANCE, SAMPLE, sample_payloads
 from tfprep.diagnostics import Diagnostic, collecting, repeat, warn

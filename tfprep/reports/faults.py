@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
-from tfprep.dataset.manifest import recipe_conflict
+from tfprep.dataset.combining import recipe_conflict
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.records import DatasetWarning

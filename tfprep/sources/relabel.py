@@ -4,7 +4,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
-from tfprep.dataset.manifest import Manifest, agreed_recipe, annotation_conflict, combined_manifest
+from tfprep.dataset.combining import agreed_recipe, annotation_conflict, combined_manifest
+from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import RecordWarning, SourceRemark

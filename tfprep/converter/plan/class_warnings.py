@@ -11,6 +11,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ChangeRemark, ChangeWarning, ClassRemark, ClassWarning
 from tfprep.errors import counted, some_of
 from tfprep.schema.labels import Classes
+from tfprep.text import is_natural_number
 
 _WORD_BREAK = re.compile(r"(?<=[^\W\d_])[_-]+(?=[^\W\d_])|\s+")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
@@ -42,7 +43,7 @@ def warn_of_look_alikes(names: Iterable[str]) -> None:
 
 def are_numbers(names: Iterable[str]) -> bool:
     """Return whether all the names are whole numbers that fit in 64 bits."""
-    return all(name.isdecimal() and len(name) < 19 for name in names)
+    return all(map(is_natural_number, names))
 
 
 def warn_of_text_order(names: Sequence[str]) -> None:

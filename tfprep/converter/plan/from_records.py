@@ -4,7 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from tfprep.converter.options import ConvertOptions, SchemaName
-from tfprep.dataset.manifest import Manifest, joined_recipe, recipe_difference
+from tfprep.dataset.combining import joined_recipe, recipe_difference
+from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError
 from tfprep.images.compose import followed_by

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.dataset.manifest import Manifest, combined_manifest
+from tfprep.dataset.combining import combined_manifest
+from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.profile import Profile, stated_schema
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample

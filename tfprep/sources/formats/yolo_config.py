@@ -12,6 +12,7 @@ from tfprep.sources.objects import MAX_KEYPOINTS
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import tidied, trimmed
 from tfprep.storage.files import File
+from tfprep.text import is_natural_number
 
 MAX_YAML_BYTES = 4 * 10**6
 MAX_YAML_DEPTH = 32
@@ -187,7 +188,7 @@ def _places(stored: object, where: str) -> list[str]:
 def _whole_numbers(stored: object) -> list[int]:
     """Return a list's numbers, or nothing if it holds anything else."""
     texts = stored if isinstance(stored, list) else []
-    are_numbers = all(isinstance(text, str) and text.isdecimal() and len(text) < 19 for text in texts)
+    are_numbers = all(isinstance(text, str) and is_natural_number(text) for text in texts)
     return list(map(int, texts)) if are_numbers else []
 
 

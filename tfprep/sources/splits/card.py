@@ -17,6 +17,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import ascii_head, tidied
 from tfprep.sources.tables.sheet import LABEL_NAMES, plain
 from tfprep.storage.files import File
+from tfprep.text import is_natural_number
 
 DEFAULT_CONFIGURATION = "default"
 
@@ -128,7 +129,7 @@ class DatasetCard:
             infos = [info for info in infos if info.get("config_name") == configuration]
         splits = [split for info in infos for split in _mappings(info.get("splits"))]
         stated = {str(split.get("name")).lower(): str(split.get("num_examples")) for split in splits}
-        return {name: int(size) for name, size in stated.items() if size.isdecimal() and len(size) < 19}
+        return {name: int(size) for name, size in stated.items() if is_natural_number(size)}
 
     def data_files(self, listing: Listing) -> list[DataFiles]:
         """Return the rules of the configuration to read: the default, or the only one that has files here.
