@@ -266,9 +266,15 @@ def test_a_column_keeps_its_type_where_one_split_would_suggest_another(tmp_path,
 
 
 @pytest.mark.parametrize(
-    ("stated", "error"), [("x=int64", "holds 'seven'"), ("x=text", "NAME=TYPE"), ("y=bytes", "NAME=TYPE")]
+    ("stated", "error"),
+    [
+        ("x=int64", "holds '1e40'"),
+        ("x=float32", "holds '1e40'"),
+        ("x=text", "NAME=TYPE"),
+        ("y=bytes", "NAME=TYPE"),
+    ],
 )
 def test_a_type_that_does_not_fit_its_column(tmp_path, stated, error):
-    source = write(tmp_path / "source", {"0.jpg": photo(0), "t.csv": "file,label,x\n0.jpg,a,seven"})
+    source = write(tmp_path / "source", {"0.jpg": photo(0), "t.csv": "file,label,x\n0.jpg,a,1e40"})
     with pytest.raises(tfprep.TfprepError, match=error):
         tfprep.convert(source, tmp_path / "data", keep_columns=["x"], column_types=[stated])

@@ -62,8 +62,9 @@ def _warn_of_text(name: str, values: set[str]) -> None:
 def _require_type(name: str, values: set[str], kind: ExtraType) -> None:
     for value in sorted(values):
         try:
-            np.array(_CASTS[kind](value), object if kind == "bytes" else kind)
-        except (ValueError, OverflowError):
+            with np.errstate(over="raise"):
+                np.array(_CASTS[kind](value), object if kind == "bytes" else kind)
+        except (ValueError, ArithmeticError):
             raise DataError(
                 f"--column-type makes {name} {kind}, and it holds {value!r}. Correct that cell, or the type."
             ) from None
