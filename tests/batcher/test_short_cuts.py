@@ -11,6 +11,7 @@ from tests.support.pictures import noise, saved
 from tests.support.sources import write
 from tfprep.batcher import loop
 from tfprep.batcher.assemble import images, small_files
+from tfprep.batcher.assemble.assembler import BatchAssembler
 from tfprep.errors import DataError
 from tfprep.images.decode import decode
 from tfprep.images.jpeg_parts import JpegFrame
@@ -116,3 +117,19 @@ def test_thumbnails_that_move_as_a_block_equal_those_moved_singly(tmp_path, monk
     assert len(blocks) == 4
     monkeypatch.setattr(images.ImageReader, "moves_as_block", lambda *_: False)
     assert quick == read()
+
+
+@pytest.mark.parametrize(("drop_remainder", "sizes"), [(False, [13, 13, 13, 2]), (True, [13, 13, 13])])
+def test_batches_cut_from_one_block_equal_those_built_singly(tmp_path, monkeypatch, drop_remainder, sizes):
+    images = np.stack([noise(6, 5, 3, seed=seed) for seed in range(41)])
+    np.savez(tmp_path / "a.npz", images=images, labels=np.arange(41))
+    data = tfprep.convert(tmp_path / "a.npz", tmp_path / "data", schema="raw")
+
+    def read():
+        options = {"augment": "shift=2,flip", "normalize": "imagenet", "channels_first": True}
+        return list(tfprep.batches(data, seed=1, batch_size=13, drop_remainder=drop_remainder, **options))
+
+    cut = read()
+    monkeypatch.setattr(BatchAssembler, "_is_one_block", lambda *_: False)
+    assert [len(batch["label"]) for batch in cut] == sizes
+    np.testing.assert_equal(cut, read())

@@ -19,7 +19,7 @@ Transform: TypeAlias = Callable[[dict[str, Any], np.random.Generator], Mapping[s
 """Takes one sample and its own random numbers, and returns the sample."""
 
 DEFAULT_CAPACITY_BYTES = 128_000_000
-"""How much of the stored records is held in memory when no capacity is given."""
+"""The size of the shuffle buffer, and of the cache of decoded PNGs, when no capacity is given."""
 
 WHOLE = (0, 1)
 """The part that is all of a split."""

@@ -32,10 +32,8 @@ def _quotas(root: Path) -> Iterator[int]:
         else:
             continue
         process_group = Path(path.lstrip("/"))
-        for group in (
-            process_group,
-            *process_group.parents,
-        ):  # A limit on any group above this one binds too.
+        # A limit on any group above this one binds too.
+        for group in (process_group, *process_group.parents):
             folder = root / "sys/fs/cgroup" / mount / group
             with suppress(OSError, ValueError):  # No limit reads as `max` or -1.
                 text = " ".join((folder / file).read_text() for file in files)

@@ -25,7 +25,7 @@ if TYPE_CHECKING:  # Every worker process imports this module, and few need thes
     from tfprep.schema.objects import Objects
     from tfprep.sources.objects import ObjectLists
     from tfprep.sources.options import ExtraType
-from tfprep.storage.strings import Strings
+    from tfprep.storage.strings import Strings
 
 Indices: TypeAlias = NDArray[np.int64]
 _Column = TypeVar("_Column", bound="NDArray[Any] | Items | ObjectLists | Strings | None")

@@ -102,9 +102,8 @@ class _CompareTask:
         with closing(pool.map_chunks(work, chunks, singles)) as results:
             for chunk, result in results:
                 if isinstance(result, Crashed):
-                    crash_rejection(
-                        chunk.names()[0], result
-                    )  # Unless it raises, encoding will reject the file.
+                    # Unless it raises, encoding will reject the file.
+                    crash_rejection(chunk.names()[0], result)
                     yield _Compared(no_keys(1), no_fingerprints(1), [b""])
                 else:
                     yield result

@@ -204,9 +204,8 @@ class Tensor(GraphValue):
         return self.graph.op("Range", inputs, "int32").cast(self.dtype)
 
     def take(self, indices: Operand, axis: int = 0) -> "Tensor":
-        if (
-            isinstance(indices, int) and axis >= 0
-        ):  # Slicing out a lone channel is free, and gathering is not.
+        # Slicing out a lone channel is free, and gathering is not.
+        if isinstance(indices, int) and axis >= 0:
             return self[(*[slice(None)] * axis, indices)]
         indices = self.graph.operand(indices, "int32")
         inputs = [self, indices, self.constant(axis, "int32")]

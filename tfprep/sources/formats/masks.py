@@ -54,9 +54,8 @@ def read(listing: Listing) -> Contents:
     mask_listing, masks, all_masks = _chosen_masks(listing)
     # No mask, chosen or not, may be matched as an image.
     images = replace(listing, masks=np.union1d(all_masks, listing.tree.indices(masks.files)))
-    if not (
-        listing.is_only_source or mask_listing is listing
-    ):  # The images of the rest may be in another source.
+    # The images of the rest may be in another source.
+    if not (listing.is_only_source or mask_listing is listing):
         matches = match_sidecars(masks, SidecarFinder(masks, mask_listing, images))
         masks = masks.take(np.unique(matches.entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))

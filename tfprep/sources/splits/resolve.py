@@ -188,9 +188,8 @@ class _Resolver:
             return
         is_file = self._kept & (files >= 0)
         priorities = np.where(claims.codes == UNCLAIMED, TRAIN_PRIORITY, claims.priorities()[claims.codes])
-        highest = np.full(
-            files.max() + 2, -1, np.int64
-        )  # By image. The last is for samples that are no file.
+        # By image. The last is for samples that are no file.
+        highest = np.full(files.max() + 2, -1, np.int64)
         np.maximum.at(highest, files[is_file], priorities[is_file])
         is_outranked = is_file & (priorities < highest[files])
         self._kept &= ~is_outranked

@@ -182,9 +182,8 @@ def _samples_at(
 
 def _card_splits(listing: Listing, samples: SampleIndex) -> Iterator[Statement]:
     """Yield the splits that a card gives loose images, or the files that annotate them."""
-    if (
-        listing.is_single_file or not (samples.files >= 0).all()
-    ):  # Containers follow the card as they are chosen.
+    # Containers follow the card as they are chosen.
+    if listing.is_single_file or not (samples.files >= 0).all():
         return
     card = DatasetCard.find(listing)
     rules = [rule for rule in card.data_files(listing) if rule.split]
