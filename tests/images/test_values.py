@@ -1,5 +1,8 @@
 """A value range is found from the values, and turns more than 8 bits into bytes."""
 
+import sys
+
+import imagecodecs
 import numpy as np
 import pytest
 from hypothesis import given
@@ -7,6 +10,7 @@ from hypothesis import strategies as st
 
 from tests.support.pictures import plain_png, ramp, saved, tiff
 from tfprep import UsageError
+from tfprep.errors import MissingExtraError
 from tfprep.images.prepare import measure_file, prepare_file
 from tfprep.images.recipe import Recipe, ValueRange, parse_bands, parse_value_range
 from tfprep.images.values import Extent, scaled
@@ -103,3 +107,57 @@ def test_bad_ranges(text):
 def test_bad_bands(text):
     with pytest.raises(UsageError, match="--bands"):
         parse_bands(text)
+
+
+COLOURS = np.dstack([VALUES, VALUES[::-1], VALUES // 2])
+
+
+def jpeg_2000(values, **options):
+    return imagecodecs.jpeg2k_encode(values, reversible=True, **options)
+
+
+@pytest.mark.parametrize(
+    "file",
+    [
+        jpeg_2000(COLOURS),
+        jpeg_2000(COLOURS, codecformat="j2k", bitspersample=12),
+        b"P6 20 20 65535\n" + COLOURS.astype(">u2").tobytes(),
+        b"P6\n# a comment\n20 20\n4095\n" + COLOURS.astype(">u2").tobytes(),
+        b"P3 20 20 4095\n" + " ".join(map(str, COLOURS.ravel())).encode(),
+    ],
+    ids=["JPEG 2000", "codestream of 12 bits", "Netpbm", "Netpbm of 12 bits", "Netpbm as text"],
+)
+def test_deep_colour_follows_the_range(file):
+    recipe = Recipe(value_range=ValueRange(0, 4095))
+    assert measure_file(file, None, 400).span == (0, 4095)
+    assert prepare_file(file, recipe, raw=True).data == (COLOURS >> 4).astype(np.uint8).tobytes()
+    assert prepare_file(file[:-200], recipe).reason in ("truncated", "corrupt")
+
+
+def test_a_deep_jpeg_2000_is_put_on_white():
+    alpha = np.full((20, 20), 0xFFFF, np.uint16)
+    alpha[:10] = 0
+    file = jpeg_2000(np.dstack([COLOURS, alpha]))
+    expected = (COLOURS >> 4).astype(np.uint8)
+    expected[:10] = 255
+    assert prepare_file(file, Recipe(value_range=ValueRange(0, 4095)), raw=True).data == expected.tobytes()
+
+
+def test_only_deep_colour_in_a_jpeg_2000_needs_the_extra(monkeypatch):
+    colour = jpeg_2000(COLOURS)
+    monkeypatch.setitem(sys.modules, "imagecodecs", None)
+    assert measure_file(saved(VALUES, "JPEG2000"), None, 400).span == (0, 4095)
+    with pytest.raises(MissingExtraError, match="tiff"):
+        measure_file(colour, None, 400)
+
+
+@pytest.mark.parametrize("dtype", [np.uint8, np.uint16])
+def test_the_infrared_of_a_jpeg_2000_is_not_taken_for_alpha(dtype):
+    bands = (np.dstack([COLOURS, VALUES]) >> 4).astype(dtype)
+    assert "--bands" in prepare_file(jpeg_2000(bands, codecformat="j2k"), Recipe()).detail
+
+
+def test_the_alpha_that_a_jpeg_2000_declares_may_be_soft():
+    grey_and_alpha = np.dstack([np.zeros((20, 20), np.uint8), ramp(0, 255, np.uint8)])
+    stored = prepare_file(saved(grey_and_alpha, "JPEG2000"), Recipe(channels=1), raw=True)
+    assert stored.data == (255 - grey_and_alpha[..., 1]).tobytes()

@@ -42,6 +42,10 @@ def open_image(data: bytes, bands: Bands | None = None) -> ImageFile:
         from tfprep.images.tiff import TiffImage
 
         return TiffImage(data, bands)
+    if name in ("JPEG 2000", "Netpbm"):
+        from tfprep.images.deep_formats import Jpeg2000File, NetpbmFile
+
+        return NetpbmFile(data) if name == "Netpbm" else Jpeg2000File(data)
     if name:
         from tfprep.images.other_formats import OtherFile
 

@@ -24,16 +24,13 @@ from tfprep.images.picture import (
     CORRUPT,
     FIRST_FRAME,
     FROM_CMYK,
-    FROM_DEEP_COLOUR,
     ON_WHITE,
     ROTATED,
     TOO_MANY_PIXELS,
     TRUNCATED,
-    UNSUPPORTED,
     BadImageError,
     Numbers,
     Picture,
-    Pixels,
     depth_repairs,
 )
 
@@ -48,7 +45,6 @@ _PLUGINS = {
     "WebP": "WebP",
 }
 _WIDTH, _HEIGHT = 256, 257
-_CODESTREAM = b"\xff\x4f\xff\x51"
 _SAYS_TRUNCATED = re.compile("truncat|not enough|insufficient|end of file|unexpected end", re.IGNORECASE)
 # Lossless AVIF and HEIF store RGB itself, which their colour box tells by a matrix of zero.
 _IDENTITY_MATRIX = re.compile(rb"colrnclx....\0\0", re.DOTALL)
@@ -83,27 +79,18 @@ class OtherFile:
         return self._picture
 
     def _decoded_picture(self) -> Picture:
-        white = self._white()
         numbers = self.numbers()
-        is_cut_down = numbers.dtype == np.uint8 and white > 255  # Pillow has no colour of over 8 bits.
-        if is_cut_down and self._name == "JPEG 2000":
-            numbers = self._with_white_restored(numbers)
-        if numbers.dtype.kind in "iu" and numbers.dtype != np.uint8:
-            numbers = self._as_stored(numbers, white)
         repairs = [f"converted from {self._name}", *depth_repairs(numbers)]
         if self._has_more_frames():
             repairs.append(FIRST_FRAME)
         if self._image.mode == "CMYK":
             repairs.append(FROM_CMYK)
-        if is_cut_down:
-            repairs.append(FROM_DEEP_COLOUR)
         if is_transparent(numbers):
             repairs.append(ON_WHITE)
         if self.orientation != UPRIGHT:
             repairs.append(ROTATED)
         upright = turn_upright(on_white(numbers), self.orientation)
-        deep_white = min(white, 0xFFFF) if numbers.dtype == np.uint16 else None
-        return Picture(upright, self._is_lossless(), tuple(repairs), white=deep_white)
+        return Picture(upright, self._is_lossless(), tuple(repairs))
 
     def numbers(self) -> Numbers:
         """Return [H, W, C]: one channel of more than 8 bits, or 8-bit grey or RGB with any alpha."""
@@ -125,42 +112,6 @@ class OtherFile:
             if image.mode != mode:
                 image = image.convert(mode)
         return np.atleast_3d(np.asarray(image))
-
-    def _with_white_restored(self, samples: Pixels) -> Pixels:
-        """Restore the brightest samples of a deep JPEG 2000, which Pillow rounds up to 256 and so to 0.
-
-        Declared one bit deeper, a lossless file decodes to the middle half of the range, where none wraps.
-        """
-        if samples.all():
-            return samples
-        data = bytearray(self._data)
-        for place in _depth_offsets(self._data):
-            data[place] += 1
-        halved = OtherFile(bytes(data), self._name).numbers()
-        if self._image.mode == "CMYK" or halved.min() < 32:
-            bits = self._white().bit_length()
-            kind = f"lossy or CMYK JPEG 2000 of {bits} bits, whose white cannot be told from black"
-            raise BadImageError(UNSUPPORTED, f"{kind}; save it as PNG or TIFF")
-        return np.where((samples == 0) & (halved > 127), np.uint8(255), samples)
-
-    def _white(self) -> int:
-        """Return the highest value that the header allows. Loading the pixels makes Pillow forget it."""
-        if self._name == "JPEG 2000":
-            bits = max(((self._data[place] & 0x7F) + 1 for place in _depth_offsets(self._data)), default=8)
-            return (1 << bits) - 1
-        if self._name == "Netpbm" and self._image.tile and self._image.tile[0].codec_name != "raw":
-            stated = self._image.tile[0].args[-1]
-            return stated if isinstance(stated, int) else 255
-        return 0xFFFF if self._image.mode.startswith("I") else 255
-
-    def _as_stored(self, numbers: Numbers, white: int) -> Numbers:
-        """Undo Pillow's stretch to 16 bits, since a value range refers to the file's own values."""
-        if white >= 0xFFFF:
-            return numbers.astype(np.uint16)
-        if self._name == "JPEG 2000":
-            return (numbers >> (16 - white.bit_length())).astype(np.uint16)
-        stored: Numbers = np.rint(numbers * (white / 0xFFFF)).astype(np.uint16)
-        return stored
 
     def _has_more_frames(self) -> bool:
         if self._name == "PSD":  # Its frames are layers, and the picture is all of them.
@@ -215,14 +166,6 @@ def _read_or_raise(image: Any, size: int) -> bytes:
     if not data:
         raise OSError("the file is truncated")
     return bytes(data)
-
-
-def _depth_offsets(data: bytes) -> range:
-    """Return the offset of each channel's depth in a JPEG 2000, where the SIZ segment gives three bytes."""
-    search_from = 0 if data.startswith(_CODESTREAM) else data.find(b"jp2c")
-    start = data.find(_CODESTREAM, search_from) + 42
-    channels = int.from_bytes(data[start - 2 : start])
-    return range(start, min(start + 3 * channels, len(data)), 3)
 
 
 def _webp_codec(data: bytes) -> bytes:
