@@ -68,6 +68,37 @@ def test_the_range_holds_until_the_flag_changes_it(tmp_path):
     assert peaks(out) == {"a/old.png": 63, "a/new.png": 255}
 
 
+def test_a_clean_build_with_the_lock_gets_the_same_range(tmp_path):
+    source, lock = write(tmp_path / "s", deep(old=1023)), tmp_path / "data.lock"
+    tfprep.convert(source, tmp_path / "out", lock=lock)
+    write(source, deep(new=1060))
+    for out in tmp_path / "out", tmp_path / "clean":
+        tfprep.convert(source, out, lock=lock)
+        assert stored_range(out) == [0, 1023]
+        assert peaks(out) == {"a/old.png": 255, "a/new.png": 255}
+    tfprep.convert(source, tmp_path / "clean", lock=lock, value_range="0:4095")
+    tfprep.convert(source, tmp_path / "out", lock=lock)
+    assert stored_range(tmp_path / "out") == [0, 4095]
+
+
+def test_the_range_in_a_lock_is_of_its_bands(tmp_path):
+    stack = tiff(np.stack([ramp(0, 1023), ramp(0, 65535)]), photometric="minisblack")
+    source, lock = write(tmp_path / "s", {"a/stack.tif": stack}), tmp_path / "data.lock"
+    tfprep.convert(source, tmp_path / "first", lock=lock, bands=0)
+    assert "range 0:1023 bands=0" in lock.read_text().splitlines()
+    tfprep.convert(source, tmp_path / "second", lock=lock, bands=1)
+    assert stored_range(tmp_path / "second") == [0, 65535]
+
+
+@pytest.mark.parametrize("line", ["range 0:255", "range 9:1", "range 0:1023 bands=x"])
+def test_a_second_or_malformed_range_in_a_lock_is_refused(tmp_path, line):
+    source, lock = write(tmp_path / "s", deep(old=1023)), tmp_path / "data.lock"
+    tfprep.convert(source, tmp_path / "out", lock=lock)
+    lock.write_text(f"{lock.read_text()}{line}\n")
+    with pytest.raises(DataError, match=r"line 4 .*`range"):
+        tfprep.convert(source, tmp_path / "out", lock=lock)
+
+
 def test_another_source_that_overwrites_gets_its_own_range(tmp_path):
     tfprep.convert(write(tmp_path / "s", deep(old=1023)), tmp_path / "out")
     tfprep.convert(write(tmp_path / "t", deep(new=4095)), tmp_path / "out", overwrite=True)

@@ -1,12 +1,15 @@
 """What format version 3 stored must open in every later release. Never regenerate `version3/`."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 
 import tfprep
-from tests.support.pictures import saved, tiff
+from tests.support.converted import examples, manifest
+from tests.support.pictures import ramp, saved, tiff
+from tests.support.sources import write
 
 STORED = Path(__file__).parent / "version3"
 RED, GREY = [200, 20, 10], [114] * 3
@@ -34,3 +37,14 @@ def test_a_dataset_and_an_export_keep_their_bands_and_value_range(tmp_path):
     (tmp_path / "a.tif").write_bytes(tiff(pages, photometric="minisblack"))
     [row] = tfprep.predict(STORED / "scaled", tmp_path / "a.tif")
     assert row["y"] == [[[200, 100, 0]] * 2]
+
+
+def test_a_lock_file_keeps_its_ids_splits_and_value_range(tmp_path):
+    names = "ant/1.png", "dog/2.png", "dog/3.png", "eel/4.png", "eel/5.png"
+    files = {name: saved(ramp(low, 1023), "PNG") for low, name in enumerate(names)}
+    lock = shutil.copy(STORED / "splits.lock", tmp_path)
+    tfprep.convert(write(tmp_path / "s", files), tmp_path / "out", lock=lock, group_similar=False)
+    assert (tmp_path / "out/labels.txt").read_text().split() == ["dog", "eel", "ant"]
+    assert manifest(tmp_path / "out")["recipe"]["value_range"] == [0, 2000]
+    held_out = {example["image/filename"][0] for example in examples(tmp_path / "out", "val")}
+    assert held_out == {b"dog/3.png", b"eel/5.png"}

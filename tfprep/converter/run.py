@@ -24,7 +24,7 @@ from tfprep.converter.plan.planner import ConvertPlan, make_plan
 from tfprep.converter.plan.recall import with_locked_shares
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.plan.value_range import (
-    range_in_manifest,
+    earlier_range,
     report_decoding,
     with_known_range,
     with_measured_range,
@@ -207,7 +207,9 @@ class ConvertRun:
         source, options = self._read(with_locked_shares(request.options, lock), runner)
         last = LastRun.of(self._destination)
         is_replaced = request.overwrite and (last is None or last.decisions.source != request.source_key)
-        old_range = None if is_replaced else range_in_manifest(self._destination.old_manifest, options)
+        old_manifest = None if is_replaced else self._destination.old_manifest
+        locked_recipe = self._lock.recipe if self._lock else None
+        old_range = earlier_range(locked_recipe, old_manifest, options)
         source, value_range = with_scaled_arrays(source, options, old_range)
         in_out = self._decisions_in_out(last, source, options)
         history = History(in_out, lock, self._drafts(), request.source_key, request.overwrite)

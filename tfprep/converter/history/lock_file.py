@@ -1,6 +1,7 @@
-"""`--lock FILE`: the class ids and each sample's split, as sorted lines that git can merge.
+"""`--lock FILE`: the class ids, each sample's split and any value range, as sorted lines that git can merge.
 
     class "cat" 0 number=17 samples=03b1c2a9f0e47d15,9f2c41d07be3a655
+    range 0:4095 bands=3,2,1
     sample "cat/001.jpg" train 9f2c41d07be3a655
     seed 0
     split train=0.8,val=0.2
@@ -21,6 +22,7 @@ from tfprep.converter.history.decisions import Assignments, Decisions, KnownClas
 from tfprep.converter.history.digests import Keys, text_key
 from tfprep.converter.options import format_fractions, parse_fractions
 from tfprep.errors import DataError, UsageError
+from tfprep.images.recipe import Recipe, parse_bands, parse_value_range
 from tfprep.iterables import batched
 from tfprep.schema.labels import Classes
 from tfprep.storage.location import Location
@@ -40,6 +42,7 @@ _SAMPLE = re.compile(
     rf"sample\s+{_NAME}\s+(?P<split>\S+)(?:\s+(?P<digest>[0-9a-f]{{16}})(?:\s+(?P<group>[0-9a-f]{{16}}))?)?"
 )
 _SETTING = re.compile(r"(?P<key>seed(?=\s+[0-9]{1,20}$)|split)\s+(?P<value>.+)")
+_RANGE = re.compile(r"range\s+(?P<values>\S+)(?:\s+bands=(?P<bands>\S+))?")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 _LINE_END = re.compile(r"\r\n?|\n")
 _SAMPLES_OF_A_CLASS = 16
@@ -71,10 +74,14 @@ class LockFile:
         if text.strip():
             self._parsed.read(self._lines)
         self.decisions = Decisions(str(file), self._parsed.classes(), self._parsed.assignments())
+        self.recipe = self._parsed.recipe
+        """The value range, and the bands that it was measured on. The lock holds no other step."""
 
-    def update(self, classes: KnownClasses, divided: DividedSamples | None) -> None:
+    def update(self, classes: KnownClasses, divided: DividedSamples | None, recipe: Recipe | None) -> None:
         """Write what a run has decided. An unchanged file keeps its time, so that Make rebuilds nothing."""
         lines = set(self._class_lines(classes if classes.listed else self.decisions.classes))
+        if recipe and recipe.value_range:
+            lines.add(_range_line(recipe))
         if divided:
             lines.update(self._split_lines(divided))
         else:
@@ -139,6 +146,13 @@ def _samples_to_list(listed: list[int], members: Keys, still_labelled: Container
     return [digest for digest in listed if digest in member_set or digest not in still_labelled]
 
 
+def _range_line(recipe: Recipe) -> str:
+    line = f"range {recipe.value_range}"
+    if recipe.bands:
+        line += " bands=" + ",".join(map(str, recipe.bands))
+    return line
+
+
 def _sample_lines(names: Iterator[str], rows: Assignments) -> Iterator[str]:
     splits = list(rows.shares)
     for name, digest, group, split in zip(names, rows.digests, rows.groups, rows.splits, strict=True):
@@ -156,6 +170,7 @@ class _Parser:
     where: str
     names: list[str] = field(default_factory=list)
     """The names of the samples."""
+    recipe: Recipe | None = None
     _rows: dict[tuple[str, int], tuple[str, int, int]] = field(default_factory=dict)
     """The split, group and line of each name and digest."""
     _classes: dict[int, str] = field(default_factory=dict)
@@ -192,6 +207,8 @@ class _Parser:
                 raise self._fault(number, conflict)
         elif match := _CLASS.fullmatch(line):
             self._read_class(match, number)
+        elif match := _RANGE.fullmatch(line):
+            self._read_range(match, number)
         elif match := _SETTING.fullmatch(line):
             if self._settings.setdefault(match["key"], match["value"]) != match["value"]:
                 raise self._fault(number, f"is a second `{match['key']}` line. Keep one side's whole file.")
@@ -211,6 +228,15 @@ class _Parser:
             self._numbers[name] = int(match["number"])
         if match["samples"]:
             self._members.update((int(digest, 16), class_id) for digest in match["samples"].split(","))
+
+    def _read_range(self, match: re.Match[str], number: int) -> None:
+        try:
+            recipe = Recipe(value_range=parse_value_range(match["values"]), bands=parse_bands(match["bands"]))
+        except UsageError:
+            raise self._fault(number, "is not like `range 0:4095`. Correct it, or delete it.") from None
+        if self.recipe not in (None, recipe):
+            raise self._fault(number, "is a second `range` line. Keep one of them.")
+        self.recipe = recipe
 
     def classes(self) -> KnownClasses:
         """Return the classes. An id whose line was deleted stays vacant, so that the others keep theirs."""

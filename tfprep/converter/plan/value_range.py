@@ -1,4 +1,4 @@
-"""Finds the one value range of a dataset: from the flag, from the dataset in OUT, or from the images.
+"""Finds the one value range of a dataset: from the flag, the lock file, the dataset in OUT, or the images.
 
 Most sources have no image of more than 8 bits, and are not read to find that out. Encoding stops at the first
 such image that it meets without a range, and only then are the files measured.
@@ -29,10 +29,11 @@ from tfprep.sources.model import ImageFiles, Items, Source
 _MOST_OVERSHOOT = 0.05  # Of the range. New images nearly always pass a range that was fitted to the old ones.
 
 
-def range_in_manifest(old: Manifest | None, options: ConvertOptions) -> ValueRange | None:
-    """Return the range of the dataset in OUT, unless it was measured on other bands."""
-    if old and old.recipe and old.recipe.bands == options.recipe.bands:
-        return old.recipe.value_range
+def earlier_range(locked: Recipe | None, old: Manifest | None, options: ConvertOptions) -> ValueRange | None:
+    """Return the lock file's range, or else that of the dataset in OUT, unless it is of other bands."""
+    for recipe in locked, old.recipe if old else None:
+        if recipe and recipe.bands == options.recipe.bands:
+            return recipe.value_range
     return None
 
 

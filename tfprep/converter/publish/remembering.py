@@ -46,4 +46,4 @@ def update_lock(lock: "LockFile", plan: ConvertPlan, memory: LastRun) -> None:
     if splitter:
         names = splitter.samples.each_name()
         divided = DividedSamples(names, splitter.present(), splitter.absent(for_lock=True))
-    lock.update(memory.decisions.classes, divided)
+    lock.update(memory.decisions.classes, divided, plan.manifest.recipe)
