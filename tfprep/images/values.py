@@ -122,6 +122,12 @@ def _table_of_16_bits(value_range: ValueRange) -> Pixels:
     return _levels(np.arange(1 << 16), value_range).astype(np.uint8)
 
 
+def unscaled(pixels: Pixels, value_range: ValueRange) -> NDArray[np.float32]:
+    """Return values that the formula for integers scales to these pixels: the middle of each step."""
+    middles = value_range.low + (np.arange(256) + 0.5) / value_range.scale
+    return middles.astype(np.float32).take(pixels)
+
+
 def in_bytes(picture: Picture, value_range: ValueRange | None = None) -> Pixels:
     """Return opaque pixels of 8 bits. Without a range, the file's depth gives one, or else its values do."""
     pixels = picture.pixels

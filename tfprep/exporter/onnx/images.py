@@ -7,10 +7,26 @@ from tfprep.exporter.onnx.graph import Value
 from tfprep.exporter.onnx.resize import resize
 from tfprep.exporter.plan.image_input import ImageInput
 from tfprep.exporter.steps import GraphGeometry, Resampling, build_geometry
+from tfprep.images.recipe import Recipe, ValueRange
 from tfprep.models.onnx.names import GEOMETRY_NAMES
 
 _PLANE = (1, 2)
 """The axes of the height and the width."""
+_DECODERS_RANGES = (ValueRange(0, 1), ValueRange(0, 255), ValueRange(0, 0xFFFF))
+"""Any decoder's own bytes follow these ranges."""
+
+
+def range_to_apply(recipe: Recipe) -> ValueRange | None:
+    """Return the value range if the graph must apply it, since a client's decoder would give other bytes."""
+    return None if recipe.value_range in _DECODERS_RANGES else recipe.value_range
+
+
+def scale_values(values: Value, value_range: ValueRange) -> Value:
+    """Scale float32 to bytes, as `tfprep.images.values` scales integers. NaN is black."""
+    low, high = value_range
+    # Dividing last keeps float32 exact for 16 bits.
+    levels = (values - low) * 256 / (high - low)
+    return levels.at_most(255).where(levels >= 0, 0).apply("Floor").cast("uint8")
 
 
 def prepare_images(images: Value, image: ImageInput) -> tuple[Value, GraphGeometry[Value]]:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 from tfprep.errors import DataError, UsageError
 from tfprep.exporter.detections import choose_boxes, detections
 from tfprep.exporter.onnx.graph import Dimensions, OnnxGraph, Value
-from tfprep.exporter.onnx.images import prepare_images
+from tfprep.exporter.onnx.images import prepare_images, range_to_apply, scale_values
 from tfprep.exporter.onnx.splice import assemble, call_model
 from tfprep.exporter.onnx.trained_model import TrainedOnnx, read_trained
 from tfprep.exporter.onnx.trial import try_out
@@ -30,6 +30,7 @@ from tfprep.exporter.steps import (
     target_values,
 )
 from tfprep.exporter.targets import BuiltVersion, Endpoints, InputPlanner, OpenModel, ServingOptions
+from tfprep.images.recipe import ValueRange
 from tfprep.models.find import ONNX_FILE
 from tfprep.models.onnx.model import read_onnx, signature_of
 from tfprep.models.onnx.names import CARD_KEY, FLOAT_PIXELS, RECORDS_KEY
@@ -76,10 +77,12 @@ def _build(
             "--feature-default": any(feature.default is not None for feature in features),
         }
     )
-    graph = _build_graph(plan, model)
+    image = plan.input_plan.image
+    # Triton's backend decodes the files, and applies the range as it does.
+    value_range = range_to_apply(image.recipe) if image and not options.triton else None
+    graph = _build_graph(plan, model, value_range)
     signature = signature_of(graph.proto)
     metadata = {CARD_KEY: plan.card.to_bytes().decode()}
-    image = plan.input_plan.image
     if image:
         metadata[RECORDS_KEY] = json.dumps(asdict(replace(image.records, recipe=None)))
     files = assemble(model, graph, metadata)
@@ -103,10 +106,12 @@ def _refuse(flags: dict[str, bool]) -> None:
             raise UsageError(f"{flag} is for SavedModels, and cannot apply to an ONNX model. Leave it out.")
 
 
-def _build_graph(plan: ExportPlan, model: TrainedOnnx) -> OnnxGraph:
+def _build_graph(plan: ExportPlan, model: TrainedOnnx, value_range: ValueRange | None) -> OnnxGraph:
     graph = OnnxGraph()
     input_plan = plan.input_plan
-    inputs = _add_inputs(graph, input_plan)
+    inputs = _add_inputs(graph, input_plan, "float32" if value_range else "uint8")
+    if value_range:
+        inputs[IMAGES] = scale_values(inputs[IMAGES], value_range)
     # An empty request is run on one blank sample: many models fail on none, and Resize can crash on it.
     one_if_any = next(iter(inputs.values())).length().at_most(1)
     features = {name: value.with_blanks(1 - one_if_any) for name, value in inputs.items()}
@@ -163,12 +168,12 @@ def _suppress(corners: Value, scores: Value, iou: float, least_score: float) -> 
     return scores.where(is_kept > 0, 0).top_k(scores.length(1).at_most(MOST_BOXES))
 
 
-def _add_inputs(graph: OnnxGraph, input_plan: InputPlan) -> dict[str, Value]:
+def _add_inputs(graph: OnnxGraph, input_plan: InputPlan, image_dtype: str) -> dict[str, Value]:
     batch = input_plan.batch_size or _BATCH
     inputs = {}
     image = input_plan.image
     if image:
-        inputs[IMAGES] = graph.input("uint8", (batch, "height", "width", image.recipe.channels), IMAGES)
+        inputs[IMAGES] = graph.input(image_dtype, (batch, "height", "width", image.recipe.channels), IMAGES)
     for spec in input_plan.features.values():
         inputs[spec.name] = graph.input(feature_dtype(spec), (batch, *spec.shape), spec.name)
     return inputs

@@ -19,6 +19,7 @@ from tfprep.errors import DataError
 from tfprep.images.geometry import plan_geometry
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Recipe, Size, parse_size
+from tfprep.images.values import unscaled
 from tfprep.models.card import Card
 from tfprep.models.onnx.model import OnnxModel, onnx
 from tfprep.models.onnx.names import FLOAT_PIXELS, GEOMETRY_NAMES, RECORDS_KEY
@@ -89,7 +90,7 @@ class _OnnxSession:
             raise RunError("The export does not turn its pixels into floats.")
 
         def run(rows: Sequence[int], batch: Pixels) -> Tensors:
-            feeds = {IMAGES: batch, FLOAT_PIXELS: floats[list(rows)]}
+            feeds = {IMAGES: self._as_input(batch), FLOAT_PIXELS: floats[list(rows)]}
             return _run_with_recipe(self._float_runtime, feeds, Recipe())
 
         return answer_images(run, list(images), images.shape[3], self._card.task)
@@ -130,7 +131,8 @@ class _OnnxSession:
         batch_size = self.signatures[DEFAULT].batch_size
 
         def run(rows: Sequence[int], batch: Pixels) -> Tensors:
-            feeds = {IMAGES: batch, **{key: values[list(rows)] for key, values in features.items()}}
+            feeds = {key: values[list(rows)] for key, values in features.items()}
+            feeds[IMAGES] = self._as_input(batch)
             if batch_size:
                 feeds = {key: values[np.arange(batch_size) % len(rows)] for key, values in feeds.items()}
             override = override_for(batch.shape[1:3]) if rows else None
@@ -147,6 +149,13 @@ class _OnnxSession:
                 f"the export takes exactly {batch_size} images at a time, and got {len(images)}."
             )
         return answer_images(run, images, recipe.channels, self._card.task, self._threads.map)
+
+    def _as_input(self, pixels: Pixels) -> NDArray[Any]:
+        """Undo the value range for a file that applies it, since decoding has applied it already."""
+        recipe = self._card.recipe
+        if recipe and recipe.value_range and self.signatures[DEFAULT].inputs[IMAGES].dtype != "uint8":
+            return unscaled(pixels, recipe.value_range)
+        return pixels
 
     @cached_property
     def _records(self) -> RecordFormat:

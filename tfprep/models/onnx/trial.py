@@ -38,7 +38,8 @@ def try_model(model: OnnxModel) -> None:
         for name, spec in signature.inputs.items():
             sample_shape = None if spec.shape is None else spec.shape[1:]
             if card.recipe and name == IMAGES:
-                request[name] = noise((count, *(card.recipe.size or TRIAL_SIZE), card.recipe.channels))
+                shape = count, *(card.recipe.size or TRIAL_SIZE), card.recipe.channels
+                request[name] = noise(shape).astype(spec.dtype)
             elif can_make_up(spec.dtype, sample_shape):
                 sizes = [size for size in sample_shape or () if size]
                 request[name] = np.zeros((count, *sizes), spec.dtype)
