@@ -11,8 +11,8 @@ from tests.support.examples import plain
 from tests.support.pictures import saved, scene
 from tfprep.batcher import read_records
 from tfprep.parser import FeatureSpec, decode_example, encode_example, encode_sequence_example, parse_batch
-from tfprep.parser.columns import ragged
 from tfprep.parser.parse import SMALLEST_BLOCK
+from tfprep.parser.spec import object_column
 
 
 def their_feature(tf, values):
@@ -51,7 +51,7 @@ def test_the_same_values_and_the_same_refusals(tf, case, copies):
             parse_batch(payloads, specs)
         return
     theirs = {
-        spec.name: ragged(parsed[spec.name].numpy()) if spec.is_variable else parsed[spec.name].numpy()
+        spec.name: object_column(parsed[spec.name].numpy()) if spec.is_variable else parsed[spec.name].numpy()
         for spec in specs
     }
     assert plain(parse_batch(payloads, specs)) == plain(theirs)

@@ -18,11 +18,12 @@ from tests.support.records import image_file, write_records
 from tests.support.remote_runs import read_files, write_files
 from tests.support.sources import write
 from tfprep.dataset.sampling import SAMPLE
+from tfprep.parser.spec import object_column
 from tfprep.reports.extract.polygons import polygon_of
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.reports.extract.writer import write_samples
 from tfprep.schema.labels import Classes, Label
-from tfprep.schema.objects import Objects, object_column
+from tfprep.schema.objects import Objects
 from tfprep.sources.figures import extent, outline_of_mask
 
 

@@ -17,6 +17,7 @@ from tfprep.images.id_maps import read_ids
 from tfprep.images.recipe import Recipe
 from tfprep.images.transform import apply_geometry, apply_recipe
 from tfprep.parser import decode_example, encode_example
+from tfprep.parser.spec import object_column
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.features import KINDS, ObjectFeatures
 from tfprep.schema.annotations.keypoints import Keypoints
@@ -24,7 +25,7 @@ from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask
 from tfprep.schema.annotations.moving import move_mask, move_objects, objects_in_view
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Skeleton
-from tfprep.schema.objects import Objects, object_column
+from tfprep.schema.objects import Objects
 
 SKELETON = Skeleton.of_names(["nose", "left_eye", "right_eye"], [(0, 1)])
 ALL = (ObjectMasks(), Boxes(), Keypoints(SKELETON))

@@ -19,13 +19,13 @@ from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.decode import as_array, read_message, stored_list
 from tfprep.parser.roles import Roles
-from tfprep.parser.spec import Kind
+from tfprep.parser.spec import Kind, object_column
 from tfprep.parser.tensors import read_tensor
 from tfprep.schema.annotations.features import unpaired_error
 from tfprep.schema.annotations.kind import Annotation
 from tfprep.schema.annotations.masks import IGNORE, pixel_counts
 from tfprep.schema.labels import NO_CLASS, Classes, Label
-from tfprep.schema.objects import Objects, object_column
+from tfprep.schema.objects import Objects
 
 
 def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int | None = None) -> Pixels:
@@ -221,3 +221,13 @@ class Sample:
 
     def _first_integer(self, name: str | None) -> Sequence[int]:
         return self.values(name, "int64")[:1]
+
+
+def sampled_names(*profiles: Profile) -> list[str]:
+    """Return the names of the labels in the datasets' first records, each once."""
+    names: dict[str, None] = {}
+    for profile in profiles:
+        for payload in profile.payloads:
+            labels = Sample(payload, profile).labels()
+            names.update(dict.fromkeys(label.name for label in labels))
+    return list(names)

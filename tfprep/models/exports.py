@@ -15,11 +15,12 @@ from tfprep.images.id_maps import read_ids
 from tfprep.models.card import Card
 from tfprep.models.find import find_onnx, is_model
 from tfprep.models.signature import MASK_BYTES, PREDICT_EXAMPLES, Signature, Tensors
+from tfprep.parser.spec import object_column
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.kind import Annotation, Mark
 from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Label
-from tfprep.schema.objects import SCORE, Objects, object_column
+from tfprep.schema.objects import SCORE, Objects
 from tfprep.storage.location import Location
 
 _T = TypeVar("_T")

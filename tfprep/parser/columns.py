@@ -4,7 +4,7 @@ A fixed-length feature gives a dense array. A variable-length one, or a feature 
 one of dtype `object` that holds an array for each record.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from itertools import accumulate, pairwise
 from operator import attrgetter, itemgetter
@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from tfprep.errors import DataError, counted, some_of
 from tfprep.parser.decode import as_array, stored_list
 from tfprep.parser.layout import Slot
-from tfprep.parser.spec import FeatureSpec, Kind
+from tfprep.parser.spec import FeatureSpec, Kind, object_column
 from tfprep.parser.tensors import read_tensor
 from tfprep.parser.wire import row_bytes
 from tfprep.protos.example import Feature, SequenceExample
@@ -94,7 +94,7 @@ def column_of_block(spec: FeatureSpec, slot: Slot | None, block: NDArray[np.uint
         return None
     values = _cast(spec, values)
     if spec.is_variable:
-        return ragged(values.reshape(count, values.shape[1] // spec.size, *spec.fixed_shape))
+        return object_column(values.reshape(count, values.shape[1] // spec.size, *spec.fixed_shape))
     return values.reshape(count, *spec.fixed_shape)
 
 
@@ -108,10 +108,6 @@ def column_of_single_values(spec: FeatureSpec, kind: Kind, values: Column) -> Co
 def defaults(spec: FeatureSpec, count: int) -> Column | None:
     """Return the column for records that lack a fixed-length feature. None if it has no default."""
     return None if spec.default is None else np.repeat(spec.filler()[None], count, axis=0)
-
-
-def ragged(arrays: Iterable[NDArray[Any]]) -> Column:
-    return np.fromiter(arrays, object)
 
 
 def padded(spec: FeatureSpec, column: Column) -> Column:
@@ -199,7 +195,7 @@ def _column(spec: FeatureSpec, features: Sequence[Feature | None]) -> Column:
     if spec.stored == "tensor":
         tensors = [_tensor(spec, row, feature) for row, feature in enumerate(features)]
         if spec.is_variable:
-            return ragged(tensors)
+            return object_column(tensors)
         return np.array(tensors, spec.dtype).reshape(-1, *spec.fixed_shape)
     flat, counts = _flattened(spec, features)
     if spec.is_raw:
@@ -274,7 +270,7 @@ def _cast(spec: FeatureSpec, values: Column) -> Column:
 
 
 def _split(values: Column, counts: Sequence[int]) -> Column:
-    return ragged(values[start:stop] for start, stop in pairwise(accumulate(counts, initial=0)))
+    return object_column(values[start:stop] for start, stop in pairwise(accumulate(counts, initial=0)))
 
 
 def _row_of(place: int, counts: Sequence[int]) -> int:

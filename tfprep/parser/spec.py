@@ -19,6 +19,8 @@ Kind: TypeAlias = Literal["bytes", "int64", "float32"]
 Values: TypeAlias = NDArray[Any]
 """One feature's list: int64, float32, or objects that are bytes."""
 
+LARGEST_FLOAT32 = 3.4e38
+
 _USUAL_KINDS: dict[str, Kind] = {
     **dict.fromkeys(("bytes", "image", "uint8"), "bytes"),
     **dict.fromkeys(("int64", "int32", "int16", "int8", "uint16", "uint32", "bool"), "int64"),
@@ -184,3 +186,8 @@ def parse_specs(features: SpecsArg) -> tuple[FeatureSpec, ...]:
     if repeated:
         raise UsageError(f"--feature names {some_of(repeated)} more than once. Give each feature one SPEC.")
     return specs
+
+
+def object_column(items: Iterable[object]) -> NDArray[Any]:
+    """Return one Python object a row, such as arrays of different lengths. `np.array` takes them apart."""
+    return np.fromiter(items, object)

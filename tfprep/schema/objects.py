@@ -1,7 +1,7 @@
 """`Objects`: the boxes of an image and all that belongs to them, as columns."""
 
 import math
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self, TypeAlias
 
@@ -129,11 +129,6 @@ class Objects:
         masks = _joined([objects.masks for objects in filled], lengths, None)
         keypoints = _joined([objects.keypoints for objects in filled], lengths, 0)
         return cls(boxes, labels, fields, masks, keypoints, in_pixels)
-
-
-def object_column(items: Iterable[object]) -> ObjectColumn:
-    """Return a column of Python objects. `np.array` would take tuples apart."""
-    return np.fromiter(items, object)
 
 
 def _joined(

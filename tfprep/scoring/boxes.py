@@ -15,8 +15,9 @@ from tfprep.errors import import_extra
 from tfprep.images.recipe import Size
 from tfprep.models.card import Card
 from tfprep.models.exports import CONFIDENT_SCORE, Answer
+from tfprep.parser.spec import object_column
 from tfprep.schema.labels import NO_CLASS, Label
-from tfprep.schema.objects import SCORE, Objects, object_column
+from tfprep.schema.objects import SCORE, Objects
 from tfprep.scoring.matching import ClassMatch
 from tfprep.scoring.metrics import AP50, MAP
 from tfprep.scoring.scorer import (

@@ -40,7 +40,7 @@ class ClassMatch:
         """Raises `DataError` if the names mostly differ, and `by_id` is not set."""
         self.exported = exported
         self._stored = profile.classes
-        stored_names = profile.classes.names or _sampled_names(profile)
+        stored_names = profile.classes.names or _spelled_names(profile)
         if not by_id and mostly_differ(exported.names, stored_names):
             raise DataError(
                 f"The export's classes are {some_of(exported.names, 3)}, and those of {profile.data.name} "
@@ -82,13 +82,9 @@ class ClassMatch:
         return (self._stored or self.exported).name(number) or str(number)
 
 
-def _sampled_names(profile: "Profile") -> Sequence[str]:
+def _spelled_names(profile: "Profile") -> Sequence[str]:
     """Return the class names that the first records spell out."""
-    from tfprep.dataset.sample import Sample
+    from tfprep.dataset.sample import sampled_names
 
-    if not (profile.roles.label_text or profile.roles.box_texts):
-        return ()
-    names: dict[str, None] = {}
-    for payload in profile.payloads:
-        names.update(dict.fromkeys(label.name for label in Sample(payload, profile).labels()))
-    return list(names)
+    spells_names = profile.roles.label_text or profile.roles.box_texts
+    return sampled_names(profile) if spells_names else ()

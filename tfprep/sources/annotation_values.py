@@ -7,13 +7,13 @@ from tfprep.diagnostics import Code, warn
 from tfprep.diagnostics.sources import ShapeRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.recipe import Size
+from tfprep.parser.spec import LARGEST_FLOAT32
 from tfprep.sources.options import SourceOptions
 
 NO_SIZE = (0, 0)
 
 _UNSET = ("", "0", "false", "no", "none", "__undefined__", "unspecified")
 _LONGEST_SIDE = 2**31 - 1
-_LARGEST_FLOAT32 = 3.4e38
 
 
 class AnnotationError(ValueError):
@@ -73,7 +73,7 @@ def coordinate(value: object, name: str) -> float:
         number = float(value.replace(",", ".") if isinstance(value, str) else value)  # type: ignore[arg-type]
     except (TypeError, ValueError, OverflowError):
         number = math.nan
-    if not abs(number) <= _LARGEST_FLOAT32:  # Also true for NaN.
+    if not abs(number) <= LARGEST_FLOAT32:  # Also true for NaN.
         shown = "missing" if value in (None, "") else repr(value)[:40]
         raise AnnotationError(f"{name} is {shown}, not a number")
     return number

@@ -10,7 +10,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.errors import DataError, counted
-from tfprep.schema.objects import Objects, object_column
+from tfprep.parser.spec import object_column
+from tfprep.schema.objects import Objects
 
 if TYPE_CHECKING:
     from tfprep.schema.annotations.outlines import Outline

@@ -14,8 +14,9 @@ from tfprep.parser import keys
 from tfprep.parser.decode import decode_example, read_message, stored_list
 from tfprep.parser.encode import encode_example
 from tfprep.parser.roles import Roles
+from tfprep.parser.spec import object_column
 from tfprep.records.framing import OVERHEAD, FrameError, unframe
-from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
+from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.figures import outline_of_mask
 from tfprep.sources.items import SlicedItems, identity_of

@@ -12,8 +12,8 @@ from tfprep.errors import DataError
 from tfprep.images.geometry import Geometry
 from tfprep.images.id_maps import move_ids
 from tfprep.images.recipe import Size
-from tfprep.parser.columns import Column, RowError, ragged
-from tfprep.parser.spec import FeatureSpec
+from tfprep.parser.columns import Column, RowError
+from tfprep.parser.spec import FeatureSpec, object_column
 from tfprep.schema.annotations.features import ObjectFeatures
 from tfprep.schema.annotations.kind import Annotation
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask
@@ -60,7 +60,7 @@ class AnnotationReader:
             except DataError as error:
                 raise RowError(row, bad_annotations(error)) from error
             samples.append(sample)
-        return {key: ragged(sample[key] for sample in samples) for key in samples[0]}
+        return {key: object_column(sample[key] for sample in samples) for key in samples[0]}
 
     def follow_padding(self, batch: dict[str, Column], geometries: Sequence[Geometry]) -> None:
         """Move the batch's annotations onto the padded images. A transform may have dropped any of them."""
@@ -69,7 +69,7 @@ class AnnotationReader:
         for row, geometry in enumerate(geometries):
             samples.append(_moved({key: batch[key][row] for key in keys}, geometry))
         for key in keys:
-            batch[key] = ragged(sample[key] for sample in samples)
+            batch[key] = object_column(sample[key] for sample in samples)
 
     def _read_mask(
         self, columns: Mapping[str, Column], row: int, size: Size, geometry: Geometry | None
@@ -117,7 +117,7 @@ def formatted_boxes(boxes: Column, box_format: BoxFormat, sizes: Sequence[Size] 
         scales = np.tile(np.array(sizes, np.float32), 2)
         samples = [corners * scale for corners, scale in zip(samples, scales, strict=True)]
     samples = [from_corners(corners, box_format) for corners in samples]
-    return ragged(samples) if boxes.dtype == object else np.stack(samples)
+    return object_column(samples) if boxes.dtype == object else np.stack(samples)
 
 
 def _moved(sample: Mapping[str, Annotation], geometry: Geometry) -> dict[str, Annotation]:

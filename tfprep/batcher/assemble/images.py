@@ -24,8 +24,9 @@ from tfprep.images.recipe import Recipe, Size
 from tfprep.images.resize import Resizer, Step, lent_resizer, run
 from tfprep.images.transform import decode_buffer, paint_steps
 from tfprep.iterables import batched
-from tfprep.parser.columns import Column, RowError, ragged
+from tfprep.parser.columns import Column, RowError
 from tfprep.parser.roles import Roles
+from tfprep.parser.spec import object_column
 
 _Stored: TypeAlias = bytes | memoryview | Pixels
 
@@ -219,7 +220,9 @@ def model_input(
 ) -> Column:
     """Return images of [N, H, W, C] with the values and the order of axes that a model takes."""
     if pixels.dtype == object:
-        return ragged(model_input(image[None], normalization, channels_first, buffers)[0] for image in pixels)
+        return object_column(
+            model_input(image[None], normalization, channels_first, buffers)[0] for image in pixels
+        )
     ordered = np.moveaxis(pixels, 3, 1) if channels_first else pixels
     if normalization is None:
         return np.ascontiguousarray(ordered)
@@ -270,7 +273,7 @@ class _ImageStack:
 
     def result(self) -> Column:
         if self._mixed or self._dense is None:
-            return ragged(self._images[row] for row in range(self._count))
+            return object_column(self._images[row] for row in range(self._count))
         return self._dense
 
     def _is_dense_with(self, shape: tuple[int, ...]) -> bool:
@@ -296,4 +299,4 @@ def _raw_images(stored: Column, roles: Roles, sides: Sequence[Column]) -> Column
     if is_plain and all((values == values[0]).all() for values in (lengths, *sides)):
         shape = image(0).shape
         return np.frombuffer(bytearray().join(stored), np.uint8).reshape(-1, *shape)
-    return ragged(map(image, range(len(stored))))
+    return object_column(map(image, range(len(stored))))

@@ -9,7 +9,8 @@ import numpy as np
 from tfprep.batcher.options import Transform
 from tfprep.batcher.order.chunk import CheckStop, SampleSeeds
 from tfprep.errors import UsageError, some_of
-from tfprep.parser.columns import Column, ragged
+from tfprep.parser.columns import Column
+from tfprep.parser.spec import object_column
 
 
 class TransformError(Exception):
@@ -65,7 +66,7 @@ class SampleTransform:
             return np.fromiter(values, object)
         arrays = list(map(np.asarray, values))
         if key in self.variable or len({array.shape for array in arrays}) > 1:
-            return ragged(arrays)
+            return object_column(arrays)
         return np.stack(arrays)
 
 

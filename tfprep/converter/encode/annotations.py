@@ -24,13 +24,14 @@ from tfprep.images.orientation import UPRIGHT, turn_points, turn_upright, uprigh
 from tfprep.images.prepare import Prepared, Rejected
 from tfprep.images.recipe import Size
 from tfprep.parser.encode import FeatureValues
+from tfprep.parser.spec import object_column
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.keypoints import Keypoints
 from tfprep.schema.annotations.masks import IGNORE, ObjectMasks, SemanticMask, pixel_counts
 from tfprep.schema.annotations.moving import move_mask
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Label
-from tfprep.schema.objects import OBJECT_FIELDS, Objects, object_column
+from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.sources.model import Part
 from tfprep.sources.objects import BACKGROUND_LABEL, in_fractions_of
 

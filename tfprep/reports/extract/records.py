@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.sample import Sample
+from tfprep.dataset.sample import Sample, sampled_names
 from tfprep.errors import DataError
 from tfprep.images.encode import encode
 from tfprep.images.formats import open_image
@@ -35,7 +35,7 @@ def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
     object_fields = _distinct(name for features in object_features for name in features.fields)
     return SampleDescription(
         classes=classes,
-        likely_names=() if first.classes else _sampled_names(profiles),
+        likely_names=() if first.classes else sampled_names(*profiles),
         has_labels=has_labels,
         multi_label=multi_label,
         annotations=annotations,
@@ -88,11 +88,6 @@ def _distinct(names: Iterable[str]) -> list[str]:
 def _is_single(profile: Profile, name: str) -> bool:
     feature = profile.schema.features.get(name)
     return feature is None or feature.is_single
-
-
-def _sampled_names(profiles: Sequence[Profile]) -> list[str]:
-    samples = (Sample(payload, profile) for profile in profiles for payload in profile.payloads)
-    return _distinct(label.name for sample in samples for label in sample.labels())
 
 
 def _is_grey(profile: Profile) -> bool:

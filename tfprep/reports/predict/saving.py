@@ -10,6 +10,7 @@ from tfprep.images.decode import probe
 from tfprep.models.card import Card
 from tfprep.models.exports import CONFIDENT_SCORE, Answer
 from tfprep.models.signature import MASK_BYTES
+from tfprep.parser.spec import object_column
 from tfprep.reports.extract import ExtractFormat
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.reports.extract.writer import Extraction, write_samples
@@ -17,7 +18,7 @@ from tfprep.reports.predict.inputs import InputImage
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Classes, Label
-from tfprep.schema.objects import SCORE, Objects, object_column
+from tfprep.schema.objects import SCORE, Objects
 from tfprep.storage.location import PathArg
 
 _SPLIT = "train"

@@ -16,10 +16,10 @@ from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
-from tfprep.parser.spec import FeatureSpec
+from tfprep.parser.spec import FeatureSpec, object_column
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Tint
 from tfprep.schema.labels import Classes, Label, Skeleton
-from tfprep.schema.objects import ObjectColumn, Objects, object_column
+from tfprep.schema.objects import ObjectColumn, Objects
 
 IGNORE = 255
 """The id of pixels that belong to no class, such as padding. It is never a class, however many there are."""

@@ -8,8 +8,9 @@ from numpy.typing import NDArray
 
 from tfprep.images.geometry import Geometry
 from tfprep.images.id_maps import Ids, move_ids
+from tfprep.parser.spec import object_column
 from tfprep.schema.annotations.masks import IGNORE
-from tfprep.schema.objects import LazyMask, ObjectColumn, Objects, object_column
+from tfprep.schema.objects import LazyMask, ObjectColumn, Objects
 
 _TOLERANCE = 0.01  # In pixels: float32 can put a point on the edge a little beyond it.
 

@@ -7,6 +7,7 @@ import re
 from decimal import Decimal
 
 from tfprep.errors import DataError
+from tfprep.parser.spec import LARGEST_FLOAT32
 from tfprep.sources.opening.text import trimmed
 from tfprep.sources.tables.sheet import Row, Table, is_number
 
@@ -15,7 +16,6 @@ _WHOLE = re.compile(r"(?:0|-?[1-9][0-9]{0,17})(?:[.,]0+)?|-?[0-9](?:\.[0-9]+)?[e
 _GROUPED = re.compile(r"-?[1-9]\d{0,2},\d{3}")
 _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _MISSING = re.compile(r"|#?n/?a|nan|null|none|unknown|[-?.]", re.IGNORECASE)
-_MOST_FLOAT32 = 3.4e38
 _LIST = re.compile(r"""\[\s*(?:["'\d].*|(?:true|false)\b.*)?\]""", re.DOTALL | re.IGNORECASE)
 _PRINTED_ARRAY = re.compile(r"\[[\d.\s]+\]")
 _LONGEST_LIST = 100_000
@@ -55,7 +55,7 @@ def target_of(table: Table, row: Row, name: str, column: int) -> float | None:
         return None
     refuse_grouped(table, row, column)
     number = number_of(cell)
-    if not abs(number) <= _MOST_FLOAT32:  # NaN fails this too.
+    if not abs(number) <= LARGEST_FLOAT32:  # NaN fails this too.
         raise DataError(
             f"{table.at(row)}: --target {name} is {cell[:40]!r}, not a number that float32 holds. "
             "Write a plain number such as 12.5, or leave the cell blank to leave the row out."
