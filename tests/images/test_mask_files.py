@@ -7,7 +7,7 @@ import pytest
 from PIL import Image, ImageDraw
 
 from tests.support.masks import bands, paletted, png
-from tests.support.pictures import damaged, plain_png, saved
+from tests.support.pictures import damaged, plain_png, saved, tiff
 from tfprep.images.mask_files import MaskFile, read_mask
 from tfprep.images.prepare import Rejected
 
@@ -39,7 +39,7 @@ def test_only_a_smooth_resize_counts_as_blurring(filter):
     ("data", "detail"),
     [
         (saved(bands(0, 0.5, dtype=np.float32), "TIFF"), "whole numbers"),
-        (saved(bands(0, -1, dtype=np.int32), "TIFF"), "whole numbers"),
+        (saved(bands(0, -1, -2, dtype=np.int32), "TIFF"), "whole numbers"),
         (saved(bands(0), "TIFF", save_all=True, append_images=[Image.new("L", (32, 24))]), "several frames"),
         (plain_png(np.ones((2, 2, 3), np.uint16), 16, 2), "16 bits"),
         (png(np.zeros((1001, 1000), np.uint8)), "--max-pixels"),
@@ -57,3 +57,10 @@ def test_a_damaged_mask_never_raises():
     files += [paletted(ids, [(9, 0, 0), (0, 9, 0)], format) for format in ("PNG", "GIF", "TIFF", "BMP")]
     outcomes = {type(read_mask(damaged(file, chance), MAX_PIXELS)) for file in files for _ in range(40)}
     assert outcomes == {MaskFile, Rejected}
+
+
+@pytest.mark.parametrize(("mark", "dtype"), [(-1, np.int16), (-9999, np.int32), (np.nan, np.float32)])
+def test_a_mark_for_no_data_is_ignore(mark, dtype):
+    assert read_mask(tiff(np.array([[0, 1, mark, mark]], dtype)), 99).stored.tolist() == [[0, 1, 255, 255]]
+    for unclear in [0, 300, mark], [0, -5, mark]:
+        assert "whole numbers" in read_mask(tiff(np.array([unclear], dtype)), 99).detail

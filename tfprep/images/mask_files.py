@@ -202,9 +202,19 @@ def _decoded(data: bytes, file: ImageFile) -> MaskFile:
 def _as_whole_numbers(samples: NDArray[Any]) -> MaskValues:
     if samples.dtype in (np.uint8, np.uint16):
         return samples
+    samples = _with_no_data_ignored(samples)
     if not ((samples >= 0) & (samples <= LARGEST_ID) & (samples == np.rint(samples))).all():
         raise DataError(f"its values are not all whole numbers from 0 to {LARGEST_ID:,}")
     return samples.astype(np.uint16)
+
+
+def _with_no_data_ignored(samples: NDArray[Any]) -> NDArray[Any]:
+    """Turn a mark for "no data", such as -1 or NaN, into 255, which means "ignore" among small ids."""
+    is_id = samples >= 0
+    marks = np.unique(samples[~is_id])
+    if len(marks) != 1 or (samples[is_id] >= WHITE).any():
+        return samples
+    return np.where(is_id, samples, np.int16(WHITE))
 
 
 def _without_transparency(samples: NDArray[np.uint8]) -> NDArray[np.uint8]:
