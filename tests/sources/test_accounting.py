@@ -93,6 +93,9 @@ def summary(result):
         pictures("A/{}.png") | masks("B/{}.png", 0, 3, 7),
         pictures("{}.jpg") | masks("outlines/{}_lesion.png", 0, 255),
         pictures("left/city/{}.jpg") | masks("drawn/city/{}.png", 0, 1),
+        pictures("images/{}.jpg") | masks("masks/{:03}.png", 0, 255),
+        pictures("case{}/image.png") | masks("case{}/mask.png", 0, 255),
+        pictures("eye{}.jpg") | masks("eye{}_1stHO.png", 0, 255),
     ],
     ids=lambda files: list(files)[-1],
 )
@@ -107,8 +110,12 @@ def test_masks_are_known_by_their_content(tmp_path, convert, files):
         CLASSES,
         drawings("cat/{}.png", 0) | drawings("dog/{}.png", 10),
         pictures("with_mask/{}.jpg") | pictures("without_mask/{}.jpg", first=10),
+        pictures("mask/{}.png") | pictures("helmet/{}.png", first=10),
+        drawings("alpha/{}.png", 0) | drawings("beta/{}.png", 10),
+        pictures("photo/p{}.jpg") | drawings("sketch/s{}.png", 0),
+        pictures("ant/a{}.jpg", 9) | pictures("bee/b{}.jpg", 9, first=10) | pictures("bee/a{}.jpg", 2),
     ],
-    ids=["photos", "drawings", "named for masks"],
+    ids=["photos", "drawings", "both named for masks", "face masks", "letters", "sketches", "misfiled"],
 )
 def test_numbered_files_in_each_folder_are_classes(tmp_path, convert, files):
     write(tmp_path / "s", files)
@@ -118,6 +125,7 @@ def test_numbered_files_in_each_folder_are_classes(tmp_path, convert, files):
 
 def test_paperwork_and_code_pass_without_a_word(tmp_path, convert):
     names = "README.md", "LICENSE", "download.sh", "notes.txt", "train.py", "cat/0.xmp", "SHA256SUMS.txt"
+    names += ("cat/0.jpg:Zone.Identifier",)
     others = dict.fromkeys(names, "About cat/0.jpg") | {"notes.txt": "Taken in May."}
     write(tmp_path / "s", CLASSES | others | {"sample_submission.csv": rows("id,label", "cat/{}.jpg,0")})
     result = convert("s")
@@ -174,6 +182,37 @@ REFUSALS = {
     "a folder of masks for each class": (
         pictures("images/{}.jpg") | masks("masks/cup/{}.png", 0, 255) | masks("masks/disc/{}.png", 255, 0),
         [("segmentation", 4)],
+    ),
+    "the masks of two observers": (
+        pictures("{}.jpg") | masks("{}_1stHO.png", 0, 255) | masks("{}_2ndHO.png", 255, 0),
+        [("segmentation", 4)],
+    ),
+    "masks under other names": (
+        pictures("imagesTr/c{}_0000.png") | masks("labelsTr/c{}.png", 0, 1, 2),
+        [("image", 8)],
+    ),
+    "masks that add a word, a folder each": (
+        pictures("case{0}/photo{0}/c{0}.jpg") | masks("case{0}/outline{0}/c{0}_lesion.png", 0, 255),
+        [("image", 8)],
+    ),
+    "depth maps": (
+        pictures("rgb/{}.jpg") | {f"depth/{at}.png": saved(scene(9 + at)[..., 0], "PNG") for at in range(4)},
+        [("image", 8)],
+    ),
+    "a copy of the classes among them": (
+        CLASSES | {f"all/{path}": data for path, data in CLASSES.items()},
+        [("image", 8)],
+    ),
+    "classes under their initials": (
+        {f"{path[0]}/{path}": data for path, data in CLASSES.items()},
+        [("image", 8)] * 2,
+    ),
+    "splits in each class": (
+        pictures("cat/train/{}.jpg")
+        | pictures("cat/test/{}.jpg", first=10)
+        | pictures("dog/train/{}.jpg", first=20)
+        | pictures("dog/test/{}.jpg", first=30),
+        [("image", 16)],
     ),
     "versions of one picture": (
         pictures("HR/{}.png", size=(128, 96)) | pictures("LR/{}.png"),

@@ -20,7 +20,7 @@ from tfprep.storage.tree import child_path
 
 _AFFIX = f"{MASK_WORD}|{IMAGE_WORD}"
 _AFFIXES = re.compile(
-    rf"^(?:{_AFFIX})(?:[-_. ]|(?=\d))"
+    rf"^(?:{_AFFIX})(?:[-_. ]|(?=\d)|$)"
     rf"|(?:(?:[-_. ]|(?<=\d))(?:{_AFFIX})|[-_](?:[lmp]|lab|class|manual1|training|test))+$"
 )
 
@@ -121,7 +121,7 @@ class SidecarFinder:
         stem = plain_stem(path)
         stem = min((stem.removesuffix(suffix) for suffix in self._suffixes), key=len, default=stem)
         for home in self._homes.get(folder_of(path), ()):
-            namesakes = self._index(home, bare_stem).get(_AFFIXES.sub("", stem), [])
+            namesakes = self._index(home, bare_stem).get(without_affixes(stem), [])
             images = [image for image in namesakes if image not in taken]
             # A mask may serve both a.jpg and a.png, but only one of img_1 and photo_1.
             if len({without_image_ending(self._paths[image]).lower() for image in images}) == 1:
@@ -164,8 +164,13 @@ def plain_stem(path: str) -> str:
 
 
 def bare_stem(path: str) -> str:
-    """Return the `plain_stem` without the affixes that say whether it is an image or a mask."""
-    return _AFFIXES.sub("", plain_stem(path))
+    return without_affixes(plain_stem(path))
+
+
+def without_affixes(stem: str) -> str:
+    """Return a `plain_stem` less what says whether it is an image or a mask, and a number less its zeros."""
+    bare = _AFFIXES.sub("", stem)
+    return (bare.lstrip("0") or "0") if bare.isdecimal() else bare
 
 
 def shared_ending(names: Sequence[str]) -> str:

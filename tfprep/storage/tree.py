@@ -28,7 +28,7 @@ _CLUTTER = frozenset(
 
 def is_clutter(name: str) -> bool:
     """Return whether a file or folder is hidden, or is one that systems leave behind."""
-    return name.startswith(".") or name.lower() in _CLUTTER
+    return name.startswith(".") or name.lower() in _CLUTTER or name.endswith("Zone.Identifier")
 
 
 def child_path(folder: str, name: str) -> str:

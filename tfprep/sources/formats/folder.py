@@ -22,6 +22,7 @@ from tfprep.sources.formats.folder_labels import table_of_labels
 from tfprep.sources.formats.folder_tree import ClassFolders
 from tfprep.sources.items import ListedImages
 from tfprep.sources.masks.find import find_masks
+from tfprep.sources.masks.unpaired import refuse_unpaired_masks
 from tfprep.sources.matching import plain_stem
 from tfprep.sources.model import Labels
 from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext
@@ -48,8 +49,8 @@ def read(listing: Listing) -> Contents:
         raise _no_images(listing)
     if listing.options.label_pattern:
         return _every_image(listing)
-    if listing.options.format is None:
-        _refuse_twins(listing)
+    if not listing.options.states_task:
+        refuse_unpaired_masks(listing)
     lists = _split_lists(listing)
     top = ""
     splits = _card_folders(listing, reader)
@@ -61,6 +62,8 @@ def read(listing: Listing) -> Contents:
     tables = _label_by_tables(listing, batches, classes)
     list_files = [file for split_list in lists for file in split_list.files]
     _refuse_wrapper(listing, top, [*tables.values(), *list_files])
+    if listing.options.format is None:
+        _refuse_twins(listing)
     _warn_of_classes(listing, classes, list(batches.values()))
     rejected = [(listing.tree.files.take(images), reason) for images, reason in reader.rejected]
     notes = [Note(path, "rejected", reason, lost=0) for files, reason in rejected for path in files.paths]

@@ -1,6 +1,7 @@
 """Works out which folders are wrappers, which are splits and which are classes."""
 
 import re
+import shlex
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 
@@ -28,6 +29,10 @@ _ILLUSTRATIONS = re.compile(r"docs?|assets|figures?|figs?|screenshots?", re.IGNO
 
 def _name(path: str) -> str:
     return composed(name_of(path))
+
+
+def _is_initial_of(letter: str, names: Collection[str]) -> bool:
+    return letter.isalpha() and all(name[0] == letter and name[1:2].isalpha() for name in names)
 
 
 @dataclass
@@ -210,14 +215,30 @@ class ClassFolders:
             if not self.listing.tree.below(path):
                 self.classes.add(_name(path))
                 warn(FolderWarning.EMPTY_CLASS, where=self.listing.where(path))
-        if not any(map(self._direct_count, filled)) and self.listing.options.format is None:
-            self._refuse_groups_of_classes(folder, filled)
+        if self.listing.options.format is None:
+            self._refuse_nested_copy(filled)
+            if not any(map(self._direct_count, filled)):
+                self._refuse_groups_of_classes(folder, filled)
         return filled
 
+    def _refuse_nested_copy(self, folders: Sequence[str]) -> None:
+        """Refuse a folder among the classes that holds those classes again."""
+        names = set(map(_name, folders))
+        for folder in folders:
+            inner = set(map(_name, self._filled(folder)))
+            if len(inner) > 1 and inner == names - {_name(folder)}:
+                classes = some_of(sorted(inner), 3)
+                raise DataError(
+                    f"{self.listing.where(folder)}: it holds the classes again ({classes}), so it is no "
+                    f"class. If it is a copy, give --ignore {shlex.quote(folder + '/*')}."
+                )
+
     def _refuse_groups_of_classes(self, parent: str, folders: Sequence[str]) -> None:
-        """Refuse folders like `day` and `night` if each holds the same folders, such as `cat` and `dog`."""
+        """Refuse folders that may only group the classes: `day/cat` beside `night/cat`, or `a/abbey`."""
         inner = [set(map(_name, self._filled(folder))) for folder in folders]
         shared = sorted(name for name in set.intersection(*inner) if not name.isdecimal())
+        if all(map(_is_initial_of, map(_name, folders), inner)):
+            shared = sorted(set.union(*inner))
         if len(folders) > 1 and len(shared) > 1:
             raise DataError(
                 f"{self.listing.where(parent)}: the classes could be {some_of(map(_name, folders), 3)}, or "
@@ -238,14 +259,25 @@ class ClassFolders:
         """Refuse to take a folder as a class if it has splits of its own."""
         if self.listing.options.format is not None:
             return
-        for folder in folders:
-            inner = self._filled(folder)
-            if len(inner) > 1 and all(map(split_of_folder, inner)):
-                raise DataError(
-                    f"{self.listing}: {_name(folder)} holds splits ({some_of(map(_name, inner))}), so this "
-                    f"looks one level too high. Try {self.listing.where(folder)} as the source, or --format "
-                    "folder if it is a class."
-                )
+        divided = [folder for folder in folders if self._holds_splits(folder)]
+        if not divided:
+            return
+        first = divided[0]
+        splits = self._filled(first)
+        finding = f"{self.listing}: {_name(first)} holds splits ({some_of(map(_name, splits))})"
+        if len(divided) > 1 and all(map(self._is_flat, splits)):
+            raise DataError(
+                f"{finding}, and so does {_name(divided[1])}. If such folders are the classes, give "
+                "--format folder. If they are datasets, convert each alone."
+            )
+        raise DataError(
+            f"{finding}, so this looks one level too high. Try {self.listing.where(first)} as the source, "
+            "or --format folder if it is a class."
+        )
+
+    def _holds_splits(self, folder: str) -> bool:
+        inner = self._filled(folder)
+        return len(inner) > 1 and all(map(split_of_folder, inner))
 
     def _wraps(self, folder: str, parent: str) -> bool:
         """Return whether the only folder of images is a dataset, rather than a split or a class."""

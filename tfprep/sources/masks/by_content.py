@@ -14,7 +14,7 @@ import numpy as np
 
 from tfprep.dataset.splits import splits_of_siblings
 from tfprep.images.glance import Glance, glance
-from tfprep.sources.matching import bare_stem, plain_stem, shared_ending
+from tfprep.sources.matching import bare_stem, plain_stem, shared_ending, without_affixes
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
 
@@ -27,7 +27,7 @@ _NAMES_COMPARED = 24
 _PAIRS_DECODED = 4
 _LARGEST_DECODED = 64 * 10**6
 _MOST_TINT_DIFFERENCE = 0.4
-_SUFFIX = re.compile(r"[-_. ][^\W\d][^/]*|")
+_SUFFIX = re.compile(r"[-_. ](?:\d(?:st|nd|rd|th)|[^\W\d])[^/]*|")
 
 _Pairs: TypeAlias = Sequence[tuple[int, int]]
 """Some images, each with the file that pairs with it. Both are indices in the tree."""
@@ -118,11 +118,14 @@ class _PairFinder:
             return verdict
         decoded_before = len(self._glances)
         for photos, others in permutations(range(len(names)), 2):
-            pairs, suffix = self._pairs(first_images[photos], first_images[others])
+            all_pairs, suffix = self._pairs(first_images[photos], first_images[others])
+            pairs = all_pairs[:_PAIRS_DECODED]
+            # A few shared pictures were only filed under two classes.
+            do_most_pair = 2 * len(all_pairs) > min(len(first_images[photos]), len(first_images[others]))
             if self._are_masks(pairs):
                 photo_folders, _ = verdict.masks.setdefault(others, ([], suffix))
                 photo_folders.append(photos)
-            elif photos < others and self._are_twins(pairs):
+            elif photos < others and do_most_pair and self._are_twins(pairs):
                 verdict.twins.append((photos, others))
             elif photos < others and self._are_alike_in_size(pairs):
                 verdict.alike_in_size.append((photos, others))
@@ -139,10 +142,10 @@ class _PairFinder:
         suffix = shared_ending(stems) if len(stems) > 1 else ""
         by_stem = {bare_stem(self._paths[photo]): photo for photo in photos}
         for ending in dict.fromkeys(["", suffix]):
-            keys = [_without_affixes(stem.removesuffix(ending)) for stem in stems]
+            keys = [without_affixes(stem.removesuffix(ending)) for stem in stems]
             pairs = [(by_stem[key], other) for key, other in zip(keys, others, strict=True) if key in by_stem]
             if pairs:
-                return pairs[:_PAIRS_DECODED], ending
+                return pairs, ending
         return [], ""
 
     def _mask_kinds(self) -> list[MaskKind]:
@@ -219,18 +222,19 @@ class _PairFinder:
 
     def _glance(self, index: int) -> Glance | None:
         if index not in self._glances:
-            file = self._listing.tree.files[index]
-            self._glances[index] = glance(file.head(file.size)) if 0 < file.size <= _LARGEST_DECODED else None
+            self._glances[index] = glance_at(self._listing, index)
         return self._glances[index]
 
 
-def _without_affixes(stem: str) -> str:
-    return bare_stem(stem + ".")  # The dot stands for the extension, which `bare_stem` removes.
+def glance_at(listing: Listing, index: int) -> Glance | None:
+    """Return a glance at a file of the tree, unless it is no image or is very large."""
+    file = listing.tree.files[index]
+    return glance(file.head(file.size)) if 0 < file.size <= _LARGEST_DECODED else None
 
 
 def _added_suffix(photo_stem: str, other_stem: str) -> str | None:
     """Return what another file's stem adds to a photo's, or None if it is not named after the photo."""
     if not other_stem.startswith(photo_stem):
-        photo_stem = _without_affixes(photo_stem)
+        photo_stem = without_affixes(photo_stem)
     suffix = other_stem.removeprefix(photo_stem)
     return suffix if other_stem.startswith(photo_stem) and _SUFFIX.fullmatch(suffix) else None

@@ -19,7 +19,7 @@ _GENERIC_WORD = re.compile(
     rf"{MASK_WORD}|{IMAGE_WORD}|dir|data|raw|png|jpe?g|class|semantic|ground|fine|left|img8bit|1st|2nd"
 )
 _WORD_BREAK = re.compile(r"[\W_]+|(?<=[a-z])(?=[A-Z])|(?<=[A-Z])(?=[A-Z][a-z])|(?<=[a-z])(?=annot$)")
-_MASK_SUFFIX = r"[-_. ](?:mask|seg|segmentation|label|gt)\.\w+"
+_MASK_SUFFIX = r"[-_. /](?:mask|seg|segmentation|label|gt)\.\w+"
 # Cityscapes draws each mask in several more ways, which hold no class ids.
 _OTHER_DRAWING = r"_gt(?:fine|coarse)_(?!label(?:train)?ids)\w+\.\w+"
 

@@ -120,11 +120,20 @@ def _find(listing: Listing) -> FoundMasks:
 def _choices(listing: Listing, masks: Sidecars, kinds: Sequence[MaskKind]) -> list[str]:
     """Return a value of `--masks` for each set of masks, if there are several."""
     if len(kinds) > 1:
-        return [f"*{kind.suffix}.{kind.ending}" for kind in kinds]
+        return [_pattern_of(listing, kind) for kind in kinds]
     cityscapes = [f"*{kind}" for kind in _CITYSCAPES_KINDS if len(masks.files.paths.ending(re.escape(kind)))]
     if len(cityscapes) > 1:
         return cityscapes
     return _rival_folders(listing, masks)
+
+
+def _pattern_of(listing: Listing, kind: MaskKind) -> str:
+    """Return a glob for a kind of masks, in the letter case that the files have."""
+    paths = listing.tree.files.paths
+    ending = f"{kind.suffix}.{kind.ending}"
+    for path in paths.take(paths.ending(_ending_of(kind))[:1]):
+        ending = path[-len(ending) :]
+    return f"*{ending}"
 
 
 def _images_with_masks(listing: Listing, layout: MaskLayout) -> Indices:
