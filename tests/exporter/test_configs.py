@@ -102,8 +102,10 @@ def test_what_training_saved_comes_before_what_the_publisher_advises(model, tmp_
         ({"problem_type": "regression"}, "regress", None),
     ],
 )
-def test_the_kind_of_problem(model, changes, task, activation):
-    card = export(describe(model, config=VIT | changes, preprocessor_config={})).card
+@pytest.mark.parametrize("architectures", [VIT["architectures"], ["ViTModel"], None])
+def test_the_kind_of_problem(model, changes, task, activation, architectures):
+    config = VIT | changes | {"architectures": architectures}
+    card = export(describe(model, config=config, preprocessor_config={})).card
     assert (card.task, card.activation, card.multi_label) == (task, activation, activation == "sigmoid")
 
 
@@ -114,6 +116,36 @@ def test_classes_that_contradict_the_dataset_are_refused(model, tmp_path, stored
     with pytest.raises(DataError, match=r"config\.json has the classes .* --classes"):
         export(model, data=data)
     assert export(model, data=data, classes=stored).card.classes == stored
+
+
+@pytest.mark.parametrize(("names", "classes"), [(NAMES, NAMES.values()), ({"0": "a", "1": "b"}, "xyz")])
+def test_a_backbones_names_count_only_if_they_fit_the_model(model, tmp_path, names, classes):
+    config = VIT | {"architectures": ["ViTModel"], "id2label": names}
+    describe(model, config=config, preprocessor_config={})
+    data = image_dataset(tmp_path / "data", classes=classes)
+    result = export(model, data=data, activation="softmax")
+    assert result.card.classes == tuple(classes)
+    assert (result.origins["classes"] == "config.json") == (names is NAMES)
+
+
+def test_ultralytics_order_need_not_be_the_datasets(tmp_path):
+    model = constant_model(tmp_path / "m.onnx", metadata=YOLO, output0=ANCHORS)
+    data = image_dataset(tmp_path / "data", classes=("hornet's nest", "ant"))
+    assert export(model, data=data).card.classes == ("ant", "hornet's nest")
+
+
+def test_packed_ids_of_a_model_that_learned_them_from_one_need_the_first_label(tmp_path):
+    model = constant_model(tmp_path / "m/model.onnx", output0=[[[0, 0, 9, 9, 0.9, 1]]])
+    data = image_dataset(tmp_path / "data", first_label=1)
+    tfprep.batches(data, size=32, normalize="unit").save_recipe(model.parent)
+    with pytest.raises(UsageError, match="--first-label 1"):
+        export(model, head="packed", task="detect")
+    (tmp_path / "a.png").write_bytes(image_file())
+    for first, name in (1, "ant"), (0, "bee"):
+        [row] = tfprep.predict(
+            export(model, head="packed", task="detect", first_label=first), tmp_path / "a.png"
+        )
+        assert row["classes"] == [name]
 
 
 def test_names_that_say_nothing_give_way_to_the_datasets(model, tmp_path):

@@ -201,8 +201,8 @@ def export(
                 configs = read_configs(opened.description, config_folders(model_location, opened))
                 inputs = configured_inputs(inputs, configs, opened.description)
                 outputs = configured_outputs(outputs, configs)
-            if profile:
-                require_agreement(outputs, profile, match_ids=match_ids)
+                if profile and outputs.described_classes and outputs.classes is None:
+                    require_agreement(configs, profile, match_ids=match_ids)
             tried = _after_trial(opened, profile, inputs)
             plan = plan_export(tried.description, profile, inputs, outputs)
             gate = None

@@ -11,7 +11,7 @@ from tfprep.exporter.plan.options import BoxOptions, HeadName
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Recipe, Size
 from tfprep.models.card import ModelTask
-from tfprep.models.signature import ModelDescription, row_outputs
+from tfprep.models.signature import ModelDescription, row_outputs, row_width
 from tfprep.schema.labels import Classes
 
 
@@ -77,8 +77,7 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
     if all(name == f"LABEL_{number}" for number, name in enumerate(classes.names)):
         classes = Classes()
     described = ModelConfig(source, classes=classes, ending="logits")
-    architectures = config.get("architectures") or [""]
-    architecture = architectures[0] or _likely_architecture(config, model)
+    architecture = _architecture(config, model)
     purpose = architecture.partition("For")[2]
     head = _HEADS.get(_usual_processor(config))
     if not architecture:
@@ -100,10 +99,19 @@ def read_config(source: str, config: Mapping[str, Any], model: ModelDescription)
     return replace(described, task=task, multi_label=problem == "multi_label_classification")
 
 
-def _likely_architecture(config: Mapping[str, Any], model: ModelDescription) -> str:
-    """Guess the architecture from the outputs, for a config that was saved apart from its model."""
+def _architecture(config: Mapping[str, Any], model: ModelDescription) -> str:
+    """Return the architecture. A config that was saved apart from its model names none, or the backbone."""
+    stated: str = (config.get("architectures") or [""])[0]
+    if "For" in stated:
+        return stated
     processor = _usual_processor(config)
     outputs = model.signature.outputs
+    logits = row_outputs(model.signature).get("logits")
+    label_count = len(config.get("id2label") or ())
+    if logits and (config.get("problem_type") or row_width(logits) == label_count):
+        return "ForImageClassification"
+    if stated:
+        return stated
     if processor in _HEADS:
         return processor + ("ForSegmentation" if "pred_masks" in outputs else "ForObjectDetection")
     if processor == "Segformer" and not row_outputs(model.signature):

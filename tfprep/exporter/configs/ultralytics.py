@@ -35,6 +35,7 @@ def read_metadata(model: ModelDescription) -> ModelConfig | None:
         recipe=recipe,
         normalization=Normalization(255),
         classes=classes_by_id(ast.literal_eval(metadata["names"])),
+        is_inside_model=True,
     )
     if task == "classify":
         return replace(config, task="classify", ending="softmax")

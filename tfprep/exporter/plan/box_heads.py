@@ -68,6 +68,7 @@ def plan_box_head(
     first = options.first_label or 0
     classes = Classes(known.names, first)
     if columns is None:
+        _refuse_doubtful_first_id(name, options)
         first_id = 0
     elif not known or columns == len(known):
         first_id = first
@@ -83,6 +84,16 @@ def plan_box_head(
     min_score = DEFAULT_MIN_SCORE if given.min_score is None else given.min_score
     iou = DEFAULT_IOU if given.iou is None else given.iou
     return BoxHead(name, boxes, second_output, first_id, min_score, iou), classes
+
+
+def _refuse_doubtful_first_id(head: HeadName, options: OutputOptions) -> None:
+    """A head's ids count from 0, unless the model learned the ids of its training batches as they were."""
+    trained = options.described_classes.first
+    if trained and options.first_label is None:
+        raise UsageError(
+            f"The ids of the head {head} count from 0, and those in {options.described_by} from {trained}. "
+            f"Give --first-label {trained} if the model answers with those ids, or else --first-label 0."
+        )
 
 
 def _find_outputs(head: HeadName, model: ModelDescription, options: OutputOptions) -> tuple[str, str | None]:

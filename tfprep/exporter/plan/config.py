@@ -39,6 +39,8 @@ class ModelConfig:
     """Whether the model gives only features, as a backbone does."""
     boxes: BoxOptions = field(default_factory=BoxOptions)
     targets: tuple[str, ...] = ()
+    is_inside_model: bool = False
+    """Whether the model's own file holds it, so that it cannot be left over from another model."""
     is_from_training: bool = False
     """Whether the file records what training did, rather than what a publisher advises."""
 
@@ -129,17 +131,18 @@ def _first(configs: Sequence[ModelConfig], matches: Callable[[ModelConfig], obje
     return None
 
 
-def require_agreement(options: OutputOptions, profile: "Profile", *, match_ids: bool) -> None:
+def require_agreement(configs: Sequence[ModelConfig], profile: "Profile", *, match_ids: bool) -> None:
     """Raise `DataError` if the model's config and the dataset disagree on the classes or their order.
 
-    Either may have a few classes that the other lacks.
+    Either may have a few classes that the other lacks. An order that the model itself states is trusted.
     """
-    described = options.described_classes.names
+    config = _first(configs, lambda config: config.classes)
     stored = profile.classes.names
-    if options.classes is not None or not described or not stored:
+    if config is None or not stored:
         return
+    described = config.classes.names
     finding = (
-        f"{options.described_by} has the classes {some_of(described, 3)}, and {profile.data.name} has "
+        f"{config.source} has the classes {some_of(described, 3)}, and {profile.data.name} has "
         f"{some_of(stored, 3)}"
     )
     cure = "Give --classes the names in the order of the model's outputs"
@@ -148,5 +151,5 @@ def require_agreement(options: OutputOptions, profile: "Profile", *, match_ids: 
     names = real_names(described)
     described_order = [name for name in dict.fromkeys(described) if name in names]
     stored_order = [name for name in dict.fromkeys(stored) if name in names]
-    if names == real_names(stored) and described_order != stored_order:
+    if names == real_names(stored) and described_order != stored_order and not config.is_inside_model:
         raise DataError(f"{finding}: the same classes in another order. {cure}.")
