@@ -27,6 +27,7 @@ def keras_models(tf, tmp_path_factory):
         "half": [layers.Rescaling(1 / 256, dtype="mixed_float16")],
         "normalization": [layers.Normalization(mean=[120, 128, 136], variance=[64**2] * 3)],
         "of_unit": [layers.Normalization(mean=[0.5] * 3, variance=[0.0625] * 3)],
+        "resnet": [layers.Lambda(tf.keras.applications.resnet50.preprocess_input)],
         "batch_norm": [layers.BatchNormalization()],
     }
     for name, start in starts.items():
@@ -43,6 +44,7 @@ def keras_models(tf, tmp_path_factory):
         ("half", "imagenet", "x * 0.003906", "none"),
         ("normalization", "symmetric", "x * 0.01562 - 2", "none"),
         ("of_unit", "imagenet", "x * 4 - 2", "unit"),
+        ("resnet", "caffe", "x * 1 - 114.8", "none"),
         ("batch_norm", "unit", None, "unit"),
     ],
 )

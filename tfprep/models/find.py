@@ -4,7 +4,7 @@ import re
 import shutil
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager, nullcontext
 from pathlib import Path
 
 from tfprep.errors import DataError, some_of
@@ -108,12 +108,14 @@ def find_onnx(location: Location) -> Location | None:
     return None
 
 
+def local_folder(folder: Location, paths: Iterable[str]) -> AbstractContextManager[Path]:
+    """Return a context for the folder itself if it is on a disk, or else for a copy of its `paths`."""
+    return nullcontext(folder.local_path) if folder.local_path else temporary_copy(folder, paths)
+
+
 @contextmanager
-def local_folder(folder: Location, paths: Iterable[str]) -> Iterator[Path]:
-    """Yield the folder itself if it is on a disk, or else a temporary copy of its files at `paths`."""
-    if folder.local_path is not None:
-        yield folder.local_path
-        return
+def temporary_copy(folder: Location, paths: Iterable[str]) -> Iterator[Path]:
+    """Yield a temporary folder with copies of the files at `paths`."""
     with tempfile.TemporaryDirectory(prefix="tfprep-") as scratch:
         for path in paths:
             if ".." not in path.split("/"):

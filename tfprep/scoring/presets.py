@@ -51,14 +51,14 @@ class Reservoir:
 
 
 class BetterPreset(NamedTuple):
-    name: str
+    flags: str
     score: Score
     exported: Score
     """What the export's own normalization gets on the same records."""
 
     def __str__(self) -> str:
         return (
-            f"With --normalize {self.name}, the {self.score.metric.title} on {self.score.labelled:,} of "
+            f"With {self.flags}, the {self.score.metric.title} on {self.score.labelled:,} of "
             f"these records is {self.score.value:.4f}, not {self.exported.value:.4f}. Export it with that."
         )
 
@@ -94,7 +94,10 @@ def find_better_preset(
     name = max(scores, key=lambda name: sign * scores[name].value)
     if scores[name].is_chance or not current.metric.clearly_beats(scores[name].value, current.value):
         return None
-    return BetterPreset(name, scores[name], current)
+    flags = f"--normalize {name}"
+    if exported.bgr and not tried[name].bgr:
+        flags += " --channel-order rgb"
+    return BetterPreset(flags, scores[name], current)
 
 
 def _prepared(sample: Sample, recipe: Recipe, profile: Profile) -> _Case:

@@ -12,7 +12,8 @@ from tfprep.models.signature import NO_RESCALING, Ending, Rescaling
 _LINEAR_OPS = ("Gemm", "MatMul", "Conv", "ConvTranspose", "Einsum", "LogSoftmax")
 _MOVING_OPS = ("Identity", "Cast", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Dropout")
 _APPROXIMATING_OPS = ("Resize", "Upsample", "QuantizeLinear", "DequantizeLinear")
-_RANGE_KEEPING_OPS = ("Resize", "Upsample", "Pad", "Slice", "Gather", "Clip", "Min", "Max")
+_PART_TAKING_OPS = ("Slice", "Gather", "Split")
+_RANGE_KEEPING_OPS = (*_PART_TAKING_OPS, "Resize", "Upsample", "Pad", "Clip", "Min", "Max")
 _SELECTING_OPS = ("NonMaxSuppression", "NonZero", "Compress")
 _LARGEST_BUILT_IN_BATCH = 256
 
@@ -48,22 +49,30 @@ def leading_rescaling(graph: Any, name: str) -> Rescaling | None:
     """Follow an input for as long as it is only moved, or changed by one constant for each channel."""
     constants = _constants(graph)
     rescaling = NO_RESCALING
-    while node := _only_reader(graph, name):
+    while node := _next_node(graph, name):
         if node.op_type in ("Mul", "Div", "Add", "Sub"):
             number = _constant_operand(node, name, constants)
             if number is None:
                 break
             rescaling = _followed_by(rescaling, node.op_type, number)
-        elif node.op_type not in (*_MOVING_OPS, *_RANGE_KEEPING_OPS) or node.input[0] != name:
+        elif not _keeps_range(node, name):
             break
         name = node.output[0]
     return None if rescaling == NO_RESCALING else rescaling
 
 
-def _only_reader(graph: Any, name: str) -> Any:
-    """Return the node that reads a tensor's values, or None unless there is exactly one."""
+def _next_node(graph: Any, name: str) -> Any:
+    """Return the one node that reads a tensor's values, or one of several that each take a channel."""
     readers = [node for node in graph.node if name in node.input and node.op_type != "Shape"]
-    return readers[0] if len(readers) == 1 else None
+    if len(readers) > 1 and any(node.op_type not in _PART_TAKING_OPS for node in readers):
+        return None
+    return readers[0] if readers else None
+
+
+def _keeps_range(node: Any, name: str) -> bool:
+    if node.op_type == "Concat":
+        return True
+    return node.op_type in (*_MOVING_OPS, *_RANGE_KEEPING_OPS) and node.input[0] == name
 
 
 def _constant_operand(node: Any, name: str, constants: Mapping[str, NDArray[Any]]) -> float | None:

@@ -5,6 +5,7 @@ stay where they are, and a skeleton of the graph takes them as inputs until the 
 """
 
 from collections.abc import Collection, Iterator
+from graphlib import CycleError, TopologicalSorter
 from importlib import import_module
 from typing import Any
 
@@ -42,7 +43,8 @@ def take_skeleton(model: OnnxModel) -> OnnxModel:
     custom_opsets = [opset for opset in model.proto.opset_import if opset.domain not in STANDARD_DOMAINS]
     fed = model.signature.inputs
     inputs = [value for value in whole.input if value.name in fed]
-    graph = onnx.helper.make_graph(whole.node, "model", inputs, whole.output, value_info=whole.value_info)
+    nodes = _sorted_nodes(model)
+    graph = onnx.helper.make_graph(nodes, "model", inputs, whole.output, value_info=whole.value_info)
     graph.sparse_initializer.extend(whole.sparse_initializer)
     for at, tensor in reversed(list(enumerate(whole.initializer))):
         size = byte_count(tensor)
@@ -69,6 +71,21 @@ def take_skeleton(model: OnnxModel) -> OnnxModel:
     needed_version = onnx.helper.find_min_ir_version_for([standard_opset], ignore_unknown=True)
     proto.ir_version = max(ir_version, needed_version, _OLDEST_IR)
     return OnnxModel(model.file, proto)
+
+
+def _sorted_nodes(model: OnnxModel) -> list[Any]:
+    """Return each node after those that it reads. Converters to float16 put their casts at the end."""
+    nodes = list(model.proto.graph.node)
+    makers = {name: at for at, node in enumerate(nodes) for name in node.output}
+    sources = {}
+    for at, node in enumerate(nodes):
+        sources[at] = [makers[name] for name in _reads(node) if name in makers]
+    if all(source < at for at in sources for source in sources[at]):
+        return nodes
+    try:
+        return [nodes[at] for at in TopologicalSorter(sources).static_order()]
+    except CycleError:
+        raise DataError(f"{model.file}: its graph is damaged (it has a cycle). Export it again.") from None
 
 
 def upgraded(skeleton: OnnxModel) -> OnnxModel:

@@ -83,6 +83,8 @@ def plan_classifier(
     manifest_has_labels = profile and profile.manifest and profile.roles.label
     if not manifest_has_labels and width > 1 and "sigmoid" in (activation, ending.kind):
         multi_label = True  # Nothing states how many labels an image has, and several sigmoids imply several.
+    if len(classes) == 1:
+        multi_label = True  # An image has the one class or lacks it.
     top_k = min(options.top_k or DEFAULT_TOP_K, len(classes))
     return Classifier(output, width, classes, activation, top_k, multi_label)
 

@@ -9,7 +9,7 @@ from tfprep.exporter.plan.options import Activation, OutputOptions
 from tfprep.images.recipe import Size
 from tfprep.models.card import Card
 from tfprep.models.signature import Ending, ModelDescription, Signature, TensorSpec, is_float, listed
-from tfprep.schema.annotations.masks import IGNORE
+from tfprep.schema.annotations.masks import BACKGROUND, IGNORE
 from tfprep.schema.labels import Classes
 
 if TYPE_CHECKING:
@@ -74,6 +74,8 @@ def plan_segmenter(
     if channels == 1:
         ending = options.ending_of(model, output)
         content = _one_channel_content(finding, spec, ending, options.activation, classes)
+        if content != "ids" and classes.ids == range(1):  # A lone name is that of what the model looks for.
+            classes = Classes((BACKGROUND, *classes.names))
     else:
         content = "scores"
         if channels in (None, len(classes)):

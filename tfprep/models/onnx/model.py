@@ -13,7 +13,7 @@ from google.protobuf.message import DecodeError, Message
 from tfprep.errors import DataError, import_extra
 from tfprep.magic import LFS_POINTER
 from tfprep.models.card import Card
-from tfprep.models.find import ONNX_FILE, local_folder
+from tfprep.models.find import ONNX_FILE, local_folder, temporary_copy
 from tfprep.models.onnx.names import CARD_KEY
 from tfprep.models.signature import Signature, TensorSpec
 from tfprep.storage.location import Location
@@ -85,7 +85,13 @@ class OnnxModel:
 
     def local_weights(self) -> AbstractContextManager[Path]:
         """Return a context for a local directory with the weight files. Remote ones are downloaded."""
-        return local_folder(self.file.absolute().parent, self.weight_files())
+        folder = self.file.parent.absolute()
+        files = self.weight_files()
+        store = self.file.absolute().parent
+        # Hugging Face's cache links both files into one store. onnxruntime follows no link out of a folder.
+        if store != folder and all(file.absolute().parent == store for file in files.values()):
+            return temporary_copy(folder, files)
+        return local_folder(store, files)
 
     def weight_file(self, name: str) -> Location:
         parts = [part for part in re.split(r"[/\\]", name) if part != "."]

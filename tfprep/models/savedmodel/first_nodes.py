@@ -21,8 +21,11 @@ from tfprep.protos.graph import FunctionDef, NodeDef
 _Port: TypeAlias = tuple[str, int]
 """A node or a function's argument, and the index of one of its outputs."""
 
+_TAKES_A_PART = ("StridedSlice", "Slice", "GatherV2", "Unpack")
+_JOINS = ("Pack", "ConcatV2")
 _KEEPS_RANGE = (
-    *("Transpose", "ReverseV2", "StridedSlice", "Slice", "Pad", "PadV2", "MirrorPad"),
+    *_TAKES_A_PART,
+    *("Transpose", "ReverseV2", "Pad", "PadV2", "MirrorPad"),
     *("ResizeBilinear", "ResizeNearestNeighbor", "ResizeBicubic", "ResizeArea", "ScaleAndTranslate"),
     *("ClipByValue", "Minimum", "Maximum"),
 )
@@ -83,7 +86,7 @@ class _Frame:
 def _leading_nodes(
     index: GraphIndex, needed: dict[str, NodeDef], tensor: str
 ) -> Iterator[tuple[_Frame, NodeDef, int]]:
-    """Follow a tensor, into calls too, for as long as exactly one node reads it.
+    """Follow a tensor, into calls too, for as long as one node reads it. Of several slices, follow one.
 
     Yields each such node with its frame, and the tensor's index among its inputs.
     """
@@ -97,9 +100,9 @@ def _leading_nodes(
                 return
             frame, port = in_caller
             continue
-        if len(readers) > 1:
+        if len(readers) > 1 and any(reader.op not in _TAKES_A_PART for reader, _ in readers):
             return
-        [(node, position)] = readers
+        node, position = readers[0]
         callee = index.callee(node)
         if callee is not None and position < len(callee.signature.input_arg):
             frame = _Frame({inner.name: inner for inner in callee.node_def}, callee, node, frame)
@@ -115,7 +118,7 @@ def leading_rescaling(index: GraphIndex, needed: dict[str, NodeDef], tensor: str
     """Return the rescaling that the `needed` nodes first apply to a tensor, as Keras's `Rescaling` does."""
     scale, offset = NO_RESCALING
     for frame, node, position in _leading_nodes(index, needed, tensor):
-        if position == 0 and node.op in (*VALUE_PRESERVING, *_KEEPS_RANGE):
+        if node.op in _JOINS or (position == 0 and node.op in (*VALUE_PRESERVING, *_KEEPS_RANGE)):
             continue
         after = _after(frame, node, position, scale, offset)
         if after is None:
