@@ -1,5 +1,7 @@
 """COCO, Pascal VOC and YOLO."""
 
+import json
+
 import pytest
 
 from tests.support.sources import (
@@ -224,3 +226,16 @@ def test_real_sets_need_no_flags(tmp_path, shared, folder, format, counts, boxes
     assert (source.format, {part.split: len(part) for part in source.parts}) == (format, counts)
     assert sum(map(len, source.all_objects())) == boxes
     assert (len(source.classes), source.notes) == (classes, [])
+
+
+def test_a_json_file_of_categories_alone_is_not_coco(tmp_path):
+    notes = json.dumps({"categories": [{"id": 0, "name": "ant"}], "info": {"year": 2024}})
+    files = {"labels/a.txt": "0 0.5 0.5 0.2 0.2", "classes.txt": "ant", "notes.json": notes}
+    source = read_files(tmp_path, photos("images/a.jpg") | files)
+    assert (source.format, list(source.classes), source.warnings) == ("yolo", ["ant"], [])
+
+
+def test_coco_may_start_with_a_long_list_of_categories(tmp_path):
+    categories = [{"id": number, "name": f"class {number}"} for number in range(3000)]
+    stored = {"categories": categories, "images": [{"id": 1, "file_name": "a.jpg"}], "annotations": []}
+    assert read_files(tmp_path, photos("a.jpg") | {"all.json": json.dumps(stored)}).format == "coco"

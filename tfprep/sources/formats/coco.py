@@ -22,6 +22,7 @@ from tfprep.storage.files import File
 _MOST_FILES = 100
 _HEAD_BYTES = 1 << 16
 _SIGN = re.compile(rb'"(?:images|annotations|categories)"\s*:\s*\[\s*(?:\]|\{)')
+_SAMPLES_KEY = re.compile(rb'"(?:images|annotations)"\s*:')
 _FIELD = re.compile(rb'"(?:file_name|coco_url|category_id|supercategory|name)"')
 _RESULTS = re.compile(rb'[^\[{"]*\[\s*\{(?=.*?"image_id")(?=.*?"category_id")', re.DOTALL)
 _OTHER_TASK = re.compile(r"captions_|person_keypoints_|panoptic_|stuff_|image_info_|densepose_")
@@ -77,9 +78,15 @@ def _annotation_files(listing: Listing) -> tuple[list[File], list[File]]:
         head = ascii_head(file, _HEAD_BYTES)
         if _RESULTS.match(head):
             results.append(file)
-        elif _SIGN.search(head) and _FIELD.search(head):
+        elif _starts_as_dataset(file, head):
             datasets.append(file)
     return datasets, results
+
+
+def _starts_as_dataset(file: File, head: bytes) -> bool:
+    """Return whether a file has COCO's lists. Categories alone are only a list of classes."""
+    may_have_images = file.size > _HEAD_BYTES or _SAMPLES_KEY.search(head)
+    return bool(may_have_images and _SIGN.search(head) and _FIELD.search(head))
 
 
 def _chosen_files(listing: Listing) -> tuple[list[File], list[File]]:
