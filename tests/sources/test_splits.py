@@ -146,6 +146,9 @@ def test_a_list_with_another_name_is_a_split_and_an_unlisted_image_is_left_out(t
     [
         ("train val", "train val"),
         ("cars_train cars_test", "train test"),
+        ("DUTS-TR DUTS-TE", "train test"),
+        ("photosTr photosTs", "train test"),
+        ("DIS-TR DIS-VD DIS-TE1", "train val test1"),
         ("trainset testset", "train test"),
         ("train test unseen", "train test unseen"),
         ("train unseen", "train unseen"),
@@ -274,13 +277,24 @@ def test_a_folder_with_a_generic_name_is_train_where_nothing_else_is(tmp_path):
     assert sides(read_files(tmp_path, table(["images/a", "test/b"]))) == {"train": "a", "test": "b"}
 
 
-def test_folders_may_be_named_for_a_class_and_a_split(tmp_path):
-    source = read_files(tmp_path, jpegs(["cats_train/a", "dogs_train/b", "cats_test/c", "dogs_test/d"]))
+@pytest.mark.parametrize(("train", "test"), [("train", "test"), ("tr", "te")])
+def test_folders_may_be_named_for_a_class_and_a_split(tmp_path, train, test):
+    stems = [f"cats_{train}/a", f"dogs_{train}/b", f"cats_{test}/c", f"dogs_{test}/d"]
+    source = read_files(tmp_path, jpegs(stems))
     assert (sides(source), source.classes) == ({"train": "ab", "test": "cd"}, ["cats", "dogs"])
 
 
 @pytest.mark.parametrize(
-    "classes", ["bullet_train cat", "bus car train", "beaker flask test_tube", "train_station test_tube zoo"]
+    "classes",
+    [
+        "bullet_train cat",
+        "bus car train",
+        "beaker flask test_tube",
+        "train_station test_tube zoo",
+        "tr te",
+        "flag_tr flag_va",
+        "script_en script_te script_tr",
+    ],
 )
 @pytest.mark.parametrize(
     "label_of", [None, str, lambda name: sum(name.encode())], ids=["folders", "names", "ids"]

@@ -18,6 +18,10 @@ _WORD = r"trainval|train(?:ing)?|val(?:id(?:ation)?)?|eval(?:uation)?|dev|test(?
 SPLIT_CLUE = f"{_WORD}|t10k"
 """A pattern that occurs, ignoring case, in every name that gives a split."""
 
+_SHORT_TRAIN = re.compile("(?:tr|Tr|TR)(?![a-z])")
+FOLDER_CLUE = re.compile(f"(?i:{SPLIT_CLUE})|{_SHORT_TRAIN.pattern}")
+"""Occurs in at least one of any folders that give splits."""
+
 SPLIT_WORD_START = re.compile(_WORD)
 
 _YEAR = r"(?:[-_ ]?(?:19|20)\d\d)?"
@@ -41,6 +45,8 @@ _SPELLINGS = {
     "evaluation": "eval",
     "testing": "test",
 }
+_SHORT_WORDS = {"tr": "train", "te": "test", "ts": "test", "va": "val", "vd": "val", "vl": "val"}
+_SHORT_WORD = re.compile(rf"({'|'.join(_SHORT_WORDS)})(\d?)")
 
 
 def is_split_word(name: str) -> bool:
@@ -127,6 +133,7 @@ def splits_of_siblings(names: Collection[str], classes: Container[str] | None = 
     for family in families.values():
         if len(set(family.values())) > 1:
             named |= family
+    named |= _splits_by_short_words([name for name in names if name not in (classes or ())])
     if classes is None:
         return named
     for name in set(names).difference(named):
@@ -139,8 +146,9 @@ def splits_of_siblings(names: Collection[str], classes: Container[str] | None = 
 
 
 def without_split(name: str) -> str:
-    """Return the words of a name other than its split: `cars` for `cars_train`."""
-    return "_".join(word for word in _words(name) if not _split_of_word(word))
+    """Return the words of a split's folder other than the split: `cars` for `cars_train` or `cars_tr`."""
+    split_of = _split_of_word if split_of_name(name) else _split_of_short_word
+    return "_".join(word for word in _words(name) if not split_of(word))
 
 
 def splits_of_folders(
@@ -247,6 +255,30 @@ def _named_folders(folders: Collection[str], classes: Container[str] | None) -> 
     return splits
 
 
+def _splits_by_short_words(names: Collection[str]) -> dict[str, str]:
+    """Return the splits of folders that differ only in a short word, as `imagesTr` and `imagesTs` do.
+
+    Such words are also codes of languages and countries. So they must come with another word, include both
+    train and test, and have no sibling with some other code in their place.
+    """
+    if not any(map(_SHORT_TRAIN.search, names)):
+        return {}
+    families: dict[tuple[str, ...], dict[str, str]] = defaultdict(dict)
+    for name in names:
+        words = _words(name)
+        for place, word in enumerate(words if len(words) > 1 else []):
+            families[(*words[:place], "*", *words[place + 1 :])][name] = word
+    splits: dict[str, str] = {}
+    for family in families.values():
+        named = {
+            name: _split_of_short_word(word) or _split_of_word(word) or "" for name, word in family.items()
+        }
+        has_test = any(split.startswith("test") for split in named.values())
+        if "tr" in family.values() and has_test and all(named.values()):
+            splits |= named
+    return splits
+
+
 def _parts_of(path: str) -> Iterator[str]:
     """Yield `a`, `a/b` and `a/b/c` for `a/b/c`."""
     names = path.split("/") if path else []
@@ -277,6 +309,11 @@ def _words(name: str) -> list[str]:
 def _split_of_word(word: str) -> str | None:
     match = _JOINED.fullmatch("test" if word == "t10k" else word)
     return match[1] if match else None
+
+
+def _split_of_short_word(word: str) -> str | None:
+    match = _SHORT_WORD.fullmatch(word)
+    return _SHORT_WORDS[match[1]] + match[2] if match else None
 
 
 def _as_split_name(name: str) -> str:

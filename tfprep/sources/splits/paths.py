@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.splits import (
-    SPLIT_CLUE,
+    FOLDER_CLUE,
     is_held_out,
     is_split_word,
     split_of_folder,
@@ -19,7 +19,6 @@ from tfprep.sources.model import Indices
 from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.claims import SampleIndex
 
-_CLUE = re.compile(SPLIT_CLUE, re.IGNORECASE)
 _NAMES_TRIED = 64
 
 Groups: TypeAlias = dict[str | None, Indices]
@@ -59,7 +58,7 @@ def _split_of_image(path: str) -> str | None:
 def _by_folders(
     samples: SampleIndex, among: NDArray[np.bool_], folders: list[str], folder_indices: Indices
 ) -> Groups:
-    if not any(map(_CLUE.search, folders)):
+    if not any(map(FOLDER_CLUE.search, folders)):
         return {}
     used = np.flatnonzero(np.bincount(folder_indices[among], minlength=len(folders))).tolist()
     used_folders = [folders[index] for index in used]
