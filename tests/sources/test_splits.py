@@ -117,6 +117,7 @@ def sides(source):
         {"train.txt": "a\nb\n", "test.txt": "c.jpg\nd.jpg\n"},
         {"test.txt": "c\nd"},
         {"meta/train.txt": "a\nb\nc", "meta/test.txt": "c\nd", "meta/trainval.txt": "a\nb\nc"},
+        {"train.txt": "a\nb", "test.txt": "c\nd", "nih_train_val.txt": "a\nb\nc"},
         {"ImageSets/Main/train.txt": "a\nb\nd", "ImageSets/Main/test.txt": "c\nd"},
         {"train.txt": "a.json\nb.json", "test.txt": "labels/c.txt\nd.xml"},
         {"splits.json": '{"seed": 1, "train": ["a.jpg", "b"], "trainval": ["c"], "test_ids": ["c", "d"]}'},
@@ -130,6 +131,32 @@ def sides(source):
 )
 def test_lists_are_followed_and_an_image_in_two_is_held_out(tmp_path, files_of, lists):
     assert sides(read_files(tmp_path, files_of("abcd") | lists)) == {"train": "ab", "test": "cd"}
+
+
+@every_format
+def test_a_list_of_train_and_val_together_is_trainval(tmp_path, files_of):
+    lists = {"train_val_list.txt": "a\nb\nnot_downloaded", "test_list.txt": "c\nd"}
+    assert sides(read_files(tmp_path, files_of("abcd") | lists)) == {"trainval": "ab", "test": "cd"}
+
+
+@pytest.mark.parametrize("ending", FILES_OF_MANY)
+def test_a_file_of_train_and_val_together_is_trainval(tmp_path, ending):
+    files_of = FILES_OF_MANY[ending]
+    files = files_of("ab", f"train_val{ending}") | files_of("cd", f"test{ending}")
+    assert sides(read_files(tmp_path, files)) == {"trainval": "ab", "test": "cd"}
+
+
+@pytest.mark.parametrize(
+    "lists",
+    [
+        {"train_val.json": '{"train": ["a", "b"], "val": ["c"]}'},
+        {"train_val.csv": "image,split\na,train\nb,train\nc,val"},
+        {"train_val_split.txt": "a.jpg train\nb.jpg train\nc.jpg val"},
+    ],
+    ids=" ".join,
+)
+def test_a_file_named_for_train_and_val_may_divide_them(tmp_path, lists):
+    assert sides(read_files(tmp_path, class_folders("abc") | lists)) == {"train": "ab", "val": "c"}
 
 
 @every_format
@@ -149,6 +176,7 @@ def test_a_list_with_another_name_is_a_split_and_an_unlisted_image_is_left_out(t
         ("DUTS-TR DUTS-TE", "train test"),
         ("photosTr photosTs", "train test"),
         ("DIS-TR DIS-VD DIS-TE1", "train val test1"),
+        ("train_val test", "trainval test"),
         ("trainset testset", "train test"),
         ("train test unseen", "train test unseen"),
         ("train unseen", "train unseen"),

@@ -32,6 +32,7 @@ _FOLDER = re.compile(
     rf"(?:(?:seg|split|images?|data|final|partial)[-_= ])?((?:{_WORD})\d?)(?:[-_ ]?{_SUFFIX})?{_YEAR}"
 )
 _TFX_FOLDER = re.compile(rf"Split-({SPLIT_NAME.pattern})")
+_TRAIN_AND_VAL = re.compile(r"\btrain(?:ing)? (?:and )?val(?:id(?:ation)?)?\b(?!.*(?:test|split|partition))")
 _SERIES = re.compile(r"(.+?)(?:\.\w+)??[-_]\d+-of-\d+.*")
 _SHARD_NUMBER = re.compile(r"(?:[-_]\d+|\d{3,})+$")
 _GENERIC = re.compile(
@@ -105,6 +106,11 @@ def split_of_name(name: str) -> str | None:
     """Return the split in a file's name, such as `instances_val2017.json` or `trainLabels.csv`."""
     splits = {_split_of_word(word) for word in _words(name)} - {None}
     return splits.pop() if len(splits) == 1 else None
+
+
+def joins_train_and_val(name: str) -> bool:
+    """Return whether a name spells `trainval` as two words. A `train_val_split` divides them instead."""
+    return bool(_TRAIN_AND_VAL.search(" ".join(_words(name))))
 
 
 def split_of_file(path: str) -> str | None:
@@ -202,6 +208,8 @@ def with_other_names(
         for part in _parts_of(path):
             if part not in holding_splits:
                 name = _as_split_name(name_of(part) or "") if part else ""
+                if joins_train_and_val(name):
+                    return "trainval"
                 may_be_train = _GENERIC.fullmatch(name) and not has_train
                 return name if name and not may_be_train else None
         return None

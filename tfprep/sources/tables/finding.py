@@ -5,7 +5,14 @@ from collections.abc import Sequence
 from itertools import chain, permutations
 
 from tfprep.dataset import layout
-from tfprep.dataset.splits import SPLIT_CLUE, is_split_word, same_split, split_of_folder, split_of_name
+from tfprep.dataset.splits import (
+    SPLIT_CLUE,
+    is_split_word,
+    joins_train_and_val,
+    same_split,
+    split_of_folder,
+    split_of_name,
+)
 from tfprep.errors import DataError
 from tfprep.sources.class_names import is_named_as_class_list
 from tfprep.sources.opening.catalogue import Catalogue
@@ -48,6 +55,8 @@ def candidates(listing: Listing) -> list[File]:
 
 def list_split(file: File) -> str | None:
     """Return the split in a list's own name, such as `TrainImages.txt` or `testlist01.txt`."""
+    if joins_train_and_val(file.name):
+        return "trainval"
     return split_of_name(file.name) or split_of_folder(re.sub(r"list0?|\.\w+$", "", file.name))
 
 
@@ -107,7 +116,12 @@ def repeats_folders(table: Table) -> bool:
 def without_unions(tables: Sequence[Table]) -> list[Table]:
     """Return the tables without `trainval`, if there is one for train, whose rows it repeats."""
     has_train = any(same_split(table.sheet.split, "train") for table in tables)
-    return [table for table in tables if not (has_train and table.sheet.split == "trainval")]
+    return [table for table in tables if not (has_train and _is_union(table))]
+
+
+def _is_union(table: Table) -> bool:
+    """Return whether a table is named for train and val together."""
+    return table.sheet.split == "trainval" or joins_train_and_val(table.sheet.file.name)
 
 
 def joining_columns(table: Table, catalogue: Catalogue) -> list[int]:
