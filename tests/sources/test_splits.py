@@ -366,3 +366,27 @@ def test_no_image_that_a_list_holds_out_is_in_train(tmp_path_factory, name, trai
     lists = {"train.txt": "\n".join(["a", *sorted(train)]), "test.txt": "\n".join(sorted(test))}
     source = read_files(tmp_path_factory.mktemp("lists"), FORMATS[name]("abcde") | lists)
     assert sides(source) == {"train": "".join(sorted({"a", *train} - test)), "test": "".join(sorted(test))}
+
+
+@pytest.mark.parametrize(
+    ("image", "mask", "line"),
+    [
+        ("{split}/{name}.png", "{split}annot/{name}.png", "/SegNet/CamVid/{image} /SegNet/CamVid/{mask}"),
+        ("images/{name}.png", "labels/{name}.png", "{image}\t{mask}"),
+        ("images/{name}.png", "labels/{name}.png", "{mask} {image}"),
+        ("JPEGImages/{name}.jpg", "SegmentationClass/{name}.png", "/{image} /{mask}"),
+    ],
+)
+def test_a_list_may_have_each_images_mask_beside_it(tmp_path, image, mask, line):
+    files = {"train.txt": "", "val.txt": ""}
+    for name, split in {"a": "train", "b": "train", "c": "val"}.items():
+        paths = {"image": image.format(split=split, name=name), "mask": mask.format(split=split, name=name)}
+        files |= dict.fromkeys(paths.values(), photo(f"{name}.jpg"))
+        files[f"{split}.txt"] += line.format(**paths) + "\n"
+    source = read_files(tmp_path, files)
+    assert (source.format, sides(source), source.notes) == ("masks", {"train": "ab", "val": "c"}, [])
+
+
+def test_a_list_of_pairs_holds_out_both_images(tmp_path):
+    files = FORMATS["masks"]("abcd") | {"test.txt": "c.jpg d.jpg"}
+    assert sides(read_files(tmp_path, files)) == {"train": "ab", "test": "cd"}

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
 from tfprep.errors import DataError, MissingExtraError
-from tfprep.sources.opening.catalogue import Catalogue
+from tfprep.sources.opening.catalogue import AmbiguousImageError, Catalogue, NameContext
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import LABEL_FOLDER, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
 from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
@@ -56,8 +56,8 @@ class SplitList:
     """A list of one split's images, or a table that gives each image its split."""
 
     table: Table
-    column: int
-    """The column that names the images."""
+    columns: Sequence[int]
+    """The columns that name the images."""
     split: str | SplitColumn
     key: Table | None = None
     """Where the list has only numbers, the table that gives each its name, as CUB's `images.txt` does."""
@@ -69,11 +69,12 @@ class SplitList:
         return [table.sheet.file for table in (self.table, self.key) if table]
 
     def names(self) -> Iterator[tuple[Row, str]]:
-        """Yield each row with the name of its image."""
+        """Yield each row with the name of its image, once for each column."""
         numbered = {row.cell(0): row.cell(1) for row in self.key.rows()} if self.key else None
         for row in self.table.rows():
-            name = row.cell(self.column)
-            yield row, name if numbered is None else numbered.get(name, "")
+            for column in self.columns:
+                name = row.cell(column)
+                yield row, name if numbered is None else numbered.get(name, "")
 
     def split_of(self, row: Row) -> str:
         return self.split if isinstance(self.split, str) else self.split.read(self.table, row)
@@ -154,7 +155,7 @@ class ListFinder:
         """Open a file that is known to list one split's images."""
         [table, *_] = open_tables(self._listing, file, self._catalogue())
         columns = joining_columns(table, self._catalogue())
-        return SplitList(table, columns[0] if columns else 0, split)
+        return SplitList(table, columns[:1] or [0], split)
 
     def _may_assign(self, candidate: Candidate) -> bool:
         file = candidate.file
@@ -182,18 +183,29 @@ class ListFinder:
         column = split_column_of_list(table)
         key = self._key_of(table, files) if column else None
         if column and key:
-            return SplitList(table, 0, column, key)
+            return SplitList(table, [0], column, key)
         if not names_images(table, catalogue, has_classes=bool(self._listing.class_folders)):
             return None
         if column:
             others = [place for place in joining_columns(table, catalogue) if place != column.place]
             named = others[0] if len(others) == 1 else image_column(table, None, catalogue, self._listing)
-            return SplitList(table, named if others else 0, column)
+            return SplitList(table, [named if others else 0], column)
         split = list_split(table.sheet.file)
         if split is None or _has_rows_of_numbers(table, catalogue):
             return None
-        place = image_column(table, None, catalogue, self._listing) if table.width > 1 else 0
-        return SplitList(table, place, split)
+        return SplitList(table, self._image_columns(table), split)
+
+    def _image_columns(self, table: Table) -> list[int]:
+        """Return the columns that name a split's images. Lines may have several files, such as a mask too."""
+        if table.width == 1:
+            return [0]
+        catalogue = self._catalogue()
+        joining = joining_columns(table, catalogue)
+        of_files = [column for column in joining if all(map(is_image_name, table.values(column)))]
+        if table.names or len(of_files) < 2:
+            return [image_column(table, None, catalogue, self._listing)]
+        # A mask has its image's name, and only its folder shows that it is no sample.
+        return [column for column in of_files if _finds_any(catalogue, table.values(column))] or of_files[:1]
 
     def _key_of(self, table: Table, files: Sequence[Candidate]) -> Table | None:
         """Return the table that names the images of a list that has only their numbers."""
@@ -217,7 +229,7 @@ class ListFinder:
             for table in self._tables(candidate):
                 names = table.values(0) if table.width == 1 else []
                 if names and all(map(self._catalogue().holds, names)):
-                    yield SplitList(table, 0, _stem(file).lower(), is_extra=True)
+                    yield SplitList(table, [0], _stem(file).lower(), is_extra=True)
 
 
 def _without_json_copies(lists: Sequence[SplitList]) -> list[SplitList]:
@@ -234,6 +246,12 @@ def _has_rows_of_numbers(table: Table, catalogue: Catalogue) -> bool:
     """Return whether rows of numbers lie between the names, as each image's boxes do in WIDER FACE."""
     rows = [" ".join(row.cells).split() for row in table.sample if not any(map(catalogue.holds, row.cells))]
     return any(len(words) > 3 and all(map(is_number, words)) for words in rows)
+
+
+def _finds_any(catalogue: Catalogue, names: Sequence[str]) -> bool:
+    with suppress(AmbiguousImageError):
+        return any(catalogue.find(name, NameContext()) for name in names)
+    return False
 
 
 def _stem(file: File) -> str:
