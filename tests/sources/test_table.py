@@ -276,3 +276,12 @@ def test_the_rows_of_an_image_make_one_sample_unless_their_cells_differ(tmp_path
     source = read_files(tmp_path, files, keep_columns=("by",))
     assert [it.labels for it in samples(source)] == [("dog",), ("cat",), ("cat",)]
     assert codes(source.warnings) == ["ROWS_DIFFER"]
+
+
+@pytest.mark.parametrize(
+    ("test", "expected"),
+    [("file\nc", []), ("file,sex\nc,m", []), ("file,sex,answer\nc,m,1", ["NO_LABEL_COLUMN"])],
+)
+def test_a_test_table_without_labels_is_ordinary_unless_it_has_a_new_column(tmp_path, test, expected):
+    tables = {"Training_set.csv": "file,sex,label\na,f,1\nb,m,0", "Testing_set.csv": test}
+    assert codes(read_files(tmp_path, ABC | tables).warnings) == expected

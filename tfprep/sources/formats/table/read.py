@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfprep.dataset.splits import same_split, split_of_path
+from tfprep.dataset.splits import is_held_out, same_split, split_of_path
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError
@@ -114,7 +114,8 @@ def read_named(listing: Listing, plans: Sequence[TablePlan], images: Listing) ->
     """Read tables whose rows name image files."""
     by_paths = _is_labelled_by_paths(listing, plans, images)
     for plan in plans:
-        check_columns(plan.table, plan.columns, listing.options, needs_labels=not by_paths)
+        needs_labels = not (by_paths or _is_unlabelled_part(listing, plan, plans))
+        check_columns(plan.table, plan.columns, listing.options, needs_labels=needs_labels)
     classes = list(dict.fromkeys(name for plan in plans for name in plan.columns.classes))
     by_folders = by_paths and not listing.options.label_pattern
     are_names = by_folders or any(plan.columns.one_hot for plan in plans)
@@ -174,6 +175,17 @@ def _entries(listing: Listing, plan: TablePlan) -> Entries:
     sheet = plan.table.sheet
     images = ImageNames(names, listing.near(sheet.file), listing.split or sheet.split)
     return reader.entries(images, plan.split)
+
+
+def _is_unlabelled_part(listing: Listing, plan: TablePlan, plans: Sequence[TablePlan]) -> bool:
+    """Return whether a held-out table beside labelled ones has no column in which labels could hide."""
+    table = plan.table
+    labelled = [other.table for other in plans if other.columns.has_labels]
+    if not is_held_out(listing.split or table.sheet.split):
+        return False
+    if table.width == 1:
+        return bool(labelled) or not listing.is_only_source
+    return bool(table.names) and any(set(table.names) < set(other.names) for other in labelled)
 
 
 def _has_clear_labels(plan: TablePlan) -> bool:
