@@ -390,3 +390,9 @@ def test_a_list_may_have_each_images_mask_beside_it(tmp_path, image, mask, line)
 def test_a_list_of_pairs_holds_out_both_images(tmp_path):
     files = FORMATS["masks"]("abcd") | {"test.txt": "c.jpg d.jpg"}
     assert sides(read_files(tmp_path, files)) == {"train": "ab", "test": "cd"}
+
+
+def test_an_unlabelled_part_beside_class_folders_gives_no_warning(tmp_path):
+    files = class_folders(["seg_train/a", "seg_train/b", "seg_test/c", "seg_test/d"]) | jpegs(["seg_pred/e"])
+    source = read_files(tmp_path, files)
+    assert (sides(source), source.warnings) == ({"train": "ab", "test": "cd", "seg_pred": "e"}, [])

@@ -76,6 +76,11 @@ def is_named_holdout(split: str | None) -> bool:
     return split is not None and is_held_out(split) and bool(SPLIT_WORD_START.match(split))
 
 
+def needs_labels(split: str) -> bool:
+    """Return whether a split is for training or validation, and so of no use without labels."""
+    return is_training(split) or split.startswith(("val", "eval", "dev"))
+
+
 def checked_split(name: str, where: str, error: type[Exception] = DataError) -> str:
     """Return a split's name in lower case, if it can be part of a file name."""
     if not SPLIT_NAME.fullmatch(name):

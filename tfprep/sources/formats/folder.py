@@ -12,7 +12,7 @@ from itertools import islice
 import numpy as np
 
 from tfprep.dataset.report import Note
-from tfprep.dataset.splits import split_of_path
+from tfprep.dataset.splits import needs_labels, split_of_path
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import FolderWarning
 from tfprep.errors import DataError, MissingExtraError, counted, some_of
@@ -177,7 +177,8 @@ def _refuse_wrapper(listing: Listing, top: str, needed: Sequence[File]) -> None:
 def _warn_of_classes(listing: Listing, classes: Sequence[str], batches: Sequence[Entries]) -> None:
     """Warn if the folders may not be the classes, since the result would still look like a sound dataset."""
     unlabelled = [entries.split or "" for entries in batches if not any(entries.labels.sets)]
-    lacking = [split for split in unlabelled if not split.startswith("test")]
+    # A test split, or a part such as `pred`, is often unlabelled.
+    lacking = [split for split in unlabelled if needs_labels(split)]
     if len(classes) == 1 and listing.is_only_source:
         warn(FolderWarning.ONE_CLASS, where=listing, name=classes[0])
     elif classes and lacking:
