@@ -167,12 +167,13 @@ def test_columns_that_serve_otherwise_give_no_boxes(tmp_path, text, options):
     assert (sample.labels, sample.boxes) == (("w",), None)
 
 
-def test_a_test_folder_without_rows_is_no_background(tmp_path):
+def test_a_test_folder_without_rows_is_an_unlabelled_split(tmp_path):
     files = photos("train/a.jpg", "train/b.jpg", "test/c.jpg") | {
         "t.csv": "file,class,x1,y1,x2,y2\na,x,1,2,3,4"
     }
     source = read_files(tmp_path, files)
-    assert (list(labels(source)), list(reasons(source))) == (["train/a.jpg", "train/b.jpg"], ["test/c.jpg"])
+    assert splits(source) == {"train/a.jpg": "train", "train/b.jpg": "train", "test/c.jpg": "test"}
+    assert (labels(source)["test/c.jpg"], source.notes) == ("", [])
 
 
 @pytest.mark.parametrize(

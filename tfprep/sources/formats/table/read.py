@@ -233,7 +233,7 @@ def _unannotated_rule(
 ) -> KeepsUnannotated:
     """Return the rule for which images without a row are samples.
 
-    Beside a table of boxes, they show no objects. Beside one of labels, only a test split may lack rows.
+    A test split may lack rows, and is then unlabelled. Beside a table of boxes, others show no objects.
     """
     columns = plan.columns
     if columns.kept or columns.targets or columns.group is not None:  # They would have no such cells.
@@ -257,8 +257,7 @@ def _unannotated_rule(
         has_test_rows = any(same_split(split, "test") for split in taken)
         return same_split(split_of_path(folder), "test") and not has_test_rows
 
-    if columns.boxes:
-        return shows_no_objects
-    if listing.split or listing.is_single_file or not listing.is_only_source:
-        return never
-    return is_unlabelled_test
+    rules: list[KeepsUnannotated] = [shows_no_objects] if columns.boxes else []
+    if listing.is_only_source and not (listing.split or listing.is_single_file):
+        rules.append(is_unlabelled_test)
+    return lambda folder, annotated: any(rule(folder, annotated) for rule in rules)
