@@ -241,6 +241,19 @@ REFUSALS = {
         YOLO | pictures("images/val/v{}.jpg", first=9) | each("labels/valid/v{}.txt", BOX),
         [("detection", 8)],
     ),
+    "a train split without masks": (
+        pictures("train/good/{}.png", first=9)
+        | pictures("test/crack/{}.png")
+        | masks("ground_truth/crack/{}_mask.png", 0, 255),
+        [("segmentation", 4)],
+    ),
+    "most images are in folders without rows": (
+        pictures("may/{}.jpg")
+        | pictures("later/june/a{}.jpg", first=10)
+        | pictures("later/july/b{}.jpg", first=20)
+        | {"t.csv": rows("file,label", "may/{}.jpg,cat")},
+        [("image", 4)],
+    ),
     "splits in a pickle": (CLASSES | {"splits.pkl": b"\x80\x04."}, [("image", 8)]),
     "two of eight shards": (
         {f"data/train-0000{at}-of-00008.parquet": shard(label=[0, 1]) for at in (0, 3)},

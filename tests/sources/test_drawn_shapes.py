@@ -216,12 +216,14 @@ def test_embedded_images_are_read_where_the_file_is_absent(tmp_path, packed):
     files = photos("train/a.jpg", "val/b.jpg") | {
         "train/a.json": labelme_json("a.jpg", SQUARE, image=b"stale"),
         "train/b.json": labelme_json("C:\\x\\b.jpg", SQUARE, image=photo("one")),
+        "val/d.json": labelme_json("d.png", SQUARE, image=photo("three")),
         "test/c.json": labelme_json("c.png", SQUARE, image=photo("two")).encode("utf-16"),
     }
     source = read_files(tmp_path, {"set.zip": zipped(files)} if packed else files)
     assert {(it.split, it.name, it.data) for it in samples(source)} == {
         ("train", "train/a.jpg", photo("train/a.jpg")),
         ("train", "train/b.jpg", photo("one")),
+        ("val", "val/d.png", photo("three")),
         ("test", "test/c.png", photo("two")),
     }
     items = pickle.loads(pickle.dumps(source.parts[-1].items.take(np.array([0]))))

@@ -396,3 +396,46 @@ def test_an_unlabelled_part_beside_class_folders_gives_no_warning(tmp_path):
     files = class_folders(["seg_train/a", "seg_train/b", "seg_test/c", "seg_test/d"]) | jpegs(["seg_pred/e"])
     source = read_files(tmp_path, files)
     assert (sides(source), source.warnings) == ({"train": "ab", "test": "cd", "seg_pred": "e"}, [])
+
+
+@pytest.mark.parametrize(
+    ("declared", "expected"),
+    [
+        ("train: train\nval: val", {"train": "a", "val": "b", "test": "c"}),
+        ("val: val", {"train": "a", "val": "b", "test": "c"}),
+        ("train: [train, val]\nval: test", {"train": "ab", "val": "c"}),
+    ],
+)
+def test_a_split_folder_that_the_dataset_file_omits_is_kept(tmp_path, declared, expected):
+    files = FORMATS["yolo"](["train/a", "val/b", "test/c"]) | {"data.yaml": f"names: [cat]\n{declared}"}
+    source = read_files(tmp_path, files)
+    assert (sides(source), source.notes) == (expected, [])
+
+
+ANNOTATED = {name: FORMATS[name] for name in ("voc", "labelme", "masks", ".json", ".xml")}
+every_annotated = pytest.mark.parametrize("files_of", ANNOTATED.values(), ids=ANNOTATED)
+
+
+@every_annotated
+@pytest.mark.parametrize(("kept", "lost"), [("train", "val"), ("test", "train")])
+def test_a_split_without_annotations_stops_the_run(tmp_path, files_of, kept, lost):
+    files = files_of([f"{kept}/a", f"{kept}/b"]) | jpegs([f"{lost}/c"])
+    with pytest.raises(DataError, match=f"every image of the {lost} split.*--ignore {lost}"):
+        read_files(tmp_path, files)
+    assert sides(read_files(tmp_path, files, ignore=(lost,))) == {kept: "ab"}
+
+
+@every_annotated
+def test_a_test_split_without_annotations_is_left_out_with_a_remark(tmp_path, files_of):
+    source = read_files(tmp_path, files_of(["train/a"]) | jpegs(["test/b", "test/c"]))
+    assert (sides(source), source.notes, source.warnings) == ({"train": "a"}, [], [])
+    assert "SPLIT_NOT_ANNOTATED" in codes(source.remarks)
+
+
+@pytest.mark.parametrize(
+    "others",
+    ["images/c images/d images/e", "unlabeled/c unlabeled/d unlabeled/e", "small/a small/b tiny/a tiny/b"],
+)
+def test_most_images_may_be_left_out_if_that_is_plainly_meant(tmp_path, others):
+    source = read_files(tmp_path, coco(["images/a", "images/b"]) | jpegs(others.split()))
+    assert (sides(source), len(source.notes)) == ({"train": "ab"}, len(others.split()))

@@ -206,11 +206,11 @@ def with_other_names(
     named = [path for path, split in splits.items() if split]
     if not named:
         return dict(splits)
-    holding_splits = {part for path in named for part in _parts_of(path)}
+    holding_splits = {part for path in named for part in parts_of(path)}
     has_train = any(split and is_training(split) for split in splits.values())
 
     def other_name(path: str) -> str | None:
-        for part in _parts_of(path):
+        for part in parts_of(path):
             if part not in holding_splits:
                 name = _as_split_name(name_of(part) or "") if part else ""
                 if joins_train_and_val(name):
@@ -256,13 +256,13 @@ def _named_folders(folders: Collection[str], classes: Container[str] | None) -> 
     """Return, for each folder, the split of the innermost folder on its path that is named for one."""
     children: dict[str, set[str]] = defaultdict(set)
     for folder in folders:
-        for part in _parts_of(folder):
+        for part in parts_of(folder):
             parent, _, name = part.rpartition("/")
             children[parent].add(name)
     named = {parent: splits_of_siblings(names, classes) for parent, names in children.items()}
     splits: dict[str, str | None] = dict.fromkeys(folders)
     for folder in folders:
-        for part in _parts_of(folder):
+        for part in parts_of(folder):
             parent, _, name = part.rpartition("/")
             splits[folder] = named[parent].get(name, splits[folder])
     return splits
@@ -292,7 +292,7 @@ def _splits_by_short_words(names: Collection[str]) -> dict[str, str]:
     return splits
 
 
-def _parts_of(path: str) -> Iterator[str]:
+def parts_of(path: str) -> Iterator[str]:
     """Yield `a`, `a/b` and `a/b/c` for `a/b/c`."""
     names = path.split("/") if path else []
     for depth in range(1, len(names) + 1):

@@ -87,6 +87,7 @@ class SourceRemark(Remark):
     )
     SPLIT_CODES = "{where}: the splits are codes, read {meanings}."
     SPLIT_NOT_DOWNLOADED = "{where}: none of the images of `{split}` is here, so that split is left out."
+    SPLIT_NOT_ANNOTATED = "{where}: the images of `{split}` have no {noun}s, so that split is left out."
     SAME_IMAGES = "{where}: `{split}` has the same images as `{other}`, so it is left out."
     UNLISTED_IN_TRAIN = "{where}: put {count} in train, since no split's list has them."
     OTHER_CONFIGURATIONS = (

@@ -1,5 +1,7 @@
 """Accounts for the files of one source: what was stored, read or rejected, and what is left over."""
 
+from collections.abc import Iterable
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -36,6 +38,11 @@ class Ledger:
         """Record that these images are not samples, and report them."""
         self.ignore(files)
         self.notes += [Note(path, "rejected", reason, lost=0) for path in files.paths]
+
+    def withdraw(self, notes: Iterable[Note]) -> None:
+        """Take lines out of the report."""
+        withdrawn = set(notes)
+        self.notes[:] = [note for note in self.notes if note not in withdrawn]
 
     def accounted(self, listing: Listing) -> NDArray[np.bool_]:
         """Return, for each file of the source or of its images, whether it is in the ledger."""

@@ -120,6 +120,8 @@ class SourceOptions:
     """Whether an image that several splits name is in each of them."""
     ignore: tuple[str, ...] = ()
     """Patterns for the files to pass over."""
+    checks_left_out: bool = True
+    """Whether to stop where a whole split, or most of the images, would be left out."""
 
     def __post_init__(self) -> None:
         if self.format is not None:

@@ -95,6 +95,10 @@ def _read_listing(listing: Listing) -> Source:
         from tfprep.sources.leftovers import refuse_leftovers
 
         refuse_leftovers(listing, contents, entries, ledger)
+    if ledger.notes:
+        from tfprep.sources.splits.left_out import check_left_out
+
+        check_left_out(listing, contents, entries, ledger)
     ledger.watch_folders()
     return source
 

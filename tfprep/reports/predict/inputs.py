@@ -65,7 +65,7 @@ def list_images(place: Location, split: str | None, inputs: Inputs, recipe: Reci
 
 def _read_as_source(place: Location, split: str | None, inputs: Inputs, recipe: Recipe) -> list[NamedItems]:
     with collecting():  # The source's warnings are about its labels, which are not used.
-        source = read_source([(None, place)], SourceOptions(wants_masks=False), inputs)
+        source = read_source([(None, place)], SourceOptions(wants_masks=False, checks_left_out=False), inputs)
     source = with_array_pixels(source, recipe.bands, recipe.value_range, is_stated=False).source
     parts = source.parts
 

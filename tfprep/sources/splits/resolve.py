@@ -95,6 +95,8 @@ class _Resolver:
         if is_complete:
             folders = {split: members for split, members in folders.items() if is_named_holdout(split)}
         self._follow_groups(folders)
+        if declared:
+            self._add_undeclared_splits()
         if not claims.holds_out() and self._may_go_by_names() and not is_complete:
             self._follow_groups(by_image_names(samples, self._kept))
         self._place_unclaimed(is_complete=is_complete, states_splits=states_splits, has_lists=bool(listed))
@@ -114,6 +116,19 @@ class _Resolver:
             not listing.is_single_file and (self._samples.files >= 0).all() and is_unclaimed[among].all()
         )
         return groups if len(groups) > 1 or is_trusted or claims.holds_out() else {}
+
+    def _add_undeclared_splits(self) -> None:
+        """Make a split of a folder such as `test`, if the description names neither it nor its images."""
+        is_unclaimed = self._claims.codes == UNCLAIMED
+        if not (is_unclaimed.any() and self._may_go_by_names()):
+            return
+        taken = [*self._claims.splits, *(declared.split for declared in self._contents.declared_splits)]
+        for split, members in by_folders(self._samples, self._kept).items():
+            if split is None or any(same_split(split, other) for other in taken):
+                continue
+            is_first_train = is_training(split) and not any(map(is_training, taken))
+            if (is_named_holdout(split) or is_first_train) and is_unclaimed[members].all():
+                self._claims.fill(split, members)
 
     def _may_go_by_names(self) -> bool:
         return self._listing.is_only_source and not self._listing.split
