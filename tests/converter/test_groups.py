@@ -1,6 +1,8 @@
 """Samples of one patient, video or picture stay on one side."""
 
+import re
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pytest
@@ -48,6 +50,65 @@ def test_a_group_stays_on_one_side_and_new_members_join_it(tmp_path, by):
     later = {name.replace("_", "_later"): picture(100 + n) for n, name in enumerate(SCANS[8:])}
     convert(pngs(*SCANS[:8]) | later, overwrite=True)
     assert sides(out).items() <= before.items()
+
+
+def scans_with_table(folder, names=SCANS):
+    rows = "".join(f"{name},{name[:3]},{name.split('/')[1].split('_')[0]}\n" for name in names)
+    return write(folder, pngs(*names) | {"labels.csv": f"file,label,patient\n{rows}"})
+
+
+@pytest.mark.parametrize("memory", ["out", "lock"])
+@pytest.mark.parametrize(
+    ("first", "second", "missing"),
+    [
+        ({"group": "patient"}, {}, "--group patient"),
+        ({"group_pattern": r"/(p\d+)_"}, {}, r"--group-pattern '/(p\d+)_'"),
+        ({"group": "patient", "group_pattern": r"p\d"}, {"group_pattern": r"p\d"}, "--group patient"),
+    ],
+)
+def test_leaving_out_a_flag_that_grouped_stops_the_run(tmp_path, memory, first, second, missing):
+    source, out = scans_with_table(tmp_path / "source"), tmp_path / "out"
+    convert = partial(tfprep.convert, source, split=SPLIT, lock=tmp_path / "l" if memory == "lock" else None)
+    convert(out if memory == "out" else tmp_path / "first", **first)
+    scans_with_table(source, [*SCANS, *(f"ill/p{n}_new.png" for n in range(10))])
+    with pytest.raises(tfprep.UsageError, match=re.escape(f"made with {missing}. ") + ".*--resplit"):
+        convert(out, **second)
+    convert(out, **first)
+    assert all(len(own) == 1 for own in sides(out).values())
+    convert(out, **second, resplit=True)
+    convert(out, **second)
+
+
+def test_one_flag_that_groups_may_replace_the_other(tmp_path):
+    source, out = scans_with_table(tmp_path / "source"), tmp_path / "out"
+    tfprep.convert(source, out, split=SPLIT, group="patient")
+    assert tfprep.convert(source, out, **BY_PATIENT).warnings == ()
+
+
+def test_the_lock_overrides_the_grouping_in_out(tmp_path):
+    convert = partial(tfprep.convert, write(tmp_path / "source", pngs(*SCANS)), lock=tmp_path / "l")
+    convert(tmp_path / "mine", **BY_PATIENT)
+    convert(tmp_path / "theirs", split=SPLIT, resplit=True)
+    assert codes(convert(tmp_path / "mine").warnings) == ["LOCK_MOVES_SAMPLES"]
+
+
+def test_a_lock_of_version_1_shows_that_it_had_groups(tmp_path):
+    source, lock = write(tmp_path / "source", pngs(*SCANS)), tmp_path / "l"
+    tfprep.convert(source, tmp_path / "first", **BY_PATIENT, lock=lock)
+    lines = [line for line in lock.read_text().splitlines() if not line.startswith(("#", "group"))]
+    lock.write_text("\n".join(["# tfprep lock 1: class ids and splits.", *lines]))
+    with pytest.raises(tfprep.UsageError, match="made with --group or --group-pattern"):
+        tfprep.convert(source, tmp_path / "out", lock=lock)
+    assert tfprep.convert(source, tmp_path / "out", **BY_PATIENT, lock=lock).added == {"train": 0, "val": 0}
+
+
+def test_the_copies_that_names_show_need_no_flag_later(tmp_path):
+    names = [f"{'ab'[n // 10]}/{n // 2}_jpg.rf.{n:032x}.png" for n in range(20)]
+    source = write(tmp_path / "source", pngs(*names))
+    tfprep.convert(source, tmp_path / "out", split=SPLIT, lock=tmp_path / "l")
+    write(source, {"a/new.png": picture(100)})
+    assert tfprep.convert(source, tmp_path / "out", split=SPLIT).warnings == ()
+    assert tfprep.convert(source, tmp_path / "clean", lock=tmp_path / "l").warnings == ()
 
 
 def test_a_group_that_an_earlier_run_divided_stops_the_run_and_resplit_joins_it(tmp_path):

@@ -81,7 +81,10 @@ def test_a_class_that_was_renamed_since_keeps_its_id(tmp_path, left):
     lock = shutil.copy(STORED / "photos.lock", tmp_path) if left == "lock" else None
     if left == "out":
         shutil.copytree(STORED / "out/photos", tmp_path / "out")
-    result = tfprep.convert(source, tmp_path / "out", split="train=0.6,val=0.4", lock=lock, workers=1)
+    _, options = SOURCES["photos"]
+    result = tfprep.convert(
+        source, tmp_path / "out", split="train=0.6,val=0.4", lock=lock, workers=1, **options
+    )
     assert result.manifest.classes == ("cat", "beagle", "ant")
 
 

@@ -185,6 +185,7 @@ def convert(
             keep_ids=keep_ids,
             class_edits=ClassEdits(parse_renames(renames), _listed(only_classes), _listed(drop_classes)),
             limit=limit,
+            group_column=group,
             group_pattern=group_pattern,
             group_similar=group_similar,
             keep_leaks=keep_leaks,

@@ -66,6 +66,7 @@ class ConvertOptions:
     keep_ids: bool = False
     class_edits: ClassEdits = field(default_factory=ClassEdits)
     limit: int | None = None
+    group_column: str | None = None
     group_pattern: str | None = None
     group_similar: bool = True
     keep_leaks: bool = False
@@ -94,6 +95,12 @@ class ConvertOptions:
             raise UsageError(
                 f"--prefix is {self.prefix!r}. It starts file names, so use letters, digits, _ . and -."
             )
+
+    @property
+    def grouping(self) -> dict[str, str]:
+        """The flags that name groups, each with its value."""
+        flags = {"--group": self.group_column, "--group-pattern": self.group_pattern}
+        return {flag: value for flag, value in flags.items() if value}
 
     def names_groups(self, parts: "Iterable[Part]") -> bool:
         """Return whether a flag groups the samples of these parts."""

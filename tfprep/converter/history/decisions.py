@@ -1,7 +1,7 @@
 """The class ids and splits that earlier runs decided."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple, Self
 
@@ -34,17 +34,28 @@ class Assignments:
     groups: Keys
     splits: Indices
     """Indexes into `shares`."""
+    grouping: Mapping[str, str] = field(default_factory=dict)
+    """The flags that named the groups, each with its value."""
 
     @property
     def columns(self) -> tuple[NDArray[Any], ...]:
         return self.names, self.digests, self.groups, self.splits
 
     def __getitem__(self, rows: Indices | NDArray[np.bool_]) -> Self:
-        return type(self)(self.shares, self.seed, *(column[rows] for column in self.columns))
+        return self._with_columns(column[rows] for column in self.columns)
 
     def __add__(self, other: Self) -> Self:
-        columns = map(np.concatenate, zip(self.columns, other.columns, strict=True))
-        return type(self)(self.shares, self.seed, *columns)
+        return self._with_columns(map(np.concatenate, zip(self.columns, other.columns, strict=True)))
+
+    def _with_columns(self, columns: Iterable[NDArray[Any]]) -> Self:
+        names, digests, groups, splits = columns
+        return replace(self, names=names, digests=digests, groups=groups, splits=splits)
+
+    def with_inferred_grouping(self) -> Self:
+        """Return rows of release 0.1, which stored the keys of named groups, but not the flags."""
+        if not self.groups.any():
+            return self
+        return replace(self, grouping={"--group or --group-pattern": ""})
 
     def for_shares(self, shares: Mapping[str, float], seed: int) -> Self | None:
         """Return these rows with their splits numbered as in `shares`, or None if shares or seed differ."""

@@ -5,6 +5,7 @@ Its checksum is seeded with the format's version, so an earlier release takes a 
 """
 
 import json
+from dataclasses import replace
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -42,7 +43,7 @@ class LastRun(NamedTuple):
             "samples": len(self.cache.versions),
             "stored": len(stored.digests),
             "members": len(classes.digests),
-            "division": {"shares": dict(rows.shares), "seed": rows.seed} if rows else None,
+            "division": _division(rows) if rows else None,
         }
         columns = [*self.cache, *stored, classes.digests, classes.places]
         if rows:
@@ -102,8 +103,15 @@ def dataset_key(manifest: Manifest) -> str:
     return xxh3_64_hexdigest(ascii(shards).encode())
 
 
+def _division(rows: Assignments) -> dict[str, Any]:
+    return {"shares": dict(rows.shares), "seed": rows.seed, "grouping": dict(rows.grouping)}
+
+
 def _assignments(division: dict[str, Any] | None, numbers: Keys) -> Assignments | None:
     if division is None:
         return None
     names, digests, groups, splits = numbers.reshape(4, -1)
-    return Assignments(division["shares"], division["seed"], names, digests, groups, splits.view("<i8"))
+    rows = Assignments(division["shares"], division["seed"], names, digests, groups, splits.view("<i8"))
+    if "grouping" not in division:
+        return rows.with_inferred_grouping()
+    return replace(rows, grouping=division["grouping"])

@@ -1,6 +1,7 @@
 """`--lock FILE`: the class ids, each sample's split and any value range, as sorted lines that git can merge.
 
     class "cat" 0 number=17 samples=03b1c2a9f0e47d15,9f2c41d07be3a655
+    group "patient"
     range 0:4095 bands=3,2,1
     sample "cat/001.jpg" train 9f2c41d07be3a655
     seed 0
@@ -42,7 +43,9 @@ _SAMPLE = re.compile(
     rf"sample\s+{_NAME}\s+(?P<split>\S+)(?:\s+(?P<digest>[0-9a-f]{{16}})(?:\s+(?P<group>[0-9a-f]{{16}}))?)?"
 )
 _SETTING = re.compile(r"(?P<key>seed(?=\s+[0-9]{1,20}$)|split)\s+(?P<value>.+)")
+_GROUPING = re.compile(rf"(?P<flag>group|group-pattern)\s+{_NAME}")
 _RANGE = re.compile(r"range\s+(?P<values>\S+)(?:\s+bands=(?P<bands>\S+))?")
+_SPLIT_LINES = ("group", "sample", "seed", "split")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 _LINE_END = re.compile(r"\r\n?|\n")
 _SAMPLES_OF_A_CLASS = 16
@@ -85,7 +88,7 @@ class LockFile:
         if divided:
             lines.update(self._split_lines(divided))
         else:
-            lines.update(line for line in self._lines if line.startswith(("sample", "seed", "split")))
+            lines.update(line for line in self._lines if line.startswith(_SPLIT_LINES))
         lines.update(line for line in self._lines if line[:1] == "#" and not line.startswith(_HEADER_START))
         ordered = [HEADER, *sorted(lines)]
         if self.file.stat() != self._entry:
@@ -120,6 +123,8 @@ class LockFile:
         absent = divided.absent
         yield f"seed {present.seed}"
         yield f"split {format_fractions(present.shares)}"
+        for flag, value in present.grouping.items():
+            yield f"{flag.removeprefix('--')} {json.dumps(value, ensure_ascii=False)}"
         yield from _sample_lines(divided.names, present)
         yield from _sample_lines(self._names_of(absent.names.tolist()), absent)
 
@@ -178,6 +183,8 @@ class _Parser:
     _members: set[tuple[int, int]] = field(default_factory=set)
     """The digest and the class id of each sample that a class's line lists."""
     _settings: dict[str, str] = field(default_factory=dict)
+    _grouping: dict[str, str] = field(default_factory=dict)
+    _is_first_version: bool = False
 
     def read(self, lines: list[str]) -> None:
         versions = {line.partition(":")[0] for line in lines if line.startswith(_HEADER_START)}
@@ -188,6 +195,7 @@ class _Parser:
             )
         if not versions <= {f"{_HEADER_START}{version}" for version in range(1, _VERSION + 1)}:
             raise DataError(f"{self.where} was written by a later tfprep. Upgrade tfprep.")
+        self._is_first_version = versions == {f"{_HEADER_START}1"}
         for number, line in enumerate(lines, 1):
             if line and not line.startswith("#"):
                 try:
@@ -207,6 +215,8 @@ class _Parser:
                 raise self._fault(number, conflict)
         elif match := _CLASS.fullmatch(line):
             self._read_class(match, number)
+        elif match := _GROUPING.fullmatch(line):
+            self._grouping[f"--{match['flag']}"] = json.loads(match["name"])
         elif match := _RANGE.fullmatch(line):
             self._read_range(match, number)
         elif match := _SETTING.fullmatch(line):
@@ -277,7 +287,8 @@ class _Parser:
         digests = np.fromiter((digest for _, digest in self._rows), np.uint64)
         groups = np.fromiter((group for _, group, _ in self._rows.values()), np.uint64)
         splits = np.fromiter((places[split] for split, _, _ in self._rows.values()), np.int64)
-        return Assignments(shares, seed, names, digests, groups, splits)
+        rows = Assignments(shares, seed, names, digests, groups, splits, self._grouping)
+        return rows.with_inferred_grouping() if self._is_first_version else rows
 
     def _fault(self, number: int, text: str) -> DataError:
         return DataError(f"{self.where}: line {number} {text}")

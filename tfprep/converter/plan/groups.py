@@ -1,11 +1,13 @@
 """`--group` and `--group-pattern`: the samples that the user wants in the same split."""
 
 import re
+import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from tfprep.converter.history.decisions import Decisions
 from tfprep.converter.history.digests import UNKNOWN, Keys, find, text_key
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.selection import Selection
@@ -67,6 +69,24 @@ def find_groups(samples: Selection, must_match: Selection, options: ConvertOptio
     leaders = connected(len(samples), np.concatenate([equal_pairs(keys) for keys in named]))
     group_keys = np.where(named[0], named[0], named[-1])  # The column's value, or else the pattern's match.
     return NamedGroups(samples, options.group_pattern, leaders, group_keys)
+
+
+def require_earlier_grouping(earlier: Decisions, options: ConvertOptions) -> None:
+    """Raise `UsageError` if the options leave out a flag that grouped the earlier splits.
+
+    New samples would then not follow their groups. The flag may get another value, or give way to the other.
+    """
+    grouping = earlier.assignments.grouping if earlier.assignments else {}
+    if len(options.grouping) >= len(grouping):
+        return
+    missing = []
+    for flag, value in grouping.items():
+        if flag not in options.grouping:
+            missing.append(f"{flag} {shlex.quote(value)}" if value else flag)
+    raise UsageError(
+        f"{earlier.where} holds splits that were made with {' '.join(missing)}. Give that again, so that new "
+        "samples join their groups, or add --split and --resplit to divide afresh without it."
+    )
 
 
 def _group_cells(parts: Iterable[Part]) -> Iterator[str]:

@@ -11,7 +11,7 @@ from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys
 from tfprep.converter.history.fingerprint_cache import FingerprintCache
 from tfprep.converter.history.recognition import recognise
 from tfprep.converter.options import ConvertOptions, format_fractions
-from tfprep.converter.plan.groups import NamedGroups, equal_pairs
+from tfprep.converter.plan.groups import NamedGroups, equal_pairs, require_earlier_grouping
 from tfprep.converter.plan.near_copies import NearCopies, find_near_copies
 from tfprep.converter.plan.stratify import divide, fill_by_vote, whole_classes
 from tfprep.converter.plan.survey import SampleSurvey, name_keys
@@ -57,6 +57,10 @@ class Splitter:
         self._from_lock = self._recall(history.lock)
         self._from_out = self._recall(history.out)
         self._refuse_other_shares(history)
+        if history.lock and self._from_lock:
+            require_earlier_grouping(history.lock, options)
+        elif self._from_out:
+            require_earlier_grouping(history.out, options)
         self._known = [known for known in (self._from_lock, self._from_out) if known]
         self._splits = self._choose_splits(is_inferred=history.out.is_inferred and not self._from_lock)
         self._is_kept = self._splits == self._earlier_splits()
@@ -79,9 +83,10 @@ class Splitter:
 
     def present(self) -> Assignments:
         """Return a row for each of `samples`, with the digests that are known by now."""
+        options = self._options
         digests = self._survey.known_digests(self.samples)
         return Assignments(
-            self.shares, self._options.seed, self._names, digests, self._group_keys, self._splits
+            self.shares, options.seed, self._names, digests, self._group_keys, self._splits, options.grouping
         )
 
     def absent(self, *, for_lock: bool) -> Assignments:
