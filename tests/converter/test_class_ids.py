@@ -7,9 +7,9 @@ import pytest
 import tfprep
 from tests.support.converted import arrays, labels_by_name
 from tests.support.diagnostics import codes, said
-from tests.support.masks import bands, coco, ids_in_order, pairs, photo, rectangle, stored_masks
+from tests.support.masks import bands, coco, ids_in_order, pairs, photo, png, rectangle, stored_masks
 from tests.support.sources import write
-from tests.support.weeks import photos
+from tests.support.weeks import SPLIT, photos
 
 pytestmark = pytest.mark.usefixtures("in_process")
 
@@ -84,6 +84,41 @@ def test_a_class_whose_number_stayed_was_renamed_even_without_samples(convert, t
 
     convert(source("cat", "dgo"))
     assert convert(source("cat", "dog", "ant")) == ["cat", "dog", "ant"]
+
+
+def numbered_masks(folder, third, *, start, padding=b""):
+    """Ten masks of cat, and two of a third class, whose pictures are numbered from `start`."""
+    files = {"class_names.txt": f"background\ncat\n{third}\n"}
+    for place, seed in enumerate([*range(10), start, start + 1]):
+        files[f"images/{place}.jpg"] = photo(seed) + (padding if seed >= start else b"")
+        files[f"masks/{place}.png"] = png(bands(0, 1 if seed < start else 2))
+    return write(folder, files)
+
+
+def test_a_class_that_left_with_its_samples_was_not_renamed_to_the_one_with_its_number(convert, tmp_path):
+    convert(numbered_masks(tmp_path / "masks", "gnu", start=100))
+    assert convert(numbered_masks(tmp_path / "masks", "hen", start=200)) == [
+        "background",
+        "cat",
+        "gnu",
+        "hen",
+    ]
+
+
+def test_a_renamed_class_whose_samples_were_saved_again_keeps_its_id(out, tmp_path):
+    tfprep.convert(numbered_masks(tmp_path / "masks", "gnu", start=100), out, split=SPLIT)
+    source = numbered_masks(tmp_path / "masks", "hen", start=100, padding=b"\0")
+    assert tfprep.convert(source, out, split=SPLIT).manifest.classes == ("background", "cat", "hen")
+
+
+def test_the_number_decides_where_no_sample_is_recognised(convert, tmp_path):
+    def source(name, padding):
+        images = {f"{number}.jpg": photo(number) + padding for number in (1, 2)}
+        boxes = [rectangle(2, 2, 9, 9, category=number, image=number) for number in (1, 2)]
+        return write(tmp_path / "boxes", coco(images, boxes, ["cat", name]))
+
+    convert(source("dgo", b""))
+    assert convert(source("dog", b"\0")) == ["cat", "dog"]
 
 
 def test_naming_the_ids_of_masks_moves_none(convert, out, tmp_path):

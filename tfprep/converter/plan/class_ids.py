@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import TYPE_CHECKING
 
 from tfprep.converter.history.decisions import History
 from tfprep.converter.options import ConvertOptions
@@ -16,11 +17,19 @@ from tfprep.schema.annotations.masks import is_background
 from tfprep.schema.labels import Classes, Label
 from tfprep.sources.model import Source
 
+if TYPE_CHECKING:
+    from tfprep.converter.history.fingerprint_cache import FingerprintCache
+
 _FORGET = "or delete its `class` lines to let the ids change"
 
 
 def with_earlier_ids(
-    classes: ClassMap, source: Source, options: ConvertOptions, history: History, survey: SampleSurvey
+    classes: ClassMap,
+    source: Source,
+    options: ConvertOptions,
+    history: History,
+    survey: SampleSurvey,
+    fingerprints: "FingerprintCache | None",
 ) -> ClassMap:
     """Return the classes with the ids that earlier runs gave them.
 
@@ -43,7 +52,7 @@ def with_earlier_ids(
                 f"Give --first-label {earlier.first}, {_FORGET}."
             )
         return classes
-    renames = find_renames(earlier, classes, source, options, history, survey)
+    renames = find_renames(earlier, classes, source, options, history, survey, fingerprints)
     kept = _numbered_as(classes, [renames.get(name, name) for name in earlier.names])
     if Classes.agreed([listed, kept.listed]) is None:
         warn(ClassRemark.EARLIER_IDS_KEPT, where=(lock or history.out).where)

@@ -2,12 +2,14 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from typing import TYPE_CHECKING, NamedTuple
 
 import numpy as np
 
-from tfprep.converter.history.decisions import History, KnownClasses
-from tfprep.converter.history.digests import UNKNOWN, Keys, find
+from tfprep.converter.history.decisions import History, KnownClasses, SampleKeys
+from tfprep.converter.history.digests import UNKNOWN, Aliases, Keys, find, no_keys
+from tfprep.converter.history.recognition import recognise
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_map import ClassMap
 from tfprep.converter.plan.survey import SampleSurvey
@@ -15,6 +17,12 @@ from tfprep.converter.selection import Selection
 from tfprep.schema.labels import Classes
 from tfprep.sources.model import Source
 from tfprep.text import printable
+
+if TYPE_CHECKING:
+    from tfprep.converter.history.fingerprint_cache import FingerprintCache
+
+_FEW_RECOGNISED = 0.1
+"""If no more than this share of the samples is recognised, the others may just have been saved again."""
 
 
 class _Candidate(NamedTuple):
@@ -35,6 +43,7 @@ def find_renames(
     options: ConvertOptions,
     history: History,
     survey: SampleSurvey,
+    fingerprints: "FingerprintCache | None",
 ) -> dict[str, str]:
     """Return the new name of each of the `earlier` classes that has one. No two get the same."""
     gone = set(earlier.names) - set(classes.listed.names)
@@ -50,11 +59,12 @@ def find_renames(
         gone -= set(map(printable, {*source.classes, *labels}))
     if not (gone and new):
         return renames
-    known = [decisions.classes for decisions in (history.out, history.lock) if decisions]
     digests = survey.digests(survey.samples, "finding changes")
+    remembered = [decisions.classes for decisions in (history.out, history.lock) if decisions]
+    known = [_with_current_digests(old, digests, fingerprints) for old in remembered]
     current = known_classes(survey.samples, digests, classes, source_numbers(source, classes))
     numbers = _earlier_numbers(earlier, known, current, source)
-    survivors = _survivors(gone, known, digests)
+    survivors = _survivors(gone - _removed(gone, known, digests), known, digests)
     for candidate in sorted(_candidates(survivors, new, numbers, current)):
         if candidate.old not in renames and candidate.new in new:
             renames[candidate.old] = candidate.new
@@ -117,6 +127,33 @@ def _earlier_numbers(
     guessed = {name: number for number, name in enumerate(earlier.names, first)}
     is_in_order = all(current.numbers.get(name, number) == number for name, number in guessed.items())
     return guessed if is_in_order and not stored else stored
+
+
+def _with_current_digests(
+    classes: KnownClasses, digests: Keys, fingerprints: "FingerprintCache | None"
+) -> KnownClasses:
+    """Give the samples that were saved again the digests that they have now."""
+    old = np.unique(classes.digests)
+    old_samples = SampleKeys(no_keys(len(old)), old)
+    rows = recognise(old_samples, SampleKeys(no_keys(len(digests)), digests), fingerprints).by_look
+    is_saved_again = rows != UNKNOWN
+    aliases = Aliases(old[rows[is_saved_again]], digests[is_saved_again])
+    return replace(classes, digests=aliases.resolve(classes.digests))
+
+
+def _removed(names: Collection[str], known: Sequence[KnownClasses], digests: Keys) -> set[str]:
+    """Return those of these classes that had samples, and lost them all while other classes kept theirs."""
+    had: Counter[str] = Counter()
+    kept: Counter[str] = Counter()
+    for classes in known:
+        for name, members in zip(classes.listed.names, classes.members(), strict=True):
+            had[name] += len(members)
+        places = classes.places[find(classes.digests, digests) != UNKNOWN]
+        for name, count in zip(classes.listed.names, np.bincount(places).tolist(), strict=False):
+            kept[name] += count
+    emptied = {name for name in names if had[name] and not kept[name]}
+    of_others = had.total() - sum(had[name] for name in emptied)
+    return emptied if kept.total() > _FEW_RECOGNISED * of_others else set()
 
 
 def _survivors(names: Collection[str], known: Sequence[KnownClasses], digests: Keys) -> dict[str, set[int]]:

@@ -110,7 +110,7 @@ def make_plan(
     fingerprints = division.fingerprints(settings, history)
     history = match_history(history, Selection.whole(source.parts), options, survey, fingerprints)
 
-    remembered_classes = with_earlier_ids(classes, unfiltered, options, history, survey)
+    remembered_classes = with_earlier_ids(classes, unfiltered, options, history, survey, fingerprints)
     numbers = source_numbers(unfiltered, classes)
     source, settings, classes = _with_classes(source, settings, remembered_classes, keep_ids=options.keep_ids)
     warn_of_look_alikes(classes.listed.names)
