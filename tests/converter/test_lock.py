@@ -9,6 +9,7 @@ import pytest
 import tfprep
 from tests.support.converted import arrays, dataset, labels_by_name, pngs, raw
 from tests.support.diagnostics import codes, said
+from tests.support.masks import photo
 from tests.support.remote_runs import read_files
 from tests.support.sources import write
 from tests.support.weeks import SPLIT, photos, splits_by_name
@@ -113,6 +114,17 @@ def test_a_lock_as_windows_checks_it_out_keeps_its_line_ends(convert, source, lo
     assert lock.read_bytes() == saved
     convert("clean", photos(source, start=100, cat=1))
     assert lock.read_bytes().count(b"\r\n") == saved.count(b"\n") + 1
+
+
+def test_a_lock_that_moves_samples_known_only_by_their_look_gets_a_warning(convert, tmp_path):
+    def numbered(seeds, padding):
+        files = {f"{place}.jpg": photo(seed) + padding for place, seed in enumerate(seeds)}
+        return write(tmp_path / "numbered", files)
+
+    convert(source=numbered(range(20), b""))
+    source = numbered(reversed(range(20)), b"\0")
+    convert("theirs", source)
+    assert codes(convert(source=source).warnings) == ["LOCK_MOVES_SAMPLES"]
 
 
 def test_an_edited_line_moves_its_sample_with_a_warning(convert, lock, tmp_path):

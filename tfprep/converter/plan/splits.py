@@ -268,7 +268,7 @@ class Splitter:
         out = history.out.where
         old = history.out.assignments
         if self._from_lock and self._from_out and history.lock:
-            before = self._from_out.by_bytes
+            before = self._first([self._from_out.by_bytes, self._from_out.by_look])
             moved = int(np.count_nonzero((before != UNKNOWN) & (before != self._splits)))
             if moved:
                 count = counted(moved, "sample")
