@@ -8,7 +8,7 @@ import pytest
 
 import tfprep
 from tests.support.converted import arrays, dataset, raw, report
-from tests.support.diagnostics import codes
+from tests.support.diagnostics import codes, said
 from tests.support.pictures import noise, saved
 from tests.support.sources import parquet, write
 from tests.support.weeks import SPLIT, photos, picture, splits_by_name
@@ -183,3 +183,33 @@ def test_keep_leaks_follows_lists_that_share_an_image(tmp_path, out):
     source = write(photos(tmp_path / "source", cat=4), lists)
     assert counts(tfprep.convert(source, out)) == {"train": 2, "val": 2}
     assert counts(tfprep.convert(source, out, keep_leaks=True)) == {"train": 3, "val": 2}
+
+
+def own_splits(folder, **numbers):
+    shutil.rmtree(folder, ignore_errors=True)
+    files = {f"{split}/{'ab'[n % 2]}/{n}.png": picture(n) for split in numbers for n in numbers[split]}
+    return write(folder, files)
+
+
+@pytest.mark.parametrize("memory_is_lost", [False, True])
+def test_a_source_that_holds_out_earlier_training_samples_gets_one_warning(tmp_path, out, memory_is_lost):
+    tfprep.convert(own_splits(tmp_path / "source", train=range(8), val=range(8, 12)), out)
+    if memory_is_lost:
+        shutil.rmtree(out / ".tfprep")
+    source = own_splits(tmp_path / "source", train=range(3, 12), val=range(3))
+    assert "3 training samples" in said(tfprep.convert(source, out).warnings, "SOURCE_MOVES_SAMPLES")
+    assert tfprep.convert(source, out).warnings == ()
+
+
+@pytest.mark.parametrize(
+    "splits",
+    [
+        {"train": range(10), "val": range(10, 16)},
+        {"train": range(8), "val": range(8, 10), "test": range(10, 12)},
+        {"train": range(8), "val": range(2, 12)},
+    ],
+    ids=["into train", "between held-out splits", "still in train"],
+)
+def test_other_changes_to_the_sources_splits_get_no_warning(tmp_path, out, splits):
+    tfprep.convert(own_splits(tmp_path / "source", train=range(8), val=range(8, 12)), out)
+    assert tfprep.convert(own_splits(tmp_path / "source", **splits), out, keep_leaks=True).warnings == ()

@@ -129,6 +129,7 @@ class ChangeWarning(Code):
         "scale all anew, give --value-range {wider}, and train and export again."
     )
     LOCK_MOVES_SAMPLES = "{lock} moves {count} of {out} to another split. " + _DO_NOT_SCORE
+    SOURCE_MOVES_SAMPLES = "The source now holds out {count} of {out}. " + _DO_NOT_SCORE
     DIVIDED_OTHERWISE_BEFORE = (
         "{out} was divided as {shares} with seed {seed}, so its samples do not keep their splits. "
         + _DO_NOT_SCORE

@@ -12,6 +12,7 @@ from tfprep.converter.history.digests import UNKNOWN, Aliases, Keys, find, no_ke
 from tfprep.converter.history.drafts import DraftFolder
 from tfprep.converter.options import ConvertOptions
 from tfprep.dataset.manifest import Manifest
+from tfprep.dataset.splits import is_training
 from tfprep.schema.labels import Classes
 from tfprep.sources.model import Indices
 
@@ -110,6 +111,8 @@ class Decisions:
     """The samples that the dataset in OUT holds."""
     source: str = ""
     """A digest of the locations that the stored samples came from, if those are known."""
+    split_sizes: Mapping[str, int] = field(default_factory=dict)
+    """The number of `stored` samples in each split. They are in this order."""
     is_inferred: bool = False
     """Whether the assignments were read from records, which leave out the rejected samples."""
     stored_by: Manifest | None = None
@@ -121,6 +124,13 @@ class Decisions:
         """Return whether a run needs nothing more from OUT's records."""
         needs_splits = bool(options.fractions) and not options.resplit
         return self.stored is not None and (self.assignments is not None or not needs_splits)
+
+    def training_digests(self) -> Keys:
+        """Return the digests of the stored samples that are in a training split."""
+        if not (self.stored and self.split_sizes):
+            return no_keys()
+        is_trained = np.repeat(list(map(is_training, self.split_sizes)), list(self.split_sizes.values()))
+        return self.stored.digests.compress(is_trained)
 
     def translated(self, aliases: Aliases) -> Self:
         """Return the same decisions, with each alias replaced by its image's digest."""

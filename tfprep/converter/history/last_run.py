@@ -42,6 +42,7 @@ class LastRun(NamedTuple):
             "numbers": dict(classes.numbers),
             "samples": len(self.cache.versions),
             "stored": len(stored.digests),
+            "split_sizes": dict(self.decisions.split_sizes),
             "members": len(classes.digests),
             "division": _division(rows) if rows else None,
         }
@@ -93,6 +94,7 @@ class LastRun(NamedTuple):
             _assignments(header["division"], division),
             SampleKeys(stored_names, stored_digests) if "stored" in header else None,
             header.get("source", ""),
+            header.get("split_sizes", {}),
         )
         return cls(header["dataset"], DigestCache(versions, digests), decisions)
 

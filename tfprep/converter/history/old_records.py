@@ -73,6 +73,7 @@ class _OldRecords:
             decisions,
             classes=KnownClasses(listed, self.manifest.source_ids, digests[rows], ids - listed.first),
             stored=SampleKeys(columns.names, digests),
+            split_sizes={name: split.records for name, split in self.manifest.splits.items()},
             stored_by=None if knows_sources else self.manifest,
             aliases=aliases,
         ).translated(aliases)

@@ -1,20 +1,24 @@
 """Turns the source's splits into the dataset's: removes leaks, checks groups, and applies `--split`."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.converter.encode.settings import EncodeSettings
-from tfprep.converter.history.decisions import History
+from tfprep.converter.history.decisions import Decisions, History
+from tfprep.converter.history.digests import UNKNOWN, Keys, find, no_keys
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_map import ClassMap
 from tfprep.converter.plan.leaks import SourceSplits, without_leaks
 from tfprep.converter.plan.stratify import strata_of
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
-from tfprep.dataset.splits import DEFAULT_SPLIT, is_training
-from tfprep.errors import DataError, UsageError, some_of
+from tfprep.dataset.splits import DEFAULT_SPLIT, is_held_out, is_training
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.convert import ChangeWarning
+from tfprep.errors import DataError, UsageError, counted, some_of
 
 if TYPE_CHECKING:  # What only some options need is imported where they are handled.
     from tfprep.converter.history.fingerprint_cache import FingerprintCache
@@ -69,6 +73,28 @@ class Division:
         splitter = Splitter(samples, strata, self._groups, fingerprints, self._options, history, self._survey)
         self.splits |= splitter.splits
         return splitter
+
+    def warn_of_newly_held_out(self, out: Decisions) -> None:
+        """Warn of OUT's training samples that the source has moved to a held-out split of its own."""
+        held_out = [name for name in self.splits if is_held_out(name) and name not in self._options.fractions]
+        if not held_out:
+            return
+        moved = out.training_digests()
+        if len(moved):
+            moved = moved[self._has_digests(moved, held_out)]
+        if len(moved):  # A split such as `all` repeats train, and holds nothing out.
+            moved = moved[~self._has_digests(moved, filter(is_training, self.splits))]
+        if len(moved):
+            warn(
+                ChangeWarning.SOURCE_MOVES_SAMPLES,
+                count=counted(len(moved), "training sample"),
+                out=out.where,
+            )
+
+    def _has_digests(self, digests: Keys, splits: Iterable[str]) -> NDArray[np.bool_]:
+        """Return which of the digests these splits have. Matching the history has read all the samples."""
+        columns = [self._survey.known_digests(self.splits[name]) for name in splits]
+        return np.asarray(find(digests, np.concatenate([no_keys(), *columns])) != UNKNOWN)
 
     def _checked_groups(self, checked: SourceSplits) -> "NamedGroups":
         from tfprep.converter.plan.groups import find_groups

@@ -116,6 +116,7 @@ def make_plan(
     warn_of_look_alikes(classes.listed.names)
 
     splitter = division.divide(classes, fingerprints, history)
+    division.warn_of_newly_held_out(history.out)
     planned = {}
     for name in sorted(division.splits, key=_split_order):
         samples = _limited(division.splits[name], classes, options)

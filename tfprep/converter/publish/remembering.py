@@ -34,6 +34,7 @@ def remember(plan: ConvertPlan, staged: StagedShards, manifest: Manifest) -> Las
         assignments=rows,
         stored=SampleKeys(survey.file_name_keys[stored.order], survey.known_digests(stored)),
         source=plan.history.source,
+        split_sizes={name: manifest.splits[name].records for name in plan.splits},
     )
     return LastRun(dataset_key(manifest), survey.cache(), decisions)
 
