@@ -130,7 +130,7 @@ class _OldRecords:
             sample = Sample(record.payload, profile)
             columns.images[row] = digest(sample.image or record.payload)
             columns.names[row] = text_key(sample.filename)
-            ids = {label.id for label in sample.labels()}
+            ids = {label.id for label in sample.class_counts()}
             for number in ids:
                 if number is not None and number in listed.ids:
                     columns.members.append((row, number))
