@@ -1,4 +1,5 @@
 import json
+import shlex
 
 import numpy as np
 import pytest
@@ -65,3 +66,25 @@ def test_records_without_pictures_do_not_pass(tmp_path):
     write_records(tmp_path / "train.tfrecord", [{"x": 1}])
     with pytest.raises(tfprep.DataError, match="hold none"):
         tfprep.verify(tmp_path, leaks=True)
+
+
+@pytest.mark.parametrize("is_converted", [False, True])
+def test_the_advice_removes_the_leaks_and_keeps_the_other_splits(cli, tmp_path, is_converted):
+    seeds = {"train": range(12), "val": [0, 1, 20, 21], "test": range(30, 34)}
+    splits = {
+        split: [(f"{split}{n}.jpg", picture(n).resize((90 + len(split), 90)), n % 2) for n in seeds[split]]
+        for split in seeds
+    }
+    data = write(tmp_path / "my data", splits)
+    if is_converted:
+        data = tfprep.convert(data, tmp_path / "my out", schema="image", shards=2, workers=1).out
+    _, *arguments = shlex.split(tfprep.verify(data, leaks=True).advice.splitlines()[-1])
+    arguments[arguments.index("NEW")] = tmp_path / "new"
+    counts = json.loads(cli(*arguments, "--json").stdout)["splits"]
+    assert {split: counts[split]["records"] for split in counts} == {"train": 12, "val": 4, "test": 4}
+    assert tfprep.verify(tmp_path / "new", leaks=True).ok
+
+
+def test_the_advice_never_mixes_unlabelled_records_into_train(tmp_path):
+    data = write(tmp_path, {"train": [("a", picture(0), 0)], "test": [("b", picture(0), -1)]})
+    assert "convert" not in tfprep.verify(data, leaks=True).advice

@@ -1,6 +1,6 @@
 """`verify --leaks`: the same picture in two splits, and copies whose labels differ."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -16,6 +16,7 @@ from tfprep.diagnostics.reports import VerifyWarning
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.fingerprints import FINGERPRINT_BYTES, Fingerprints, PictureThumbnail, fingerprints
 from tfprep.images.similar import connected, similar_pairs
+from tfprep.parser import keys
 from tfprep.progress import Progress
 from tfprep.records.reader import read_records
 from tfprep.reports.drawing.document import MOST_TILES, Heading, Section, TileGrid
@@ -24,14 +25,12 @@ from tfprep.reports.drawing.tile import Palette, Tile
 from tfprep.reports.faults import Fault
 from tfprep.reports.scan import profiles_by_dataset, scan_samples
 from tfprep.reports.verify.copies import CopyPair, PictureCopy
+from tfprep.reports.verify.leak_advice import leak_advice
 from tfprep.reports.verify.records import RecordVerification
 from tfprep.schema.labels import Label
 from tfprep.storage.location import Location
 
 _MOST_PAIRS_DRAWN = MOST_TILES // 4
-_ADVICE = (
-    "Remove one of each pair from the source, or divide it anew with `convert --split ... --group-similar`."
-)
 
 
 def verify_leaks(
@@ -46,10 +45,13 @@ def verify_leaks(
         data = open_data(places)
         splits = sorted(data.splits, key=lambda split: not split.startswith("train"))
         copies, rows = [], []
+        labelled = set()
         scanned = scan_samples(data, _fingerprint_sample, "comparing", progress, splits)
-        for place, (name, labels, fingerprint) in scanned:
+        for place, (name, labels, is_labelled, fingerprint) in scanned:
             copies.append(PictureCopy(place, name, labels))
             rows.append(fingerprint)
+            if is_labelled:
+                labelled.add(place.split)
         prints = np.frombuffer(b"".join(rows), np.uint8).reshape(-1, FINGERPRINT_BYTES)
         pairs = [CopyPair(copies[a], copies[b]) for a, b in _copy_pairs(prints, copies)]
         leaks = tuple(pair for pair in pairs if pair.a.place.split != pair.b.place.split)
@@ -63,14 +65,19 @@ def verify_leaks(
     if not leaks:
         return result
     message = f"{data.name}: {counted(len(leaks), 'pair')} of records show the same picture in two splits."
-    return replace(result, faults=(Fault(data.name, message),), advice=_ADVICE)
+    sizes = Counter(copy.place.split for copy in copies)
+    advice = leak_advice(data, leaks, sizes, labelled)
+    return replace(result, faults=(Fault(data.name, message),), advice=advice)
 
 
-def _fingerprint_sample(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], bytes]:
+def _fingerprint_sample(sample: Sample, profile: Profile) -> tuple[str, tuple[Label, ...], bool, bytes]:
+    """Return the file's name, the whole picture's classes, whether it has any labels, and the fingerprint."""
     if not profile.has_image:
         raise DataError("--leaks compares pictures, and these records hold none")
-    labels = () if profile.counts_boxes else tuple(sample.labels())
-    return sample.filename, labels, fingerprints([PictureThumbnail.of(sample.pixels())]).tobytes()
+    labels = tuple(sample.labels())
+    is_labelled = any(label.id != keys.NO_LABEL for label in labels)
+    fingerprint = fingerprints([PictureThumbnail.of(sample.pixels())]).tobytes()
+    return sample.filename, () if profile.counts_boxes else labels, is_labelled, fingerprint
 
 
 def _copy_pairs(prints: Fingerprints, copies: Sequence[PictureCopy]) -> list[list[int]]:
