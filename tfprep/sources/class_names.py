@@ -139,7 +139,8 @@ def agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
     for other in present:
         if other != first:
             raise DataError(
-                f"{other.origin} lists other classes than {first.origin}. Convert their sources apart."
+                f"{other.origin} lists other classes than {first.origin}. Convert each source alone with the "
+                "same --classes, which lists the classes of all, and merge the results."
             )
     return first
 

@@ -28,7 +28,7 @@ from tfprep.sources.objects import ObjectLists
 from tfprep.sources.options import ExtraType
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords, origin_of, records_of
 from tfprep.sources.record_rows import RecordRow, RecordRowReader
-from tfprep.sources.relabel import APART, union_of_classes
+from tfprep.sources.relabel import APART, MASK_IDS_DIFFER, union_of_classes
 from tfprep.storage.strings import Strings
 
 BAD_RECORD = "record cannot be used"
@@ -164,7 +164,7 @@ def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label])
         return _RecordClasses(classes, True, {label: str((label.id or 0) - first) for label in used})
 
     if has_masks:
-        raise DataError(f"{some_of(lists)}: the ids in their masks stand for different classes. {APART}")
+        raise DataError(f"{some_of(lists)}: {MASK_IDS_DIFFER}")
     if names:
         warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(lists))
     if all(lists.values()):

@@ -20,6 +20,10 @@ from tfprep.sources.model import Labels, Origin, Part, Source
 from tfprep.sources.record_items import Rewrite, origin_of, records_of
 
 APART = "Convert them apart, or convert their images together."
+MASK_IDS_DIFFER = (
+    "the ids in their masks stand for different classes. "
+    "Convert each again with the same --classes, which lists the classes of all, and merge the results."
+)
 
 
 def as_one_dataset(source: Source) -> Source:
@@ -94,7 +98,7 @@ def _matched_by_name(origins: Sequence[Origin]) -> Classes:
     schema = origins[0].schema
     if schema and schema.roles.mask:
         names = some_of(origin.name for origin in origins)
-        raise DataError(f"{names}: the ids in their masks stand for different classes. {APART}")
+        raise DataError(f"{names}: {MASK_IDS_DIFFER}")
     classes = union_of_classes({origin.name: origin.classes for origin in origins if origin.classes})
     moved = [origin.name for origin in origins if Classes.agreed([origin.classes, classes]) is None]
     warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(moved))
