@@ -95,6 +95,22 @@ def test_masks_are_moved_and_their_classes_reshaped(tmp_path, old, new):
     assert ids_in_order(masks["b"]) == [1, 255]
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"shards": 3}, {"limit": 3}, {"split": "train=0.5,val=0.5"}, {"dry_run": True}], ids=str
+)
+def test_copied_masks_keep_their_counts_of_pixels(tmp_path, new, options):
+    datasets = []
+    for name, classes in ("x", ["sky", "road"]), ("y", ["sky", "road", "car"]):
+        masks = {f"{name}{n}": bands(*[0] * n, len(classes) - 1, 255) for n in range(1, 5)}
+        source = write(tmp_path / f"s{name}", {**pairs(**masks), "classes.txt": "\n".join(classes)})
+        datasets.append(tfprep.convert(source, tmp_path / name, shards=2))
+    splits = tfprep.convert(datasets, new, **options).manifest.splits
+    tfprep.convert(datasets, new, **options | {"dry_run": False})
+    for name, split in splits.items():
+        ids = np.concatenate(list(stored_masks(new, name).values()))
+        assert split.class_counts == {label: (ids == n).sum() for n, label in enumerate(classes)}
+
+
 def test_masks_of_different_classes_are_not_merged(tmp_path, new):
     for name, classes in ("x", "sky\nroad\n"), ("y", "sky\ncar\n"):
         tfprep.convert(
@@ -103,6 +119,23 @@ def test_masks_of_different_classes_are_not_merged(tmp_path, new):
     for options in {}, {"size": 8}:
         with pytest.raises(tfprep.DataError, match="masks stand for different classes"):
             tfprep.convert([tmp_path / "x", tmp_path / "y"], new, **options)
+
+
+@pytest.mark.parametrize("given", ["sources", "datasets"])
+@pytest.mark.parametrize("other", [("sky", "car"), ("sky", "car", "road"), ("car", "tree")], ids="-".join)
+def test_masks_of_different_classes_merge_as_the_refusal_advises(tmp_path, new, given, other):
+    inputs = []
+    for name, classes in ("x", ("sky", "road")), ("y", other):
+        files = {**pairs(**{name: bands(*range(len(classes)))}), "classes.txt": "\n".join(classes)}
+        source = write(tmp_path / f"s{name}", files)
+        inputs.append(source if given == "sources" else tfprep.convert(source, tmp_path / name).out)
+    with pytest.raises(tfprep.DataError, match=r"Convert each .* same --classes.* merge the results"):
+        tfprep.convert(inputs, new)
+    everything = ["sky", "road", "tree", "car"]
+    again = [tfprep.convert(place, f"{place}-again", classes=everything) for place in inputs]
+    tfprep.convert(again, new)
+    names = {stem: [everything[n] for n in ids_in_order(mask)] for stem, mask in stored_masks(new).items()}
+    assert names == {"x": ["sky", "road"], "y": list(other)}
 
 
 def test_targets_and_kept_columns_come_along(tmp_path, old, new):

@@ -131,7 +131,7 @@ def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt], on_bad: OnBad) ->
             )
         all_stats[name] = stats
         shards = tuple(_written_shard(shard.file, receipts[shard.file]) for shard in split.shards)
-        splits[name] = Split(shards, _in_id_order(plan, stats.class_counts))
+        splits[name] = Split(shards, _in_id_order(plan, split.pixel_counts or stats.class_counts))
     if on_bad == "auto":
         refuse_losses(plan, all_stats)
     manifest = replace(plan.manifest, splits=splits)
@@ -167,7 +167,9 @@ def forecast(plan: ConvertPlan) -> DatasetContents:
     splits = {}
     for name, split in plan.splits.items():
         shards = [Shard(shard.file, len(shard.samples), shard.estimated_size, "") for shard in split.shards]
-        splits[name] = Split(tuple(shards), _in_id_order(plan, _planned_counts(plan, split)))
+        splits[name] = Split(
+            tuple(shards), _in_id_order(plan, split.pixel_counts or _planned_counts(plan, split))
+        )
     manifest = replace(plan.manifest, splits=splits)
     return DatasetContents(manifest, sorted(plan.notes))
 

@@ -35,6 +35,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ShardRemark
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted
+from tfprep.schema.labels import Classes
 from tfprep.sources.boxes.merging import id_shifts, shifted
 from tfprep.sources.model import Source
 
@@ -57,6 +58,8 @@ class PlannedSplit(NamedTuple):
     samples: Selection
     """In the order of the records."""
     shards: Sequence[PlannedShard]
+    pixel_counts: Mapping[str, int] | None = None
+    """The pixels of each class, where masks are copied. Others are counted as they are encoded."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,7 @@ def make_plan(
         samples = _limited(division.splits[name], classes, options)
         left_out["limit"] += len(division.splits[name]) - len(samples)
         planned[name] = _plan_split(name, Selection(source.parts, samples.order), settings, options)
+    planned = _with_pixel_counts(planned, source, classes.listed, survey)
     if history.lock and options.limit:  # The lock lists samples that encoding will not read.
         survey.digests(survey.samples)
     _remark_on_shards(planned, settings, options)
@@ -262,6 +266,20 @@ def _plan_split(
         file = layout.shard_name(options.prefix, name, number, count, options.compression)
         shards.append(PlannedShard(file, samples[start:end], int(sizes[start:end].sum())))
     return PlannedSplit(samples, shards)
+
+
+def _with_pixel_counts(
+    splits: dict[str, PlannedSplit], source: Source, classes: Classes, survey: SampleSurvey
+) -> dict[str, PlannedSplit]:
+    schema = source.manifest.record_schema if source.manifest else None
+    if not (schema and schema.roles.mask):
+        return splits
+    from tfprep.converter.plan.pixel_counts import count_copied_pixels
+
+    return {
+        name: split._replace(pixel_counts=count_copied_pixels(split.samples, classes, survey))
+        for name, split in splits.items()
+    }
 
 
 def _remark_on_shards(
