@@ -31,6 +31,16 @@ def test_each_pass_is_the_next_epoch_of_the_batches(data):
     assert running_threads() == []
 
 
+def test_a_peek_shortens_no_pass_and_no_loop(data):
+    batches = tfprep.batches(data, **CROPS)
+    next(batches)
+    dataset = batches.to_tf_dataset()
+    for _ in range(2):
+        assert len(list(dataset)) == len(list(batches)) == 3
+        next(batches)
+        next(iter(dataset))
+
+
 def test_lengths(tf, data, tmp_path):
     whole = tfprep.batches(data, drop_remainder=True, channels_first=True, **CROPS).to_tf_dataset()
     assert (len(whole), whole.element_spec[0].shape) == (2, [4, 3, 8, 8])

@@ -53,15 +53,17 @@ class Loop(Generic[_Item]):
         self._error: Exception | None = None
 
     @property
-    def cursor(self) -> Cursor:
-        """The place after the last batch handed out, or the start of the next loop if this one has ended."""
+    def cursor(self) -> Cursor | None:
+        """The place after the last batch handed out. None once the loop has run to its end."""
         if self._position is None:
-            return self.following
+            return None
         return Cursor(self._first_epoch, self._position)
 
     @property
     def following(self) -> Cursor:
-        """The start of the loop after this one."""
+        """The start of the loop after this one. An endless loop uses up the epochs that it has reached."""
+        if self._options.epochs is None and self._position:
+            return Cursor.at_start(self._position.epoch + 1)
         return Cursor.at_start(self._first_epoch + (self._options.epochs or 1))
 
     def items(self) -> Generator[_Item, None, None]:

@@ -1,7 +1,6 @@
 """What `tfprep.batches` returns: loops that follow one another, and can be saved, copied and resumed."""
 
 import os
-import weakref
 from collections.abc import Iterator, Mapping
 from contextlib import closing
 from dataclasses import replace
@@ -10,6 +9,7 @@ from typing import Any, Self
 from tfprep.batcher.adapters.pairs import TrainingPairs
 from tfprep.batcher.assemble.assembler import Batch, BatchAssembler
 from tfprep.batcher.loop import Loop
+from tfprep.batcher.loop_series import LoopSeries
 from tfprep.batcher.options import ContentOptions, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.saved_recipe import save_recipe
@@ -24,6 +24,7 @@ class Batches:
     """What `tfprep.batches` returns. Loop over it, or call `next` on it.
 
     Threads start with a loop and end with it, however it is left. Another loop goes on to later epochs.
+    `next` begins a loop too, and the first `for` after it takes that loop over.
     """
 
     def __init__(
@@ -43,11 +44,11 @@ class Batches:
         self._process = os.getpid()
         """The process that `_order` was made for."""
         self._closed = False
-        self._next_loop = Cursor.at_start(order.options.first_epoch)
-        self._latest_loop: Loop[Batch] | None = None
+        self._loops = LoopSeries(Cursor.at_start(order.options.first_epoch))
         self._next_iterator: Iterator[Batch] | None = None
         """The loop that `next(self)` advances."""
-        self._loops: weakref.WeakSet[Loop[Batch]] = weakref.WeakSet()
+        self._may_take_over = False
+        """Whether `iter(self)` goes on with that loop: not if it failed, or began inside another."""
 
     @property
     def records(self) -> int | None:
@@ -61,19 +62,25 @@ class Batches:
 
     def __iter__(self) -> Iterator[Batch]:
         self._divide_among_loader_workers()
-        if self._next_iterator is not None:
-            return self._next_iterator
-        if self._closed:
-            raise UsageError("These batches are closed. Read them inside their `with` block.")
-        loop = Loop(self._order, self._assembler, self._next_loop)
-        self._latest_loop = loop
-        self._next_loop = loop.following
-        self._loops.add(loop)
-        return loop.items()
+        begun = self._next_iterator
+        self._next_iterator = None
+        if begun and self._may_take_over and not self._closed:
+            return begun
+        return self._begin_loop(self._loops.next_start)
 
     def __next__(self) -> Batch:
-        self._next_iterator = iter(self)
-        return next(self._next_iterator)
+        self._divide_among_loader_workers()
+        if self._next_iterator is None:
+            self._may_take_over = not self._loops.is_running
+            self._next_iterator = self._begin_loop(self._loops.next_start)
+        try:
+            return next(self._next_iterator)
+        except StopIteration:
+            self._next_iterator = None
+            raise
+        except BaseException:
+            self._may_take_over = False
+            raise
 
     def __len__(self) -> int:
         """The number of batches in a whole loop. Raises `TypeError` where that is endless or not known."""
@@ -88,8 +95,7 @@ class Batches:
     def state_dict(self) -> dict[str, Any]:
         """Return the position after the last batch handed out, as a small dict that JSON can hold."""
         self._divide_among_loader_workers()
-        cursor = self._latest_loop.cursor if self._latest_loop else self._next_loop
-        return StateFormat(self._order, self._content).state_of(cursor)
+        return StateFormat(self._order, self._content).state_of(self._loops.cursor)
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Make the next loop resume the one that `state` was saved in. Running loops end.
@@ -99,8 +105,7 @@ class Batches:
         self._divide_among_loader_workers()
         order = order_for(state, self._order, takes_seed=not self._seed_is_given)
         cursor = StateFormat(order, self._content).cursor_of(state)
-        for loop in list(self._loops):
-            loop.close(UsageError("A state was loaded after this loop began. Load it before the loop."))
+        self._loops.close(UsageError("A state was loaded after this loop began. Load it before the loop."))
         self._restart(order, cursor)
 
     def to_tf_dataset(self) -> Any:
@@ -126,8 +131,7 @@ class Batches:
     def close(self) -> None:
         """End every loop and its threads. Any thread may call this."""
         self._closed = True
-        for loop in list(self._loops):
-            loop.close()
+        self._loops.close()
 
     def __enter__(self) -> Self:
         return self
@@ -137,31 +141,28 @@ class Batches:
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy has no threads. It gives the rest of a loop that is running, or else the next loop."""
-        state = dict(vars(self))
-        state.update(_next_loop=self._upcoming, _latest_loop=None, _next_iterator=None, _loops=None)
-        return state
+        return vars(self) | {"_loops": self._loops.upcoming, "_next_iterator": None}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        vars(self).update(state, _loops=weakref.WeakSet())
+        vars(self).update(state, _loops=LoopSeries(state["_loops"]))
 
-    @property
-    def _upcoming(self) -> Cursor:
-        """The place of the next batch: in a loop that is running, or else in the next loop."""
-        if self._latest_loop and not self._latest_loop.closed:
-            return self._latest_loop.cursor
-        return self._next_loop
+    def _begin_loop(self, start: Cursor) -> Iterator[Batch]:
+        if self._closed:
+            raise UsageError("These batches are closed. Read them inside their `with` block.")
+        return self._loops.begin(self._order, self._assembler, start)
 
     def _restart(self, order: RecordOrder, cursor: Cursor) -> None:
         """Forget the earlier loops, and start the next one at `cursor` of `order`."""
         self._order = order
-        self._next_loop = cursor
-        self._latest_loop = None
+        self._loops = LoopSeries(cursor)
         self._next_iterator = None
 
     def _pairs(self) -> TrainingPairs:
         order = self._order
         order.count_records()
-        self._next_loop = self._start_of_whole_loop()
+        start = self._start_of_whole_loop()
+        if start != self._loops.next_start:
+            self._restart(order, start)
         with closing(Loop(order, self._assembler, Cursor.at_start(0)).items()) as loop:
             first = next(loop, None)
         if first is None:
@@ -173,13 +174,13 @@ class Batches:
         return TrainingPairs.of(self._whole_loop, length, first, order, self._assembler, self._content)
 
     def _whole_loop(self) -> Iterator[Batch]:
-        self._next_loop = self._start_of_whole_loop()
+        self._divide_among_loader_workers()
         self._next_iterator = None
-        return iter(self)
+        return self._begin_loop(self._start_of_whole_loop())
 
     def _start_of_whole_loop(self) -> Cursor:
         """Return the start of the next loop. Frameworks rely on its length, so a partial loop is an error."""
-        cursor = self._next_loop
+        cursor = self._loops.next_start
         epochs = self._order.options.epochs
         if epochs and cursor.position == (cursor.first_epoch + epochs - 1, self.records):
             return Cursor.at_start(cursor.first_epoch + epochs)  # It was saved at the last batch.
@@ -194,7 +195,7 @@ class Batches:
         """In a DataLoader's worker, keep only its share. Each worker gets a copy of this, every epoch."""
         if os.getpid() == self._process or loader_worker() is None:
             return
-        cursor = self._upcoming
+        cursor = self._loops.upcoming
         order = self._order
         if cursor.position.record:
             raise UsageError(
