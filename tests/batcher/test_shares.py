@@ -123,6 +123,76 @@ def test_a_part_that_is_given_in_a_worker_must_count_the_workers(tmp_path, worke
             tfprep.batches(data, part=part)
 
 
+def read_by_workers(worker, count, files_of, *, with_part=False):
+    found = []
+    for number in range(count):
+        worker(number, count)
+        found += labels(tfprep.batches(files_of(number), part=(number, count) if with_part else None))
+    return sorted(found)
+
+
+def eleven_shards(folder, name="train-{:05d}-of-00011.tfrecord"):
+    """Each holds six records. Another split and an index lie beside them."""
+    files = [folder / name.format(number) for number in range(11)]
+    for number, file in enumerate(files):
+        write_shard(file, numbered(66)[6 * number : 6 * number + 6])
+    write_shard(folder / "test.tfrecord", numbered(1))
+    (folder / f"{files[0].name}.idx").touch()
+    return files
+
+
+SLICES = {
+    "strided": lambda files, number: files[number::3],
+    "sorted as text": lambda files, number: sorted(files)[number::3],
+    "as listed": lambda files, number: [it for it in files[0].parent.iterdir() if it in files][number::3],
+    "held out first": lambda files, number: files[:9][number::3],
+    "rounded up": lambda files, number: files[4 * number : 4 * number + 4],
+    "rounded down": lambda files, number: files[3 * number : 3 * number + 3],
+    "in proportion": lambda files, number: files[11 * number // 3 : 11 * (number + 1) // 3],
+}
+
+
+@pytest.mark.parametrize("name", ["train-{:05d}-of-00011.tfrecord", "train_{}.tfrecord"])
+@pytest.mark.parametrize("way", SLICES)
+def test_workers_that_slice_the_files_themselves_are_refused(tmp_path, worker, name, way):
+    files = eleven_shards(tmp_path, name)
+    with pytest.raises(tfprep.UsageError, match="Give every worker the same files"):
+        read_by_workers(worker, 3, lambda number: SLICES[way](files, number))
+    assert read_by_workers(worker, 3, lambda _: files) == list(range(66))
+
+
+@pytest.mark.parametrize("kept", [range(1), range(6), range(9), range(9, 11), [0, 1, 2, 6, 7, 8]], ids=str)
+def test_workers_divide_a_subset_that_all_are_given(tmp_path, worker, kept):
+    files = eleven_shards(tmp_path)
+    found = read_by_workers(worker, 2, lambda _: [files[number] for number in kept])
+    assert found == [label for label in range(66) if label // 6 in kept]
+
+
+def test_a_part_says_that_all_workers_have_what_looks_like_a_slice(tmp_path, worker):
+    files = eleven_shards(tmp_path)[6:]
+    with pytest.raises(tfprep.UsageError, match=r"part=\(worker.id, worker.num_workers\)"):
+        read_by_workers(worker, 2, lambda _: files)
+    assert read_by_workers(worker, 2, lambda _: files, with_part=True) == list(range(36, 66))
+
+
+@pytest.mark.parametrize("world_size", ["1", "2"])
+def test_a_whole_fold_is_no_slice_of_all_the_folds(tmp_path, worker, monkeypatch, world_size):
+    monkeypatch.setenv("RANK", "0")
+    monkeypatch.setenv("WORLD_SIZE", world_size)
+    for fold in "f0", "f1":
+        write_shard(tmp_path / f"{fold}-00000-of-00001.tfrecord", numbered(4))
+    assert read_by_workers(worker, 2, lambda _: tmp_path.glob("f1-*")) == [0, 1, 2, 3]
+
+
+def test_a_rank_may_have_its_own_files_but_its_workers_may_not(tmp_path, worker, monkeypatch):
+    files = eleven_shards(tmp_path)
+    monkeypatch.setenv("RANK", "1")
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    assert len(read_by_workers(worker, 2, lambda _: files[1::2])) == 30
+    with pytest.raises(tfprep.UsageError, match="its own slice"):
+        read_by_workers(worker, 2, lambda number: files[1::2][number::2])
+
+
 @pytest.mark.parametrize(
     ("options", "reason"),
     [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfprep.arguments import checked_arguments
 from tfprep.batcher.assemble.plan import plan_batches
+from tfprep.batcher.file_slices import require_undivided_files
 from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, Transform, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.order.shards import pinned_split
@@ -14,7 +15,7 @@ from tfprep.batcher.pipeline import Batches
 from tfprep.batcher.samples import Samples
 from tfprep.batcher.workers import loader_worker_part, require_distinct_part
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.dataset.resolve import DataArg, open_data
+from tfprep.dataset.resolve import DataArg, locate_all, open_data
 from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.errors import UsageError
 from tfprep.images.augment import AugmentArg, Augmentation
@@ -123,7 +124,11 @@ def batches(
         box_units=box_units,
     )
     with collecting() as diagnostics:
-        order = RecordOrder(*open_split(data, split), read)
+        places = locate_all(data)
+        opened, split_name = open_split(places, split)
+        if part is None:
+            require_undivided_files(places, opened)
+        order = RecordOrder(opened, split_name, read)
         assembler = plan_batches(order.profile, content)
         assembler = assembler.with_pixel_cache(order.share.records or 0, read.capacity)
     result = Batches(order, assembler, content, seed_is_given=seed is not None)

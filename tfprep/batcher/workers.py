@@ -28,6 +28,6 @@ def require_distinct_part(part: tuple[int, int]) -> None:
     if left_over or worker not in (index % workers, index // ranks):
         raise UsageError(
             f"part is {part} in worker {worker} of a DataLoader's {workers}, so the workers would repeat "
-            "each other's records. Leave it out, or with several ranks give "
+            "each other's records. Give every worker the same files, and no part or with several ranks "
             "(rank * worker.num_workers + worker.id, world_size * worker.num_workers)."
         )
