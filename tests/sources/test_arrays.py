@@ -145,6 +145,55 @@ def test_arrays_are_chosen_by_flag(tmp_path):
     ] == ["train", "val"]
 
 
+def one_array_a_file(images, labels, member="arr_0", values=(1, 2, 3)):
+    files = {}
+    for split, count in ("train", 3), ("test", 2):
+        files[images.format(split)] = npz(**{member: GREY[:count]})
+        files[labels.format(split)] = npz(**{member: values[-count:]})
+    return files
+
+
+def splits_and_labels(source):
+    return sorted(zip(splits(source).values(), labels(source).values(), strict=True))
+
+
+BOTH_SPLITS = [("test", "2"), ("test", "3"), ("train", "1"), ("train", "2"), ("train", "3")]
+
+
+@pytest.mark.parametrize("member", ["arr_0", "data"])
+@pytest.mark.parametrize("names", [("k-{}-imgs.npz", "k-{}-labels.npz"), ("{}/X.npz", "{}/y.npz")])
+def test_the_only_array_in_a_file_has_the_files_name(tmp_path, names, member):
+    files = one_array_a_file(*names, member)
+    assert splits_and_labels(read_files(tmp_path, files)) == BOTH_SPLITS
+    assert list(labels(read_files(tmp_path, files, names[0].format("test"))).values()) == ["2", "3"]
+
+
+def test_fractions_in_a_file_of_labels_are_a_target(tmp_path):
+    source = read_files(tmp_path, one_array_a_file("k-{}-imgs.npz", "k-{}-labels.npz", values=(1, 2, 0.5)))
+    assert [part.extras for part in source.parts] == [{"labels": [2, 0.5]}, {"labels": [1, 2, 0.5]}]
+
+
+@pytest.mark.parametrize(
+    ("files", "image", "label"),
+    [
+        (one_array_a_file("{}-pix.npz", "{}-kind.npz"), "train-pix.npz/arr_0", "train-kind.npz/arr_0"),
+        (one_array_a_file("{}-pix.npz", "{}-kind.npz"), "pix", "kind"),
+        (one_array_a_file("k-{}-pix.npz", "k-{}-labels.npz"), "k-test-pix.npz/arr_0", None),
+        (
+            {"train.npz": npz(arr_0=GREY, arr_1=[1, 2, 3]), "test.npz": npz(arr_0=GREY[:2], arr_1=[2, 3])},
+            "train.npz/arr_0",
+            "train.npz/arr_1",
+        ),
+    ],
+)
+def test_a_name_that_is_offered_chooses_its_array_in_each_split(tmp_path, files, image, label):
+    with pytest.raises(DataError, match=image):
+        read_files(tmp_path, files)
+    assert (
+        splits_and_labels(read_files(tmp_path, files, image_column=image, label_column=label)) == BOTH_SPLITS
+    )
+
+
 @pytest.mark.parametrize(
     ("arrays", "message"),
     [

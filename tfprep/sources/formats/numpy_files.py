@@ -2,54 +2,35 @@
 
 x_train, y_train, x_test, y_test          as Keras names them
 train_images, train_labels, val_images    as MedMNIST does
+train-imgs.npz, train-labels.npz          an array in each file, as KMNIST has
 """
 
 import io
-import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from tokenize import TokenError
-from typing import NamedTuple
 
 import numpy as np
 from numpy.lib import format as npy
 from numpy.typing import NDArray
 
-from tfprep.dataset.splits import is_split_word, split_of_file, with_other_names
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import FormatWarning, SourceRemark
-from tfprep.errors import DataError, some_of
+from tfprep.errors import DataError
 from tfprep.records.identify import identify
 from tfprep.sources.entries import Contents, Evidence
+from tfprep.sources.formats.numpy_names import IMAGE_WORDS, LABEL_WORDS, WORD, ArrayRoles, assign_roles
 from tfprep.sources.formats.shared.arrays import Array, ArrayPair, array_contents, target_columns
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.tables.split_column import SplitFields
 from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File
-from tfprep.storage.tree import child_path
 from tfprep.storage.zip import list_zip
 
 _ENDING = r"\.np[yz]"
-_IMAGE_WORDS = ("images", "image", "imgs", "img", "x", "data")
-_LABEL_WORDS = ("labels", "label", "y", "targets", "target")
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _HEADER_BYTES = 1 << 14
-
-
-class _ArrayRoles(NamedTuple):
-    """The names of the arrays in each role. The arrays of one split share a key."""
-
-    images: dict[str, str]
-    labels: dict[str, str]
-    targets: dict[str, dict[str, str]]
-    """The arrays of each `--target`."""
-    splits: Mapping[str, str | None]
-
-    def names(self) -> set[str]:
-        names = {*self.images.values(), *self.labels.values()}
-        return names.union(*(arrays.values() for arrays in self.targets.values()))
 
 
 def recognise(listing: Listing) -> Evidence | None:
@@ -67,14 +48,15 @@ def recognise(listing: Listing) -> Evidence | None:
 def read(listing: Listing) -> Contents:
     options = listing.options
     members = _members(listing)
-    roles = _assign_roles(listing, members)
+    roles = assign_roles(listing, members)
 
     def array(name: str) -> Array:
         return _array(listing, name, members[name])
 
     is_guess = not (options.label_column or roles.targets)
     if is_guess and any(_are_fractions(array(name)) for name in roles.labels.values()):
-        return _read_labels_as_target(listing, roles)
+        roles = roles.with_labels_as_target()
+        warn(SourceRemark.FRACTIONS_AS_TARGET, where=listing, name=next(iter(roles.targets)))
     pairs = []
     for key, name in roles.images.items():
         images = array(name)
@@ -96,40 +78,6 @@ def read(listing: Listing) -> Contents:
     for key in roles.images.keys() - roles.labels.keys():
         warn(FormatWarning.ARRAY_WITHOUT_LABELS, where=listing, name=roles.images[key])
     return contents
-
-
-def _assign_roles(listing: Listing, members: dict[str, File]) -> _ArrayRoles:
-    """Decide by name which arrays are images, labels and targets. Raises `DataError` if that is unclear."""
-    options = listing.options
-    images = _by_role(listing, members, options.image_column, _IMAGE_WORDS, "--image-column")
-    labels = _by_role(listing, members, options.label_column, _LABEL_WORDS, "--label-column")
-    targets = {name: _by_role(listing, members, name, (), "--target") for name in options.targets}
-    taken = {name for arrays in targets.values() for name in arrays.values()}
-    labels = {key: name for key, name in labels.items() if name not in taken}
-    taken.update(labels.values())
-    images = {key: name for key, name in images.items() if name not in taken}
-    if not images and len(members) == 1 and not labels:
-        images = {"": next(iter(members))}
-    if len(images) == len(labels) == 1 and (options.image_column or options.label_column):
-        labels = dict(zip(images, labels.values(), strict=True))
-    splits = with_other_names({key: _split(name) for key, name in images.items()}, _part_name)
-    has_unpaired_labels = bool(labels.keys() - images.keys())
-    if not images or has_unpaired_labels or len(set(splits.values())) < len(splits):
-        raise DataError(
-            f"{listing}: it is not clear which of its arrays ({some_of(members, 8) or 'none'}) are "
-            "images and which their labels. Name them as x_train and y_train are, or choose with "
-            "--image-column and --label-column."
-        )
-    return _ArrayRoles(images, labels, targets, splits)
-
-
-def _read_labels_as_target(listing: Listing, roles: _ArrayRoles) -> Contents:
-    """Read the source again, as if `--target` named its labels."""
-    name = name_of(next(iter(roles.labels.values())))
-    word = next(word for word in _WORD.findall(name) if word.lower() in _LABEL_WORDS)
-    warn(SourceRemark.FRACTIONS_AS_TARGET, where=listing, name=word)
-    options = replace(listing.options, targets=(word,))
-    return read(replace(listing, options=options))
 
 
 def _refuse_unread_numbers(listing: Listing, contents: Contents, others: Sequence[Array]) -> None:
@@ -164,27 +112,19 @@ def _stated_splits(listing: Listing, arrays: Sequence[Array], count: int) -> NDA
     return fields.splits(str(listing))
 
 
-def _part_name(key: str) -> str:
-    return name_of(key).removesuffix(".npz")
-
-
 def _with_targets(
-    listing: Listing, contents: Contents, roles: _ArrayRoles, array: Callable[[str], Array]
+    listing: Listing, contents: Contents, roles: ArrayRoles, array: Callable[[str], Array]
 ) -> Contents:
     """Give each split the numbers in the arrays that share a key with its images."""
     entries = []
     for batch, (key, images) in zip(contents.entries, roles.images.items(), strict=True):
         extras: dict[str, list[float]] = {}
         for target, arrays in roles.targets.items():
-            if key in arrays:
-                name = arrays[key]
-            elif len(arrays) == len(roles.images) == 1:
-                [name] = arrays.values()
-            else:
+            if key not in arrays:
                 raise DataError(
                     f"{listing}: no array {target} goes with {images}. Add one, or remove {images}."
                 )
-            extras |= target_columns(target, array(name), array(images))
+            extras |= target_columns(target, array(arrays[key]), array(images))
         entries.append(replace(batch, extras=extras, targets=tuple(extras)))
     if len({batch.targets for batch in entries}) > 1:
         raise DataError(f"{listing}: the --target arrays differ in shape between splits. Save them alike.")
@@ -193,24 +133,28 @@ def _with_targets(
 
 def _members(listing: Listing) -> dict[str, File]:
     """Return each array by its name: `x.npy`, or `mnist.npz/x_train` for a member."""
-    members = {}
+    members: dict[str, File] = {}
     for file in listing.shallow(_ENDING, 1):
-        if file.size and file.head(2) == b"PK":
-            span = listing.span(file, remote=True)
-            for member in list_zip(span, listing.where(file.path)).ending(r"\.npy"):
-                members[f"{file.path}/{member.path.removesuffix('.npy')}"] = member
-            continue
-        members[file.path] = file
-        partner = _partner(listing, file) if listing.is_single_file else None
+        arrays = _arrays_in(listing, file)
+        members |= arrays
+        partner = _partner(listing, file) if listing.is_single_file and len(arrays) == 1 else None
         if partner:
-            members[partner.path] = partner
+            members |= _arrays_in(listing, partner)
     return dict(sorted(members.items()))
+
+
+def _arrays_in(listing: Listing, file: File) -> dict[str, File]:
+    if not (file.size and file.head(2) == b"PK"):
+        return {file.path: file}
+    span = listing.span(file, remote=True)
+    members = list_zip(span, listing.where(file.path)).ending(r"\.npy")
+    return {f"{file.path}/{member.path.removesuffix('.npy')}": member for member in members}
 
 
 def _partner(listing: Listing, file: File) -> File | None:
     """Return the file of labels beside a file of images, or the reverse."""
-    for words, partner_words in (_IMAGE_WORDS, _LABEL_WORDS), (_LABEL_WORDS, _IMAGE_WORDS):
-        for word in _WORD.finditer(file.name):
+    for words, partner_words in (IMAGE_WORDS, LABEL_WORDS), (LABEL_WORDS, IMAGE_WORDS):
+        for word in WORD.finditer(file.name):
             if word[0].lower() in words:
                 return _find_between(
                     listing, file.name[: word.start()], partner_words, file.name[word.end() :]
@@ -225,39 +169,6 @@ def _find_between(listing: Listing, start: str, words: Sequence[str], end: str) 
         if file:
             return file
     return None
-
-
-def _by_role(
-    listing: Listing, members: dict[str, File], chosen: str | None, words: tuple[str, ...], flag: str
-) -> dict[str, str]:
-    """Return the arrays named `chosen` or with one of `words`, keyed by the rest of their name."""
-    arrays = {}
-    for name in members:
-        folder, _, stem = name.removesuffix(".npy").rpartition("/")
-        parts = [word.lower() for word in _WORD.findall(stem)]
-        if chosen is None:
-            role_words = [word for word in words if word in parts][:1]
-        else:
-            role_words = [word.lower() for word in _WORD.findall(chosen.removesuffix(".npy"))]
-            without_splits = [word for word in parts if word in role_words or not is_split_word(word)]
-            if stem != chosen and without_splits != role_words:
-                continue
-        if role_words or stem == chosen:
-            rest = [word for word in parts if word not in role_words or is_split_word(word)]
-            arrays[child_path(folder, " ".join(sorted(rest)))] = name
-    if chosen is not None and not arrays:
-        raise DataError(
-            f"{listing}: {flag} is {chosen!r}, and no array has that name. Choose from {some_of(members, 8)}."
-        )
-    return arrays
-
-
-def _split(name: str) -> str | None:
-    folder = name.rpartition("/")[0]
-    split = split_of_file(name)
-    if not split and folder.endswith(".npz"):
-        return split_of_file(folder)
-    return split
 
 
 def _array(listing: Listing, name: str, file: File) -> Array:
