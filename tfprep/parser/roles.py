@@ -124,6 +124,12 @@ def is_image_name(name: str) -> bool:
     return _best_match([name], _IMAGE_NAMES) is not None
 
 
+def is_mask_name(name: str) -> bool:
+    """Return whether the name is a mask's, whatever it adds about the storage, as `mask_raw` does."""
+    stem = re.sub(r"s?([/_]?(raw|data|bytes))?$", "", name.lower(), count=1)
+    return _best_match([stem], _MASK_NAMES) is not None
+
+
 def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -> InferredRoles:
     """Find the roles among `specs`, of which `image_files` hold image files. `examples` are a few records."""
     single_bytes = _single_valued(specs, "bytes")

@@ -1,20 +1,19 @@
 """Refuses a feature that no record has, and options that would move an image away from its annotations."""
 
-import re
 from collections.abc import Sequence
 from contextlib import suppress
 
 from tfprep.batcher.assemble.assembler import BatchAssembler
+from tfprep.batcher.assemble.placed import PlacedFeatures
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import Profile
+from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError, UsageError, some_of
+from tfprep.images.geometry import plan_geometry
+from tfprep.images.recipe import Recipe
 from tfprep.parser.decode import read_message
 from tfprep.parser.spec import FeatureSpec
 from tfprep.records.reader import read_records
-
-_COORDINATES = re.compile(
-    r"(^|[/_])(b?box(es)?|[xy]_?(min|max)|keypoints?(/[xy])?|landmarks?)$", re.IGNORECASE
-)
 
 
 def require_features(profile: Profile, specs: Sequence[FeatureSpec]) -> None:
@@ -43,7 +42,7 @@ def _any_record_has(profile: Profile, name: str) -> bool:
 
 
 def require_annotations_follow(profile: Profile, options: ContentOptions, assembler: BatchAssembler) -> None:
-    """Raise `UsageError` if coordinates would not move with the image, or a flip would mix up keypoints."""
+    """Raise `UsageError` if a feature would not move with the image, or a flip would mix up keypoints."""
     augment = options.augment
     skeleton = profile.skeleton if assembler.annotations.objects else None
     if skeleton and augment and (augment.flip or augment.vflip) and skeleton.unpaired:
@@ -55,22 +54,40 @@ def require_annotations_follow(profile: Profile, options: ContentOptions, assemb
 
     # Without augmentation, a feature that the user named or kept is meant to come as it is stored.
     was_chosen = options.features or profile.manifest
-    is_resized = any(reader.recipe for reader in assembler.images.values())
-    if not augment and (was_chosen or not is_resized):
+    recipes = [reader.recipe for reader in assembler.images.values() if reader.recipe]
+    if not augment and (was_chosen or not recipes):
         return
     annotation_features = {profile.mask.feature} if profile.mask else set()
     if profile.objects:
         annotation_features.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
     names = [spec.name for spec in assembler.plain.values()]
-    unmoved = [name for name in names if name in annotation_features or _COORDINATES.search(name)]
+    judge = PlacedFeatures(profile)
+    placed = annotation_features | judge.coordinates(names)
+    maps = judge.maps(names)
+    if maps and (augment or _changes_an_image(profile, recipes)):
+        placed |= maps
+    unmoved = [name for name in names if name in placed]
     if not unmoved:
         return
+    flag = "--augment" if augment else options.image_flags[0]
     if annotation_features.intersection(unmoved):
         cure = "Leave out --feature, and they move too."
     else:
-        cure = "Name only the features that you need with --feature, or move both in a `transform`."
-    flag = "--augment" if augment else options.image_flags[0]
+        image = next(iter(assembler.images.values())).feature
+        cure = (
+            f"Name only the features that you need, as in --feature {image}=image, or leave out {flag} and "
+            "move both in a `transform`."
+        )
     raise UsageError(
         f"{flag} moves the image, but {some_of(unmoved, 4)} would come as stored and no longer match "
         f"it. {cure}"
     )
+
+
+def _changes_an_image(profile: Profile, recipes: Sequence[Recipe]) -> bool:
+    """Return whether any sampled image would be moved. They may all have the size asked for already."""
+    sizes = set()
+    for payload in profile.payloads:
+        with suppress(DataError):  # A bad record is reported later, when it is batched.
+            sizes.add(Sample(payload, profile).size())
+    return not all(plan_geometry(recipe, size).is_identity for recipe in recipes for size in sizes)

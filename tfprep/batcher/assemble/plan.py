@@ -188,14 +188,28 @@ def _plan_named_features(
     require_features(profile, specs)
     if {profile.roles.label, profile.roles.box_labels} & {spec.name for spec in specs}:
         profile.data.require_same_classes()
-    image_names = [spec.name for spec in specs if spec.type == "image"]
+    images = {}
+    parsed = {spec.name: spec for spec in specs}
+    for name in [spec.name for spec in specs if spec.type == "image"]:
+        if _is_raw_image(profile, name):
+            images[name], (pixels, *sides) = _usual_image(profile, options, name)
+            parsed[name] = pixels
+            parsed = {side.name: side for side in sides} | parsed
+        else:
+            images[name] = _file_reader(profile, options, name)
     return BatchAssembler(
-        specs=specs,
-        images={name: _file_reader(profile, options, name) for name in image_names},
+        specs=list(parsed.values()),
+        images=images,
         plain={spec.name: spec for spec in specs if spec.type != "image"},
         pad=options.pad,
         lengths=options.lengths,
     )
+
+
+def _is_raw_image(profile: Profile, name: str) -> bool:
+    """Return whether the feature is the records' image, as pixels and not as a file of any format."""
+    is_raw = profile.roles.raw and name == profile.roles.image
+    return is_raw and not any(_sampled_channels(profile.payloads, name))
 
 
 def _usual_image(
