@@ -1,7 +1,7 @@
 """Labels for every format: takes them from paths, splits joined ones, and tells ids from names."""
 
 import re
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
 
@@ -18,6 +18,9 @@ from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER, folder_of, name_of
 from tfprep.sources.opening.text import composed, tidied, trimmed
 from tfprep.sources.tables.cells import is_missing, number_of, whole_number
 from tfprep.sources.tables.sheet import is_number
+
+_LEAST_TAGS = 3
+_LEAST_COMBINATIONS = 3
 
 
 def label_by_paths(listing: Listing, contents: Contents, batches: list[Entries]) -> list[Entries]:
@@ -58,7 +61,8 @@ def with_class_ids(source: Source, listing: Listing) -> Source:
     allows_words = not source.all_objects() and all(map(is_missing, words))
     if ids and (not words or allows_words):
         spellings = {label: (ids[label],) if label in ids else () for label in labels}
-        return replace(_respelled(source, spellings), numbered=True)
+        numbered = replace(_respelled(source, spellings), numbered=True)
+        return _with_id_names(numbered, listing, set(map(int, ids.values())))
     if 0 < len(words) < len(labels) / 2:
         warn(SourceRemark.NUMBERS_AS_NAMES, where=listing, words=some_of(map(repr, words), 3))
     if not options.label_column:
@@ -86,6 +90,14 @@ def with_one_spelling(source: Source) -> Source:
     classes = list(dict.fromkeys(names.get(name, name) for name in source.classes))
     spellings = {label: (names.get(label, label),) for label in splits}
     return replace(_respelled(source, spellings), classes=classes)
+
+
+def _with_id_names(source: Source, listing: Listing, ids: set[int]) -> Source:
+    if source.classes or source.format != "table":  # The containers have their own places for names.
+        return source
+    from tfprep.sources.id_names import find_id_names
+
+    return replace(source, classes=list(find_id_names(listing, source, ids)))
 
 
 def _labels_in(source: Source) -> list[str]:
@@ -168,9 +180,31 @@ def _split_joined_labels(source: Source, listing: Listing) -> Source:
         if joined and is_separator:
             warn(SourceRemark.LABELS_CUT, where=listing, label=joined[0], separator=separator)
             return _respelled(source, pieces)
-        if all_known and 4 * len(all_known) >= len(joined) and not listing.options.label_column:
+        if listing.options.label_column or not joined:
+            continue
+        if 4 * len(all_known) >= len(joined) or _combine_freely([pieces[label] for label in joined]):
+            example = (all_known or joined)[0]
             raise DataError(
-                f"{listing}: the label {all_known[0]!r} may be several. If so, give --label-separator "
+                f"{listing}: the label {example!r} may be several. If so, give --label-separator "
                 f"{separator!r}. If it is one class, name its column with --label-column."
             )
     return source
+
+
+def _combine_freely(labels: Sequence[Sequence[str]]) -> bool:
+    """Return whether the words of these distinct labels behave as tags, rather than as parts of names.
+
+    A word that names share keeps its distance from their start or their end, as `Ford` and `blight` do.
+    A tag keeps neither, since the tags on both sides of it come and go.
+    """
+    uses: Counter[str] = Counter()
+    from_start = defaultdict(set)
+    from_end = defaultdict(set)
+    for words in labels:
+        uses.update(words)
+        for place, word in enumerate(words):
+            from_start[word].add(place)
+            from_end[word].add(len(words) - place)
+    moving = [word for word in uses if len(from_start[word]) > 1 and len(from_end[word]) > 1]
+    tag_uses = [uses[word] for word in moving if uses[word] >= _LEAST_COMBINATIONS]
+    return len(tag_uses) >= _LEAST_TAGS and 2 * sum(tag_uses) > uses.total()

@@ -57,7 +57,7 @@ def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
 def _meaning_of_texts(table: Table, column: int, values: list[str], *, is_guess: bool) -> Meaning:
     name = plain(table.name(column))
     are_distinct = len(set(values)) > 0.9 * len(values) and list_items(values[0]) is None
-    mean_words = mean(len(value.split()) for value in values)
+    mean_words = mean(sum(not is_number(word) for word in value.split()) for value in values)
     are_sentences = are_distinct and len(values) > 3 and mean_words >= 4
     if is_guess and (are_sentences or CAPTION_NAMES.fullmatch(name)):
         return Meaning.CAPTIONS
