@@ -119,6 +119,8 @@ class BoxForm(NamedTuple):
     """Whether nothing in the source names the form."""
     outlined: Sequence[tuple[Corners, Corners]] = ()
     """For some objects, the four numbers as written and the box around their outline."""
+    has_convention: bool = True
+    """Whether the assumed form is the usual one. If not, only evidence or a flag can choose it."""
 
 
 @dataclass(frozen=True, kw_only=True)

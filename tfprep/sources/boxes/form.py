@@ -42,8 +42,11 @@ def decide_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
         if better:
             return _one_of(better, form, evidence, where)
     fitting = [name for name in _PREFERRED if by_size.failures[name] <= by_size.failures[form.assumed]]
-    if form.is_unstated and not evidence.in_pixels and len(fitting) > 1:
-        raise _undecided(where, f"its boxes could be {' or '.join(fitting)}", form.assumed)
+    follows_convention = form.has_convention and evidence.in_pixels
+    if form.is_unstated and not follows_convention and len(fitting) > 1:
+        # Other numbers are seldom all in the order of corners.
+        likeliest = "xyxy" if "xyxy" in fitting and not form.has_convention else form.assumed
+        raise _undecided(where, f"its boxes could be {' or '.join(fitting)}", likeliest)
     _refuse_strays(readings[form.assumed], evidence, form, where)
     return form.assumed
 

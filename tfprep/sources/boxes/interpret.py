@@ -37,7 +37,8 @@ def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entrie
         _refuse_angles(listing, entries)
         results[index] = _with_units(listing, _without_low_scores(listing, entries))
         in_pixels = _objects(results[index]).all.in_pixels
-        written_alike[entries.box_form.assumed, entries.box_form.rivals, in_pixels].append(index)
+        form = entries.box_form
+        written_alike[form.assumed, form.rivals, form.has_convention, in_pixels].append(index)
     for indices in written_alike.values():
         group = _with_form_and_size(listing, [results[index] for index in indices])
         for index, entries in zip(indices, group, strict=True):

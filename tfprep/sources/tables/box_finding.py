@@ -24,9 +24,22 @@ from tfprep.sources.tables.boxes import (
     nested_objects,
 )
 from tfprep.sources.tables.cells import boolean_of, number_of
+from tfprep.sources.tables.geometry import are_coordinates, holds_boxes, holds_shapes
 from tfprep.sources.tables.sheet import Table, is_number, plain
 
 _OPEN_FORM = BoxForm("xywh", rivals=("xyxy", "cxcywh", "yxyx"), is_unstated=True)
+_BOX_PREFIX = "(?:b?box|boundingbox|bndbox)?"
+_OTHER_CORNER_NAMES = (
+    [f"{_BOX_PREFIX}(?:{name.pattern})" for name in CORNER_NAMES],
+    [_BOX_PREFIX + name for name in ("left", "top", "right", "bottom")],
+    [_BOX_PREFIX + name for name in ("x0", "y0", "x1", "y1")],
+    [
+        f"{_BOX_PREFIX}(?:{axis}(?:{corner})|(?:{corner})(?:corner)?{axis})"
+        for corner in ("tl|topleft|upperleft", "br|bottomright|lowerright")
+        for axis in "xy"
+    ],
+)
+_THIRD_CORNER = re.compile(f"{_BOX_PREFIX}[xy]3")
 # Templates, which are filled in with `x` and `left`, or with `y` and `top`.
 _POINT_NAMES: dict[BoxFormat, str] = {
     "xywh": "{0}|{0}min|min{0}|{0}1|{1}",
@@ -34,13 +47,21 @@ _POINT_NAMES: dict[BoxFormat, str] = {
 }
 # The likeliest first, since beside `w` a `width` is the image's.
 _EXTENT_NAMES = ("b?boxw(?:idth)?", "b?boxh(?:eight)?"), ("w", "h"), ("width", "height")
-_BOX_CELL = re.compile(r"\[\s*\[|\[[^,]+(?:,[^,]+){3}\]$")
+_JSON_BOXES = re.compile(r"\[\s*\[[^,\]]+,|\[[^,(]+(?:,[^,]+){3}\]$")
+_BOX_CELL_NAME = re.compile(
+    f"(?:{BOX_KEY.pattern}|boundingbox(?:es)?|bounds|rect(?:angle)?s?)(?:string|str)?"
+)
 _SIZE_NAMES = [re.compile(f"(?:image|img)?{side}") for side in ("height", "width")]
 _SHAPE_KEY = re.compile("segmentations?|masks?|polygons?|keypoints|landmarks")
 
 
-def find_boxes(table: Table, free: Sequence[int], named: Sequence[int] | None = None) -> BoxColumns | None:
-    """Return the columns among `free` that hold boxes, if any. `named` are those of `--label-column`."""
+def find_boxes(
+    table: Table, free: Sequence[int], named: Sequence[int] | None = None, *, are_expected: bool = False
+) -> BoxColumns | None:
+    """Return the columns among `free` that hold boxes, if any. `named` are those of `--label-column`.
+
+    If boxes `are_expected`, a column of any name may hold them.
+    """
     if not table.names:
         return _headerless_corners(table, free) if named is None else None
     all_columns = range(table.width)
@@ -48,7 +69,7 @@ def find_boxes(table: Table, free: Sequence[int], named: Sequence[int] | None = 
     fields = {plain(table.names[column]): column for column in field_columns if column in free}
     size = _one_column_each(table, _SIZE_NAMES, all_columns)
 
-    corners = _one_column_each(table, CORNER_NAMES, all_columns)
+    corners = _corner_columns(table, CORNER_NAMES, all_columns)
     if corners and _has_lists(table, corners[0]):
         fields = dict(zip(CORNER_FIELDS, corners, strict=True)) | fields
         return _with_class_column(table, BoxColumns(nested=corners[0], fields=fields, size=size), named)
@@ -66,12 +87,52 @@ def find_boxes(table: Table, free: Sequence[int], named: Sequence[int] | None = 
         name = plain(table.names[column])
         if not named and any(map(_holds_objects, cells)):
             return _with_nested_form(table, BoxColumns(nested=column, size=size))
-        if BOX_KEY.fullmatch(name) and any(map(_BOX_CELL.match, cells)):
+        if BOX_KEY.fullmatch(name) and any(map(_JSON_BOXES.match, cells)):
             boxes = BoxColumns(
                 nested=column, fields={name: column} | fields, size=size, may_be_incidental=True
             )
             return _with_class_column(table, boxes, named)
-    return None
+
+    corners = _other_corners(table, free)
+    if corners:
+        image_size = () if _is_box_size(table, corners, size) else size
+        return BoxColumns(corners, fields=fields, size=image_size, may_be_incidental=True)
+
+    unlabelled = [column for column in free if column not in (named or ())]
+    text_column = _column_of_box_text(table, unlabelled, are_expected=are_expected)
+    if text_column is None:
+        return None
+    name = plain(table.names[text_column])
+    fields = {name if BOX_KEY.fullmatch(name) else "bbox": text_column} | fields
+    boxes = BoxColumns(nested=text_column, are_json=False, fields=fields, size=size, may_be_incidental=True)
+    return _with_class_column(table, boxes, named)
+
+
+def _corner_columns(
+    table: Table, patterns: Iterable[str | re.Pattern[str]], among: Container[int]
+) -> tuple[int, ...]:
+    """Return the columns of a box's corners, unless they are only the first two of a quadrilateral's."""
+    corners = _one_column_each(table, patterns, among)
+    are_numbered = corners and table.names[corners[0]][-1].isdecimal()
+    return () if are_numbered and table.matching(_THIRD_CORNER) else corners
+
+
+def _other_corners(table: Table, free: Sequence[int]) -> tuple[int, ...]:
+    """Return the columns of corners under rarer names, which their numbers must bear out."""
+    for patterns in _OTHER_CORNER_NAMES:
+        corners = _corner_columns(table, patterns, free)
+        if corners and are_coordinates(table, corners):
+            return corners
+    return ()
+
+
+def _column_of_box_text(table: Table, free: Sequence[int], *, are_expected: bool) -> int | None:
+    """Return the only column whose cells hold boxes as groups of four numbers."""
+    columns = [column for column in table.matching(_BOX_CELL_NAME) if column in free]
+    if are_expected and not columns:
+        columns = [column for column in free if holds_shapes(table, column)]
+    columns = [column for column in columns if holds_boxes(table, column)]
+    return columns[0] if len(columns) == 1 else None
 
 
 def _has_lists(table: Table, column: int) -> bool:
@@ -172,7 +233,7 @@ def _holds_objects(cell: str) -> bool:
 def _with_nested_form(table: Table, columns: BoxColumns) -> BoxColumns:
     """Return `columns` with the form, the classes and the unread shapes that the nested boxes show.
 
-    A key such as `xyxy` names the form. A key such as `bbox` leaves it open.
+    A key such as `xyxy` names the form. `bbox` leaves it open, and in JSON it usually is COCO's.
     """
     keys: dict[str, None] = {}
     for row in table.sample:
@@ -181,9 +242,10 @@ def _with_nested_form(table: Table, columns: BoxColumns) -> BoxColumns:
                 keys |= {name: None for name, value in fields.items() if value not in (None, [])}
     key = matching_key(keys, BOX_KEY) or "xyxy"
     is_named = key in get_args(BoxFormat)
+    open_form = _OPEN_FORM._replace(has_convention=columns.are_json)
     return replace(
         columns,
-        form=BoxForm(cast(BoxFormat, key)) if is_named else _OPEN_FORM,
+        form=BoxForm(cast(BoxFormat, key)) if is_named else open_form,
         has_classes=any(matching_key(keys | dict(columns.fields), names) for names in CLASS_KEYS),
         unread_shapes=tuple(filter(_SHAPE_KEY.fullmatch, keys)),
     )

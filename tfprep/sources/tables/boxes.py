@@ -2,6 +2,7 @@
 
 file,class,xmin,ymin,xmax,ymax      {"file": ..., "objects": {"bbox": [[...]], "category": [...]}}
 file,class,x,y,w,h                  {"file": ..., "bboxes": [[...]], "labels": [...]}
+file,class,bounds                   with cells such as (10, 8, 30, 24) or 10 8 30 24;1 2 9 9
 """
 
 import json
@@ -26,6 +27,7 @@ from tfprep.sources.entries import BoxForm
 from tfprep.sources.objects import ANGLE, UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.text import tidied
 from tfprep.sources.tables.cells import boolean_of, list_items, refuse_grouped
+from tfprep.sources.tables.geometry import number_groups
 from tfprep.sources.tables.sheet import Row, Table, plain
 
 SCORE_NAMES = re.compile("scores?|conf(?:idences?)?|prob(?:ability|abilities)?")
@@ -55,6 +57,8 @@ class BoxColumns:
     """The four columns of a row's one box."""
     nested: int | None = None
     """The column with all of an image's boxes."""
+    are_json: bool = True
+    """Whether the nested boxes are JSON, rather than groups of four numbers in other punctuation."""
     form: BoxForm = BoxForm()  # noqa: RUF009
     fields: Mapping[str, int] = field(default_factory=dict)
     """The columns of the boxes' other fields, by `plain` name. The classes of nested boxes are `label`."""
@@ -98,7 +102,8 @@ class BoxColumns:
 
     def objects(self, row: Row) -> list[dict[str, Any]]:
         """Return the fields of each nested box. Raise `AnnotationError` if the cells are malformed."""
-        value = load_json(row.cell(self.nested))
+        cell = row.cell(self.nested)
+        value = load_json(cell) if self.are_json else number_groups(cell)
         if self.fields and isinstance(value, list):
             value = self._lists_by_field(row, value)
         objects = nested_objects(value)

@@ -9,6 +9,7 @@ from tfprep.errors import DataError, some_of
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.tables.cells import boolean_of
 from tfprep.sources.tables.columns import MASK_NAMES, Columns
+from tfprep.sources.tables.geometry import coordinate_columns, holds_boxes, holds_shapes
 from tfprep.sources.tables.sheet import Table
 
 _SHAPE_NAMES = re.compile(r"b?box(?:es)?|polygons?|keypoints|landmarks|wkt|\w*wktpix|regionshapeattributes")
@@ -48,10 +49,7 @@ def _refuse_unread_splits(table: Table, columns: Columns) -> None:
 
 
 def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
-    shapes = _unread_with_data(table, columns, _SHAPE_NAMES)
-    coordinates = _unread_with_data(table, columns, _COORDINATE_NAMES)
-    if len(coordinates) > 1 and not columns.boxes:
-        shapes += coordinates
+    shapes = _unread_shapes(table, columns)
     named_as_masks = _unread_with_data(table, columns, MASK_NAMES)
     masks = [column for column in named_as_masks if any(map(_MASK_VALUE.search, table.values(column)))]
     if columns.boxes and columns.boxes.unread_shapes:
@@ -60,9 +58,12 @@ def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
     elif masks:
         names = table.listed(masks)
         advice = "For segmentation, give a folder of mask images with --masks"
+    elif len(shapes) == 1 and not columns.boxes and holds_boxes(table, shapes[0]):
+        names = table.listed(shapes)
+        advice = "If they are boxes, say how they are written, as in --box-format xyxy"
     elif shapes:
         names = table.listed(shapes)
-        advice = "For boxes, name the columns xmin, ymin, xmax and ymax"
+        advice = "For boxes, name the columns xmin, ymin, xmax and ymax, and save other shapes as COCO"
     else:
         return
     schema = "detection" if columns.boxes else "image"
@@ -70,6 +71,21 @@ def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
         f"{table.sheet.where}: the shapes in {names} would not be read. {advice}. "
         f"To convert without them, give --schema {schema}."
     )
+
+
+def _unread_shapes(table: Table, columns: Columns) -> list[int]:
+    """Return the unread columns that hold geometry, by their names or by their content."""
+    used = columns.used
+    unread = [column for column in range(table.width) if column not in used]
+    named = _unread_with_data(table, columns, _SHAPE_NAMES)
+    shapes = [column for column in unread if holds_shapes(table, column)]
+    if columns.boxes:  # Other boxes and coordinates mostly repeat these in another form.
+        outlines = [column for column in shapes if not holds_boxes(table, column)]
+        return sorted({*named, *outlines})
+    coordinates = _unread_with_data(table, columns, _COORDINATE_NAMES)
+    if len(coordinates) > 1:
+        named += coordinates
+    return sorted({*named, *shapes, *coordinate_columns(table, unread)})
 
 
 def _unread(table: Table, columns: Columns, names: re.Pattern[str]) -> list[int]:

@@ -1,6 +1,7 @@
 """Decides which column of a table holds what."""
 
 import re
+import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
@@ -9,6 +10,7 @@ from tfprep.sources.options import SourceOptions
 from tfprep.sources.tables.box_finding import find_boxes
 from tfprep.sources.tables.boxes import SCORE_NAMES, BoxColumns
 from tfprep.sources.tables.cells import boolean_of, number_of
+from tfprep.sources.tables.geometry import holds_shapes
 from tfprep.sources.tables.label_column import Meaning, flag_list_length, meaning_of
 from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table, is_number, plain
 from tfprep.sources.tables.split_column import SplitColumn, find_split_column
@@ -85,13 +87,14 @@ def find_columns(
     if options.label_column is not None:
         named_labels = _named_labels(table, options.label_column, may_lack=labelled_as is not None)
     free = [column for column in others if column not in columns.used]
-    boxes = find_boxes(table, free, named_labels)
+    boxes = find_boxes(table, free, named_labels, are_expected=bool(options.box_format))
     wants_no_boxes = options.has_schema and not options.wants_boxes
     if boxes and boxes.may_be_incidental and wants_no_boxes:
         others = [column for column in others if column not in (*boxes.numbers, boxes.nested)]
     elif boxes and taken.isdisjoint(boxes.numbers):
         columns = replace(columns, boxes=boxes)
         if boxes.nested is not None:
+            _refuse_unread_classes(table, boxes, free)
             return columns
         others = [column for column in others if column not in boxes.used]
     scores = _score_columns(table, columns, others)
@@ -108,6 +111,21 @@ def find_columns(
         labels = _guessed_labels(table, unused, has_boxes=bool(columns.boxes))
         columns = replace(columns, label_is_guess=len(labels) == 1)
     return _with_labels(table, columns, labels, options)
+
+
+def _refuse_unread_classes(table: Table, boxes: BoxColumns, free: list[int]) -> None:
+    """Raise `DataError` if boxes in no well-known layout lack classes, and another column may hold them."""
+    if boxes.has_classes or boxes.are_json or not table.names:
+        return
+    unused = [column for column in free if column not in boxes.used]
+    candidates = [column for column in unused if not _is_bookkeeping(table, column)]
+    if candidates:
+        name = shlex.quote(table.names[candidates[0]])
+        flags = " ".join(f"--keep-column {shlex.quote(table.names[column])}" for column in candidates)
+        raise DataError(
+            f"{table.sheet.where}: the class of each box could be in {table.listed(candidates)}. If so, "
+            f"name its column, as in --label-column {name}. If the boxes have no classes, give {flags}."
+        )
 
 
 def _score_columns(table: Table, columns: Columns, others: list[int]) -> list[int]:
@@ -187,6 +205,7 @@ def _label_by_name(table: Table, others: list[int]) -> list[int]:
 
 def _guessed_labels(table: Table, others: list[int], *, has_boxes: bool) -> list[int]:
     """Return the one unused column that could be the labels, or the several that are one-hot."""
+    others = [column for column in others if not holds_shapes(table, column)]
     candidates = others
     if table.names:
         candidates = [column for column in others if not _is_bookkeeping(table, column)]
