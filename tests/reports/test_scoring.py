@@ -194,6 +194,15 @@ def test_records_without_labels_or_with_other_ids_get_a_warning(colours, tmp_pat
     assert codes(tfprep.verify(colours[1], data=tmp_path / "val.tfrecord").warnings)[0] == warning
 
 
+def test_an_unlabelled_test_split_does_not_pass_for_a_score(colours, tmp_path):
+    files = {f"train/{name}/1.png": image_file(colour=colour) for name, colour in COLOURS.items()}
+    data = converted(tmp_path, files | {"test/1.png": image_file(colour=(1, 2, 3))})
+    with pytest.raises(tfprep.DataError, match=r"nothing to score in test.*--split: train"):
+        tfprep.verify(colours[1], data=data)
+    assert tfprep.verify(colours[1], data=data, split="train").accuracy == 1
+    assert codes(tfprep.verify(colours[1], data=data, split="test").warnings) == ["NOTHING_SCORED"]
+
+
 def test_records_that_were_fitted_another_way_get_a_warning(colours, tmp_path):
     data = converted(
         tmp_path, {f"{k}/1.png": image_file(colour=v) for k, v in COLOURS.items()}, size=8, fit="pad"

@@ -59,6 +59,7 @@ class ScoringRun:
         self._card = card
         self._profile = profile
         self._keeps_verdicts = keeps_verdicts
+        self._chose_split = options.split is None and len(data.splits) > 1
         self._scorer = None
         if card.task:
             match = ClassMatch(card.class_list, profile, by_id=options.match_ids)
@@ -141,11 +142,23 @@ class ScoringRun:
         evaluation.mistakes.sort(reverse=True)
         if score is None:
             if self._card.task and not evaluation.gates:
-                warn(ScoreWarning.NOTHING_SCORED, split=evaluation.split, needs=NEEDS[self._card.task])
+                self._report_nothing_scored(NEEDS[self._card.task])
         elif score.unscored and not evaluation.gates:
             warn(ScoreWarning.TARGETS_UNSCORED, names=some_of(score.unscored))
         elif score.is_chance and evaluation.gates and not any(evaluation.faults()):
             warn(ScoreWarning.GATE_PASSES_CHANCE, comparison=evaluation.comparison_with_chance(score))
+
+    def _report_nothing_scored(self, needs: str) -> None:
+        """Stop if the split was our own choice, since another may hold the labels that fail the model."""
+        data = self._profile.data
+        split = self._profile.split
+        if self._chose_split:
+            others = [name for name in data.splits if name != split]
+            raise DataError(
+                f"{data.name} has nothing to score in {split}. That needs {needs}. "
+                f"Choose another split with --split: {some_of(others, 12)}."
+            )
+        warn(ScoreWarning.NOTHING_SCORED, split=split, needs=needs)
 
 
 def _held_out_split(data: Data) -> str:
