@@ -62,6 +62,14 @@ def test_classes_that_are_sure_enough(cli, tmp_path):
     assert profile_of(open_data(out)).classes.names == DISTINCT
 
 
+def test_saving_no_image_is_an_error_and_leaves_nothing(tmp_path):
+    export = exported(tmp_path, None, classes=NAMES)
+    write_files(tmp_path / "new", {"yellow.png": COLOURS["yellow.png"]})
+    with pytest.raises(tfprep.DataError, match="Lower --min-score"):
+        tfprep.predict(export, tmp_path / "new", save=tmp_path / "saved", min_score=0.9)
+    assert not (tmp_path / "saved").exists()
+
+
 def test_several_labels(cli, tmp_path):
     exported(tmp_path, None, classes=["r", "g", "b"], activation="sigmoid")
     out = round_trip(cli, tmp_path, COLOURS, "--min-score", 0.6)

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfprep.errors import UsageError
+from tfprep.errors import DataError, UsageError
 from tfprep.images.decode import probe
 from tfprep.models.card import Card
 from tfprep.models.exports import CONFIDENT_SCORE, Answer
@@ -71,25 +71,36 @@ class AnswerSaver:
     def _samples(
         self, answers: Iterable[tuple[InputImage, Answer]], classes: Classes
     ) -> Iterator[tuple[str, ExtractedSample]]:
+        is_empty = True
         for image, answer in answers:
-            info = probe(image.file)
-            assert info is not None  # The export has just decoded it.
-            sample = ExtractedSample(image.name, image.file, info.format, (info.height, info.width))
-            if self.card.task == "segment":
-                yield _SPLIT, sample._replace(mask=answer.outputs[MASK_BYTES])
-            elif self.card.task == "regress":
-                columns = {name: [float(answer.outputs[name])] for name in self.card.targets}
-                yield _SPLIT, sample._replace(columns=columns)
-            elif self.card.task == "detect":
-                objects = self._objects(answer, classes)
-                yield _SPLIT, sample._replace(labels=objects.labels.tolist(), objects=objects)
-            elif self.card.multi_label:
-                yield (
-                    _SPLIT,
-                    sample._replace(labels=_named(answer.confident_labels(self._least_score), classes)),
-                )
-            elif answer.outputs["scores"][0] >= np.float32(self._least_score):
-                yield _SPLIT, sample._replace(labels=_named(answer.labels()[:1], classes))
+            sample = self._sample(image, answer, classes)
+            if sample is not None:
+                is_empty = False
+                yield _SPLIT, sample
+        if is_empty:
+            raise DataError(
+                f"No image has a class that scores {self._least_score:g} or more, so none was saved. "
+                "Lower --min-score."
+            )
+
+    def _sample(self, image: InputImage, answer: Answer, classes: Classes) -> ExtractedSample | None:
+        """Return an image with its answer, or None if its one class scores too little."""
+        info = probe(image.file)
+        assert info is not None  # The export has just decoded it.
+        sample = ExtractedSample(image.name, image.file, info.format, (info.height, info.width))
+        if self.card.task == "segment":
+            return sample._replace(mask=answer.outputs[MASK_BYTES])
+        if self.card.task == "regress":
+            columns = {name: [float(answer.outputs[name])] for name in self.card.targets}
+            return sample._replace(columns=columns)
+        if self.card.task == "detect":
+            objects = self._objects(answer, classes)
+            return sample._replace(labels=objects.labels.tolist(), objects=objects)
+        if self.card.multi_label:
+            return sample._replace(labels=_named(answer.confident_labels(self._least_score), classes))
+        if answer.outputs["scores"][0] >= np.float32(self._least_score):
+            return sample._replace(labels=_named(answer.labels()[:1], classes))
+        return None
 
     def _objects(self, answer: Answer, classes: Classes) -> Objects:
         objects = answer.with_least_score(self._least_score).objects()
