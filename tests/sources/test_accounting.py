@@ -96,6 +96,10 @@ def summary(result):
         pictures("images/{}.jpg") | masks("masks/{:03}.png", 0, 255),
         pictures("case{}/image.png") | masks("case{}/mask.png", 0, 255),
         pictures("eye{}.jpg") | masks("eye{}_1stHO.png", 0, 255),
+        pictures("imagesTr/c{}_0000.png") | masks("labelsTr/c{}.png", 0, 1, 2),
+        pictures("scans/{}_scan.jpg") | masks("drawn/{}_lesion.png", 0, 1),
+        pictures("{}_scan.jpg") | masks("{}_lesion.png", 0, 1),
+        pictures("rgb_anon/film{0}/f{0}_rgb_anon.png") | masks("gt/film{0}/f{0}_gt_labelIds.png", 7, 8),
     ],
     ids=lambda files: list(files)[-1],
 )
@@ -114,8 +118,11 @@ def test_masks_are_known_by_their_content(tmp_path, convert, files):
         drawings("alpha/{}.png", 0) | drawings("beta/{}.png", 10),
         pictures("photo/p{}.jpg") | drawings("sketch/s{}.png", 0),
         pictures("ant/a{}.jpg", 9) | pictures("bee/b{}.jpg", 9, first=10) | pictures("bee/a{}.jpg", 2),
+        pictures("cat/cat.{}.jpg") | pictures("dog/dog.{}.jpg", first=10),
+        drawings("cat/{}_cat.png", 0) | drawings("dog/{}_dog.png", 10),
+        pictures("photo/{}_shot.jpg") | drawings("sketch/{}_sketch.png", 0),
     ],
-    ids=["photos", "drawings", "both named for masks", "face masks", "letters", "sketches", "misfiled"],
+    ids=lambda files: list(files)[-1],
 )
 def test_numbered_files_in_each_folder_are_classes(tmp_path, convert, files):
     write(tmp_path / "s", files)
@@ -143,6 +150,15 @@ def test_an_image_that_nobody_annotated_is_no_background(tmp_path, convert):
     result = convert("s")
     assert (summary(result), result["rejected"]) == (("detection", 1), 11)
     assert summary(convert("s", "--keep-unannotated")) == ("detection", 12)
+
+
+def test_an_unlabelled_split_is_not_counted_as_background(tmp_path, convert):
+    table = rows("file,xmin,ymin,xmax,ymax,label", "train/{}.jpg,1,2,30,40,cat")
+    images = pictures("train/{}.jpg", 6) | pictures("test/t{}.jpg", first=10)
+    write(tmp_path / "s", images | {"train.csv": table})
+    result = convert("s")
+    assert summary(result) == ("detection", 10)
+    assert any("kept 2 images" in remark for remark in result["remarks"])
 
 
 def test_a_split_that_was_not_downloaded_is_ordinary(tmp_path, convert):
@@ -188,8 +204,18 @@ REFUSALS = {
         [("segmentation", 4)],
     ),
     "masks under other names": (
-        pictures("imagesTr/c{}_0000.png") | masks("labelsTr/c{}.png", 0, 1, 2),
+        pictures("images/c{}.png") | masks("labels/scan{}.png", 0, 1, 2),
         [("image", 8)],
+    ),
+    "masks that only their numbers tie to photos": (
+        pictures("scans/scan_{}.jpg") | masks("drawn/lesion_{}.png", 0, 1),
+        [("image", 4), ("image", 8)],
+    ),
+    "a file for each channel, and one mask": (
+        pictures("imagesTr/c{}_0000.png")
+        | pictures("imagesTr/c{}_0001.png", first=10)
+        | masks("labelsTr/c{}.png", 0, 1, 2),
+        [("image", 12)],
     ),
     "masks that add a word, a folder each": (
         pictures("case{0}/photo{0}/c{0}.jpg") | masks("case{0}/outline{0}/c{0}_lesion.png", 0, 255),
@@ -216,6 +242,18 @@ REFUSALS = {
     ),
     "versions of one picture": (
         pictures("HR/{}.png", size=(128, 96)) | pictures("LR/{}.png"),
+        [("image", 4), ("image", 8)],
+    ),
+    "versions that add a scale to the name": (
+        pictures("HR/000{}.png", size=(128, 96)) | pictures("LR/000{}x2.png"),
+        [("image", 4), ("image", 8)],
+    ),
+    "versions that each end with a word": (
+        pictures("clean/{}_CLEAN.png") | pictures("noisy/{}_NOISY.jpg"),
+        [("image", 4), ("image", 8)],
+    ),
+    "versions that each start with a word": (
+        pictures("sharp/sharp_{}.png") | pictures("soft/soft_{:03}.jpg"),
         [("image", 4), ("image", 8)],
     ),
     "masks beside a table": (
@@ -285,6 +323,10 @@ REFUSALS = {
     "a column that may hold splits": (
         pictures("{}.jpg") | {"t.csv": rows("file,label,data_split", "{0}.jpg,cat,part{0}")},
         [("image", 4)],
+    ),
+    "four labels in each cell": (
+        pictures("{}.jpg") | {"t.csv": rows("file,stuff", "{0}.jpg,{0} 9 2{0} 31")},
+        [("image", 4)] * 2,
     ),
     "one level too high": ({f"pets/{path}": data for path, data in CLASSES.items()}, [("image", 8)]),
 }

@@ -31,13 +31,18 @@ class Glance(NamedTuple):
     """The number of different grey levels or colours among some of its pixels."""
     solid_share: float
     """The share of the pixels whose value also fills a flat area. Values blended along an edge do not."""
-    two_tone_share: float
-    """The share of the pixels that are nearly black or nearly white."""
+    black_share: float
+    """The share of the pixels that are nearly black."""
+    white_share: float
     is_lossy: bool
     thumbnail: NDArray[np.float64]
     """Its brightness, with a mean of 0 and a length of 1 unless it is blank."""
     tint: NDArray[np.float64]
     """The shares of red, green and blue in its light."""
+
+    @property
+    def two_tone_share(self) -> float:
+        return self.black_share + self.white_share
 
     @property
     def is_grey(self) -> bool:
@@ -104,7 +109,8 @@ def glance(data: bytes) -> Glance | None:
         info.width,
         values=int(values.max()) + 1,
         solid_share=float(np.isin(values, corners[is_flat]).mean()),
-        two_tone_share=float(((grey < _FRINGE) | (grey > 255 - _FRINGE)).mean()),
+        black_share=float((grey < _FRINGE).mean()),
+        white_share=float((grey > 255 - _FRINGE).mean()),
         is_lossy=info.format == "jpeg",
         thumbnail=thumbnail / (np.linalg.norm(thumbnail) or 1),
         tint=light / light.sum(),

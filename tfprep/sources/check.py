@@ -168,7 +168,10 @@ def _limit_keypoints(contents: Contents, batches: Sequence[Entries]) -> None:
 
 
 def _report_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:
-    count = sum(len(entries) - _annotated_count(entries) for entries in batches)
+    """Count the images without annotations. Those of a split that has none are only unlabelled."""
+    annotated_splits = {entries.split for entries in batches if _annotated_count(entries)}
+    labelled = [entries for entries in batches if entries.split in annotated_splits]
+    count = sum(len(entries) - _annotated_count(entries) for entries in labelled)
     if count:
         warn(SourceRemark.BACKGROUNDS_KEPT, where=listing, count=counted(count, "image"), noun=contents.noun)
 

@@ -5,6 +5,8 @@ from array import array
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import cached_property
+from itertools import product
 from typing import NamedTuple
 
 import numpy as np
@@ -23,6 +25,8 @@ _AFFIXES = re.compile(
     rf"^(?:{_AFFIX})(?:[-_. ]|(?=\d)|$)"
     rf"|(?:(?:[-_. ]|(?<=\d))(?:{_AFFIX})|[-_](?:[lmp]|lab|class|manual1|training|test))+$"
 )
+_WORD_START = re.compile(r"[-_. ][^\W\d]")
+_WORD_OR_NUMBER_START = re.compile(r"[-_. ]\w")
 
 # Base scores for a sidecar's fit. Its file name outranks the image name inside it, which is often stale.
 _BY_FILE_NAME = 1 << 20
@@ -120,13 +124,23 @@ class SidecarFinder:
         """Return the images that are not `taken`, and whose names differ from a sidecar's by affixes."""
         stem = plain_stem(path)
         stem = min((stem.removesuffix(suffix) for suffix in self._suffixes), key=len, default=stem)
-        for home in self._homes.get(folder_of(path), ()):
-            namesakes = self._index(home, bare_stem).get(without_affixes(stem), [])
+        homes = self._homes.get(folder_of(path), ())
+        for key, home in product((bare_stem, self._without_image_suffix), homes):
+            namesakes = self._index(home, key).get(without_affixes(stem), [])
             images = [image for image in namesakes if image not in taken]
             # A mask may serve both a.jpg and a.png, but only one of img_1 and photo_1.
             if len({without_image_ending(self._paths[image]).lower() for image in images}) == 1:
                 return [Match(image, 0) for image in images]
         return []
+
+    def _without_image_suffix(self, path: str) -> str:
+        return without_affixes(plain_stem(path).removesuffix(self._image_suffix))
+
+    @cached_property
+    def _image_suffix(self) -> str:
+        folders = {folder for homes in self._homes.values() for home in homes for folder in home}
+        paths = self._paths.take(self._images_in(sorted(folders)))
+        return image_suffix(list(map(plain_stem, paths)))
 
     def _find_anywhere(self, path: str, name: str) -> Match | None:
         catalogue = self._images.catalogue
@@ -173,10 +187,15 @@ def without_affixes(stem: str) -> str:
     return (bare.lstrip("0") or "0") if bare.isdecimal() else bare
 
 
-def shared_ending(names: Sequence[str]) -> str:
+def image_suffix(stems: Sequence[str]) -> str:
+    """Return what all images add to their samples' names, such as `_scan`, or nnU-Net's `_0000`."""
+    return shared_ending(stems, _WORD_OR_NUMBER_START) if len(stems) > 1 else ""
+
+
+def shared_ending(names: Sequence[str], start: re.Pattern[str] = _WORD_START) -> str:
     """Return the longest ending that all the names share and that starts at a word break."""
     first = name_of(names[0])
-    for word_break in re.finditer(r"[-_. ][^\W\d]", first):
+    for word_break in start.finditer(first):
         ending = first[word_break.start() :]
         if all(name.endswith(ending) for name in names):
             return ending

@@ -91,7 +91,8 @@ def _refuse_twins(listing: Listing) -> None:
         if one and other:
             raise DataError(
                 f"{listing}: {one} and {other} hold versions of the same pictures, so they are no classes. "
-                f"Give one as the source, such as {listing.where(one)}, or --format folder if they are."
+                f"Give one as the source, such as {listing.where(one)}, or --format folder if they are. "
+                "Masks are read if each is named as its photo."
             )
 
 

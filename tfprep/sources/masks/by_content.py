@@ -3,18 +3,18 @@
 Only the first files of a folder are compared, so a million photos cost no more than a hundred.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import permutations
-from typing import NamedTuple, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
 from tfprep.dataset.splits import splits_of_siblings
 from tfprep.images.glance import Glance, glance
-from tfprep.sources.matching import bare_stem, plain_stem, shared_ending, without_affixes
+from tfprep.sources.masks.pairs import FilePairs, Stems, Tie, added_suffix, pair_folders
+from tfprep.sources.matching import plain_stem
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
 
@@ -27,10 +27,6 @@ _NAMES_COMPARED = 24
 _PAIRS_DECODED = 4
 _LARGEST_DECODED = 64 * 10**6
 _MOST_TINT_DIFFERENCE = 0.4
-_SUFFIX = re.compile(r"[-_. ](?:\d(?:st|nd|rd|th)|[^\W\d])[^/]*|")
-
-_Pairs: TypeAlias = Sequence[tuple[int, int]]
-"""Some images, each with the file that pairs with it. Both are indices in the tree."""
 
 
 class MaskFolder(NamedTuple):
@@ -56,7 +52,7 @@ class PairedFiles:
     twins: list[tuple[str, str]] = field(default_factory=list)
     """Folders whose files show the same pictures, such as `HR` and `LR`."""
     alike_in_size: list[tuple[str, str]] = field(default_factory=list)
-    """Folders whose files pair by their sizes too, as photos and their depth maps do."""
+    """Folders whose files pair by their sizes too, as photos do with depth maps or misnamed masks."""
 
 
 class _Verdict(NamedTuple):
@@ -117,14 +113,18 @@ class _PairFinder:
         if are_splits or self._groups_decoded == _MOST_GROUPS_DECODED:
             return verdict
         decoded_before = len(self._glances)
+        stems = list(map(self._stems, first_images))
         for photos, others in permutations(range(len(names)), 2):
-            all_pairs, suffix = self._pairs(first_images[photos], first_images[others])
+            all_pairs, tie, suffix = pair_folders(stems[photos], stems[others])
             pairs = all_pairs[:_PAIRS_DECODED]
             # A few shared pictures were only filed under two classes.
-            do_most_pair = 2 * len(all_pairs) > min(len(first_images[photos]), len(first_images[others]))
-            if self._are_masks(pairs):
+            do_most_pair = 2 * len(all_pairs) > min(len(stems[photos]), len(stems[others]))
+            are_masks = self._are_masks(pairs) and (tie is Tie.NAME or not self._are_sketches(pairs))
+            if are_masks and tie is not Tie.MIDDLE:
                 photo_folders, _ = verdict.masks.setdefault(others, ([], suffix))
                 photo_folders.append(photos)
+            elif are_masks and do_most_pair:
+                verdict.alike_in_size.append((photos, others))
             elif photos < others and do_most_pair and self._are_twins(pairs):
                 verdict.twins.append((photos, others))
             elif photos < others and self._are_alike_in_size(pairs):
@@ -136,17 +136,8 @@ class _PairFinder:
                 del verdict.masks[position]
         return verdict
 
-    def _pairs(self, photos: Sequence[int], others: Sequence[int]) -> tuple[_Pairs, str]:
-        """Pair files by name. Also return any suffix that all of the others add."""
-        stems = [plain_stem(self._paths[other]) for other in others]
-        suffix = shared_ending(stems) if len(stems) > 1 else ""
-        by_stem = {bare_stem(self._paths[photo]): photo for photo in photos}
-        for ending in dict.fromkeys(["", suffix]):
-            keys = [without_affixes(stem.removesuffix(ending)) for stem in stems]
-            pairs = [(by_stem[key], other) for key, other in zip(keys, others, strict=True) if key in by_stem]
-            if pairs:
-                return pairs, ending
-        return [], ""
+    def _stems(self, images: Sequence[int]) -> Stems:
+        return {image: plain_stem(self._paths[image]) for image in images}
 
     def _mask_kinds(self) -> list[MaskKind]:
         """Return the kinds of masks that lie beside their images, in the first and last folder."""
@@ -154,16 +145,16 @@ class _PairFinder:
         pairs: dict[MaskKind, list[tuple[int, int]]] = defaultdict(list)
         for folder in dict.fromkeys(folders[:1] + folders[-1:]):
             images = self._first_images(self._listing.tree.folders[folder])
-            stems = {image: plain_stem(self._paths[image]) for image in images}
+            stems = self._stems(images)
             for photo, other in permutations(images, 2):
-                suffix = _added_suffix(stems[photo], stems[other])
+                suffix = added_suffix(stems[photo], stems[other])
                 if suffix is not None:
                     extension = self._paths[other].rpartition(".")[2].lower()
                     pairs[MaskKind(suffix, extension)].append((photo, other))
         commonest = sorted(pairs, key=lambda kind: -len(pairs[kind]))[:_MOST_SIBLINGS]
         return [kind for kind in commonest if self._are_masks(self._with_photos(pairs[kind]))]
 
-    def _with_photos(self, pairs: _Pairs) -> _Pairs:
+    def _with_photos(self, pairs: FilePairs) -> FilePairs:
         """Return the first pairs whose image is not itself a mask."""
         kept = []
         for photo, other in pairs[: 3 * _PAIRS_DECODED]:
@@ -172,7 +163,7 @@ class _PairFinder:
                 kept.append((photo, other))
         return kept[:_PAIRS_DECODED]
 
-    def _are_masks(self, pairs: _Pairs) -> bool:
+    def _are_masks(self, pairs: FilePairs) -> bool:
         first = self._glance(pairs[0][1]) if pairs else None
         if not (first and first.is_mask):
             return False
@@ -181,7 +172,11 @@ class _PairFinder:
         has_foreground = any(mask.values > 1 for mask in fitting) or self._largest_has_foreground(pairs)
         return 2 * len(fitting) > len(pairs) and has_foreground
 
-    def _largest_has_foreground(self, pairs: _Pairs) -> bool:
+    def _are_sketches(self, pairs: FilePairs) -> bool:
+        """Return whether the files that look like masks are mostly white, as paper is."""
+        return all(other.white_share > 0.5 for _, other in self._glance_pairs(pairs))
+
+    def _largest_has_foreground(self, pairs: FilePairs) -> bool:
         """Return whether the largest file beside some blank masks is not blank, as with a rare class."""
         tree = self._listing.tree
         _, last_mask = pairs[-1]
@@ -190,7 +185,7 @@ class _PairFinder:
         largest = self._glance(rows.start + int(sizes.argmax()))
         return largest is not None and largest.is_mask and largest.values > 1
 
-    def _are_twins(self, pairs: _Pairs) -> bool:
+    def _are_twins(self, pairs: FilePairs) -> bool:
         """Return whether both files of each pair show the same picture, and other pairs show other ones."""
         looks = self._glance_pairs(pairs)
         if len(looks) < 2 or not all(one.has_shape_of(other) for one, other in looks):
@@ -204,7 +199,7 @@ class _PairFinder:
         to_others = distances[~np.eye(len(looks), dtype=np.bool_)]
         return bool(to_twin.max() < 0.2 and to_twin.max() < to_others.mean() / 4)
 
-    def _are_alike_in_size(self, pairs: _Pairs) -> bool:
+    def _are_alike_in_size(self, pairs: FilePairs) -> bool:
         """Return whether photos of several sizes each pair with a grey image of just that size."""
         looks = self._glance_pairs(pairs)
         sizes = set()
@@ -215,7 +210,7 @@ class _PairFinder:
             sizes.add(size)
         return len(sizes) > 2
 
-    def _glance_pairs(self, pairs: _Pairs) -> list[tuple[Glance, Glance]]:
+    def _glance_pairs(self, pairs: FilePairs) -> list[tuple[Glance, Glance]]:
         """Return a glance at both files of each pair in which both can be decoded."""
         looks = [(self._glance(one), self._glance(other)) for one, other in pairs]
         return [(one, other) for one, other in looks if one and other]
@@ -230,11 +225,3 @@ def glance_at(listing: Listing, index: int) -> Glance | None:
     """Return a glance at a file of the tree, unless it is no image or is very large."""
     file = listing.tree.files[index]
     return glance(file.head(file.size)) if 0 < file.size <= _LARGEST_DECODED else None
-
-
-def _added_suffix(photo_stem: str, other_stem: str) -> str | None:
-    """Return what another file's stem adds to a photo's, or None if it is not named after the photo."""
-    if not other_stem.startswith(photo_stem):
-        photo_stem = without_affixes(photo_stem)
-    suffix = other_stem.removeprefix(photo_stem)
-    return suffix if other_stem.startswith(photo_stem) and _SUFFIX.fullmatch(suffix) else None

@@ -61,6 +61,8 @@ def _refuse_unread_geometry(table: Table, columns: Columns) -> None:
     elif len(shapes) == 1 and not columns.boxes and holds_boxes(table, shapes[0]):
         names = table.listed(shapes)
         advice = "If they are boxes, say how they are written, as in --box-format xyxy"
+        if not columns.has_labels:
+            advice += f". If they are labels, give --label-column {shlex.quote(names)}"
     elif shapes:
         names = table.listed(shapes)
         advice = "For boxes, name the columns xmin, ymin, xmax and ymax, and save other shapes as COCO"

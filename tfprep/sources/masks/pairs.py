@@ -1,0 +1,76 @@
+"""Pairs the files of two folders, or of one, by their names alone."""
+
+import re
+from collections.abc import Mapping, Sequence
+from enum import Enum, auto
+from typing import NamedTuple, TypeAlias
+
+from tfprep.sources.matching import image_suffix, shared_ending, without_affixes
+
+_SUFFIX = re.compile(r"[-_. ](?:\d(?:st|nd|rd|th)|[^\W\d])[^/]*|")
+_WORD_AFTER_NUMBER = re.compile(r"(?<=\d)[-_. ][^\W\d_]+$")
+
+Stems: TypeAlias = Mapping[int, str]
+"""The `plain_stem` of some files, by their indices in the tree."""
+FilePairs: TypeAlias = Sequence[tuple[int, int]]
+"""Some images, each with the file that pairs with it. Both are indices in the tree."""
+
+
+class Tie(Enum):
+    """What ties the files of a pair together, from the surest to the weakest."""
+
+    NAME = auto()
+    """The other file has the photo's name, perhaps with a suffix."""
+    START = auto()
+    """The photo has a suffix of its own, as in `1_scan.jpg` and `1_lesion.png`."""
+    MIDDLE = auto()
+    """Only what varies is the same, as in `left_1.jpg` and `right_1.png`. That gives no photo a mask."""
+
+
+class Pairing(NamedTuple):
+    pairs: FilePairs
+    tie: Tie
+    suffix: str = ""
+    """What all the other files add to their names."""
+
+
+def pair_folders(photos: Stems, others: Stems) -> Pairing:
+    """Pair the files of two folders by the surest tie that gives any pair."""
+    photo_suffix = image_suffix(list(photos.values()))
+    other_suffix = shared_ending(list(others.values())) if len(others) > 1 else ""
+    for tie, photo_ending in (Tie.NAME, ""), (Tie.START, photo_suffix):
+        for ending in "", other_suffix:
+            pairs = _with_equal_names(_trimmed(photos, photo_ending), _trimmed(others, ending))
+            if pairs:
+                return Pairing(pairs, tie, ending)
+    if min(len(photos), len(others)) < 2:
+        return Pairing([], Tie.MIDDLE)
+    return Pairing(_with_equal_names(_varying_parts(photos), _varying_parts(others)), Tie.MIDDLE)
+
+
+def added_suffix(photo_stem: str, other_stem: str) -> str | None:
+    """Return what another file's stem adds to a photo's, or None if it is not named after the photo."""
+    for start in photo_stem, without_affixes(photo_stem), _WORD_AFTER_NUMBER.sub("", photo_stem):
+        if other_stem.startswith(start):
+            suffix = other_stem.removeprefix(start)
+            return suffix if _SUFFIX.fullmatch(suffix) else None
+    return None
+
+
+def _with_equal_names(photos: Stems, others: Stems) -> FilePairs:
+    by_name = {name: photo for photo, name in photos.items()}
+    return [(by_name[name], other) for other, name in others.items() if name in by_name]
+
+
+def _trimmed(stems: Stems, ending: str) -> Stems:
+    return {file: without_affixes(stem.removesuffix(ending)) for file, stem in stems.items()}
+
+
+def _varying_parts(stems: Stems) -> Stems:
+    """Return the stems less the start and the end that they all share, and less any zeros in front."""
+    start = end = min(stems.values())
+    while not all(stem.startswith(start) for stem in stems.values()):
+        start = start[:-1]
+    while not all(stem.endswith(end) for stem in stems.values()):
+        end = end[1:]
+    return {file: stem.removeprefix(start).removesuffix(end).lstrip("0") for file, stem in stems.items()}
