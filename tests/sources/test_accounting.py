@@ -108,6 +108,14 @@ def test_masks_are_known_by_their_content(tmp_path, convert, files):
     assert summary(convert("s")) == ("segmentation", 4)
 
 
+@pytest.mark.parametrize("count", [2, 4, 9, 22, 30])
+def test_each_part_may_number_its_photos_and_masks_alike(tmp_path, convert, count):
+    for part in range(3):
+        photos = pictures("pics/{:02}.jpg", count, first=100 * part)
+        write(tmp_path / f"s/tile{part}", photos | masks("areas/{:02}.png", 0, 1, count=count))
+    assert summary(convert("s")) == ("segmentation", 3 * count)
+
+
 @pytest.mark.parametrize(
     "files",
     [

@@ -116,7 +116,7 @@ class _PairFinder:
         stems = list(map(self._stems, first_images))
         for photos, others in permutations(range(len(names)), 2):
             all_pairs, tie, suffix = pair_folders(stems[photos], stems[others])
-            pairs = all_pairs[:_PAIRS_DECODED]
+            pairs = _from_both_ends(all_pairs)
             # A few shared pictures were only filed under two classes.
             do_most_pair = 2 * len(all_pairs) > min(len(stems[photos]), len(stems[others]))
             are_masks = self._are_masks(pairs) and (tie is Tie.NAME or not self._are_sketches(pairs))
@@ -219,6 +219,12 @@ class _PairFinder:
         if index not in self._glances:
             self._glances[index] = glance_at(self._listing, index)
         return self._glances[index]
+
+
+def _from_both_ends(pairs: FilePairs) -> FilePairs:
+    """Return the pairs to decode. A folder that starts with masks may go on with their photos."""
+    half = _PAIRS_DECODED // 2
+    return list(dict.fromkeys([*pairs[:half], *pairs[-half:]]))
 
 
 def glance_at(listing: Listing, index: int) -> Glance | None:
