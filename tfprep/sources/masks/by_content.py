@@ -27,6 +27,7 @@ _NAMES_COMPARED = 24
 _PAIRS_DECODED = 4
 _LARGEST_DECODED = 64 * 10**6
 _MOST_TINT_DIFFERENCE = 0.4
+_MOST_TWIN_DISTANCE = 0.2
 
 
 class MaskFolder(NamedTuple):
@@ -187,17 +188,17 @@ class _PairFinder:
 
     def _are_twins(self, pairs: FilePairs) -> bool:
         """Return whether both files of each pair show the same picture, and other pairs show other ones."""
-        looks = self._glance_pairs(pairs)
-        if len(looks) < 2 or not all(one.has_shape_of(other) for one, other in looks):
+        if not all(_look_alike(one, other) for one, other in self._glance_pairs(pairs)):
             return False
-        if any(abs(one.tint - other.tint).sum() > _MOST_TINT_DIFFERENCE for one, other in looks):
-            return False  # One shape in several colours, which are then its classes.
+        looks = list(self._glance_pairs(pairs))
+        if len(looks) < 2:
+            return False
         ones = np.array([one.thumbnail for one, _ in looks])
         others = np.array([other.thumbnail for _, other in looks])
         distances = 1 - ones @ others.T
         to_twin = distances.diagonal()
         to_others = distances[~np.eye(len(looks), dtype=np.bool_)]
-        return bool(to_twin.max() < 0.2 and to_twin.max() < to_others.mean() / 4)
+        return bool(to_twin.max() < to_others.mean() / 4)
 
     def _are_alike_in_size(self, pairs: FilePairs) -> bool:
         """Return whether photos of several sizes each pair with a grey image of just that size."""
@@ -210,15 +211,22 @@ class _PairFinder:
             sizes.add(size)
         return len(sizes) > 2
 
-    def _glance_pairs(self, pairs: FilePairs) -> list[tuple[Glance, Glance]]:
-        """Return a glance at both files of each pair in which both can be decoded."""
-        looks = [(self._glance(one), self._glance(other)) for one, other in pairs]
-        return [(one, other) for one, other in looks if one and other]
+    def _glance_pairs(self, pairs: FilePairs) -> Iterator[tuple[Glance, Glance]]:
+        """Yield a glance at both files of each pair in which both can be decoded, as it is asked for."""
+        looks = ((self._glance(one), self._glance(other)) for one, other in pairs)
+        return ((one, other) for one, other in looks if one and other)
 
     def _glance(self, index: int) -> Glance | None:
         if index not in self._glances:
             self._glances[index] = glance_at(self._listing, index)
         return self._glances[index]
+
+
+def _look_alike(one: Glance, other: Glance) -> bool:
+    # One shape in several colours is no copy, since the colours may be its classes.
+    has_same_tint = abs(one.tint - other.tint).sum() <= _MOST_TINT_DIFFERENCE
+    distance = 1 - one.thumbnail @ other.thumbnail
+    return bool(one.has_shape_of(other) and has_same_tint and distance < _MOST_TWIN_DISTANCE)
 
 
 def _from_both_ends(pairs: FilePairs) -> FilePairs:
