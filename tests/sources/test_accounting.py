@@ -14,6 +14,7 @@ from tests.support.sources import parquet, tarred, voc_xml, write
 from tfprep.cli.app import app
 
 BOX = "0 0.5 0.5 0.2 0.2\n"
+LARGE = 256, 192
 
 
 def scene(number, size=(64, 48)):
@@ -44,6 +45,23 @@ def drawings(pattern, first):
         return saved(np.asarray(canvas), "PNG")
 
     return {pattern.format(at): strokes(first + at) for at in range(6)}
+
+
+def depth_maps(pattern, dtype=np.uint8):
+    def slopes(number):
+        coarse = Image.fromarray(np.random.default_rng(number).uniform(0.2, 0.8, (3, 4)).astype(np.float32))
+        smooth = np.asarray(coarse.resize(LARGE, Image.Resampling.BICUBIC))
+        return saved((smooth * np.iinfo(dtype).max).astype(dtype), "PNG")
+
+    return {pattern.format(at): slopes(at) for at in range(4)}
+
+
+def grainy(pattern, first=0, channels=slice(None)):
+    def photo(number):
+        grain = np.random.default_rng(number).integers(0, 20, (*LARGE[::-1], 1), np.uint8)
+        return saved((scene(number, LARGE) // 2 + grain)[..., channels], "PNG")
+
+    return {pattern.format(at): photo(first + at) for at in range(4)}
 
 
 def each(pattern, content, count=4):
@@ -129,6 +147,10 @@ def test_each_part_may_number_its_photos_and_masks_alike(tmp_path, convert, coun
         pictures("cat/cat.{}.jpg") | pictures("dog/dog.{}.jpg", first=10),
         drawings("cat/{}_cat.png", 0) | drawings("dog/{}_dog.png", 10),
         pictures("photo/{}_shot.jpg") | drawings("sketch/{}_sketch.png", 0),
+        CLASSES | pictures("cat/web_{}.png", first=20),
+        CLASSES | drawings("cat/sketch_{}.png", 0),
+        grainy("colour/{}.png") | grainy("grey/{}.png", first=10, channels=0),
+        pictures("cat/{}.jpg") | pictures("dog/0_{}.jpg", first=10) | pictures("dog/1_{}.jpg", first=20),
     ],
     ids=lambda files: list(files)[-1],
 )
@@ -219,6 +241,14 @@ REFUSALS = {
         pictures("scans/scan_{}.jpg") | masks("drawn/lesion_{}.png", 0, 1),
         [("image", 4), ("image", 8)],
     ),
+    "masks beside photos that start with another word": (
+        pictures("scan_{}.jpg") | masks("lesion_{}.png", 0, 1),
+        [("image", 8)],
+    ),
+    "such masks in class folders, for few of many photos": (
+        pictures("benign/scan_{}.jpg", 400) | masks("benign/lesion_{}.png", 0, 1, count=90) | CLASSES,
+        [("image", 498)],
+    ),
     "a file for each channel, and one mask": (
         pictures("imagesTr/c{}_0000.png")
         | pictures("imagesTr/c{}_0001.png", first=10)
@@ -256,6 +286,23 @@ REFUSALS = {
         pictures("HR/000{}.png", size=(128, 96)) | pictures("LR/000{}x2.png"),
         [("image", 4), ("image", 8)],
     ),
+    "several versions of each picture": (
+        pictures("sharp/{}.png") | pictures("blurred/{}_1.jpg") | pictures("blurred/{}_2_0.8.jpg"),
+        [("image", 8), ("image", 12)],
+    ),
+    "several versions, in the later folder": (
+        pictures("clear/{}.png") | pictures("hazy/{}_1.jpg") | pictures("hazy/{}_2.jpg"),
+        [("image", 4), ("image", 12)],
+    ),
+    "depth maps of one size, under any name": (
+        grainy("camera/{}.png") | depth_maps("range/{}.png"),
+        [("image", 4), ("image", 8)],
+    ),
+    "such maps in 16 bits": (
+        grainy("rgb/{}.png") | depth_maps("lidar/{}.png", np.uint16),
+        [("image", 4), ("image", 8)],
+    ),
+    "such maps beside their photos": (grainy("rgb_{}.png") | depth_maps("z_{}.png"), [("image", 8)]),
     "versions that each end with a word": (
         pictures("clean/{}_CLEAN.png") | pictures("noisy/{}_NOISY.jpg"),
         [("image", 4), ("image", 8)],
@@ -358,6 +405,11 @@ def test_the_advice_of_each_refusal_works(tmp_path, convert, name):
     assert isinstance(message, str)
     assert not (tmp_path / "out/manifest.json").exists()
     assert [summary(convert(*advice, "--overwrite")) for advice in advice_in(message)] == outcomes, message
+
+
+def test_the_advice_names_the_photos_and_not_their_depth_maps(tmp_path, convert):
+    write(tmp_path / "s", grainy("rgb/{}.png") | depth_maps("lidar/{}.png"))
+    assert next(advice_in(convert("s"))) == ["s/rgb"]
 
 
 def test_an_array_with_a_row_for_each_image_is_not_lost(tmp_path, convert):

@@ -22,6 +22,8 @@ _THUMBNAIL = 16
 _FEW_VALUES = 8
 _MOST_MASK_VALUES = 256
 _FRINGE = 32  # How far from black or white a JPEG's noise reaches.
+_ROUNDING = 2  # How far rounding bends an even slope of brightness.
+_MOST_ROUGH_SHARE = 0.12  # Most photos have 0.3 to 0.6.
 
 
 class Glance(NamedTuple):
@@ -34,6 +36,8 @@ class Glance(NamedTuple):
     black_share: float
     """The share of the pixels that are nearly black."""
     white_share: float
+    rough_share: float
+    """The share of the pixels at which the slope of brightness bends, as in texture or grain."""
     is_lossy: bool
     thumbnail: NDArray[np.float64]
     """Its brightness, with a mean of 0 and a length of 1 unless it is blank."""
@@ -54,6 +58,20 @@ class Glance(NamedTuple):
         if self.is_lossy:
             return self.two_tone_share > 0.9
         return self.values <= _FEW_VALUES or (self.values <= _MOST_MASK_VALUES and self.solid_share > 0.98)
+
+    @property
+    def is_on_paper(self) -> bool:
+        return self.white_share > 0.5
+
+    @property
+    def is_smooth(self) -> bool:
+        return self.rough_share < _MOST_ROUGH_SHARE
+
+    @property
+    def is_depth_map(self) -> bool:
+        """Whether it has many exact grey levels and no texture, as a map of depth or height has."""
+        is_shaded = not self.is_mask and self.two_tone_share < 0.7
+        return self.is_grey and is_shaded and self.is_smooth and not self.is_lossy
 
     def may_have_mask(self, mask: "Glance") -> bool:
         """Return whether this is a photo with the mask's proportions. A JPEG of a drawing is not a photo."""
@@ -101,6 +119,7 @@ def glance(data: bytes) -> Glance | None:
     corners = values[:-1, :-1]
     is_flat = (corners == values[1:, :-1]) & (corners == values[:-1, 1:]) & (corners == values[1:, 1:])
     grey = np.asarray(brightness)[::step, ::step]
+    bends = np.abs(np.diff(grey, 2))
     small = brightness.resize((_THUMBNAIL, _THUMBNAIL), Image.Resampling.BOX)
     thumbnail = np.asarray(small, np.float64).ravel()
     thumbnail = np.nan_to_num(thumbnail - thumbnail.mean())
@@ -111,6 +130,7 @@ def glance(data: bytes) -> Glance | None:
         solid_share=float(np.isin(values, corners[is_flat]).mean()),
         black_share=float((grey < _FRINGE).mean()),
         white_share=float((grey > 255 - _FRINGE).mean()),
+        rough_share=float(np.count_nonzero(bends > _ROUNDING) / grey.size),
         is_lossy=info.format == "jpeg",
         thumbnail=thumbnail / (np.linalg.norm(thumbnail) or 1),
         tint=light / light.sum(),

@@ -128,7 +128,7 @@ class _PairFinder:
                 verdict.alike_in_size.append((photos, others))
             elif photos < others and do_most_pair and self._are_twins(pairs):
                 verdict.twins.append((photos, others))
-            elif photos < others and self._are_alike_in_size(pairs):
+            elif self._are_alike_in_size(pairs):
                 verdict.alike_in_size.append((photos, others))
         if len(self._glances) > decoded_before:
             self._groups_decoded += 1
@@ -175,7 +175,7 @@ class _PairFinder:
 
     def _are_sketches(self, pairs: FilePairs) -> bool:
         """Return whether the files that look like masks are mostly white, as paper is."""
-        return all(other.white_share > 0.5 for _, other in self._glance_pairs(pairs))
+        return all(other.is_on_paper for _, other in self._glance_pairs(pairs))
 
     def _largest_has_foreground(self, pairs: FilePairs) -> bool:
         """Return whether the largest file beside some blank masks is not blank, as with a rare class."""
@@ -201,15 +201,19 @@ class _PairFinder:
         return bool(to_twin.max() < to_others.mean() / 4)
 
     def _are_alike_in_size(self, pairs: FilePairs) -> bool:
-        """Return whether photos of several sizes each pair with a grey image of just that size."""
-        looks = self._glance_pairs(pairs)
+        """Return whether each colour photo pairs with a grey image of just its size.
+
+        Classes are often resized alike, so the sizes must vary unless the grey images are depth maps.
+        """
         sizes = set()
-        for one, other in looks:
-            size = one.height, one.width
-            if size != (other.height, other.width) or one.is_grey == other.is_grey:
+        have_depth = []
+        for photo, other in self._glance_pairs(pairs):
+            size = photo.height, photo.width
+            if size != (other.height, other.width) or photo.is_grey or not other.is_grey:
                 return False
             sizes.add(size)
-        return len(sizes) > 2
+            have_depth.append(other.is_depth_map and not photo.is_smooth)
+        return len(sizes) > 2 or sum(have_depth) > _PAIRS_DECODED / 2
 
     def _glance_pairs(self, pairs: FilePairs) -> Iterator[tuple[Glance, Glance]]:
         """Yield a glance at both files of each pair in which both can be decoded, as it is asked for."""

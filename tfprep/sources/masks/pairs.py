@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeAlias
 from tfprep.sources.matching import image_suffix, shared_ending, without_affixes
 
 _SUFFIX = re.compile(r"[-_. ](?:\d(?:st|nd|rd|th)|[^\W\d])[^/]*|")
+_WORD_BREAK = re.compile(r"[-_. ]")
 _WORD_AFTER_NUMBER = re.compile(r"(?<=\d)[-_. ][^\W\d_]+$")
 
 Stems: TypeAlias = Mapping[int, str]
@@ -24,7 +25,7 @@ class Tie(Enum):
     START = auto()
     """The photo has a suffix of its own, as in `1_scan.jpg` and `1_lesion.png`."""
     MIDDLE = auto()
-    """Only what varies is the same, as in `left_1.jpg` and `right_1.png`. That gives no photo a mask."""
+    """Only a part is the same, as in `left_1` and `right_1`, or `1` and `1_3`. That gives no photo a mask."""
 
 
 class Pairing(NamedTuple):
@@ -45,7 +46,10 @@ def pair_folders(photos: Stems, others: Stems) -> Pairing:
                 return Pairing(pairs, tie, ending)
     if min(len(photos), len(others)) < 2:
         return Pairing([], Tie.MIDDLE)
-    return Pairing(_with_equal_names(_varying_parts(photos), _varying_parts(others)), Tie.MIDDLE)
+    by_varying_part = _with_equal_names(_varying_parts(photos), _varying_parts(others))
+    by_original = _with_versions(photos, others)
+    by_version = [(photo, other) for other, photo in _with_versions(others, photos)]
+    return Pairing(max(by_varying_part, by_original, by_version, key=len), Tie.MIDDLE)
 
 
 def added_suffix(photo_stem: str, other_stem: str) -> str | None:
@@ -60,6 +64,17 @@ def added_suffix(photo_stem: str, other_stem: str) -> str | None:
 def _with_equal_names(photos: Stems, others: Stems) -> FilePairs:
     by_name = {name: photo for photo, name in photos.items()}
     return [(by_name[name], other) for other, name in others.items() if name in by_name]
+
+
+def _with_versions(originals: Stems, versions: Stems) -> FilePairs:
+    """Pair each original with every file whose name goes on from its own, as `1_3` does from `1`."""
+    known = set(originals.values())
+    starts = {}
+    for version, stem in versions.items():
+        for word_break in _WORD_BREAK.finditer(stem):
+            if stem[: word_break.start()] in known:
+                starts[version] = stem[: word_break.start()]
+    return _with_equal_names(originals, starts)
 
 
 def _trimmed(stems: Stems, ending: str) -> Stems:

@@ -1,10 +1,12 @@
 """Stops masks that pair with no image, and maps such as depth, from being stored as a class of photos.
 
-Such files are named for what they are, or after another image. Their content must bear that out.
+Such files are named for what they are, or named or numbered after other images. Their content must bear
+that out.
 """
 
 import re
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -14,10 +16,13 @@ from tfprep.sources.masks.by_content import glance_at
 from tfprep.sources.masks.by_name import words_of
 from tfprep.sources.matching import plain_stem
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import MASK_WORD
+from tfprep.sources.opening.names import MASK_WORD, folder_of, is_named_jpeg, name_of
+from tfprep.storage.tree import Tree, child_path
 
 _MAP_WORD = re.compile(rf"(?:{MASK_WORD}|depths?|disparity|mattes?|alphas?)\d*")
 _LAST_WORD = re.compile(r"[-_. ][^\W\d_]+$")
+_NUMBER = re.compile(r"\d+")
+_MOST_NAME_FORMS = 4
 _PLACES = 32
 _NEIGHBOURS = 8  # Files in a row, since a sample's files often lie together.
 _MOST_DECODED = 6
@@ -26,7 +31,16 @@ _MOST_DECODED = 6
 def refuse_unpaired_masks(listing: Listing) -> None:
     """Raise `DataError` if masks or maps lie among the photos. Only a few names are read."""
     paths = {image: listing.tree.files.paths[image] for image in _some_images(listing)}
-    suspects = _named_as_maps(paths) or _named_after_others(paths)
+    _refuse_maps(listing, paths, _named_as_maps(paths) or _named_after_others(paths))
+    for suspects in _numbered_as_others(listing.tree, paths):
+        # Numbers are a weak tie, so sketches and grey photos do not count.
+        looks = _glances(listing, suspects).values()
+        if any(look.is_depth_map or (look.is_mask and not look.is_on_paper) for look in looks):
+            _refuse_maps(listing, paths, suspects)
+
+
+def _refuse_maps(listing: Listing, paths: dict[int, str], suspects: Sequence[int]) -> None:
+    """Raise `DataError` if the suspects look like masks or maps, and the other files like photos."""
     others = [image for image in paths if image not in suspects]
     if len(suspects) < 2 or not others:
         return
@@ -64,6 +78,26 @@ def _named_after_others(paths: dict[int, str]) -> list[int]:
     known = set(stems.values())
     shortened = {image: _LAST_WORD.sub("", stem) for image, stem in stems.items()}
     return [image for image in paths if shortened[image] != stems[image] and shortened[image] in known]
+
+
+def _numbered_as_others(tree: Tree, paths: dict[int, str]) -> Iterator[list[int]]:
+    """Yield each kind of files that share a folder and numbers with others: `lesion_1.png`, `scan_1.jpg`."""
+    forms = {image: tuple(_NUMBER.split(name_of(path))) for image, path in paths.items()}
+    common = [form for form, _ in Counter(forms.values()).most_common(_MOST_NAME_FORMS)]
+    for form in common:
+        # Maps are seldom saved as JPEGs, so folders of photos cost no decoding.
+        if is_named_jpeg(form[-1]):
+            continue
+        siblings = [other for other in common if other != form and len(other) == len(form)]
+        of_form = [image for image in paths if forms[image] == form]
+        yield [image for image in of_form if _has_sibling(tree, paths[image], siblings)]
+
+
+def _has_sibling(tree: Tree, path: str, forms: Sequence[Sequence[str]]) -> bool:
+    """Return whether a file beside `path` has its numbers, between the words of one of these forms."""
+    numbers = [*_NUMBER.findall(name_of(path)), ""]
+    names = ("".join(map(str.__add__, words, numbers)) for words in forms)
+    return any(tree.index(child_path(folder_of(path), name)) is not None for name in names)
 
 
 def _glances(listing: Listing, images: Sequence[int]) -> dict[int, Glance]:
