@@ -60,6 +60,11 @@ class Glance(NamedTuple):
         return self.values <= _FEW_VALUES or (self.values <= _MOST_MASK_VALUES and self.solid_share > 0.98)
 
     @property
+    def is_shaded(self) -> bool:
+        """Whether it has many tones between black and white, which a mask or a drawing has not."""
+        return not self.is_mask and self.two_tone_share < 0.7
+
+    @property
     def is_on_paper(self) -> bool:
         return self.white_share > 0.5
 
@@ -70,12 +75,11 @@ class Glance(NamedTuple):
     @property
     def is_depth_map(self) -> bool:
         """Whether it has many exact grey levels and no texture, as a map of depth or height has."""
-        is_shaded = not self.is_mask and self.two_tone_share < 0.7
-        return self.is_grey and is_shaded and self.is_smooth and not self.is_lossy
+        return self.is_grey and self.is_shaded and self.is_smooth and not self.is_lossy
 
     def may_have_mask(self, mask: "Glance") -> bool:
         """Return whether this is a photo with the mask's proportions. A JPEG of a drawing is not a photo."""
-        is_photo = not self.is_mask and (not mask.is_lossy or self.two_tone_share < 0.7)
+        is_photo = self.is_shaded if mask.is_lossy else not self.is_mask
         return is_photo and self.has_shape_of(mask)
 
     def has_shape_of(self, other: "Glance") -> bool:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from enum import Enum, auto
+from itertools import product
 from typing import NamedTuple, TypeAlias
 
 from tfprep.sources.matching import image_suffix, shared_ending, without_affixes
@@ -39,11 +40,12 @@ def pair_folders(photos: Stems, others: Stems) -> Pairing:
     """Pair the files of two folders by the surest tie that gives any pair."""
     photo_suffix = image_suffix(list(photos.values()))
     other_suffix = shared_ending(list(others.values())) if len(others) > 1 else ""
-    for tie, photo_ending in (Tie.NAME, ""), (Tie.START, photo_suffix):
-        for ending in "", other_suffix:
-            pairs = _with_equal_names(_trimmed(photos, photo_ending), _trimmed(others, ending))
-            if pairs:
-                return Pairing(pairs, tie, ending)
+    photo_names = {ending: _trimmed(photos, ending) for ending in dict.fromkeys(["", photo_suffix])}
+    other_names = {ending: _trimmed(others, ending) for ending in dict.fromkeys(["", other_suffix])}
+    for photo_ending, other_ending in product(photo_names, other_names):
+        pairs = _with_equal_names(photo_names[photo_ending], other_names[other_ending])
+        if pairs:
+            return Pairing(pairs, Tie.START if photo_ending else Tie.NAME, other_ending)
     if min(len(photos), len(others)) < 2:
         return Pairing([], Tie.MIDDLE)
     by_varying_part = _with_equal_names(_varying_parts(photos), _varying_parts(others))
