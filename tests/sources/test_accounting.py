@@ -245,6 +245,10 @@ REFUSALS = {
         pictures("scan_{}.jpg") | masks("lesion_{}.png", 0, 1),
         [("image", 8)],
     ),
+    "such masks as JPEGs": (
+        pictures("scan_{}.jpg") | each("lesion_{}.jpg", saved(np.tri(48, 64, dtype=np.uint8) * 255, "JPEG")),
+        [("image", 8)],
+    ),
     "such masks in class folders, for few of many photos": (
         pictures("benign/scan_{}.jpg", 400) | masks("benign/lesion_{}.png", 0, 1, count=90) | CLASSES,
         [("image", 498)],

@@ -11,7 +11,7 @@ from tfprep.dataset.splits import split_of_folder, split_of_name, split_of_path
 from tfprep.sources.entries import ImageFolders, Sidecars
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import IMAGE_WORD, MASK_WORD, is_named_jpeg, name_of
+from tfprep.sources.opening.names import IMAGE_WORD, MASK_WORD, name_of
 from tfprep.sources.opening.text import composed
 
 _MASK_WORD = re.compile(MASK_WORD)
@@ -106,7 +106,7 @@ def _mirrored_groups(
 
 def _ends_with_jpeg(listing: Listing, folder: str) -> bool:
     last_file = listing.tree.folders[folder][-1]
-    return is_named_jpeg(listing.tree.files.paths[last_file])
+    return listing.tree.files.paths[last_file].lower().endswith((".jpg", ".jpeg"))
 
 
 def _layout_by_suffix(listing: Listing) -> MaskLayout:

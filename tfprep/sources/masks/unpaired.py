@@ -16,7 +16,7 @@ from tfprep.sources.masks.by_content import glance_at
 from tfprep.sources.masks.by_name import words_of
 from tfprep.sources.matching import plain_stem
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import MASK_WORD, folder_of, is_named_jpeg, name_of
+from tfprep.sources.opening.names import MASK_WORD, folder_of, name_of
 from tfprep.storage.tree import Tree, child_path
 
 _MAP_WORD = re.compile(rf"(?:{MASK_WORD}|depths?|disparity|mattes?|alphas?)\d*")
@@ -85,9 +85,6 @@ def _numbered_as_others(tree: Tree, paths: dict[int, str]) -> Iterator[list[int]
     forms = {image: tuple(_NUMBER.split(name_of(path))) for image, path in paths.items()}
     common = [form for form, _ in Counter(forms.values()).most_common(_MOST_NAME_FORMS)]
     for form in common:
-        # Maps are seldom saved as JPEGs, so folders of photos cost no decoding.
-        if is_named_jpeg(form[-1]):
-            continue
         siblings = [other for other in common if other != form and len(other) == len(form)]
         of_form = [image for image in paths if forms[image] == form]
         yield [image for image in of_form if _has_sibling(tree, paths[image], siblings)]

@@ -53,7 +53,3 @@ def folder_of(path: str) -> str:
 
 def name_of(path: str) -> str:
     return path.rpartition("/")[2]
-
-
-def is_named_jpeg(path: str) -> bool:
-    return path.lower().endswith((".jpg", ".jpeg"))
