@@ -58,7 +58,7 @@ def test_a_stray_file_stops_no_dataset(tmp_path, name):
 def test_labels_that_are_only_there_stop_the_run(tmp_path, files):
     with pytest.raises(DataError, match=r"would not be read.* give --ignore"):
         read_files(tmp_path, files)
-    assert len(labels(read_files(tmp_path, files, format="folder"))) == 2
+    assert len(labels(read_files(tmp_path, files, format="folder", ignore=("setid.mat",)))) == 2
 
 
 @pytest.mark.parametrize(

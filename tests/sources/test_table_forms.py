@@ -295,10 +295,12 @@ def test_a_list_that_names_no_split_stops_the_run(tmp_path):
         {"val.txt": "99"},
     ],
 )
-def test_splits_that_are_not_read_stop_the_run(tmp_path, files):
-    with pytest.raises(DataError, match=f"{next(iter(files))} may assign splits"):
-        read_files(tmp_path, CLASSES | files)
-    assert codes(read_files(tmp_path, CLASSES | files, format="folder").warnings) == ["SPLIT_FILE_UNREAD"]
+@pytest.mark.parametrize("task", [{}, {"format": "folder"}, {"wants_masks": False}])
+def test_splits_that_are_not_read_stop_the_run(tmp_path, files, task):
+    [name] = files
+    with pytest.raises(DataError, match=f"{name} may assign splits"):
+        read_files(tmp_path, CLASSES | files, **task)
+    assert not read_files(tmp_path, CLASSES | files, ignore=(name,), **task).warnings
 
 
 def test_numbers_in_an_unknown_list_do_not_replace_class_folders(tmp_path):

@@ -9,10 +9,6 @@ class TextWarning(Code):
 
 class SplitWarning(Code):
     LISTED_TWICE = "{where}: {files} give {count}, such as {example}, two splits. Each is kept out of train."
-    SPLIT_FILE_UNREAD = (
-        "{where}: {paths} may assign splits, and is not read. To hold images out, list each split's images "
-        "in a train.txt, val.txt or test.txt at the top of the source."
-    )
 
 
 class LabelWarning(Code):

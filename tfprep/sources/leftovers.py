@@ -16,8 +16,6 @@ from typing import NamedTuple
 import numpy as np
 
 from tfprep.dataset.splits import is_held_out
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SplitWarning
 from tfprep.errors import DataError, MissingExtraError, some_of
 from tfprep.sources.entries import Contents, Entries, Sidecars
 from tfprep.sources.foreign import foreign_format_of
@@ -68,9 +66,8 @@ class _Finding(NamedTuple):
     """What the files do, as the end of a sentence that starts with one of them."""
     advice: str
     """How to have them read."""
-    gives_splits: bool = False
-    is_misplaced: bool = False
-    """Whether the files are of the kind that was read. They are then refused whatever the task."""
+    applies_to_any_task: bool = False
+    """Whether the files may hold images out, or are of the kind that was read."""
 
 
 def refuse_leftovers(
@@ -79,10 +76,7 @@ def refuse_leftovers(
     """Raise `DataError` if an unread file refers to the images, and the options do not state the task."""
     findings = list(_Leftovers(listing, contents, entries, ledger.leftovers()).findings())
     if listing.options.states_task:
-        for finding in findings:
-            if finding.gives_splits:
-                warn(SplitWarning.SPLIT_FILE_UNREAD, where=listing, paths=some_of(finding.files.paths, 3))
-        findings = [finding for finding in findings if finding.is_misplaced]
+        findings = [finding for finding in findings if finding.applies_to_any_task]
     if not findings:
         return
     first = findings[0]
@@ -147,7 +141,7 @@ class _Leftovers:
             rows = np.flatnonzero([plain_stem(path) in unannotated for path in files.paths])
             if len(rows):
                 what = f"has the name of an image that has no {contents.noun}"
-                yield _Finding(files.take(rows), what, contents.advice, is_misplaced=True)
+                yield _Finding(files.take(rows), what, contents.advice, applies_to_any_task=True)
                 return
         foreign = foreign_format_of(self._listing, files[0])
         is_model = foreign and foreign.holds == "model"
@@ -176,7 +170,7 @@ class _Leftovers:
         gives_splits = self._lacks_splits and file.size and _is_named_for_splits(file)
         if gives_splits and not is_archive:
             advice = foreign.route if foreign else _LIST_SPLITS
-            yield _Finding(single, "may assign splits", advice, gives_splits=True)
+            yield _Finding(single, "may assign splits", advice, applies_to_any_task=True)
         elif foreign and (foreign.holds == "labels" or self._may_hold_labels(file)):
             yield _Finding(single, f"is {foreign.kind}", foreign.route)
         elif self._lists_images(file):
