@@ -1,4 +1,5 @@
 import random
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -51,7 +52,128 @@ def test_the_layout_of_bytes_follows_from_their_values(tmp_path, shape, first, s
         tmp_path, {"image_raw": (pixels.transpose(2, 0, 1) if first else pixels).tobytes(), **sides}
     )
     assert np.array_equal(Sample(profile.payloads[0], profile).pixels(), pixels)
-    assert bool(profile.warnings) == (not sized or (first and shape[2] == 3))
+    assert not profile.warnings
+
+
+def rgba(height, width):
+    return np.dstack([photo(height, width), np.full((height, width), 255, np.uint8)])
+
+
+def grey_as_colour(height, width):
+    return np.repeat(photo(height, width, 1), 3, axis=2)
+
+
+@pytest.mark.parametrize("sized", [False, True])
+@pytest.mark.parametrize(
+    "pixels",
+    [
+        photo(96, 48, 1),
+        photo(144, 24, 1),
+        photo(24, 144),
+        rgba(48, 36),
+        grey_as_colour(36, 36),
+        noise(20, 20, 3),
+    ],
+    ids=lambda pixels: str(pixels.shape),
+)
+def test_layouts_that_have_a_smooth_rival_or_no_evidence(tmp_path, pixels, sized):
+    sides = {"height": len(pixels), "width": pixels.shape[1]} if sized else {}
+    profile = profiled(tmp_path, {"image_raw": pixels.tobytes(), **sides})
+    assert np.array_equal(Sample(profile.payloads[0], profile).pixels(), pixels)
+
+
+DOUBTFUL = {
+    "four bands": noise(24, 36, 4),
+    "16 bits": photo(24, 36, 1).astype("<u2") * 257,
+    "16 bits, shifted": photo(24, 36, 1).astype("<u2") * 256,
+    "large floats": photo(24, 36, 1).astype("<f4") * 1234.567,
+}
+
+
+@pytest.mark.parametrize("sides", [{}, {"height": 24, "width": 36}])
+@pytest.mark.parametrize("name", DOUBTFUL)
+def test_pixels_in_doubt_stay_bytes_and_stop_what_needs_an_image(tmp_path, name, sides):
+    stored = DOUBTFUL[name].tobytes()
+    file = tmp_path / "a.tfrecord"
+    write_records(file, [{"image_raw": stored, **sides}])
+    with pytest.warns(UserWarning, match="stays bytes"):
+        [batch] = tfprep.batches(file)
+    assert "image" not in batch
+    assert batch["image_raw"].tolist() == [stored]
+    with pytest.raises(tfprep.UsageError, match="--feature image_raw="):
+        tfprep.convert(file, tmp_path / "out", size=16)
+    with pytest.raises(tfprep.UsageError, match="--feature image_raw="):
+        tfprep.batches(file, size=16)
+
+
+def test_the_spec_that_the_refusal_gives_works(tmp_path):
+    pixels = noise(20, 20, 4)
+    file = tmp_path / "a.tfrecord"
+    write_records(file, [{"image_raw": pixels.tobytes(), "height": 20, "width": 20, "label": 0}])
+    spec = "image_raw=uint8:20x20x4"
+    with pytest.raises(tfprep.UsageError, match=spec):
+        tfprep.convert(file, tmp_path / "out", size=20)
+    with pytest.raises(tfprep.DataError, match=r"4 bands.*--bands"):
+        tfprep.convert(file, tmp_path / "out", feature=spec)
+    tfprep.convert(file, tmp_path / "out", feature=spec, bands="3,0,1")
+    [batch] = tfprep.batches(tmp_path / "out")
+    assert np.array_equal(batch["image"][0], pixels[..., [3, 0, 1]])
+    with pytest.raises(tfprep.DataError, match="channels=3"):
+        tfprep.batches(file, features=spec, size=10)
+    [batch] = tfprep.batches(file, features=spec, size=10, channels=3)
+    assert batch["image_raw"].shape == (1, 10, 10, 3)
+
+
+@pytest.mark.parametrize(("pixels", "is_alpha"), [(rgba(24, 24), True), (noise(24, 24, 4), False)])
+def test_only_alpha_is_dropped_unasked(tmp_path, pixels, is_alpha):
+    file = tmp_path / "a.tfrecord"
+    write_records(file, [{"image_raw": pixels.tobytes(), "height": 24, "width": 24, "depth": 4}])
+    assert np.array_equal(next(tfprep.batches(file))["image"][0], pixels)
+    for call in (
+        lambda: tfprep.batches(file, size=12),
+        lambda: tfprep.extract(file, tmp_path / "files"),
+        lambda: tfprep.convert(file, tmp_path / "out", size=12),
+    ):
+        with nullcontext() if is_alpha else pytest.raises(tfprep.DataError, match="--bands"):
+            call()
+
+
+def test_another_stated_layout_gives_other_shards(tmp_path):
+    stored = noise(12 * 18 * 3)
+    file = tmp_path / "a.tfrecord"
+    write_records(file, [{"scan": stored.tobytes(), "label": 0}])
+    layouts = {
+        "12x18x3": stored.reshape(12, 18, 3),
+        "3x12x18": stored.reshape(3, 12, 18).transpose(1, 2, 0),
+        "18x12x3": stored.reshape(18, 12, 3),
+    }
+    for shape, expected in layouts.items():
+        tfprep.convert(file, tmp_path / "out", feature=f"scan=uint8:{shape}", overwrite=True)
+        [batch] = tfprep.batches(tmp_path / "out")
+        assert np.array_equal(batch["image"][0], expected)
+
+
+def test_a_stated_type_takes_each_records_own_size(tmp_path):
+    images = [noise(20, 24, 4), noise(24, 30, 4)]
+    records = [{"image_raw": it.tobytes(), "height": len(it), "width": it.shape[1]} for it in images]
+    file = tmp_path / "a.tfrecord"
+    write_records(file, records)
+    with pytest.raises(tfprep.UsageError, match=r"--feature image_raw=uint8\."):
+        tfprep.convert(file, tmp_path / "out", schema="image")
+    options = {"schema": "image", "bands": "0,1,2", "shuffle": False}
+    tfprep.convert(file, tmp_path / "out", feature="image_raw=uint8", **options)
+    for sample, image in zip(tfprep.samples(tmp_path / "out"), images, strict=True):
+        assert np.array_equal(sample["image"], image[..., :3])
+
+
+@pytest.mark.parametrize(
+    ("spec", "named"),
+    [("scan=uint8:8x8", "Choose one of image_raw"), ("image_raw=float32@bytes:4x4", "no image of 8 bits")],
+)
+def test_a_stated_layout_that_cannot_apply(tmp_path, spec, named):
+    write_records(tmp_path / "a.tfrecord", [{"image_raw": noise(8, 8).tobytes()}])
+    with pytest.raises(tfprep.UsageError, match=named):
+        tfprep.convert(tmp_path / "a.tfrecord", tmp_path / "out", feature=spec)
 
 
 @pytest.mark.parametrize("sides", [{}, {"height": 24, "width": 24}, {"height": 24, "width": 24, "depth": 3}])
@@ -79,13 +201,6 @@ def test_pixels_of_other_types_keep_their_values(dtype, scale, sides):
 @pytest.mark.parametrize(
     ("record", "code", "named"),
     [
-        (
-            {"image_raw": np.full(192, 0.5, "<f4").tobytes()},
-            "PIXELS_GUESSED",
-            "image_raw=float32@bytes:8x8x3",
-        ),
-        ({"image_raw": noise(20, 20, 3).tobytes(), "height": 20, "width": 20}, "PIXELS_GUESSED", "axes"),
-        ({"image_raw": noise(20, 20, 4).tobytes(), "height": 20, "width": 20}, "PIXELS_GUESSED", "the type"),
         ({"image_raw": noise(1009).tobytes()}, "PIXELS_UNKNOWN", "image_raw"),
         ({"image": image_file(9, 9), "bbox": [1.0, 2.0, 5.0, 8.0]}, "STORED_BOXES_UNKNOWN", "bbox"),
         (
@@ -96,7 +211,7 @@ def test_pixels_of_other_types_keep_their_values(dtype, scale, sides):
         ({"image": image_file(9, 9), "mask": image_file(9, 9)}, "MASK_IS_A_PICTURE", "'mask'"),
     ],
 )
-def test_what_is_assumed_is_said(tmp_path, record, code, named):
+def test_what_is_passed_over_is_said(tmp_path, record, code, named):
     [warning] = profiled(tmp_path, record).warnings
     assert (warning.code, named in warning) == (code, True)
 

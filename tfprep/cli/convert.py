@@ -70,6 +70,11 @@ def command(
         "Store a kept column as int64, float32 or bytes. Default: by its values. Repeats.",
         flag="--column-type",
     ),
+    feature: str | None = option(
+        _SOURCE,
+        "SPEC",
+        "The raw pixels in TFRecords, such as image_raw=uint8:48x64x3. Default: by their values.",
+    ),
     schema: SchemaName | None = option(
         _TASK,
         "NAME",

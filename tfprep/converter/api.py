@@ -36,6 +36,7 @@ from tfprep.images.recipe import (
     parse_value_range,
     require_padding,
 )
+from tfprep.parser.spec import FeatureSpec
 from tfprep.progress import Progress
 from tfprep.runners.runner import RunnerOptions
 from tfprep.schema.table import SCHEMAS
@@ -80,6 +81,7 @@ def convert(
     label_pattern: str | None = None,
     keep_columns: Sequence[str] = (),
     column_types: Sequence[str] = (),
+    feature: str | None = None,
     targets: Sequence[str] = (),
     masks: "PathArg | None" = None,
     keep_masks: bool = False,
@@ -145,6 +147,7 @@ def convert(
         box_units=box_units,
         min_score=min_score,
         ignore=_listed(ignore),
+        feature=feature,
         targets=_listed(targets),
         label_pattern=label_pattern,
         group=group,
@@ -190,6 +193,7 @@ def convert(
             group_similar=group_similar,
             keep_leaks=keep_leaks,
             resplit=resplit,
+            pixels=None if feature is None else FeatureSpec.parse(feature),
         )
         if schema and SCHEMAS[schema].roles.raw and encoding != "auto":
             raise UsageError(f"--schema {schema} stores pixels, so --encoding has no effect. Leave one out.")

@@ -54,7 +54,7 @@ class Profile:
 
     @property
     def warnings(self) -> tuple[Diagnostic, ...]:
-        """What was assumed about other people's records. A command that uses the roles must repeat these."""
+        """What was passed over in other people's records. A command that uses the roles must repeat these."""
         return self.schema.warnings
 
     @property
@@ -91,6 +91,12 @@ class Profile:
     @property
     def has_image(self) -> bool:
         return self.roles.image is not None
+
+    @property
+    def unknown_pixels(self) -> str | None:
+        """Why no image was found and what to do, if the records hold pixels of an unknown layout."""
+        reasons = (warning for warning in self.warnings if warning.code == RoleWarning.PIXELS_UNKNOWN.name)
+        return next(reasons, None)
 
     @property
     def targets(self) -> tuple[str, ...]:
@@ -222,10 +228,13 @@ class Profile:
         return specs
 
 
-def profile_of(data: Data, split: str | None = None) -> Profile:
-    """Profile a split, by default `train` or the only one. Damaged and missing files are skipped."""
+def profile_of(data: Data, split: str | None = None, pixels: FeatureSpec | None = None) -> Profile:
+    """Profile a split, by default `train` or the only one. Damaged and missing files are skipped.
+
+    `pixels` is the raw image of other people's records, where the user states it.
+    """
     split, shards = data.select(split)
-    profile = _profile(data, split, shards)
+    profile = _profile(data, split, shards, pixels)
     if profile.has_image or not profile.schema.records:
         return profile
     return _with_image_conflict(profile)
@@ -260,7 +269,9 @@ def _shards_by_directory(shards: Sequence[ShardFile]) -> dict[Location, list[Sha
     return datasets
 
 
-def _profile(data: Data, split: str, shards: Sequence[ShardFile]) -> Profile:
+def _profile(
+    data: Data, split: str, shards: Sequence[ShardFile], pixels: FeatureSpec | None = None
+) -> Profile:
     manifest = combined_manifest(data.manifests_of(shards).values())
     if manifest and not manifest.record_schema:
         manifest = None
@@ -274,7 +285,7 @@ def _profile(data: Data, split: str, shards: Sequence[ShardFile]) -> Profile:
     for payload in payloads:
         with suppress(DataError):
             survey.add(payload)
-    schema = survey.schema()
+    schema = survey.schema(None if manifest else pixels)
     schema = stated_schema(schema, manifest) if manifest else _without_picture_mask(schema, payloads)
     return Profile(data, split, manifest, schema, payloads)
 

@@ -11,6 +11,7 @@ import numpy as np
 
 from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError, counted
+from tfprep.images.bands import is_constant, looks_like_alpha
 from tfprep.images.colour import without_alpha
 from tfprep.images.decode import ImageInfo, decode, probe, raw_pixels
 from tfprep.images.encode import encode
@@ -221,6 +222,23 @@ class Sample:
 
     def _first_integer(self, name: str | None) -> Sequence[int]:
         return self.values(name, "int64")[:1]
+
+
+def require_only_alpha_dropped(profile: Profile, cure: str = "") -> None:
+    """Raise `DataError` if raw images have a band beyond grey or RGB that holds measurements."""
+    if profile.manifest or not profile.roles.raw:
+        return
+    last_bands = []
+    for payload in profile.payloads:
+        with suppress(DataError):  # A bad record is reported when it is read.
+            pixels = Sample(payload, profile).pixels()
+            if pixels.shape[2] in (2, 4):
+                last_bands.append(pixels[..., -1])
+    if not (is_constant(last_bands) or looks_like_alpha(last_bands)):
+        raise DataError(
+            f"{profile.data.name}: the last band of {profile.roles.image!r} is not plainly alpha, and would "
+            f"be lost. Choose the bands with `tfprep convert --bands`.{cure}"
+        )
 
 
 def sampled_names(*profiles: Profile) -> list[str]:

@@ -2,11 +2,6 @@
 
 from tfprep.diagnostics import Code
 
-_READ_AS = "Feature {name!r} is read as {shape} {type} pixels"
-_CHANNELS_FIRST = ", stored channels first as their values suggest"
-_GUESS = ". The records do not state the {unstated}, so this is a guess"
-_CONFIRM = ". To confirm or correct it, give --feature {spec} or your own spec."
-
 
 class DatasetWarning(Code):
     SHARDS_MISSING = "{root} lacks {count}: {names}."
@@ -22,7 +17,7 @@ class DatasetWarning(Code):
 
 
 class RoleWarning(Code):
-    """What was assumed or passed over in finding the roles of other people's features."""
+    """What was passed over in finding the roles of other people's features."""
 
     STORED_BOXES_UNKNOWN = (
         "Nothing tells where the numbers in {names} lie on the image, so they are read as plain numbers. "
@@ -30,10 +25,7 @@ class RoleWarning(Code):
     )
     MASK_IS_A_PICTURE = "Feature {name!r} holds colours or JPEGs, not class ids, so it is read as bytes."
     PIXELS_UNKNOWN = (
-        "Feature {name!r} is no image file, and nothing tells the type and shape of its pixels, so "
-        "it is read as bytes. Name them if you know them, as in --feature {name}=uint8:48x64x3."
+        "Feature {name!r} is no image file, and nothing settles the type and shape of its pixels, so it "
+        "stays bytes. State them to convert or batch-preview, as in --feature {spec}."
     )
     PIXELS_READ_FLAT = "The {type} images in {name!r} differ in size, so each is read flat, as {spec}."
-    PIXELS_GUESSED = _READ_AS + _GUESS + _CONFIRM
-    PIXELS_CHANNELS_FIRST = _READ_AS + _CHANNELS_FIRST + _CONFIRM
-    PIXELS_GUESSED_CHANNELS_FIRST = _READ_AS + _CHANNELS_FIRST + _GUESS + _CONFIRM

@@ -58,7 +58,7 @@ class Schema:
     """In order of name."""
     roles: Roles
     warnings: tuple[Diagnostic, ...] = ()
-    """What was assumed or skipped in finding the roles."""
+    """What was passed over in finding the roles."""
 
     @property
     def specs(self) -> tuple[FeatureSpec, ...]:
@@ -101,13 +101,14 @@ class Survey:
             self._kept.append(decode_example(payload))
             self._kept_bytes += len(payload)
 
-    def schema(self) -> Schema:
+    def schema(self, pixels: FeatureSpec | None = None) -> Schema:
+        """Return what was found. `pixels` is the raw image, where the user states it."""
         tallies = sorted({**self._lists, **self._features}.items())
         features = {name: tally.summary(name, self._records) for name, tally in tallies if tally.kinds}
         specs = {name: feature.spec for name, feature in features.items() if feature.steps is None}
         images = [name for name, feature in features.items() if feature.is_image]
         with collecting() as warnings:
-            roles, arrays = find_roles(specs, images, self._kept)
+            roles, arrays = find_roles(specs, images, self._kept, pixels)
         features |= {name: replace(features[name], array=spec) for name, spec in arrays.items()}
         return Schema(self._records, features, roles, tuple(warnings))
 

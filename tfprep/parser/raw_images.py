@@ -1,14 +1,22 @@
-"""What raw bytes of pixels are: their type, their shape and the order of their axes, judged by evidence."""
+"""What raw bytes of pixels are: their type, their shape and the order of their axes, judged by evidence.
+
+Neighbouring pixels are alike, so the right layout is the smooth one. Where the values show nothing, as in
+noise, the convention holds: uint8, channels last, and square. Where they leave a doubt, there is no layout.
+"""
 
 import functools
 import math
-from collections.abc import Callable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.parser.spec import FeatureSpec
+
+_Numbers: TypeAlias = NDArray[np.float32]
+_Difference: TypeAlias = Callable[[int], float]
+"""Tells how much the values differ from those a number of places on."""
 
 # For each type, the least and the greatest magnitude of a nonzero pixel. The strictest test comes first.
 _RANGES = {
@@ -17,15 +25,17 @@ _RANGES = {
     "float32": (2.0**-30, 65535),
     "float64": (2.0**-30, 65535),
     "uint16": (1, 4095),
+    "int16": (1, 4095),
     "float16": (2.0**-10, 255),
 }
-_TYPE_OF_WIDTH = {1: "uint8", 2: "uint16", 4: "float32", 8: "float64"}
 
-_SMALLEST_GUESSED_SIDE = 8
-_MOST_ASPECT = 4
+_MOST_CHANNELS = 4
+_SMALLEST_SIDE = 8
+_NEAR_LAGS = range(1, 7)
 _JUDGED_VALUES = 400_000
-_AS_SMOOTH = 1.25  # Photos are about twice as rough in a wrong layout as in the right one.
-_FAR_SMOOTHER = 0.6
+_AS_SMOOTH = 1.2  # Photos are about twice as rough in a wrong layout as in the right one.
+_CLEARLY_ROUGHER = 1.5
+_FAR_ROUGHER = 2
 
 
 class StatedSize(NamedTuple):
@@ -41,8 +51,6 @@ class RawLayout(NamedTuple):
     shape: tuple[int, int, int]
     """The height, width and channels of the first image."""
     channels_first: bool = False
-    guessed: tuple[str, ...] = ()
-    """What neither the records nor their values decide, such as `shape`."""
 
     def spec(self, name: str) -> FeatureSpec:
         """Return the spec that reads an image as it is stored."""
@@ -51,32 +59,51 @@ class RawLayout(NamedTuple):
         return FeatureSpec(name, self.type, shape, stored="bytes")
 
 
+def stated_layout(spec: FeatureSpec) -> RawLayout | None:
+    """Return the layout of the uint8 image that a spec describes, or None if it describes something else."""
+    if spec.type != "uint8" or not spec.is_raw or spec.is_variable or len(spec.shape) not in (2, 3):
+        return None
+    first, second, third = (*spec.fixed_shape, 1)[:3]
+    if third <= _MOST_CHANNELS:
+        return RawLayout("uint8", (first, second, third))
+    if first <= _MOST_CHANNELS:
+        return RawLayout("uint8", (second, third, first), channels_first=True)
+    return None
+
+
+def example_spec(name: str, image: bytes, sizes: Sequence[StatedSize]) -> FeatureSpec:
+    """Return a spec to show in a message. It fits the records if they state a size."""
+    if len(set(sizes)) > 1:
+        return FeatureSpec(name, "uint8")
+    if sizes and min(sizes[0][:2]) > 0:
+        height, width, _ = sizes[0]
+        pixel_bytes, remainder = divmod(len(image), height * width)
+        if pixel_bytes == 2 and not remainder:
+            return FeatureSpec(name, "uint16", (height, width), stored="bytes")
+        if pixel_bytes and not remainder:
+            return FeatureSpec(name, "uint8", (height, width, pixel_bytes))
+    return FeatureSpec(name, "uint8", (48, 64, 3))
+
+
 def sized_layout(images: Sequence[bytes], sizes: Sequence[StatedSize]) -> RawLayout | None:
-    """Return the layout of images whose records state a size. None if most lengths do not fit it."""
+    """Return the layout of images whose records state a size. None if it is in doubt."""
     fitting = [(image, size) for image, size in zip(images, sizes, strict=True) if _fits(image, size)]
     if 2 * len(fitting) <= len(images):
         return None
     first, size = fitting[0]
     pixel_bytes = len(first) // (size.height * size.width)
-    evident = _evident_type([image for image, _ in fitting])
-    itemsize = _itemsize(pixel_bytes, size.channels, evident)
-    if itemsize not in _TYPE_OF_WIDTH:
+    kind = _type_of_pixels([image for image, _ in fitting], pixel_bytes, size.channels)
+    if kind is None:
         return None
-    channels = pixel_bytes // itemsize
-    if channels > 4 * itemsize:
-        return None
-    if evident and np.dtype(evident).itemsize == itemsize:
-        kind = evident
-        is_certain = True
-    else:
-        kind = _TYPE_OF_WIDTH[itemsize]
-        # Four bytes a pixel may be RGBA or one number.
-        is_certain = itemsize == 1 and (size.channels is not None or pixel_bytes < 4)
-    layout = RawLayout(kind, (size.height, size.width, channels), guessed=() if is_certain else ("type",))
-    if channels == 1 or size.height * size.width == 1:
+    channels = pixel_bytes // np.dtype(kind).itemsize
+    layout = RawLayout(kind, (size.height, size.width, channels))
+    if channels == 1 or size.height == 1:
         return layout
     alike = [image for image, stated in fitting if stated == size and len(image) == len(first)]
-    return _with_channel_order(layout, alike)
+    difference = _differences(alike, kind)
+    if_last = max(difference(channels), difference(channels * size.width))
+    if_first = max(difference(1), difference(size.width))
+    return layout._replace(channels_first=if_last > _AS_SMOOTH * if_first)
 
 
 def _fits(image: bytes, size: StatedSize) -> bool:
@@ -86,98 +113,129 @@ def _fits(image: bytes, size: StatedSize) -> bool:
     return len(image) % (size.height * size.width) == 0
 
 
-def _itemsize(pixel_bytes: int, channels: int | None, evident_type: str | None) -> int:
-    """Return the bytes of one value, or 0 if the stated channels do not divide a pixel's bytes."""
-    if channels is not None:
-        return pixel_bytes // channels if channels > 0 and pixel_bytes % channels == 0 else 0
-    if pixel_bytes in (1, 3):
-        return 1
-    if evident_type:
-        itemsize = np.dtype(evident_type).itemsize
-        return itemsize if pixel_bytes % itemsize == 0 else 1
-    if pixel_bytes == 4:
-        return 1
-    return pixel_bytes // 3 if pixel_bytes % 3 == 0 else pixel_bytes
-
-
-def _with_channel_order(layout: RawLayout, images: Sequence[bytes]) -> RawLayout:
-    """Put the channels first or last, whichever is clearly smoother. If neither is, guess last."""
-    planar = layout._replace(channels_first=True)
-    roughness = _roughness(images, layout.type)
-    if_last = roughness(layout)
-    if_first = roughness(planar)
-    if if_last > _AS_SMOOTH * if_first:
-        return planar
-    if if_first > _AS_SMOOTH * if_last or not if_first:
-        return layout
-    return layout._replace(guessed=(*layout.guessed, "order of the axes"))
+def _type_of_pixels(images: Sequence[bytes], pixel_bytes: int, channels: int | None) -> str | None:
+    """Return the type of the values, or None if it is in doubt. Four bytes may be RGBA or one number."""
+    if pixel_bytes == channels or (channels is None and pixel_bytes in (1, 3)):
+        return "uint8"
+    evident = _evident_type(images)
+    if evident is None:
+        is_rgba = channels is None and pixel_bytes == 4 and _has_alpha(images)
+        return "uint8" if is_rgba else None
+    values, remainder = divmod(pixel_bytes, np.dtype(evident).itemsize)
+    return evident if not remainder and channels in (None, values) else None
 
 
 def unsized_layout(images: Sequence[bytes]) -> RawLayout | None:
-    """Guess the layout of images of one length whose records state no size. None if nothing suggests one.
-
-    Neighbouring pixels are alike, so the right layout is the smoothest. The squarest wins among equals.
-    """
+    """Return the layout of images whose records state no size. None if it is in doubt."""
     if len(set(map(len, images))) != 1:
         return None
     kind = _evident_type(images) or "uint8"
-    layouts = sorted(_layouts(kind, len(images[0]) // np.dtype(kind).itemsize), key=_oddness)
-    if not layouts:
+    itemsize = np.dtype(kind).itemsize
+    count = len(images[0]) // itemsize
+    lengths = range(_SMALLEST_SIDE, count // _SMALLEST_SIDE + 1)
+    row_lengths = [length for length in lengths if count % length == 0]
+    if not row_lengths:
         return None
-    scores = list(map(_roughness(images, kind), layouts))
-    limit = _AS_SMOOTH * min(scores)
-    best = next(layout for layout, score in zip(layouts, scores, strict=True) if score <= limit)
-    height, width, channels = best.shape
-    usual = height == width and channels in (1, 3)
-    return best if usual or min(scores) < _FAR_SMOOTHER * max(scores) else None
+    difference = _differences(images, kind)
+    found = [difference(lag) for lag in (*_NEAR_LAGS, *row_lengths)]
+    if max(found) <= _AS_SMOOTH * min(found):
+        return _square_layout(kind, count)
+
+    channels = min(_NEAR_LAGS, key=difference)
+    is_rgba = channels == 4 and kind == "uint8" and _has_alpha(images)
+    if channels not in (1, 3) and not is_rgba:
+        return None
+    row_length = _row_length(difference, row_lengths, channels, count)
+    if row_length is None:
+        return None
+    if channels > 1:
+        return RawLayout(kind, (count // row_length, row_length // channels, channels))
+    judged = images[: max(1, _JUDGED_VALUES // count)]
+    rows = _numbers(b"".join(judged), kind).reshape(len(judged), -1, row_length)
+    return _layout_of_smooth_rows(rows, kind)
 
 
-def _layouts(kind: str, values: int) -> Iterator[RawLayout]:
-    """Yield each plausible layout of an image with this many values."""
-    for channels in (1, 3, 4):
-        if values % channels:
-            continue
-        for height, width in _sides(values // channels):
-            layout = RawLayout(kind, (height, width, channels), guessed=("shape",))
-            yield layout
-            if channels == 3:
-                yield layout._replace(channels_first=True)
+def _square_layout(kind: str, count: int) -> RawLayout | None:
+    for channels in (1, 3):
+        side = math.isqrt(count // channels)
+        if side >= _SMALLEST_SIDE and side * side * channels == count:
+            return RawLayout(kind, (side, side, channels))
+    return None
 
 
-def _sides(area: int) -> Iterator[tuple[int, int]]:
-    """Yield each plausible height and width with this product."""
-    shortest = max(_SMALLEST_GUESSED_SIDE, math.isqrt(area // _MOST_ASPECT))
-    for short in range(shortest, math.isqrt(area) + 1):
-        long, remainder = divmod(area, short)
-        if remainder:
-            continue
-        yield short, long
-        if long != short:
-            yield long, short
+def _row_length(difference: _Difference, lengths: Sequence[int], channels: int, count: int) -> int | None:
+    """Return how many of an image's `count` values make a row, if its pixels have this many channels."""
+    whole = [length for length in lengths if length % channels == 0 and length >= _SMALLEST_SIDE * channels]
+    # A pixel is more like the one below it than like that one's neighbours.
+    likely = [length for length in whole if difference(length) < difference(length - 2 * channels)]
+    if not likely:
+        return None
+    best, *others = sorted(likely, key=difference)
+    has_rival = any(difference(other) < _AS_SMOOTH * difference(best) for other in others)
+    is_square = best * best == count * channels
+    return best if is_square or not has_rival else None
 
 
-def _oddness(layout: RawLayout) -> tuple[float, bool, bool]:
-    """Return a sort key that puts the usual layouts first: square, no alpha, channels last, landscape."""
-    height, width, channels = layout.shape
-    return max(height, width) / min(height, width) + (channels == 4), layout.channels_first, height > width
+def _layout_of_smooth_rows(rows: _Numbers, kind: str) -> RawLayout | None:
+    """Return the layout of images in which each value is most like the next: grey, pale, or planes."""
+    _, height, length = rows.shape
+    steps = np.abs(np.diff(rows, axis=2)).mean(axis=(0, 1))
+    within_pixels = max(steps[0::3].mean(), steps[1::3].mean())
+    if length % 3 == 0 and steps[2::3].mean() > _FAR_ROUGHER * within_pixels:
+        return RawLayout(kind, (height, length // 3, 3))
+    # Any other rhythm shows pixels of several bytes too. It takes more to overrule a square.
+    most_uneven = 2 * _FAR_ROUGHER if height == length else _CLEARLY_ROUGHER
+    for period in (2, 3, 4):
+        phases = [steps[start::period].mean() for start in range(period)]
+        if max(phases) > most_uneven * min(phases):
+            return None
+    if height != length and height % 3 == 0 and height >= 3 * _SMALLEST_SIDE:
+        return _grey_or_planes(rows, kind)
+    return RawLayout(kind, (height, length, 1))
 
 
-def _roughness(images: Sequence[bytes], kind: str) -> Callable[[RawLayout], float]:
-    """Return a function that tells how much neighbouring pixels differ in a layout, across or down."""
-    dtype = np.dtype(kind).newbyteorder("<")
-    with np.errstate(invalid="ignore"):  # Where the type is a wrong guess, there may be any value.
-        numbers = np.frombuffer(_middles(images, dtype.itemsize), dtype).astype(np.float64)
-    numbers = np.nan_to_num(numbers).clip(-65535, 65535)
+def _grey_or_planes(rows: _Numbers, kind: str) -> RawLayout | None:
+    """Tell one tall grey picture from three planes of colour, which share edges and meet in seams."""
+    _, height, width = rows.shape
+    third = height // 3
+    edges = np.diff(rows, axis=1)
+    steps = np.abs(edges).mean(axis=(0, 2))
+    seams = np.array([third - 1, 2 * third - 1])
+    beside_seams = steps[[*(seams - 1), *(seams + 1)]].mean()
+    share_edges = _distance(edges[:, third:], edges[:, :-third]) < steps.mean()
+    if share_edges or steps[seams].mean() > _FAR_ROUGHER * beside_seams:
+        return RawLayout(kind, (third, width, 3), channels_first=True)
+    if _FAR_ROUGHER * beside_seams < steps.mean():  # Blank margins would hide a seam.
+        return None
+    return RawLayout(kind, (height, width, 1))
+
+
+def _has_alpha(images: Sequence[bytes]) -> bool:
+    """Return whether every fourth byte is mostly opaque or clear, and often opaque."""
+    alpha = np.frombuffer(_middles(images, 4), np.uint8)[3::4]
+    opaque = np.mean(alpha == 255)
+    clear = np.mean(alpha == 0)
+    return bool(opaque > 0.05 and opaque + clear > 0.5)
+
+
+def _numbers(data: bytes, kind: str) -> _Numbers:
+    with np.errstate(invalid="ignore", over="ignore"):  # Where the type is wrong, there may be any value.
+        numbers = np.frombuffer(data, np.dtype(kind).newbyteorder("<")).astype(np.float32)
+    return np.nan_to_num(numbers).clip(-65535, 65535)
+
+
+def _distance(one: _Numbers, other: _Numbers) -> float:
+    return float(np.abs(one - other).mean())
+
+
+def _differences(images: Sequence[bytes], kind: str) -> _Difference:
+    numbers = _numbers(_middles(images, np.dtype(kind).itemsize), kind)
 
     @functools.cache
     def difference(lag: int) -> float:
-        return float(np.abs(numbers[lag:] - numbers[:-lag]).mean()) if lag < len(numbers) else 0
+        return _distance(numbers[lag:], numbers[:-lag]) if lag < len(numbers) else math.inf
 
-    def roughness(layout: RawLayout) -> float:
-        step = 1 if layout.channels_first else layout.shape[2]
-        return max(difference(step), difference(step * layout.shape[1]))
-
-    return roughness
+    return difference
 
 
 def _evident_type(images: Sequence[bytes]) -> str | None:

@@ -10,9 +10,9 @@ import numpy as np
 from tfprep.box_formats import MOST_FRACTION
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.records import RoleWarning
-from tfprep.errors import some_of
+from tfprep.errors import UsageError, some_of
 from tfprep.parser import keys
-from tfprep.parser.raw_images import RawLayout, StatedSize, sized_layout, unsized_layout
+from tfprep.parser.raw_images import StatedSize, example_spec, sized_layout, stated_layout, unsized_layout
 from tfprep.parser.spec import FeatureSpec, Kind, Values
 from tfprep.parser.tensors import read_tensor
 
@@ -130,8 +130,13 @@ def is_mask_name(name: str) -> bool:
     return _best_match([stem], _MASK_NAMES) is not None
 
 
-def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -> InferredRoles:
-    """Find the roles among `specs`, of which `image_files` hold image files. `examples` are a few records."""
+def find_roles(
+    specs: _Specs, image_files: Sequence[str], examples: _Examples, pixels: FeatureSpec | None = None
+) -> InferredRoles:
+    """Find the roles among `specs`, of which `image_files` hold image files. `examples` are a few records.
+
+    `pixels` is the raw image, where the user states it. Raises `UsageError` if it does not fit the records.
+    """
     single_bytes = _single_valued(specs, "bytes")
     files = [name for name in single_bytes if name in image_files]
     other_bytes = {name: _single_bytes(examples, name) for name in single_bytes if name not in files}
@@ -141,7 +146,10 @@ def find_roles(specs: _Specs, image_files: Sequence[str], examples: _Examples) -
         if spec:
             tensors[name] = spec
 
-    roles, pixel_arrays = _find_image(specs, files, other_bytes, tensors, examples)
+    if pixels:
+        roles, pixel_arrays = _stated_image(specs, pixels, list(other_bytes))
+    else:
+        roles, pixel_arrays = _find_image(specs, files, other_bytes, tensors, examples)
     if roles.image is not None:
         other_files = [name for name in files if name != roles.image]
         roles = replace(roles, mask=_best_match(other_files, _MASK_NAMES))
@@ -169,12 +177,7 @@ def _find_image(
     examples: _Examples,
 ) -> InferredRoles:
     """Find the image and its size features. A file is preferred to a tensor or to bare pixels."""
-    integers = _single_valued(specs, "int64")
-    roles = Roles(
-        height=_best_match(integers, _HEIGHT_NAMES),
-        width=_best_match(integers, _WIDTH_NAMES),
-        channels=_best_match(integers, _CHANNEL_NAMES),
-    )
+    roles = _size_roles(specs)
     not_masks = [name for name in files if not _best_match([name], _MASK_NAMES)]
     image = _best_match(not_masks or files, (*_IMAGE_NAMES, ".*"))
     if image is not None:
@@ -186,6 +189,40 @@ def _find_image(
     if image in tensors:
         return _tensor_image(roles, other_bytes[image])
     return _raw_image(roles, image, examples)
+
+
+def _size_roles(specs: _Specs) -> Roles:
+    integers = _single_valued(specs, "int64")
+    return Roles(
+        height=_best_match(integers, _HEIGHT_NAMES),
+        width=_best_match(integers, _WIDTH_NAMES),
+        channels=_best_match(integers, _CHANNEL_NAMES),
+    )
+
+
+def raw_image_roles(pixels: FeatureSpec) -> Roles | None:
+    """Return the roles that a spec such as `scan=uint8:48x64` states, or None if it describes no image."""
+    layout = stated_layout(pixels)
+    if layout is None:
+        return None
+    return Roles(pixels.name, raw=True, raw_shape=layout.shape, channels_first=layout.channels_first)
+
+
+def _stated_image(specs: _Specs, pixels: FeatureSpec, candidates: Sequence[str]) -> InferredRoles:
+    """Follow the user's spec. It needs no shape where each record states its own size."""
+    if pixels.name not in candidates:
+        found = f"Choose one of {some_of(candidates)}." if candidates else "Leave it out."
+        raise UsageError(f"--feature {pixels.name}: the records have no raw bytes of that name. {found}")
+    sizes = _size_roles(specs)
+    if sizes.height and sizes.width and pixels == FeatureSpec(pixels.name, "uint8"):
+        return InferredRoles(replace(sizes, image=pixels.name, raw=True), {})
+    roles = raw_image_roles(pixels)
+    if roles is None:
+        raise UsageError(
+            f"--feature is {str(pixels)!r}, which is no image of 8 bits. Give uint8 with a height, a width "
+            f"and up to four channels, as in {pixels.name}=uint8:48x64x3. Save wider values as NumPy arrays."
+        )
+    return InferredRoles(replace(roles, height=sizes.height, width=sizes.width, channels=sizes.channels), {})
 
 
 def _with_objects(roles: Roles, specs: _Specs, image_files: Sequence[str], examples: _Examples) -> Roles:
@@ -286,32 +323,16 @@ def _raw_image(roles: Roles, name: str, examples: _Examples) -> InferredRoles:
     layout = sized_layout(images, sizes) if sized else unsized_layout(images)
     if layout is None or (layout.type == "uint8" and layout.shape[2] > 4):
         if max(map(len, images), default=0) > _LONGEST_TEXT:
-            warn(RoleWarning.PIXELS_UNKNOWN, name=name)
+            warn(RoleWarning.PIXELS_UNKNOWN, name=name, spec=example_spec(name, images[0], sizes))
         return InferredRoles(Roles(), {})
     spec = layout.spec(name)
     if layout.type != "uint8" and len(set(sizes)) > 1:
         spec = replace(spec, shape=(None,))
         warn(RoleWarning.PIXELS_READ_FLAT, type=layout.type, name=name, spec=spec)
-    else:
-        _warn_of_assumptions(name, layout)
     if layout.type != "uint8":
         return InferredRoles(Roles(), {name: spec})
     shape = None if sized else layout.shape
     return InferredRoles(replace(roles, raw=True, raw_shape=shape, channels_first=layout.channels_first), {})
-
-
-def _warn_of_assumptions(name: str, layout: RawLayout) -> None:
-    if layout.guessed and layout.channels_first:
-        code = RoleWarning.PIXELS_GUESSED_CHANNELS_FIRST
-    elif layout.guessed:
-        code = RoleWarning.PIXELS_GUESSED
-    elif layout.channels_first:
-        code = RoleWarning.PIXELS_CHANNELS_FIRST
-    else:
-        return
-    shape = "x".join(map(str, layout.shape))
-    unstated = " or the ".join(layout.guessed)
-    warn(code, name=name, shape=shape, type=layout.type, unstated=unstated, spec=layout.spec(name))
 
 
 def _boxes(specs: _Specs, examples: _Examples) -> tuple[str, ...]:

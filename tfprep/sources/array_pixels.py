@@ -1,5 +1,6 @@
 """Decides how a source's arrays become grey or RGB bytes: their bands, and one value range for them all."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import NamedTuple
@@ -12,7 +13,7 @@ from tfprep.images.bands import bands_advice, is_constant, looks_like_alpha
 from tfprep.images.picture import BLANK, Numbers
 from tfprep.images.recipe import Bands, ValueRange
 from tfprep.images.values import Extent, is_blank, scaled, why_blank
-from tfprep.sources.items import ArrayNumbers, ArrayRows
+from tfprep.sources.items import ArrayNumbers, NumberRows
 from tfprep.sources.model import Part, Source
 
 _BLOCK_VALUES = 1 << 19
@@ -46,7 +47,7 @@ def with_array_pixels(
     measured = {}
     for index, part in enumerate(parts):
         rows = part.items
-        if isinstance(rows, ArrayRows) and rows.numbers and np.dtype(rows.numbers.dtype) != np.uint8:
+        if isinstance(rows, NumberRows) and rows.numbers and np.dtype(rows.numbers.dtype) != np.uint8:
             measured[index] = _measured(rows, rows.numbers, has_range=value_range is not None)
     # An inherited range for fractions, such as 0 to 1, does not apply to whole numbers up to 255.
     applies_to_bytes = is_stated or (value_range is not None and value_range.high >= 2)
@@ -63,9 +64,9 @@ def with_array_pixels(
 
 def _with_bands(part: Part, bands: Bands | None) -> Part:
     rows = part.items
-    if not isinstance(rows, ArrayRows) or not (bands or rows.numbers):
+    if not isinstance(rows, NumberRows) or not (bands or rows.needs_converting):
         return part
-    numbers = rows.numbers or ArrayNumbers(rows.name, "u1", rows.shape[2])
+    numbers = rows.numbers or ArrayNumbers(rows.where, "u1", rows.shape[2])
     count = numbers.band_count
     if bands and max(bands) < count:
         numbers = numbers._replace(bands=bands)
@@ -79,19 +80,18 @@ def _with_bands(part: Part, bands: Bands | None) -> Part:
     return replace(part, items=replace(rows, numbers=numbers, shape=(*rows.shape[:2], channels)))
 
 
-def _blocks(rows: ArrayRows) -> Iterator[Numbers]:
-    bands = rows.numbers.band_count if rows.numbers else rows.shape[2]
-    step = max(1, _BLOCK_VALUES // (rows.shape[0] * rows.shape[1] * bands))
+def _blocks(rows: NumberRows) -> Iterator[Numbers]:
+    step = max(1, _BLOCK_VALUES // math.prod(rows.stored_shape))
     for start in range(0, len(rows), step):
         end = min(start + step, len(rows))
         yield rows.take(np.arange(start, end)).read_numbers()
 
 
-def _last_band(rows: ArrayRows) -> Iterator[Numbers]:
+def _last_band(rows: NumberRows) -> Iterator[Numbers]:
     return (block[..., -1] for block in _blocks(rows))
 
 
-def _measured(rows: ArrayRows, numbers: ArrayNumbers, *, has_range: bool) -> _Measured:
+def _measured(rows: NumberRows, numbers: ArrayNumbers, *, has_range: bool) -> _Measured:
     dtype = np.dtype(numbers.dtype)
     extents, row_ends = [], []
     are_whole = True
@@ -127,7 +127,7 @@ def _refuse_normalised(where: str, extent: Extent) -> None:
 def _scaled_part(part: Part, value_range: ValueRange, row_ends: Numbers, notes: list[Note]) -> Part:
     """Apply the range, and add a note for each row that it leaves blank."""
     rows = part.items
-    assert isinstance(rows, ArrayRows)
+    assert isinstance(rows, NumberRows)
     assert rows.numbers
     numbers = rows.numbers._replace(value_range=value_range)
     part = replace(part, items=replace(rows, numbers=numbers))

@@ -1,5 +1,6 @@
 """The kinds of items that formats are read into: image files, rows of arrays, and payloads of records."""
 
+from abc import abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from typing import NamedTuple, Self
@@ -81,15 +82,50 @@ class ArrayNumbers(NamedTuple):
         return on_white(rgba.reshape(-1, *rgba.shape[2:])).reshape(pixels.shape)
 
 
+@dataclass(frozen=True, eq=False, kw_only=True)
+class NumberRows(PixelRows):
+    """Images that are stored as bare numbers, in any bands."""
+
+    shape: tuple[int, int, int]
+    numbers: ArrayNumbers | None = None
+
+    @property
+    @abstractmethod
+    def where(self) -> str:
+        """Their file, for messages."""
+
+    @property
+    def stored_shape(self) -> tuple[int, int, int]:
+        height, width, channels = self.shape
+        return height, width, self.numbers.band_count if self.numbers else channels
+
+    @property
+    def needs_converting(self) -> bool:
+        """Whether they are anything but grey or RGB bytes."""
+        return self.numbers is not None or self.shape[2] not in (1, 3)
+
+    @property
+    def conversion(self) -> object:
+        """What decides how the numbers become bytes. It leaves out `where`, which may change."""
+        return self.numbers[1:] if self.numbers else None
+
+    @abstractmethod
+    def read_numbers(self) -> Numbers:
+        """Return the images as [N, height, width, bands], with the stored bands and type."""
+
+    def read_block(self) -> NDArray[np.uint8]:
+        block = self.read_numbers()
+        return np.ascontiguousarray(self.numbers.in_bytes(block) if self.numbers else block)
+
+
 @dataclass(frozen=True, eq=False)
-class ArrayRows(PixelRows):
+class ArrayRows(NumberRows):
     """Images of one size that lie at equal distances in a file."""
 
     name: str
     stamp: int
     data: Span
     """From the first pixel of row 0."""
-    shape: tuple[int, int, int]
     rows: Indices
     gap: int = 0
     """Bytes between the end of one image and the start of the next."""
@@ -98,7 +134,10 @@ class ArrayRows(PixelRows):
     transposed: bool = False
     """Whether the images, which are then square, are stored column by column."""
     prefix: str = ""
-    numbers: ArrayNumbers | None = None
+
+    @property
+    def where(self) -> str:
+        return self.name
 
     @property
     def sizes(self) -> NDArray[np.int64]:
@@ -111,21 +150,12 @@ class ArrayRows(PixelRows):
         return [f"{self.prefix}{self.name}#{row}" for row in self.rows.tolist()]
 
     def identity(self) -> bytes:
-        conversion = self.numbers[1:] if self.numbers else None  # Without `where`, which may change.
-        layout = self.shape, self.planar, self.transposed, conversion
+        layout = self.shape, self.planar, self.transposed, self.conversion
         return identity_of(self.prefix, self.name, self.stamp, self.data.size, layout, self.rows)
 
-    def read_block(self) -> NDArray[np.uint8]:
-        block = self.read_numbers()
-        return np.ascontiguousarray(self.numbers.in_bytes(block) if self.numbers else block)
-
     def read_numbers(self) -> Numbers:
-        """Return the images as [N, height, width, bands], with the stored bands and type."""
-        height, width, bands = self.shape
-        dtype = np.dtype(np.uint8)
-        if self.numbers:
-            dtype = np.dtype(self.numbers.dtype)
-            bands = self.numbers.band_count
+        height, width, bands = self.stored_shape
+        dtype = np.dtype(self.numbers.dtype if self.numbers else np.uint8)
         values = self._read_rows(height * width * bands * dtype.itemsize).view(dtype)
         values = values.astype(dtype.newbyteorder("="), copy=False)
         if self.planar:

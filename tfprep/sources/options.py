@@ -78,7 +78,7 @@ FORMATS: dict[Format, FormatRow] = {
         opens_archives=True,
     ),
     "tfrecord": FormatRow(
-        "tfrecord", r"(?:\.(?:tfrec|record)|tfrecord|-of-\d{5})[^\0/]*", reads_patterns=True
+        "tfrecord", r"(?:\.(?:tfrec|record)|tfrecord|-of-\d{5})[^\0/]*", ("--feature",), reads_patterns=True
     ),
 }
 
@@ -98,6 +98,8 @@ class SourceOptions:
     keep_columns: tuple[str, ...] = ()
     column_types: tuple[str, ...] = ()
     """`NAME=TYPE` for the kept columns whose type does not follow from their values."""
+    feature: str | None = None
+    """The spec of the raw image in other people's records."""
     text_encoding: str | None = None
     """The encoding of tables, annotations and class files that are not Unicode."""
     masks: "PathArg | None" = None
@@ -174,6 +176,7 @@ class SourceOptions:
             "--label-column": self.label_column,
             "--label-separator": self.label_separator,
             "--keep-column": self.keep_columns,
+            "--feature": self.feature,
             "--masks": self.masks,
             "--keep-masks": bool(self.keep_masks),
             "--keep-keypoints": bool(self.keep_keypoints),

@@ -19,8 +19,8 @@ from tfprep.records.framing import OVERHEAD, FrameError, unframe
 from tfprep.schema.objects import OBJECT_FIELDS, Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.figures import outline_of_mask
-from tfprep.sources.items import SlicedItems, identity_of
-from tfprep.sources.model import ImageFiles, Indices, Items, Origin, Part, Payloads, PixelRows
+from tfprep.sources.items import NumberRows, SlicedItems, identity_of
+from tfprep.sources.model import ImageFiles, Indices, Items, Origin, Part, Payloads
 from tfprep.storage.strings import Strings
 
 
@@ -153,16 +153,23 @@ class RecordFiles(_RecordValues, ImageFiles):
 
 
 @dataclass(frozen=True, eq=False)
-class RecordPixels(_RecordValues, PixelRows):
+class RecordPixels(_RecordValues, NumberRows):
     """Raw images of one shape."""
 
     roles: Roles
-    shape: tuple[int, int, int]
+
+    @property
+    def where(self) -> str:
+        return self.records.name
 
     @property
     def sizes(self) -> NDArray[np.int64]:
         return np.broadcast_to(np.int64(np.prod(self.shape)), len(self.records))
 
-    def read_block(self) -> NDArray[np.uint8]:
-        images = [raw_image(data, self.roles, self.shape[:2], self.shape[2]) for data in self._values()]
-        return np.array(images, np.uint8).reshape(-1, *self.shape)
+    def identity(self) -> bytes:
+        return identity_of(super().identity(), self.shape, self.roles.channels_first, self.conversion)
+
+    def read_numbers(self) -> NDArray[np.uint8]:
+        height, width, bands = self.stored_shape
+        images = [raw_image(data, self.roles, (height, width), bands) for data in self._values()]
+        return np.array(images, np.uint8).reshape(-1, height, width, bands)

@@ -17,6 +17,7 @@ from tfprep.diagnostics.sources import RecordWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.mask_files import MaskLegend, MaskReading
 from tfprep.parser import keys
+from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.labels import Classes, Label, Skeleton
 from tfprep.schema.objects import Objects
@@ -36,7 +37,7 @@ BAD_RECORD = "record cannot be used"
 _MOST_UNNAMED_IDS = 25_000
 
 
-def profiles_of(source: Source) -> list[Profile]:
+def profiles_of(source: Source, pixels: FeatureSpec | None = None) -> list[Profile]:
     """Return a profile for each part of a source of records. Raises `UsageError` if one has no images."""
     origins_by_split: dict[tuple[str, str | None], list[Origin]] = defaultdict(list)
     for part in source.parts:
@@ -45,7 +46,9 @@ def profiles_of(source: Source) -> list[Profile]:
     profiles = {}
     for (name, split), origins in origins_by_split.items():
         shards = {split or DEFAULT_SPLIT: tuple(origin.shard for origin in origins)}
-        profile = profile_of(Data(name, shards, origins[0].manifest, origins[0].classes))
+        profile = profile_of(Data(name, shards, origins[0].manifest, origins[0].classes), pixels=pixels)
+        if profile.unknown_pixels:
+            raise UsageError(f"{origins[0].shard.location}: {profile.unknown_pixels}")
         if not profile.has_image:
             raise UsageError(
                 f"{name}: no image was found in these records, so the schema, image, class and group options "
@@ -219,7 +222,7 @@ class _Run:
         roles = self.reader.profile.roles
         shape = self.rows[0].shape
         if shape:
-            return RecordPixels(self.records, str(roles.image), names, roles, shape)
+            return RecordPixels(self.records, str(roles.image), names, roles, shape=shape)
         sizes = np.array([row.image_bytes for row in self.rows])
         return RecordFiles(self.records, str(roles.image), names, sizes)
 

@@ -18,6 +18,7 @@ from tfprep.batcher.assemble.images import THUMBNAIL_SIDE, ImageReader
 from tfprep.batcher.assemble.recipe import reading_recipe
 from tfprep.batcher.options import ContentOptions
 from tfprep.dataset.profile import COLORSPACE, Profile
+from tfprep.dataset.sample import require_only_alpha_dropped
 from tfprep.diagnostics import repeat
 from tfprep.errors import DataError, UsageError
 from tfprep.images.decode import decode
@@ -26,7 +27,7 @@ from tfprep.images.png_block import MOST_FILE_BYTES, decode_block
 from tfprep.parser import keys
 from tfprep.parser.decode import decode_example
 from tfprep.parser.parse import as_sequences
-from tfprep.parser.roles import is_per_object
+from tfprep.parser.roles import is_per_object, raw_image_roles
 from tfprep.parser.spec import FeatureSpec
 
 _IMAGES_TRIED = 32
@@ -48,9 +49,8 @@ def plan_batches(profile: Profile, options: ContentOptions) -> BatchAssembler:
         )
     flags = options.image_flags
     if flags and not assembler.images:
-        raise UsageError(
-            f"{flags[0]} is for images, and these batches have none. Name one with --feature NAME=image."
-        )
+        cure = profile.unknown_pixels or "Name one with --feature NAME=image."
+        raise UsageError(f"{flags[0]} is for images, and these batches have none. {cure}")
     if (options.box_format or options.box_units) and not assembler.annotations.objects:
         cure = "Leave out `features`, which gives them as stored." if profile.objects else "Leave them out."
         raise UsageError(f"box_format and box_units are for `boxes`, and these batches have none. {cure}")
@@ -197,10 +197,15 @@ def _plan_named_features(
             parsed = {side.name: side for side in sides} | parsed
         else:
             images[name] = _file_reader(profile, options, name)
+    stated = [roles for roles in map(raw_image_roles, specs) if roles]
+    if options.image_flags and not images and len(stated) == 1:
+        name = str(stated[0].image)
+        as_stated = replace(profile, schema=replace(profile.schema, roles=stated[0]))
+        images[name], [parsed[name]] = _usual_image(as_stated, options, name)
     return BatchAssembler(
         specs=list(parsed.values()),
         images=images,
-        plain={spec.name: spec for spec in specs if spec.type != "image"},
+        plain={spec.name: spec for spec in specs if spec.name not in images},
         pad=options.pad,
         lengths=options.lengths,
     )
@@ -219,6 +224,8 @@ def _usual_image(
     if not roles.raw:
         return _file_reader(profile, options, name), [FeatureSpec(name, "image")]
     reader = _image_reader(profile, options, name, options.channels)
+    if reader.recipe and not options.channels:
+        require_only_alpha_dropped(profile, " To drop the last, give channels=3 to `batches`.")
     sides: tuple[str, ...] = ()
     if roles.height and roles.width and not roles.raw_shape:
         sides = (roles.height, roles.width)

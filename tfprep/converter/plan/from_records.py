@@ -27,7 +27,7 @@ def resolve_records(source: Source, options: ConvertOptions) -> tuple[Source, Co
     """
     if not options.needs_samples:
         return as_one_dataset(source), options
-    profiles = profiles_of(source)
+    profiles = profiles_of(source, options.pixels)
     name = options.schema or _usual_schema(profiles, options)
     schema = SCHEMAS[name]
     source = as_samples(source, profiles, schema, schema.reserved_names)

@@ -74,7 +74,7 @@ def _read_part(part: Part, profile: Profile) -> tuple[Part, Keys]:
     shape = roles.raw_shape
     items: RecordFiles | RecordPixels
     if shape and shape[2] in (1, 3) and not roles.serialized and set(lengths) == {math.prod(shape)}:
-        items = RecordPixels(records, feature, Strings.of(names), roles, shape)
+        items = RecordPixels(records, feature, Strings.of(names), roles, shape=shape)
     else:
         items = _ImagesInRecords(records, feature, Strings.of(names), np.array(lengths, np.int64))
     return replace(part, items=items), np.array(digests, np.uint64)

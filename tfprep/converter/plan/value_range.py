@@ -23,7 +23,7 @@ from tfprep.images.picture import BLANK, FROM_TIFF, NO_SUCH_BANDS
 from tfprep.images.prepare import measure_file
 from tfprep.images.recipe import Recipe, ValueRange, parse_value_range
 from tfprep.images.values import Extent
-from tfprep.sources.items import ArrayRows
+from tfprep.sources.items import NumberRows
 from tfprep.sources.model import ImageFiles, Items, Source
 
 _MOST_OVERSHOOT = 0.05  # Of the range. New images nearly always pass a range that was fitted to the old ones.
@@ -44,8 +44,8 @@ def with_scaled_arrays(
     stated = options.recipe.value_range
     bands = options.recipe.bands
     known = stated or old_range
-    arrays = [part.items for part in source.parts if isinstance(part.items, ArrayRows)]
-    if not any(bands or rows.numbers for rows in arrays):
+    arrays = [part.items for part in source.parts if isinstance(part.items, NumberRows)]
+    if not any(bands or rows.needs_converting for rows in arrays):
         return source, known
     from tfprep.sources.array_pixels import with_array_pixels
 
@@ -80,7 +80,7 @@ def report_decoding(plan: ConvertPlan, receipts: Iterable[Receipt]) -> None:
     recipe = plan.settings.recipe
     if recipe.value_range:
         warn(EncodeRemark.VALUES_SCALED, value_range=str(recipe.value_range))
-    if not recipe.bands or any(isinstance(part.items, ArrayRows) for part in plan.survey.samples.parts):
+    if not recipe.bands or any(isinstance(part.items, NumberRows) for part in plan.survey.samples.parts):
         return
     reasons = {note.reason for receipt in receipts for note in receipt.stats.notes}
     if reasons.isdisjoint([FROM_TIFF, NO_SUCH_BANDS, BLANK]):

@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfprep.arguments import checked_arguments
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.resolve import Data, DataArg, open_data
+from tfprep.dataset.sample import require_only_alpha_dropped
 from tfprep.diagnostics import collecting
 from tfprep.errors import DataError
 from tfprep.progress import Progress
@@ -44,7 +45,9 @@ def _image_profile(data: Data, split: str) -> Profile:
     profile = profile_of(data, split)
     profile.require_examples()
     if not profile.has_image:
-        raise DataError(f"{data.name}: the records of {split} hold no image. See `tfprep inspect`.")
+        advice = profile.unknown_pixels or "See `tfprep inspect`."
+        raise DataError(f"{data.name}: the records of {split} hold no image. {advice}")
+    require_only_alpha_dropped(profile)
     return profile
 
 

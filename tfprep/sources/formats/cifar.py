@@ -122,7 +122,7 @@ def _read_batch(listing: Listing, file: File, kind: str, class_count: int) -> En
             f"{where}: row {row} has the label {labels[row]}, and there are {class_count} "
             "classes. The file is damaged or is not CIFAR: fetch it again."
         )
-    rows = ArrayRows(file.path, file.stamp, data, _SHAPE, np.arange(len(labels)), gap, planar=True)
+    rows = ArrayRows(file.path, file.stamp, data, np.arange(len(labels)), gap, shape=_SHAPE, planar=True)
     split = "test" if file.name.startswith("test") else "train"
     return Entries(images=rows, labels=numbered_labels(labels, where), split=split)
 

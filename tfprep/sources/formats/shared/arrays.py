@@ -109,7 +109,7 @@ def image_rows(array: Array, unpacker: Unpacker) -> ArrayRows:
     data = array.data
     if array.fortran:
         data = unpacker.write((block.tobytes() for block in array.blocks()), array.where)
-    rows = ArrayRows(array.name, array.stamp, data, shape, np.arange(len(array)), planar=planar)
+    rows = ArrayRows(array.name, array.stamp, data, np.arange(len(array)), shape=shape, planar=planar)
     if array.dtype == np.uint8 and shape[2] in (1, 3):
         return rows
     return replace(rows, numbers=ArrayNumbers(array.where, array.dtype.str, shape[2]))
