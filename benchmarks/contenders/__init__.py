@@ -4,6 +4,7 @@
 One that returns `seconds` has timed itself, leaving out its imports and warm-up.
 """
 
+import gc
 import json
 import math
 import os
@@ -55,6 +56,7 @@ def random_box(height: int, width: int) -> tuple[int, int, int, int]:
 def timed_batches(start: Callable[[], Iterable[tuple[Any, Any]]]) -> dict[str, Any]:
     """Time a pipeline of (images, labels) from its start to its end, after one batch of a trial start."""
     next(iter(start()))
+    gc.collect()  # The first full collection after a large import takes as long as many batches.
     label_sum, middles = 0, []
     began = time.perf_counter()
     for images, labels in start():

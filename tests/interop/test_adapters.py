@@ -1,5 +1,7 @@
 """`to_tf_dataset`, and `to_keras` on TensorFlow. tests/peers has Keras on JAX and PyTorch."""
 
+import gc
+
 import numpy as np
 import pytest
 
@@ -132,3 +134,26 @@ def test_a_pass_that_is_left_early_ends_its_threads(data):
     dataset = tfprep.batches(data, epochs=None).to_tf_dataset()
     assert len(list(dataset.take(2))) == 2
     assert running_threads() == []
+
+
+def test_an_iterator_outlives_its_dataset_and_takes_further_steps(data):
+    options = CROPS | {"seed": 0}
+    dataset = tfprep.batches(data, **options).to_tf_dataset()
+    iterator = iter(dataset.map(lambda x, y: (x, y + 1)).prefetch(2))
+    del dataset
+    gc.collect()
+    for (x, y), batch in zip(iterator, tfprep.batches(data, **options), strict=True):
+        assert np.array_equal(x, batch["image"])
+        assert np.array_equal(y, batch["label"] + 1)
+
+
+def test_a_strategy_takes_the_dataset(data, tf):
+    strategy = tf.distribute.OneDeviceStrategy("/cpu:0")
+    dataset = tfprep.batches(data, seed=0, **CROPS).to_tf_dataset()
+    labels = [y.numpy() for _, y in strategy.experimental_distribute_dataset(dataset)]
+    expected = [batch["label"] for batch in tfprep.batches(data, seed=0, **CROPS)]
+    assert np.array_equal(np.concatenate(labels), np.concatenate(expected))
+
+
+def test_shifted_thumbnails_need_no_copy(data):
+    assert all(batch["image"].ctypes.data % 64 == 0 for batch in tfprep.batches(data, augment="shift=1,flip"))

@@ -7,25 +7,29 @@ from numpy.typing import NDArray
 from tfprep.images.picture import Pixels
 
 
-def move_block(block: Pixels, shifts: NDArray[np.int64], flips: NDArray[np.bool_], pad_value: int) -> Pixels:
-    """Return a new [N, H, W, C], with each image shifted and then flipped. The moves are [N, 2 axes]."""
-    moved = _shifted(block, shifts, pad_value) if shifts.any() else block.copy()
+def move_block(
+    block: Pixels, shifts: NDArray[np.int64], flips: NDArray[np.bool_], pad_value: int, moved: Pixels
+) -> None:
+    """Fill `moved`, [N, H, W, C], with each image shifted and then flipped. The moves are [N, 2 axes]."""
+    windows = _windows(block, int(np.abs(shifts).max()), pad_value)
+    tops, lefts = (windows.shape[1] // 2 - shifts).T
     upside_down, mirrored = flips.T
+    for is_mirrored in (False, True):
+        rows = np.flatnonzero(mirrored == is_mirrored)
+        shifted = windows[rows, tops[rows], lefts[rows]].reshape(-1, *block.shape[1:])
+        moved[rows] = _mirrored(shifted) if is_mirrored else shifted
     moved[upside_down] = moved[upside_down, ::-1]
-    moved[mirrored] = _mirrored(moved[mirrored])
-    return moved
 
 
-def _shifted(block: Pixels, shifts: NDArray[np.int64], pad_value: int) -> Pixels:
+def _windows(block: Pixels, border: int, pad_value: int) -> Pixels:
+    """Return a view of every shift of each image, as [N, top, left, H, W * C]."""
     count, height, width, channels = block.shape
-    border = int(np.abs(shifts).max())
-    padded = np.full((count, height + 2 * border, width + 2 * border, channels), pad_value, np.uint8)
-    padded[:, border:-border, border:-border] = block
+    padded = block
+    if border:
+        padded = np.full((count, height + 2 * border, width + 2 * border, channels), pad_value, np.uint8)
+        padded[:, border:-border, border:-border] = block
     rows = padded.reshape(count, height + 2 * border, -1)
-    windows = sliding_window_view(rows, (height, width * channels), (1, 2))
-    tops, lefts = (border - shifts).T
-    shifted: Pixels = windows[np.arange(count), tops, lefts * channels]
-    return shifted.reshape(block.shape)
+    return sliding_window_view(rows, (height, width * channels), (1, 2))[:, :, ::channels]
 
 
 def _mirrored(block: Pixels) -> Pixels:

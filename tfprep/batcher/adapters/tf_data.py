@@ -3,7 +3,7 @@
 import ctypes
 import itertools
 import platform
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import closing
 from typing import Any
 
@@ -22,10 +22,29 @@ def tf_dataset(pairs: TrainingPairs) -> Any:
     # The generator gives only a number for each pass, since TensorFlow copies whatever a generator yields.
     numbers = tf.data.Dataset.from_generator(passes.open, output_signature=tf.TensorSpec((), tf.int64))
     dataset = numbers.flat_map(lambda number: tf.data.Dataset.from_tensors(number).repeat(length))
-    dataset = dataset.map(lambda number: _next_pair(pairs, passes, number))
+    dataset = _mapped_in_place(dataset, lambda number: _next_pair(pairs, passes, number))
     options = tf.data.Options()
     options.autotune.enabled = False  # It has nothing to tune here, and can idle for seconds after each pass.
     return dataset.apply(tf.data.experimental.assert_cardinality(length)).with_options(options)
+
+
+def _mapped_in_place(dataset: Any, function: Callable[[Any], Any]) -> Any:
+    """Like `dataset.map`, but on the thread that asks. A hop to TensorFlow's pool takes about 0.1 ms."""
+    traced = tf.function(function, autograph=False).get_concrete_function(dataset.element_spec)
+    element_spec = tf.nest.map_structure(
+        lambda it: tf.TensorSpec(it.shape, it.dtype), traced.structured_outputs
+    )
+    mapped = tf.raw_ops.MapDataset(
+        input_dataset=tf.data.experimental.to_variant(dataset),
+        other_arguments=traced.captured_inputs,
+        f=traced,
+        output_types=[tensor.dtype for tensor in traced.outputs],
+        output_shapes=[tensor.shape for tensor in traced.outputs],
+        use_inter_op_parallelism=False,
+    )
+    result = tf.data.experimental.from_variant(mapped, element_spec)
+    result.made_from = dataset, traced  # TensorFlow forgets a function once Python has dropped it.
+    return result
 
 
 class _Passes:

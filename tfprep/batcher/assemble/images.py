@@ -109,7 +109,8 @@ class ImageReader:
     def _moved_block(self, block: Pixels, seeds: SampleSeeds) -> BatchImages:
         assert self.recipe and self.augment  # noqa: PT018
         size = block.shape[1], block.shape[2]
-        moved = move_block(block, *self.augment.plan_moves(seeds.texts), self.recipe.pad_value)
+        moved = self._buffers.take(block.shape)
+        move_block(block, *self.augment.plan_moves(seeds.texts), self.recipe.pad_value, moved)
         return BatchImages(moved, lambda row: self.geometry(size, seeds.texts[row]))
 
     def _decoded_block(self, files: Sequence[_Stored]) -> Pixels | None:
