@@ -40,7 +40,6 @@ from tfprep.parser.spec import FeatureSpec
 from tfprep.progress import Progress
 from tfprep.runners.runner import RunnerOptions
 from tfprep.schema.table import SCHEMAS
-from tfprep.sources.class_names import read_class_names
 from tfprep.sources.options import Format, SourceOptions
 from tfprep.storage.locate import locate
 from tfprep.storage.location import Location, PathArg
@@ -240,6 +239,8 @@ def _class_names(classes: "PathArg | Sequence[str] | None", encoding: str | None
     if classes is None:
         return None
     if isinstance(classes, str | os.PathLike):
+        from tfprep.sources.class_names import read_class_names
+
         return read_class_names(locate(classes), may_repeat=True, encoding=encoding)
     names = tuple(map(str, classes))
     if not all(names):

@@ -8,7 +8,6 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from tfprep.converter.budget import refuse_losses
 from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.receipts import EncodeStats, Receipt
 from tfprep.converter.plan.planner import ConvertPlan, PlannedSplit
@@ -132,11 +131,13 @@ def add_up(plan: ConvertPlan, receipts: Mapping[str, Receipt], on_bad: OnBad) ->
         all_stats[name] = stats
         shards = tuple(_written_shard(shard.file, receipts[shard.file]) for shard in split.shards)
         splits[name] = Split(shards, _in_id_order(plan, split.pixel_counts or stats.class_counts))
-    if on_bad == "auto":
-        refuse_losses(plan, all_stats)
     manifest = replace(plan.manifest, splits=splits)
     total = EncodeStats.total(list(all_stats.values()))
     notes = [*plan.notes, *total.notes]
+    if on_bad == "auto" and notes:
+        from tfprep.converter.budget import refuse_losses
+
+        refuse_losses(plan, all_stats)
     if plan.settings.schema:
         _warn_of_encoding(plan.settings, total)
         notes += _find_duplicates(plan, all_stats)

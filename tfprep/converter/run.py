@@ -10,7 +10,6 @@ from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from tfprep.converter.budget import refuse_losses
 from tfprep.converter.encode.records import NoValueRangeError, encode_chunk
 from tfprep.converter.encode.shards import refuse_rejections
 from tfprep.converter.history.decisions import Decisions, History
@@ -220,6 +219,8 @@ class ConvertRun:
         if options.on_bad == "fail":
             refuse_rejections(plan.notes)
         elif options.on_bad == "auto" and plan.notes:
+            from tfprep.converter.budget import refuse_losses
+
             refuse_losses(plan)
         planned = forecast(plan).manifest
         files = dataset_files(planned)

@@ -7,6 +7,7 @@ are named for splits, one with any other name becomes a split of that name, and 
 import re
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
+from functools import lru_cache
 
 from tfprep.errors import DataError
 
@@ -107,6 +108,7 @@ def split_of_path(folder: str) -> str | None:
     return None
 
 
+@lru_cache(maxsize=1024)  # Without their digits, most images of a source have the same few names.
 def split_of_name(name: str) -> str | None:
     """Return the split in a file's name, such as `instances_val2017.json` or `trainLabels.csv`."""
     splits = {_split_of_word(word) for word in _words(name)} - {None}

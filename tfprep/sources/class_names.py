@@ -2,7 +2,7 @@
 
 import csv
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from fnmatch import fnmatchcase
 from typing import TypeAlias
 
@@ -15,22 +15,10 @@ from tfprep.schema.annotations.masks import IGNORE, is_ignore_placeholder, is_vo
 from tfprep.sources.model import MaskNames
 from tfprep.sources.objects import IGNORE_LABEL
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import CLASS_LIST_FILES
 from tfprep.sources.opening.text import not_text, read_text, text_lines, tidied
 from tfprep.storage.files import Directory, File
 from tfprep.storage.location import Location
-
-_MASK_NAME_FILES = (
-    "labelmap.txt",
-    "label_colors.txt",
-    "*class_dict.csv",
-    "class_names.txt",
-    "classes.txt",
-    "_classes.csv",
-    "objectinfo150.txt",
-    "codes.txt",
-    "labels.txt",
-)
-"""The first of these that a source has is read."""
 
 _CHANNELS = ("red", "green", "blue")
 _RGB = r"(?P<red>\d{1,3})[,\s]+(?P<green>\d{1,3})[,\s]+(?P<blue>\d{1,3})"
@@ -111,7 +99,7 @@ def parse_class_names(text: str, where: str, *, may_repeat: bool = False) -> tup
 def find_mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
     """Return the classes in the source's class list or label map, with that file. None if it has neither."""
     files = sorted(listing.shallow(r"\.(?:txt|csv)", 1), key=lambda file: file.path.count("/"))
-    for pattern in _MASK_NAME_FILES:
+    for pattern in CLASS_LIST_FILES:
         for file in files:
             if fnmatchcase(file.name.lower(), pattern):
                 return _read_mask_names(listing, file), file
@@ -124,25 +112,6 @@ def _read_mask_names(listing: Listing, file: File) -> MaskNames:
     if not names.names:
         raise DataError(f"{where}: this file names no classes. Write one a line, or remove the file.")
     return names
-
-
-def is_named_as_class_list(file: File) -> bool:
-    return any(fnmatchcase(file.name.lower(), pattern) for pattern in _MASK_NAME_FILES)
-
-
-def agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
-    """Return the list that several sources share. Raises `DataError` if two of them differ."""
-    present = list(filter(None, lists))
-    if not present:
-        return None
-    first = present[0]
-    for other in present:
-        if other != first:
-            raise DataError(
-                f"{other.origin} lists other classes than {first.origin}. Convert each source alone with the "
-                "same --classes, which lists the classes of all, and merge the results."
-            )
-    return first
 
 
 def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:

@@ -10,10 +10,9 @@ import numpy as np
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.errors import DataError, some_of
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
-from tfprep.sources.class_names import agreed_mask_names
 from tfprep.sources.items import ListedImages
 from tfprep.sources.kept_columns import with_typed_extras
-from tfprep.sources.model import Indices, Items, Part, PixelRows, Source
+from tfprep.sources.model import Indices, Items, MaskNames, Part, PixelRows, Source
 from tfprep.sources.options import ExtraType
 from tfprep.storage.location import Location
 
@@ -47,7 +46,7 @@ def _combined(located: Sequence[tuple[Location, Source]]) -> Source:
         classes=_classes(located, numbered),
         numbered=numbered,
         targets=sources[0].targets,
-        mask_names=agreed_mask_names(source.mask_names for source in sources),
+        mask_names=_agreed_mask_names(source.mask_names for source in sources),
         skeleton=agreed_skeleton({str(place): source.skeleton for place, source in located}),
         source_ids=distinct_ids(source_ids),
         notes=notes,
@@ -217,3 +216,18 @@ def _prefixed(source: Source, prefix: str) -> Source:
 
     notes = [note._replace(file=prefix + note.file) for note in source.notes]
     return replace(source, parts=list(map(renamed, source.parts)), notes=notes)
+
+
+def _agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
+    """Return the list that several sources share. Raises `DataError` if two of them differ."""
+    present = list(filter(None, lists))
+    if not present:
+        return None
+    first = present[0]
+    for other in present:
+        if other != first:
+            raise DataError(
+                f"{other.origin} lists other classes than {first.origin}. Convert each source alone with the "
+                "same --classes, which lists the classes of all, and merge the results."
+            )
+    return first

@@ -1,6 +1,7 @@
 """The endings and folder names by which images, archives and labels are known."""
 
 import re
+from fnmatch import fnmatchcase
 
 from tfprep.dataset.splits import SPLIT_CLUE
 
@@ -37,6 +38,22 @@ IMAGE_WORD = r"images?|imgs?|jpegimages|leftimg8bit|photos?|frames?|inputs?|orig
 """Words in the name of a file or folder that say that it holds images."""
 NOT_A_CLASS_FOLDER = re.compile(r"images?|imgs?|unknown|unlabell?ed|test(?:[-_ ]?images)?", re.IGNORECASE)
 """Folders that are there only because a loader wants images one level down."""
+CLASS_LIST_FILES = (
+    "labelmap.txt",
+    "label_colors.txt",
+    "*class_dict.csv",
+    "class_names.txt",
+    "classes.txt",
+    "_classes.csv",
+    "objectinfo150.txt",
+    "codes.txt",
+    "labels.txt",
+)
+"""Files that may name the classes of masks. The first of these that a source has is read."""
+
+
+def is_named_as_class_list(name: str) -> bool:
+    return any(fnmatchcase(name.lower(), pattern) for pattern in CLASS_LIST_FILES)
 
 
 def is_image_name(name: str) -> bool:

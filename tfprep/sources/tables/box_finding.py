@@ -14,7 +14,6 @@ from tfprep.sources.tables.boxes import (
     BOX_KEY,
     CLASS_KEYS,
     CORNER_FIELDS,
-    CORNER_NAMES,
     FLAG_NAMES,
     NUMBER_NAMES,
     PLACE_KEY,
@@ -25,7 +24,7 @@ from tfprep.sources.tables.boxes import (
 )
 from tfprep.sources.tables.cells import boolean_of, number_of
 from tfprep.sources.tables.geometry import are_coordinates, holds_boxes, holds_shapes
-from tfprep.sources.tables.sheet import Table, is_number, plain
+from tfprep.sources.tables.sheet import CORNER_NAMES, Table, is_number, plain
 
 _OPEN_FORM = BoxForm("xywh", rivals=("xyxy", "cxcywh", "yxyx"), is_unstated=True)
 _BOX_PREFIX = "(?:b?box|boundingbox|bndbox)?"

@@ -28,10 +28,9 @@ from tfprep.sources.objects import ANGLE, UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.text import tidied
 from tfprep.sources.tables.cells import boolean_of, list_items, refuse_grouped
 from tfprep.sources.tables.geometry import number_groups
-from tfprep.sources.tables.sheet import Row, Table, plain
+from tfprep.sources.tables.sheet import CORNER_NAMES, Row, Table, plain
 
 SCORE_NAMES = re.compile("scores?|conf(?:idences?)?|prob(?:ability|abilities)?")
-CORNER_NAMES = [re.compile(name) for name in ("xmin|minx|x1", "ymin|miny|y1", "xmax|maxx|x2", "ymax|maxy|y2")]
 CORNER_FIELDS = "xmin", "ymin", "xmax", "ymax"
 FLAG_NAMES = {
     "is_crowd": re.compile("iscrowd|isgroupof"),

@@ -14,12 +14,10 @@ from tfprep.dataset.splits import (
     split_of_name,
 )
 from tfprep.errors import DataError
-from tfprep.sources.class_names import is_named_as_class_list
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import WORKBOOK_ENDING, is_image_name
-from tfprep.sources.tables.boxes import CORNER_NAMES
-from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table
+from tfprep.sources.opening.names import WORKBOOK_ENDING, is_image_name, is_named_as_class_list
+from tfprep.sources.tables.sheet import CORNER_NAMES, IMAGE_NAMES, LABEL_NAMES, Table
 from tfprep.sources.tables.sheet_files import LIST_ENDING, is_list, open_sheets
 from tfprep.storage.files import File
 
@@ -75,7 +73,7 @@ def names_images(table: Table, catalogue: Catalogue, *, has_classes: bool) -> bo
     """Return whether a table is about these images. A text list could be anything, so it must name many."""
     columns = joining_columns(table, catalogue)
     file = table.sheet.file
-    may_list_classes = is_named_as_class_list(file)
+    may_list_classes = is_named_as_class_list(file.name)
     if list_split(file) or not (is_list(file) or may_list_classes):
         return bool(columns)
     if catalogue.holds(file.name.rpartition(".")[0]):  # One image's caption or boxes.

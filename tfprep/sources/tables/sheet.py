@@ -38,6 +38,7 @@ LABEL_NAMES = ColumnNames(
     re.compile(r"labels?|class(es)?"),
     re.compile(r"(label|class|category)(name|id|text|index|idx)s?|category|categories|targets?|tags?"),
 )
+CORNER_NAMES = [re.compile(name) for name in ("xmin|minx|x1", "ymin|miny|y1", "xmax|maxx|x2", "ymax|maxy|y2")]
 
 
 class Row(NamedTuple):

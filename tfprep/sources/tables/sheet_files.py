@@ -14,7 +14,6 @@ from tfprep.errors import DataError
 from tfprep.sources.opening.names import IMAGE_ENDING, WORKBOOK_ENDING, is_image_name
 from tfprep.sources.opening.text import MAX_LINE_CHARACTERS, not_text, stream_lines, trimmed
 from tfprep.sources.tables.sheet import SAMPLE_ROWS, Row, Sheet, cleaned, is_heading, is_number
-from tfprep.sources.tables.workbook import open_workbook
 from tfprep.storage.files import File
 from tfprep.text import from_spreadsheet_cell
 
@@ -42,6 +41,8 @@ def open_sheets(
     `image_exists` says whether a name is that of one of the source's images.
     """
     if re.search(WORKBOOK_ENDING + "$", file.name, re.IGNORECASE):
+        from tfprep.sources.tables.workbook import open_workbook
+
         return open_workbook(file, where)
     return [_open_text(file, where, encoding, image_exists)]
 

@@ -11,7 +11,6 @@ from tfprep.errors import DataError, MissingExtraError, some_of
 from tfprep.sources.formats.table.pixels import pixel_columns
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import OF_SPLITS, is_image_name, name_of
-from tfprep.sources.tables.boxes import CORNER_NAMES
 from tfprep.sources.tables.finding import (
     candidates,
     is_bare_list,
@@ -20,7 +19,7 @@ from tfprep.sources.tables.finding import (
     repeats_folders,
     without_unions,
 )
-from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table
+from tfprep.sources.tables.sheet import CORNER_NAMES, IMAGE_NAMES, LABEL_NAMES, Table
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.sources.tables.split_column import split_column_of_list
 from tfprep.storage.files import File
