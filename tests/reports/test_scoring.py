@@ -203,6 +203,17 @@ def test_an_unlabelled_test_split_does_not_pass_for_a_score(colours, tmp_path):
     assert codes(tfprep.verify(colours[1], data=data, split="test").warnings) == ["NOTHING_SCORED"]
 
 
+def test_only_the_records_that_a_feature_holds_out_are_scored(colours, tmp_path):
+    records = []
+    for number, colour in enumerate(COLOURS.values()):
+        image = image_file(colour=colour)
+        records.append({keys.ENCODED: image, keys.CLASS_LABEL: number, "split": "val"})
+        records.append({keys.ENCODED: image, keys.CLASS_LABEL: (number + 1) % 3, "split": "train"})
+    write_records(tmp_path / "all.tfrecord", records)
+    assert tfprep.verify(colours[1], data=tmp_path).accuracy == 1
+    assert tfprep.verify(colours[1], data=tmp_path, split="train").accuracy == 0
+
+
 def test_records_that_were_fitted_another_way_get_a_warning(colours, tmp_path):
     data = converted(
         tmp_path, {f"{k}/1.png": image_file(colour=v) for k, v in COLOURS.items()}, size=8, fit="pad"

@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
+from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfprep.arguments import checked_arguments
@@ -10,7 +11,7 @@ from tfprep.batcher.file_slices import require_undivided_files
 from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, Transform, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.order.shards import pinned_split
-from tfprep.batcher.order.splits import SplitArg, open_split
+from tfprep.batcher.order.splits import SplitArg, in_stated_splits, open_split
 from tfprep.batcher.pipeline import Batches
 from tfprep.batcher.samples import Samples
 from tfprep.batcher.workers import loader_worker_part, require_distinct_part
@@ -199,9 +200,11 @@ def read_records(data: DataArg, *, split: str | None = None) -> Iterator[bytes]:
     """Return an iterator of a split's payloads, in the order stored, with every checksum checked."""
     with collecting():  # Drop warnings: classes do not matter here, and a missing shard raises below.
         opened = open_data(data)
-    with pinned_split(opened, split) as (_, shards):
+    opened = in_stated_splits(opened)
+    with pinned_split(opened, split) as (name, shards):
         blocks = (block for shard in shards for block in shard.blocks())
-        return (record.payload for block in blocks for record in block.records())
+        payloads = (record.payload for block in blocks for record in block.records())
+        return compress(payloads, opened.members[name]) if opened.members else payloads
 
 
 def _warn_caller(diagnostics: Iterable[Diagnostic]) -> None:

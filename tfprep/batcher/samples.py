@@ -19,7 +19,7 @@ from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, default_s
 from tfprep.batcher.order.chunk import Position, RecordChunk
 from tfprep.batcher.order.indexed import ShareIndex
 from tfprep.batcher.order.record_classes import RecordClasses
-from tfprep.batcher.order.selection import select
+from tfprep.batcher.order.selection import RecordSelection, select
 from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of
 from tfprep.batcher.saved_recipe import save_recipe
@@ -57,9 +57,11 @@ class Samples:
             self._assembler = replace(plan_batches(profile, content), mixed_shapes=True)
             shards = for_each(shards[0].file.location, shards, _indexed)
             self._index = ShareIndex.of(share_of(shards, WHOLE, equal=False))
+            self._ids = None if profile.members is None else np.flatnonzero(profile.members)
             if self._options.balance:
                 classes = RecordClasses.read(profile, shards, "balance")
-                self._balanced = _BalancedDraws(len(self), self._options, classes)
+                selection = select(len(self._index), self._options, classes, profile.members)
+                self._balanced = _BalancedDraws(selection, self._options)
         self.split = split
         self.classes = profile.classes.names
         """Class names in id order, where the data has them."""
@@ -70,7 +72,7 @@ class Samples:
         self._content = content
 
     def __len__(self) -> int:
-        return len(self._index)
+        return len(self._index if self._ids is None else self._ids)
 
     def __getitem__(self, index: SupportsIndex) -> dict[str, Any]:
         """Return a batch's keys without their first axis. Records are numbered in the order stored."""
@@ -111,7 +113,7 @@ class Samples:
         seed = self._options.seed if is_repeatable else default_seed()
         epoch = self.epoch
         if not self._balanced:
-            ids = places
+            ids = places if self._ids is None else self._ids[places]
         elif is_repeatable:
             ids = self._balanced.of_epoch(epoch)[places]
         else:
@@ -135,9 +137,9 @@ class Samples:
 class _BalancedDraws:
     """Chooses the record at each index under `balance`: as `batches` does in an epoch, or at random."""
 
-    def __init__(self, total: int, options: ReadOptions, classes: RecordClasses) -> None:
+    def __init__(self, selection: RecordSelection, options: ReadOptions) -> None:
         self._options = options
-        self._selection = select(total, options, classes)
+        self._selection = selection
         assert self._selection.weights is not None
         self._ends = np.cumsum(self._selection.weights)
         self._latest: tuple[int, NDArray[np.int64]] | None = None
@@ -151,7 +153,8 @@ class _BalancedDraws:
 
     def fresh(self, count: int) -> NDArray[np.int64]:
         points = np.random.default_rng().uniform(0, self._ends[-1], count)
-        return np.searchsorted(self._ends[:-1], points, side="right")
+        assert self._selection.ids is not None
+        return self._selection.ids[np.searchsorted(self._ends[:-1], points, side="right")]
 
 
 class _SharedEpoch:

@@ -78,6 +78,8 @@ class StateFormat:
         if not all(shard.file.crc32c for shard in shards):
             for payload in self.order.profile.payloads:
                 digest.update(payload)
+        if self.order.version > 1 and self.order.profile.members is not None:
+            digest.update(self.order.profile.members.tobytes())
         return digest.hexdigest()
 
     def _options(self) -> dict[str, str]:

@@ -5,6 +5,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import TypeAlias
 
+import numpy as np
+from numpy.typing import NDArray
+
 from tfprep.dataset import layout
 from tfprep.dataset.discovery import discover_files, has_manifest, refuse_unfinished
 from tfprep.dataset.manifest import Manifest, Shard
@@ -60,6 +63,8 @@ class Data:
     """How the directories disagree on what the ids mean, if they do."""
     repeated: tuple[Location, ...] = ()
     """The files that were given more than once. Each is listed once in `splits`."""
+    members: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict, compare=False)
+    """For splits that share the same shards, whether each of their records belongs to the split."""
 
     def manifests_of(self, shards: Iterable[ShardFile]) -> dict[str, Manifest | None]:
         """Return the manifest of each directory that these shards lie in, by the directory's name."""

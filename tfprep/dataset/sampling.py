@@ -59,6 +59,11 @@ def sample_payloads(shards: Sequence[ShardFile], budget: Budget) -> Iterator[byt
     return (item.payload for _, item in sample_records(shards, budget) if isinstance(item, Record))
 
 
+def all_payloads(shards: Sequence[ShardFile]) -> Iterator[bytes]:
+    """Yield every payload, in the order stored. Raises `DataError` at damage."""
+    return (record.payload for shard in shards for record in read_records(shard.location))
+
+
 def _read_first_nonempty(
     shards: Sequence[ShardFile], salvage: bool
 ) -> Iterator[tuple[ShardFile, Record | Damage]]:

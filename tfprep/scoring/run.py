@@ -1,8 +1,7 @@
 """Running an export on a split: its score, whether its signatures agree, and its worst mistakes."""
 
 import heapq
-from collections.abc import Iterator, Mapping, Sequence
-from itertools import chain
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -20,7 +19,6 @@ from tfprep.models.card import Card, ModelTask
 from tfprep.models.exports import BoxUnitsCheck, Export, Session, answers_of, batch_size_of, filled
 from tfprep.models.signature import EXAMPLES, PREDICT_EXAMPLES, RunError, Tensors
 from tfprep.progress import Progress
-from tfprep.records.reader import read_records
 from tfprep.scoring.agreement import SignatureComparison
 from tfprep.scoring.boxes import BoxScorer
 from tfprep.scoring.classes import ClassScorer
@@ -31,6 +29,7 @@ from tfprep.scoring.metrics import NEEDS, ScoringOptions
 from tfprep.scoring.presets import Reservoir, find_better_preset
 from tfprep.scoring.scorer import Scorer, Truth
 from tfprep.scoring.targets import TargetScorer
+from tfprep.sources.splits.record_features import with_stated_splits
 
 _COMPARED_RECORDS = 32
 _MISTAKES_KEPT = 48
@@ -53,6 +52,7 @@ class ScoringRun:
         self, card: Card, data: Data, options: ScoringOptions, *, keeps_verdicts: bool = False
     ) -> None:
         data.require_same_classes()
+        data = with_stated_splits(data)
         profile = profile_of(data, _held_out_split(data) if options.split is None else options.split)
         profile.require_examples()
         _warn_of_data(card, profile)
@@ -69,14 +69,15 @@ class ScoringRun:
     def evaluate(self, export: Export, progress: Progress | None) -> Evaluation:
         """Run the whole split, and compare the signatures on its first records."""
         evaluation = self._evaluation
-        total = listed_records(self._profile.shards)
+        members = self._profile.members
+        total = listed_records(self._profile.shards) if members is None else int(members.sum())
         comparison = SignatureComparison(self._card, self._profile)
         reservoir = Reservoir()
         signature = export.signatures[PREDICT_EXAMPLES]
         if progress:
             progress("loading the model", 0, None)
         with export.load() as session:
-            for batch in batched(self._payloads(), batch_size_of(signature, self._card)):
+            for batch in batched(self._profile.all_payloads(), batch_size_of(signature, self._card)):
                 sent = filled(batch, signature)
                 outputs = self._answer(session, sent)
                 if evaluation.records < _COMPARED_RECORDS:
@@ -97,10 +98,6 @@ class ScoringRun:
         evaluation.differences = comparison.largest_differences
         evaluation.disagreeing = () if self._card.random else comparison.disagreeing()
         return evaluation
-
-    def _payloads(self) -> Iterator[bytes]:
-        records = chain.from_iterable(read_records(shard.location) for shard in self._profile.shards)
-        return (record.payload for record in records)
 
     def _answer(self, session: Session, examples: Sequence[bytes]) -> Tensors:
         try:

@@ -8,6 +8,7 @@ from functools import partial
 from typing import Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from tfprep.batcher.options import WHOLE, ReadOptions
 from tfprep.batcher.order.chunk import CheckStop, Fetch, Position, RecordChunk
@@ -25,7 +26,7 @@ from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import DataError, counted
 
 ORDER_VERSION = 2
-"""Saved with each state. Version 1 neither indexed shards on opening nor scattered a share."""
+"""Saved with each state. Version 1 had no index on opening, no scattered share and no split feature."""
 
 
 class RecordOrder:
@@ -43,16 +44,18 @@ class RecordOrder:
         with pinned_split(data, split) as (split, shards):
             self.profile = profile_of(data, split)
             self.profile.require_examples()
+            members = self.profile.members if version > 1 else None
+            is_selective = bool(options.class_flag) or members is not None
             is_fixed_share = options.part != WHOLE and not options.reshuffles_parts
             may_scatter = version > 1 and is_fixed_share and may_be_in_class_order(self.profile)
-            if version > 1 and (options.shuffle or options.class_flag or may_scatter):
+            if version > 1 and (options.shuffle or is_selective or may_scatter):
                 shards = with_indexes(shards)
             if may_scatter:
                 # Without random access, scattering makes every worker read all the shards.
                 is_cheap = allow_random_access(shards)
                 self.is_scattered = is_cheap or not shards_seem_mixed(self.profile, options.part[1])
-            if self.is_scattered or options.class_flag:
-                self._select_records(shards)
+            if self.is_scattered or is_selective:
+                self._select_records(shards, members)
             else:
                 self._take_portions(shards)
         if self.records == 0:
@@ -70,11 +73,11 @@ class RecordOrder:
         if self._index:
             self._selection = RecordSelection(len(self._index), self.share.records or 0)
 
-    def _select_records(self, shards: Sequence[PinnedShard]) -> None:
+    def _select_records(self, shards: Sequence[PinnedShard], members: NDArray[np.bool_] | None) -> None:
         flag = self.options.class_flag
         whole = share_of(with_counts(shards), WHOLE, equal=False)
         classes = RecordClasses.read(self.profile, whole.shards, flag) if flag else None
-        self._selection = select(whole.records or 0, self.options, classes)
+        self._selection = select(whole.records or 0, self.options, classes, members)
         self._index = ShareIndex.load(whole)
         self.share = whole._replace(records=self._selection.records)
 

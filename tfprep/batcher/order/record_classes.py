@@ -41,6 +41,11 @@ class RecordClasses:
                 classes.append(indexes.setdefault(name, len(indexes)))
         return cls(list(indexes), np.array(records, np.int64), np.array(classes, np.int64))
 
+    def of_records(self, is_kept: NDArray[np.bool_]) -> Self:
+        """Keep the records that are marked."""
+        pairs = is_kept[self.records]
+        return replace(self, records=self.records[pairs], classes=self.classes[pairs])
+
     def of_records_with(self, names: Collection[str]) -> Self:
         """Keep the records that show any of these classes. Raises `UsageError` for a class that none has."""
         for name in names:

@@ -37,12 +37,16 @@ class RecordSelection:
         return rows if self.ids is None else self.ids[rows]
 
 
-def select(total: int, options: ReadOptions, classes: RecordClasses | None) -> RecordSelection:
+def select(
+    total: int, options: ReadOptions, classes: RecordClasses | None, members: NDArray[np.bool_] | None
+) -> RecordSelection:
     """Choose a worker's pool among a split's records. A fixed share is spread over the whole split.
 
-    `classes` are needed for `balance` and `only_classes`.
+    `classes` are needed for `balance` and `only_classes`. `members` marks the split among all the records.
     """
-    ids = np.arange(total)
+    ids = np.arange(total) if members is None else np.flatnonzero(members)
+    if classes and members is not None:
+        classes = classes.of_records(members)
     weights = None
     if classes and options.only_classes:
         classes = classes.of_records_with(options.only_classes)

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
@@ -32,12 +31,12 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.record_items import StoredRecords
 from tfprep.sources.splits.files import partial_split
+from tfprep.sources.splits.record_features import text_features
 from tfprep.sources.tables.split_column import SplitFields, may_hold_splits
 from tfprep.storage.files import File, Span
 from tfprep.storage.location import Location
 from tfprep.storage.strings import Strings
 
-_LONGEST_TEXT = 1024
 _NOT_RECORDS = re.compile(
     r".*\.(?:idx|index|json|txt|csv|py|md|crc|pbtxt|parquet|arrow|tar|tar\.gz|tgz)|events\.out\..*"
 )
@@ -136,7 +135,7 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
 def _with_stated_splits(shards: list[Entries], where: str) -> list[Entries]:
     """Give undivided records the splits that a feature states, and the paths that their images had."""
     first_record = shards[0].items.take(np.arange(1))
-    first = _text_features(next(first_record.read()))
+    first = text_features(next(first_record.read()))
     filename = next(filter(is_filename, first), None)
     if filename is None and not any(map(may_hold_splits, first, first.values())):
         return shards
@@ -144,7 +143,7 @@ def _with_stated_splits(shards: list[Entries], where: str) -> list[Entries]:
     paths = []
     for entries in shards:
         filenames = []
-        for texts in map(_text_features, entries.items.read()):
+        for texts in map(text_features, entries.items.read()):
             fields.add(texts)
             filenames.append(texts.get(filename or "", "").replace("\\", "/"))
         paths.append(Strings.of(filenames) if filename else None)
@@ -155,18 +154,6 @@ def _with_stated_splits(shards: list[Entries], where: str) -> list[Entries]:
         replace(entries, splits=shard_splits, paths=shard_paths)
         for entries, shard_splits, shard_paths in zip(shards, stated, paths, strict=True)
     ]
-
-
-def _text_features(payload: bytes | OSError) -> dict[str, str]:
-    """Return a record's features that hold one short text. A payload that is no Example has none."""
-    texts = {}
-    with suppress(DataError):
-        features = read_message(payload).context.feature if isinstance(payload, bytes) else {}
-        for name in sorted(features):
-            kind, values = stored_list(features[name])
-            if kind == "bytes" and len(values) == 1 and len(values[0]) <= _LONGEST_TEXT:
-                texts[name] = values[0].decode(errors="replace").replace("\0", "")
-    return texts
 
 
 def _input_file(location: Location, inputs: Inputs) -> File | None:

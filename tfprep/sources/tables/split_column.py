@@ -95,12 +95,12 @@ def split_column_of_list(table: Table) -> SplitColumn | None:
 
 def may_hold_splits(name: str, value: str) -> bool:
     """Return whether a field's name or one of its values suggests splits, so that all values need a look."""
-    return not _is_label(name) and bool(_USUAL_NAME.fullmatch(plain(name)) or _is_split_name(value))
+    return not _is_label(name) and bool(_USUAL_NAME.fullmatch(plain(name)) or is_split_name(value))
 
 
 def are_splits(name: str, values: Collection[str]) -> bool:
     """Return whether a field's distinct values are split names. They need not all be usual ones."""
-    known = {value.lower() for value in values if _is_split_name(value)}
+    known = {value.lower() for value in values if is_split_name(value)}
     if _USUAL_NAME.fullmatch(plain(name)):
         return bool(known) and len(values) <= _MOST_SPLITS
     return len(known) > 1 and len(values) <= 2 * len(known)
@@ -153,7 +153,7 @@ def _holds_splits(table: Table, column: int) -> bool:
     """
     name = table.name(column)
     first_values = set(table.values(column))
-    if not table.names and table.width > 2 and first_values and all(map(_is_split_name, first_values)):
+    if not table.names and table.width > 2 and first_values and all(map(is_split_name, first_values)):
         return True
     if not any(may_hold_splits(name, value) for value in first_values or [""]):
         return False
@@ -172,7 +172,7 @@ def _is_label(name: str) -> bool:
     return any(any(map(pattern.fullmatch, parts)) for pattern in LABEL_NAMES)
 
 
-def _is_split_name(value: str) -> bool:
+def is_split_name(value: str) -> bool:
     """Return whether a value is a split's name, or a competition's `PublicTest` or `PrivateTest`."""
     return is_split_word(re.sub("^(?:public|private)", "", value.lower()))
 

@@ -1,0 +1,106 @@
+"""Other people's records whose files are undivided, and whose features name the splits."""
+
+import gzip
+
+import pytest
+
+import tfprep
+from tests.support.records import image_file, write_records
+from tfprep.batcher import read_records
+from tfprep.parser import decode_example
+from tfprep.sources.splits import record_features
+
+SPLITS = ["train"] * 12 + ["test", "val", "test"] * 3
+
+
+def write(file, splits=SPLITS, feature="split"):
+    image = image_file(8, 8)
+    records = [
+        {"image": image, "label": int(number % 4 == 0), "number": number, feature: split}
+        for number, split in enumerate(splits)
+    ]
+    write_records(file, records)
+    return file
+
+
+def numbers_in(*splits):
+    return [number for number, split in enumerate(SPLITS) if split in splits]
+
+
+def numbers(batches):
+    return [number for batch in batches for number in batch["number"].tolist()]
+
+
+@pytest.fixture(params=["plain", "gzip"])
+def file(request, tmp_path):
+    file = write(tmp_path / "all.tfrecord")
+    if request.param == "gzip":
+        file.write_bytes(gzip.compress(file.read_bytes()))
+    return file
+
+
+@pytest.mark.parametrize("shuffle", [False, True])
+@pytest.mark.parametrize(
+    ("asked", "splits"), [(None, ["train"]), ("test", ["test"]), ("val,test", ["val", "test"])]
+)
+def test_batches_hold_their_split_alone(file, asked, splits, shuffle):
+    batches = tfprep.batches(file, split=asked, shuffle=shuffle, batch_size=5)
+    assert sorted(numbers(batches)) == numbers_in(*splits)
+    assert batches.records == len(numbers_in(*splits))
+
+
+def test_convert_divides_them_alike(file, tmp_path):
+    tfprep.convert(file, tmp_path / "out", keep_leaks=True)
+    for split in set(SPLITS):
+        assert sorted(read_records(tmp_path / "out", split=split)) == sorted(read_records(file, split=split))
+        assert [decode_example(it)["number"][0] for it in read_records(file, split=split)] == numbers_in(
+            split
+        )
+
+
+def test_shares_and_balance_stay_within_the_split(file):
+    shares = [numbers(tfprep.batches(file, part=(index, 3), seed=0)) for index in range(3)]
+    assert sorted(number for share in shares for number in share) == numbers_in("train")
+    drawn = numbers(tfprep.batches(file, balance=1, seed=0))
+    assert set(drawn) <= set(numbers_in("train"))
+    assert sum(number % 4 == 0 for number in drawn) == 6
+
+
+def test_a_position_resumes_in_its_own_split_only(file):
+    options = {"batch_size": 2, "seed": 1}
+    first = tfprep.batches(file, split="test", **options)
+    head = numbers([next(first)])
+    state = first.state_dict()
+    first.close()
+    resumed = tfprep.batches(file, split="test", **options)
+    resumed.load_state_dict(state)
+    assert head + numbers(resumed) == numbers(tfprep.batches(file, split="test", **options))
+    with pytest.raises(tfprep.DataError, match="other data"):
+        tfprep.batches(file, split="val", **options).load_state_dict(state)
+
+
+@pytest.mark.parametrize("options", [{}, {"balance": 1}, {"balance": 1, "seed": 0}])
+def test_samples_hold_their_split_alone(tmp_path, options):
+    samples = tfprep.samples(write(tmp_path / "all.tfrecord"), split="test", **options)
+    found = [int(sample["number"]) for sample in samples]
+    assert len(found) == len(numbers_in("test"))
+    assert set(found) <= set(numbers_in("test"))
+
+
+def test_held_out_records_beyond_the_first_sample_are_found(tmp_path):
+    file = write(tmp_path / "all.tfrecord", ["train"] * 1100 + ["test"] * 3, feature="subset")
+    assert tfprep.batches(file).records == 1100
+
+
+@pytest.mark.parametrize(
+    ("name", "values", "feature"),
+    [("train.tfrecord", ["train"] * 4, "split"), ("all.tfrecord", ["coco", "voc"] * 2, "dataset")],
+)
+def test_records_are_not_read_through_for_nothing(tmp_path, monkeypatch, name, values, feature):
+    monkeypatch.delattr(record_features, "all_payloads")
+    assert tfprep.batches(write(tmp_path / name, values, feature)).records == 4
+
+
+def test_a_class_called_train_is_no_split(tmp_path):
+    file = write(tmp_path / "all.tfrecord", ["train", "test", "bus"] * 2, feature="label_name")
+    assert tfprep.batches(file).records == 6
