@@ -2,6 +2,7 @@ import os
 from concurrent.futures import CancelledError
 from functools import partial
 
+import psutil
 import pytest
 
 from tfprep.runners.pool import Crashed, ProcessPool
@@ -21,11 +22,17 @@ def test_results_come_in_order_from_every_process(pool):
 
 def test_processes_that_start_early_import_their_module_and_take_the_work(pool):
     for _ in range(2):
-        pool.start("colorsys")
+        pool.start("colorsys", most=9)
     asked = ["__import__('os').getpid(), 'colorsys' in __import__('sys').modules"] * 10
     answers = {answer for _, answer in pool.map(eval, asked)}
     assert len(answers) <= 2
     assert all(has_module for _, has_module in answers)
+
+
+def test_no_more_processes_start_early_than_were_asked_for(pool):
+    children = set(psutil.Process().children())
+    pool.start("colorsys", most=1)
+    assert len(set(psutil.Process().children()) - children) == 1
 
 
 def test_a_death_is_a_result_and_the_pool_goes_on(pool):

@@ -84,7 +84,7 @@ class ConvertRun:
         self._claimed = False
         self._runner: Runner | None = None
         outputs = [place for place in (request.out, request.depfile, request.lock) if place]
-        self._inputs = Inputs(lambda: self._scratch, outputs, self._on_input)
+        self._inputs = Inputs(lambda: self._scratch, outputs, progress, self._start_workers)
 
     def dry_run(self) -> Conversion:
         """Plan on this machine, and write nothing."""
@@ -169,12 +169,10 @@ class ConvertRun:
             reused=staged.reused,
         )
 
-    def _on_input(self, step: str, done: int, total: int | None) -> None:
-        """Pass progress on. Only a long listing reports any, so start the workers while it runs."""
-        if step == "listing" and self._runner:
-            self._runner.warm_up(encode_chunk.__module__)
-        if self._progress:
-            self._progress(step, done, total)
+    def _start_workers(self, images: int) -> None:
+        """Let workers load their code while the source is read. Each needs an image to be of use."""
+        if self._runner:
+            self._runner.warm_up(encode_chunk.__module__, most=images)
 
     def _unchanged(self) -> Conversion | None:
         """Return the last run's result, if it is still valid. This lists the source, but reads no file."""

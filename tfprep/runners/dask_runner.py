@@ -56,7 +56,7 @@ class DaskRunner:
             self._running.discard(running)
             running.give_up()
 
-    def warm_up(self, module: str) -> None:
+    def warm_up(self, module: str, most: int) -> None:
         """Do nothing: a worker starts its processes with its first task."""
 
     def __enter__(self) -> Self:

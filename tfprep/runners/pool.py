@@ -64,10 +64,10 @@ class ProcessPool:
         self._lock = threading.Lock()
         self._closed = False
 
-    def start(self, module: str) -> None:
-        """Start the processes ahead of their work, and have them import the module that will do it."""
+    def start(self, module: str, most: int) -> None:
+        """Start some processes ahead of their work, and have them import the module that will do it."""
         with self._lock:
-            while len(self._processes) < self.size and not self._closed:
+            while len(self._processes) < min(most, self.size) and not self._closed:
                 process = _Process(module)
                 self._processes.add(process)
                 self._idle.put(process)

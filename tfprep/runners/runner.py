@@ -32,8 +32,8 @@ class Runner(Protocol):
         `advance` may be called from any thread. `count` is the number of tasks, for an adaptive cluster.
         """
 
-    def warm_up(self, module: str) -> None:
-        """Prepare for many tasks whose calls need this module. It is only a hint."""
+    def warm_up(self, module: str, most: int) -> None:
+        """Prepare up to `most` processes for calls that need this module. It is only a hint."""
 
     def __enter__(self) -> "Runner": ...
 
@@ -77,8 +77,8 @@ class LocalRunner:
                 self._pool = ProcessPool(self._workers)  # For a caller that can go on.
                 raise
 
-    def warm_up(self, module: str) -> None:
-        self._pool.start(module)
+    def warm_up(self, module: str, most: int) -> None:
+        self._pool.start(module, most)
 
     def __enter__(self) -> Self:
         return self

@@ -8,6 +8,7 @@ import xxhash
 
 from tfprep.errors import DataError
 from tfprep.progress import Progress
+from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Directory, File, Files, Store
 from tfprep.storage.location import Entry, Location
@@ -31,16 +32,22 @@ class Inputs:
     """Lists, fingerprints and unpacks the inputs of one run.
 
     `scratch` gives a directory that every worker can read, and is called only if something must be unpacked.
-    The locations in `exclude` are left out of every listing.
+    The locations in `exclude` are left out of every listing. `on_images` gets 1 at a listing's first image
+    file, and then the count of its entries whenever progress is reported.
     """
 
     def __init__(
-        self, scratch: Callable[[], Location], exclude: Sequence[Location], progress: Progress | None = None
+        self,
+        scratch: Callable[[], Location],
+        exclude: Sequence[Location],
+        progress: Progress | None = None,
+        on_images: Callable[[int], None] = lambda count: None,
     ) -> None:
         self.unpacker = Unpacker(scratch, progress)
         self._exclude = {str(location.absolute()) for location in exclude}
         self._excluded_names = {name for place in exclude for name in (place.name, place.absolute().name)}
         self._progress = progress
+        self._on_images = on_images
         self._trees: dict[Location, Tree] = {}
         self._fingerprints: dict[str, str] = {}
         self._typed_locations: dict[Store, Location] = {}
@@ -150,7 +157,11 @@ class Inputs:
                 return True
             return is_clutter(name) or folder in excluded_folders
 
+        has_images = False
         for count, entry in enumerate(root.walk(skip), 1):
+            if not has_images and is_image_name(entry.path):
+                has_images = True
+                self._on_images(1)
             if not entry.is_dir:
                 builder.add_file(entry.path, (entry.size, entry.stamp ^ salt))
             elif str((root / entry.path).absolute()) in self._exclude:
@@ -158,5 +169,11 @@ class Inputs:
             elif not self.excludes_below(root / entry.path):
                 # A folder that was made only to hold OUT must not turn into a class on the second run.
                 builder.add_folder(entry.path)
-            if self._progress and count % _PROGRESS_EVERY == 0:
-                self._progress("listing", count, None)
+            if count % _PROGRESS_EVERY == 0:
+                self._report_listing(count, has_images)
+
+    def _report_listing(self, count: int, has_images: bool) -> None:
+        if has_images:
+            self._on_images(count)
+        if self._progress:
+            self._progress("listing", count, None)
