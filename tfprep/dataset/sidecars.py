@@ -6,7 +6,6 @@ from typing import Any, TypeAlias
 from tfprep.dataset import layout
 from tfprep.dataset.manifest import Manifest, Split
 from tfprep.parser import keys
-from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.table import RecordSchema
 
 _Json: TypeAlias = dict[str, Any]
@@ -110,6 +109,8 @@ def _features(manifest: Manifest, schema: RecordSchema, channels: int) -> _Json:
     size = shape[:2] if shape else (-1, -1)
     for name, kind in kinds.items():
         if name == schema.roles.mask:
+            from tfprep.schema.annotations.masks import SemanticMask
+
             dtype = "uint16" if SemanticMask.is_wide(manifest.class_list) else "uint8"
             features[name] = _image((*size, 1), dtype)
         elif name == keys.OBJECT_MASK and schema.has_boxes:

@@ -9,7 +9,8 @@ from tfprep.arguments import checked_arguments
 from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example, read_message, stored_list
-from tfprep.parser.roles import Roles, find_roles, is_per_object
+from tfprep.parser.role_finding import find_roles
+from tfprep.parser.roles import Roles, is_per_object
 from tfprep.parser.spec import FeatureSpec, Kind, Values
 from tfprep.protos.example import Feature
 

@@ -9,9 +9,18 @@ from typing import Any, NamedTuple, Self
 
 from tfprep.parser.keys import NO_LABEL
 
+BACKGROUND = "background"
+"""The name of class 0, where the source gives it none."""
+
+_BACKGROUND_NAMES = (BACKGROUND, "bg")
 _LONGEST_NAME = 256  # A longer value under a label's name is data, such as a mask.
 _LEFT = re.compile(r"left|(?<![a-z])l(?![a-z])", re.IGNORECASE)
 _SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|^[LRlr](?=[A-Z][a-z])|(?<=[a-z])[LR]$")
+
+
+def is_background(name: str) -> bool:
+    """Tell whether a class name means the background, such as `__background__` or `bg`."""
+    return name.strip("_").lower() in _BACKGROUND_NAMES
 
 
 class Label(NamedTuple):

@@ -16,7 +16,7 @@ from tfprep.images.decode import probe
 from tfprep.images.recipe import Size
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example
-from tfprep.parser.roles import is_mask_name
+from tfprep.parser.role_finding import is_mask_name
 from tfprep.parser.spec import Values
 from tfprep.parser.tensors import read_tensor
 

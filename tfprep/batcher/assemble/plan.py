@@ -27,7 +27,8 @@ from tfprep.images.png_block import MOST_FILE_BYTES, decode_block
 from tfprep.parser import keys
 from tfprep.parser.decode import decode_example
 from tfprep.parser.parse import as_sequences
-from tfprep.parser.roles import is_per_object, raw_image_roles
+from tfprep.parser.role_finding import raw_image_roles
+from tfprep.parser.roles import is_per_object
 from tfprep.parser.spec import FeatureSpec
 
 _IMAGES_TRIED = 32

@@ -13,8 +13,7 @@ from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark
 from tfprep.errors import DataError, some_of
-from tfprep.schema.annotations.masks import is_background
-from tfprep.schema.labels import Classes, Label
+from tfprep.schema.labels import Classes, Label, is_background
 from tfprep.sources.model import Source
 
 if TYPE_CHECKING:

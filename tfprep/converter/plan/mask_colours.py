@@ -7,7 +7,8 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, some_of
 from tfprep.images.mask_files import MaskLegend, MaskReading, colour_of, colour_value
-from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, ignore_as_none, is_background
+from tfprep.schema.annotations.masks import IGNORE, ignore_as_none
+from tfprep.schema.labels import BACKGROUND, is_background
 from tfprep.sources.model import MaskNames
 
 _BLACK = 0

@@ -8,8 +8,8 @@ from tfprep.converter.plan.class_map import ClassMap
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import UsageError
-from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, SemanticMask, is_background
-from tfprep.schema.labels import Classes, Label
+from tfprep.schema.annotations.masks import IGNORE, SemanticMask
+from tfprep.schema.labels import BACKGROUND, Classes, Label, is_background
 
 
 def fit_mask_ids(

@@ -11,7 +11,8 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.mask_files import WHITE, MaskLegend, MaskReading, colour_value
-from tfprep.schema.annotations.masks import BACKGROUND, IGNORE, ignore_as_none, is_background, is_void
+from tfprep.schema.annotations.masks import IGNORE, ignore_as_none, is_void
+from tfprep.schema.labels import BACKGROUND, is_background
 from tfprep.sources.model import MaskNames
 
 _MASKS_THAT_FIT_A_LIST = 8

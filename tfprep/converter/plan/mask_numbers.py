@@ -11,7 +11,8 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.images.mask_files import LARGEST_ID, LEVEL_GAP, WHITE, MaskLegend, MaskReading, are_grey_levels
-from tfprep.schema.annotations.masks import IGNORE, is_background, is_ignore_placeholder
+from tfprep.schema.annotations.masks import IGNORE, is_ignore_placeholder
+from tfprep.schema.labels import is_background
 from tfprep.sources.model import MaskNames
 
 _DARKEST_BESIDE_WHITE = 50

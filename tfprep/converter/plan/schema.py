@@ -7,8 +7,7 @@ from tfprep.converter.options import ConvertOptions, SchemaName
 from tfprep.converter.plan.class_map import ClassMap
 from tfprep.dataset.manifest import Manifest
 from tfprep.errors import DataError, UsageError
-from tfprep.schema.annotations.keypoints import Keypoints
-from tfprep.schema.annotations.masks import ObjectMasks, is_background
+from tfprep.schema.labels import is_background
 from tfprep.schema.objects import OBJECT_FIELDS
 from tfprep.schema.table import COPIED, SCHEMAS, RecordSchema
 from tfprep.sources.model import Payloads, PixelRows, Source
@@ -67,6 +66,9 @@ def _extra_features(schema: RecordSchema, source: Source, has_outlines: bool) ->
         raise UsageError(f"{flag} {taken[0]}: the {schema.name} schema uses that name. Rename the column.")
     if not schema.has_boxes:
         return extras
+    from tfprep.schema.annotations.keypoints import Keypoints
+    from tfprep.schema.annotations.masks import ObjectMasks
+
     stated = {key for objects in source.all_objects() for key in objects.stated_features()}
     extras |= {field.feature: field.kind for field in OBJECT_FIELDS if field.feature in stated}
     if has_outlines:

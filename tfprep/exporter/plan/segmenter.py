@@ -9,8 +9,8 @@ from tfprep.exporter.plan.options import Activation, OutputOptions
 from tfprep.images.recipe import Size
 from tfprep.models.card import Card
 from tfprep.models.signature import Ending, ModelDescription, Signature, TensorSpec, is_float, listed
-from tfprep.schema.annotations.masks import BACKGROUND, IGNORE
-from tfprep.schema.labels import Classes
+from tfprep.schema.annotations.masks import IGNORE
+from tfprep.schema.labels import BACKGROUND, Classes
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile

@@ -18,17 +18,13 @@ from tfprep.parser.encode import FeatureValue
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import FeatureSpec, object_column
 from tfprep.schema.annotations.kind import Annotation, AnnotationKind, Mark, Tint
-from tfprep.schema.labels import Classes, Label, Skeleton
+from tfprep.schema.labels import Classes, Label, Skeleton, is_background
 from tfprep.schema.objects import ObjectColumn, Objects
 
 IGNORE = 255
 """The id of pixels that belong to no class, such as padding. It is never a class, however many there are."""
 
-BACKGROUND = "background"
-"""The name of class 0, where the source gives it none."""
-
 _COUNTED_AT_ONCE = 1 << 20  # Counting takes 8 bytes a pixel.
-_BACKGROUND_NAMES = (BACKGROUND, "bg")
 _VOID_NAME = re.compile(
     r"ignored?(?:label|index)?|void|unlabell?ed|unknown|undefined|none|nodata|border|boundary"
 )
@@ -112,11 +108,6 @@ class ObjectMasks(AnnotationKind):
         if not file:  # Other tools store an empty value for an object with no mask.
             return np.zeros(size, np.uint8)
         return (_stored_ids(file, self.feature, size) > 0).view(np.uint8)
-
-
-def is_background(name: str) -> bool:
-    """Tell whether a class name means the background, such as `__background__` or `bg`."""
-    return name.strip("_").lower() in _BACKGROUND_NAMES
 
 
 def is_void(name: str) -> bool:

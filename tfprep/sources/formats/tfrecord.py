@@ -18,7 +18,7 @@ from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.parser import keys
 from tfprep.parser.decode import read_message, stored_list
-from tfprep.parser.roles import is_filename
+from tfprep.parser.role_finding import is_filename
 from tfprep.records.compression import sniff
 from tfprep.records.framing import frame, frame_block
 from tfprep.records.reader import Block, Damage, holds_records, scan_blocks
