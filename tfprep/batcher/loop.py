@@ -4,13 +4,12 @@ import os
 from collections.abc import Generator, Iterator
 from typing import Generic, Protocol, TypeVar
 
-import numpy as np
-
 from tfprep.batcher.order.chunk import CheckStop, Fetch, Position, RecordChunk
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.state import Cursor
 from tfprep.batcher.threads import Coordinator, Queue, QueueClosedError, QueueRunner
 from tfprep.runners.cores import usable_cores
+from tfprep.runners.memory import keep_freed_memory
 
 _Item = TypeVar("_Item")
 
@@ -105,7 +104,7 @@ class Loop(Generic[_Item]):
         threads = options.threads or self._default_threads()
         end = None if options.epochs is None else self.following.first_epoch
         fetches = self._order.fetches(start, self._chunk_records, self._check_stop, end)
-        _keep_freed_memory()
+        keep_freed_memory()
         self._coordinator = Coordinator()
         if self.closed:  # Another thread closed the loop, and may have stopped only the previous coordinator.
             self._coordinator.request_stop()
@@ -143,12 +142,3 @@ def _chunk_records(order: RecordOrder, has_pixel_work: bool) -> int:
     if options.capacity is not None:
         wanted = min(wanted, options.capacity // _QUEUED_CHUNKS)
     return max(1, wanted // options.batch_size) * options.batch_size
-
-
-def _keep_freed_memory() -> None:
-    """Have glibc reuse the memory of one chunk for the next.
-
-    glibc returns free memory to the system once it exceeds twice the largest block freed so far, and faulting
-    those pages back in costs more than parsing them. Freeing one large, untouched block raises that limit.
-    """
-    np.empty(8 * _CHUNK_BYTES, np.uint8)

@@ -50,6 +50,7 @@ from tfprep.diagnostics import Diagnostic, repeat
 from tfprep.diagnostics.convert import is_of_change
 from tfprep.errors import DataError
 from tfprep.progress import Progress
+from tfprep.runners.memory import keep_freed_memory
 from tfprep.runners.runner import Runner, RunnerOptions, open_runner
 from tfprep.schema.table import SCHEMAS
 from tfprep.sources.model import Source
@@ -126,6 +127,7 @@ class ConvertRun:
         return self._publish(plan, staged, contents)
 
     def _stage(self, plan: ConvertPlan, runner: Runner) -> StagedShards:
+        keep_freed_memory()
         fail = self._request.options.on_bad == "fail"
         return stage_shards(plan, self._destination, runner, stop_at_rejection=fail, progress=self._progress)
 

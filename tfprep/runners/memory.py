@@ -1,7 +1,20 @@
-"""Giving freed memory back to the system."""
+"""Keeping freed memory for the next chunk of work, and giving it back to the system."""
 
 import ctypes
 import sys
+
+import numpy as np
+
+_LARGEST_REUSED_BYTES = 16_000_000
+
+
+def keep_freed_memory() -> None:
+    """Have glibc reuse the memory of one chunk for the next.
+
+    glibc returns free memory to the system once it exceeds twice the largest block freed so far, and faulting
+    those pages back in costs more than parsing them. Freeing one large, untouched block raises that limit.
+    """
+    np.empty(_LARGEST_REUSED_BYTES, np.uint8)
 
 
 def release_free_memory() -> None:
