@@ -11,6 +11,7 @@ from tests.support.records import image_file, write_records
 from tfprep.dataset.profile import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
+from tfprep.images.id_maps import encode_ids
 from tfprep.parser import (
     decode_example,
     encode_example,
@@ -136,6 +137,46 @@ def test_only_alpha_is_dropped_unasked(tmp_path, pixels, is_alpha):
     ):
         with nullcontext() if is_alpha else pytest.raises(tfprep.DataError, match="--bands"):
             call()
+
+
+def with_mask(tmp_path, name, mask):
+    record = {"image_raw": photo(48, 60).tobytes(), "height": 48, "width": 60, name: mask}
+    write_records(tmp_path / "a.tfrecord", [record])
+    return tmp_path / "a.tfrecord"
+
+
+MASK = (photo(48, 60, 1)[..., 0] > 128).astype(np.uint8)
+
+
+def test_a_mask_file_beside_raw_pixels_is_not_the_image(tmp_path):
+    file = with_mask(tmp_path, "mask", encode_ids(MASK))
+    tfprep.convert(file, tmp_path / "out", encoding="png")
+    for data in file, tmp_path / "out":
+        [batch] = tfprep.batches(data)
+        assert np.array_equal(batch["image"][0], photo(48, 60))
+        assert np.array_equal(batch["mask"][0], MASK)
+
+
+def test_a_raw_mask_is_never_left_at_the_old_size(tmp_path):
+    file = with_mask(tmp_path, "mask_raw", MASK.tobytes())
+    with pytest.raises(tfprep.DataError, match=r"mask_raw .* --schema raw"):
+        tfprep.convert(file, tmp_path / "out", size=32)
+    tfprep.convert(file, tmp_path / "out", size=32, schema="raw")
+    assert "mask_raw" not in next(tfprep.batches(tmp_path / "out"))
+    tfprep.convert(file, tmp_path / "same", size="48x60")
+    assert next(tfprep.batches(tmp_path / "same"))["mask_raw"].tolist() == [MASK.tobytes()]
+
+
+def test_extract_puts_no_binary_data_in_a_table(tmp_path):
+    extraction = tfprep.extract(with_mask(tmp_path, "mask_raw", MASK.tobytes()), tmp_path / "files")
+    assert "mask_raw" in extraction.warnings[0]
+    assert "mask_raw" not in extraction.convert_command
+
+
+def test_wider_pixels_are_named_as_the_reason_for_no_image(tmp_path):
+    write_records(tmp_path / "a.tfrecord", [{"image_raw": (photo(24, 24) / 255).astype("<f4").tobytes()}])
+    with pytest.raises(tfprep.UsageError, match="holds float32 pixels"):
+        tfprep.convert(tmp_path / "a.tfrecord", tmp_path / "out", size=8)
 
 
 def test_another_stated_layout_gives_other_shards(tmp_path):

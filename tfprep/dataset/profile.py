@@ -105,7 +105,15 @@ class Profile:
 
     @property
     def unknown_pixels(self) -> str | None:
-        """Why no image was found and what to do, if the records hold pixels of an unknown layout."""
+        """Why no image was found and what to do, if the records hold pixels that cannot be one."""
+        if self.has_image:
+            return None
+        for name, feature in self.schema.features.items():
+            if feature.array and feature.array.is_raw:
+                return (
+                    f"Feature {name!r} holds {feature.array.type} pixels, which come as they are stored. To "
+                    "make images of them, save its batches as a NumPy array and convert that."
+                )
         reasons = (warning for warning in self.warnings if warning.code == RoleWarning.PIXELS_UNKNOWN.name)
         return next(reasons, None)
 

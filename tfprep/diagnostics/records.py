@@ -25,7 +25,7 @@ class RoleWarning(Code):
     )
     MASK_IS_A_PICTURE = "Feature {name!r} holds colours or JPEGs, not class ids, so it is read as bytes."
     PIXELS_UNKNOWN = (
-        "Feature {name!r} is no image file, and nothing settles the type and shape of its pixels, so it "
-        "stays bytes. State them to convert or batch-preview, as in --feature {spec}."
+        "Feature {name!r} is no image file, and nothing settles the type and shape of its {size:,} bytes, so "
+        "it stays bytes. State them to convert or batch-preview, as in --feature {spec}."
     )
     PIXELS_READ_FLAT = "The {type} images in {name!r} differ in size, so each is read flat, as {spec}."

@@ -71,7 +71,7 @@ def stated_layout(spec: FeatureSpec) -> RawLayout | None:
     return None
 
 
-def example_spec(name: str, image: bytes, sizes: Sequence[StatedSize]) -> FeatureSpec:
+def example_spec(name: str, image: bytes, sizes: Sequence[StatedSize]) -> FeatureSpec | str:
     """Return a spec to show in a message. It fits the records if they state a size."""
     if len(set(sizes)) > 1:
         return FeatureSpec(name, "uint8")
@@ -82,7 +82,7 @@ def example_spec(name: str, image: bytes, sizes: Sequence[StatedSize]) -> Featur
             return FeatureSpec(name, "uint16", (height, width), stored="bytes")
         if pixel_bytes and not remainder:
             return FeatureSpec(name, "uint8", (height, width, pixel_bytes))
-    return FeatureSpec(name, "uint8", (48, 64, 3))
+    return f"{name}=uint8:HEIGHTxWIDTHxCHANNELS"
 
 
 def sized_layout(images: Sequence[bytes], sizes: Sequence[StatedSize]) -> RawLayout | None:

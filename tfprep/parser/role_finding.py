@@ -122,10 +122,14 @@ def _find_image(
     tensors: _Specs,
     examples: _Examples,
 ) -> InferredRoles:
-    """Find the image and its size features. A file is preferred to a tensor or to bare pixels."""
+    """Find the image and its size features. A file is preferred to bare pixels, unless it is a mask."""
     roles = _size_roles(specs)
     not_masks = [name for name in files if not _best_match([name], _MASK_NAMES)]
-    image = _best_match(not_masks or files, (*_IMAGE_NAMES, ".*"))
+    long_bytes = [
+        name for name, values in other_bytes.items() if any(len(it) > _LONGEST_TEXT for it in values)
+    ]
+    has_raw_image = _best_match(long_bytes, _IMAGE_NAMES) is not None
+    image = _best_match(not_masks or ([] if has_raw_image else files), (*_IMAGE_NAMES, ".*"))
     if image is not None:
         return InferredRoles(replace(roles, image=image), {})
     image = _best_match(list(other_bytes), _IMAGE_NAMES)
@@ -269,7 +273,8 @@ def _raw_image(roles: Roles, name: str, examples: _Examples) -> InferredRoles:
     layout = sized_layout(images, sizes) if sized else unsized_layout(images)
     if layout is None or (layout.type == "uint8" and layout.shape[2] > 4):
         if max(map(len, images), default=0) > _LONGEST_TEXT:
-            warn(RoleWarning.PIXELS_UNKNOWN, name=name, spec=example_spec(name, images[0], sizes))
+            spec = example_spec(name, images[0], sizes)
+            warn(RoleWarning.PIXELS_UNKNOWN, name=name, size=len(images[0]), spec=spec)
         return InferredRoles(Roles(), {})
     spec = layout.spec(name)
     if layout.type != "uint8" and len(set(sizes)) > 1:

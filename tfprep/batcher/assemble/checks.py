@@ -4,13 +4,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 
 from tfprep.batcher.assemble.assembler import BatchAssembler
-from tfprep.batcher.assemble.placed import PlacedFeatures
 from tfprep.batcher.options import ContentOptions
+from tfprep.dataset.placed import PlacedFeatures
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError, UsageError, some_of
-from tfprep.images.geometry import plan_geometry
-from tfprep.images.recipe import Recipe
 from tfprep.parser.decode import read_message
 from tfprep.parser.spec import FeatureSpec
 from tfprep.records.reader import read_records
@@ -64,7 +61,7 @@ def require_annotations_follow(profile: Profile, options: ContentOptions, assemb
     judge = PlacedFeatures(profile)
     placed = annotation_features | judge.coordinates(names)
     maps = judge.maps(names)
-    if maps and (augment or _changes_an_image(profile, recipes)):
+    if maps and (augment or judge.moves_an_image(recipes)):
         placed |= maps
     unmoved = [name for name in names if name in placed]
     if not unmoved:
@@ -82,12 +79,3 @@ def require_annotations_follow(profile: Profile, options: ContentOptions, assemb
         f"{flag} moves the image, but {some_of(unmoved, 4)} would come as stored and no longer match "
         f"it. {cure}"
     )
-
-
-def _changes_an_image(profile: Profile, recipes: Sequence[Recipe]) -> bool:
-    """Return whether any sampled image would be moved. They may all have the size asked for already."""
-    sizes = set()
-    for payload in profile.payloads:
-        with suppress(DataError):  # A bad record is reported later, when it is batched.
-            sizes.add(Sample(payload, profile).size())
-    return not all(plan_geometry(recipe, size).is_identity for recipe in recipes for size in sizes)

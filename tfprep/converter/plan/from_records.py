@@ -6,8 +6,9 @@ from dataclasses import replace
 from tfprep.converter.options import ConvertOptions, SchemaName
 from tfprep.dataset.combining import joined_recipe, recipe_difference
 from tfprep.dataset.manifest import Manifest
+from tfprep.dataset.placed import PlacedFeatures
 from tfprep.dataset.profile import Profile
-from tfprep.errors import DataError
+from tfprep.errors import DataError, some_of
 from tfprep.images.compose import followed_by
 from tfprep.images.recipe import Recipe
 from tfprep.schema.table import SCHEMAS
@@ -30,7 +31,13 @@ def resolve_records(source: Source, options: ConvertOptions) -> tuple[Source, Co
     profiles = profiles_of(source, options.pixels)
     name = options.schema or _usual_schema(profiles, options)
     schema = SCHEMAS[name]
-    source = as_samples(source, profiles, schema, schema.reserved_names)
+    unmoved = _unmoved_maps(profiles, options.recipe)
+    if unmoved and not options.schema:
+        raise DataError(
+            f"{some_of(unmoved)} has a value for each pixel, and cannot follow the image to its new size. "
+            f"Store masks as PNG files, or give --schema {name} to convert without it."
+        )
+    source = as_samples(source, profiles, schema, {*schema.reserved_names, *unmoved})
     assert source.recorded
     manifests = {profile.data.name: profile.manifest for profile in profiles}
     is_same_schema = all(manifest and manifest.record_schema is schema for manifest in manifests.values())
@@ -45,6 +52,17 @@ def resolve_records(source: Source, options: ConvertOptions) -> tuple[Source, Co
         second = replace(options.recipe, channels=options.channels or 3)
         recorded = replace(recorded, recipe=_whole_recipe(manifests, second))
     return replace(source, recorded=recorded), options
+
+
+def _unmoved_maps(profiles: Sequence[Profile], recipe: Recipe) -> list[str]:
+    """Return the features of other people's records that cover an image which the recipe moves."""
+    names: set[str] = set()
+    for profile in {id(profile): profile for profile in profiles if not profile.manifest}.values():
+        judge = PlacedFeatures(profile)
+        maps = judge.maps(profile.other_features)
+        if maps and judge.moves_an_image([recipe]):
+            names |= maps
+    return sorted(names)
 
 
 def _whole_recipe(manifests: Mapping[str, Manifest | None], second: Recipe) -> Recipe:

@@ -1,6 +1,8 @@
 """Records as the samples that the writers take."""
 
+import re
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
 
 from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample, sampled_names
@@ -13,13 +15,15 @@ from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.schema.labels import Classes
 from tfprep.sources.record_items import with_outlines
 
+_BINARY = re.compile(rb"[\0-\x08]")
+
 
 def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
     """Describe the records of some splits together."""
     first = profiles[0]
     columns, unplaced = [], []
     for name in _distinct(name for profile in profiles for name in profile.other_features):
-        if all(_is_single(profile, name) for profile in profiles):
+        if all(_fits_a_cell(profile, name) for profile in profiles):
             columns.append(name)
         else:
             unplaced.append(name)
@@ -85,9 +89,16 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _is_single(profile: Profile, name: str) -> bool:
+def _fits_a_cell(profile: Profile, name: str) -> bool:
+    """Return whether a feature is one number or one text, and no list or binary data."""
     feature = profile.schema.features.get(name)
-    return feature is None or feature.is_single
+    if feature is None or feature.kind != "bytes":
+        return feature is None or feature.is_single
+    for payload in profile.payloads:
+        with suppress(DataError):  # A bad record is reported when it is extracted.
+            if any(map(_BINARY.search, Sample(payload, profile).values(name, "bytes"))):
+                return False
+    return feature.is_single
 
 
 def _is_grey(profile: Profile) -> bool:

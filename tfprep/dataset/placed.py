@@ -13,7 +13,8 @@ from tfprep.dataset.profile import Profile
 from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError
 from tfprep.images.decode import probe
-from tfprep.images.recipe import Size
+from tfprep.images.geometry import plan_geometry
+from tfprep.images.recipe import Recipe, Size
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example
 from tfprep.parser.role_finding import is_mask_name
@@ -49,6 +50,7 @@ class PlacedFeatures:
     """Judges features by their names, and by their values in a few records."""
 
     def __init__(self, profile: Profile) -> None:
+        self._profile = profile
         self._features = profile.schema.features
         self._examples: list[_SizedExample] = []
         step = max(1, len(profile.payloads) // _RECORDS_TRIED)
@@ -71,6 +73,14 @@ class PlacedFeatures:
     def maps(self, names: Collection[str]) -> set[str]:
         """Return those of `names` that cover the image, such as masks and depths, however they are stored."""
         return {name for name in names if self._is_map(name)}
+
+    def moves_an_image(self, recipes: Sequence[Recipe]) -> bool:
+        """Return whether any sampled image would be moved. They may all have the size asked for already."""
+        sizes = set()
+        for payload in self._profile.payloads:
+            with suppress(DataError):
+                sizes.add(Sample(payload, self._profile).size())
+        return not all(plan_geometry(recipe, size).is_identity for recipe in recipes for size in sizes)
 
     def _holding(self, name: str) -> list[_SizedExample]:
         return [example for example in self._examples if len(example.features.get(name, ()))]
