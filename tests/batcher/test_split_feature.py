@@ -1,13 +1,16 @@
 """Other people's records whose files are undivided, and whose features name the splits."""
 
 import gzip
+import shlex
 
 import pytest
 
 import tfprep
 from tests.support.records import image_file, write_records
 from tfprep.batcher import read_records
+from tfprep.dataset.resolve import open_data
 from tfprep.parser import decode_example
+from tfprep.reports.inspect.snippet import tf_data_snippet
 from tfprep.sources.splits import record_features
 
 SPLITS = ["train"] * 12 + ["test", "val", "test"] * 3
@@ -99,6 +102,41 @@ def test_held_out_records_beyond_the_first_sample_are_found(tmp_path):
 def test_records_are_not_read_through_for_nothing(tmp_path, monkeypatch, name, values, feature):
     monkeypatch.delattr(record_features, "all_payloads")
     assert tfprep.batches(write(tmp_path / name, values, feature)).records == 4
+
+
+@pytest.mark.parametrize(("first", "train"), [("restval", 5), ("", 1105)])
+def test_first_records_of_no_usual_split_hide_nothing(tmp_path, first, train):
+    file = write(tmp_path / "all.tfrecord", [first] * 1100 + ["train"] * 5 + ["test"] * 3)
+    assert tfprep.batches(file).records == train
+
+
+def test_a_feature_that_only_the_last_shard_has(tmp_path):
+    write(tmp_path / "d-19.tfrecord", ["test"] * 2)
+    for number in range(19):
+        write_records(tmp_path / f"d-{number:02}.tfrecord", [{"image": image_file(8, 8), "label": 0}] * 2)
+    assert tfprep.batches(tmp_path).records == 38
+    manifest = tfprep.convert(tmp_path, tmp_path / "out", keep_leaks=True).manifest
+    assert {name: split.records for name, split in manifest.splits.items()} == {"train": 38, "test": 2}
+
+
+def test_a_flag_gives_the_split(tmp_path):
+    file = write(tmp_path / "all.tfrecord", [1, 1, 0, 1], "is_train")
+    assert numbers(tfprep.batches(file, split="test")) == [2]
+    assert tfprep.convert(file, tmp_path / "out", keep_leaks=True).manifest.splits["test"].records == 1
+
+
+def test_extract_keeps_the_splits_and_its_command_gives_them_back(cli, file, tmp_path):
+    extraction = tfprep.extract(file, tmp_path / "files")
+    counts = {split: SPLITS.count(split) for split in SPLITS}
+    assert {split: len(list((tmp_path / "files" / split).iterdir())) for split in counts} == counts
+    words = shlex.split(extraction.convert_command)[1:]
+    assert cli(*[tmp_path / "back" if word == "OUT" else word for word in words]).returncode == 0
+    assert {split: tfprep.batches(tmp_path / "back", split=split).records for split in counts} == counts
+
+
+def test_no_snippet_reads_the_held_out_records(file):
+    with pytest.raises(tfprep.DataError, match="to_tf_dataset"):
+        tf_data_snippet(open_data(file), None)
 
 
 def test_a_class_called_train_is_no_split(tmp_path):

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import islice
+from itertools import compress, islice, repeat
 from typing import NamedTuple, TypeVar
 
 from tfprep.dataset.profile import Profile, profile_of
@@ -35,6 +35,9 @@ class RecordPlace(NamedTuple):
 
 def profiles_by_dataset(data: Data, split: str) -> Iterator[Profile]:
     """Yield a profile for each dataset in a split, so that datasets that disagree can still be read."""
+    if data.members:  # Its records are numbered through all the shards.
+        yield profile_of(data, split)
+        return
     has_class_names = bool(data.classes or data.class_conflict)
     datasets: dict[Location | None, list[ShardFile]] = {}
     for shard in data.splits[split]:
@@ -68,7 +71,9 @@ def scan_samples(
         raise DataError(
             f"{data.name} lacks {counted(len(missing), 'shard')}: {some_of(missing, 3)}. Fetch it again."
         )
-    total = listed_records(shard for split in splits for shard in data.splits[split])
+    total = (
+        None if data.members else listed_records(shard for split in splits for shard in data.splits[split])
+    )
     done = 0
     threads = usable_cores()
     pool = ThreadPoolExecutor(threads)
@@ -89,9 +94,10 @@ def scan_samples(
 def _tasks(data: Data, splits: Sequence[str]) -> Iterator[tuple[Profile, ShardFile, list[Record]]]:
     for split in splits:
         for profile in profiles_by_dataset(data, split):
+            members = repeat(True) if profile.members is None else iter(profile.members)
             for shard in profile.shards:
                 for records in _record_batches(shard):
-                    yield profile, shard, records
+                    yield profile, shard, list(compress(records, islice(members, len(records))))
 
 
 def _record_batches(shard: ShardFile) -> Iterator[list[Record]]:

@@ -134,10 +134,11 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
 
 def _with_stated_splits(shards: list[Entries], where: str) -> list[Entries]:
     """Give undivided records the splits that a feature states, and the paths that their images had."""
-    first_record = shards[0].items.take(np.arange(1))
-    first = text_features(next(first_record.read()))
-    filename = next(filter(is_filename, first), None)
-    if filename is None and not any(map(may_hold_splits, first, first.values())):
+    ends = (entries.items.take(np.array([0, len(entries) - 1])) for entries in shards)
+    tried = [text_features(payload) for records in ends for payload in records.read()]
+    filename = next(filter(is_filename, tried[0]), None)
+    has_clue = any(may_hold_splits(name, value) for texts in tried for name, value in texts.items())
+    if filename is None and not has_clue:
         return shards
     fields = SplitFields()
     paths = []

@@ -76,8 +76,8 @@ def find_columns(
     tables' label columns. Raises `DataError` if the columns are ambiguous.
     """
     chosen_label = table.lookup(options.label_column) if options.label_column else None
-    split = find_split_column(table, {*images, chosen_label})
     kept = {name: table.require(name, "--keep-column") for name in options.keep_columns}
+    split = find_split_column(table, {*images, chosen_label}, kept.values())
     targets = {name: table.require(name, "--target") for name in options.targets}
     group = None if options.group is None else table.require(options.group, "--group")
     columns = Columns(split=split, kept=kept, targets=targets, group=group)

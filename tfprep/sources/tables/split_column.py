@@ -3,6 +3,7 @@
 import re
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
+from functools import lru_cache
 
 import numpy as np
 from numpy.typing import NDArray
@@ -55,10 +56,16 @@ class SplitColumn:
             warn(SourceRemark.SPLIT_CODES, where=where, meanings=meanings)
 
 
-def find_split_column(table: Table, taken: Collection[int | None]) -> SplitColumn | None:
-    """Return the column of splits, if there is one among those that are not `taken`."""
+def find_split_column(
+    table: Table, taken: Collection[int | None], kept: Collection[int] = ()
+) -> SplitColumn | None:
+    """Return the column of splits, if there is one among those that are not `taken`.
+
+    Of several, those that are `kept` as features give way.
+    """
     free = [column for column in range(table.width) if column not in taken]
     candidates = table.matching(_SPLIT) or [column for column in free if _holds_splits(table, column)]
+    candidates = [column for column in candidates if column not in kept] or candidates
     if len(candidates) > 1:
         raise DataError(
             f"{table.sheet.where}: the columns {table.listed(candidates)} all name splits. "
@@ -91,6 +98,20 @@ def split_column_of_list(table: Table) -> SplitColumn | None:
     if codes:
         return SplitColumn(1, codes)
     return SplitColumn(1) if are_splits(stem, values) or _holds_splits(table, 1) else None
+
+
+@lru_cache(maxsize=1024)  # It is asked of every integer in every record.
+def split_of_flag(name: str, value: int) -> str | None:
+    """Return the split that a number stands for in a field such as `is_train`. None for any other field."""
+    for pattern, codes in _FLAG_CODES.items():
+        if re.fullmatch(pattern, plain(name)):
+            return codes.get(str(value))
+    return None
+
+
+def is_named_for_splits(name: str) -> bool:
+    """Return whether a field's name says by itself that it holds splits."""
+    return bool(_SPLIT.search(plain(name)))
 
 
 def may_hold_splits(name: str, value: str) -> bool:
