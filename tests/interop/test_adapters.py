@@ -157,3 +157,13 @@ def test_a_strategy_takes_the_dataset(data, tf):
 
 def test_shifted_thumbnails_need_no_copy(data):
     assert all(batch["image"].ctypes.data % 64 == 0 for batch in tfprep.batches(data, augment="shift=1,flip"))
+
+
+def test_stored_jpegs_are_aligned_for_an_adapter_and_have_the_same_pixels(tmp_path):
+    write_shard(tmp_path / "a.tfrecord", [{keys.ENCODED: image_file(70, 70, kind="JPEG")}] * 4)
+    batches = tfprep.batches(tmp_path, shuffle=False)
+    [plain] = batches
+    [x] = batches.to_tf_dataset()
+    [adapted] = batches
+    assert (plain["image"].ctypes.data % 64, adapted["image"].ctypes.data % 64) == (16, 0)
+    assert np.array_equal(x, plain["image"])

@@ -12,6 +12,7 @@ _SPARE_BUFFERS = 2
 
 ALIGNMENT = 64
 """TensorFlow and JAX take an array without copying it if its address is a multiple of this."""
+_MISALIGNMENT = 16
 
 
 class BufferPool:
@@ -23,16 +24,17 @@ class BufferPool:
     def __reduce__(self) -> tuple[type, tuple[()]]:
         return BufferPool, ()
 
-    def take(self, shape: tuple[int, ...]) -> NDArray[np.uint8]:
+    def take(self, shape: tuple[int, ...], *, aligned: bool = True) -> NDArray[np.uint8]:
         """Return an uninitialised array that shares no living array's memory. Any thread may call this."""
-        size = math.prod(shape)
+        offset = 0 if aligned else _MISALIGNMENT
+        size = offset + math.prod(shape)
         memory = None
         with suppress(IndexError):
             memory = self._spare.pop()
         if memory is None or not size <= len(memory) <= 2 * size:
             memory = _aligned(size + size // 4)  # Headroom for a larger array. Untouched pages cost nothing.
         # An array over a memoryview becomes the `base` of all its views, so each of them keeps `lent` alive.
-        lent = np.frombuffer(memory.data, np.uint8, size)
+        lent = np.frombuffer(memory.data, np.uint8, size - offset, offset)
         weakref.finalize(lent, self._spare.append, memory).atexit = False
         return lent.reshape(shape)
 

@@ -160,6 +160,8 @@ class Batches:
     def _pairs(self) -> TrainingPairs:
         order = self._order
         order.count_records()
+        readers = {key: replace(reader, for_framework=True) for key, reader in self._assembler.images.items()}
+        self._assembler = replace(self._assembler, images=readers)
         start = self._start_of_whole_loop()
         if start != self._loops.next_start:
             self._restart(order, start)

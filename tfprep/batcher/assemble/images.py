@@ -59,6 +59,8 @@ class ImageReader:
     recipe: Recipe | None = None
     augment: Augmentation | None = None
     """Requires a `recipe`, which it varies at random."""
+    for_framework: bool = False
+    """Whether batches go to an adapter, whose framework would copy any that is not aligned."""
     small_files: SmallFiles = field(default_factory=SmallFiles, repr=False, compare=False)
     _buffers: BufferPool = field(default_factory=BufferPool, init=False, repr=False)
 
@@ -76,7 +78,8 @@ class ImageReader:
         if stored.ndim == 4 and self.moves_as_block(stored.shape[1:]):
             return self._moved_block(stored, seeds)
 
-        stack = _ImageStack(len(stored), self._buffers)
+        # The JPEG decoder takes 4% longer to write straight into aligned memory.
+        stack = _ImageStack(len(stored), self._buffers, aligned=bool(self.recipe) or self.for_framework)
         if self.recipe:
             with lent_resizer(self.recipe.filter) as resizer:
                 geometries = _BatchPainter(self, stored, seeds, stack, resizer).paint(check_stop)
@@ -241,8 +244,9 @@ def model_input(
 class _ImageStack:
     """Copies each image into the batch as it comes, while it is still in the processor's cache."""
 
-    def __init__(self, count: int, buffers: BufferPool) -> None:
+    def __init__(self, count: int, buffers: BufferPool, *, aligned: bool) -> None:
         self._count = count
+        self._aligned = aligned
         self._buffers = buffers
         self._dense: Pixels | None = None
         self._images: dict[int, Pixels] = {}
@@ -279,7 +283,7 @@ class _ImageStack:
 
     def _is_dense_with(self, shape: tuple[int, ...]) -> bool:
         if self._dense is None:
-            self._dense = self._buffers.take((self._count, *shape))
+            self._dense = self._buffers.take((self._count, *shape), aligned=self._aligned)
         self._mixed |= shape != self._dense.shape[1:]
         return not self._mixed
 
