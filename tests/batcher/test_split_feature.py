@@ -11,7 +11,7 @@ from tfprep.batcher import read_records
 from tfprep.dataset.resolve import open_data
 from tfprep.parser import decode_example
 from tfprep.reports.inspect.snippet import tf_data_snippet
-from tfprep.sources.splits import record_features
+from tfprep.sources.splits import in_place
 
 SPLITS = ["train"] * 12 + ["test", "val", "test"] * 3
 
@@ -100,7 +100,7 @@ def test_held_out_records_beyond_the_first_sample_are_found(tmp_path):
     [("train.tfrecord", ["train"] * 4, "split"), ("all.tfrecord", ["coco", "voc"] * 2, "dataset")],
 )
 def test_records_are_not_read_through_for_nothing(tmp_path, monkeypatch, name, values, feature):
-    monkeypatch.delattr(record_features, "all_payloads")
+    monkeypatch.delattr(in_place, "scan_records")
     assert tfprep.batches(write(tmp_path / name, values, feature)).records == 4
 
 
@@ -142,3 +142,111 @@ def test_no_snippet_reads_the_held_out_records(file):
 def test_a_class_called_train_is_no_split(tmp_path):
     file = write(tmp_path / "all.tfrecord", ["train", "test", "bus"] * 2, feature="label_name")
     assert tfprep.batches(file).records == 6
+
+
+def named(paths, **features):
+    """Records with these file names. Each other feature is a function of the record's number."""
+    return [
+        {"image": image_file(8, 8 + number), "filename": path}
+        | {name: value(number) for name, value in features.items()}
+        for number, path in enumerate(paths)
+    ]
+
+
+NUMBERED = [f"{number}.jpg" for number in range(12)]
+SIDES = ["train"] * 9 + ["test"] * 3
+VEHICLES = ["bus", "train", "car"] * 4
+STATEMENTS = {
+    "names": (
+        named(f"{side}_{name}" for side, name in zip(SIDES, NUMBERED, strict=True)),
+        {"train": 9, "test": 3},
+    ),
+    "folders": (
+        named(f"{side}\\{name}" for side, name in zip(SIDES, NUMBERED, strict=True)),
+        {"train": 9, "test": 3},
+    ),
+    "numbers": (named(NUMBERED, split=lambda number: number % 3), {"0": 4, "1": 4, "2": 4}),
+    "codes": (named(NUMBERED, partition=lambda number: number % 3), {"train": 4, "val": 4, "test": 4}),
+    "text flag": (named(NUMBERED, is_test=lambda number: str(number > 9)), {"train": 10, "test": 2}),
+    "last record": (
+        [*named(NUMBERED * 9), *named(["z.jpg"], split=lambda _: "test")],
+        {"train": 108, "test": 1},
+    ),
+    "class folders": (
+        named(
+            [f"{kind}/{name}" for kind, name in zip(VEHICLES, NUMBERED, strict=True)],
+            label=lambda number: number % 3,
+        ),
+        {"train": 12},
+    ),
+    "class folders in splits": (
+        named(map("/".join, zip(SIDES, VEHICLES, NUMBERED, strict=True)), label=lambda number: number % 3),
+        {"train": 9, "test": 3},
+    ),
+}
+
+
+def count(batches):
+    return sum(len(batch["image"]) for batch in batches)
+
+
+@pytest.mark.filterwarnings("error")
+def test_a_flag_is_followed_without_a_warning(tmp_path):
+    assert tfprep.batches(write(tmp_path / "all.tfrecord", [1, 1, 0, 1], "is_train")).records == 3
+
+
+def counts_by_every_reader(source, out):
+    converted = tfprep.convert(source, out, keep_leaks=True).manifest.splits
+    inspected = tfprep.inspect(source).splits
+    batched = {name: count(tfprep.batches(source, split=name, size=8)) for name in inspected}
+    assert batched == {name: split.records for name, split in inspected.items()}
+    return {name: split.records for name, split in converted.items()}, batched
+
+
+@pytest.mark.parametrize("compress", [bytes, gzip.compress])
+@pytest.mark.parametrize("kind", STATEMENTS)
+def test_convert_and_the_readers_go_by_one_resolver(tmp_path, kind, compress):
+    records, expected = STATEMENTS[kind]
+    file = tmp_path / "all.tfrecord"
+    write_records(file, records)
+    file.write_bytes(compress(file.read_bytes()))
+    assert counts_by_every_reader(file, tmp_path / "out") == (expected, expected)
+
+
+@pytest.mark.parametrize("given", ["old", "old/all.tfrecord"])
+def test_lists_beside_the_records_are_followed(tmp_path, given):
+    (tmp_path / "old").mkdir()
+    write_records(tmp_path / "old/all.tfrecord", named(NUMBERED))
+    (tmp_path / "old/train.txt").write_text("\n".join(NUMBERED[:8]))
+    (tmp_path / "old/test.txt").write_text("\n".join(NUMBERED[10:]))
+    converted, batched = counts_by_every_reader(tmp_path / given, tmp_path / "out")
+    assert converted == {"train": 8, "test": 2}
+    assert batched == converted | {"unlisted": 2}
+
+
+def test_inspect_counts_a_shared_file_once(file):
+    inspection = tfprep.inspect(file)
+    assert (inspection.records, inspection.shards, inspection.bytes) == (21, 1, file.stat().st_size)
+    assert inspection.splits["val"].class_counts == {"0": 2, "1": 1}
+
+
+def test_inspect_shows_the_features_that_leave_the_splits_in_doubt(tmp_path):
+    file = tmp_path / "all.tfrecord"
+    write_records(file, named(NUMBERED, subset=SIDES.__getitem__, usage=SIDES[::-1].__getitem__))
+    with pytest.raises(tfprep.DataError, match="subset, usage all name splits"):
+        tfprep.batches(file)
+    assert {"subset", "usage"} <= tfprep.inspect(file).features.keys()
+
+
+def test_damage_stops_batches_and_is_one_fault_of_inspect(tmp_path):
+    file = write(tmp_path / "all.tfrecord")
+    data = bytearray(file.read_bytes())
+    data[len(data) // 2] ^= 1
+    file.write_bytes(data)
+    assert len(tfprep.inspect(file).faults) == 1
+    with pytest.raises(tfprep.DataError, match="checksum"):
+        list(tfprep.batches(file))
+
+
+def test_leaks_are_found_between_stated_splits(file):
+    assert tfprep.verify(file, leaks=True).leaks

@@ -2,7 +2,6 @@
 
 import warnings
 from collections.abc import Iterable, Iterator, Mapping
-from itertools import compress
 from typing import TYPE_CHECKING, Any, TypeAlias
 
 from tfprep.arguments import checked_arguments
@@ -11,12 +10,12 @@ from tfprep.batcher.file_slices import require_undivided_files
 from tfprep.batcher.options import WHOLE, ContentOptions, ReadOptions, Transform, default_seed
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.batcher.order.shards import pinned_split
-from tfprep.batcher.order.splits import SplitArg, in_stated_splits, open_split
+from tfprep.batcher.order.splits import SplitArg, open_divided, open_split
 from tfprep.batcher.pipeline import Batches
 from tfprep.batcher.samples import Samples
 from tfprep.batcher.workers import loader_worker_part, require_distinct_part
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.dataset.resolve import DataArg, locate_all, open_data
+from tfprep.dataset.resolve import DataArg, locate_all
 from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.errors import UsageError
 from tfprep.images.augment import AugmentArg, Augmentation
@@ -199,12 +198,9 @@ def samples(
 def read_records(data: DataArg, *, split: str | None = None) -> Iterator[bytes]:
     """Return an iterator of a split's payloads, in the order stored, with every checksum checked."""
     with collecting():  # Drop warnings: classes do not matter here, and a missing shard raises below.
-        opened = open_data(data)
-    opened = in_stated_splits(opened)
-    with pinned_split(opened, split) as (name, shards):
-        blocks = (block for shard in shards for block in shard.blocks())
-        payloads = (record.payload for block in blocks for record in block.records())
-        return compress(payloads, opened.members[name]) if opened.members else payloads
+        opened = open_divided(data)
+    with pinned_split(opened, split) as (_, shards):
+        return (record.payload for shard in shards for record in shard.split_records())
 
 
 def _warn_caller(diagnostics: Iterable[Diagnostic]) -> None:

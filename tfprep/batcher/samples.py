@@ -24,7 +24,7 @@ from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of
 from tfprep.batcher.saved_recipe import save_recipe
 from tfprep.dataset.profile import profile_of
-from tfprep.dataset.resolve import Data
+from tfprep.dataset.resolve import Data, members_of
 from tfprep.diagnostics import Diagnostic
 from tfprep.errors import DataError, UsageError, counted
 from tfprep.parser.columns import Column
@@ -57,10 +57,11 @@ class Samples:
             self._assembler = replace(plan_batches(profile, content), mixed_shapes=True)
             shards = for_each(shards[0].file.location, shards, _indexed)
             self._index = ShareIndex.of(share_of(shards, WHOLE, equal=False))
-            self._ids = None if profile.members is None else np.flatnonzero(profile.members)
+            members = members_of(profile.shards)
+            self._ids = None if members is None else np.flatnonzero(members)
             if self._options.balance:
                 classes = RecordClasses.read(profile, shards, "balance")
-                selection = select(len(self._index), self._options, classes, profile.members)
+                selection = select(len(self._index), self._options, classes, members)
                 self._balanced = _BalancedDraws(selection, self._options)
         self.split = split
         self.classes = profile.classes.names

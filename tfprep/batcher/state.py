@@ -9,6 +9,7 @@ from xxhash import xxh3_128
 from tfprep.batcher.options import ContentOptions
 from tfprep.batcher.order.chunk import Position
 from tfprep.batcher.order.epochs import ORDER_VERSION, RecordOrder
+from tfprep.dataset.resolve import members_of
 from tfprep.errors import DataError, UsageError
 
 
@@ -78,8 +79,9 @@ class StateFormat:
         if not all(shard.file.crc32c for shard in shards):
             for payload in self.order.profile.payloads:
                 digest.update(payload)
-        if self.order.version > 1 and self.order.profile.members is not None:
-            digest.update(self.order.profile.members.tobytes())
+        members = members_of(self.order.profile.shards)
+        if members is not None:
+            digest.update(members.tobytes())
         return digest.hexdigest()
 
     def _options(self) -> dict[str, str]:

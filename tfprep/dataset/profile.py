@@ -1,18 +1,17 @@
 """What a dataset means, worked out once for every command: from its manifest, or from a sample of it."""
 
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
-from itertools import compress, islice
+from itertools import islice
 
 import numpy as np
-from numpy.typing import NDArray
 
 from tfprep.dataset.combining import agreed_recipe, annotation_conflict, combined_manifest
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.resolve import Data, ShardFile
-from tfprep.dataset.sampling import GLANCE, SAMPLE, all_payloads, sample_payloads
+from tfprep.dataset.sampling import GLANCE, SAMPLE, sample_payloads
 from tfprep.diagnostics import Diagnostic, collecting, repeat, warn
 from tfprep.diagnostics.records import RoleWarning
 from tfprep.errors import DataError
@@ -61,16 +60,6 @@ class Profile:
     @property
     def shards(self) -> tuple[ShardFile, ...]:
         return self.data.splits[self.split]
-
-    @property
-    def members(self) -> NDArray[np.bool_] | None:
-        """Which records of the shards belong to the split. None if all do."""
-        return self.data.members.get(self.split)
-
-    def all_payloads(self) -> Iterator[bytes]:
-        """Yield the split's payloads, in the order stored. Raises `DataError` at damage."""
-        payloads = all_payloads(self.shards)
-        return payloads if self.members is None else compress(payloads, self.members)
 
     @property
     def roles(self) -> Roles:

@@ -3,7 +3,7 @@
 import posixpath
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TypeAlias
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,11 +16,13 @@ from tfprep.dataset.tfds_info import TfdsInfo, read_tfds_info
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.records import DatasetWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
+from tfprep.records.reader import Damage, Record
 from tfprep.schema.labels import Classes
 from tfprep.storage.locate import locate
 from tfprep.storage.location import WILDCARD, Location, PathArg
 
 DataArg: TypeAlias = "PathArg | Location | Sequence[PathArg | Location]"
+_Numbered = TypeVar("_Numbered", bound=Record | Damage)
 
 
 @dataclass(frozen=True)
@@ -38,12 +40,27 @@ class ShardFile:
     """The class names that the file's own directory gives."""
     label: str | None = None
     """The feature that holds the ids of `classes`, where the directory says."""
+    members: NDArray[np.bool_] | None = field(default=None, compare=False, repr=False)
+    """Where several splits share the file, whether each of its records belongs to this one."""
+
+    def in_split(self, records: Iterable[_Numbered]) -> Iterable[_Numbered]:
+        """Return those of the file's records that belong to the split."""
+        members = self.members
+        if members is None:
+            return records
+        return (record for record in records if record.number < len(members) and members[record.number])
 
 
 def listed_records(shards: Iterable[ShardFile]) -> int | None:
-    """Return the total of the stated record counts, or None if a shard has none."""
-    counts = [shard.records for shard in shards]
+    """Return how many records of the split these shards are known to hold, or None if one does not say."""
+    counts = [shard.records if shard.members is None else int(shard.members.sum()) for shard in shards]
     return None if None in counts else sum(filter(None, counts))
+
+
+def members_of(shards: Sequence[ShardFile]) -> NDArray[np.bool_] | None:
+    """Return whether each record of a split's shards belongs to it, or None if all do."""
+    members = [shard.members for shard in shards if shard.members is not None]
+    return np.concatenate(members) if members else None
 
 
 @dataclass(frozen=True)
@@ -63,8 +80,15 @@ class Data:
     """How the directories disagree on what the ids mean, if they do."""
     repeated: tuple[Location, ...] = ()
     """The files that were given more than once. Each is listed once in `splits`."""
-    members: Mapping[str, NDArray[np.bool_]] = field(default_factory=dict, compare=False)
-    """For splits that share the same shards, whether each of their records belongs to the split."""
+    places: tuple[Location, ...] = ()
+    """The paths that were given."""
+
+    @property
+    def is_undivided(self) -> bool:
+        """Whether these are other people's records, and the names of their files hold none out."""
+        if set(self.splits) != {DEFAULT_SPLIT}:
+            return False
+        return not any(shard.manifest for shard in self.splits[DEFAULT_SPLIT])
 
     def manifests_of(self, shards: Iterable[ShardFile]) -> dict[str, Manifest | None]:
         """Return the manifest of each directory that these shards lie in, by the directory's name."""
@@ -131,7 +155,7 @@ def open_data(data: DataArg) -> Data:
     for top in {folder.top for folder in folders.values()}:
         _assign_splits(top, [folder for folder in folders.values() if folder.top == top])
     merged = _merged(some_of(places, 3), [_describe(folder) for folder in folders.values()])
-    return replace(merged, repeated=tuple(repeated))
+    return replace(merged, repeated=tuple(repeated), places=tuple(places))
 
 
 def locate_all(data: DataArg) -> list[Location]:

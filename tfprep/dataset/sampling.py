@@ -60,17 +60,21 @@ def sample_payloads(shards: Sequence[ShardFile], budget: Budget) -> Iterator[byt
 
 
 def all_payloads(shards: Sequence[ShardFile]) -> Iterator[bytes]:
-    """Yield every payload, in the order stored. Raises `DataError` at damage."""
-    return (record.payload for shard in shards for record in read_records(shard.location))
+    """Yield every payload of a split, in the order stored. Raises `DataError` at damage."""
+    for shard in shards:
+        for record in shard.in_split(read_records(shard.location)):
+            yield record.payload
 
 
 def _read_first_nonempty(
     shards: Sequence[ShardFile], salvage: bool
 ) -> Iterator[tuple[ShardFile, Record | Damage]]:
     for shard in shards:
+        if shard.members is not None and not shard.members.any():
+            continue
         empty = True
         items = _salvaged(shard) if salvage else read_records(shard.location)
-        for item in items:
+        for item in shard.in_split(items):
             empty = False
             yield shard, item
         if not empty:

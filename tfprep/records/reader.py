@@ -4,7 +4,9 @@ Records are numbered from 0. In a compressed file, offsets count decompressed by
 """
 
 import os
+from collections import deque
 from collections.abc import Callable, Generator, Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import accumulate, count
 from typing import NamedTuple
@@ -26,6 +28,7 @@ DAMAGE_ADVICE = (
 
 # Below this many records of one length, NumPy's cost per call outweighs what it saves.
 _SHORTEST_RUN = 32
+_LONGEST_TAIL = 4 << 20
 
 
 class NotRecordsError(DataError):
@@ -111,6 +114,38 @@ def scan_blocks(
 ) -> Iterator[Block | Damage]:
     """Like `scan_records`, but yield many records at a time. `watch` sees the file's stored bytes."""
     return _scan(location, salvage=True, watch=watch)
+
+
+def last_payload(location: Location) -> bytes | None:
+    """Return a file's last payload, if it is intact and can be had by reading a few megabytes."""
+    with location.open() as stream:
+        is_plain = sniff(stream) == "none"
+        size = stream.seek(0, os.SEEK_END)
+        if is_plain:
+            for reach in (_LONGEST_TAIL >> 5, _LONGEST_TAIL):
+                stream.seek(max(0, size - reach))
+                payload = _payload_at_end(stream.read())
+                if payload is not None:
+                    return payload
+    if is_plain or size > _LONGEST_TAIL:
+        return None
+    with suppress(NotRecordsError):
+        for block in deque(scan_blocks(location), maxlen=1):
+            if isinstance(block, Block):
+                return bytes(block.payloads[-1])
+    return None
+
+
+def _payload_at_end(tail: bytes) -> bytes | None:
+    """Find the first header in the end of a plain file, and follow the records from there."""
+    start = framing.find_header(np.frombuffer(tail, np.uint8))
+    while start is not None and framing.starts_with_header(tail[start : start + HEADER.size]):
+        end = start + HEADER.unpack_from(tail, start)[0] + OVERHEAD
+        if end == len(tail):
+            with suppress(framing.FrameError):
+                return framing.unframe(tail[start:])
+        start = end
+    return None
 
 
 def holds_records(location: Location) -> bool:

@@ -24,6 +24,7 @@ from tfprep.reports.scan import scan_samples
 from tfprep.schema.annotations.kind import Dot, Line, Mark, Rectangle, Tint
 from tfprep.schema.annotations.masks import SemanticMask
 from tfprep.schema.labels import Label
+from tfprep.sources.splits.stored import in_stated_splits
 
 _Change: TypeAlias = dict[str, Any]
 _Detail: TypeAlias = tuple[int, bytes]
@@ -108,7 +109,7 @@ def diff(old: DataArg, new: DataArg, *, progress: Progress | None = None) -> Dat
     Samples are the same if their stored images are, or else their file names. Classes are compared by name.
     """
     with collecting() as warnings:
-        changes = _compare(open_data(old), open_data(new), progress)
+        changes = _compare(in_stated_splits(open_data(old)), in_stated_splits(open_data(new)), progress)
     return replace(changes, warnings=tuple(warnings))
 
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import replace
 from functools import partial
-from itertools import compress, islice, repeat
+from itertools import islice
 from typing import NamedTuple, TypeVar
 
 from tfprep.dataset.profile import Profile, profile_of
@@ -35,9 +35,6 @@ class RecordPlace(NamedTuple):
 
 def profiles_by_dataset(data: Data, split: str) -> Iterator[Profile]:
     """Yield a profile for each dataset in a split, so that datasets that disagree can still be read."""
-    if data.members:  # Its records are numbered through all the shards.
-        yield profile_of(data, split)
-        return
     has_class_names = bool(data.classes or data.class_conflict)
     datasets: dict[Location | None, list[ShardFile]] = {}
     for shard in data.splits[split]:
@@ -71,9 +68,7 @@ def scan_samples(
         raise DataError(
             f"{data.name} lacks {counted(len(missing), 'shard')}: {some_of(missing, 3)}. Fetch it again."
         )
-    total = (
-        None if data.members else listed_records(shard for split in splits for shard in data.splits[split])
-    )
+    total = listed_records(shard for split in splits for shard in data.splits[split])
     done = 0
     threads = usable_cores()
     pool = ThreadPoolExecutor(threads)
@@ -94,18 +89,17 @@ def scan_samples(
 def _tasks(data: Data, splits: Sequence[str]) -> Iterator[tuple[Profile, ShardFile, list[Record]]]:
     for split in splits:
         for profile in profiles_by_dataset(data, split):
-            members = repeat(True) if profile.members is None else iter(profile.members)
             for shard in profile.shards:
                 for records in _record_batches(shard):
-                    yield profile, shard, list(compress(records, islice(members, len(records))))
+                    yield profile, shard, records
 
 
 def _record_batches(shard: ShardFile) -> Iterator[list[Record]]:
-    """Yield a shard's records. Raises `DataError` if it is listed with another number of them."""
+    """Yield a shard's records of the split. Raises `DataError` if it is listed with another count."""
     count = 0
     for block in read_blocks(shard.location):
         count += len(block)
-        yield from batched(block.records(), _RECORDS_PER_TASK)
+        yield from batched(shard.in_split(block.records()), _RECORDS_PER_TASK)
     if shard.records not in (None, count):
         raise DataError(
             f"{shard.location}: it holds {counted(count, 'record')}, and is listed with "

@@ -9,6 +9,7 @@ import numpy as np
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.resolve import Data, listed_records
 from tfprep.dataset.sample import Sample
+from tfprep.dataset.sampling import all_payloads
 from tfprep.dataset.splits import same_split
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.reports import ScoreWarning
@@ -29,7 +30,7 @@ from tfprep.scoring.metrics import NEEDS, ScoringOptions
 from tfprep.scoring.presets import Reservoir, find_better_preset
 from tfprep.scoring.scorer import Scorer, Truth
 from tfprep.scoring.targets import TargetScorer
-from tfprep.sources.splits.record_features import with_stated_splits
+from tfprep.sources.splits.stored import in_stated_splits
 
 _COMPARED_RECORDS = 32
 _MISTAKES_KEPT = 48
@@ -52,7 +53,7 @@ class ScoringRun:
         self, card: Card, data: Data, options: ScoringOptions, *, keeps_verdicts: bool = False
     ) -> None:
         data.require_same_classes()
-        data = with_stated_splits(data)
+        data = in_stated_splits(data)
         profile = profile_of(data, _held_out_split(data) if options.split is None else options.split)
         profile.require_examples()
         _warn_of_data(card, profile)
@@ -69,15 +70,14 @@ class ScoringRun:
     def evaluate(self, export: Export, progress: Progress | None) -> Evaluation:
         """Run the whole split, and compare the signatures on its first records."""
         evaluation = self._evaluation
-        members = self._profile.members
-        total = listed_records(self._profile.shards) if members is None else int(members.sum())
+        total = listed_records(self._profile.shards)
         comparison = SignatureComparison(self._card, self._profile)
         reservoir = Reservoir()
         signature = export.signatures[PREDICT_EXAMPLES]
         if progress:
             progress("loading the model", 0, None)
         with export.load() as session:
-            for batch in batched(self._profile.all_payloads(), batch_size_of(signature, self._card)):
+            for batch in batched(all_payloads(self._profile.shards), batch_size_of(signature, self._card)):
                 sent = filled(batch, signature)
                 outputs = self._answer(session, sent)
                 if evaluation.records < _COMPARED_RECORDS:

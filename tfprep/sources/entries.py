@@ -145,6 +145,8 @@ class Entries(SampleColumns):
     """Where the images are files of a listing, their indices in its tree."""
     paths: Strings | None = None
     """For images inside a container, their original paths. Split lists and folders are matched to these."""
+    stored_labels: Labels | None = None
+    """For records that are copied, the labels in them. They tell a folder of a class from one of a split."""
     annotation_paths: Strings | None = None
     """Once sidecars are joined, their paths."""
     is_unannotated: NDArray[np.bool_] | None = None
@@ -166,6 +168,7 @@ class Entries(SampleColumns):
             faults=self._faults_at(indices),
             indices=take_rows(self.indices, indices),
             paths=take_rows(self.paths, indices),
+            stored_labels=self.stored_labels.take(indices) if self.stored_labels else None,
             is_unannotated=take_rows(self.is_unannotated, indices),
             annotation_paths=take_rows(self.annotation_paths, indices),
         )

@@ -20,7 +20,7 @@ from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of, with_counts, with_indexes
 from tfprep.batcher.order.streamed import StreamedReader, portion_runs
 from tfprep.dataset.profile import profile_of
-from tfprep.dataset.resolve import Data
+from tfprep.dataset.resolve import Data, members_of
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.batches import OrderWarning
 from tfprep.errors import DataError, counted
@@ -41,10 +41,12 @@ class RecordOrder:
         """Whether the share is spread over the whole split, since a run might hold few of the classes."""
         self._selection: RecordSelection | None = None
         self._index: ShareIndex | None = None
+        if version == 1:
+            data = _with_whole_files(data)
         with pinned_split(data, split) as (split, shards):
             self.profile = profile_of(data, split)
             self.profile.require_examples()
-            members = self.profile.members if version > 1 else None
+            members = members_of(self.profile.shards)
             is_selective = bool(options.class_flag) or members is not None
             is_fixed_share = options.part != WHOLE and not options.reshuffles_parts
             may_scatter = version > 1 and is_fixed_share and may_be_in_class_order(self.profile)
@@ -155,6 +157,13 @@ class RecordOrder:
                 )
             if not has_batch:  # No later epoch would have one.
                 return
+
+
+def _with_whole_files(data: Data) -> Data:
+    splits = {}
+    for name, shards in data.splits.items():
+        splits[name] = tuple(replace(shard, members=None) for shard in shards)
+    return replace(data, splits=splits)
 
 
 def _fetch_with_draws(fetch: Fetch, worker: int) -> RecordChunk:

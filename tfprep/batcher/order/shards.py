@@ -18,7 +18,7 @@ from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.errors import DataError, counted, some_of
 from tfprep.records.compression import sniff
 from tfprep.records.index import read_index, scan_sizes
-from tfprep.records.reader import Block, read_blocks, record_place
+from tfprep.records.reader import Block, Record, read_blocks, record_place
 from tfprep.storage.files import Span
 from tfprep.storage.location import Entry, Location, for_each
 
@@ -83,6 +83,11 @@ class PinnedShard:
                 yield block
             if self.records is not None and seen < self.records:
                 raise self._miscounted(f"ends after {seen:,}")
+
+    def split_records(self) -> Iterator[Record]:
+        """Yield the records that belong to the split. Raises as `blocks` does."""
+        for block in self.blocks():
+            yield from self.file.in_split(block.records())
 
     @contextmanager
     def reading(self) -> Iterator[Location]:

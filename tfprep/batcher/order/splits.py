@@ -4,10 +4,9 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TypeAlias
 
-import numpy as np
-
-from tfprep.dataset.resolve import Data, DataArg, open_data
+from tfprep.dataset.resolve import Data, DataArg, ShardFile, open_data
 from tfprep.errors import UsageError, some_of
+from tfprep.storage.location import Location
 
 SplitArg: TypeAlias = str | Sequence[str]
 
@@ -17,13 +16,12 @@ SPLIT_SEPARATOR = "+"
 
 def open_split(data: DataArg, split: SplitArg | None) -> tuple[Data, str]:
     """Return the data and the name of the split to read. Several splits are merged into a new one."""
-    opened = open_data(data)
+    opened = open_divided(data)
     if opened.repeated:
         raise UsageError(
             f"The data names {opened.repeated[0]} twice, and each record comes once an epoch. Name it once. "
             "To draw rare classes more often, give --balance."
         )
-    opened = in_stated_splits(opened)
     if split is None:
         return opened, opened.select(None)[0]
     given = split.split(",") if isinstance(split, str) else list(split)
@@ -35,23 +33,32 @@ def open_split(data: DataArg, split: SplitArg | None) -> tuple[Data, str]:
     return _joined(opened, names), SPLIT_SEPARATOR.join(names)
 
 
-def in_stated_splits(data: Data) -> Data:
-    """Divide other people's records by their feature of split names, if they have one."""
-    if data.datasets:  # Convert has divided these, so their readers are spared the import.
-        return data
-    from tfprep.sources.splits.record_features import with_stated_splits
+def open_divided(data: DataArg) -> Data:
+    """Open the data, with other people's records in the splits that they state."""
+    opened = open_data(data)
+    if not opened.is_undivided:  # Most readers are spared the import.
+        return opened
+    from tfprep.sources.splits.stored import in_stated_splits
 
-    return with_stated_splits(data)
+    return in_stated_splits(opened)
 
 
 def _joined(data: Data, names: Sequence[str]) -> Data:
     if len(names) == 1:
         return data
     joined = SPLIT_SEPARATOR.join(names)
-    if data.members:
-        members = np.any([data.members[name] for name in names], axis=0)
-        return replace(data, splits={joined: data.splits[names[0]]}, members={joined: members})
-    splits = {name: shards for name, shards in data.splits.items() if name not in names}
-    splits[joined] = tuple(shard for name in names for shard in data.splits[name])
+    shards: dict[Location, ShardFile] = {}
+    for name in names:
+        for shard in data.splits[name]:
+            shards[shard.location] = _united(shards.get(shard.location), shard)
+    splits = {name: files for name, files in data.splits.items() if name not in names}
+    splits[joined] = tuple(shards.values())
     missing = {file: joined if name in names else name for file, name in data.missing.items()}
     return replace(data, splits=splits, missing=missing)
+
+
+def _united(earlier: ShardFile | None, shard: ShardFile) -> ShardFile:
+    """Return a file that two splits share, with the records of both."""
+    if earlier is None or earlier.members is None or shard.members is None:
+        return shard
+    return replace(shard, members=earlier.members | shard.members)

@@ -15,7 +15,7 @@ from tfprep.reports.extract.records import describe_records, extracted_sample
 from tfprep.reports.extract.samples import ExtractedSample
 from tfprep.reports.extract.writer import Extraction, write_samples
 from tfprep.reports.scan import scan_samples
-from tfprep.sources.splits.record_features import with_stated_splits
+from tfprep.sources.splits.stored import in_stated_splits
 from tfprep.storage.location import PathArg
 
 
@@ -34,7 +34,7 @@ def extract(
     that holds everything in the records. A run that fails leaves no file behind.
     """
     with collecting() as warnings:
-        dataset = with_stated_splits(open_data(data))
+        dataset = in_stated_splits(open_data(data))
         dataset.require_same_classes()
         splits = list(dataset.splits) if split is None else [dataset.select(split)[0]]
         description = describe_records([_image_profile(dataset, name) for name in splits])

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
@@ -24,6 +25,7 @@ from tfprep.reports.faults import Fault, warn_of_disagreements
 from tfprep.reports.inspect.totals import ImageSummary, ShownRecord, SplitSummary, TargetSummary, Totals
 from tfprep.reports.scan import profiles_by_dataset, scan_samples
 from tfprep.schema.labels import Skeleton
+from tfprep.sources.splits.stored import in_stated_splits
 
 _LEVELS = np.arange(256) / 255
 _PIXELS_AT_ONCE = 1 << 20  # NumPy counts in 64-bit copies, which for a whole photo would take 100 MB.
@@ -50,6 +52,9 @@ class RecordInspection:
     """For several datasets, what their manifests have in common."""
     compression: tuple[str, ...]
     splits: Mapping[str, SplitSummary]
+    shards: int
+    bytes: int
+    """Like `shards`, it counts a file once, even if several splits share it."""
     schema: Schema
     """The features of the surveyed records."""
     record_bytes: tuple[int, int] | None
@@ -71,14 +76,6 @@ class RecordInspection:
     @property
     def records(self) -> int:
         return sum(split.records for split in self.splits.values())
-
-    @property
-    def shards(self) -> int:
-        return sum(split.shards for split in self.splits.values())
-
-    @property
-    def bytes(self) -> int:
-        return sum(split.bytes for split in self.splits.values())
 
     @property
     def features(self) -> Mapping[str, FeatureSummary]:
@@ -153,6 +150,8 @@ def inspect_records(
     data: Data, *, split: str | None, samples: int, full: bool, progress: Progress | None, stats: bool = False
 ) -> RecordInspection:
     """Describe the data. The counts of a whole dataset come from its manifest, unless `full` is set."""
+    with suppress(DataError):  # Where the splits are in doubt, the user needs to see the features.
+        data = in_stated_splits(data)
     splits = data.splits if split is None else dict([data.select(split)])
     totals = Totals(data, samples, full, progress)
     train_first = sorted(splits, key=lambda name: name != "train")
@@ -179,6 +178,8 @@ def inspect_records(
         manifest=manifest,
         compression=tuple(sorted(totals.compressions)),
         splits=summaries,
+        shards=len({shard.location for shards in splits.values() for shard in shards}),
+        bytes=sum(totals.file_sizes.values()),
         schema=schema,
         record_bytes=totals.record_bytes,
         class_counts=totals.in_id_order(counts),

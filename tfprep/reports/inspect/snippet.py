@@ -7,14 +7,13 @@ from collections.abc import Mapping, Sequence
 
 from tfprep.dataset.profile import Profile, profile_of
 from tfprep.dataset.resolve import Data, ShardFile
-from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.errors import DataError
 from tfprep.parser.infer import FeatureSummary
 from tfprep.records.compression import sniff
 from tfprep.records.reader import read_blocks
 from tfprep.reports.inspect.parse_function import ParseFunction, image_parser, plain_parser
 from tfprep.reports.inspect.totals import ImageSummary, Totals
-from tfprep.sources.splits.record_features import with_stated_splits
+from tfprep.sources.splits.stored import in_stated_splits
 from tfprep.text import printable
 
 _DTYPES = {"bytes": "tf.string", "int64": "tf.int64", "float32": "tf.float32"}
@@ -57,10 +56,10 @@ def tf_data_snippet(data: Data, split: str | None = None) -> str:
     An image with a label, a mask or a target comes as a pair. Images with boxes or with several things to
     predict come as a dict, and so do records without an image.
     """
-    if with_stated_splits(data).members.keys() - {DEFAULT_SPLIT}:
+    if in_stated_splits(data).splits.keys() != data.splits.keys():
         raise DataError(
-            f"{data.name}: a feature holds some records out, and this code would read them all. Divide them "
-            "with `tfprep convert` first, or use tfprep.batches(DATA).to_tf_dataset()."
+            f"{data.name}: some records in its files are held out, and this code would read them all. "
+            "Divide them with `tfprep convert` first, or use tfprep.batches(DATA).to_tf_dataset()."
         )
     if split is None and "train" not in data.splits:
         split = next(iter(data.splits), None)

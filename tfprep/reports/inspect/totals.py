@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.resolve import Data, ShardFile
+from tfprep.dataset.resolve import Data, ShardFile, listed_records
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.sampling import SURVEY, sample_records
 from tfprep.errors import DataError
@@ -106,6 +106,7 @@ class Totals:
         self.samples: list[ShownRecord] = []
         self.faults: list[Fault] = []
         self.compressions: set[str] = set()
+        self.file_sizes: dict[ShardFile, int] = {}
         self.record_bytes: tuple[int, int] | None = None
         """The shortest and the longest payload so far."""
         self.profiles: list[Profile] = []
@@ -124,6 +125,7 @@ class Totals:
     def add_split(self, name: str) -> SplitSummary:
         shards = self._data.splits[name]
         sizes = self._file_sizes(shards)
+        self.file_sizes |= sizes
         records = 0
         counts: Counter[str] = Counter()
         for profile in profiles_by_dataset(self._data, name):
@@ -179,22 +181,23 @@ class Totals:
     def _read(self, shards: Sequence[ShardFile], profile: Profile, counts: Counter[str]) -> int:
         """Read every record, add its classes to `counts`, and return how many records there were."""
         records = 0
-        listed = sum(shard.records or 0 for shard in shards)
+        listed = listed_records(shards)
         has_classes = profile.has_labels or profile.counts_pixels
         for shard in shards:
             for block in scan_blocks(shard.location):
                 if isinstance(block, Damage):
-                    self._add_damage(shard, block)
+                    for damage in shard.in_split([block]):
+                        self._add_damage(shard, damage)
                     continue
                 self.compressions.add(block.compression)
-                payloads = self._add_records([(shard, record) for record in block.records()])
+                payloads = self._add_records([(shard, record) for record in shard.in_split(block.records())])
                 numbered = enumerate(payloads, records)
                 self._survey([payload for number, payload in numbered if self._is_surveyed(number)], profile)
                 if has_classes and len(counts) <= _MOST_CLASSES:
                     self._count_classes(payloads, profile, counts)
                 records += len(payloads)
                 if self._progress:
-                    self._progress(f"reading {profile.split}", records, listed or None)
+                    self._progress(f"reading {profile.split}", records, listed)
         return records
 
     def _add_damage(self, shard: ShardFile, damage: Damage) -> None:

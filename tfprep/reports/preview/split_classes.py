@@ -4,7 +4,7 @@ import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from itertools import islice, pairwise
+from itertools import pairwise
 
 from tfprep.batcher.order.splits import SPLIT_SEPARATOR
 from tfprep.dataset.profile import Profile
@@ -81,11 +81,7 @@ class SplitClasses:
     def _sample_labels(self, profile: Profile) -> None:
         stored = []
         size = 0
-        if profile.members is None:
-            payloads = sample_payloads(profile.shards, SURVEY)
-        else:
-            payloads = islice(profile.all_payloads(), SURVEY.records)
-        for payload in payloads:
+        for payload in sample_payloads(profile.shards, SURVEY):
             size += len(payload)
             with suppress(DataError):
                 stored.append(Sample(payload, profile).labels())

@@ -28,6 +28,7 @@ from tfprep.reports.verify.copies import CopyPair, PictureCopy
 from tfprep.reports.verify.leak_advice import leak_advice
 from tfprep.reports.verify.records import RecordVerification
 from tfprep.schema.labels import Label
+from tfprep.sources.splits.stored import in_stated_splits
 from tfprep.storage.location import Location
 
 _MOST_PAIRS_DRAWN = MOST_TILES // 4
@@ -42,7 +43,7 @@ def verify_leaks(
     """Add the leaks to a verification that found the data sound, and draw them to `out`."""
     with collecting() as warnings:
         repeat(checked.warnings)
-        data = open_data(places)
+        data = in_stated_splits(open_data(places))
         splits = sorted(data.splits, key=lambda split: not split.startswith("train"))
         copies, rows = [], []
         labelled = set()

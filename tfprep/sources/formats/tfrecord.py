@@ -11,14 +11,13 @@ from numpy.typing import NDArray
 from tfprep.dataset import layout
 from tfprep.dataset.report import Note
 from tfprep.dataset.resolve import Data, ShardFile, open_data, relative_name, top_directory
-from tfprep.dataset.splits import DEFAULT_SPLIT, checked_split
+from tfprep.dataset.splits import checked_split
 from tfprep.diagnostics import collecting, repeat, warn
 from tfprep.diagnostics.records import DatasetWarning
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.parser import keys
 from tfprep.parser.decode import read_message, stored_list
-from tfprep.parser.role_finding import is_filename
 from tfprep.records.compression import sniff
 from tfprep.records.framing import frame, frame_block
 from tfprep.records.reader import Block, Damage, holds_records, scan_blocks
@@ -31,11 +30,10 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.record_items import StoredRecords
 from tfprep.sources.splits.files import partial_split
-from tfprep.sources.splits.record_features import text_features
-from tfprep.sources.tables.split_column import SplitFields, may_hold_splits
+from tfprep.sources.splits.record_entries import RecordStatements
+from tfprep.sources.splits.record_features import Clues
 from tfprep.storage.files import File, Span
 from tfprep.storage.location import Location
-from tfprep.storage.strings import Strings
 
 _NOT_RECORDS = re.compile(
     r".*\.(?:idx|index|json|txt|csv|py|md|crc|pbtxt|parquet|arrow|tar|tar\.gz|tgz)|events\.out\..*"
@@ -111,7 +109,7 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
     folders = (shard.location.parent for shard in chain.from_iterable(data.splits.values()))
     for folder in dict.fromkeys(folders):
         _input_file(folder / layout.MANIFEST, inputs)
-    is_undivided = data.manifest is None and set(data.splits) == {DEFAULT_SPLIT}
+    is_undivided = data.is_undivided
     for split, shards in data.splits.items():
         for shard in shards:
             name = relative_name(shard.location, root)
@@ -128,33 +126,21 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
         cause = f" ({notes[0].file}: {notes[0].full_reason})" if notes else ""
         raise DataError(f"{data.name}: no intact record is here{cause}. Check that these are TFRecord files.")
     if is_undivided:
-        batches = _with_stated_splits(batches, data.name)
+        batches = _with_statements(batches, data)
     return batches, notes
 
 
-def _with_stated_splits(shards: list[Entries], where: str) -> list[Entries]:
+def _with_statements(shards: list[Entries], data: Data) -> list[Entries]:
     """Give undivided records the splits that a feature states, and the paths that their images had."""
-    ends = (entries.items.take(np.array([0, len(entries) - 1])) for entries in shards)
-    tried = [text_features(payload) for records in ends for payload in records.read()]
-    filename = next(filter(is_filename, tried[0]), None)
-    has_clue = any(may_hold_splits(name, value) for texts in tried for name, value in texts.items())
-    if filename is None and not has_clue:
+    files = [entries.origin.shard for entries in shards if entries.origin]
+    lasts = (entries.items.take(np.array([len(entries) - 1])).read() for entries in shards)
+    clues = Clues(files, chain.from_iterable(lasts))
+    if not (clues.splits or clues.filename):
         return shards
-    fields = SplitFields()
-    paths = []
+    statements = RecordStatements(clues.filename)
     for entries in shards:
-        filenames = []
-        for texts in map(text_features, entries.items.read()):
-            fields.add(texts)
-            filenames.append(texts.get(filename or "", "").replace("\\", "/"))
-        paths.append(Strings.of(filenames) if filename else None)
-    splits = fields.splits(where)
-    bounds = np.cumsum([len(entries) for entries in shards])[:-1]
-    stated = [None] * len(shards) if splits is None else np.split(splits, bounds)
-    return [
-        replace(entries, splits=shard_splits, paths=shard_paths)
-        for entries, shard_splits, shard_paths in zip(shards, stated, paths, strict=True)
-    ]
+        statements.add_shard(entries.items.read())
+    return statements.applied_to(shards, data.name)
 
 
 def _input_file(location: Location, inputs: Inputs) -> File | None:

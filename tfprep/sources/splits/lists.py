@@ -119,6 +119,12 @@ def files_around(listing: Listing) -> list[Candidate]:
     return nearby
 
 
+def may_be_lists(listing: Listing) -> bool:
+    """Return whether a file in or beside a source is named as a list of splits is."""
+    nearby = files_within(listing) if not listing.is_single_file else files_around(listing)
+    return any(_is_named_for_splits(candidate.file) for candidate in nearby)
+
+
 def other_lists(listing: Listing, lists: Sequence[SplitList]) -> Files:
     """Return the files that repeat these lists: in another form, as their union, or for VOC's other tasks."""
     stems = "|".join(re.escape(_stem(file)) for split_list in lists for file in split_list.files)

@@ -15,7 +15,8 @@ from tfprep.dataset.splits import (
     split_of_name,
     splits_of_folders,
 )
-from tfprep.sources.model import Indices
+from tfprep.sources.entries import Entries
+from tfprep.sources.model import Indices, Labels
 from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.claims import SampleIndex
 
@@ -77,23 +78,26 @@ def _by_folders(
     }
 
 
+def _labels(entries: Entries) -> Labels:
+    return entries.stored_labels or entries.labels
+
+
 def _class_names(samples: SampleIndex) -> set[str]:
-    return {name for entries in samples.batches for name in entries.labels.names()}
+    return {name for entries in samples.batches for name in _labels(entries).names()}
 
 
 def _class_folder_names(samples: SampleIndex, folders: list[str], folder_indices: Indices) -> set[str]:
     """Return the folders' names if each has several samples and a label of its own, as classes do."""
-    by_folder: dict[int, set[tuple[str, ...]]] = defaultdict(set)
+    by_name: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for entries, numbers in samples.each_batch():
-        label_sets = entries.labels.sets
+        labels = _labels(entries)
         # Each pair of a folder and a label set is packed into one number, for `np.unique`.
-        pairs = folder_indices[numbers] * len(label_sets) + entries.labels.codes
+        pairs = folder_indices[numbers] * len(labels.sets) + labels.codes
         for pair in np.unique(pairs).tolist():
-            index, code = divmod(pair, len(label_sets))
-            by_folder[index].add(label_sets[code])
-    distinct = {names for sets in by_folder.values() for names in sets if names}
-    are_pure = all(len(sets) == 1 for sets in by_folder.values()) and len(distinct) == len(by_folder) > 1
-    if not are_pure or len(folder_indices) < 2 * len(by_folder):
+            index, code = divmod(pair, len(labels.sets))
+            by_name[name_of(folders[index])].add(labels.sets[code])
+    distinct = {names for sets in by_name.values() for names in sets if names}
+    are_pure = all(len(sets) == 1 for sets in by_name.values()) and len(distinct) == len(by_name) > 1
+    if not are_pure or len(folder_indices) < 2 * len(by_name):
         return set()
-    paths = [folders[index] for index in by_folder]
-    return {name_of(path) for path in paths if not is_held_out(split_of_folder(path))}
+    return {name for name in by_name if not is_held_out(split_of_folder(name))}

@@ -23,6 +23,7 @@ _FLAG_CODES = {
     "istest": {"1": "test", "0": "train"},
     "isval(?:id(?:ation)?)?": {"1": "val", "0": "train"},
 }
+_PARTITION = "partition"
 _PARTITIONS = {"0": "train", "1": "val", "2": "test"}
 _MOST_SPLITS = 16
 """A field with more different values than this holds something else."""
@@ -43,8 +44,7 @@ class SplitColumn:
             raise DataError(f"{table.at(row)}: its split is blank. Fill it in, or remove the row.")
         if self.codes is None:
             return checked_split(cell, table.at(row))
-        is_set = None if self.codes is _PARTITIONS else boolean_of(cell)
-        code = whole_number(cell) if is_set is None else str(int(is_set))
+        code = _code_of(cell, self.codes)
         if code is None or code not in self.codes:
             codes = ", ".join(self.codes)
             raise DataError(f"{table.at(row)}: {cell!r} stands for no split. Write one of {codes}.")
@@ -52,8 +52,7 @@ class SplitColumn:
 
     def warn_of_codes(self, where: str) -> None:
         if self.codes:
-            meanings = ", ".join(f"{code} as {split}" for code, split in self.codes.items())
-            warn(SourceRemark.SPLIT_CODES, where=where, meanings=meanings)
+            _remark_on_codes(self.codes, where)
 
 
 def find_split_column(
@@ -100,23 +99,20 @@ def split_column_of_list(table: Table) -> SplitColumn | None:
     return SplitColumn(1) if are_splits(stem, values) or _holds_splits(table, 1) else None
 
 
-@lru_cache(maxsize=1024)  # It is asked of every integer in every record.
-def split_of_flag(name: str, value: int) -> str | None:
-    """Return the split that a number stands for in a field such as `is_train`. None for any other field."""
-    for pattern, codes in _FLAG_CODES.items():
-        if re.fullmatch(pattern, plain(name)):
-            return codes.get(str(value))
-    return None
+def suggested_split(name: str, value: str) -> str | None:
+    """Return the split that one value of a field may stand for. None if neither suggests a split."""
+    if is_label(name):
+        return None
+    codes = _codes(name, [value])
+    if codes:
+        return codes.get(_code_of(value, codes) or "")
+    is_named_for_splits = _SPLIT.search(plain(name)) or _PARTITION in plain(name)
+    return value.strip().lower() if is_named_for_splits or is_split_name(value) else None
 
 
-def is_named_for_splits(name: str) -> bool:
-    """Return whether a field's name says by itself that it holds splits."""
-    return bool(_SPLIT.search(plain(name)))
-
-
-def may_hold_splits(name: str, value: str) -> bool:
-    """Return whether a field's name or one of its values suggests splits, so that all values need a look."""
-    return not _is_label(name) and bool(_USUAL_NAME.fullmatch(plain(name)) or is_split_name(value))
+def _may_hold_splits(name: str, value: str) -> bool:
+    """Return whether a column's name or one of its values suggests splits, so that all values need a look."""
+    return not is_label(name) and bool(_USUAL_NAME.fullmatch(plain(name)) or is_split_name(value))
 
 
 def are_splits(name: str, values: Collection[str]) -> bool:
@@ -150,8 +146,8 @@ class SplitFields:
 
     def splits(self, where: str) -> NDArray[np.object_] | None:
         """Return each entry's split, or None if no field has them. Raises `DataError` if several have."""
-        names = [name for name, values in self._rows.items() if are_splits(name, values)]
-        names = [name for name in names if not _is_label(name)]
+        names = [name for name, values in self._rows.items() if _states_splits(name, values)]
+        names = [name for name in names if not _codes(name, self._rows[name])] or names
         called_split = [name for name in names if _SPLIT.fullmatch(plain(name))]
         names = called_split or names
         if not names:
@@ -162,9 +158,21 @@ class SplitFields:
             )
         [name] = names
         splits = np.full(self._count, None, object)
+        codes = _codes(name, self._rows[name])
+        if codes:
+            _remark_on_codes(codes, f"{where}: `{name}`")
         for value, rows in self._rows[name].items():
-            splits[rows] = checked_split(value, f"{where}: `{name}`")
+            split = codes[_code_of(value, codes) or ""] if codes else value
+            splits[rows] = checked_split(split, f"{where}: `{name}`")
         return splits
+
+
+def _states_splits(name: str, values: Collection[str]) -> bool:
+    """Return whether a field holds names or codes of splits. One called `split` may hold any names."""
+    if is_label(name):
+        return False
+    is_called_split = bool(_SPLIT.fullmatch(plain(name))) and len(values) > 1
+    return is_called_split or are_splits(name, values) or _codes(name, values) is not None
 
 
 def _holds_splits(table: Table, column: int) -> bool:
@@ -176,7 +184,7 @@ def _holds_splits(table: Table, column: int) -> bool:
     first_values = set(table.values(column))
     if not table.names and table.width > 2 and first_values and all(map(is_split_name, first_values)):
         return True
-    if not any(may_hold_splits(name, value) for value in first_values or [""]):
+    if not any(_may_hold_splits(name, value) for value in first_values or [""]):
         return False
     values: set[str] = set()
     for row in table.sheet.rows():
@@ -187,7 +195,8 @@ def _holds_splits(table: Table, column: int) -> bool:
     return are_splits(name, values - {""})
 
 
-def _is_label(name: str) -> bool:
+@lru_cache(maxsize=1024)  # It is asked of every field of every record.
+def is_label(name: str) -> bool:
     """Return whether a column or feature is named for labels, as `label` and `image/class/text` are."""
     parts = list(map(plain, name.split("/")))
     return any(any(map(pattern.fullmatch, parts)) for pattern in LABEL_NAMES)
@@ -198,12 +207,23 @@ def is_split_name(value: str) -> bool:
     return is_split_word(re.sub("^(?:public|private)", "", value.lower()))
 
 
+def _remark_on_codes(codes: Mapping[str, str], where: str) -> None:
+    meanings = ", ".join(f"{code} as {split}" for code, split in codes.items())
+    warn(SourceRemark.SPLIT_CODES, where=where, meanings=meanings)
+
+
+def _code_of(cell: str, codes: Mapping[str, str]) -> str | None:
+    """Return a cell such as `Yes` or `1.0` as `codes` would spell it."""
+    is_set = None if codes is _PARTITIONS else boolean_of(cell)
+    return whole_number(cell) if is_set is None else str(int(is_set))
+
+
 def _codes(name: str, cells: Collection[str]) -> Mapping[str, str] | None:
     """Return the split that each value stands for, if a column or file of this name holds codes."""
     values = set(cells)
     if not values or any(map(is_split_word, values)):
         return None
-    if "partition" in plain(name) and "0" in values and values <= _PARTITIONS.keys():
+    if _PARTITION in plain(name) and "0" in values and values <= _PARTITIONS.keys():
         return _PARTITIONS
     for pattern, codes in _FLAG_CODES.items():
         if re.fullmatch(pattern, plain(name)) and None not in map(boolean_of, values):

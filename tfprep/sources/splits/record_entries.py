@@ -1,0 +1,46 @@
+"""Gives the entries of other people's records what the resolver goes by: splits, paths and labels."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+
+from tfprep.sources.entries import Entries
+from tfprep.sources.model import Labels
+from tfprep.sources.splits.record_features import fields_of, path_in
+from tfprep.sources.tables.split_column import SplitFields, is_label
+from tfprep.storage.strings import Strings
+
+
+class RecordStatements:
+    """Collects what each record states, a shard at a time. `filename` is the feature of the paths."""
+
+    def __init__(self, filename: str | None) -> None:
+        self._filename = filename
+        self._fields = SplitFields()
+        self._paths: list[Strings] = []
+        self._labels: list[Labels] = []
+
+    def add_shard(self, payloads: Iterable[bytes | OSError]) -> int:
+        """Read the next shard, and return its number of records."""
+        paths = []
+        labels = []
+        for fields in map(fields_of, payloads):
+            self._fields.add(fields)
+            paths.append(path_in(fields, self._filename))
+            labels.append(tuple(value for name, value in fields.items() if is_label(name)))
+        self._paths.append(Strings.of(paths))
+        self._labels.append(Labels.collect((names, "") for names in labels))
+        return len(paths)
+
+    def applied_to(self, shards: Sequence[Entries], where: str) -> list[Entries]:
+        """Return each shard's entries with its statements. Raises `DataError` if two features name splits."""
+        splits = self._fields.splits(where)
+        stated = []
+        start = 0
+        for entries, paths, labels in zip(shards, self._paths, self._labels, strict=True):
+            if splits is not None:
+                entries = replace(entries, splits=splits[start : start + len(entries)])
+            if self._filename:
+                entries = replace(entries, paths=paths, stored_labels=labels)
+            stated.append(entries)
+            start += len(entries)
+        return stated
