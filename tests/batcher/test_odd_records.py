@@ -42,7 +42,7 @@ def odd_record(chance, usual):
 @pytest.mark.filterwarnings("error", "ignore::UserWarning:tests")
 @pytest.mark.parametrize("sampled", [1, 1000])
 def test_odd_records(tmp_path, monkeypatch, sampled):
-    monkeypatch.setattr("tfprep.dataset.profile.SAMPLE", Budget(records=sampled, bytes=1 << 20))
+    monkeypatch.setattr("tfprep.dataset.profiling.SAMPLE", Budget(records=sampled, bytes=1 << 20))
     chance = random.Random(sampled)
     whole = 0
     for _ in range(ROUNDS):

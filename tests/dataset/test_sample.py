@@ -9,7 +9,7 @@ import tfprep
 from tests.support.annotated import OBJECT, png, posed
 from tests.support.records import image_file, write_records
 from tfprep.batcher.options import ContentOptions, ReadOptions
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
 from tfprep.parser import keys

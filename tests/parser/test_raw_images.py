@@ -8,7 +8,7 @@ from PIL import Image
 import tfprep
 from tests.support.pictures import noise
 from tests.support.records import image_file, write_records
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
 from tfprep.images.id_maps import encode_ids
@@ -176,7 +176,7 @@ def test_extract_puts_no_binary_data_in_a_table(tmp_path):
 def test_wider_pixels_are_named_as_the_reason_for_no_image(tmp_path):
     write_records(tmp_path / "a.tfrecord", [{"image_raw": (photo(24, 24) / 255).astype("<f4").tobytes()}])
     with pytest.raises(tfprep.UsageError, match="holds float32 pixels"):
-        tfprep.convert(tmp_path / "a.tfrecord", tmp_path / "out", size=8)
+        tfprep.batches(tmp_path / "a.tfrecord", size=8)
 
 
 def test_another_stated_layout_gives_other_shards(tmp_path):
@@ -199,7 +199,7 @@ def test_a_stated_type_takes_each_records_own_size(tmp_path):
     records = [{"image_raw": it.tobytes(), "height": len(it), "width": it.shape[1]} for it in images]
     file = tmp_path / "a.tfrecord"
     write_records(file, records)
-    with pytest.raises(tfprep.UsageError, match=r"--feature image_raw=uint8\."):
+    with pytest.raises(tfprep.UsageError, match=r"--feature image_raw=uint8:var\."):
         tfprep.convert(file, tmp_path / "out", schema="image")
     options = {"schema": "image", "bands": "0,1,2", "shuffle": False}
     tfprep.convert(file, tmp_path / "out", feature="image_raw=uint8", **options)
@@ -209,7 +209,11 @@ def test_a_stated_type_takes_each_records_own_size(tmp_path):
 
 @pytest.mark.parametrize(
     ("spec", "named"),
-    [("scan=uint8:8x8", "Choose one of image_raw"), ("image_raw=float32@bytes:4x4", "no image of 8 bits")],
+    [
+        ("scan=uint8:8x8", "Choose one of image_raw"),
+        ("image_raw=bytes:8x8", "describes no image"),
+        ("image_raw=uint8:64", "describes no image"),
+    ],
 )
 def test_a_stated_layout_that_cannot_apply(tmp_path, spec, named):
     write_records(tmp_path / "a.tfrecord", [{"image_raw": noise(8, 8).tobytes()}])

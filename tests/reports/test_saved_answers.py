@@ -13,7 +13,7 @@ from tests.support.onnx_models import colour_classifier, known_model
 from tests.support.records import image_file
 from tests.support.remote_runs import write_files
 from tfprep import DataError
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
 

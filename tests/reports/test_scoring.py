@@ -22,7 +22,7 @@ from tests.support.onnx_models import colour_classifier, known_model, onnx_model
 from tests.support.pictures import saved
 from tests.support.records import image_file, write_records
 from tests.support.remote_runs import write_files
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import open_data
 from tfprep.dataset.sample import Sample
 from tfprep.diagnostics.reports import PredictWarning

@@ -23,7 +23,7 @@ from tfprep.batcher.order.selection import RecordSelection, select
 from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of
 from tfprep.batcher.saved_recipe import save_recipe
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, members_of
 from tfprep.diagnostics import Diagnostic
 from tfprep.errors import DataError, UsageError, counted

@@ -36,7 +36,6 @@ from tfprep.images.recipe import (
     parse_value_range,
     require_padding,
 )
-from tfprep.parser.spec import FeatureSpec
 from tfprep.progress import Progress
 from tfprep.runners.runner import RunnerOptions
 from tfprep.schema.table import SCHEMAS
@@ -192,7 +191,6 @@ def convert(
             group_similar=group_similar,
             keep_leaks=keep_leaks,
             resplit=resplit,
-            pixels=None if feature is None else FeatureSpec.parse(feature),
         )
         if schema and SCHEMAS[schema].roles.raw and encoding != "auto":
             raise UsageError(f"--schema {schema} stores pixels, so --encoding has no effect. Leave one out.")

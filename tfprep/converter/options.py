@@ -12,7 +12,6 @@ from tfprep.errors import UsageError, require_at_least, require_choice, require_
 from tfprep.images.recipe import Recipe
 
 if TYPE_CHECKING:
-    from tfprep.parser.spec import FeatureSpec
     from tfprep.sources.model import Part
 
 SchemaName: TypeAlias = Literal["image", "raw", "detection", "segmentation"]
@@ -72,8 +71,6 @@ class ConvertOptions:
     group_similar: bool = True
     keep_leaks: bool = False
     resplit: bool = False
-    pixels: "FeatureSpec | None" = None
-    """The raw image of a source of other people's records, where the user states it."""
 
     def __post_init__(self) -> None:
         if self.schema is not None:
@@ -112,7 +109,7 @@ class ConvertOptions:
     @property
     def needs_samples(self) -> bool:
         """Whether any option changes images, their names or their classes, so records cannot be copied."""
-        optional = self.schema, self.channels, self.classes, self.first_label, self.group_pattern, self.pixels
+        optional = self.schema, self.channels, self.classes, self.first_label, self.group_pattern
         if any(value is not None for value in optional):
             return True
         return self.recipe != Recipe() or self.keep_ids or bool(self.class_edits)

@@ -235,7 +235,7 @@ class ConvertRun:
         if any(part.origin for part in source.parts):  # Only records need protobuf, which is slow to import.
             from tfprep.converter.plan.from_records import resolve_records
 
-            source, options = resolve_records(source, options)
+            source, options = resolve_records(source, options, self._request.reading)
         draws_masks = options.schema and SCHEMAS[options.schema].roles.mask
         has_masks = any(part.masks is not None for part in source.parts)
         if (draws_masks or has_masks) and not source.mask_legend:  # Masks in records have a legend already.

@@ -17,7 +17,7 @@ from tfprep.images.geometry import plan_geometry
 from tfprep.images.recipe import Recipe, Size
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example
-from tfprep.parser.role_finding import is_mask_name
+from tfprep.parser.role_names import is_mask_name
 from tfprep.parser.spec import Values
 from tfprep.parser.tensors import read_tensor
 
@@ -59,7 +59,11 @@ class PlacedFeatures:
                 size = Sample(payload, profile).size()
                 self._examples.append(_SizedExample(decode_example(payload), size))
 
-    def coordinates(self, names: Collection[str]) -> set[str]:
+    def among(self, names: Collection[str]) -> set[str]:
+        """Return those of `names` that have a place on the image, and so must move when it does."""
+        return self._coordinates(names) | set(filter(self._is_map, names))
+
+    def _coordinates(self, names: Collection[str]) -> set[str]:
         """Return those of `names` that hold positions on the image."""
         found = {name for name in names if _COORDINATES.search(name.lower())}
         found -= {name for name in found if _COUNT_OR_FLAG.search(name.lower())}
@@ -69,10 +73,6 @@ class PlacedFeatures:
             if y_name and self._lie_on_image(y_name, axis=0) and self._lie_on_image(x_name, axis=1):
                 found.update((x_name, y_name))
         return found.intersection(names)
-
-    def maps(self, names: Collection[str]) -> set[str]:
-        """Return those of `names` that cover the image, such as masks and depths, however they are stored."""
-        return {name for name in names if self._is_map(name)}
 
     def moves_an_image(self, recipes: Sequence[Recipe]) -> bool:
         """Return whether any sampled image would be moved. They may all have the size asked for already."""
@@ -98,6 +98,7 @@ class PlacedFeatures:
         return inside >= outside
 
     def _is_map(self, name: str) -> bool:
+        """Return whether a feature covers the image, as masks and depths do, however it is stored."""
         examples = self._holding(name)
         if not examples:
             return False

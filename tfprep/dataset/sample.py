@@ -15,7 +15,7 @@ from tfprep.images.bands import is_constant, looks_like_alpha
 from tfprep.images.colour import without_alpha
 from tfprep.images.decode import ImageInfo, decode, probe, raw_pixels
 from tfprep.images.encode import encode
-from tfprep.images.picture import Pixels
+from tfprep.images.picture import Numbers, Pixels
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
 from tfprep.parser.decode import as_array, read_message, stored_list
@@ -29,20 +29,21 @@ from tfprep.schema.labels import NO_CLASS, Classes, Label
 from tfprep.schema.objects import Objects
 
 
-def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int | None = None) -> Pixels:
+def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int | None = None) -> Numbers:
     """Return a raw image as [H, W, C], however its roles say that it is stored. Raises `DataError`.
 
     `size` and `channels` are what the record states. They are used only if nothing else gives the shape.
     """
     if roles.serialized:
         tensor = read_tensor(data)
-        if tensor is None or tensor.dtype != np.uint8 or tensor.ndim not in (2, 3):
-            raise DataError("its pixels are not a serialized uint8 tensor of two or three axes")
+        if tensor is None or tensor.dtype != roles.raw_type or tensor.ndim not in (2, 3):
+            raise DataError(f"its pixels are not a serialized {roles.raw_type} tensor of two or three axes")
         pixels = np.moveaxis(tensor, 0, -1) if roles.channels_first else tensor
-        return raw_pixels(pixels.tobytes(), pixels.shape[:2])
+        bands = np.atleast_3d(pixels).shape[2]
+        return raw_pixels(pixels.tobytes(), pixels.shape[:2], bands, roles.raw_type)
     if roles.raw_shape:
         size, channels = roles.raw_shape[:2], roles.raw_shape[2]
-    pixels = raw_pixels(data, size or (0, 0), channels)
+    pixels = raw_pixels(data, size or (0, 0), channels, roles.raw_type)
     if roles.channels_first:
         return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[:2]).transpose(1, 2, 0))
     return pixels

@@ -21,7 +21,7 @@ class RoleWarning(Code):
 
     STORED_BOXES_UNKNOWN = (
         "Nothing tells where the numbers in {names} lie on the image, so they are read as plain numbers. "
-        "To have them drawn and moved as boxes, store them as ymin, xmin, ymax and xmax."
+        "`tfprep convert --schema detection` makes boxes of one list that has four numbers for each."
     )
     MASK_IS_A_PICTURE = "Feature {name!r} holds colours or JPEGs, not class ids, so it is read as bytes."
     PIXELS_UNKNOWN = (

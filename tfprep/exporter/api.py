@@ -286,7 +286,7 @@ def _check_same_format(serving: ServingOptions, graph_name: str) -> None:
 
 def _open_dataset(data: "DataArg") -> "tuple[Data, Profile]":
     """Profile the splits as one, since one recipe and one list of classes must serve them all."""
-    from tfprep.dataset.profile import profile_of
+    from tfprep.dataset.profiling import profile_of
     from tfprep.dataset.resolve import open_data
 
     dataset = open_data(data)

@@ -10,7 +10,7 @@ from tfprep.images.colour import with_channels
 from tfprep.images.encode import tensorflow_reads
 from tfprep.images.formats import open_image
 from tfprep.images.jpeg import JpegFile
-from tfprep.images.picture import TOO_LARGE_TO_STORE, BadImageError, Pixels
+from tfprep.images.picture import TOO_LARGE_TO_STORE, BadImageError, Numbers, Pixels
 from tfprep.images.png import PngFile
 from tfprep.images.recipe import Size
 from tfprep.images.values import in_bytes
@@ -70,11 +70,13 @@ def decode_into(data: bytes | memoryview, pixels: Pixels) -> bool:
     return True
 
 
-def raw_pixels(data: bytes, size: Size, channels: int | None = None) -> Pixels:
-    """View row-major bytes as an image, whose channels by default follow from their length."""
-    stored_channels, rest = divmod(len(data), size[0] * size[1]) if min(size) > 0 else (0, 0)
+def raw_pixels(data: bytes, size: Size, channels: int | None = None, kind: str = "uint8") -> Numbers:
+    """View little-endian values, row by row, as an image. Its channels by default follow from their count."""
+    dtype = np.dtype(kind).newbyteorder("<")
+    band_bytes = size[0] * size[1] * dtype.itemsize
+    stored_channels, rest = divmod(len(data), band_bytes) if min(size) > 0 else (0, 0)
     allowed = (channels,) if channels else (1, 2, 3, 4)
     if rest or stored_channels not in allowed:
         shape = "x".join(map(str, (*size, channels) if channels else size))
-        raise DataError(f"its {len(data):,} bytes of pixels are not a uint8 image of {shape}")
-    return np.ndarray((*size, stored_channels), np.uint8, data)
+        raise DataError(f"its {len(data):,} bytes of pixels are not a {kind} image of {shape}")
+    return np.ndarray((*size, stored_channels), dtype, data)

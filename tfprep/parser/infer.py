@@ -10,7 +10,7 @@ from tfprep.diagnostics import Diagnostic, collecting
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example, read_message, stored_list
 from tfprep.parser.role_finding import find_roles
-from tfprep.parser.roles import Roles, is_per_object
+from tfprep.parser.roles import Converting, Roles, is_per_object
 from tfprep.parser.spec import FeatureSpec, Kind, Values
 from tfprep.protos.example import Feature
 
@@ -102,14 +102,14 @@ class Survey:
             self._kept.append(decode_example(payload))
             self._kept_bytes += len(payload)
 
-    def schema(self, pixels: FeatureSpec | None = None) -> Schema:
-        """Return what was found. `pixels` is the raw image, where the user states it."""
+    def schema(self, converting: Converting | None = None) -> Schema:
+        """Return what was found."""
         tallies = sorted({**self._lists, **self._features}.items())
         features = {name: tally.summary(name, self._records) for name, tally in tallies if tally.kinds}
         specs = {name: feature.spec for name, feature in features.items() if feature.steps is None}
         images = [name for name, feature in features.items() if feature.is_image]
         with collecting() as warnings:
-            roles, arrays = find_roles(specs, images, self._kept, pixels)
+            roles, arrays = find_roles(specs, images, self._kept, converting)
         features |= {name: replace(features[name], array=spec) for name, spec in arrays.items()}
         return Schema(self._records, features, roles, tuple(warnings))
 

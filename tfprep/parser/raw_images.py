@@ -6,7 +6,7 @@ noise, the convention holds: uint8, channels last, and square. Where they leave 
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
@@ -52,6 +52,11 @@ class RawLayout(NamedTuple):
     """The height, width and channels of the first image."""
     channels_first: bool = False
 
+    @property
+    def is_picture(self) -> bool:
+        """Whether the values are an image as they are: bytes, in no more than four channels."""
+        return self.type == "uint8" and self.shape[2] <= _MOST_CHANNELS
+
     def spec(self, name: str) -> FeatureSpec:
         """Return the spec that reads an image as it is stored."""
         height, width, channels = self.shape
@@ -60,28 +65,31 @@ class RawLayout(NamedTuple):
 
 
 def stated_layout(spec: FeatureSpec) -> RawLayout | None:
-    """Return the layout of the uint8 image that a spec describes, or None if it describes something else."""
-    if spec.type != "uint8" or not spec.is_raw or spec.is_variable or len(spec.shape) not in (2, 3):
+    """Return the layout of the bare pixels that a spec describes, or None if it describes something else."""
+    if not spec.is_raw or spec.is_variable:
         return None
-    first, second, third = (*spec.fixed_shape, 1)[:3]
-    if third <= _MOST_CHANNELS:
-        return RawLayout("uint8", (first, second, third))
-    if first <= _MOST_CHANNELS:
-        return RawLayout("uint8", (second, third, first), channels_first=True)
-    return None
+    return layout_of_shapes(spec.type, [spec.fixed_shape])
+
+
+def layout_of_shapes(kind: str, shapes: Collection[tuple[int, ...]]) -> RawLayout | None:
+    """Return the layout of arrays that are images. Their channels are the last axis, or a shorter first."""
+    if np.dtype(kind).kind not in "uif" or any(len(shape) not in (2, 3) or 0 in shape for shape in shapes):
+        return None
+    firsts, seconds, thirds = zip(*((*shape, 1)[:3] for shape in shapes), strict=True)
+    if max(thirds) > _MOST_CHANNELS and max(firsts) < min(*seconds, *thirds):
+        return RawLayout(kind, (seconds[0], thirds[0], firsts[0]), channels_first=True)
+    return RawLayout(kind, (firsts[0], seconds[0], thirds[0]))
 
 
 def example_spec(name: str, image: bytes, sizes: Sequence[StatedSize]) -> FeatureSpec | str:
     """Return a spec to show in a message. It fits the records if they state a size."""
-    if len(set(sizes)) > 1:
-        return FeatureSpec(name, "uint8")
     if sizes and min(sizes[0][:2]) > 0:
         height, width, _ = sizes[0]
         pixel_bytes, remainder = divmod(len(image), height * width)
-        if pixel_bytes == 2 and not remainder:
-            return FeatureSpec(name, "uint16", (height, width), stored="bytes")
         if pixel_bytes and not remainder:
-            return FeatureSpec(name, "uint8", (height, width, pixel_bytes))
+            kind, channels = ("uint16", ()) if pixel_bytes == 2 else ("uint8", (pixel_bytes,))
+            shape = (height, width, *channels) if len(set(sizes)) == 1 else (None,)
+            return FeatureSpec(name, kind, shape, stored="bytes")
     return f"{name}=uint8:HEIGHTxWIDTHxCHANNELS"
 
 
@@ -119,7 +127,7 @@ def _type_of_pixels(images: Sequence[bytes], pixel_bytes: int, channels: int | N
         return "uint8"
     evident = _evident_type(images)
     if evident is None:
-        is_rgba = channels is None and pixel_bytes == 4 and _has_alpha(images)
+        is_rgba = channels is None and pixel_bytes == 4 and _are_rgba(images)
         return "uint8" if is_rgba else None
     values, remainder = divmod(pixel_bytes, np.dtype(evident).itemsize)
     return evident if not remainder and channels in (None, values) else None
@@ -142,7 +150,7 @@ def unsized_layout(images: Sequence[bytes]) -> RawLayout | None:
         return _square_layout(kind, count)
 
     channels = min(_NEAR_LAGS, key=difference)
-    is_rgba = channels == 4 and kind == "uint8" and _has_alpha(images)
+    is_rgba = channels == 4 and kind == "uint8" and _are_rgba(images)
     if channels not in (1, 3) and not is_rgba:
         return None
     row_length = _row_length(difference, row_lengths, channels, count)
@@ -210,8 +218,11 @@ def _grey_or_planes(rows: _Numbers, kind: str) -> RawLayout | None:
     return RawLayout(kind, (height, width, 1))
 
 
-def _has_alpha(images: Sequence[bytes]) -> bool:
-    """Return whether every fourth byte is mostly opaque or clear, and often opaque."""
+def _are_rgba(images: Sequence[bytes]) -> bool:
+    """Return whether every fourth byte is mostly opaque or clear, and often opaque.
+
+    This asks whether bytes are RGBA at all. The high byte of a wider number is often 0, but seldom 255.
+    """
     alpha = np.frombuffer(_middles(images, 4), np.uint8)[3::4]
     opaque = np.mean(alpha == 255)
     clear = np.mean(alpha == 0)

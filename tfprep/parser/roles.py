@@ -3,6 +3,9 @@
 import re
 from dataclasses import dataclass
 
+from tfprep.box_formats import BoxFormat
+from tfprep.parser.spec import FeatureSpec
+
 _PER_OBJECT = re.compile(r"(^|/)(objects?|faces|bbox(es)?|boxes)(/|$)")
 
 
@@ -12,7 +15,7 @@ class Roles:
 
     image: str | None = None
     raw: bool = False
-    """Whether the image is uint8 pixels rather than a file."""
+    """Whether the image is pixels rather than a file."""
     raw_shape: tuple[int, int, int] | None = None
     """Height, width and channels of raw images. None where each record gives its own."""
     height: str | None = None
@@ -43,15 +46,30 @@ class Roles:
     channels_first: bool = False
     """Whether raw images are stored plane by plane, rather than pixel by pixel."""
 
+    raw_type: str = "uint8"
+    """The type of raw pixels. Any other is found only for `Converting`."""
+    box_format: BoxFormat = "yxyx"
+    """The order of a box's numbers, where one list has all four. Any other is only for `Converting`."""
+
     def by_feature(self) -> dict[str, str]:
         """Return the role of each feature that plays one, such as `image` or `boxes`."""
         role_of: dict[str, str] = {}
         for role, value in vars(self).items():
+            if role in ("raw_type", "box_format"):
+                continue
             names = value if isinstance(value, tuple) else [value]
             for name in names:
                 if isinstance(name, str):
                     role_of.setdefault(name, role)
         return role_of
+
+
+@dataclass(frozen=True)
+class Converting:
+    """Asks for the roles that convert can use, which include pixels of any type and boxes in any form."""
+
+    pixels: FeatureSpec | None = None
+    """The raw image, where the user states it."""
 
 
 def is_per_object(name: str) -> bool:

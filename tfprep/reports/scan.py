@@ -8,7 +8,8 @@ from functools import partial
 from itertools import islice
 from typing import NamedTuple, TypeVar
 
-from tfprep.dataset.profile import Profile, profile_of
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, ShardFile, listed_records, open_data
 from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError, counted, some_of

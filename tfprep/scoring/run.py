@@ -6,7 +6,8 @@ from typing import Any
 
 import numpy as np
 
-from tfprep.dataset.profile import Profile, profile_of
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, listed_records
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.sampling import all_payloads

@@ -78,7 +78,10 @@ FORMATS: dict[Format, FormatRow] = {
         opens_archives=True,
     ),
     "tfrecord": FormatRow(
-        "tfrecord", r"(?:\.(?:tfrec|record)|tfrecord|-of-\d{5})[^\0/]*", ("--feature",), reads_patterns=True
+        "tfrecord",
+        r"(?:\.(?:tfrec|record)|tfrecord|-of-\d{5})[^\0/]*",
+        ("--feature", "--box-format"),
+        reads_patterns=True,
     ),
 }
 

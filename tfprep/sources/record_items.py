@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.sample import raw_image
 from tfprep.errors import DataError
+from tfprep.images.picture import Numbers
 from tfprep.parser import keys
 from tfprep.parser.decode import decode_example, read_message, stored_list
 from tfprep.parser.encode import encode_example
@@ -169,7 +170,7 @@ class RecordPixels(_RecordValues, NumberRows):
     def identity(self) -> bytes:
         return identity_of(super().identity(), self.shape, self.roles.channels_first, self.conversion)
 
-    def read_numbers(self) -> NDArray[np.uint8]:
+    def read_numbers(self) -> Numbers:
         height, width, bands = self.stored_shape
         images = [raw_image(data, self.roles, (height, width), bands) for data in self._values()]
-        return np.array(images, np.uint8).reshape(-1, height, width, bands)
+        return np.array(images, self.roles.raw_type).reshape(-1, height, width, bands)

@@ -58,7 +58,8 @@ class RecordRowReader:
         uses_boxes = bool(roles.boxes) and not (uses_mask or uses_label)
         if not uses_mask:
             roles = replace(roles, mask=None)
-        if not uses_label:
+        labels_the_boxes = uses_boxes and not profile.counts_boxes
+        if not (uses_label or labels_the_boxes):
             roles = replace(roles, label=None, label_text=None)
         if not uses_boxes:
             roles = replace(roles, boxes=(), box_labels=None, box_texts=None)
@@ -71,7 +72,7 @@ class RecordRowReader:
         names_apply = profile.manifest or label_features & {None, roles.label, roles.box_labels}
         reads_ids = roles.label or roles.box_labels or roles.mask
         data = profile.data if names_apply and reads_ids else replace(profile.data, classes=Classes())
-        return cls(replace(profile, data=data, schema=replace(profile.schema, roles=roles)))
+        return cls(replace(profile, data=data).with_roles(roles))
 
     @cached_property
     def unread(self) -> list[str]:

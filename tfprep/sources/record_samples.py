@@ -8,7 +8,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfprep.dataset.profile import Profile, profile_of
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.splits import DEFAULT_SPLIT
@@ -17,12 +18,13 @@ from tfprep.diagnostics.sources import RecordWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.mask_files import MaskLegend, MaskReading
 from tfprep.parser import keys
-from tfprep.parser.spec import FeatureSpec
+from tfprep.parser.roles import Converting
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.labels import Classes, Label, Skeleton
 from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids, id_shifts, shifted
+from tfprep.sources.items import ArrayNumbers
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import Items, Labels, Origin, Part, RecordFacts, Source
 from tfprep.sources.objects import ObjectLists
@@ -37,7 +39,7 @@ BAD_RECORD = "record cannot be used"
 _MOST_UNNAMED_IDS = 25_000
 
 
-def profiles_of(source: Source, pixels: FeatureSpec | None = None) -> list[Profile]:
+def profiles_of(source: Source, converting: Converting | None = None) -> list[Profile]:
     """Return a profile for each part of a source of records. Raises `UsageError` if one has no images."""
     origins_by_split: dict[tuple[str, str | None], list[Origin]] = defaultdict(list)
     for part in source.parts:
@@ -46,7 +48,8 @@ def profiles_of(source: Source, pixels: FeatureSpec | None = None) -> list[Profi
     profiles = {}
     for (name, split), origins in origins_by_split.items():
         shards = {split or DEFAULT_SPLIT: tuple(origin.shard for origin in origins)}
-        profile = profile_of(Data(name, shards, origins[0].manifest, origins[0].classes), pixels=pixels)
+        data = Data(name, shards, origins[0].manifest, origins[0].classes)
+        profile = profile_of(data, converting=converting)
         if profile.unknown_pixels:
             raise UsageError(f"{origins[0].shard.location}: {profile.unknown_pixels}")
         if not profile.has_image:
@@ -222,7 +225,10 @@ class _Run:
         roles = self.reader.profile.roles
         shape = self.rows[0].shape
         if shape:
-            return RecordPixels(self.records, str(roles.image), names, roles, shape=shape)
+            numbers = None
+            if roles.raw_type != "uint8":
+                numbers = ArrayNumbers(self.records.name, roles.raw_type, shape[2])
+            return RecordPixels(self.records, str(roles.image), names, roles, shape=shape, numbers=numbers)
         sizes = np.array([row.image_bytes for row in self.rows])
         return RecordFiles(self.records, str(roles.image), names, sizes)
 

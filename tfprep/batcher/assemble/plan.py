@@ -26,8 +26,8 @@ from tfprep.images.geometry import plan_geometry
 from tfprep.images.png_block import MOST_FILE_BYTES, decode_block
 from tfprep.parser import keys
 from tfprep.parser.decode import decode_example
+from tfprep.parser.image_finding import raw_image_roles
 from tfprep.parser.parse import as_sequences
-from tfprep.parser.role_finding import raw_image_roles
 from tfprep.parser.roles import is_per_object
 from tfprep.parser.spec import FeatureSpec
 
@@ -201,7 +201,7 @@ def _plan_named_features(
     stated = [roles for roles in map(raw_image_roles, specs) if roles]
     if options.image_flags and not images and len(stated) == 1:
         name = str(stated[0].image)
-        as_stated = replace(profile, schema=replace(profile.schema, roles=stated[0]))
+        as_stated = profile.with_roles(stated[0])
         images[name], [parsed[name]] = _usual_image(as_stated, options, name)
     return BatchAssembler(
         specs=list(parsed.values()),

@@ -19,7 +19,7 @@ from tfprep.batcher.order.selection import RecordSelection, select
 from tfprep.batcher.order.shards import PinnedShard, pinned_split
 from tfprep.batcher.order.shares import share_of, with_counts, with_indexes
 from tfprep.batcher.order.streamed import StreamedReader, portion_runs
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, members_of
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.batches import OrderWarning

@@ -13,7 +13,7 @@ from tfprep.converter.history.digests import UNKNOWN, Aliases, Keys, digest, no_
 from tfprep.converter.history.receipts import Receipt
 from tfprep.converter.options import ConvertOptions
 from tfprep.dataset.manifest import Manifest, Shard
-from tfprep.dataset.profile import profile_of
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.dataset.sample import Sample
 from tfprep.dataset.splits import DEFAULT_SPLIT

@@ -8,11 +8,16 @@ from tfprep.dataset.combining import joined_recipe, recipe_difference
 from tfprep.dataset.manifest import Manifest
 from tfprep.dataset.placed import PlacedFeatures
 from tfprep.dataset.profile import Profile
-from tfprep.errors import DataError, some_of
+from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.compose import followed_by
 from tfprep.images.recipe import Recipe
-from tfprep.schema.table import SCHEMAS
+from tfprep.parser.roles import Converting
+from tfprep.parser.spec import FeatureSpec
+from tfprep.schema.table import SCHEMAS, RecordSchema
+from tfprep.sources.boxes.stored_lists import with_box_format
 from tfprep.sources.model import Source
+from tfprep.sources.options import SourceOptions
+from tfprep.sources.record_rows import RecordRowReader
 from tfprep.sources.record_samples import as_samples, profiles_of
 from tfprep.sources.relabel import as_one_dataset
 
@@ -21,23 +26,28 @@ _FROM_THE_ORIGINALS = (
 )
 
 
-def resolve_records(source: Source, options: ConvertOptions) -> tuple[Source, ConvertOptions]:
+def resolve_records(
+    source: Source, options: ConvertOptions, reading: SourceOptions
+) -> tuple[Source, ConvertOptions]:
     """Return records as one dataset to copy, or as samples if the options ask for more than a copy.
 
     The records' own settings fill in the options that were not given.
     """
-    if not options.needs_samples:
+    if not (options.needs_samples or reading.feature or reading.box_format):
         return as_one_dataset(source), options
-    profiles = profiles_of(source, options.pixels)
+    profiles = _profiles(source, reading)
     name = options.schema or _usual_schema(profiles, options)
     schema = SCHEMAS[name]
-    unmoved = _unmoved_maps(profiles, options.recipe)
-    if unmoved and not options.schema:
+    if schema.has_boxes or reading.box_format:
+        profiles = with_box_format(profiles, reading.box_format)
+    stranded = _stranded_features(profiles, schema, options.recipe)
+    if stranded and not options.schema:
         raise DataError(
-            f"{some_of(unmoved)} has a value for each pixel, and cannot follow the image to its new size. "
-            f"Store masks as PNG files, or give --schema {name} to convert without it."
+            f"{profiles[0].data.name}: the values of {some_of(stranded)} have places on the image, and "
+            "cannot follow it into the new records. Store masks as PNG files, and points as the keypoints of "
+            f"boxes. To convert without them, give --schema {name}."
         )
-    source = as_samples(source, profiles, schema, {*schema.reserved_names, *unmoved})
+    source = as_samples(source, profiles, schema, {*schema.reserved_names, *stranded})
     assert source.recorded
     manifests = {profile.data.name: profile.manifest for profile in profiles}
     is_same_schema = all(manifest and manifest.record_schema is schema for manifest in manifests.values())
@@ -54,14 +64,27 @@ def resolve_records(source: Source, options: ConvertOptions) -> tuple[Source, Co
     return replace(source, recorded=recorded), options
 
 
-def _unmoved_maps(profiles: Sequence[Profile], recipe: Recipe) -> list[str]:
-    """Return the features of other people's records that cover an image which the recipe moves."""
+def _profiles(source: Source, reading: SourceOptions) -> list[Profile]:
+    pixels = None if reading.feature is None else FeatureSpec.parse(reading.feature)
+    profiles = profiles_of(source, Converting(pixels))
+    if pixels and all(profile.manifest for profile in profiles):
+        raise UsageError(
+            f"--feature is for other people's records, and the manifest of {profiles[0].data.name} already "
+            "says how its images are stored. Leave it out."
+        )
+    return profiles
+
+
+def _stranded_features(profiles: Sequence[Profile], schema: RecordSchema, recipe: Recipe) -> list[str]:
+    """Return the features with a place on the image that would be lost, or kept as it moves."""
     names: set[str] = set()
-    for profile in {id(profile): profile for profile in profiles if not profile.manifest}.values():
+    splits = {(profile.data.name, profile.split): profile for profile in profiles if not profile.manifest}
+    for profile in splits.values():
         judge = PlacedFeatures(profile)
-        maps = judge.maps(profile.other_features)
-        if maps and judge.moves_an_image([recipe]):
-            names |= maps
+        placed = judge.among(profile.other_features)
+        if placed and not judge.moves_an_image([recipe]):
+            placed -= RecordRowReader.for_schema(profile, schema).columns.keys()
+        names |= placed
     return sorted(names)
 
 

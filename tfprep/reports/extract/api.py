@@ -4,7 +4,8 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from tfprep.arguments import checked_arguments
-from tfprep.dataset.profile import Profile, profile_of
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, DataArg, open_data
 from tfprep.dataset.sample import require_only_alpha_dropped
 from tfprep.diagnostics import collecting

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 
 from tfprep.dataset.combining import combined_manifest
 from tfprep.dataset.manifest import Manifest
-from tfprep.dataset.profile import Profile, stated_schema
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.profiling import stated_schema
 from tfprep.dataset.resolve import Data
 from tfprep.dataset.sample import Sample
 from tfprep.diagnostics import repeat, warn

@@ -5,7 +5,8 @@ import re
 import textwrap
 from collections.abc import Mapping, Sequence
 
-from tfprep.dataset.profile import Profile, profile_of
+from tfprep.dataset.profile import Profile
+from tfprep.dataset.profiling import profile_of
 from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.errors import DataError
 from tfprep.parser.infer import FeatureSummary

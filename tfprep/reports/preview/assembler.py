@@ -18,7 +18,7 @@ from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Size
-from tfprep.parser.role_finding import is_image_name
+from tfprep.parser.role_names import is_image_name
 from tfprep.parser.spec import FeatureSpec
 from tfprep.reports.drawing.tile import MARKED_THUMBNAIL_SIDE, as_pixels, shrunk
 from tfprep.reports.preview.sample import SampleView, Thumbnail

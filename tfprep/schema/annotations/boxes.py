@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.box_formats import are_pixels
+from tfprep.box_formats import BoxFormat, are_pixels, to_corners
 from tfprep.errors import DataError
 from tfprep.images.recipe import Size
 from tfprep.parser import keys
@@ -25,6 +25,7 @@ class Boxes(AnnotationKind):
     """A list for each corner, or one list that has all four for each box in turn."""
     kind: Kind = "float32"
     may_be_in_pixels: bool = False
+    box_format: BoxFormat = "yxyx"
 
     key = "boxes"
 
@@ -33,7 +34,7 @@ class Boxes(AnnotationKind):
         if not roles.boxes:
             return None
         kind: Kind = "int64" if roles.integer_boxes else "float32"
-        return cls(roles.boxes, kind, roles.may_be_in_pixels and len(roles.boxes) == 4)
+        return cls(roles.boxes, kind, roles.may_be_in_pixels, roles.box_format)
 
     @property
     def specs(self) -> tuple[FeatureSpec, ...]:
@@ -45,6 +46,8 @@ class Boxes(AnnotationKind):
             counts = ", ".join(f"{len(stored[name])} in {name!r}" for name in self.corners)
             raise DataError(f"it has coordinates that make no whole boxes: {counts}")
         boxes = np.stack(lists, axis=1).reshape(-1, 4)
+        if self.box_format != "yxyx":
+            boxes = to_corners(boxes.astype(np.float32), self.box_format)
         if self.kind == "int64" or (self.may_be_in_pixels and are_pixels(boxes)):
             boxes = (boxes / (*size, *size)).astype(np.float32)
             if are_pixels(boxes):

@@ -13,7 +13,7 @@ from tfprep.dataset.sampling import GLANCE, sample_payloads
 from tfprep.dataset.splits import split_of_file
 from tfprep.errors import DataError
 from tfprep.parser.decode import read_message, stored_list
-from tfprep.parser.role_finding import is_filename
+from tfprep.parser.role_names import is_filename
 from tfprep.records.reader import last_payload
 from tfprep.sources.tables.split_column import suggested_split
 from tfprep.storage.location import for_each
