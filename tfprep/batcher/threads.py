@@ -176,11 +176,13 @@ class Coordinator:
             raise self._error
 
     def _wait(self, timeout: float | None) -> bool:
+        """Return whether every thread ended within `timeout` seconds."""
         if threading.current_thread() in self._threads:  # The others may be waiting for this one.
             return False
         deadline = None if timeout is None else time.monotonic() + timeout
         for thread in self._threads:
-            thread.join(None if deadline is None else max(0.0, deadline - time.monotonic()))
+            remaining = None if deadline is None else max(0.0, deadline - time.monotonic())
+            thread.join(remaining)
         return not any(thread.is_alive() for thread in self._threads)
 
 
@@ -217,6 +219,7 @@ class QueueRunner(Generic[_Task, _Result]):
         self._taken = 0
         self._turn_changed = threading.Condition()
         self._turn = 0
+        """The number of the task whose result is queued next."""
         self._early: deque[_Result] = deque()
         """Results that finished early, in order. The thread whose turn it is queues them after its own."""
         self._ended = False
@@ -265,8 +268,8 @@ class QueueRunner(Generic[_Task, _Result]):
         An early result that the queue will have room for is set aside, so that its thread need not wait.
         """
         with self._turn_changed:
-            is_next = turn == self._turn + len(self._early) + 1
-            if is_next and len(self._queue) + len(self._early) < self._queue._capacity:
+            follows_early_results = turn == self._turn + len(self._early) + 1
+            if follows_early_results and len(self._queue) + len(self._early) < self._queue._capacity:
                 self._early.append(result)
                 return True
         self._await_turn(turn)
