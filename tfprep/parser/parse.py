@@ -16,16 +16,15 @@ from tfprep.byte_ranges import ByteRanges
 from tfprep.errors import DataError, UsageError
 from tfprep.parser.columns import (
     Column,
-    MismatchError,
-    RowError,
     column_of_block,
     column_of_single_values,
     columns_of_messages,
     defaults,
-    padded,
 )
 from tfprep.parser.decode import NOT_AN_EXAMPLE, read_message
 from tfprep.parser.layout import ExampleLayout
+from tfprep.parser.mismatch import MismatchError, RowError
+from tfprep.parser.padding import padded
 from tfprep.parser.single_values import SingleValues, read_single_values
 from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
 from tfprep.parser.wire import row_bytes

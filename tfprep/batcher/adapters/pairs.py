@@ -11,7 +11,8 @@ from tfprep.batcher.assemble.assembler import BOX_LABELS, LABEL, MULTI_HOT, TARG
 from tfprep.batcher.options import ContentOptions
 from tfprep.batcher.order.epochs import RecordOrder
 from tfprep.errors import UsageError
-from tfprep.parser.columns import Column, padded
+from tfprep.parser.columns import Column
+from tfprep.parser.padding import padded
 from tfprep.schema.annotations.masks import ObjectMasks, SemanticMask
 
 

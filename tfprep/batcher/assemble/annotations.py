@@ -12,7 +12,8 @@ from tfprep.errors import DataError
 from tfprep.images.geometry import Geometry
 from tfprep.images.id_maps import move_ids
 from tfprep.images.recipe import Size
-from tfprep.parser.columns import Column, RowError
+from tfprep.parser.columns import Column
+from tfprep.parser.mismatch import RowError
 from tfprep.parser.spec import FeatureSpec, object_column
 from tfprep.schema.annotations.features import ObjectFeatures
 from tfprep.schema.annotations.kind import Annotation

@@ -7,12 +7,8 @@ from typing import Self, TypeAlias
 import numpy as np
 
 from tfprep.batcher.assemble.annotations import AnnotationReader, formatted_boxes, stacked
-from tfprep.batcher.assemble.images import (
-    ImageReader,
-    model_input,
-    padded_images,
-    require_one_shape,
-)
+from tfprep.batcher.assemble.image_layout import model_input, padded_images, require_one_shape
+from tfprep.batcher.assemble.images import ImageReader
 from tfprep.batcher.assemble.small_files import SmallFiles
 from tfprep.batcher.assemble.transform import SampleTransform, TransformError
 from tfprep.batcher.buffers import BufferPool
@@ -21,8 +17,10 @@ from tfprep.batcher.order.chunk import CheckStop, RecordChunk, SampleSeeds
 from tfprep.box_formats import BoxFormat, BoxUnits
 from tfprep.errors import DataError, UsageError
 from tfprep.images.normalize import Normalization
-from tfprep.parser.columns import Column, MismatchError, RowError, padded
+from tfprep.parser.columns import Column
 from tfprep.parser.keys import NO_LABEL
+from tfprep.parser.mismatch import MismatchError, RowError
+from tfprep.parser.padding import padded
 from tfprep.parser.parse import Parser
 from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.annotations.boxes import Boxes

@@ -11,20 +11,20 @@ from tfprep.batcher.assemble.small_files import SmallFiles
 from tfprep.batcher.buffers import BufferPool
 from tfprep.batcher.order.chunk import CheckStop, SampleSeeds
 from tfprep.dataset.sample import raw_image
-from tfprep.errors import DataError, UsageError
+from tfprep.errors import DataError
 from tfprep.images.augment import Augmentation
 from tfprep.images.block_moves import move_block
 from tfprep.images.colour import with_channels
 from tfprep.images.decode import decode, decode_into
-from tfprep.images.geometry import Geometry, Window, plan_geometry
+from tfprep.images.geometry import Geometry, plan_geometry
 from tfprep.images.jpeg_parts import JpegFrame
-from tfprep.images.normalize import Normalization
 from tfprep.images.picture import Pixels
 from tfprep.images.recipe import Recipe, Size
 from tfprep.images.resize import Resizer, Step, lent_resizer, run
 from tfprep.images.transform import decode_buffer, paint_steps
 from tfprep.iterables import batched
-from tfprep.parser.columns import Column, RowError
+from tfprep.parser.columns import Column
+from tfprep.parser.mismatch import RowError
 from tfprep.parser.roles import Roles
 from tfprep.parser.spec import object_column
 
@@ -113,7 +113,8 @@ class ImageReader:
         assert self.recipe and self.augment  # noqa: PT018
         size = block.shape[1], block.shape[2]
         moved = self._buffers.take(block.shape)
-        move_block(block, *self.augment.plan_moves(seeds.texts), self.recipe.pad_value, moved)
+        moves = self.augment.plan_moves(seeds.texts)
+        move_block(block, *moves, self.recipe.pad_value, moved)
         return BatchImages(moved, lambda row: self.geometry(size, seeds.texts[row]))
 
     def _decoded_block(self, files: Sequence[_Stored]) -> Pixels | None:
@@ -124,8 +125,10 @@ class ImageReader:
         block = self.small_files.decode(small)
         if block is None:
             return None
-        tall = with_channels(block.reshape(-1, *block.shape[2:]), self.channels or block.shape[3])
-        return tall.reshape(*block.shape[:3], -1)
+        count, height, width, channels = block.shape
+        tall_image = block.reshape(count * height, width, channels)
+        tall_image = with_channels(tall_image, self.channels or channels)
+        return tall_image.reshape(count, height, width, -1)
 
     def pixels(self, row: int, image: _Stored) -> Pixels:
         """Return the whole image as grey or RGB. Raises `RowError`."""
@@ -153,7 +156,7 @@ class _BatchPainter:
         """Fill the stack, and return the geometry of each image."""
         rows = range(len(self.stored))
         for group in batched(rows, _PLANNED_AT_ONCE):
-            plans = list(map(self._planned, group))
+            plans = list(map(self._plan_row, group))
             for row, (decode_part, steps) in zip(group, plans, strict=True):
                 check_stop()
                 if steps is None or (decode_part and not decode_part()):
@@ -161,7 +164,7 @@ class _BatchPainter:
                 run(steps)
         return [self._geometries[row] for row in rows]
 
-    def _planned(self, row: int) -> tuple[Callable[[], bool] | None, list[Step] | None]:
+    def _plan_row(self, row: int) -> tuple[Callable[[], bool] | None, list[Step] | None]:
         """Return a fast JPEG decode, which returns False if it fails, and the steps to run after it.
 
         Raw pixels need no decode. Any other file gets neither, since its size is unknown until it is decoded.
@@ -175,70 +178,26 @@ class _BatchPainter:
         # A reduced decode changes the pixels a little. Only a random crop allows that: serving never has one.
         augment = self.reader.augment
         may_reduce = bool(augment and augment.crop)
-        geometry = self._plan(row, frame.size)
+        geometry = self._plan_geometry(row, frame.size)
         part = frame.part(image, geometry, self.reader.channels, may_reduce=may_reduce)
         pixels = decode_buffer(self.resizer, part.geometry, part.shape)
         return partial(part.decode_into, pixels), self._steps(row, pixels, part.geometry)
 
     def _steps(self, row: int, pixels: Pixels, geometry: Geometry | None = None) -> list[Step]:
+        """Return the steps that paint `pixels` into the stack. `geometry` is planned if not given."""
         height, width, channels = pixels.shape
-        geometry = geometry or self._plan(row, (height, width))
-        canvas = self.stack.blank(row, (*geometry.canvas, self.reader.channels or min(channels, 3)))
+        geometry = geometry or self._plan_geometry(row, (height, width))
+        canvas_channels = self.reader.channels or min(channels, 3)
+        canvas = self.stack.blank(row, (*geometry.canvas, canvas_channels))
         pad_value = self.reader.recipe.pad_value if self.reader.recipe else 0
         return paint_steps(pixels, self.resizer, geometry, canvas, pad_value)
 
-    def _plan(self, row: int, source: Size) -> Geometry:
-        geometry = self.reader.geometry(source, self.seeds.texts[row] if self.reader.augment else None)
+    def _plan_geometry(self, row: int, source: Size) -> Geometry:
+        seed = self.seeds.texts[row] if self.reader.augment else None
+        geometry = self.reader.geometry(source, seed)
         assert geometry, "a painter's reader has a recipe"
         self._geometries[row] = geometry
         return geometry
-
-
-def require_one_shape(pixels: Column) -> None:
-    """Raise `RowError` for the first image whose shape differs from that of the batch's first."""
-    if pixels.dtype != object:
-        return
-    first = pixels[0].shape
-    row, shape = next((row, image.shape) for row, image in enumerate(pixels) if image.shape != first)
-    advice = "Give channels=3." if shape[:2] == first[:2] else "Give size= to resize them, or pad=True."
-    shapes = ["x".join(map(str, sides)) for sides in (shape, first)]
-    raise RowError(row, f"has a {shapes[0]} image, in a batch that starts with a {shapes[1]} one. {advice}")
-
-
-def padded_images(pixels: Column) -> tuple[Column, list[Geometry]]:
-    """Put each image at the top left of a black canvas that holds the largest."""
-    if pixels.dtype != object:
-        return pixels, []
-    height, width, channels = np.max([image.shape for image in pixels], axis=0).tolist()
-    canvas = np.zeros((len(pixels), height, width, channels), pixels[0].dtype)
-    geometries = []
-    for row, image in enumerate(pixels):
-        whole = Window(0, 0, *image.shape[:2])
-        canvas[row, : whole.height, : whole.width] = with_channels(image, channels)
-        geometries.append(Geometry((whole.height, whole.width), whole, whole, (height, width)))
-    return canvas, geometries
-
-
-def model_input(
-    pixels: Column, normalization: Normalization | None, channels_first: bool, buffers: BufferPool
-) -> Column:
-    """Return images of [N, H, W, C] with the values and the order of axes that a model takes."""
-    if pixels.dtype == object:
-        return object_column(
-            model_input(image[None], normalization, channels_first, buffers)[0] for image in pixels
-        )
-    ordered = np.moveaxis(pixels, 3, 1) if channels_first else pixels
-    if normalization is None:
-        return np.ascontiguousarray(ordered)
-    if pixels.dtype != np.uint8:
-        raise UsageError(
-            f"normalize takes uint8 pixels, and transform returned {pixels.dtype}. "
-            "Scale them in only one of the two."
-        )
-    normalization.check_channels(pixels.shape[3])
-    values = buffers.take((4 * pixels.size,)).view(np.float32).reshape(ordered.shape)
-    normalization.apply_into(pixels, values, channels_first)
-    return values
 
 
 class _ImageStack:
@@ -253,14 +212,14 @@ class _ImageStack:
         self._mixed = False
 
     def put(self, row: int, pixels: Pixels) -> None:
-        if self._is_dense_with(pixels.shape):
+        if self._stays_dense_with(pixels.shape):
             self.blank(row, pixels.shape)[:] = pixels
         else:
             self._images[row] = pixels
 
     def blank(self, row: int, shape: tuple[int, ...]) -> Pixels:
         """Return this row's image, for the caller to fill."""
-        if self._is_dense_with(shape) and self._dense is not None:
+        if self._stays_dense_with(shape) and self._dense is not None:
             self._images[row] = self._dense[row]
         else:
             self._images[row] = np.empty(shape, np.uint8)
@@ -281,7 +240,8 @@ class _ImageStack:
             return object_column(self._images[row] for row in range(self._count))
         return self._dense
 
-    def _is_dense_with(self, shape: tuple[int, ...]) -> bool:
+    def _stays_dense_with(self, shape: tuple[int, ...]) -> bool:
+        """Note an image's shape, and return whether all so far share it. The first allocates the batch."""
         if self._dense is None:
             self._dense = self._buffers.take((self._count, *shape), aligned=self._aligned)
         self._mixed |= shape != self._dense.shape[1:]
@@ -289,7 +249,7 @@ class _ImageStack:
 
 
 def _raw_images(stored: Column, roles: Roles, sides: Sequence[Column]) -> Column:
-    """Shape raw bytes as uint8 [N, H, W, C], or as a ragged array. Their length tells the channels."""
+    """Shape raw bytes as uint8 [N, H, W, C], or as a ragged array. Their length gives the channels."""
     sizes = list(zip(*(side.tolist() for side in sides), strict=True))
 
     def image(row: int) -> Pixels:
