@@ -48,7 +48,7 @@ _RANGE = re.compile(r"range\s+(?P<values>\S+)(?:\s+bands=(?P<bands>\S+))?")
 _SPLIT_LINES = ("group", "sample", "seed", "split")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
 _LINE_END = re.compile(r"\r\n?|\n")
-_SAMPLES_OF_A_CLASS = 16
+_MOST_LISTED_SAMPLES = 16
 _LINES_AT_ONCE = 10_000
 
 
@@ -73,7 +73,7 @@ class LockFile:
         text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if self._entry else ""
         self._lines = [line.strip() for line in _LINE_END.split(text)]
         self._line_end = "\r\n" if "\r\n" in text else "\n"
-        self._parsed = _Parser(str(file))
+        self._parsed = _LockParser(str(file))
         if text.strip():
             self._parsed.read(self._lines)
         self.decisions = Decisions(str(file), self._parsed.classes(), self._parsed.assignments())
@@ -82,14 +82,17 @@ class LockFile:
 
     def update(self, classes: KnownClasses, divided: DividedSamples | None, recipe: Recipe | None) -> None:
         """Write what a run has decided. An unchanged file keeps its time, so that Make rebuilds nothing."""
-        lines = set(self._class_lines(classes if classes.listed else self.decisions.classes))
+        if not classes.listed:
+            classes = self.decisions.classes
+        lines = set(self._class_lines(classes))
         if recipe and recipe.value_range:
             lines.add(_range_line(recipe))
         if divided:
             lines.update(self._split_lines(divided))
         else:
             lines.update(line for line in self._lines if line.startswith(_SPLIT_LINES))
-        lines.update(line for line in self._lines if line[:1] == "#" and not line.startswith(_HEADER_START))
+        comments = [line for line in self._lines if line[:1] == "#" and not line.startswith(_HEADER_START)]
+        lines.update(comments)
         ordered = [HEADER, *sorted(lines)]
         if self.file.stat() != self._entry:
             raise DataError(f"{self.file} changed during the run. Run convert again.")
@@ -106,13 +109,14 @@ class LockFile:
         """Yield a line for each class. Lines change as seldom as possible, to avoid merge conflicts."""
         earlier = self.decisions.classes
         old_samples = dict(zip(earlier.listed.ids, earlier.members(), strict=True))
-        still_labelled = set(earlier.digests[np.isin(earlier.digests, classes.digests)].tolist())
+        is_still_labelled = np.isin(earlier.digests, classes.digests)
+        still_labelled = set(earlier.digests[is_still_labelled].tolist())
         rows = zip(classes.listed.ids, classes.listed.names, classes.members(), strict=True)
-        for number, name, members in rows:
-            line = f"class {_quoted(name)} {number}"
+        for class_id, name, members in rows:
+            line = f"class {_quoted(name)} {class_id}"
             if name in classes.numbers:
                 line += f" number={classes.numbers[name]}"
-            listed = old_samples[number].tolist() if number in old_samples else []
+            listed = old_samples[class_id].tolist() if class_id in old_samples else []
             samples = _samples_to_list(listed, members, still_labelled)
             if samples:
                 line += " samples=" + ",".join(f"{digest:016x}" for digest in samples)
@@ -145,7 +149,7 @@ def _samples_to_list(listed: list[int], members: Keys, still_labelled: Container
     class. Otherwise new ones are chosen.
     """
     member_set = set(members.tolist())
-    fresh = sorted(member_set)[:_SAMPLES_OF_A_CLASS]
+    fresh = sorted(member_set)[:_MOST_LISTED_SAMPLES]
     if 2 * len(member_set.intersection(listed)) < len(fresh):
         return fresh
     return [digest for digest in listed if digest in member_set or digest not in still_labelled]
@@ -171,13 +175,13 @@ def _quoted(name: str) -> str:
 
 
 @dataclass
-class _Parser:
+class _LockParser:
     where: str
     names: list[str] = field(default_factory=list)
     """The names of the samples."""
     recipe: Recipe | None = None
-    _rows: dict[tuple[str, int], tuple[str, int, int]] = field(default_factory=dict)
-    """The split, group and line of each name and digest."""
+    _samples: dict[tuple[str, int], tuple[str, int, int]] = field(default_factory=dict)
+    """Maps a sample's name and digest to its split, group and line number."""
     _classes: dict[int, str] = field(default_factory=dict)
     _numbers: dict[str, int] = field(default_factory=dict)
     _members: set[tuple[int, int]] = field(default_factory=set)
@@ -193,60 +197,71 @@ class _Parser:
                 f"--lock would replace {self.where}, which is no lock file of tfprep's. "
                 "Name a new file, such as splits.lock."
             )
-        if not versions <= {f"{_HEADER_START}{version}" for version in range(1, _VERSION + 1)}:
+        known_versions = {f"{_HEADER_START}{version}" for version in range(1, _VERSION + 1)}
+        if not versions <= known_versions:
             raise DataError(f"{self.where} was written by a later tfprep. Upgrade tfprep.")
         self._is_first_version = versions == {f"{_HEADER_START}1"}
-        for number, line in enumerate(lines, 1):
+        for line_number, line in enumerate(lines, 1):
             if line and not line.startswith("#"):
                 try:
-                    self._read_line(line, number)
+                    self._read_line(line, line_number)
                 except json.JSONDecodeError:
-                    raise self._fault(number, "has a name that is no JSON string. Correct it.") from None
-        self.names = [name for name, _ in self._rows]
+                    raise self._error(line_number, "has a name that is no JSON string. Correct it.") from None
+        self.names = [name for name, _ in self._samples]
 
-    def _read_line(self, line: str, number: int) -> None:
+    def _read_line(self, line: str, line_number: int) -> None:
         if match := _SAMPLE.fullmatch(line):
             name = json.loads(match["name"])
             digest = int(match["digest"] or "0", 16)
             group = int(match["group"] or "0", 16)
-            split, _, first_line = self._rows.setdefault((name, digest), (match["split"], group, number))
-            if name and split != match["split"]:
+            stated = match["split"], group, line_number
+            first_split, _, first_line = self._samples.setdefault((name, digest), stated)
+            if name and first_split != match["split"]:
                 conflict = f"gives {name!r} another split than line {first_line}. Delete one of them."
-                raise self._fault(number, conflict)
+                raise self._error(line_number, conflict)
         elif match := _CLASS.fullmatch(line):
-            self._read_class(match, number)
+            self._read_class(match, line_number)
         elif match := _GROUPING.fullmatch(line):
             self._grouping[f"--{match['flag']}"] = json.loads(match["name"])
         elif match := _RANGE.fullmatch(line):
-            self._read_range(match, number)
+            self._read_range(match, line_number)
         elif match := _SETTING.fullmatch(line):
-            if self._settings.setdefault(match["key"], match["value"]) != match["value"]:
-                raise self._fault(number, f"is a second `{match['key']}` line. Keep one side's whole file.")
+            self._read_setting(match, line_number)
         elif line.startswith(_CONFLICT):
-            raise self._fault(number, "marks a merge conflict. Delete the marks, and keep both sides' lines.")
+            raise self._error(
+                line_number, "marks a merge conflict. Delete the marks, and keep both sides' lines."
+            )
         else:
-            raise self._fault(number, f"cannot be read: {line[:80]!r}. Correct it, or restore the file.")
+            raise self._error(line_number, f"cannot be read: {line[:80]!r}. Correct it, or restore the file.")
 
-    def _read_class(self, match: re.Match[str], number: int) -> None:
+    def _read_class(self, match: re.Match[str], line_number: int) -> None:
         name = printable(json.loads(match["name"]))
         class_id = int(match["id"])
         other = self._classes.setdefault(class_id, name)
         if other != name:
-            free = "Give one of them the next free id."
-            raise self._fault(number, f"gives the id {class_id} to {name!r}, and {other!r} has it. {free}")
+            advice = "Give one of them the next free id."
+            raise self._error(
+                line_number, f"gives the id {class_id} to {name!r}, and {other!r} has it. {advice}"
+            )
         if match["number"]:
             self._numbers[name] = int(match["number"])
         if match["samples"]:
             self._members.update((int(digest, 16), class_id) for digest in match["samples"].split(","))
 
-    def _read_range(self, match: re.Match[str], number: int) -> None:
+    def _read_range(self, match: re.Match[str], line_number: int) -> None:
         try:
             recipe = Recipe(value_range=parse_value_range(match["values"]), bands=parse_bands(match["bands"]))
         except UsageError:
-            raise self._fault(number, "is not like `range 0:4095`. Correct it, or delete it.") from None
+            raise self._error(line_number, "is not like `range 0:4095`. Correct it, or delete it.") from None
         if self.recipe not in (None, recipe):
-            raise self._fault(number, "is a second `range` line. Keep one of them.")
+            raise self._error(line_number, "is a second `range` line. Keep one of them.")
         self.recipe = recipe
+
+    def _read_setting(self, match: re.Match[str], line_number: int) -> None:
+        key, value = match.group("key", "value")
+        first_value = self._settings.setdefault(key, value)
+        if first_value != value:
+            raise self._error(line_number, f"is a second `{key}` line. Keep one side's whole file.")
 
     def classes(self) -> KnownClasses:
         """Return the classes. An id whose line was deleted stays vacant, so that the others keep theirs."""
@@ -255,7 +270,8 @@ class _Parser:
             raise DataError(
                 f"{self.where}: its class ids leap to {ids[-1]}. Correct them, or restore the file."
             )
-        listed = Classes(tuple(self._classes.get(number, str(number)) for number in ids), ids.start)
+        names = tuple(self._classes.get(class_id, str(class_id)) for class_id in ids)
+        listed = Classes(names, ids.start)
         members = self._members or self._members_by_folder()
         digests = np.array([digest for digest, _ in members], np.uint64)
         places = np.array([class_id - ids.start for _, class_id in members], np.int64)
@@ -265,14 +281,14 @@ class _Parser:
         """Infer each class's samples from the folders in their names. Version 1 does not list them."""
         ids = {name: class_id for class_id, name in self._classes.items()}
         members = set()
-        for name, digest in self._rows:
+        for name, digest in self._samples:
             folders = [folder for folder in name.split("/")[:-1] if folder in ids]
             if folders and digest:
                 members.add((digest, ids[folders[0]]))
         return members
 
     def assignments(self) -> Assignments | None:
-        if not self._rows:
+        if not self._samples:
             return None
         try:
             shares = parse_fractions(self._settings["split"])
@@ -280,15 +296,15 @@ class _Parser:
         except (KeyError, UsageError):
             raise DataError(f"{self.where}: its `split` or `seed` line is lost. Restore the file.") from None
         places = {name: place for place, name in enumerate(shares)}
-        for split, _, number in self._rows.values():
+        for split, _, line_number in self._samples.values():
             if split not in places:
-                raise self._fault(number, f"names the split {split!r}. Use one of: {', '.join(places)}.")
+                raise self._error(line_number, f"names the split {split!r}. Use one of: {', '.join(places)}.")
         names = np.fromiter(map(text_key, self.names), np.uint64)
-        digests = np.fromiter((digest for _, digest in self._rows), np.uint64)
-        groups = np.fromiter((group for _, group, _ in self._rows.values()), np.uint64)
-        splits = np.fromiter((places[split] for split, _, _ in self._rows.values()), np.int64)
+        digests = np.fromiter((digest for _, digest in self._samples), np.uint64)
+        groups = np.fromiter((group for _, group, _ in self._samples.values()), np.uint64)
+        splits = np.fromiter((places[split] for split, _, _ in self._samples.values()), np.int64)
         rows = Assignments(shares, seed, names, digests, groups, splits, self._grouping)
         return rows.with_inferred_grouping() if self._is_first_version else rows
 
-    def _fault(self, number: int, text: str) -> DataError:
-        return DataError(f"{self.where}: line {number} {text}")
+    def _error(self, line_number: int, text: str) -> DataError:
+        return DataError(f"{self.where}: line {line_number} {text}")
