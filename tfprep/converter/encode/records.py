@@ -2,20 +2,18 @@
 
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from itertools import islice, repeat
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from xxhash import xxh3_128
 
+from tfprep.converter.encode.chunk import SampleChunk
 from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.digests import digest
-from tfprep.converter.history.drafts import Drafts
-from tfprep.converter.history.image_cache import CachedImage, ImageCache, cache_entry, cache_json
+from tfprep.converter.history.image_cache import CachedImage, cache_entry, cache_json
 from tfprep.converter.history.receipts import EncodeStats, ImageShape, unreadable
-from tfprep.converter.selection import Selection
 from tfprep.dataset.report import Note
 from tfprep.errors import TfprepError
 from tfprep.images.prepare import FilePreparer, Prepared, Rejected, prepare_pixels, was_scaled
@@ -31,51 +29,11 @@ from tfprep.text import storable
 UNLABELLED = Label(keys.NO_LABEL, "")
 """The class of a sample in an unlabelled split beside labelled ones, as in TensorFlow Datasets."""
 
-_LARGEST_IMAGE = MAX_RECORD_BYTES - 2**24
+_LARGEST_IMAGE = MAX_RECORD_BYTES - 2**24  # Leaves 16 MiB for the record's other features.
 
 
 class NoValueRangeError(TfprepError):
     """An image has more than 8 bits, and the plan has no range for it yet."""
-
-
-@dataclass(frozen=True)
-class SampleChunk:
-    """Detached samples, with everything needed to encode them."""
-
-    settings: EncodeSettings
-    samples: Selection
-    classes: Mapping[str, Label]
-    cached: ImageCache | None = None
-    drafts: Drafts | None = None
-    """`cached` and `drafts` only save work. They change no byte of the result."""
-
-    @classmethod
-    def of(cls, settings: EncodeSettings, samples: Selection, classes: Mapping[str, Label]) -> Self:
-        """Return a chunk with only the classes that these samples have: a dataset may have a million."""
-        labels = {label for part in samples.parts for label in part.labels.names()}
-        return cls(settings, samples, {label: classes[label] for label in sorted(labels) if label in classes})
-
-    def __getitem__(self, rows: slice) -> Self:
-        chunk = self.of(self.settings, self.samples[rows].detached(), self.classes)
-        cached = self.cached[rows] if self.cached else None
-        drafts = self.drafts[rows] if self.drafts else None
-        return replace(chunk, cached=cached, drafts=drafts)
-
-    def identity(self) -> bytes:
-        """Return a digest of all that decides the records' bytes, from the listing alone."""
-        state = xxh3_128(ascii((self.settings, self.classes)).encode())
-        state.update(self.samples.order.tobytes())
-        for part in self.samples.parts:
-            for items in part.items, part.masks:
-                if items:
-                    state.update(items.identity())
-            for numbers in part.labels.codes, part.ids, part.drawn_sizes:
-                state.update(b"" if numbers is None else numbers.tobytes())
-            state.update(ascii((part.labels.sets, part.extras)).encode())
-            if part.objects:
-                for piece in part.objects.contents():
-                    state.update(piece)
-        return state.digest()
 
 
 def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
@@ -91,6 +49,7 @@ def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
     for part in chunk.samples.parts:
         encoder.add(part, list(islice(cached, len(part))))
     records = chunk.samples.arrange(encoder.records)
+    cache_entries = chunk.samples.arrange(encoder.cache_entries)
     return b"".join(records), EncodeStats(
         sizes=np.fromiter(map(len, records), np.int64, len(records)),
         digests=np.array(encoder.digests, np.uint64)[chunk.samples.order],
@@ -98,7 +57,7 @@ def encode_chunk(chunk: SampleChunk) -> tuple[bytes, EncodeStats]:
         shapes=frozenset(encoder.shapes),
         notes=tuple(encoder.notes),
         formats=encoder.formats,
-        cache_entries=("\n".join([*chunk.samples.arrange(encoder.cache_entries), ""]),),
+        cache_entries=("\n".join([*cache_entries, ""]),),
         reused=encoder.reused,
     )
 
@@ -145,7 +104,8 @@ class _Encoder:
         else:
             self._add_images(part, cached)
         if not settings.is_annotated:
-            self._count_classes(part, np.fromiter(map(len, self.records[first:]), np.bool_))
+            is_stored = np.fromiter(map(len, self.records[first:]), np.bool_)
+            self._count_classes(part, is_stored)
 
     def _count_classes(self, part: Part, is_stored: NDArray[np.bool_]) -> None:
         counts = np.bincount(part.labels.codes[is_stored]).tolist()
@@ -182,7 +142,8 @@ class _Encoder:
             if settings.recipe.value_range is None and was_scaled(image):
                 raise NoValueRangeError(f"{name} has more than 8 bits. Give --value-range.")
             if isinstance(image, Rejected):
-                self._reject(name, key, image, cache_entry(key, cache_json(image), b"") if key else "")
+                entry = cache_entry(key, cache_json(image), b"") if key else ""  # An unread file has no key.
+                self._reject(name, key, image, entry)
                 continue
             features = _sample_features(schema, part, row, name, image.data)
             masks = None
@@ -209,8 +170,9 @@ class _Encoder:
                 self.shapes.add((image.height, image.width, image.channels))
             common, entry_json = shared
             record = frame(common.encode_with(features))
-            entry = cache_entry(key, cache_json(image, masks) if masks else entry_json, record)
-            self._append(record, key, entry)
+            if masks:
+                entry_json = cache_json(image, masks)
+            self._append(record, key, cache_entry(key, entry_json, record))
             self.formats[image.format] += 1
             self.reused += old is not None
 
@@ -246,6 +208,7 @@ class _Encoder:
         self._append(b"", key, entry)
 
     def _add_block(self, part: Part, items: PixelRows) -> None:
+        """Encode rows of pixels that are stored as they are, all at once."""
         pixels = items.read_block().reshape(len(items), -1)
         columns = {keys.RAW_IMAGE: pixels, **_raw_shape_features(*items.shape)}
         if self.settings.labelled:

@@ -13,7 +13,8 @@ import simplejpeg
 from xxhash import xxh3_128_hexdigest
 
 from tfprep import deflate
-from tfprep.converter.encode.records import SampleChunk, encode_chunk
+from tfprep.converter.encode.chunk import SampleChunk
+from tfprep.converter.encode.records import encode_chunk
 from tfprep.converter.encode.settings import EncodeSettings
 from tfprep.converter.history.receipts import EncodeStats, Receipt, crash_rejection
 from tfprep.converter.selection import slices_by_weight

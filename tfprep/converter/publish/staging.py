@@ -8,7 +8,7 @@ from functools import cache
 import numpy as np
 from xxhash import xxh3_128_hexdigest
 
-from tfprep.converter.encode.records import SampleChunk
+from tfprep.converter.encode.chunk import SampleChunk
 from tfprep.converter.encode.shards import ShardTask, codec_key, refuse_rejections, toolchain
 from tfprep.converter.history.destination import Destination
 from tfprep.converter.history.image_cache import ImageCache, uncompressed
