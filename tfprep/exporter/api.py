@@ -7,15 +7,14 @@ from typing import TYPE_CHECKING, Any
 
 from tfprep.arguments import checked_arguments
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.diagnostics import collecting, divided, repeat, warn
-from tfprep.diagnostics.export import ServingWarning
+from tfprep.diagnostics import collecting, divided, repeat
 from tfprep.errors import DataError, UsageError, require_at_least
 from tfprep.exporter.configs.find import read_configs
 from tfprep.exporter.gate import Gate, check_gate_options
-from tfprep.exporter.onnx.triton import CONFIG_FILE, FEWEST_VERSIONS, is_served_by_triton
 from tfprep.exporter.open_model import config_folders, open_model
 from tfprep.exporter.plan.config import configured_inputs, configured_outputs, require_agreement
 from tfprep.exporter.plan.export_plan import plan_export, plan_inputs
+from tfprep.exporter.plan.option_values import as_names, class_names, specs_with_defaults
 from tfprep.exporter.plan.options import (
     Activation,
     BoxOptions,
@@ -23,23 +22,20 @@ from tfprep.exporter.plan.options import (
     InputOptions,
     OutputOptions,
     RecipeOptions,
-    as_names,
-    class_names,
-    specs_with_defaults,
 )
-from tfprep.exporter.targets import BuiltVersion, Endpoints, OpenModel, ServingOptions
-from tfprep.exporter.versions import check_base, locate_extras, prune_versions, publish_version
+from tfprep.exporter.publish import prune, publish
+from tfprep.exporter.targets import Endpoints, OpenModel, ServingOptions
+from tfprep.exporter.versions import check_base, locate_extras
 from tfprep.images.normalize import ChannelOrder, Normalization, Normalize, NumbersArg
 from tfprep.images.recipe import Filter, Fit, SizeArg, parse_size
-from tfprep.models.card import CARD_NAME, EXTRA_DIR, Card, ModelTask
-from tfprep.models.find import GRAPH_FILE, ONNX_FILE, versions
+from tfprep.models.card import Card, ModelTask
 from tfprep.models.signature import Signature
 from tfprep.parser.spec import SpecsArg
 from tfprep.progress import Progress
 from tfprep.runners.devices import DeviceName
 from tfprep.scoring.metrics import ScoringOptions, gates_of
 from tfprep.storage.locate import locate
-from tfprep.storage.location import Location, PathArg
+from tfprep.storage.location import PathArg
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
@@ -163,20 +159,29 @@ def export(
     )
     specs = specs_with_defaults(features, feature_defaults)
     normalization = Normalization.from_options(normalize, mean, std, channel_order)
-    inputs = InputOptions(specs, constants or {}, recipe, normalization, batch_size, channel_order)
-    inputs = replace(inputs, allow_random=allow_random, trusts_normalization=normalize == "none")
-    scoring = ScoringOptions(split, gates_of(min_accuracy, min_f1, min_map, min_miou, max_mae), match_ids)
+    inputs = InputOptions(
+        features=specs,
+        constants=constants or {},
+        recipe=recipe,
+        normalization=normalization,
+        batch_size=batch_size,
+        channel_order=channel_order,
+        allow_random=allow_random,
+        trusts_normalization=normalize == "none",
+    )
+    gates = gates_of(min_accuracy, min_f1, min_map, min_miou, max_mae)
+    scoring = ScoringOptions(split, gates, match_ids)
     check_gate_options(scoring, has_data=data is not None)
     with collecting() as diagnostics:
         outputs = OutputOptions(
-            class_names(classes, text_encoding),
-            first_label,
-            activation,
-            top_k,
-            own_outputs,
-            task,
-            BoxOptions(boxes, scores, class_ids, count, box_format, box_units, head, min_score, iou),
-            tuple(as_names(targets)),
+            classes=class_names(classes, text_encoding),
+            first_label=first_label,
+            activation=activation,
+            top_k=top_k,
+            own_outputs=own_outputs,
+            task=task,
+            boxes=BoxOptions(boxes, scores, class_ids, count, box_format, box_units, head, min_score, iou),
+            targets=tuple(as_names(targets)),
             outputs_in_order=bool(output),
         )
         if model is None and data is None:
@@ -203,18 +208,14 @@ def export(
                 outputs = configured_outputs(outputs, configs)
                 if profile and outputs.described_classes and outputs.classes is None:
                     require_agreement(configs, profile, match_ids=match_ids)
-            tried = _after_trial(opened, profile, inputs)
+            tried = _tried_out(opened, profile, inputs)
             plan = plan_export(tried.description, profile, inputs, outputs)
             gate = None
             if dataset and scoring.gates:
                 gate = Gate(plan.card, dataset, scoring, progress)
             built = tried.build(plan, serving, profile)
-            folder = _publish(built, plan.card, serving, version, gate, progress)
-            if keep and triton:
-                keep = max(keep, FEWEST_VERSIONS)
-            pruned = (
-                prune_versions(folder, built.files.graph_name, keep, spare=tried.location) if keep else []
-            )
+            folder = publish(built, plan.card, serving, version, gate, progress)
+            pruned = prune(folder, built, serving, keep, spare=tried.location)
     warnings, remarks = divided(diagnostics)
     return ExportResult(
         path=str(folder),
@@ -225,7 +226,7 @@ def export(
         cleared_devices=built.cleared_devices,
         kept_devices=built.kept_devices,
         warmup=built.warmup,
-        pruned=tuple(map(str, pruned)),
+        pruned=pruned,
         serve_command=built.serve_command,
         curl_command=built.curl_command(folder),
         warnings=warnings,
@@ -234,54 +235,12 @@ def export(
     )
 
 
-def _after_trial(opened: OpenModel, profile: "Profile | None", inputs: InputOptions) -> OpenModel:
+def _tried_out(opened: OpenModel, profile: "Profile | None", inputs: InputOptions) -> OpenModel:
+    """Return the model as a trial run shows it to be, if its target makes one."""
     if opened.try_out is None:
         return opened
     with collecting():  # Drop these warnings: the final plan repeats them.
         return opened.try_out(lambda model: plan_inputs(model, profile, inputs))
-
-
-def _publish(
-    built: BuiltVersion,
-    card: Card,
-    serving: ServingOptions,
-    version: int | None,
-    gate: Gate | None,
-    progress: Progress | None,
-) -> Location:
-    """Write and check the version, then write the base's shared files. Return the version's directory."""
-    _check_same_format(serving, built.files.graph_name)
-    files = built.files.adding({f"{EXTRA_DIR}/{CARD_NAME}": card.to_bytes()})
-    files = files.adding(serving.asset_extra)
-    checks = []
-    if built.smoke_test:
-        checks.append(built.smoke_test)
-    if gate:
-        checks.append(gate.check)
-    folder = publish_version(serving.base, files, version, progress, checks)
-    for name, content in built.base_files.items():
-        (serving.base / name).write_bytes(content)
-    return folder
-
-
-def _check_same_format(serving: ServingOptions, graph_name: str) -> None:
-    """Refuse a version that the base's Triton could not load. Warn if the newest has another format."""
-    base = serving.base
-    is_onnx = graph_name == ONNX_FILE
-    if not serving.triton and is_served_by_triton(base):
-        cure = "Add --triton" if is_onnx else "Give each format a base of its own"
-        raise UsageError(
-            f"{base} is set up for Triton, which could not load this version. "
-            f"{cure}, or remove {base / CONFIG_FILE}."
-        )
-    existing = versions(base)
-    if not existing:
-        return
-    _, newest = existing[-1]
-    if is_onnx and (base / newest / GRAPH_FILE).is_file():
-        warn(ServingWarning.BASE_OF_SAVED_MODELS, base=base)
-    if not is_onnx and (base / newest / ONNX_FILE).is_file():
-        warn(ServingWarning.BASE_OF_ONNX_MODELS, base=base)
 
 
 def _open_dataset(data: "DataArg") -> "tuple[Data, Profile]":

@@ -19,7 +19,7 @@ from tfprep.exporter.plan.classifier import Classifier
 from tfprep.exporter.plan.detector import Detector
 from tfprep.exporter.plan.export_plan import ExportPlan, Head
 from tfprep.exporter.plan.input_plan import InputPlan
-from tfprep.exporter.plan.options import feature_dtype
+from tfprep.exporter.plan.option_values import feature_dtype
 from tfprep.exporter.plan.regressor import Regressor
 from tfprep.exporter.steps import (
     GraphGeometry,

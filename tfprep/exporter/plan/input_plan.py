@@ -13,7 +13,8 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.export import InputWarning
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.exporter.plan.image_input import ImageInput, plan_image, takes_images
-from tfprep.exporter.plan.options import InputOptions, feature_dtype, parse_value
+from tfprep.exporter.plan.option_values import feature_dtype, parse_value
+from tfprep.exporter.plan.options import InputOptions
 from tfprep.images.normalize import CHOICES, ChannelOrder, Normalization
 from tfprep.models.signature import (
     IMAGE_BYTES,

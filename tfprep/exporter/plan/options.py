@@ -1,8 +1,6 @@
 """The options of export, in one self-checking group for each step that reads them."""
 
-import json
-import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
@@ -12,11 +10,8 @@ from tfprep.images.normalize import ChannelOrder, Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
 from tfprep.models.card import ModelTask
 from tfprep.models.signature import Ending, EndingKind, ModelDescription
-from tfprep.parser.spec import FeatureSpec, SpecsArg, parse_specs
+from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.labels import Classes
-from tfprep.sources.class_names import read_class_names
-from tfprep.storage.locate import locate
-from tfprep.storage.location import PathArg
 
 if TYPE_CHECKING:
     from tfprep.dataset.profile import Profile
@@ -45,6 +40,7 @@ class RecipeOptions:
         self.applied_to(Recipe())  # A `Recipe` checks its values.
 
     def given(self) -> list[str]:
+        """Return the names of the fields that are set."""
         return [part.name for part in fields(self) if getattr(self, part.name) is not None]
 
     def overridden(self) -> list[str]:
@@ -63,7 +59,7 @@ class RecipeOptions:
     def applied_to(self, recipe: Recipe) -> Recipe:
         """Return `recipe` with these options set. Its short side is left out until the size is known."""
         kept = replace(recipe, short_side=None)
-        # A `max_side` that limits the longer side suits any short side. One that shrinks images does not.
+        # Beside a short side, `max_side` only caps the longer side, and stays. Alone, it sets the size.
         adds_short_side = self.short_side and not recipe.short_side
         if self.size or adds_short_side:
             kept = replace(kept, max_side=None)
@@ -72,7 +68,8 @@ class RecipeOptions:
         outgrows_short_side = self.short_side and recipe.size and max(recipe.size) > self.short_side
         if self.max_side or outgrows_short_side:
             kept = replace(kept, size=None)
-        return replace(kept, **{name: getattr(self, name) for name in self.given()})
+        given_values = {name: getattr(self, name) for name in self.given()}
+        return replace(kept, **given_values)
 
 
 @dataclass(frozen=True)
@@ -89,6 +86,7 @@ class InputOptions:
     described_recipe: Recipe | None = None
     """The recipe from the model's config. It overrides the dataset's."""
     described_by: str | None = None
+    """The config file that gave `described_recipe`."""
     normalized_by: str | None = None
     """The config file that gave the normalization, if no flag did."""
 
@@ -162,6 +160,7 @@ class OutputOptions:
     described_classes: Classes = field(default_factory=Classes)
     """The classes from the model's config. They override the dataset's."""
     described_by: str | None = None
+    """The config file that gave `described_classes`."""
     task_by: str | None = None
     """The config file that gave the task, if no flag did."""
     multi_label: bool = False
@@ -206,7 +205,8 @@ class OutputOptions:
     def known_classes(self, profile: "Profile | None") -> Classes:
         """Return the classes from the flags, else from the model's config, else from the dataset."""
         names = self.classes or self._stored_classes(profile).names
-        return Classes(names, self.known_first_label(profile) or 0)
+        first = self.known_first_label(profile) or 0
+        return Classes(names, first)
 
     def image_classes(self, profile: "Profile | None") -> Classes:
         """Return `known_classes` for a model without boxes, ignoring the classes of a dataset's boxes."""
@@ -248,37 +248,6 @@ class OutputOptions:
         return has_flags or self.task == "classify" or self.activation in ("softmax", "sigmoid")
 
 
-def as_names(given: str | Iterable[str] | None) -> list[str]:
-    if isinstance(given, str):
-        return [given]
-    return list(given or ())
-
-
-def specs_with_defaults(
-    features: SpecsArg | None, defaults: Mapping[str, object] | None
-) -> tuple[FeatureSpec, ...]:
-    specs = {spec.name: spec for spec in parse_specs(features or ())}
-    for name, value in (defaults or {}).items():
-        if name not in specs:
-            raise UsageError(
-                f"--feature-default names {name!r}, and --feature names {some_of(specs) or 'nothing'}."
-            )
-        specs[name] = replace(specs[name], default=parse_value(value, feature_dtype(specs[name])))
-    return tuple(specs.values())
-
-
-def class_names(classes: "PathArg | Sequence[str] | None", encoding: str | None) -> tuple[str, ...] | None:
-    """Return the names given, or those in a file, one a line. They may repeat, as two of ImageNet's do."""
-    if classes is None:
-        return None
-    if not isinstance(classes, str | os.PathLike):
-        names = tuple(map(str, classes))
-        if not names:
-            raise UsageError("The list of classes is empty. Give one name for each class, or None.")
-        return names
-    return read_class_names(locate(classes), may_repeat=True, encoding=encoding)
-
-
 def check_batch_size(size: int | None) -> None:
     _require_within("--batch-size", size, 1, _LARGEST_BATCH)
 
@@ -287,17 +256,3 @@ def _require_within(flag: str, value: int | None, least: int, most: int) -> None
     require_at_least(flag, value, least)
     if value is not None and value > most:
         raise UsageError(f"{flag} is {value}. It must be at most {most:,}.")
-
-
-def feature_dtype(spec: FeatureSpec) -> str:
-    return "string" if spec.type in ("bytes", "image") else spec.type
-
-
-def parse_value(value: object, dtype: str) -> object:
-    """Parse a value from the command line as JSON. It stays text if `dtype` is string, or it is not JSON."""
-    if not isinstance(value, str) or dtype == "string":
-        return value
-    try:
-        return json.loads(value.lower())
-    except (ValueError, RecursionError):
-        return value

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 from tfprep.arguments import checked_arguments
 from tfprep.errors import UsageError
 from tfprep.exporter.plan.input_plan import InputPlan
-from tfprep.exporter.plan.options import check_batch_size, feature_dtype
+from tfprep.exporter.plan.option_values import feature_dtype
+from tfprep.exporter.plan.options import check_batch_size
 from tfprep.exporter.steps import GraphGeometry
 from tfprep.exporter.tensorflow import ops
 from tfprep.exporter.tensorflow.graph import Graph, Tensor, types_attr

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 
 from tfprep.arguments import checked_arguments
 from tfprep.errors import UsageError, some_of
-from tfprep.exporter.plan.options import as_names
+from tfprep.exporter.plan.option_values import as_names
 from tfprep.exporter.steps import fit_shape
 from tfprep.exporter.targets import Endpoints
 from tfprep.exporter.tensorflow.graph import Tensor
