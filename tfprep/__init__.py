@@ -11,7 +11,7 @@ if TYPE_CHECKING:
     from tfprep.converter.api import convert
     from tfprep.exporter.api import export
     from tfprep.reports.api import inspect, verify
-    from tfprep.reports.diff import diff
+    from tfprep.reports.diff.api import diff
     from tfprep.reports.extract.api import extract
     from tfprep.reports.predict.api import predict
 
@@ -35,7 +35,7 @@ __version__ = VERSION
 _FUNCTION_MODULES = {
     "batches": "tfprep.batcher.api",
     "convert": "tfprep.converter.api",
-    "diff": "tfprep.reports.diff",
+    "diff": "tfprep.reports.diff.api",
     "extract": "tfprep.reports.extract.api",
     "predict": "tfprep.reports.predict.api",
     "export": "tfprep.exporter.api",

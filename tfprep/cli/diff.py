@@ -9,7 +9,7 @@ from tfprep.errors import counted, some_of
 from tfprep.text import printable
 
 if TYPE_CHECKING:
-    from tfprep.reports.diff import DatasetDiff
+    from tfprep.reports.diff.api import DatasetDiff
 
 EXAMPLE = "tfprep diff last-week/data build/data"
 
@@ -24,7 +24,7 @@ def command(
     quiet: bool = QUIET,
     version: bool = SHOW_VERSION,
 ) -> None:
-    from tfprep.reports.diff import diff
+    from tfprep.reports.diff.api import diff
 
     with output.progress("records", quiet=quiet) as progress:
         found = diff(old, new, progress=progress)
