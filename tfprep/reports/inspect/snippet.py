@@ -12,7 +12,8 @@ from tfprep.errors import DataError
 from tfprep.parser.infer import FeatureSummary
 from tfprep.records.compression import sniff
 from tfprep.records.reader import read_blocks
-from tfprep.reports.inspect.parse_function import ParseFunction, image_parser, plain_parser
+from tfprep.reports.inspect.image_parser import image_parser
+from tfprep.reports.inspect.parse_function import ParseFunction, plain_parser
 from tfprep.reports.inspect.totals import ImageSummary, Totals
 from tfprep.sources.splits.stored import in_stated_splits
 from tfprep.text import printable
