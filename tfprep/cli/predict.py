@@ -16,7 +16,8 @@ from tfprep.reports.extract import ExtractFormat
 from tfprep.text import for_json, printable, spreadsheet_cell
 
 if TYPE_CHECKING:
-    from tfprep.reports.predict.api import PredictionRow, PredictRun
+    from tfprep.reports.predict.api import PredictRun
+    from tfprep.reports.predict.rows import PredictionRow
 
 EXAMPLE = "tfprep predict build/serving new-photos/ --out answers.html > answers.csv"
 

@@ -2,15 +2,13 @@
 
 import tempfile
 from collections import deque
-from collections.abc import Callable, Generator, Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, closing
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache
-from itertools import chain, groupby
-from typing import Any, NamedTuple, TypeAlias, get_args
-
-import numpy as np
+from itertools import chain
+from typing import NamedTuple, get_args
 
 from tfprep.arguments import checked_arguments
 from tfprep.dataset.losses import SKIP_ADVICE, OnBad, is_over_budget
@@ -20,44 +18,25 @@ from tfprep.diagnostics.reports import PredictWarning
 from tfprep.errors import DataError, UsageError, counted, require_choice, require_share, some_of
 from tfprep.images.colour import on_white
 from tfprep.images.decode import decode
-from tfprep.images.prepare import Rejected, prepare_file
 from tfprep.images.recipe import Recipe
 from tfprep.iterables import batched
-from tfprep.models.exports import (
-    Answer,
-    BoxUnitsCheck,
-    Session,
-    answers_of,
-    batch_size_of,
-    filled,
-    open_export,
-)
-from tfprep.models.signature import (
-    EXAMPLES,
-    IMAGE_BYTES,
-    PREDICT_BYTES,
-    PREDICT_EXAMPLES,
-    RunError,
-    unbatched_outputs,
-)
+from tfprep.models.exports import Answer, BoxUnitsCheck, batch_size_of, open_export
+from tfprep.models.signature import PREDICT_EXAMPLES
 from tfprep.progress import Progress
 from tfprep.reports.drawing.document import MOST_TILES, Heading, Section, TileGrid
 from tfprep.reports.drawing.file import DrawingFile
 from tfprep.reports.drawing.tile import Palette, Tile
 from tfprep.reports.extract import ExtractFormat
 from tfprep.reports.extract.writer import Extraction
+from tfprep.reports.predict.answering import Answerer
 from tfprep.reports.predict.inputs import InputImage, NamedItems, list_images, read_images
+from tfprep.reports.predict.rows import PredictionRow, answer_row, error_row, row_key
 from tfprep.reports.predict.saving import AnswerSaver
 from tfprep.runners.cores import usable_cores
 from tfprep.sources.model import Payloads
 from tfprep.sources.opening.inputs import Inputs
 from tfprep.storage.locate import locate
-from tfprep.storage.location import PathArg
-
-PredictionRow: TypeAlias = dict[str, Any]
-"""`file`, and the export's outputs as lists, numbers and text. For a bad image, `file` and `error`."""
-
-_RESERVED_KEYS = ("file", "error")
+from tfprep.storage.location import Location, PathArg
 
 
 @checked_arguments
@@ -82,8 +61,9 @@ def predict(
     warnings.
     """
     rows: list[PredictionRow] = []
-    run = PredictRun(export, paths, PredictOptions(split, out, on_bad, save, format, min_score))
-    repeat(run.answer_all(rows.append, progress).warnings)
+    options = PredictOptions(split, out, on_bad, save, format, min_score)
+    result = PredictRun(export, paths, options).answer_all(rows.append, progress)
+    repeat(result.warnings)
     return rows
 
 
@@ -128,7 +108,7 @@ class PredictRun:
         if options.min_score is not None and not has_scores:
             raise UsageError("--min-score is for a detector, or for a classifier with --save. Drop it.")
         outputs = card.targets or self._export.signatures[PREDICT_EXAMPLES].outputs
-        self.outputs = list(map(_key_of, outputs))
+        self.outputs = list(map(row_key, outputs))
         self._tiles: list[Tile] = []
         self._palette = Palette(card.classes)
         self._box_units = BoxUnitsCheck(card)
@@ -161,27 +141,33 @@ class PredictRun:
                 progress("loading the model", 0, None)
             session = stack.enter_context(self._export.load())
             threads = stack.enter_context(ThreadPoolExecutor(usable_cores()))
+            answerer = Answerer(session, self.card, self._decoding, threads)
             size = batch_size_of(session.signatures[PREDICT_EXAMPLES], self.card)
-            for batch in batched(chain.from_iterable(map(read_images, listed)), size):
-                for _, alike in groupby(threads.map(self._prepare, batch), self._is_sent_as_example):
-                    for image, answer in self._answer_batch(session, list(alike)):
-                        take_row(self._row(image, answer))
-                        if answer is None:
-                            bad.append(image.name)
-                        else:
-                            yield image, answer
+            images = chain.from_iterable(map(read_images, listed))
+            for batch in batched(images, size):
+                for image, answer in answerer.answer(batch):
+                    take_row(self._row(image, answer))
+                    if answer is None:
+                        bad.append(image.name)
+                    else:
+                        yield image, answer
                 done += len(batch)
                 if progress:
                     progress("predicting", done, total)
         for note in chain.from_iterable(source.lost for source in listed):
-            take_row({"file": note.file, "error": note.full_reason})
+            take_row(error_row(note.file, note.full_reason))
             done += note.lost
             bad += [note.file] * note.lost
         self._finish(done, bad, warnings)
 
     def _list_inputs(self, stack: ExitStack, progress: Progress | None) -> list[NamedItems]:
         """List the images. Files that must be unpacked are kept until `stack` closes."""
-        scratch = cache(lambda: locate(stack.enter_context(tempfile.TemporaryDirectory(prefix="tfprep-"))))
+
+        @cache
+        def scratch() -> Location:
+            folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="tfprep-"))
+            return locate(folder)
+
         inputs = Inputs(scratch, [self._drawing.location] if self._drawing else [], progress)
         listed = []
         for place in self._places:
@@ -193,80 +179,26 @@ class PredictRun:
             )
         return listed
 
-    def _prepare(self, image: InputImage) -> InputImage:
-        """Check a file by convert's rules. Anything but a plain JPEG or PNG becomes a PNG of its pixels."""
-        if image.error:
-            return image
-        if image.example and not image.file:
-            return image if self.card.features else image._replace(error="the record holds no image")
-        prepared = prepare_file(image.file, self._decoding)
-        is_new_jpeg = (
-            not isinstance(prepared, Rejected)
-            and prepared.format == "jpeg"
-            and prepared.data is not image.file
-        )
-        if is_new_jpeg:  # Encoding as JPEG has changed the pixels.
-            prepared = prepare_file(image.file, replace(self._decoding, encoding="png"))
-        if isinstance(prepared, Rejected):
-            return image._replace(error=f"{prepared.reason}: {prepared.detail}")
-        return image._replace(file=prepared.data)
-
-    def _is_sent_as_example(self, image: InputImage) -> bool:
-        # Records that the recipe has cropped already must not be cropped again, as files are.
-        return bool(image.example and (self.card.features or self.card.cropped_records))
-
-    def _answer_batch(
-        self, session: Session, batch: list[InputImage]
-    ) -> Iterator[tuple[InputImage, Answer | None]]:
-        """Yield each image with its answer, or with None and its `error` set."""
-        usable = [image for image in batch if not image.error]
-        try:
-            answers = iter(self._run(session, usable) if usable else ())
-        except RunError as error:  # One image fails its whole request, so each is tried alone.
-            for image in batch:
-                if len(usable) > 1:
-                    yield from self._answer_batch(session, [image])
-                else:
-                    yield image._replace(error=image.error or str(error)), None
-            return
-        for image in batch:
-            answer = None if image.error else next(answers)
-            if answer and self.card.task == "classify" and np.isnan(answer.outputs["scores"]).any():
-                yield image._replace(error="the model answers with NaN, so no class is likeliest"), None
-            else:
-                yield image, answer
-
-    def _run(self, session: Session, images: Sequence[InputImage]) -> list[Answer]:
-        as_examples = self._is_sent_as_example(images[0])
-        name, key = (PREDICT_EXAMPLES, EXAMPLES) if as_examples else (PREDICT_BYTES, IMAGE_BYTES)
-        signature = session.signatures[name]
-        values = [image.example if as_examples else image.file for image in filled(images, signature)]
-        outputs = session.run(name, {key: np.array(values, object)})
-        return answers_of(outputs, self.card, len(images), unbatched_outputs(signature))
-
     def _row(self, image: InputImage, answer: Answer | None) -> PredictionRow:
+        """Return an image's row, and keep its answer for the check of box units and for the drawing."""
         if answer is None and self._options.on_bad == "fail":
             raise DataError(f"{image.name}: {image.error}. Mend or remove it, or give --on-bad skip.")
         if answer is None:
-            return {"file": image.name, "error": image.error}
+            return error_row(image.name, image.error)
         self._box_units.add(answer)
         if self.card.task == "detect" and self._options.min_score is not None:
             answer = answer.with_least_score(self._options.min_score)
         if self._drawing and image.file and len(self._tiles) < MOST_TILES:
-            pixels = on_white(decode(image.file))
-            tile = Tile.of(
-                pixels, self._palette, marks=answer.marks(), notes=answer.notes(), filename=image.name
-            )
-            self._tiles.append(tile)
-        row = {_key_of(name): _python_value(name, value) for name, value in answer.outputs.items()}
-        if self.card.multi_label:
-            labels = answer.confident_labels()
-            row["labels"] = [label.name for label in labels]
-            scores = np.array(list(map(answer.probability, labels)), np.float32)
-            row["label_scores"] = _python_value("label_scores", scores)
-        return {"file": image.name, **row}
+            self._add_tile(image, answer)
+        return answer_row(image.name, answer, self.card)
+
+    def _add_tile(self, image: InputImage, answer: Answer) -> None:
+        pixels = on_white(decode(image.file))
+        tile = Tile.of(pixels, self._palette, marks=answer.marks(), notes=answer.notes(), filename=image.name)
+        self._tiles.append(tile)
 
     def _finish(self, done: int, bad: Sequence[str], warnings: Sequence[Diagnostic]) -> None:
+        """Raise `DataError` if the run as a whole has failed. Otherwise warn of bad images, and draw."""
         if len(bad) == done:
             raise DataError(f"No image could be used: {some_of(bad, 3)}. Each row says why.")
         on_bad = self._options.on_bad
@@ -289,22 +221,3 @@ class PredictRun:
         if len(self._tiles) < answered:
             facts.append(f"the first {len(self._tiles):,}")
         file.write(heading, [Section("Answers", [TileGrid(self._tiles)], facts)])
-
-
-def _key_of(output: str) -> str:
-    """Return an output's key in a row. As in a batch, `_` is added to a name that is taken."""
-    return f"{output}_" if output.rstrip("_") in _RESERVED_KEYS else output
-
-
-def _python_value(name: str, value: Any) -> Any:
-    """Return lists and numbers for arrays, and text for bytes unless the output's name ends in `_bytes`."""
-    if isinstance(value, bytes):
-        return value if name.endswith("_bytes") else value.decode(errors="backslashreplace")
-    if isinstance(value, np.ndarray) and value.dtype == object:
-        if value.ndim == 0:
-            return _python_value(name, value.item())
-        return [_python_value(name, item) for item in value]
-    array = np.asarray(value)
-    if array.dtype == np.float32:  # Through text, so that 0.9 is not 0.8999999761.
-        array = array.astype(str).astype(np.float64)
-    return array.tolist()
