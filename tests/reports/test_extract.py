@@ -261,6 +261,15 @@ def test_a_feature_that_is_a_list_only_in_a_late_record_is_not_cut_short(cli, tm
     assert tfprep.inspect(out).manifest.extra_features == {"year": "int64"}
 
 
+def test_binary_features_are_left_out_and_texts_beside_them_are_kept(cli, tmp_path):
+    record = {"image/encoded": image_file(8, 8), "early": b"a", "late": b"b", "note": b"c"}
+    records = [record | {"early": b"\x01"}, record, record | {"late": b"\x02"}]
+    write_records(tmp_path / "train.tfrecord", records)
+    extraction, out = again(cli, tmp_path / "train.tfrecord", tmp_path)
+    assert codes(extraction.warnings) == ["FEATURES_NOT_EXTRACTED"]
+    assert list(tfprep.inspect(out).manifest.extra_features) == ["note"]
+
+
 def test_targets_come_back_in_their_order(cli, tmp_path):
     write_files(tmp_path / "source", pngs("a.png") | {"t.csv": b"file,width,age\na.png,1.5,20\n"})
     data = tfprep.convert(tmp_path / "source", tmp_path / "data", targets=["width", "age"], workers=1)

@@ -21,12 +21,7 @@ _BINARY = re.compile(rb"[\0-\x08]")
 def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
     """Describe the records of some splits together."""
     first = profiles[0]
-    columns, unplaced = [], []
-    for name in _distinct(name for profile in profiles for name in profile.other_features):
-        if all(_fits_a_cell(profile, name) for profile in profiles):
-            columns.append(name)
-        else:
-            unplaced.append(name)
+    columns, unplaced = _columns_and_unplaced(profiles)
     classes = first.classes
     if _has_mask_and_label(first):
         # No layout holds a label beside a mask. The classes are the label's, so they are left out with it.
@@ -89,16 +84,38 @@ def _distinct(names: Iterable[str]) -> list[str]:
     return list(dict.fromkeys(names))
 
 
-def _fits_a_cell(profile: Profile, name: str) -> bool:
-    """Return whether a feature is one number or one text, and no list or binary data."""
-    feature = profile.schema.features.get(name)
-    if feature is None or feature.kind != "bytes":
-        return feature is None or feature.is_single
+def _columns_and_unplaced(profiles: Sequence[Profile]) -> tuple[list[str], list[str]]:
+    """Divide the features without a role into those that fit a table's cell in every split, and the rest."""
+    names = _distinct(name for profile in profiles for name in profile.other_features)
+    columns = names
+    for profile in profiles:
+        columns = _fitting_a_cell(profile, columns)
+    unplaced = [name for name in names if name not in columns]
+    return columns, unplaced
+
+
+def _fitting_a_cell(profile: Profile, names: Sequence[str]) -> list[str]:
+    """Return those features that are absent, one number or one text, and so no list or binary data."""
+    features = profile.schema.features
+    singles = [name for name in names if name not in features or features[name].is_single]
+    texts = [name for name in singles if name in features and features[name].kind == "bytes"]
+    binary = _holding_binary_data(profile, texts)
+    return [name for name in singles if name not in binary]
+
+
+def _holding_binary_data(profile: Profile, names: Sequence[str]) -> set[str]:
+    """Return those features that hold binary data in any sampled record."""
+    binary: set[str] = set()
     for payload in profile.payloads:
+        undecided = [name for name in names if name not in binary]
+        if not undecided:
+            break
         with suppress(DataError):  # A bad record is reported when it is extracted.
-            if any(map(_BINARY.search, Sample(payload, profile).values(name, "bytes"))):
-                return False
-    return feature.is_single
+            sample = Sample(payload, profile)
+            for name in undecided:
+                if any(map(_BINARY.search, sample.values(name, "bytes"))):
+                    binary.add(name)
+    return binary
 
 
 def _is_grey(profile: Profile) -> bool:
