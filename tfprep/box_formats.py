@@ -22,9 +22,9 @@ CORNER_WEIGHTS: dict[BoxFormat, tuple[tuple[float, ...], ...]] = {
 
 
 def are_pixels(coordinates: "NDArray[Any]") -> bool:
-    """Return whether most rows of boxes or points are too large for fractions. Rows of zeros do not count."""
+    """Return whether most rows of boxes or points are too large for fractions. Padding does not count."""
     largest = coordinates.max(axis=1)
-    return bool(2 * (largest > MOST_FRACTION).sum() > (largest != 0).sum())
+    return bool(2 * (largest > MOST_FRACTION).sum() > (largest > 0).sum())
 
 
 def to_corners(numbers: "NDArray[Any]", box_format: BoxFormat) -> "NDArray[Any]":

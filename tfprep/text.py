@@ -7,6 +7,7 @@ import re
 # Control characters, line separators, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
+_UNDECODED = re.compile("[\udc80-\udcff]+")
 _FORMULA = re.compile(r"(?!-\d+(?:\.\d+)?\Z)'*\s*[-=+@]")  # A negative number is no formula.
 
 
@@ -19,7 +20,9 @@ def printable(text: str | bytes) -> str:
 
 def storable(text: str) -> str:
     r"""Return text that encodes as UTF-8: the undecodable bytes of a file name become `\xe9`."""
-    return text if text.isascii() else _SURROGATE.sub(_escape, text)
+    if text.isascii():
+        return text
+    return _SURROGATE.sub(_escape, _UNDECODED.sub(_as_utf8, text))
 
 
 def is_natural_number(text: str) -> bool:
@@ -55,6 +58,11 @@ def for_json(value: object) -> object:
     if isinstance(value, bytes):
         return base64.b64encode(value).decode()
     return None if isinstance(value, float) and not math.isfinite(value) else value
+
+
+def _as_utf8(match: re.Match[str]) -> str:
+    """Decode bytes of a file name that are UTF-8. In an ASCII locale, Python leaves them undecoded."""
+    return match[0].encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 
 def _escape(match: re.Match[str]) -> str:

@@ -11,7 +11,7 @@ from tfprep.batcher import read_records
 from tfprep.dataset.resolve import open_data
 from tfprep.parser import decode_example
 from tfprep.reports.inspect.snippet import tf_data_snippet
-from tfprep.sources.splits import in_place
+from tfprep.sources.splits import in_place, stored
 
 SPLITS = ["train"] * 12 + ["test", "val", "test"] * 3
 
@@ -100,6 +100,7 @@ def test_held_out_records_beyond_the_first_sample_are_found(tmp_path):
     [("train.tfrecord", ["train"] * 4, "split"), ("all.tfrecord", ["coco", "voc"] * 2, "dataset")],
 )
 def test_records_are_not_read_through_for_nothing(tmp_path, monkeypatch, name, values, feature):
+    monkeypatch.setattr(stored, "_QUICKLY_READ_BYTES", 100)
     monkeypatch.delattr(in_place, "scan_records")
     assert tfprep.batches(write(tmp_path / name, values, feature)).records == 4
 
@@ -172,6 +173,16 @@ STATEMENTS = {
         [*named(NUMBERED * 9), *named(["z.jpg"], split=lambda _: "test")],
         {"train": 108, "test": 1},
     ),
+    "float flag": (named(NUMBERED, is_train=lambda number: float(number < 9)), {"train": 9, "test": 3}),
+    "sound, not held out": (named(NUMBERED, is_valid=lambda number: int(number != 3)), {"train": 12}),
+    "a shard's number": (named(NUMBERED, partition_id=lambda number: number % 2), {"train": 12}),
+    "class folders, one-hot": (
+        named(
+            [f"{kind}/v{number % 2}/{number}.jpg" for number, kind in enumerate(VEHICLES)],
+            label=lambda number: [int(number % 3 == place) for place in range(3)],
+        ),
+        {"train": 12},
+    ),
     "class folders": (
         named(
             [f"{kind}/{name}" for kind, name in zip(VEHICLES, NUMBERED, strict=True)],
@@ -213,15 +224,62 @@ def test_convert_and_the_readers_go_by_one_resolver(tmp_path, kind, compress):
     assert counts_by_every_reader(file, tmp_path / "out") == (expected, expected)
 
 
-@pytest.mark.parametrize("given", ["old", "old/all.tfrecord"])
-def test_lists_beside_the_records_are_followed(tmp_path, given):
-    (tmp_path / "old").mkdir()
-    write_records(tmp_path / "old/all.tfrecord", named(NUMBERED))
-    (tmp_path / "old/train.txt").write_text("\n".join(NUMBERED[:8]))
-    (tmp_path / "old/test.txt").write_text("\n".join(NUMBERED[10:]))
-    converted, batched = counts_by_every_reader(tmp_path / given, tmp_path / "out")
+def write_listed(folder, feature="filename", side=8):
+    """Two shards, with lists that name 8 records for train and 2 for test."""
+    folder.mkdir()
+    records = [{"image": image_file(side, 8 + number), feature: name} for number, name in enumerate(NUMBERED)]
+    write_records(folder / "d-0.tfrecord", records[:6])
+    write_records(folder / "d-1.tfrecord", records[6:])
+    (folder / "train.txt").write_text("\n".join(NUMBERED[:8]))
+    (folder / "test.txt").write_text("\n".join(NUMBERED[10:]))
+    return folder
+
+
+@pytest.mark.parametrize("feature", ["filename", "image_id"])
+@pytest.mark.parametrize("given", ["", "*.tfrecord"])
+def test_lists_beside_the_records_are_followed(tmp_path, given, feature):
+    source = write_listed(tmp_path / "old", feature) / given
+    converted, batched = counts_by_every_reader(source, tmp_path / "out")
     assert converted == {"train": 8, "test": 2}
     assert batched == converted | {"unlisted": 2}
+
+
+def test_files_that_are_named_one_by_one_ignore_no_lists(tmp_path):
+    files = sorted(write_listed(tmp_path / "old").glob("*.tfrecord"))
+    assert tfprep.batches(files).records == 8
+    with pytest.raises(tfprep.DataError, match=r"Give \S+old as the source"):
+        tfprep.convert(files, tmp_path / "out")
+
+
+def test_each_folder_has_its_own_lists(tmp_path):
+    sources = [write_listed(tmp_path / "a"), write_listed(tmp_path / "b", side=9)]
+    converted, batched = counts_by_every_reader(sources, tmp_path / "out")
+    assert converted == {"train": 16, "test": 4}
+    assert batched == converted | {"unlisted": 4}
+
+
+def test_lists_above_a_folder_stop_its_readers_too(tmp_path):
+    folder = write_listed(tmp_path / "old")
+    for name in "train.txt", "test.txt":
+        (folder / name).rename(tmp_path / name)
+    with pytest.raises(tfprep.DataError, match="lie outside it"):
+        tfprep.batches(folder)
+    assert tfprep.batches(tmp_path).records == 8
+
+
+@pytest.mark.parametrize("given", ["records", "records/part.tfrecord"])
+def test_a_table_that_trains_on_all_stops_nothing(tmp_path, given):
+    (tmp_path / "records").mkdir()
+    write_records(tmp_path / "records/part.tfrecord", named(NUMBERED))
+    for folder in tmp_path, (tmp_path / given).parent:
+        (folder / "train.csv").write_text("filename,target\n" + "".join(f"{name},1\n" for name in NUMBERED))
+    assert counts_by_every_reader(tmp_path / given, tmp_path / "out") == ({"train": 12}, {"train": 12})
+
+
+def test_records_held_out_in_the_middle_of_a_training_file(tmp_path):
+    file = write(tmp_path / "train.tfrecord", ["train"] * 100 + ["val"] * 50 + ["train"] * 50)
+    assert tfprep.batches(file).records == 150
+    assert tfprep.verify(file, split="val").ok
 
 
 def test_inspect_counts_a_shared_file_once(file):

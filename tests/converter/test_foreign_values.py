@@ -82,6 +82,34 @@ def test_the_advice_for_two_bytes_a_pixel_works(convert, tmp_path, sizes):
     assert np.array_equal(np.ravel(batch["image_raw"][1]), images[1].ravel())
 
 
+@pytest.mark.parametrize("storage", ["sized", "planes"])
+@pytest.mark.parametrize("channels", [{}, {"channels": 3}])
+def test_the_advice_for_full_range_colour_gives_the_photo(convert, storage, channels):
+    original = photo(24, 30)
+    records = [STORAGES[storage](original.astype("<u2") * 257) | channels]
+    with pytest.raises(tfprep.UsageError) as raised:
+        convert(records, schema="raw")
+    [advised] = re.findall(r"--feature (\S+)\.", str(raised.value))
+    for spec in advised, "image_raw=uint16":
+        [sample] = convert(records, feature=spec)
+        assert np.array_equal(sample["image"], original)
+
+
+@pytest.mark.parametrize(
+    ("shape", "axes"),
+    [
+        ((24, 32, 102), (0, 1, 2)),
+        ((9, 9, 200), (0, 1, 2)),
+        ((24, 32, 13), (2, 0, 1)),
+        ((32, 32, 40), (2, 0, 1)),
+    ],
+)
+def test_the_bands_of_a_tensor_are_found(convert, shape, axes):
+    bands = np.random.default_rng(0).integers(0, 256, shape, np.uint8)
+    [sample] = convert([{"image": serialized(bands.transpose(axes))}], bands="0,1,2")
+    assert np.array_equal(sample["image"], bands[..., :3])
+
+
 def test_a_manifest_leaves_no_pixels_to_state(convert, tmp_path):
     convert([STORAGES["sized"](photo(24, 24))], schema="raw")
     with pytest.raises(tfprep.UsageError, match="already says how"):
@@ -134,6 +162,32 @@ def test_fractions_with_a_size_in_them_are_not_read_as_corners(convert, tmp_path
     assert_boxes(convert(records, size=32, keep_ids=True), boxes)
     with pytest.warns(UserWarning, match="plain numbers"):
         assert "boxes" not in next(tfprep.batches(tmp_path / "old.tfrecord"))
+
+
+@pytest.mark.parametrize("name", ["labels", "classes", "category_ids", "objects/class"])
+@pytest.mark.parametrize("classes", [[1, 0], [1, 1], ["dog", "cat"]])
+def test_each_box_keeps_its_class(convert, tmp_path, name, classes):
+    record = {"image": image_file(32, 32), "bbox": [1, 2, 9, 9, 4, 5, 20, 20], name: classes}
+    [sample] = convert([record], box_format="xyxy")
+    names = tfprep.samples(tmp_path / "out").classes
+    assert [names[label - 1] for label in sample["box_labels"]] == list(map(str, classes))
+
+
+def test_classes_that_cannot_be_read_stop_the_run(convert):
+    record = {"image": image_file(32, 32), "bbox": [1, 2, 9, 9], "labels": [0.5]}
+    with pytest.raises(tfprep.DataError, match=r"labels may hold the classes.*--schema detection"):
+        convert([record], box_format="xyxy")
+    assert len(convert([record], box_format="xyxy", schema="detection")) == 1
+
+
+@pytest.mark.parametrize("filler", [0, -1])
+def test_padding_is_no_box(convert, filler):
+    boxes = corners(20)
+    records = with_boxes(boxes, "xywh", size=(40, 120), scale=(40, 120))
+    for record in records:
+        record["bbox"] += [float(filler)] * 12
+        record["labels"] += [filler] * 3
+    assert_boxes(convert(records, schema="detection", keep_ids=True), boxes)
 
 
 def test_a_form_for_no_boxes_is_refused(convert):

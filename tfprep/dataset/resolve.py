@@ -40,6 +40,8 @@ class ShardFile:
     """The class names that the file's own directory gives."""
     label: str | None = None
     """The feature that holds the ids of `classes`, where the directory says."""
+    found_by: Location | None = field(default=None, compare=False, repr=False)
+    """For a file without a manifest, the path or pattern that led to it."""
     members: NDArray[np.bool_] | None = field(default=None, compare=False, repr=False)
     """Where several splits share the file, whether each of its records belongs to this one."""
 
@@ -80,8 +82,6 @@ class Data:
     """How the directories disagree on what the ids mean, if they do."""
     repeated: tuple[Location, ...] = ()
     """The files that were given more than once. Each is listed once in `splits`."""
-    places: tuple[Location, ...] = ()
-    """The paths that were given."""
 
     @property
     def is_undivided(self) -> bool:
@@ -121,8 +121,8 @@ class _Folder:
     location: Location
     top: Location
     """The directory that was given, or the one in which a pattern starts."""
-    names: dict[str, int] = field(default_factory=dict)
-    """For each file name, the number of the first argument that leads to it."""
+    names: dict[str, tuple[int, Location]] = field(default_factory=dict)
+    """For each file name, the first argument that leads to it, with its number."""
     whole: bool = False
     """Whether the whole directory was asked for."""
     splits: dict[str, str] = field(default_factory=dict)
@@ -149,13 +149,13 @@ def open_data(data: DataArg) -> Data:
         top = top_directory(place)
         for file, whole in discover_files(place):
             folder = folders.setdefault(file.parent.absolute(), _Folder(file.parent, top))
-            if folder.names.setdefault(file.name, number) != number:
+            if folder.names.setdefault(file.name, (number, place)) != (number, place):
                 repeated.append(file)
             folder.whole |= whole
     for top in {folder.top for folder in folders.values()}:
         _assign_splits(top, [folder for folder in folders.values() if folder.top == top])
     merged = _merged(some_of(places, 3), [_describe(folder) for folder in folders.values()])
-    return replace(merged, repeated=tuple(repeated), places=tuple(places))
+    return replace(merged, repeated=tuple(repeated))
 
 
 def locate_all(data: DataArg) -> list[Location]:
@@ -244,9 +244,9 @@ def _from_names(folder: _Folder) -> Data:
     split_of = folder.splits | {name: split for name, (split, _) in info.shards.items()}
 
     splits: dict[str, list[ShardFile]] = {}
-    for name in folder.names:
+    for name, (_, place) in folder.names.items():
         records = info.shards[name][1] if name in info.shards else None
-        shard = ShardFile(root / name, records, classes=classes, label=info.label)
+        shard = ShardFile(root / name, records, classes=classes, label=info.label, found_by=place)
         splits.setdefault(split_of[name], []).append(shard)
 
     absent = [name for name in info.shards if folder.whole and name not in folder.names]

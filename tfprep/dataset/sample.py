@@ -43,7 +43,7 @@ def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int
         return raw_pixels(pixels.tobytes(), pixels.shape[:2], bands, roles.raw_type)
     if roles.raw_shape:
         size, channels = roles.raw_shape[:2], roles.raw_shape[2]
-    pixels = raw_pixels(data, size or (0, 0), channels, roles.raw_type)
+    pixels = raw_pixels(data, size or (0, 0), channels or roles.raw_bands, roles.raw_type)
     if roles.channels_first:
         return np.ascontiguousarray(pixels.reshape(-1, *pixels.shape[:2]).transpose(1, 2, 0))
     return pixels

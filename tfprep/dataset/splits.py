@@ -5,6 +5,7 @@ are named for splits, one with any other name becomes a split of that name, and 
 """
 
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Container, Iterator, Mapping
 from functools import lru_cache
@@ -84,6 +85,7 @@ def needs_labels(split: str) -> bool:
 
 def checked_split(name: str, where: str, error: type[Exception] = DataError) -> str:
     """Return a split's name in lower case, if it can be part of a file name."""
+    name = unicodedata.normalize("NFKC", name).rstrip(".")  # As people type it.
     if not SPLIT_NAME.fullmatch(name):
         raise error(
             f"{where}: {name!r} cannot name a split, because shards are named after it. "

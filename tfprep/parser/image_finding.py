@@ -102,17 +102,44 @@ class ImageFinder:
         if name not in self._other_bytes:
             cure = f"Choose one of {some_of(self._other_bytes)}." if self._other_bytes else "Leave it out."
             raise UsageError(f"--feature {name}: the records have no raw bytes of that name. {cure}")
-        roles = replace(self._sizes, image=name, serialized=name in self.tensors)
+        roles = None
         if pixels.dtype.kind in "uif":
-            layout = stated_layout(replace(pixels, stored="bytes"))
-            if layout:
-                return _with_layout(roles, layout)
-            if roles.height and roles.width and not pixels.fixed_shape:
-                return replace(roles, raw=True, raw_type=pixels.type)
-        raise UsageError(
-            f"--feature is {str(pixels)!r}, which describes no image. Give a type of numbers with a height, "
-            f"a width and any channels, as in {name}=uint8:48x64x3 or {name}=uint16:48x64."
-        )
+            roles = self._with_stated_shape(pixels) if pixels.fixed_shape else self._with_stated_type(pixels)
+        if roles is None or roles.image is None:
+            raise UsageError(
+                f"--feature is {str(pixels)!r}, which describes no image of these records. Give a type of "
+                f"numbers, a height, a width and any channels, as in {name}=uint8:48x64x3 or "
+                f"{name}=uint16:48x64."
+            )
+        return roles
+
+    def _with_stated_shape(self, pixels: FeatureSpec) -> Roles | None:
+        layout = stated_layout(replace(pixels, stored="bytes"))
+        if layout is None:
+            return None
+        if pixels.name in self.tensors:  # Each states its own shape.
+            return self._with_stated_type(pixels)
+        # The advised spec has its channels last. If the records state the same size, the values can tell.
+        evident = self._sized_layout(pixels.name, pixels.type)
+        if evident and evident.shape == layout.shape and evident.channels_first:
+            layout = evident
+        return _with_layout(replace(self._sizes, image=pixels.name), layout)
+
+    def _with_stated_type(self, pixels: FeatureSpec) -> Roles | None:
+        name = pixels.name
+        if name in self.tensors:
+            return self._tensor_image(name) if self.tensors[name].type == pixels.type else None
+        layout = self._sized_layout(name, pixels.type)
+        return self._of_any_size(name, layout) if layout else None
+
+    def _sized_layout(self, name: str, kind: str | None = None) -> RawLayout | None:
+        images, sizes = self._images_with_sizes(name)
+        return sized_layout(images, sizes, kind) if sizes else None
+
+    def _of_any_size(self, name: str, layout: RawLayout) -> Roles:
+        """Return the roles of images whose records each give their own size."""
+        roles = _with_layout(replace(self._sizes, image=name), layout)
+        return replace(roles, raw_shape=None, raw_bands=None if layout.is_picture else layout.shape[2])
 
     def _tensor_image(self, name: str) -> Roles:
         tensors = [tensor for tensor in map(read_tensor, self._other_bytes[name]) if tensor is not None]
@@ -129,8 +156,9 @@ class ImageFinder:
         is_sized = bool(self._sizes.height and self._sizes.width)
         layout = sized_layout(images, sizes) if is_sized else unsized_layout(images)
         if layout and (layout.is_picture or self._converting):
-            roles = _with_layout(replace(self._sizes, image=name), layout)
-            return InferredRoles(replace(roles, raw_shape=None) if is_sized else roles, {})
+            if is_sized:
+                return InferredRoles(self._of_any_size(name, layout), {})
+            return InferredRoles(_with_layout(replace(self._sizes, image=name), layout), {})
         if layout is None or layout.type == "uint8":
             if _has_long_value(images):
                 example = example_spec(name, images[0], sizes)

@@ -30,6 +30,7 @@ _RANGES = {
 }
 
 _MOST_CHANNELS = 4
+_MOST_LEADING_BANDS = 16
 _SMALLEST_SIDE = 8
 _NEAR_LAGS = range(1, 7)
 _JUDGED_VALUES = 400_000
@@ -72,38 +73,55 @@ def stated_layout(spec: FeatureSpec) -> RawLayout | None:
 
 
 def layout_of_shapes(kind: str, shapes: Collection[tuple[int, ...]]) -> RawLayout | None:
-    """Return the layout of arrays that are images. Their channels are the last axis, or a shorter first."""
+    """Return the layout of the first of some arrays, if they are images."""
     if np.dtype(kind).kind not in "uif" or any(len(shape) not in (2, 3) or 0 in shape for shape in shapes):
         return None
-    firsts, seconds, thirds = zip(*((*shape, 1)[:3] for shape in shapes), strict=True)
-    if max(thirds) > _MOST_CHANNELS and max(firsts) < min(*seconds, *thirds):
-        return RawLayout(kind, (seconds[0], thirds[0], firsts[0]), channels_first=True)
-    return RawLayout(kind, (firsts[0], seconds[0], thirds[0]))
+    axes = [(*shape, 1)[:3] for shape in shapes]
+    first, second, third = axes[0]
+    if all(_has_channels_first(*sizes) for sizes in axes):
+        return RawLayout(kind, (second, third, first), channels_first=True)
+    return RawLayout(kind, (first, second, third))
+
+
+def _has_channels_first(first: int, second: int, third: int) -> bool:
+    """Channels come last, unless the first axis is too short for a side, or the others make a square."""
+    if third <= _MOST_CHANNELS or first == second:
+        return first <= _MOST_CHANNELS < third
+    return second == third or first <= min(_MOST_LEADING_BANDS, second - 1, third - 1)
 
 
 def example_spec(name: str, image: bytes, sizes: Sequence[StatedSize]) -> FeatureSpec | str:
-    """Return a spec to show in a message. It fits the records if they state a size."""
-    if sizes and min(sizes[0][:2]) > 0:
-        height, width, _ = sizes[0]
-        pixel_bytes, remainder = divmod(len(image), height * width)
-        if pixel_bytes and not remainder:
-            kind, channels = ("uint16", ()) if pixel_bytes == 2 else ("uint8", (pixel_bytes,))
-            shape = (height, width, *channels) if len(set(sizes)) == 1 else (None,)
-            return FeatureSpec(name, kind, shape, stored="bytes")
-    return f"{name}=uint8:HEIGHTxWIDTHxCHANNELS"
+    """Return the likeliest spec, to show in a message. It fits the records if they state a size."""
+    if not (sizes and _fits(image, sizes[0])):
+        return f"{name}=uint8:HEIGHTxWIDTHxCHANNELS"
+    height, width, channels = sizes[0]
+    pixel_bytes = len(image) // (height * width)
+    fitting = [
+        (kind, count)
+        for count in ([channels] if channels else [3, 4, 1])
+        for kind in ("uint8", "uint16", "float32", "float64")
+        if count * np.dtype(kind).itemsize == pixel_bytes
+    ]
+    kind, channels = fitting[0] if fitting else ("uint8", pixel_bytes)
+    shape = (height, width, channels) if len(set(sizes)) == 1 else (None,)
+    return FeatureSpec(name, kind, shape, stored="bytes")
 
 
-def sized_layout(images: Sequence[bytes], sizes: Sequence[StatedSize]) -> RawLayout | None:
-    """Return the layout of images whose records state a size. None if it is in doubt."""
+def sized_layout(
+    images: Sequence[bytes], sizes: Sequence[StatedSize], stated_type: str | None = None
+) -> RawLayout | None:
+    """Return the layout of images whose records state a size. None if it is in doubt, or fits no type."""
     fitting = [(image, size) for image, size in zip(images, sizes, strict=True) if _fits(image, size)]
     if 2 * len(fitting) <= len(images):
         return None
     first, size = fitting[0]
     pixel_bytes = len(first) // (size.height * size.width)
-    kind = _type_of_pixels([image for image, _ in fitting], pixel_bytes, size.channels)
+    kind = stated_type or _type_of_pixels([image for image, _ in fitting], pixel_bytes, size.channels)
     if kind is None:
         return None
-    channels = pixel_bytes // np.dtype(kind).itemsize
+    channels, remainder = divmod(pixel_bytes, np.dtype(kind).itemsize)
+    if remainder or size.channels not in (None, channels):
+        return None
     layout = RawLayout(kind, (size.height, size.width, channels))
     if channels == 1 or size.height == 1:
         return layout
@@ -126,11 +144,9 @@ def _type_of_pixels(images: Sequence[bytes], pixel_bytes: int, channels: int | N
     if pixel_bytes == channels or (channels is None and pixel_bytes in (1, 3)):
         return "uint8"
     evident = _evident_type(images)
-    if evident is None:
-        is_rgba = channels is None and pixel_bytes == 4 and _are_rgba(images)
-        return "uint8" if is_rgba else None
-    values, remainder = divmod(pixel_bytes, np.dtype(evident).itemsize)
-    return evident if not remainder and channels in (None, values) else None
+    if evident is None and channels is None and pixel_bytes == 4 and _are_rgba(images):
+        return "uint8"
+    return evident
 
 
 def unsized_layout(images: Sequence[bytes]) -> RawLayout | None:

@@ -1,6 +1,6 @@
 """Finds the roles of other people's features, by the usual names and by content."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -33,6 +33,8 @@ def find_roles(
         boxes = _boxes(specs, examples)
         if _have_a_place(boxes, specs, examples) or (converting and len(boxes) == 1):
             roles = _with_objects(roles, boxes, specs, image_files, examples)
+            if converting:
+                roles = _with_any_box_labels(roles, specs, examples)
         elif boxes:
             warn(RoleWarning.STORED_BOXES_UNKNOWN, names=some_of(map(repr, boxes), 4))
 
@@ -80,6 +82,25 @@ def _with_objects(
     )
 
 
+def _with_any_box_labels(roles: Roles, specs: Specs, examples: Examples) -> Roles:
+    """Give boxes without classes those of a list under another name, such as `labels` or `category_ids`."""
+    if roles.box_labels or roles.box_texts:
+        return roles
+    counts = [_box_count(example, roles.boxes) for example in examples]
+    paired = [name for name in specs if [len(example.get(name, ())) for example in examples] == counts]
+    ids = [name for name in paired if specs[name].kind == "int64"]
+    texts = [name for name in paired if specs[name].kind == "bytes"]
+    return replace(
+        roles,
+        box_labels=best_match(ids, role_names.CLASS_LIST_NAMES),
+        box_texts=best_match(texts, role_names.CLASS_LIST_NAMES),
+    )
+
+
+def _box_count(example: Mapping[str, Values], boxes: Sequence[str]) -> int:
+    return sum(len(example.get(name, ())) for name in boxes) // 4
+
+
 def _of_kind(specs: Specs, kind: Kind, *, per_object: bool) -> list[str]:
     return [name for name, spec in specs.items() if spec.kind == kind and is_per_object(name) == per_object]
 
@@ -122,11 +143,7 @@ def _may_belong_to(boxes: Sequence[str], name: str, examples: Examples) -> bool:
     """Return whether a list may describe these boxes. Open Images' `objects/label` describes the image."""
     if name.split("/")[0] == boxes[0].split("/")[0]:
         return True
-    for example in examples:
-        count = sum(len(example.get(corner, ())) for corner in boxes) // 4
-        if len(example.get(name, ())) not in (0, count):
-            return False
-    return True
+    return all(len(example.get(name, ())) in (0, _box_count(example, boxes)) for example in examples)
 
 
 def _are_fractions(examples: Examples, names: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from functools import lru_cache
 
 from tfprep.parser import keys
 
@@ -10,7 +11,7 @@ _OF_IMAGE = r"((image|img)[/_])?"
 IMAGE_NAMES = (
     keys.ENCODED,
     r"(\w+/)?(image|img)([/_]?(raw|data|bytes|encoded))?",
-    r".*(image|img|pixels)(?!.*(id|key|name|path|url|hash|sha)).*",
+    r".*(image|img|pixels)(?!.*(id|key|name|path|url|hash|sha|embed|feature)).*",
 )
 HEIGHT_NAMES = (_OF_IMAGE + "height", _OF_IMAGE + "(rows|h)")
 WIDTH_NAMES = (_OF_IMAGE + "width", _OF_IMAGE + "(cols|columns|w)")
@@ -27,6 +28,8 @@ FILENAME_NAMES = (keys.FILENAME, _OF_IMAGE + "(file_?name|(file_?)?path)", "(ima
 BOX_NAMES = ("objects/bbox", r"(.*/)?(bbox(es)?|boxes)")
 BOX_LABEL_NAMES = (keys.BOX_LABEL, r"(.*/)?(objects?|bbox)/(.*/)?(label|category)")
 BOX_TEXT_NAMES = (keys.BOX_TEXT, r"(.*/)?(objects?|bbox)/(.*/)?(text|name)")
+CLASS_LIST_NAMES = (r"(.*[/_])?(labels?|class(es)?|categor(y|ies))(_?(id|idx|index|name|text)s?)?",)
+"""Any name for classes. It is the boxes' if it has a value for each of them."""
 MASK_NAMES = (
     keys.MASK,
     _OF_IMAGE + "((segmentation|semantic|seg)[/_])?mask([/_]encoded)?",
@@ -44,6 +47,7 @@ def best_match(names: Sequence[str], patterns: Sequence[str]) -> str | None:
     return None
 
 
+@lru_cache(maxsize=1024)  # It may be asked of every text in every record.
 def is_filename(name: str) -> bool:
     return best_match([name], FILENAME_NAMES) is not None
 

@@ -48,6 +48,8 @@ class Roles:
 
     raw_type: str = "uint8"
     """The type of raw pixels. Any other is found only for `Converting`."""
+    raw_bands: int | None = None
+    """The bands of raw pixels without a `raw_shape`, where they are no ordinary picture."""
     box_format: BoxFormat = "yxyx"
     """The order of a box's numbers, where one list has all four. Any other is only for `Converting`."""
 

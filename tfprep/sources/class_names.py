@@ -26,6 +26,7 @@ _COLOURED_LINES = (
     re.compile(rf"(?P<name>.+?)\s*[:,]\s*{_RGB}\s*(?::.*)?"),  # road:128,64,128:: and road,128,64,128
     re.compile(rf"{_RGB}\s+(?P<name>.+)"),  # 128 64 128 road
 )
+_MALFORMED_COLOUR = re.compile(r":\W*\d[^,;]*[,;]\W*\d[^,;]*[,;]\W*\d")
 _NUMBERED_LINE = re.compile(r"(?P<id>\d{1,5})(?:\s*(?P<mark>[,:])\s*|\s+)(?P<name>.+)")
 _COMMENT = re.compile(r"#(?:\s.*|label:.*)?")
 _MOST_TITLE_LINES = 5
@@ -127,6 +128,9 @@ def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:
     for pattern in _COLOURED_LINES:
         if any(map(pattern.fullmatch, lines)):
             return _label_map(_matched(lines, pattern), where)
+    malformed = next(filter(_MALFORMED_COLOUR.search, lines), None)
+    if malformed:
+        raise _no_colour_error(malformed, where)
     numbered = _matched(lines, _NUMBERED_LINE)
     ids = {int(fields["id"]) for _, fields in numbered if fields}
     are_marked = all(fields.get("mark") for _, fields in numbered)
@@ -206,13 +210,17 @@ def _id_list(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
     return MaskNames(tuple(by_id), {}, where, values | ignored)
 
 
+def _no_colour_error(line: str, where: str) -> DataError:
+    return DataError(f"{where}: {line!r} is not a class with its colour. Write it as road:128,64,128.")
+
+
 def _label_map(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
     ids: dict[str, int] = {}
     colours: dict[tuple[int, int, int], int] = {}
     for line, fields in lines:
         red, green, blue = (_number(fields, channel, 255) for channel in _CHANNELS)
         if red is None or green is None or blue is None or not fields.get("name"):
-            raise DataError(f"{where}: {line!r} is not a class with its colour. Write it as road:128,64,128.")
+            raise _no_colour_error(line, where)
         number = ids.setdefault(fields["name"], len(ids))
         if colours.setdefault((red, green, blue), number) != number:
             raise DataError(f"{where}: {line!r} repeats the colour of another class. Give each its own.")

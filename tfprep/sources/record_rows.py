@@ -115,7 +115,7 @@ class RecordRowReader:
         size = sample.size() if profile.annotation_keys else (0, 0)
         if sample.stated_size == (size[1], size[0]):  # The record describes the image as turned.
             size = size[1], size[0]
-        objects = _source_objects(sample)
+        objects = _source_objects(sample, may_be_padded=not profile.manifest)
         sample.targets()  # Raises for a bad target.
         cells = sample.features(name for name in columns if name in self.columns)
         is_grey = self.declares_grey or (shape[2] if shape else sample.stated_channels) == 1
@@ -149,12 +149,17 @@ class RecordRowReader:
         return tuple(labels)
 
 
-def _source_objects(sample: Sample) -> Objects:
-    """Return a record's objects as a source holds them. Their labels are left as they are."""
+def _source_objects(sample: Sample, *, may_be_padded: bool) -> Objects:
+    """Return a record's objects as a source holds them. Their labels are left as they are.
+
+    Other writers pad their lists to one length, with boxes of 0 or -1.
+    """
     objects = sample.objects()
+    sample.require_labels(objects)
+    if may_be_padded:
+        objects = objects.take(np.any(objects.boxes > 0, axis=1) | np.any(np.isnan(objects.boxes), axis=1))
     if not len(objects):
         return _NO_OBJECTS
-    sample.require_labels(objects)
     boxes = objects.boxes.astype(np.float64)
     keypoints = None if objects.keypoints is None else objects.keypoints.astype(np.float64)
     return replace(with_outlines(objects), boxes=boxes, keypoints=keypoints, in_pixels=are_pixels(boxes))

@@ -55,7 +55,8 @@ def profiles_of(source: Source, converting: Converting | None = None) -> list[Pr
         if not profile.has_image:
             raise UsageError(
                 f"{name}: no image was found in these records, so the schema, image, class and group options "
-                "cannot apply. Leave those out, and the records are copied."
+                "cannot apply. Name raw pixels with --feature, as in scan=float32:48x64. Or leave those "
+                "options out, and the records are copied."
             )
         profiles[name, split] = profile
     return [profiles[origin_of(part).name, part.split] for part in source.parts]

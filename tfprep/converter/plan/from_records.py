@@ -11,6 +11,7 @@ from tfprep.dataset.profile import Profile
 from tfprep.errors import DataError, UsageError, some_of
 from tfprep.images.compose import followed_by
 from tfprep.images.recipe import Recipe
+from tfprep.parser.role_names import CLASS_LIST_NAMES, best_match
 from tfprep.parser.roles import Converting
 from tfprep.parser.spec import FeatureSpec
 from tfprep.schema.table import SCHEMAS, RecordSchema
@@ -40,6 +41,8 @@ def resolve_records(
     schema = SCHEMAS[name]
     if schema.has_boxes or reading.box_format:
         profiles = with_box_format(profiles, reading.box_format)
+    if not options.schema:
+        _refuse_unread_box_classes(profiles)
     stranded = _stranded_features(profiles, schema, options.recipe)
     if stranded and not options.schema:
         raise DataError(
@@ -73,6 +76,16 @@ def _profiles(source: Source, reading: SourceOptions) -> list[Profile]:
             "says how its images are stored. Leave it out."
         )
     return profiles
+
+
+def _refuse_unread_box_classes(profiles: Sequence[Profile]) -> None:
+    for profile in profiles:
+        unread = best_match(profile.other_features, CLASS_LIST_NAMES)
+        if unread and profile.roles.boxes and not (profile.has_labels or profile.manifest):
+            raise DataError(
+                f"{profile.data.name}: {unread} may hold the classes of the boxes, but has no integer or "
+                "text for each box. To convert the boxes without classes, give --schema detection."
+            )
 
 
 def _stranded_features(profiles: Sequence[Profile], schema: RecordSchema, recipe: Recipe) -> list[str]:

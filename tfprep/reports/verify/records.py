@@ -76,6 +76,10 @@ def verify_records(
 
 
 def _verify(data: Data, split: str | None, images: bool, progress: Progress | None) -> RecordVerification:
+    if split is not None and split not in data.splits:  # Its files are then checked whole.
+        from tfprep.sources.splits.stored import in_stated_splits
+
+        data = in_stated_splits(data)
     splits = data.splits if split is None else dict([data.select(split)])
     warn_of_disagreements(data)
     threads = min(usable_cores(), _MOST_THREADS)

@@ -81,4 +81,4 @@ def _evidence(profiles: Sequence[Profile]) -> BoxEvidence:
         is_written=np.ones(len(boxes), np.bool_),
         in_pixels=in_pixels,
     )
-    return evidence.where(np.any(boxes, axis=1))
+    return evidence.where(boxes.max(axis=1) > 0)  # The others are padding.

@@ -135,9 +135,9 @@ def _with_statements(shards: list[Entries], data: Data) -> list[Entries]:
     files = [entries.origin.shard for entries in shards if entries.origin]
     lasts = (entries.items.take(np.array([len(entries) - 1])).read() for entries in shards)
     clues = Clues(files, chain.from_iterable(lasts))
-    if not (clues.splits or clues.filename):
+    if not (clues.splits or clues.have_paths):
         return shards
-    statements = RecordStatements(clues.filename)
+    statements = RecordStatements()
     for entries in shards:
         statements.add_shard(entries.items.read())
     return statements.applied_to(shards, data.name)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import NoReturn, Self
+from typing import NoReturn, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,60 +15,80 @@ from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.ledger import Ledger
 from tfprep.sources.model import Indices, Labels, Payloads
 from tfprep.sources.opening.inputs import Inputs
-from tfprep.sources.opening.listing import open_listing
+from tfprep.sources.opening.listing import Listing, open_listing
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.splits.lists import may_be_lists
 from tfprep.sources.splits.record_entries import RecordStatements
 from tfprep.sources.splits.resolve import divide
+from tfprep.storage.location import Location
 
 UNLISTED = "unlisted"
 """The split of the records that complete lists leave out. Convert would reject them."""
 
+_RecordSplits: TypeAlias = NDArray[np.object_]
+"""The split of each record of one shard."""
+
 
 class InPlaceDivider:
+    """Resolves each source of the records by itself, as convert does."""
+
     def __init__(self, data: Data) -> None:
         self._data = data
         self._shards = data.splits[DEFAULT_SPLIT]
         inputs = Inputs(self._refuse_unpacking, exclude=())
-        self._listing = open_listing(data.places[0], SourceOptions(), inputs, may_be_pattern=True)
+        self._sources = [
+            (open_listing(place, SourceOptions(), inputs, may_be_pattern=True), shards)
+            for place, shards in _by_source(self._shards)
+        ]
 
     def may_have_lists(self) -> bool:
-        return may_be_lists(self._listing)
+        return any(may_be_lists(listing) for listing, _ in self._sources)
 
-    def divided(self, filename: str | None) -> Data:
-        """Read every record, and return the data in its splits. `filename` is the feature of the paths."""
-        statements = RecordStatements(filename)
-        entries = []
-        for place, shard in enumerate(self._shards):
-            count = statements.add_shard(_payloads(shard))
-            numbers = _RecordNumbers(shard.location.name, place, np.arange(count))
-            entries.append(Entries(images=numbers, labels=Labels.absent(count)))
-        entries = statements.applied_to(entries, self._data.name)
-        listing = self._listing
-        try:
-            batches = divide(listing, Contents(entries), entries, Ledger(listing, listing))
-        except DataError as error:
-            raise DataError(f"{error} Settle this with `tfprep convert`, and read its output.") from error
-
-        splits = [np.full(len(shard_entries), UNLISTED, object) for shard_entries in entries]
-        for batch in batches:
-            assert isinstance(batch.images, _RecordNumbers)
-            splits[batch.images.shard][batch.images.numbers] = batch.split or DEFAULT_SPLIT
-        return self._with_members(splits)
-
-    def _with_members(self, splits: Sequence[NDArray[np.object_]]) -> Data:
-        """Return the data in these splits, which are given for each record of each shard."""
-        names = dict.fromkeys(np.concatenate(splits).tolist())
+    def divided(self) -> Data:
+        """Read every record, and return the data in its splits."""
+        splits: dict[ShardFile, _RecordSplits] = {}
+        for listing, shards in self._sources:
+            try:
+                splits.update(zip(shards, _resolved(listing, shards), strict=True))
+            except DataError as error:
+                raise DataError(f"{error} Settle this with `tfprep convert`, and read its output.") from error
+        names = dict.fromkeys(np.concatenate(list(splits.values())).tolist())
         if names.keys() <= {DEFAULT_SPLIT}:
             return self._data
-        pairs = list(zip(self._shards, splits, strict=True))
-        shards = {}
+        by_split = {}
         for name in names:
-            shards[name] = tuple(replace(shard, members=of_records == name) for shard, of_records in pairs)
-        return replace(self._data, splits=shards)
+            by_split[name] = tuple(replace(shard, members=splits[shard] == name) for shard in self._shards)
+        return replace(self._data, splits=by_split)
 
     def _refuse_unpacking(self) -> NoReturn:
         raise DataError(f"{self._data.name}: a file that may list its splits is compressed. Unpack it.")
+
+
+def _by_source(shards: Sequence[ShardFile]) -> list[tuple[Location, list[ShardFile]]]:
+    """Group shards by the argument that led to them. Files that are named one by one go by their folder."""
+    sources: dict[Location, tuple[Location, list[ShardFile]]] = {}
+    for shard in shards:
+        place = shard.found_by or shard.location
+        key = place.parent if place == shard.location else place
+        _, members = sources.setdefault(key, (place, []))
+        members.append(shard)
+    return list(sources.values())
+
+
+def _resolved(listing: Listing, shards: Sequence[ShardFile]) -> list[_RecordSplits]:
+    """Return the splits of each shard of one source."""
+    statements = RecordStatements()
+    entries = []
+    for place, shard in enumerate(shards):
+        count = statements.add_shard(_payloads(shard))
+        numbers = _RecordNumbers(shard.location.name, place, np.arange(count))
+        entries.append(Entries(images=numbers, labels=Labels.absent(count)))
+    entries = statements.applied_to(entries, str(listing))
+    splits = [np.full(len(shard_entries), UNLISTED, object) for shard_entries in entries]
+    for batch in divide(listing, Contents(entries), entries, Ledger(listing, listing)):
+        assert isinstance(batch.images, _RecordNumbers)
+        splits[batch.images.shard][batch.images.numbers] = batch.split or DEFAULT_SPLIT
+    return splits
 
 
 def _payloads(shard: ShardFile) -> Iterator[bytes]:

@@ -121,7 +121,7 @@ def files_around(listing: Listing) -> list[Candidate]:
 
 def may_be_lists(listing: Listing) -> bool:
     """Return whether a file in or beside a source is named as a list of splits is."""
-    nearby = files_within(listing) if not listing.is_single_file else files_around(listing)
+    nearby = [*files_within(listing), *files_around(listing)]
     return any(_is_named_for_splits(candidate.file) for candidate in nearby)
 
 

@@ -21,6 +21,8 @@ from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.claims import SampleIndex
 
 _NAMES_TRIED = 64
+_CLASS_LEVELS = 3
+"""A class folder may hold its images up to this many levels down, as in one folder for each video."""
 
 Groups: TypeAlias = dict[str | None, Indices]
 """The samples of each split. Those whose paths name no split are under None."""
@@ -87,17 +89,21 @@ def _class_names(samples: SampleIndex) -> set[str]:
 
 
 def _class_folder_names(samples: SampleIndex, folders: list[str], folder_indices: Indices) -> set[str]:
-    """Return the folders' names if each has several samples and a label of its own, as classes do."""
-    by_name: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+    """Return the folders' names at a level where each has several samples and a label of its own."""
+    by_folder: dict[str, set[tuple[str, ...]]] = defaultdict(set)
     for entries, numbers in samples.each_batch():
         labels = _labels(entries)
         # Each pair of a folder and a label set is packed into one number, for `np.unique`.
         pairs = folder_indices[numbers] * len(labels.sets) + labels.codes
         for pair in np.unique(pairs).tolist():
             index, code = divmod(pair, len(labels.sets))
-            by_name[name_of(folders[index])].add(labels.sets[code])
-    distinct = {names for sets in by_name.values() for names in sets if names}
-    are_pure = all(len(sets) == 1 for sets in by_name.values()) and len(distinct) == len(by_name) > 1
-    if not are_pure or len(folder_indices) < 2 * len(by_name):
-        return set()
-    return {name for name in by_name if not is_held_out(split_of_folder(name))}
+            by_folder[folders[index]].add(labels.sets[code])
+    for levels_up in range(_CLASS_LEVELS):
+        by_name: dict[str, set[tuple[str, ...]]] = defaultdict(set)
+        for folder, label_sets in by_folder.items():
+            by_name[name_of(folder.rsplit("/", levels_up)[0])] |= label_sets
+        distinct = {names for sets in by_name.values() for names in sets if names}
+        are_pure = all(len(sets) == 1 for sets in by_name.values()) and len(distinct) == len(by_name) > 1
+        if are_pure and len(folder_indices) >= 2 * len(by_name):
+            return {name for name in by_name if not is_held_out(split_of_folder(name))}
+    return set()

@@ -5,16 +5,16 @@ from dataclasses import replace
 
 from tfprep.sources.entries import Entries
 from tfprep.sources.model import Labels
-from tfprep.sources.splits.record_features import fields_of, path_in
-from tfprep.sources.tables.split_column import SplitFields, is_label
+from tfprep.sources.splits.record_features import fields_of
+from tfprep.sources.tables.split_column import SplitFields
 from tfprep.storage.strings import Strings
 
 
 class RecordStatements:
-    """Collects what each record states, a shard at a time. `filename` is the feature of the paths."""
+    """Collects what each record states, a shard at a time."""
 
-    def __init__(self, filename: str | None) -> None:
-        self._filename = filename
+    def __init__(self) -> None:
+        self._have_paths = False
         self._fields = SplitFields()
         self._paths: list[Strings] = []
         self._labels: list[Labels] = []
@@ -24,9 +24,10 @@ class RecordStatements:
         paths = []
         labels = []
         for fields in map(fields_of, payloads):
-            self._fields.add(fields)
-            paths.append(path_in(fields, self._filename))
-            labels.append(tuple(value for name, value in fields.items() if is_label(name)))
+            self._fields.add(fields.values)
+            paths.append(fields.path)
+            labels.append(fields.labels)
+        self._have_paths |= any(paths)
         self._paths.append(Strings.of(paths))
         self._labels.append(Labels.collect((names, "") for names in labels))
         return len(paths)
@@ -39,7 +40,7 @@ class RecordStatements:
         for entries, paths, labels in zip(shards, self._paths, self._labels, strict=True):
             if splits is not None:
                 entries = replace(entries, splits=splits[start : start + len(entries)])
-            if self._filename:
+            if self._have_paths:
                 entries = replace(entries, paths=paths, stored_labels=labels)
             stated.append(entries)
             start += len(entries)

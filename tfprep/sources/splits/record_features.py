@@ -1,50 +1,75 @@
 """What the features of other people's records state about their splits, as input for the resolver."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
 from itertools import chain
-from typing import TypeAlias
+from typing import NamedTuple
 
 from tfprep.dataset.resolve import ShardFile
 from tfprep.dataset.sampling import GLANCE, sample_payloads
 from tfprep.dataset.splits import split_of_file
 from tfprep.errors import DataError
+from tfprep.parser import keys
 from tfprep.parser.decode import read_message, stored_list
 from tfprep.parser.role_names import is_filename
 from tfprep.records.reader import last_payload
-from tfprep.sources.tables.split_column import suggested_split
+from tfprep.sources.tables.split_column import is_label, suggested_split
 from tfprep.storage.location import for_each
 
-Fields: TypeAlias = dict[str, str]
-"""A record's features that hold one integer or one short text, as text."""
-
+_ID_NAMES = {"id", "image_id", "image/id", keys.SOURCE_ID}
 _LONGEST_TEXT = 1024
+_MOST_LABELS = 1024
 _MOST_TRIED = 64
 
 
-def fields_of(payload: bytes | OSError) -> Fields:
+class RecordFields(NamedTuple):
+    """What one record holds that may tell its split."""
+
+    values: dict[str, str]
+    """The features that hold one number or one short text."""
+    path: str
+    """The path that its image had, or a blank."""
+    labels: tuple[str, ...]
+    """Equal for records of the same classes."""
+
+
+def fields_of(payload: bytes | OSError) -> RecordFields:
     """Return a record's fields. A payload that is no Example has none."""
     fields = {}
+    labels: list[str] = []
     with suppress(DataError):
         features = read_message(payload).context.feature if isinstance(payload, bytes) else {}
         for name in sorted(features):
-            kind, values = stored_list(features[name])
-            if len(values) != 1:
-                continue
-            if kind == "int64":
-                fields[name] = str(values[0])
-            elif kind == "bytes":
-                text = values[0]
-                if len(text) <= _LONGEST_TEXT:
-                    fields[name] = text.decode(errors="replace").replace("\0", "")
-    return fields
+            _, values = stored_list(features[name])
+            if is_label(name) and len(values) <= _MOST_LABELS:
+                labels += _label_texts(values)
+            elif len(values) == 1:
+                fields[name] = _text(values[0])
+    return RecordFields(fields, _path_in(fields), tuple(labels))
 
 
-def path_in(fields: Fields, feature: str | None) -> str:
-    return fields.get(feature or "", "").replace("\\", "/")
+def _path_in(fields: Mapping[str, str]) -> str:
+    """Return the image's file name, or else its id, which lists may give in its place."""
+    names = list(filter(is_filename, fields)) or sorted(fields.keys() & _ID_NAMES)
+    return fields[names[0]].replace("\\", "/") if names else ""
+
+
+def _text(value: bytes | float) -> str:
+    """Return a value as text. A long one, such as an image, is blank."""
+    if not isinstance(value, bytes):
+        return str(value)
+    return value.decode(errors="replace").replace("\0", "") if len(value) <= _LONGEST_TEXT else ""
+
+
+def _label_texts(values: Sequence[bytes | float]) -> list[str]:
+    """Return each distinct label. A list of zeros and ones is one label, since their order counts."""
+    distinct = set(values)
+    if distinct == {0, 1}:
+        return [str(list(values))]
+    return sorted(map(_text, distinct))
 
 
 class Clues:
@@ -53,11 +78,9 @@ class Clues:
     def __init__(self, shards: Sequence[ShardFile], more: Iterable[bytes | OSError] = ()) -> None:
         """`more` are payloads that the caller has at hand, and that are tried too."""
         tried = list(map(fields_of, chain(_tried_payloads(shards), more)))
-        names = dict.fromkeys(chain.from_iterable(tried))
-        self.filename = next(filter(is_filename, names), None)
-        """The feature that holds the path that each image had."""
-        suggested = {split_of_file(path_in(fields, self.filename)) for fields in tried}
-        pairs = {pair for fields in tried for pair in fields.items()}
+        self.have_paths = any(fields.path for fields in tried)
+        suggested = {split_of_file(fields.path) for fields in tried}
+        pairs = {pair for fields in tried for pair in fields.values.items()}
         suggested.update(suggested_split(name, value) for name, value in pairs)
         self.splits = suggested - {None}
         """The splits that the records' fields and paths may stand for."""

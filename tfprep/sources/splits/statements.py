@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.report import Note
-from tfprep.dataset.splits import is_held_out, split_of_folder, split_of_name
+from tfprep.dataset.splits import DEFAULT_SPLIT, is_held_out, split_of_folder, split_of_name
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
@@ -77,8 +77,8 @@ def listed_splits(
     has_masks = any(map(_has_masks, samples.batches))
     candidates = files_within(listing, for_masks=has_masks)
     lists = finder.open([candidate for candidate in candidates if not ledger.has(candidate.file)])
-    if not (lists or is_divided) and _may_look_around(listing):
-        lists = _lists_around(listing, finder)
+    if not (lists or is_divided) and _may_look_around(listing, samples):
+        lists = _lists_around(listing, finder, samples)
     if lists:
         ledger.ignore(other_lists(listing, lists))
     statements: list[Statement] = []
@@ -94,33 +94,49 @@ def listed_splits(
     ]
 
 
-def _may_look_around(listing: Listing) -> bool:
+def _may_look_around(listing: Listing, samples: SampleIndex) -> bool:
     """Return whether lists outside the source can be about it. A `train.csv` may hold other rows too."""
-    if listing.split or not listing.is_only_source or listing.is_pattern:
+    is_container = listing.is_single_file and (samples.files < 0).all()
+    if listing.split or not (listing.is_only_source or is_container):
         return False
     name = listing.location.name
     if listing.location.is_dir():
         return split_of_folder(name) is None
     split = split_of_name(name)
-    return split is None or not (is_held_out(split) or is_list(listing.tree.files[0]))
+    is_own_list = listing.is_single_file and is_list(listing.tree.files[0])
+    return split is None or not (is_held_out(split) or is_own_list)
 
 
-def _lists_around(listing: Listing, finder: ListFinder) -> list[SplitList]:
+def _lists_around(listing: Listing, finder: ListFinder, samples: SampleIndex) -> list[SplitList]:
     lists = finder.open(files_around(listing))
+    if not lists or _put_all_in_train(lists, listing, samples):
+        return []
     # If the source is one table, the tables of labels beside it are other versions of it.
-    versions = list(filter(_has_labels, lists)) if listing.is_single_file else []
+    is_table = listing.is_single_file and (samples.files >= 0).any()
+    versions = list(filter(_has_labels, lists)) if is_table else []
     if versions and not split_of_name(listing.location.name):
         raise DataError(
             f"{listing}: {_places(versions)} beside it assign its images to splits. Give those as the "
             f"sources, or train={listing} to train on them all."
         )
     lists = [split_list for split_list in lists if split_list not in versions]
-    if lists and listing.location.is_dir():
+    if lists and (listing.location.is_dir() or not listing.is_only_source):
         raise DataError(
             f"{listing}: {_places(lists)} assign its images to splits, and lie outside it. Give "
             f"{listing.location.absolute().parent} as the source, or train={listing} to train on them all."
         )
     return lists
+
+
+def _put_all_in_train(lists: Sequence[SplitList], listing: Listing, samples: SampleIndex) -> bool:
+    """Return whether the lists hold no sample out, as when a competition's train.csv names them all."""
+    is_trained_on = np.zeros(len(samples), np.bool_)
+    for split_list in lists:
+        for statement in _read(split_list, listing, samples, Ledger(listing, listing)):
+            if statement.split != DEFAULT_SPLIT:
+                return False
+            is_trained_on[statement.samples] = True
+    return bool(is_trained_on.all())
 
 
 def _has_labels(split_list: SplitList) -> bool:

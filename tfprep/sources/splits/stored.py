@@ -1,9 +1,14 @@
 """Divides other people's records where they lie, into the splits that convert would give them."""
 
-from tfprep.dataset.resolve import Data
+from collections.abc import Sequence
+
+from tfprep.dataset.resolve import Data, ShardFile
 from tfprep.dataset.splits import DEFAULT_SPLIT, split_of_file
 from tfprep.diagnostics import collecting, divided, repeat
 from tfprep.sources.splits.record_features import Clues
+from tfprep.storage.location import for_each
+
+_QUICKLY_READ_BYTES = 256_000_000
 
 
 def in_stated_splits(data: Data) -> Data:
@@ -16,18 +21,25 @@ def in_stated_splits(data: Data) -> Data:
         return data
     shards = data.splits[DEFAULT_SPLIT]
     clues = Clues(shards)
-    suggested = clues.splits
-    if all(split_of_file(shard.location.name) for shard in shards):
-        suggested = suggested - {DEFAULT_SPLIT}  # Files that are named for train may repeat that throughout.
-    if not (suggested or clues.filename):
+    are_suggested = bool(clues.splits)
+    if clues.splits == {DEFAULT_SPLIT} and _are_large_training_files(shards):
+        are_suggested = False  # Their records only repeat what their names say.
+    if not (are_suggested or clues.have_paths):
         return data
     from tfprep.sources.splits.in_place import InPlaceDivider  # Most records need no resolver.
 
     divider = InPlaceDivider(data)
-    if not (suggested or divider.may_have_lists()):
+    if not (are_suggested or divider.may_have_lists()):
         return data
     with collecting() as diagnostics:
-        data = divider.divided(clues.filename)
+        data = divider.divided()
     warnings, _ = divided(diagnostics)  # Remarks are for convert's summary.
     repeat(warnings)
     return data
+
+
+def _are_large_training_files(shards: Sequence[ShardFile]) -> bool:
+    if not all(split_of_file(shard.location.name) for shard in shards):
+        return False
+    entries = for_each(shards[0].location, shards, lambda shard: shard.location.stat())
+    return sum(entry.size for entry in entries if entry) > _QUICKLY_READ_BYTES

@@ -19,8 +19,8 @@ _MEASURE_NAMES = re.compile(
 )
 _AMOUNT = re.compile(r"[^\w\s\[]{0,2}\s?\d[\d.,'\s]*(?:[^\W\d]{1,3}|[^\w\s]\w?)?")
 """A number with any grouping, currency or unit, such as `$1,200.50` or `3.5 kg`."""
-_FRACTION = re.compile(r"\d\.\d*[1-9]|\d,\d+\s?[^\d,\s]")
-"""A comma is a decimal mark only before a unit: `1,5` may be a list of ids."""
+_FRACTION = re.compile(r"\d\.\d*[1-9]|\d,\d+\s?[^\d,\s]|\d[\s']\d{3},\d")
+"""A comma is a decimal mark only before a unit or after grouped digits: `1,5` may be a list of ids."""
 _UNKNOWN_FLAG = re.compile(r"-?inf(?:inity)?", re.IGNORECASE)
 _MOST_NUMBERED_CLASSES = 15
 """More distinct numbers than this look like measurements, unless they start at 0 or 1."""

@@ -23,7 +23,7 @@ _FLAG_CODES = {
     "istest": {"1": "test", "0": "train"},
     "isval(?:id(?:ation)?)?": {"1": "val", "0": "train"},
 }
-_PARTITION = "partition"
+_PARTITION = re.compile("partition(?!id)")
 _PARTITIONS = {"0": "train", "1": "val", "2": "test"}
 _MOST_SPLITS = 16
 """A field with more different values than this holds something else."""
@@ -106,7 +106,7 @@ def suggested_split(name: str, value: str) -> str | None:
     codes = _codes(name, [value])
     if codes:
         return codes.get(_code_of(value, codes) or "")
-    is_named_for_splits = _SPLIT.search(plain(name)) or _PARTITION in plain(name)
+    is_named_for_splits = _SPLIT.search(plain(name)) or _PARTITION.search(plain(name))
     return value.strip().lower() if is_named_for_splits or is_split_name(value) else None
 
 
@@ -167,10 +167,12 @@ class SplitFields:
         return splits
 
 
-def _states_splits(name: str, values: Collection[str]) -> bool:
+def _states_splits(name: str, values: Mapping[str, list[int]]) -> bool:
     """Return whether a field holds names or codes of splits. One called `split` may hold any names."""
     if is_label(name):
         return False
+    if plain(name) == "isvalid" and boolean_of(max(values, key=lambda value: len(values[value]))):
+        return False  # If most entries have it, it says that they are sound.
     is_called_split = bool(_SPLIT.fullmatch(plain(name))) and len(values) > 1
     return is_called_split or are_splits(name, values) or _codes(name, values) is not None
 
@@ -223,7 +225,7 @@ def _codes(name: str, cells: Collection[str]) -> Mapping[str, str] | None:
     values = set(cells)
     if not values or any(map(is_split_word, values)):
         return None
-    if _PARTITION in plain(name) and "0" in values and values <= _PARTITIONS.keys():
+    if _PARTITION.search(plain(name)) and "0" in values and values <= _PARTITIONS.keys():
         return _PARTITIONS
     for pattern, codes in _FLAG_CODES.items():
         if re.fullmatch(pattern, plain(name)) and None not in map(boolean_of, values):
