@@ -276,6 +276,27 @@ def test_a_table_that_trains_on_all_stops_nothing(tmp_path, given):
     assert counts_by_every_reader(tmp_path / given, tmp_path / "out") == ({"train": 12}, {"train": 12})
 
 
+@pytest.mark.parametrize("given", ["", "train.record", "train*.record"])
+def test_a_training_file_keeps_the_images_that_its_table_omits(tmp_path, given):
+    (tmp_path / "old").mkdir()
+    write_records(tmp_path / "old/train.record", named(NUMBERED))
+    rows = "".join(f"{name},cat\n" for name in NUMBERED[:9])
+    (tmp_path / "old/train_labels.csv").write_text(f"filename,class\n{rows}")
+    assert counts_by_every_reader(tmp_path / "old" / given, tmp_path / "out") == (
+        {"train": 12},
+        {"train": 12},
+    )
+
+
+def test_a_training_file_with_file_names_can_be_divided(tmp_path):
+    write_records(tmp_path / "train.record", named(NUMBERED))
+    options = {"split": "train=0.75,val=0.25", "group_similar": False}
+    assert (
+        tfprep.convert(tmp_path / "train.record", tmp_path / "out", **options).manifest.splits["val"].records
+        == 3
+    )
+
+
 def test_records_held_out_in_the_middle_of_a_training_file(tmp_path):
     file = write(tmp_path / "train.tfrecord", ["train"] * 100 + ["val"] * 50 + ["train"] * 50)
     assert tfprep.batches(file).records == 150

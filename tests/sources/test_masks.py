@@ -139,3 +139,9 @@ def test_lists_of_classes(text, colours):
 def test_a_faulty_line_of_a_label_map_is_named(second):
     with pytest.raises(DataError, match=f"labelmap.txt: '{second}'"):
         parse_mask_names(["cat:0,0,0", second], "labelmap.txt")
+
+
+@pytest.mark.parametrize("line", ["road:128;64;128::", "road:128,64.0,128::", '"road:128","64","128::"'])
+def test_a_label_map_that_a_spreadsheet_saved_is_no_list_of_names(line):
+    with pytest.raises(DataError, match="not a class with its colour"):
+        parse_mask_names([line], "labelmap.txt")

@@ -205,6 +205,7 @@ def test_what_cells_of_labels_mean(tmp_path, header, cells, expected):
         ("y", ["$10.5", "$3", "$8.25"], "not a plain one"),
         ("label", ["10.5", "inf", "8.25"], "'inf' is not a plain one"),
         ("price", ['"1,200"', "300", "850"], "'1,200' is not a plain one"),
+        ("label", ['"1 234,5"', '"1 234,75"', '"1 235,0"'], "not a plain one"),
         ("weight", ["12 kg", "3 kg", "8 kg"], "not a plain one"),
     ],
 )

@@ -439,3 +439,17 @@ def test_a_test_split_without_annotations_is_left_out_with_a_remark(tmp_path, fi
 def test_most_images_may_be_left_out_if_that_is_plainly_meant(tmp_path, others):
     source = read_files(tmp_path, coco(["images/a", "images/b"]) | jpegs(others.split()))
     assert (sides(source), len(source.notes)) == ({"train": "ab"}, len(others.split()))
+
+
+@pytest.mark.parametrize("typed", ["train.", "\uff54\uff52\uff41\uff49\uff4e"])
+def test_a_split_is_the_same_however_it_is_typed(tmp_path, typed):
+    rows = f"file,label,split\na.jpg,x,{typed}\nb.jpg,x,train\nc.jpg,x,test\n"
+    assert sides(read_files(tmp_path, jpegs("abc") | {"all.csv": rows})) == {"train": "ab", "test": "c"}
+
+
+def test_lists_beside_several_tars_are_not_ignored(tmp_path):
+    lists = {"train.txt": "a.jpg\nb.jpg\nc.jpg\n", "test.txt": "d.jpg\n"}
+    root = write(tmp_path / "data", tar("ab", "x-0.tar") | tar("cd", "x-1.tar") | lists)
+    with pytest.raises(DataError, match="lie outside it"):
+        read(tmp_path, root / "*.tar")
+    assert sides(read(tmp_path, root)) == {"train": "abc", "test": "d"}

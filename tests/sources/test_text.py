@@ -9,6 +9,7 @@ from tfprep.sources.class_names import read_class_names
 from tfprep.sources.opening.text import decoded
 from tfprep.sources.options import SourceOptions
 from tfprep.storage.locate import locate
+from tfprep.text import storable
 
 BOX = "0 0.5 0.5 0.2 0.2"
 NAMED_CAFE = {
@@ -123,3 +124,8 @@ def test_a_tables_first_accent_may_come_late(tmp_path):
 def test_only_a_text_encoding_is_accepted(name):
     with pytest.raises(UsageError, match="--text-encoding"):
         SourceOptions(text_encoding=name)
+
+
+def test_a_utf8_file_name_survives_an_ascii_locale():
+    assert storable("café".encode().decode("ascii", "surrogateescape")) == "café"
+    assert storable("café".encode("latin-1").decode("ascii", "surrogateescape")) == "caf\\xe9"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.sample import Sample
+from tfprep.dataset.sample import Sample, read_sampled
 from tfprep.errors import DataError
 from tfprep.images.decode import probe
 from tfprep.images.geometry import plan_geometry
@@ -76,10 +76,7 @@ class PlacedFeatures:
 
     def moves_an_image(self, recipes: Sequence[Recipe]) -> bool:
         """Return whether any sampled image would be moved. They may all have the size asked for already."""
-        sizes = set()
-        for payload in self._profile.payloads:
-            with suppress(DataError):
-                sizes.add(Sample(payload, self._profile).size())
+        sizes = set(read_sampled(self._profile, Sample.size))
         return not all(plan_geometry(recipe, size).is_identity for recipe in recipes for size in sizes)
 
     def _holding(self, name: str) -> list[_SizedExample]:

@@ -2,10 +2,10 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -27,6 +27,8 @@ from tfprep.schema.annotations.kind import Annotation
 from tfprep.schema.annotations.masks import IGNORE, pixel_counts
 from tfprep.schema.labels import NO_CLASS, Classes, Label
 from tfprep.schema.objects import Objects
+
+_T = TypeVar("_T")
 
 
 def raw_image(data: bytes, roles: Roles, size: Size | None = None, channels: int | None = None) -> Numbers:
@@ -225,16 +227,22 @@ class Sample:
         return self.values(name, "int64")[:1]
 
 
+def read_sampled(profile: Profile, read: Callable[[Sample], _T], step: int = 1) -> Iterator[_T]:
+    """Yield what `read` gives for the sampled records. A bad one is skipped: using it will report it."""
+    for payload in profile.payloads[::step]:
+        try:
+            result = read(Sample(payload, profile))
+        except DataError:
+            continue
+        yield result
+
+
 def require_only_alpha_dropped(profile: Profile, cure: str = "") -> None:
     """Raise `DataError` if raw images have a band beyond grey or RGB that holds measurements."""
     if profile.manifest or not profile.roles.raw:
         return
-    last_bands = []
-    for payload in profile.payloads:
-        with suppress(DataError):  # A bad record is reported when it is read.
-            pixels = Sample(payload, profile).pixels()
-            if pixels.shape[2] in (2, 4):
-                last_bands.append(pixels[..., -1])
+    images = read_sampled(profile, Sample.pixels)
+    last_bands = [pixels[..., -1] for pixels in images if pixels.shape[2] in (2, 4)]
     if not (is_constant(last_bands) or looks_like_alpha(last_bands)):
         raise DataError(
             f"{profile.data.name}: the last band of {profile.roles.image!r} is not plainly alpha, and would "

@@ -6,7 +6,7 @@ from typing import Any
 
 from tfprep.box_formats import MOST_FRACTION
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.sample import Sample
+from tfprep.dataset.sample import Sample, read_sampled
 from tfprep.errors import DataError
 from tfprep.magic import PNG_SIGNATURE
 from tfprep.parser import keys
@@ -211,11 +211,7 @@ def _to_fractions_lines(name: str, coordinates: str, divisors: str) -> list[str]
 
 def _sampled_values(profile: Profile, names: Sequence[str], kind: Kind) -> Iterator[Any]:
     """Yield the values of these features in the sampled records. Bad records are skipped."""
-    for payload in profile.payloads:
-        try:
-            sample = Sample(payload, profile)
-        except DataError:
-            continue
+    for sample in read_sampled(profile, lambda sample: sample):
         for name in names:
             yield from sample.values(name, kind)
 

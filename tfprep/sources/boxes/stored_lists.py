@@ -1,17 +1,18 @@
 """Decides the form of the boxes in other people's records, where one list has all four numbers of each."""
 
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
 from tfprep.box_formats import BoxFormat, are_pixels
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.sample import Sample
+from tfprep.dataset.sample import Sample, read_sampled
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ShapeRemark
-from tfprep.errors import DataError, UsageError
+from tfprep.errors import UsageError
+from tfprep.images.recipe import Size
 from tfprep.sources.boxes.evidence import BoxEvidence
 from tfprep.sources.boxes.form import decide_form
 from tfprep.sources.entries import BoxForm
@@ -57,20 +58,19 @@ def _evident_form(profiles: Sequence[Profile]) -> BoxFormat:
     return chosen
 
 
+def _numbers_and_size(name: str, sample: Sample) -> tuple[Sequence[float], Size]:
+    return sample.features([name])[name], sample.size()
+
+
 def _evidence(profiles: Sequence[Profile]) -> BoxEvidence:
     """Return the numbers of the sampled boxes, with the sizes of their images."""
     box_lists = [np.zeros((0, 4))]
     size_lists = [np.zeros((0, 3, 2))]
     for profile in profiles:
-        [name] = profile.roles.boxes
-        for payload in profile.payloads:
-            with suppress(DataError):  # A bad record is reported when it is converted.
-                sample = Sample(payload, profile)
-                size = sample.size()
-                numbers = np.array(sample.features([name])[name], np.float64)
-                if len(numbers) % 4 == 0:
-                    box_lists.append(numbers.reshape(-1, 4))
-                    size_lists.append(np.tile(size, (len(numbers) // 4, 3, 1)))
+        for numbers, size in read_sampled(profile, partial(_numbers_and_size, profile.roles.boxes[0])):
+            if len(numbers) % 4 == 0:
+                box_lists.append(np.reshape(numbers, (-1, 4)))
+                size_lists.append(np.tile(size, (len(numbers) // 4, 3, 1)))
     boxes = np.concatenate(box_lists)
     sizes = np.concatenate(size_lists)
     in_pixels = are_pixels(boxes)

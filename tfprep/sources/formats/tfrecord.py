@@ -138,8 +138,8 @@ def _with_statements(shards: list[Entries], data: Data) -> list[Entries]:
     if not (clues.splits or clues.have_paths):
         return shards
     statements = RecordStatements()
-    for entries in shards:
-        statements.add_shard(entries.items.read())
+    for file, entries in zip(files, shards, strict=True):
+        statements.add_shard(file.location.name, entries.items.read())
     return statements.applied_to(shards, data.name)
 
 

@@ -80,7 +80,7 @@ def _resolved(listing: Listing, shards: Sequence[ShardFile]) -> list[_RecordSpli
     statements = RecordStatements()
     entries = []
     for place, shard in enumerate(shards):
-        count = statements.add_shard(_payloads(shard))
+        count = statements.add_shard(shard.location.name, _payloads(shard))
         numbers = _RecordNumbers(shard.location.name, place, np.arange(count))
         entries.append(Entries(images=numbers, labels=Labels.absent(count)))
     entries = statements.applied_to(entries, str(listing))

@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from tfprep.dataset.splits import splits_of_files
 from tfprep.sources.entries import Entries
 from tfprep.sources.model import Labels
 from tfprep.sources.splits.record_features import fields_of
@@ -16,11 +17,13 @@ class RecordStatements:
     def __init__(self) -> None:
         self._have_paths = False
         self._fields = SplitFields()
+        self._names: list[str] = []
         self._paths: list[Strings] = []
         self._labels: list[Labels] = []
 
-    def add_shard(self, payloads: Iterable[bytes | OSError]) -> int:
-        """Read the next shard, and return its number of records."""
+    def add_shard(self, name: str, payloads: Iterable[bytes | OSError]) -> int:
+        """Read the next shard, whose file has this name. Return its number of records."""
+        self._names.append(name)
         paths = []
         labels = []
         for fields in map(fields_of, payloads):
@@ -37,7 +40,10 @@ class RecordStatements:
         splits = self._fields.splits(where)
         stated = []
         start = 0
-        for entries, paths, labels in zip(shards, self._paths, self._labels, strict=True):
+        file_splits = splits_of_files(self._names)
+        for entries, name, paths, labels in zip(shards, self._names, self._paths, self._labels, strict=True):
+            # In a file that is named for train, a record that no list has is still train's.
+            entries = replace(entries, split=file_splits[name])
             if splits is not None:
                 entries = replace(entries, splits=splits[start : start + len(entries)])
             if self._have_paths:

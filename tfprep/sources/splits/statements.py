@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.report import Note
-from tfprep.dataset.splits import DEFAULT_SPLIT, is_held_out, split_of_folder, split_of_name
+from tfprep.dataset.splits import DEFAULT_SPLIT, is_held_out, split_of_folder, split_of_name, splits_of_files
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
@@ -94,10 +94,14 @@ def listed_splits(
     ]
 
 
+def _is_container(listing: Listing, samples: SampleIndex) -> bool:
+    """Return whether the source has its images inside it, as archives, Parquet files and records do."""
+    return listing.tree.is_archive or bool((samples.files < 0).all())
+
+
 def _may_look_around(listing: Listing, samples: SampleIndex) -> bool:
     """Return whether lists outside the source can be about it. A `train.csv` may hold other rows too."""
-    is_container = listing.is_single_file and (samples.files < 0).all()
-    if listing.split or not (listing.is_only_source or is_container):
+    if listing.split or not (listing.is_only_source or _is_container(listing, samples)):
         return False
     name = listing.location.name
     if listing.location.is_dir():
@@ -111,15 +115,16 @@ def _lists_around(listing: Listing, finder: ListFinder, samples: SampleIndex) ->
     lists = finder.open(files_around(listing))
     if not lists or _put_all_in_train(lists, listing, samples):
         return []
-    # If the source is one table, the tables of labels beside it are other versions of it.
-    is_table = listing.is_single_file and (samples.files >= 0).any()
-    versions = list(filter(_has_labels, lists)) if is_table else []
-    if versions and not split_of_name(listing.location.name):
+    # Tables of labels beside one table, or beside a file of one split, are other versions of it.
+    versions = list(filter(_has_labels, lists)) if listing.is_single_file or listing.is_pattern else []
+    name = listing.location.name
+    if splits_of_files([name])[name]:
+        lists = [split_list for split_list in lists if split_list not in versions]
+    elif versions and not _is_container(listing, samples):
         raise DataError(
             f"{listing}: {_places(versions)} beside it assign its images to splits. Give those as the "
             f"sources, or train={listing} to train on them all."
         )
-    lists = [split_list for split_list in lists if split_list not in versions]
     if lists and (listing.location.is_dir() or not listing.is_only_source):
         raise DataError(
             f"{listing}: {_places(lists)} assign its images to splits, and lie outside it. Give "

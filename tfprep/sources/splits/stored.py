@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tfprep.dataset.resolve import Data, ShardFile
-from tfprep.dataset.splits import DEFAULT_SPLIT, split_of_file
+from tfprep.dataset.splits import DEFAULT_SPLIT, splits_of_files
 from tfprep.diagnostics import collecting, divided, repeat
 from tfprep.sources.splits.record_features import Clues
 from tfprep.storage.location import for_each
@@ -39,7 +39,7 @@ def in_stated_splits(data: Data) -> Data:
 
 
 def _are_large_training_files(shards: Sequence[ShardFile]) -> bool:
-    if not all(split_of_file(shard.location.name) for shard in shards):
+    if not all(splits_of_files([shard.location.name for shard in shards]).values()):
         return False
     entries = for_each(shards[0].location, shards, lambda shard: shard.location.stat())
     return sum(entry.size for entry in entries if entry) > _QUICKLY_READ_BYTES
