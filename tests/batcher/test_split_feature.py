@@ -251,6 +251,21 @@ def test_files_that_are_named_one_by_one_ignore_no_lists(tmp_path):
         tfprep.convert(files, tmp_path / "out")
 
 
+def test_lists_that_come_later_are_noticed(tmp_path):
+    (tmp_path / "old").mkdir()
+    file = tmp_path / "old/all.tfrecord"
+    write_records(file, named(NUMBERED))
+
+    def convert():
+        return tfprep.convert(file, tmp_path / "out", keep_leaks=True, overwrite=True)
+
+    convert()
+    (tmp_path / "old/notes.txt").write_text("unrelated")
+    assert convert().up_to_date
+    (tmp_path / "old/test.txt").write_text(NUMBERED[0])
+    assert convert().manifest.splits["test"].records == 1
+
+
 def test_each_folder_has_its_own_lists(tmp_path):
     sources = [write_listed(tmp_path / "a"), write_listed(tmp_path / "b", side=9)]
     converted, batched = counts_by_every_reader(sources, tmp_path / "out")

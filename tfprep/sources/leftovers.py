@@ -29,20 +29,15 @@ from tfprep.sources.opening.names import (
     IMAGE_ENDING,
     OF_SPLITS,
     PAPERWORK_ENDING,
+    TABLE_ENDING,
+    TABLE_OR_LIST_ENDING,
     TEXT_ENDING,
     folder_of,
     is_image_name,
 )
 from tfprep.sources.opening.text import ascii_head
 from tfprep.sources.splits.claims import SampleIndex
-from tfprep.sources.tables.finding import (
-    TABLE_ENDING,
-    TABLE_OR_LIST_ENDING,
-    is_bare_list,
-    list_split,
-    names_images,
-    open_tables,
-)
+from tfprep.sources.tables.finding import is_bare_list, list_split, names_images, open_tables
 from tfprep.sources.tables.sheet import Table
 from tfprep.sources.unread import ignoring
 from tfprep.storage.files import File, Files

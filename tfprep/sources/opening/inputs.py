@@ -2,13 +2,14 @@
 
 import re
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import xxhash
 
 from tfprep.errors import DataError
 from tfprep.progress import Progress
-from tfprep.sources.opening.names import is_image_name
+from tfprep.sources.opening.names import LABEL_FOLDER, NAMED_FOR_SPLITS, TABLE_OR_LIST_ENDING, is_image_name
 from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Directory, File, Files, Store
 from tfprep.storage.location import Entry, Location
@@ -16,11 +17,21 @@ from tfprep.storage.strings import pack
 from tfprep.storage.tree import Tree, TreeBuilder, is_clutter
 
 _PROGRESS_EVERY = 2048
+_NEARBY_LISTS = ".lists-of-splits"
+"""Among the fingerprints, this name in a folder stands for the names of its lists."""
+_MAY_LIST = re.compile(rf"(?:{TABLE_OR_LIST_ENDING}|\.json)$", re.IGNORECASE)
+_OF_SPLITS = re.compile(NAMED_FOR_SPLITS, re.IGNORECASE)
 
 
 def is_pattern(location: Location) -> bool:
     """Return whether a location that does not exist is to be taken as a glob."""
     return bool(re.search(r"[*?[]", str(location)))
+
+
+def _may_list_splits(entry: Entry) -> bool:
+    if entry.is_dir:
+        return bool(LABEL_FOLDER.fullmatch(entry.path)) or entry.path == "Eval"
+    return bool(_MAY_LIST.search(entry.path))
 
 
 def _salt(folder: Location) -> int:
@@ -49,6 +60,7 @@ class Inputs:
         self._progress = progress
         self._on_images = on_images
         self._trees: dict[Location, Tree] = {}
+        self._nearby_lists: dict[Location, list[Entry]] = {}
         self._fingerprints: dict[str, str] = {}
         self._typed_locations: dict[Store, Location] = {}
         """The location of each store as the user typed it."""
@@ -56,6 +68,9 @@ class Inputs:
 
     def fingerprint(self, location: Location) -> str:
         """Digest a directory's listing, a file's size and stamp, a pattern's matches, or absence."""
+        if location.name == _NEARBY_LISTS:
+            self.nearby_lists(location.parent)
+            return self._fingerprints[str(location)]
         entry = location.stat()
         if entry is not None and entry.is_dir:
             self._listing(location)
@@ -99,6 +114,20 @@ class Inputs:
         self._typed_locations.setdefault(store, location.parent)
         self.use_location(location)
         return File(store, location.name, entry.size, entry.stamp ^ _salt(folder))
+
+    def nearby_lists(self, folder: Location) -> list[Entry]:
+        """Return a folder's tables, lists and folders of lists, if any of them is named for splits.
+
+        The run then depends on which ones are, so that it notices a `test.txt` that comes later.
+        """
+        if folder not in self._nearby_lists:
+            entries = []
+            with suppress(OSError):  # The user did not name this folder, and may have no right to list it.
+                entries = list(filter(_may_list_splits, folder.children()))
+            telling = sorted(it.path for it in entries if it.is_dir or _OF_SPLITS.search(it.path))
+            self._nearby_lists[folder] = entries if telling else []
+            self._fingerprints[str(folder / _NEARBY_LISTS)] = "/".join(telling)
+        return self._nearby_lists[folder]
 
     def excludes_below(self, folder: Location) -> bool:
         """Return whether something that is excluded lies inside a folder."""

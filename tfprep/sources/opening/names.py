@@ -7,6 +7,9 @@ from tfprep.dataset.splits import SPLIT_CLUE
 
 ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
 WORKBOOK_ENDING = r"\.(?:xls[xm]?|ods)"
+LIST_ENDING = r"\.(?:txt|lst|list)"
+TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"
+TABLE_OR_LIST_ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
 LABEL_FOLDER = re.compile(r"anno(?:tations?)?|labels?|lists?|meta(?:data)?|splits?", re.IGNORECASE)
 """Names of folders that hold labels. Their images are in a sibling folder."""
 

@@ -15,10 +15,14 @@ from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
 from tfprep.errors import DataError, MissingExtraError
 from tfprep.sources.opening.catalogue import AmbiguousImageError, Catalogue, NameContext
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import LABEL_FOLDER, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
+from tfprep.sources.opening.names import (
+    LABEL_FOLDER,
+    NAMED_FOR_SPLITS,
+    OF_SPLITS,
+    is_image_name,
+)
 from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
 from tfprep.sources.tables.finding import (
-    TABLE_OR_LIST_ENDING,
     candidates,
     image_column,
     joining_columns,
@@ -31,10 +35,8 @@ from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned, is_number
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.sources.tables.split_column import SplitColumn, split_column_of_list
 from tfprep.storage.files import Directory, File, Files
-from tfprep.storage.location import Location
 
 _NUMBERED_NAMES = "images.txt"
-_MAY_LIST = re.compile(rf"(?:{TABLE_OR_LIST_ENDING}|\.json)$", re.IGNORECASE)
 _MOST_JSON_FILES = 100
 # The first list in the file holds text, and lies at most one object deep. That rules out annotations.
 _JSON_NAMES = re.compile(rb'[^\[{]*(?:\{(?:[^\[{]|\[\s*\])*)?\[\s*"')
@@ -104,18 +106,14 @@ def files_around(listing: Listing) -> list[Candidate]:
     top = listing.location.absolute().parent
     if listing.is_single_file and LABEL_FOLDER.fullmatch(top.name):
         top = top.parent
+    inputs = listing.inputs
+    folders = [top, *(top / entry.path for entry in inputs.nearby_lists(top) if entry.is_dir)]
     nearby = []
-    folders: list[Location] = [top]
-    with suppress(OSError):  # The user did not name these folders, and may have no right to list them.
-        for folder in folders:
-            for entry in folder.children():
-                if entry.is_dir:
-                    holds_lists = LABEL_FOLDER.fullmatch(entry.path) or entry.path == "Eval"
-                    if folder is top and holds_lists:
-                        folders.append(folder / entry.path)
-                elif _MAY_LIST.search(entry.path) and entry.path != listing.location.name:
-                    file = File(Directory(folder), entry.path, entry.size, entry.stamp)
-                    nearby.append(Candidate(file, str(folder / entry.path), is_outside=True))
+    for folder in folders:
+        for entry in inputs.nearby_lists(folder):
+            if not entry.is_dir and entry.path != listing.location.name:
+                file = File(Directory(folder), entry.path, entry.size, entry.stamp)
+                nearby.append(Candidate(file, str(folder / entry.path), is_outside=True))
     return nearby
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
-from tfprep.dataset.splits import splits_of_files
+from tfprep.dataset.splits import DEFAULT_SPLIT, splits_of_files
 from tfprep.sources.entries import Entries
 from tfprep.sources.model import Labels
 from tfprep.sources.splits.record_features import fields_of
@@ -42,8 +42,8 @@ class RecordStatements:
         start = 0
         file_splits = splits_of_files(self._names)
         for entries, name, paths, labels in zip(shards, self._names, self._paths, self._labels, strict=True):
-            # In a file that is named for train, a record that no list has is still train's.
-            entries = replace(entries, split=file_splits[name])
+            if file_splits[name] == DEFAULT_SPLIT:  # Then a record that no list has is still train's.
+                entries = replace(entries, split=DEFAULT_SPLIT)
             if splits is not None:
                 entries = replace(entries, splits=splits[start : start + len(entries)])
             if self._have_paths:

@@ -84,7 +84,7 @@ def listed_splits(
     statements: list[Statement] = []
     for split_list in lists:
         for file in split_list.files:
-            _use(listing, ledger, file)
+            ledger.store(file)
         split_list.warn_of_codes()
         statements += _read(split_list, listing, samples, ledger)
     return [
@@ -113,6 +113,11 @@ def _may_look_around(listing: Listing, samples: SampleIndex) -> bool:
 
 def _lists_around(listing: Listing, finder: ListFinder, samples: SampleIndex) -> list[SplitList]:
     lists = finder.open(files_around(listing))
+    for split_list in lists:  # Even one that is not followed may be, once it is edited.
+        for file in split_list.files:
+            _depend_on(listing, file)
+    if not listing.is_only_source:  # A table of train's labels is not worth reading again for each shard.
+        lists = [it for it in lists if not (_has_labels(it) and it.split == DEFAULT_SPLIT)]
     if not lists or _put_all_in_train(lists, listing, samples):
         return []
     # Tables of labels beside one table, or beside a file of one split, are other versions of it.
@@ -153,11 +158,9 @@ def _places(lists: Sequence[SplitList]) -> str:
     return some_of(split_list.table.sheet.where for split_list in lists)
 
 
-def _use(listing: Listing, ledger: Ledger, file: File) -> None:
-    if listing.tree.find(file.path) == file or not isinstance(file.store, Directory):
-        ledger.store(file)
-    else:
-        listing.inputs.file(file.store.root / file.path)
+def _depend_on(listing: Listing, outside_file: File) -> None:
+    assert isinstance(outside_file.store, Directory)
+    listing.inputs.file(outside_file.store.root / outside_file.path)
 
 
 def _read(

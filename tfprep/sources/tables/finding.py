@@ -16,13 +16,15 @@ from tfprep.dataset.splits import (
 from tfprep.errors import DataError
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import WORKBOOK_ENDING, is_image_name, is_named_as_class_list
+from tfprep.sources.opening.names import (
+    LIST_ENDING,
+    TABLE_ENDING,
+    is_image_name,
+    is_named_as_class_list,
+)
 from tfprep.sources.tables.sheet import CORNER_NAMES, IMAGE_NAMES, LABEL_NAMES, Table
-from tfprep.sources.tables.sheet_files import LIST_ENDING, is_list, open_sheets
+from tfprep.sources.tables.sheet_files import is_list, open_sheets
 from tfprep.storage.files import File
-
-TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"
-TABLE_OR_LIST_ENDING = f"(?:{TABLE_ENDING}|{LIST_ENDING})"
 
 _MOST_TABLES = 100
 _MOST_COLUMNS = 100

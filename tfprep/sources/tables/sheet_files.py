@@ -11,13 +11,11 @@ from typing import Any, NamedTuple
 
 from tfprep.dataset.splits import is_split_word
 from tfprep.errors import DataError
-from tfprep.sources.opening.names import IMAGE_ENDING, WORKBOOK_ENDING, is_image_name
+from tfprep.sources.opening.names import IMAGE_ENDING, LIST_ENDING, WORKBOOK_ENDING, is_image_name
 from tfprep.sources.opening.text import MAX_LINE_CHARACTERS, not_text, stream_lines, trimmed
 from tfprep.sources.tables.sheet import SAMPLE_ROWS, Row, Sheet, cleaned, is_heading, is_number
 from tfprep.storage.files import File
 from tfprep.text import from_spreadsheet_cell
-
-LIST_ENDING = r"\.(?:txt|lst|list)"
 
 _JSON_ENDINGS = ".jsonl", ".ndjson", ".json"
 _DELIMITERS = ",\t;|"

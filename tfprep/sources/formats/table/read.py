@@ -33,10 +33,10 @@ from tfprep.sources.formats.table.choosing import (
 )
 from tfprep.sources.formats.table.pixels import pixel_columns, read_pixels
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import name_of
+from tfprep.sources.opening.names import TABLE_OR_LIST_ENDING, name_of
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
-from tfprep.sources.tables.finding import TABLE_OR_LIST_ENDING, image_column
+from tfprep.sources.tables.finding import image_column
 from tfprep.sources.tables.predict_output import refuse_predict_output
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Row, Table
