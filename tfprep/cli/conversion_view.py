@@ -91,6 +91,8 @@ def _labels(manifest: Manifest, split: Split, estimated: bool) -> Iterator[str]:
 def _contents(manifest: Manifest) -> Iterator[str]:
     if manifest.classes:
         yield f"classes, from id {manifest.first_label}: {some_of(manifest.classes, 10)}"
+        if manifest.multi_label:
+            yield "an image may have several labels"
         if all(name.isdigit() for name in manifest.classes):
             yield "--classes FILE gives them names, one a line"
     if keys.OBJECT_MASK in manifest.extra_features:
