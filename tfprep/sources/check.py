@@ -1,11 +1,12 @@
 """The pipeline's last stage: rejects faulty entries, and merges the rest into one sample for each image."""
 
 import shlex
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
 
 import numpy as np
+import xxhash
 
 from tfprep.dataset.report import Note, why_rejected
 from tfprep.dataset.splits import DEFAULT_SPLIT
@@ -130,10 +131,11 @@ def _with_rows_merged(listing: Listing, entries: Entries) -> Entries:
 
     Rows without objects stay separate samples if their kept columns or targets differ.
     """
-    if entries.indices is None or len(np.unique(entries.indices)) == len(entries):
+    images = _image_numbers(entries)
+    if images is None or len(np.unique(images)) == len(entries):
         return entries
     cells = [] if entries.objects is not None else list(entries.extras.values())
-    keys = zip(entries.indices.tolist(), *cells, strict=True)
+    keys = zip(images.tolist(), *cells, strict=True)
     numbers: dict[object, int] = {}
     samples = np.array([numbers.setdefault(key, len(numbers)) for key in keys], np.int64)
     _, firsts = np.unique(samples, return_index=True)
@@ -141,10 +143,25 @@ def _with_rows_merged(listing: Listing, entries: Entries) -> Entries:
     if entries.objects is not None:
         owners = samples[entries.objects.owners]
         merged = replace(merged, objects=ObjectLists.of_owners(entries.objects.all, owners, len(firsts)))
-    repeated = np.count_nonzero(np.bincount(entries.indices[firsts]) > 1)
+    repeated = np.count_nonzero(np.bincount(images[firsts]) > 1)
     if repeated:
         warn(LabelWarning.ROWS_DIFFER, where=listing, count=counted(int(repeated), "image"))
     return merged
+
+
+def _image_numbers(entries: Entries) -> Indices | None:
+    """Number each entry's image. In a container, rows share one if they have the same path and bytes."""
+    if entries.indices is not None or entries.paths is None or entries.masks is not None:
+        return entries.indices
+    keys = list(zip(entries.paths, entries.items.sizes.tolist(), strict=True))
+    counts = Counter(keys)
+    repeated = [row for row, key in enumerate(keys) if key[0] and counts[key] > 1]
+    numbers = np.arange(len(entries))
+    firsts: dict[object, int] = {}
+    for row, data in zip(repeated, entries.items.take(np.array(repeated, np.int64)).read(), strict=True):
+        if isinstance(data, bytes):
+            numbers[row] = firsts.setdefault((keys[row], xxhash.xxh3_128_digest(data)), row)
+    return numbers
 
 
 def _merged_labels(labels: Labels, samples: Indices) -> Labels:

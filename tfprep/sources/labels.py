@@ -17,6 +17,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER, folder_of, name_of
 from tfprep.sources.opening.text import composed, tidied, trimmed
 from tfprep.sources.tables.cells import is_missing, number_of, whole_number
+from tfprep.sources.tables.label_column import MANY_ROWS, are_sentences
 from tfprep.sources.tables.sheet import is_number
 
 _LEAST_TAGS = 3
@@ -127,10 +128,28 @@ def _refuse_fractions(listing: Listing, labels: Sequence[str], source: Source) -
     fractions = [label for label in labels if is_number(label) and not number_of(label).is_integer()]
     has_lists = any(len(names) > 1 for part in source.parts for names in part.labels.sets)
     all_are_numbers = all(map(is_number, labels)) and not listing.options.label_pattern
-    if fractions and all_are_numbers and (has_lists or len(fractions) < len(labels)):
+    if not (fractions and all_are_numbers):
+        return
+    if has_lists:
+        raise DataError(
+            f"{listing}: the labels are lists of fractions, such as {fractions[0]}. Write each image's class "
+            "in their place. Or give each number a column, and name those with --target."
+        )
+    if len(fractions) < len(labels):
         raise DataError(
             f"{listing}: some labels are fractions, such as {fractions[0]}. Name their column with --target "
             "if they are numbers to predict, or with --label-column if they are classes."
+        )
+
+
+def refuse_captions(source: Source, listing: Listing) -> None:
+    """Refuse labels that are a sentence of its own for nearly every image, unless a flag names them."""
+    labels = _labels_in(source)
+    are_distinct = len(labels) >= max(MANY_ROWS, 0.9 * sum(map(len, source.parts)))
+    if are_distinct and not (listing.options.label_column or source.all_objects()) and are_sentences(labels):
+        raise DataError(
+            f"{listing}: the labels look like captions, such as {labels[0][:40]!r}. To store captions, put "
+            "them in a table, and give --keep-column. If they are classes, name them with --label-column."
         )
 
 

@@ -14,6 +14,7 @@ from tfprep.sources.merge import merge
 from tfprep.sources.model import PixelRows, Source
 from tfprep.sources.opening.inputs import Inputs, is_pattern
 from tfprep.sources.opening.listing import Listing, open_listing
+from tfprep.sources.opening.names import ID_LIST_ENDING
 from tfprep.sources.options import FORMATS, SHARD_ENDINGS, Format, SourceOptions
 from tfprep.sources.splits.arguments import with_argument_splits
 from tfprep.storage.location import Location
@@ -87,7 +88,7 @@ def _read_listing(listing: Listing) -> Source:
         if listing.is_only_source:  # Before reading, whose errors would hide this one.
             refuse_unused_flags(listing.options, {str(listing): name})
         listing = _with_masks_set_aside(listing, name)
-        contents = format_module(name).read(listing)
+        contents = _with_class_lists(listing, format_module(name).read(listing))
         ledger = _new_ledger(listing, contents)
         entries = _join_and_split(listing, contents, ledger)
         source = _source_of(name, listing, contents, entries, ledger)
@@ -111,6 +112,19 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
 
     masks = without_annotated(listing, find_masks(listing).files)
     return replace(listing, masks=masks) if len(masks) else listing
+
+
+def _with_class_lists(listing: Listing, contents: Contents) -> Contents:
+    """Name the labels that may be ids, and that the format has no names for."""
+    is_named = contents.numbered is not None or contents.classes or contents.mask_names
+    if is_named or listing.is_single_file or not any(entries.file for entries in contents.entries):
+        return contents
+    files = list(listing.ending(ID_LIST_ENDING))
+    if not files:
+        return contents
+    from tfprep.sources.class_lists import with_listed_classes
+
+    return with_listed_classes(listing, contents, files)
 
 
 def _new_ledger(listing: Listing, contents: Contents) -> Ledger:
@@ -138,11 +152,13 @@ def _source_of(
         mask_names=contents.mask_names,
         notes=ledger.notes,
     )
-    if contents.numbered is not None:
+    if contents.numbered:
         return source
-    from tfprep.sources.labels import with_class_ids
+    from tfprep.sources.labels import refuse_captions, with_class_ids
 
-    return with_class_ids(source, listing)
+    if "--label-column" in FORMATS[name].flags and not contents.classes:
+        refuse_captions(source, listing)
+    return with_class_ids(source, listing) if contents.numbered is None else source
 
 
 def _join_and_split(listing: Listing, contents: Contents, ledger: Ledger) -> Sequence[Entries]:

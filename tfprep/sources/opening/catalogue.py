@@ -105,10 +105,11 @@ class Catalogue:
         )
 
     def with_zeros(self, name: str) -> str:
-        """Return a number with the leading zeros that its file's name has. Spreadsheets strip them."""
-        if not name.isdecimal() or not self._padded_widths:
+        """Return a number as its file's name has it. Spreadsheets strip zeros, and pandas may add `.0`."""
+        digits = name.removesuffix(".0")
+        if not digits.isdecimal() or (digits == name and not self._padded_widths):
             return name
-        spellings = [name, *map(name.zfill, self._padded_widths)]
+        spellings = [name, digits, *map(digits.zfill, self._padded_widths)]
         return next((spelling for spelling in spellings if self._lookup([spelling])), name)
 
     @cached_property

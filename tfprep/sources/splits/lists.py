@@ -97,6 +97,7 @@ def files_within(listing: Listing, *, for_masks: bool = False) -> list[Candidate
         image_sets = [file for file in texts if is_split_word(_stem(file))]
         if image_sets:
             files += image_sets
+            files += [file for file in texts if not _is_named_for_splits(file)]
             break
     return [Candidate(file, listing.where(file.path)) for file in files]
 

@@ -11,6 +11,7 @@ from tfprep.dataset.splits import (
     FOLDER_CLUE,
     is_held_out,
     is_split_word,
+    is_training,
     split_of_folder,
     split_of_name,
     splits_of_folders,
@@ -21,6 +22,8 @@ from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.claims import SampleIndex
 
 _NAMES_TRIED = 64
+_MOST_OTHER_NAMES = 3
+_OTHER = "other"
 _CLASS_LEVELS = 3
 """A class folder may hold its images up to this many levels down, as in one folder for each video."""
 
@@ -41,13 +44,24 @@ def by_image_names(samples: SampleIndex, among: NDArray[np.bool_]) -> Groups:
     tried = [_split_of_image(path) for path in samples.paths(len(samples) // _NAMES_TRIED + 1)]
     if 2 * tried.count(None) >= len(tried) or any(map(split_of_name, _class_names(samples))):
         return {}
-    groups = defaultdict(list)
+    groups: dict[str | None, list[int]] = defaultdict(list)
     for sample, path in enumerate(samples.paths()):
         if among[sample]:
             groups[_split_of_image(path)].append(sample)
     if len(groups.keys() - {None}) < 2:
         return {}
+    if None in groups and any(split and is_training(split) for split in groups):
+        groups.update(_by_other_names(groups.pop(None), list(samples.paths())))
     return {split: np.array(members, np.int64) for split, members in groups.items()}
+
+
+def _by_other_names(members: list[int], paths: list[str]) -> dict[str | None, list[int]]:
+    """Group samples such as `ood_8.jpg` by their names' letters. With many names, they are one `other`."""
+    groups: dict[str | None, list[int]] = defaultdict(list)
+    for sample in members:
+        letters = re.sub(r"[\W\d_]+", "", name_of(paths[sample]).rpartition(".")[0])
+        groups[letters.lower()[:64] or _OTHER].append(sample)
+    return groups if len(groups) <= _MOST_OTHER_NAMES else {_OTHER: members}
 
 
 def _split_of_image(path: str) -> str | None:

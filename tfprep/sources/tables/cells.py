@@ -18,6 +18,8 @@ _POINT_GROUPED = re.compile(r"-?[1-9]\d{0,2}\.\d{3}")
 _MISSING = re.compile(r"|#?n/?a|nan|null|none|unknown|[-?.]", re.IGNORECASE)
 _LIST = re.compile(r"""\[\s*(?:["'\d].*|(?:true|false)\b.*)?\]""", re.DOTALL | re.IGNORECASE)
 _PRINTED_ARRAY = re.compile(r"\[[\d.\s]+\]")
+_FLAG_SEPARATOR = r"[\s,;|]+"
+_BARE_FLAGS = re.compile(rf"[01](?:\.0)?(?:{_FLAG_SEPARATOR}[01](?:\.0)?)+")
 _LONGEST_LIST = 100_000
 _FAILED_FORMULA = re.compile(r"#(?:DIV/0!|NAME\?|NULL!|NUM!|REF!|VALUE!|SPILL!|ERROR!)")
 _SEVERAL_IN_BRACKETS = re.compile(r"\[.*,.*\]", re.DOTALL)
@@ -102,6 +104,13 @@ def labels_of(cell: str, separator: str | None) -> tuple[str, ...]:
             return (cell,) if cell else ()
         pieces = cell.split(separator)
     return tuple(sorted(set(filter(None, map(trimmed, pieces)))))
+
+
+def flag_items(cell: str) -> list[str] | None:
+    """Like `list_items`, but also read zeros and ones without brackets, as in `1 0 1` or `1,0,1`."""
+    if _BARE_FLAGS.fullmatch(cell):
+        return re.split(_FLAG_SEPARATOR, cell)
+    return list_items(cell)
 
 
 def list_items(cell: str) -> list[str] | None:

@@ -29,7 +29,7 @@ def check_columns(table: Table, columns: Columns, options: SourceOptions, *, nee
         columns.split.warn_of_codes(f"{where}, in {table.listed([columns.split.place])}")
     if columns.targets and not options.targets:
         warn(SourceRemark.FRACTIONS_AS_TARGET, where=where, name=some_of(columns.targets))
-    if columns.captions is not None:
+    if columns.captions is not None and columns.captions not in columns.kept.values():
         warn(SourceRemark.CAPTIONS_UNREAD, where=where, column=table.listed([columns.captions]))
     elif needs_labels and not (columns.has_labels or columns.targets or columns.kept):
         warn(ColumnWarning.NO_LABEL_COLUMN, where=where)

@@ -68,14 +68,20 @@ class Columns:
 
 
 def find_columns(
-    table: Table, options: SourceOptions, images: Collection[int], labelled_as: Collection[str] | None = None
+    table: Table,
+    options: SourceOptions,
+    images: Collection[int],
+    labelled_as: Collection[str] | None = None,
+    usual_label: str | None = None,
 ) -> Columns:
     """Return what each column holds. `images` are the columns that name or hold the images.
 
     A test split's table may lack labels. For such a table, `labelled_as` gives the names of the other
-    tables' label columns. Raises `DataError` if the columns are ambiguous.
+    tables' label columns. `usual_label` is the format's own label column, whose values are still judged.
+    Raises `DataError` if the columns are ambiguous.
     """
-    chosen_label = table.lookup(options.label_column) if options.label_column else None
+    label = options.label_column or usual_label
+    chosen_label = table.lookup(label) if label else None
     kept = {name: table.require(name, "--keep-column") for name in options.keep_columns}
     split = find_split_column(table, {*images, chosen_label}, kept.values())
     targets = {name: table.require(name, "--target") for name in options.targets}
@@ -84,8 +90,8 @@ def find_columns(
     taken = {*images, split.place if split else None, *columns.targets.values()}
     others = [column for column in range(table.width) if column not in taken]
     named_labels = None
-    if options.label_column is not None:
-        named_labels = _named_labels(table, options.label_column, may_lack=labelled_as is not None)
+    if label is not None:
+        named_labels = _named_labels(table, label, may_lack=labelled_as is not None)
     free = [column for column in others if column not in columns.used]
     boxes = find_boxes(table, free, named_labels, are_expected=bool(options.box_format))
     wants_no_boxes = options.has_schema and not options.wants_boxes
@@ -169,7 +175,10 @@ def _with_labels(table: Table, columns: Columns, labels: list[int], options: Sou
 def _with_label_column(table: Table, columns: Columns, column: int, options: SourceOptions) -> Columns:
     """Return `columns` with one column added as labels, a target or captions, whichever it holds."""
     is_stated = columns.boxes or options.label_column or options.label_separator or options.targets
-    meaning = Meaning.CLASSES if is_stated else meaning_of(table, column, is_guess=columns.label_is_guess)
+    meaning = Meaning.CLASSES
+    if not is_stated:
+        is_kept = column in columns.kept.values()
+        meaning = meaning_of(table, column, is_guess=columns.label_is_guess, is_kept=is_kept)
     if meaning is Meaning.TARGET:
         name = table.names[column] if table.names else "target"
         return replace(columns, targets={name: column}, label_is_guess=False)

@@ -2,12 +2,20 @@
 
 import re
 import shlex
+from collections.abc import Collection
 from enum import Enum, auto
 from itertools import chain
 from statistics import mean
 
 from tfprep.errors import DataError
-from tfprep.sources.tables.cells import boolean_of, is_missing, list_items, number_of, whole_number
+from tfprep.sources.tables.cells import (
+    boolean_of,
+    flag_items,
+    is_missing,
+    list_items,
+    number_of,
+    whole_number,
+)
 from tfprep.sources.tables.sheet import Table, is_number, plain
 
 CAPTION_NAMES = re.compile("te?xt|captions?|prompts?|descriptions?|sentences?")
@@ -24,7 +32,7 @@ _FRACTION = re.compile(r"\d\.\d*[1-9]|\d,\d+\s?[^\d,\s]|\d[\s']\d{3},\d")
 _UNKNOWN_FLAG = re.compile(r"-?inf(?:inity)?", re.IGNORECASE)
 _MOST_NUMBERED_CLASSES = 15
 """More distinct numbers than this look like measurements, unless they start at 0 or 1."""
-_MANY_ROWS = 20
+MANY_ROWS = 20
 
 
 class Meaning(Enum):
@@ -33,10 +41,11 @@ class Meaning(Enum):
     CAPTIONS = auto()
 
 
-def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
+def meaning_of(table: Table, column: int, *, is_guess: bool, is_kept: bool) -> Meaning:
     """Return what a label column holds, when no flag says. Raises `DataError` if its values are ambiguous.
 
-    `is_guess` means that the column was taken only because no other was left.
+    `is_guess` means that the column was taken only because no other was left. `is_kept` means that
+    `--keep-column` names it.
     """
     name = plain(table.name(column))
     values = [value for value in table.values(column) if not is_missing(value)]
@@ -51,19 +60,26 @@ def meaning_of(table: Table, column: int, *, is_guess: bool) -> Meaning:
             raise _ambiguity_error(table, column, "numbers to predict", "--target")
         return Meaning.CLASSES
     _refuse_malformed_numbers(table, column, values, is_measure=bool(_MEASURE_NAMES.fullmatch(name)))
-    return _meaning_of_texts(table, column, values, is_guess=is_guess)
+    return _meaning_of_texts(table, column, values, is_guess=is_guess, is_kept=is_kept)
 
 
-def _meaning_of_texts(table: Table, column: int, values: list[str], *, is_guess: bool) -> Meaning:
+def _meaning_of_texts(
+    table: Table, column: int, values: list[str], *, is_guess: bool, is_kept: bool
+) -> Meaning:
     name = plain(table.name(column))
     are_distinct = len(set(values)) > 0.9 * len(values) and list_items(values[0]) is None
-    mean_words = mean(sum(not is_number(word) for word in value.split()) for value in values)
-    are_sentences = are_distinct and len(values) > 3 and mean_words >= 4
-    if is_guess and (are_sentences or CAPTION_NAMES.fullmatch(name)):
+    are_captions = are_distinct and len(values) > 3 and are_sentences(values)
+    if is_guess and (are_captions or CAPTION_NAMES.fullmatch(name)):
         return Meaning.CAPTIONS
-    if are_distinct and len(values) >= _MANY_ROWS and name and (is_guess or are_sentences):
+    if are_captions and is_kept:
+        return Meaning.CAPTIONS
+    if are_distinct and len(values) >= MANY_ROWS and name and (is_guess or are_captions):
         raise _ambiguity_error(table, column, "a text of its own for each image", "--keep-column")
     return Meaning.CLASSES
+
+
+def are_sentences(texts: Collection[str]) -> bool:
+    return mean(sum(not is_number(word) for word in text.split()) for text in texts) >= 4
 
 
 def flag_list_length(table: Table, column: int) -> int:
@@ -82,7 +98,7 @@ def flag_list_length(table: Table, column: int) -> int:
 def _lenient_items(cell: str) -> list[str]:
     """Return the items of a list, even if `NaN` or `null` keeps it from parsing."""
     if not (cell.startswith("[") and cell.endswith("]")):
-        return []
+        return flag_items(cell) or []
     return list_items(cell) or re.findall(r"""[^\s,"']+""", cell[1:-1])
 
 

@@ -14,9 +14,9 @@ from tfprep.sources.model import NO_TARGET, Items
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.tables.cells import (
     boolean_of,
+    flag_items,
     label_cell,
     labels_of,
-    list_items,
     number_of,
     target_of,
     whole_number,
@@ -120,7 +120,7 @@ class RowReader:
         """Return the positions of the 1s in a row's list of flags, as labels."""
         cell = row.cell(self._columns.label)
         count = self._columns.flag_count
-        flags = list(map(boolean_of, list_items(cell) or ()))
+        flags = list(map(boolean_of, flag_items(cell) or ()))
         if cell and (len(flags) != count or None in flags):
             raise DataError(
                 f"{self._table.at(row)}: its labels are {cell[:40]}, and those above are {count} 0s and 1s. "

@@ -1,6 +1,8 @@
 """Finds and reads the columns and fields that hold split names, or codes for them."""
 
+import json
 import re
+from collections import defaultdict
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
@@ -36,10 +38,14 @@ class SplitColumn:
     place: int
     codes: Mapping[str, str] | None = None
     """The split that each value stands for, where the values are not names."""
+    field: str | None = None
+    """Where the cells are JSON objects, the field that has the split."""
 
     def read(self, table: Table, row: Row) -> str:
         """Return a row's split. Raises `DataError` if it has none."""
         cell = row.cell(self.place)
+        if self.field is not None:
+            cell = _fields_in(cell).get(self.field, "")
         if not cell:
             raise DataError(f"{table.at(row)}: its split is blank. Fill it in, or remove the row.")
         if self.codes is None:
@@ -79,7 +85,32 @@ def find_split_column(
         codes = _codes(table.names[column], table.values(column))
         if codes:
             return SplitColumn(column, codes)
+    return _nested_split(table, free)
+
+
+def _nested_split(table: Table, columns: Collection[int]) -> SplitColumn | None:
+    """Return a field of splits inside a column of objects, such as `{"split": "test"}` under `meta`."""
+    for column in columns:
+        by_field = defaultdict(set)
+        for cell in table.values(column):
+            for field, value in _fields_in(cell).items():
+                by_field[field].add(value)
+        for field, values in by_field.items():
+            codes = _codes(field, values)
+            if codes or (not is_label(field) and are_splits(field, values)):
+                return SplitColumn(column, codes, field)
     return None
+
+
+def _fields_in(cell: str) -> dict[str, str]:
+    """Return the fields of a cell that is a JSON object, as text."""
+    if not cell.startswith("{"):
+        return {}
+    try:
+        fields = json.loads(cell)
+    except (ValueError, RecursionError):
+        return {}
+    return {name: str(value).strip() for name, value in fields.items() if isinstance(value, str | int)}
 
 
 def split_column_of_list(table: Table) -> SplitColumn | None:
@@ -134,7 +165,13 @@ class SplitFields:
 
     def add(self, fields: Mapping[str, object]) -> None:
         """Add the fields of the next entry."""
+        self._add_values(fields)
+        self._count += 1
+
+    def _add_values(self, fields: Mapping[str, object]) -> None:
         for name, value in fields.items():
+            if isinstance(value, dict):
+                self._add_values({f"{name}.{inner}": text for inner, text in value.items()})
             if not isinstance(value, str) or name in self._ruled_out or not value.strip():
                 continue
             values = self._rows.setdefault(name, {})
@@ -142,7 +179,6 @@ class SplitFields:
             if len(values) > _MOST_SPLITS:
                 self._ruled_out.add(name)
                 del self._rows[name]
-        self._count += 1
 
     def splits(self, where: str) -> NDArray[np.object_] | None:
         """Return each entry's split, or None if no field has them. Raises `DataError` if several have."""

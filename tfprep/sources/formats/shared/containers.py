@@ -10,7 +10,7 @@ from tfprep.dataset.splits import is_held_out
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
-from tfprep.sources.entries import Contents, Entries, EntryFault
+from tfprep.sources.entries import Contents, Entries, EntryFault, Repeats
 from tfprep.sources.model import Items
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.tables.box_finding import find_boxes
@@ -128,13 +128,17 @@ class ContainerReader:
             advice="Give --images the folder of the images that the rows name.",
             classes=classes,
             numbered=False if are_names else None,
+            repeats=Repeats.MERGED,
         )
 
     def _find_columns(
         self, table: Table, label: str | None, images: Collection[int], classes: Collection[str]
     ) -> Columns:
-        options = replace(self._listing.options, label_column=label)
-        columns = find_columns(table, options, images, labelled_as=classes or ["label"])
+        options = self._listing.options
+        if label != options.label_column:
+            options = replace(options, label_column=None)
+        columns = find_columns(table, options, images, labelled_as=classes or ["label"], usual_label=label)
+        options = replace(options, label_column=label)
         # Image columns are read whatever their names, so the check must not take them for unread masks.
         names = ["" if column in images else name for column, name in enumerate(table.names)]
         check_columns(replace(table, names=names), columns, options, needs_labels=False)

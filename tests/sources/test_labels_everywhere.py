@@ -1,0 +1,157 @@
+"""Labels and splits mean the same in every format that has rows."""
+
+import csv
+import io
+import json
+
+import numpy as np
+import pytest
+
+from tests.support.sources import (
+    labels,
+    npz,
+    parquet,
+    photo,
+    photos,
+    read_files,
+    samples,
+    splits,
+    tarred,
+    voc_xml,
+)
+from tfprep.errors import DataError
+
+
+def names_for(rows):
+    return [f"{number:03}.jpg" for number in range(len(rows))]
+
+
+def as_csv(rows, folder=""):
+    text = io.StringIO()
+    writer = csv.writer(text)
+    writer.writerow(["file", *rows[0]])
+    for name, row in zip(names_for(rows), rows, strict=True):
+        writer.writerow([name, *(json.dumps(it) if isinstance(it, dict) else it for it in row.values())])
+    return photos(*(folder + name for name in names_for(rows))) | {f"{folder}labels.csv": text.getvalue()}
+
+
+def as_json_lines(rows, folder=""):
+    lines = [json.dumps({"file": name, **row}) for name, row in zip(names_for(rows), rows, strict=True)]
+    return photos(*(folder + name for name in names_for(rows))) | {f"{folder}labels.jsonl": "\n".join(lines)}
+
+
+def as_parquet(rows, folder=""):
+    images = [{"bytes": photo(name), "path": name} for name in names_for(rows)]
+    columns = {name: [row[name] for row in rows] for name in rows[0]}
+    return {f"{folder}0.parquet": parquet(image=images, **columns)}
+
+
+def as_tar(rows, folder=""):
+    members = photos(*names_for(rows))
+    members |= {f"{name[:3]}.json": json.dumps(row) for name, row in zip(names_for(rows), rows, strict=True)}
+    return {f"{folder}0000.tar": tarred(members)}
+
+
+every_format = pytest.mark.parametrize("files_of", [as_csv, as_json_lines, as_parquet, as_tar])
+
+
+def class_names(source):
+    """The names of each sample's classes, by split and in order of name."""
+    found = {}
+    for sample in sorted(samples(source), key=lambda sample: sample.name):
+        names = [source.classes[int(label)] for label in sample.labels]
+        found.setdefault(sample.split, []).append("+".join(names))
+    return found
+
+
+@every_format
+@pytest.mark.parametrize(("listed", "expected"), [("dog\ncat", ["dog", "cat"]), ("cat\ndog", ["cat", "dog"])])
+def test_class_lists_in_several_folders_are_joined_by_name(tmp_path, files_of, listed, expected):
+    rows = [{"label": 0}, {"label": 1}]
+    lists = {"train/classes.txt": "cat\ndog\nfox", "test/classes.txt": f"{listed}\nfox"}
+    source = read_files(tmp_path, files_of(rows, "train/") | files_of(rows, "test/") | lists)
+    assert list(source.classes) == ["cat", "dog", "fox"]
+    assert class_names(source) == {"train": ["cat", "dog"], "test": expected}
+
+
+def test_lists_that_differ_and_lack_an_id_stop_the_run(tmp_path):
+    rows = [{"label": 1}, {"label": 2}]
+    files = as_csv(rows, "train/") | as_csv(rows, "test/")
+    files |= {"train/classes.txt": "cat\ndog", "test/classes.txt": "dog\ncat"}
+    with pytest.raises(DataError, match="list different classes"):
+        read_files(tmp_path, files)
+    assert not read_files(tmp_path, files, ignore=("classes.txt",)).classes
+
+
+def test_a_list_names_no_ids_that_may_count_from_1(tmp_path):
+    files = as_csv([{"label": 1}, {"label": 2}]) | {"classes.txt": "cat\ndog\nfox"}
+    assert not read_files(tmp_path, files).classes
+
+
+@every_format
+@pytest.mark.parametrize(("field", "values"), [("split", ["train", "test"]), ("is_train", [True, False])])
+def test_a_nested_field_gives_the_splits(tmp_path, files_of, field, values):
+    rows = [{"label": "cat", "meta": {"camera": "a", field: value}} for value in values]
+    assert sorted(splits(read_files(tmp_path, files_of(rows))).values()) == ["test", "train"]
+
+
+@every_format
+@pytest.mark.parametrize("separator", [" ", ",", ", ", ";", "|"])
+def test_flags_without_brackets_are_multi_hot(tmp_path, files_of, separator):
+    rows = [{"label": separator.join(flags)} for flags in ("101", "010", "000")]
+    assert sorted(labels(read_files(tmp_path, files_of(rows))).values()) == ["", "0+2", "1"]
+
+
+@every_format
+def test_fractions_are_a_target(tmp_path, files_of):
+    source = read_files(tmp_path, files_of([{"label": 0.5}, {"label": 1.25}]))
+    assert sorted(value for part in source.parts for value in part.extras["label"]) == [0.5, 1.25]
+    assert list(source.targets) == ["label"]
+
+
+CAPTIONS = [f"A small dog runs along beach number {number}." for number in range(24)]
+
+
+@every_format
+def test_captions_are_no_classes_and_the_advice_keeps_them(tmp_path, files_of):
+    files = files_of([{"label": caption} for caption in CAPTIONS])
+    with pytest.raises(DataError, match="give --keep-column label"):
+        read_files(tmp_path, files)
+    source = read_files(tmp_path, files, keep_columns=("label",))
+    assert set(labels(source).values()) == {""}
+    assert sorted(source.parts[0].extras["label"]) == sorted(CAPTIONS)
+
+
+def test_captions_in_an_array_are_no_classes(tmp_path):
+    files = {"d.npz": npz(x=np.zeros((24, 8, 8), np.uint8), y=np.array(CAPTIONS))}
+    with pytest.raises(DataError, match="look like captions"):
+        read_files(tmp_path, files)
+    assert len(set(labels(read_files(tmp_path, files, label_column="y")).values())) == 24
+
+
+def test_rows_of_one_embedded_image_are_one_sample(tmp_path):
+    stored = [("a", "0.jpg"), ("b", "0.jpg"), ("a", "0.jpg")]
+    images = [{"bytes": photo(content), "path": path} for content, path in stored]
+    source = read_files(tmp_path, {"0.parquet": parquet(image=images, label=["cat", "fox", "dog"])})
+    assert sorted(labels(source).values()) == ["cat+dog", "fox"]
+
+
+@pytest.mark.parametrize("name", ["{}.jpg", "{:05}.jpg"])
+def test_an_id_that_pandas_made_a_float_finds_its_file(tmp_path, name):
+    files = photos(name.format(7), name.format(12)) | {"l.csv": "id,label\n7.0,cat\n12.0,dog\n"}
+    assert labels(read_files(tmp_path, files)) == {name.format(7): "cat", name.format(12): "dog"}
+
+
+def test_images_with_another_name_beside_named_ones_are_never_train(tmp_path):
+    names = ["train_1.jpg", "train_2.jpg", "test_3.jpg", "ood_4.jpg"]
+    files = photos(*names) | {"l.csv": "file,label\n" + "".join(f"{name},cat\n" for name in names)}
+    assert splits(read_files(tmp_path, files)) == {name: name.partition("_")[0] for name in names}
+
+
+def test_a_voc_list_with_another_name_is_a_split(tmp_path):
+    files = {}
+    for stem, split in {"a": "train", "b": "test", "c": "ood"}.items():
+        files |= photos(f"JPEGImages/{stem}.jpg")
+        files[f"Annotations/{stem}.xml"] = voc_xml(f"{stem}.jpg", ("cat", 1, 2, 4, 6))
+        files[f"ImageSets/Main/{split}.txt"] = stem
+    assert sorted(splits(read_files(tmp_path, files)).values()) == ["ood", "test", "train"]
