@@ -209,13 +209,14 @@ class ConvertRun:
         old_manifest = None if is_replaced else self._destination.old_manifest
         locked_recipe = self._lock.recipe if self._lock else None
         old_range = earlier_range(locked_recipe, old_manifest, options)
-        source, value_range = with_scaled_arrays(source, options, old_range)
-        in_out = self._decisions_in_out(last, source, options)
-        history = History(in_out, lock, self._drafts(), request.source_key, request.overwrite)
         cache = last.cache if last else None
         survey = partial(SampleSurvey, cache=cache, runner=runner, progress=self._progress)
+        source, value_range = with_scaled_arrays(source, options, old_range, survey)
+        in_out = self._decisions_in_out(last, source, options)
+        history = History(in_out, lock, self._drafts(), request.source_key, request.overwrite)
         plan = make_plan(source, options, history, survey)
-        plan = with_known_range(plan, value_range, is_stated=bool(options.recipe.value_range))
+        is_inherited = old_range is not None and options.recipe.value_range is None
+        plan = with_known_range(plan, value_range, is_inherited=is_inherited)
         if options.on_bad == "fail":
             refuse_rejections(plan.notes)
         elif options.on_bad == "auto" and plan.notes:

@@ -1,7 +1,7 @@
 """Decides how a source's arrays become grey or RGB bytes: their bands, and one value range for them all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -24,10 +24,11 @@ class ScaledSource(NamedTuple):
     value_range: ValueRange | None
     """The range that was applied, or else the one that was passed in."""
     extent: Extent | None
-    """The extent of the arrays that were scaled."""
+    """The extent of the arrays that were scaled, and of any files that were measured with them."""
 
 
 class _Measured(NamedTuple):
+    where: str
     extent: Extent
     are_bytes: bool
     """Whether the values are whole numbers from 0 to 255, in a type that implies no other range."""
@@ -36,26 +37,37 @@ class _Measured(NamedTuple):
 
 
 def with_array_pixels(
-    source: Source, bands: Bands | None, value_range: ValueRange | None, *, is_stated: bool
+    source: Source,
+    bands: Bands | None,
+    value_range: ValueRange | None,
+    *,
+    is_stated: bool,
+    measure_files: Callable[[], list[Extent]] = list,
 ) -> ScaledSource:
     """Return a source whose arrays give bytes, without the rows that would be blank.
 
-    If `value_range` is None, it is measured from the values. `is_stated` means that the user gave the range
-    for this source, so it was not inherited from an earlier run or a model.
+    If `value_range` is None, it is measured from the arrays and from `measure_files`, which returns the
+    extents of the source's files of more than 8 bits. `is_stated` means that the user gave the range for this
+    source, so it was not inherited from an earlier run or a model.
     """
     parts = [_with_bands(part, bands) for part in source.parts]
     measured = {}
     for index, part in enumerate(parts):
         rows = part.items
         if isinstance(rows, NumberRows) and rows.numbers and np.dtype(rows.numbers.dtype) != np.uint8:
-            measured[index] = _measured(rows, rows.numbers, has_range=value_range is not None)
+            measured[index] = _measured(rows, rows.numbers)
+    file_extents = measure_files() if measured and value_range is None else []
     # An inherited range for fractions, such as 0 to 1, does not apply to whole numbers up to 255.
     applies_to_bytes = is_stated or (value_range is not None and value_range.high >= 2)
-    are_bytes = all(measurement.are_bytes for measurement in measured.values())
+    are_bytes = not file_extents and all(measurement.are_bytes for measurement in measured.values())
     if not measured or (are_bytes and not applies_to_bytes):
         return ScaledSource(replace(source, parts=parts), value_range, None)
-    extent = Extent.joined(measurement.extent for measurement in measured.values())
-    value_range = value_range or extent.value_range()
+    array_extents = [measurement.extent for measurement in measured.values()]
+    extent = Extent.joined(array_extents + file_extents)
+    if value_range is None:
+        value_range = extent.value_range()
+        for measurement in measured.values():
+            _refuse_normalised(measurement, value_range)
     notes = list(source.notes)
     for index, measurement in measured.items():
         parts[index] = _scaled_part(parts[index], value_range, measurement.row_ends, notes)
@@ -91,7 +103,7 @@ def _last_band(rows: NumberRows) -> Iterator[Numbers]:
     return (block[..., -1] for block in _blocks(rows))
 
 
-def _measured(rows: NumberRows, numbers: ArrayNumbers, *, has_range: bool) -> _Measured:
+def _measured(rows: NumberRows, numbers: ArrayNumbers) -> _Measured:
     dtype = np.dtype(numbers.dtype)
     extents, row_ends = [], []
     are_whole = True
@@ -104,23 +116,21 @@ def _measured(rows: NumberRows, numbers: ArrayNumbers, *, has_range: bool) -> _M
     extent = Extent.joined(extents)
     if not extent.ends:
         raise DataError(f"{numbers.where}: none of its values is a number. Check the file.")
-    if not has_range:
-        _refuse_normalised(numbers.where, extent)
     low, high = extent.ends[0], extent.ends[-1]
     is_16_bit = dtype.kind in "iu" and dtype.itemsize == 2
     are_fractions = extent.has_floats and 0 < high <= 1
     are_bytes = are_whole and low >= 0 and high <= 255 and not (is_16_bit or are_fractions)
-    return _Measured(extent, are_bytes, np.concatenate(row_ends))
+    return _Measured(numbers.where, extent, are_bytes, np.concatenate(row_ends))
 
 
-def _refuse_normalised(where: str, extent: Extent) -> None:
+def _refuse_normalised(array: _Measured, suggested: ValueRange) -> None:
     """Refuse negative floats. They are usually normalised photos, unlike the files that a model is served."""
-    low, high = extent.span
-    if extent.has_floats and low < 0:
+    low, high = array.extent.span
+    if array.extent.has_floats and low < 0:
         raise DataError(
-            f"{where}: it has values from {low:g} to {high:g}. Save the images as uint8, before any "
+            f"{array.where}: it has values from {low:g} to {high:g}. Save the images as uint8, before any "
             "normalisation. Or give the values of black and white, as in "
-            f"--value-range {extent.value_range()}."
+            f"--value-range {suggested}."
         )
 
 

@@ -1,10 +1,11 @@
 """Finds the one value range of a dataset: from the flag, the lock file, the dataset in OUT, or the images.
 
 Most sources have no image of more than 8 bits, and are not read to find that out. Encoding stops at the first
-such image that it meets without a range, and only then are the files measured.
+such image that it meets without a range, and only then are the files measured. Arrays are scaled before the
+plan is made, so the files beside those that need a range are measured at once.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from functools import partial
 
@@ -14,6 +15,7 @@ from xxhash import xxh3_128
 from tfprep.converter.history.receipts import Receipt
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.planner import ConvertPlan
+from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
 from tfprep.dataset.manifest import Manifest
 from tfprep.diagnostics import warn
@@ -21,7 +23,7 @@ from tfprep.diagnostics.convert import ChangeWarning, EncodeRemark
 from tfprep.errors import UsageError
 from tfprep.images.picture import BLANK, FROM_TIFF, NO_SUCH_BANDS
 from tfprep.images.prepare import measure_file
-from tfprep.images.recipe import Recipe, ValueRange, parse_value_range
+from tfprep.images.recipe import Bands, Recipe, ValueRange, parse_value_range
 from tfprep.images.values import Extent
 from tfprep.sources.items import NumberRows
 from tfprep.sources.model import ImageFiles, Items, Source
@@ -38,7 +40,10 @@ def earlier_range(locked: Recipe | None, old: Manifest | None, options: ConvertO
 
 
 def with_scaled_arrays(
-    source: Source, options: ConvertOptions, old_range: ValueRange | None
+    source: Source,
+    options: ConvertOptions,
+    old_range: ValueRange | None,
+    new_survey: Callable[[Selection], SampleSurvey],
 ) -> tuple[Source, ValueRange | None]:
     """Return the source with its arrays scaled to 8 bits, and the range if it is known without the files."""
     stated = options.recipe.value_range
@@ -49,19 +54,23 @@ def with_scaled_arrays(
         return source, known
     from tfprep.sources.array_pixels import with_array_pixels
 
-    source, value_range, extent = with_array_pixels(source, bands, known, is_stated=bool(stated))
+    samples = Selection.whole(source.parts)
+    measure_files = partial(_file_extents, new_survey(samples), _files(samples), bands, options.max_pixels)
+    source, value_range, extent = with_array_pixels(
+        source, bands, known, is_stated=bool(stated), measure_files=measure_files
+    )
     if extent and old_range and not stated:
         _warn_of_clipping(extent, old_range)
     return source, value_range
 
 
-def with_known_range(plan: ConvertPlan, value_range: ValueRange | None, *, is_stated: bool) -> ConvertPlan:
+def with_known_range(plan: ConvertPlan, value_range: ValueRange | None, *, is_inherited: bool) -> ConvertPlan:
     """Give the plan this range, or else the one that an interrupted run measured on the same files."""
     if plan.settings.schema is None:
         return plan
     if value_range is None:
         return _with_range(plan, _measured_before(plan))
-    if not is_stated:
+    if is_inherited:
         _warn_of_clipping(_extent(plan, _new_files(plan)), value_range)
     return _with_range(plan, value_range)
 
@@ -112,13 +121,20 @@ def _new_files(plan: ConvertPlan) -> Selection:
 
 
 def _extent(plan: ConvertPlan, files: Selection) -> Extent:
-    measure = partial(_file_extent, plan.settings.recipe, plan.settings.max_pixels)
-    extents = plan.survey.measure(files, "measuring values", measure)
-    return Extent.joined(extent for extent in extents if isinstance(extent, Extent))
+    settings = plan.settings
+    return Extent.joined(_file_extents(plan.survey, files, settings.recipe.bands, settings.max_pixels))
 
 
-def _file_extent(recipe: Recipe, max_pixels: int, items: Items, data: bytes) -> Extent | None:
-    return measure_file(data, recipe.bands, max_pixels)
+def _file_extents(
+    survey: SampleSurvey, files: Selection, bands: Bands | None, max_pixels: int
+) -> list[Extent]:
+    """Return the extent of each file that has more than 8 bits."""
+    extents = survey.measure(files, "measuring values", partial(_file_extent, bands, max_pixels))
+    return [extent for extent in extents if isinstance(extent, Extent)]
+
+
+def _file_extent(bands: Bands | None, max_pixels: int, items: Items, data: bytes) -> Extent | None:
+    return measure_file(data, bands, max_pixels)
 
 
 def _measured_before(plan: ConvertPlan) -> ValueRange | None:
