@@ -60,15 +60,13 @@ FORMATS: dict[Format, FormatRow] = {
     "numpy": FormatRow("numpy_files", r"\.np[yz]", (*_COLUMNS, "--target")),
     "coco": FormatRow("coco", r"\.json", ("--images", *_SHAPES, *_BOXES)),
     "voc": FormatRow("voc", r"\.xml", ("--images", "--keep-masks", "--keep-unannotated", *_BOXES)),
-    "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", (*_SHAPES, "--box-format", "--min-score")),
+    "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", (*_SHAPES, *_BOXES)),
     "labelme": FormatRow(
         "labelme",
         r"\.json",
-        ("--images", "--label-column", *_SHAPES, "--keep-unannotated", "--box-units", "--min-score"),
+        ("--images", "--label-column", *_SHAPES, "--keep-unannotated", *_BOXES),
     ),
-    "cvat": FormatRow(
-        "cvat", r"\.xml", ("--images", "--label-column", *_SHAPES, "--box-units", "--min-score")
-    ),
+    "cvat": FormatRow("cvat", r"\.xml", ("--images", "--label-column", *_SHAPES, *_BOXES)),
     "masks": FormatRow("masks", None, ("--masks",)),
     "parquet": FormatRow("parquet", r"\.(?:parquet|pq|arrow|feather)", ("--images", *_ROW_FLAGS)),
     "webdataset": FormatRow(

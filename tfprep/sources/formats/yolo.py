@@ -147,11 +147,14 @@ class _YoloReader:
         self._names = names
         self._labels = _label_files(root)
         self._skipped = SkipCounter(root.options, is_for_shapes=True)
-        self._parser = RowParser(config, _sampled_texts(root, self._labels.files), self._skipped)
+        sampled = _sampled_texts(root, self._labels.files)
+        in_pixels = root.options.box_units == "pixels"
+        self._parser = RowParser(config, sampled, self._skipped, in_pixels=in_pixels)
 
     def read(self) -> Contents:
         root = self._root
         names = self._names
+        self._refuse_other_units()
         entries = self._entries()
         skeleton = self._skeleton() if self._skipped.keeps_keypoints else None
         self._warn(skeleton)
@@ -167,6 +170,13 @@ class _YoloReader:
             skeleton=skeleton,
             source_ids=names.source_ids(),
         )
+
+    def _refuse_other_units(self) -> None:
+        if self._parser.looks_like_pixels and not self._parser.in_pixels:
+            raise DataError(
+                f"{self._root}: its labels are too large for YOLO's fractions of the image's size. "
+                "If they are pixels, give --box-units pixels."
+            )
 
     def _entries(self) -> Entries:
         root = self._root

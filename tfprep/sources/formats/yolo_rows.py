@@ -7,7 +7,7 @@ from contextlib import suppress
 import numpy as np
 from numpy.typing import NDArray
 
-from tfprep.box_formats import MOST_FRACTION
+from tfprep.box_formats import MOST_FRACTION, are_pixels
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.schema.annotations.outlines import Outline
@@ -21,6 +21,8 @@ _BOX_LINE = re.compile(
     rb"(?:\xef\xbb\xbf|\xff\xfe|\xfe\xff)?\s*\d+(?:\.0+)?(?:[ \t]+-?[\d.,]+(?:[eE][-+]?\d+)?){4}"
 )
 _VISIBILITIES = {0, 1, 2}
+_EDGE_SLACK = 0.01  # A model's boxes are clipped to the image, and then rounded.
+_LEAST_SHARE_INSIDE = 0.75  # A model puts a few keypoints outside their box.
 
 
 def looks_like_boxes(file: File) -> bool:
@@ -31,25 +33,30 @@ def looks_like_boxes(file: File) -> bool:
 class RowParser:
     """Parses label files. The `sampled` files decide whatever `data.yaml` leaves open."""
 
-    def __init__(self, config: YoloConfig, sampled: Iterable[str], skipped: SkipCounter) -> None:
+    def __init__(
+        self, config: YoloConfig, sampled: Iterable[str], skipped: SkipCounter, *, in_pixels: bool
+    ) -> None:
+        self.in_pixels = in_pixels
         self._class_count = config.class_count
         self._skipped = skipped
         rows = list(_parsable_rows(sampled))
+        starts = [row[:4] for row in rows if len(row) >= 4]
+        self.looks_like_pixels = are_pixels(np.reshape(starts, (-1, 4)))
         long_rows = [row for row in rows if len(row) > 5]
         self._has_declared_pose = config.pose is not None
         self.pose = config.pose or _inferred_pose(long_rows)
         """Set if all rows with keypoints have the same ones."""
-        lengths = set(map(len, long_rows))
+        self._outlines_have_scores = not self.pose and _are_scored_outlines(long_rows)
+        lengths = {len(row) - self._is_scored_outline(row) for row in long_rows}
         self.outlines_may_be_poses = not self.pose and len(lengths) == 1 and min(lengths) % 2 == 0
         """Whether the outlines all have one length, as boxes with keypoints of x and y would."""
         extras = {row[-1] for row in rows if len(row) == self._box_length() + 1}
-        are_fractions = all(0 <= extra <= 1 for extra in extras)
-        self._has_scores = are_fractions and extras not in ({0}, {0, 1})
+        self._has_scores = _are_scores(extras)
         """Whether a last value is a confidence, rather than an angle or the number of a track."""
 
     def objects(self, text: str, names: Mapping[int, str] | None, where: str) -> ObjectsBuilder:
         """Return a file's objects. Raises `AnnotationError` for a bad row, `DataError` for an unknown id."""
-        objects = ObjectsBuilder(in_pixels=False)
+        objects = ObjectsBuilder(in_pixels=self.in_pixels)
         for number, first, values in _rows(text):
             label = self._label(first, names, number, where)
             score = angle = keypoints = outline = derived = None
@@ -59,17 +66,20 @@ class RowParser:
                     score = extra
                 else:
                     angle = extra
+            elif self._is_scored_outline(values):
+                score = values.pop()
             if self._is_outline(values):
                 corners = _around_outline(values, number)
                 derived = 1
                 if self._skipped.wants_outline():
-                    outline = Outline.of_polygons([values], relative=True)
+                    outline = Outline.of_polygons([values], relative=not self.in_pixels)
             else:
                 x, y, width, height = values[:4]
                 corners = x - width / 2, y - height / 2, x + width / 2, y + height / 2
                 keypoints = self._keypoints(values[4:], number)
-            if max(map(abs, corners)) > MOST_FRACTION:
-                raise AnnotationError(f"line {number} is not in fractions of the image's size")
+            is_large = max(map(abs, corners)) > MOST_FRACTION
+            if is_large != self.in_pixels and any(corners):
+                raise self._units_error(number)
             objects.add(
                 label,
                 corners,
@@ -80,6 +90,14 @@ class RowParser:
                 derived=derived,
             )
         return objects
+
+    def _units_error(self, number: int) -> AnnotationError:
+        if self.in_pixels:
+            return AnnotationError(f"line {number} is in fractions, and --box-units says pixels")
+        return AnnotationError(f"line {number} is not in fractions of the image's size")
+
+    def _is_scored_outline(self, values: Sequence[float]) -> bool:
+        return self._outlines_have_scores and len(values) % 2 == 1 and 0 <= values[-1] <= 1
 
     def _box_length(self) -> int:
         """Return the number of values in a box, with the keypoints that `data.yaml` declares."""
@@ -118,7 +136,9 @@ class RowParser:
         """Return the keypoints in the values after a box, if there are any to keep."""
         pose = self.pose
         if pose and self._are_points(values):
-            return _keypoint_rows(values, pose, number) if self._skipped.wants_keypoints() else None
+            if not self._skipped.wants_keypoints():
+                return None
+            return _keypoint_rows(values, pose, number, in_pixels=self.in_pixels)
         count = len(values)
         if count and (self._has_declared_pose or self._skipped.wants_keypoints()):
             needs = "others differ"
@@ -152,6 +172,35 @@ def _parsable_rows(texts: Iterable[str]) -> Iterator[list[float]]:
             yield from (values for _, _, values in _rows(text))
 
 
+def _are_scores(values: set[float]) -> bool:
+    """Return whether the rows' last values are confidences. Zeros, alone or with ones, are flags."""
+    are_fractions = all(0 <= value <= 1 for value in values)
+    return are_fractions and values not in ({0}, {0, 1})
+
+
+def _are_scored_outlines(rows: Sequence[Sequence[float]]) -> bool:
+    """Return whether most rows are pairs of x and y, and then a score. A few such rows are only damaged."""
+    odd_rows = [row for row in rows if len(row) % 2 and not _is_plainly_pose(row)]
+    if 2 * len(odd_rows) <= len(rows) or _are_predicted_poses(odd_rows):
+        return False
+    return _are_scores({row[-1] for row in odd_rows})
+
+
+def _are_predicted_poses(rows: Sequence[Sequence[float]]) -> bool:
+    """Return whether rows read well as a box, and then x, y and a confidence for each keypoint in it."""
+    if len(set(map(len, rows))) != 1 or len(rows[0]) % 3 != 1:
+        return False
+    table = np.array(rows)
+    centres = table[:, np.newaxis, :2]
+    half_sizes = table[:, np.newaxis, 2:4] / 2
+    points = table[:, 4:].reshape(len(rows), -1, 3)
+    if points[..., 2].max() > 1 or (centres - half_sizes).min() < -_EDGE_SLACK:
+        return False
+    is_inside = (abs(points[..., :2] - centres) <= half_sizes).all(axis=2)
+    is_hidden = ~points[..., :2].any(axis=2)
+    return bool((is_inside | is_hidden).mean() > _LEAST_SHARE_INSIDE)
+
+
 def _ends_in_points(values: Sequence[float]) -> bool:
     """Return whether the values after a box could be triples of x, y and visibility."""
     return len(values) > 4 and len(values) % 3 == 1 and set(values[6::3]) <= _VISIBILITIES
@@ -171,7 +220,9 @@ def _inferred_pose(rows: Sequence[Sequence[float]]) -> Pose | None:
     return Pose((len(rows[0]) - 4) // 3, 3)
 
 
-def _keypoint_rows(values: Sequence[float], pose: Pose, number: int) -> NDArray[np.float64]:
+def _keypoint_rows(
+    values: Sequence[float], pose: Pose, number: int, *, in_pixels: bool
+) -> NDArray[np.float64]:
     """Return y, x and visibility for each keypoint on line `number`."""
     stated = np.reshape(values, pose)
     # Without a visibility, a point that is not labelled is written as negative, or as 0 0.
@@ -181,6 +232,6 @@ def _keypoint_rows(values: Sequence[float], pose: Pose, number: int) -> NDArray[
         raise AnnotationError(f"a keypoint's visibility on line {number} is not 0, 1 or 2")
     points = np.column_stack([stated[:, 1], stated[:, 0], visibility])
     points[visibility == 0] = 0
-    if abs(points[:, :2]).max() > MOST_FRACTION:
+    if not in_pixels and abs(points[:, :2]).max() > MOST_FRACTION:
         raise AnnotationError(f"the keypoints on line {number} are not in fractions of the image's size")
     return points
