@@ -137,6 +137,7 @@ class ShapeRemark(Remark):
     )
     BOX_FORM = "{where}: its boxes are read as {form}. --box-format chooses another form."
     BOXES_AS_FRACTIONS = "{where}: its boxes are fractions of each image's size."
+    NO_SCORES = "{where}: no box has a score, so --min-score leaves out none."
     BOXES_AS_PIXELS = "The boxes of some records are in pixels."
     STATED_SIZES_FOLLOWED = (
         "{where}: the images were resized after they were annotated, and the boxes follow."

@@ -81,8 +81,10 @@ def coordinate(value: object, name: str) -> float:
 
 def optional_number(value: object) -> float | None:
     """Return a score or an angle, or None if there is no number."""
+    if value in (None, "") or isinstance(value, bool):
+        return None
     try:
-        return None if value in (None, "") else coordinate(value, "it")
+        return coordinate(value, "it")
     except AnnotationError:
         return None
 

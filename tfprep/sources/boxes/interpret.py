@@ -14,6 +14,7 @@ from tfprep.errors import DataError
 from tfprep.schema.objects import SCORE, Objects
 from tfprep.sources.annotation_values import predictions_error
 from tfprep.sources.boxes.evidence import BoxEvidence, are_written, gather_evidence
+from tfprep.sources.boxes.fields import angle_error
 from tfprep.sources.boxes.form import decide_form
 from tfprep.sources.entries import Entries, EntryFault
 from tfprep.sources.figures import fit_inside
@@ -29,6 +30,9 @@ _ENOUGH_BOXES = 20
 
 def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
     """Return the entries with their boxes in the right form and units. Raises `DataError` if in doubt."""
+    if listing.options.min_score is not None and not any(map(_has_scores, batches)):
+        # No error, since `predict --save` prints the flag, and a labelling tool may then drop the scores.
+        warn(ShapeRemark.NO_SCORES, where=listing)
     results = list(batches)
     written_alike: dict[object, list[int]] = defaultdict(list)
     for index, entries in enumerate(batches):
@@ -51,6 +55,10 @@ def _objects(entries: Entries) -> ObjectLists:
     return entries.objects
 
 
+def _has_scores(entries: Entries) -> bool:
+    return entries.objects is not None and SCORE in entries.objects.all.fields
+
+
 def _with_objects(entries: Entries, objects: Objects) -> Entries:
     return replace(entries, objects=replace(_objects(entries), all=objects))
 
@@ -68,11 +76,7 @@ def _refuse_angles(listing: Listing, entries: Entries) -> None:
         return
     is_turned = np.nan_to_num(angles) != 0
     if is_turned.any():
-        raise DataError(
-            f"{_example(listing, entries, is_turned)}: a box has a fifth number, which may be an angle in "
-            "any unit. Save turned boxes as four corners. If the boxes are upright, give "
-            f"--box-format {entries.box_form.assumed}."
-        )
+        raise angle_error(_example(listing, entries, is_turned), entries.box_form.assumed)
 
 
 def _without_low_scores(listing: Listing, entries: Entries) -> Entries:

@@ -17,10 +17,12 @@ from tfprep.sources.annotation_values import (
     optional_number,
     stated_size,
 )
+from tfprep.sources.boxes.fields import is_score_name, score_and_angle
 from tfprep.sources.figures import as_points, extent, outline_extent, rectangle, require_mask_size
 from tfprep.sources.objects import Corners, ObjectsBuilder
 
 _FLAGS = "difficult", "truncated"
+_READ_ATTRIBUTES = {*_FLAGS, "rotation"}
 _OUTLINES_COMPARED = 50
 
 
@@ -105,7 +107,13 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
         if not has_outline and skipped.wants_outline():
             outline = Outline.of_polygons([turned])
             keeps_outline = True
-    difficult, truncated = _flags(item, skipped)
+    score, angle = score_and_angle(item)
+    difficult = truncated = None
+    attributes = item.get("attributes")
+    if isinstance(attributes, dict):
+        difficult, truncated, inner_score, inner_angle = _attribute_fields(attributes, skipped)
+        score = inner_score if score is None else score
+        angle = angle or inner_angle
     if is_set(item.get("ignore")):
         difficult = 1
         skipped.add(ShapeRemark.IGNORE_AS_DIFFICULT, "object")
@@ -114,8 +122,8 @@ def _add_object(item: Mapping[str, Any], objects: ObjectsBuilder, skipped: SkipC
         "",
         corners,
         is_crowd=_is_crowd(item),
-        score=optional_number(item.get("score", item.get("confidence"))),
-        angle=optional_number(item.get("angle", item.get("rotation"))),
+        score=score,
+        angle=angle,
         difficult=difficult,
         truncated=truncated,
         derived=1 if is_derived else None,
@@ -160,20 +168,23 @@ def _area(value: object, skipped: SkipCounter) -> float | None:
         return None
 
 
-def _flags(item: Mapping[str, Any], skipped: SkipCounter) -> list[int | None]:
-    """Return `difficult` and `truncated` from CVAT's `attributes`, and note the attributes left out."""
-    attributes = item.get("attributes")
-    if not isinstance(attributes, dict):
-        return [None, None]
-    for name in attributes.keys() - {*_FLAGS, "rotation"}:
-        skipped.add_attribute(name, attributes[name])
-    return [int(is_set(attributes[name])) if name in attributes else None for name in _FLAGS]
+def _attribute_fields(attributes: dict[str, Any], skipped: SkipCounter) -> list[float | None]:
+    """Return `difficult`, `truncated`, the score and any angle but CVAT's. Note the attributes left out."""
+    flags = [int(is_set(attributes[name])) if name in attributes else None for name in _FLAGS]
+    others = {name: value for name, value in attributes.items() if name not in _READ_ATTRIBUTES}
+    score, angle = score_and_angle(others)
+    for name, value in others.items():
+        if score is None or not is_score_name(name):
+            skipped.add_attribute(name, value)
+    return [*flags, score, angle]
 
 
 def _rotation(item: Mapping[str, Any]) -> float:
     """Return the degrees by which CVAT says that a box is turned."""
     attributes = item.get("attributes")
     degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
+    if isinstance(degrees, str):
+        return optional_number(degrees) or 0
     return coordinate(degrees, "a rotation") if isinstance(degrees, int | float) else 0
 
 

@@ -17,6 +17,7 @@ from tfprep.dataset.splits import checked_split, splits_of_files
 from tfprep.errors import DataError
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, coordinate, is_set, stated_size
+from tfprep.sources.boxes.fields import interpret_attributes, named_values
 from tfprep.sources.entries import Contents, EntryFault, Evidence, ImageNames
 from tfprep.sources.figures import (
     MAX_PAINTED_PIXELS,
@@ -150,6 +151,7 @@ class _CvatReader:
         drawn = (child for child in image if tag_of(child) != "tag" and not is_set(child.get("outside")))
         layers = sorted(drawn, key=lambda element: coordinate(element.get("z_order", 0), "z_order"))
         shapes = [_shape(element, self._maker.skipped) for element in layers]
+        interpret_attributes(shapes, self._listing.options, origin)
         self._point_labels.update(shape.label for shape in shapes if not shape.corners)
         tags = tuple(sorted(set(map(_label, image.iterfind("{*}tag")))))
         return Drawing(origin, self._maker.objects(shapes, size), size, tags)
@@ -204,6 +206,8 @@ def _shape(element: Element, skipped: SkipCounter) -> DrawnShape:
     shape.group = None if element.get("group_id", "0") == "0" else element.get("group_id")
     children = element.iterfind("{*}attribute")
     shape.attributes = {"occluded": element.get("occluded", "")} if shape.corners else {}
+    shape.attributes |= named_values(element.attrib)
+    shape.attributes.pop("rotation", None)  # The figure is turned already.
     shape.attributes |= {child.get("name", ""): child.text or "" for child in children}
     return shape
 

@@ -21,6 +21,7 @@ from tfprep.images.decode import probe
 from tfprep.images.id_maps import read_ids
 from tfprep.schema.annotations.keypoints import IN_SIGHT
 from tfprep.sources.annotation_values import AnnotationError, SkipCounter, is_set, stated_size
+from tfprep.sources.boxes.fields import interpret_attributes, named_values
 from tfprep.sources.entries import Contents, Entries, EntryFault, Evidence, among_annotated, never
 from tfprep.sources.figures import (
     MAX_PAINTED_PIXELS,
@@ -174,12 +175,14 @@ class _LabelMeReader:
         flags = {tidied(key): is_set(value) for key, value in _mapping(stored.get("flags")).items()}
         flags.pop("", None)
         shapes = [_shape(item, self._maker.skipped) for item in stored["shapes"] or ()]
+        where = self._listing.where(path)
+        interpret_attributes(shapes, self._listing.options, where)
         is_ignored = flags.pop(IGNORE_LABEL, False)
         self._flags |= dict.fromkeys(flags)
         if is_ignored:
             raise AnnotationError(f"its flag {IGNORE_LABEL} is set")
         tags = tuple(sorted(key for key, is_on in flags.items() if is_on))
-        drawing = Drawing(self._listing.where(path), self._maker.objects(shapes, size), size, tags)
+        drawing = Drawing(where, self._maker.objects(shapes, size), size, tags)
         is_embedded = stored.get("imageData") and not self._has_file(path, name)
         return _Document(position, drawing, name, len(_embedded(stored)) if is_embedded else None)
 
@@ -241,7 +244,8 @@ def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     shape.group = None if stored.get("group_id") in (None, "") else str(stored["group_id"])
     shape.attributes = {**_mapping(stored.get("flags")), **_mapping(stored.get("attributes"))}
     # As X-AnyLabeling writes them.
-    shape.attributes |= {name: stored[name] for name in ("difficult", "score") if stored.get(name)}
+    beside = {"difficult": stored.get("difficult"), **named_values(stored)}
+    shape.attributes |= {name: value for name, value in beside.items() if value}
     return shape
 
 

@@ -30,6 +30,7 @@ from tfprep.sources.annotation_values import (
     optional_number,
     stated_size,
 )
+from tfprep.sources.boxes.fields import is_score_name, score_and_angle
 from tfprep.sources.entries import (
     BAD_ANNOTATION,
     Contents,
@@ -149,10 +150,7 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
     degrees = optional_number(attributes.pop("rotation", None))
     if degrees and len(boxes) == 1 and not figures:
         figures = [rectangle(boxes.pop(), degrees)]
-    angle = None
-    if not figures:
-        angle = optional_number(text_at(element, "angle") or text_at(element, "bndbox/angle"))
-    score = optional_number(text_at(element, "score") or text_at(element, "confidence"))
+    score, angle = score_and_angle(attributes | _values(element))
     derived = None
     if figures and not boxes:
         derived = 1
@@ -170,7 +168,8 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
     for name in "occluded", "pose":
         skipped.add_attribute(name, text_at(element, name))
     for name, value in attributes.items():
-        skipped.add_attribute(name, value.removesuffix(".0"))
+        if score is None or not is_score_name(name):
+            skipped.add_attribute(name, value.removesuffix(".0"))
     for index, box in enumerate(boxes):
         label = sys.intern(labels[index % len(labels)])
         objects.add(
@@ -180,9 +179,19 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
             difficult=difficult,
             truncated=truncated,
             score=score,
-            angle=angle,
+            angle=None if figures else angle,
             outline=outline,
         )
+
+
+def _values(element: Element) -> dict[str, str | None]:
+    """Return the XML attributes and the children's texts of an <object> and of its <bndbox>."""
+    values: dict[str, str | None] = {}
+    for parent in (*element.iterfind("{*}bndbox"), element):
+        values.update(parent.attrib)
+        for child in parent:
+            values[child.tag] = child.text
+    return values
 
 
 def _numbers(element: Element, names: Sequence[str]) -> list[float]:

@@ -23,6 +23,8 @@ from tfprep.sources.annotation_values import (
     optional_number,
     stated_size,
 )
+from tfprep.sources.boxes.fields import ANGLE_NAMES, score_and_angle
+from tfprep.sources.boxes.fields import SCORE_NAMES as SCORE_NAMES
 from tfprep.sources.entries import BoxForm
 from tfprep.sources.objects import ANGLE, UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.text import tidied
@@ -30,18 +32,13 @@ from tfprep.sources.tables.cells import boolean_of, list_items, refuse_grouped
 from tfprep.sources.tables.geometry import number_groups
 from tfprep.sources.tables.sheet import CORNER_NAMES, Row, Table, plain
 
-SCORE_NAMES = re.compile("scores?|conf(?:idences?)?|prob(?:ability|abilities)?")
 CORNER_FIELDS = "xmin", "ymin", "xmax", "ymax"
 FLAG_NAMES = {
     "is_crowd": re.compile("iscrowd|isgroupof"),
     "difficult": re.compile("(?:is)?difficult"),
     "truncated": re.compile("(?:is)?truncated"),
 }
-NUMBER_NAMES = {
-    "area": re.compile("areas?"),
-    SCORE: SCORE_NAMES,
-    ANGLE: re.compile("(?:box)?(?:angles?|rotations?|theta)"),
-}
+NUMBER_NAMES = {"area": re.compile("areas?"), SCORE: SCORE_NAMES, ANGLE: ANGLE_NAMES}
 BOX_KEY = re.compile("b?box(?:es)?|xyxy|xywh|cxcywh|yxyx")
 PLACE_KEY = re.compile(f"{BOX_KEY.pattern}|xmin|minx")
 """The field of a whole box, or of the first of its corners."""
@@ -203,8 +200,10 @@ def _object_fields(cells: Mapping[str, Any]) -> dict[str, Any]:
         name = _field_name(key)
         if name in FLAG_NAMES:
             fields[name] = int(bool(boolean_of(str(cell))))
-        elif name:
+        elif name == "area":
             fields[name] = optional_number(cell)
+        elif name and name not in fields:
+            fields[SCORE], fields[ANGLE] = score_and_angle(cells)
     return fields
 
 
