@@ -515,3 +515,56 @@ def test_the_public_sets(shared, tmp_path):
     assert all(
         (masks[file.stem] * 255 == ids_of(file.read_bytes())).all() for file in membrane.glob("label/*")
     )
+
+
+def with_a_list_each(train, val, mask, name="classes.txt", images="{}/images", masks="{}/masks", home="{}"):
+    files = {}
+    for number, (split, text) in enumerate({"train": train, "val": val}.items()):
+        files[f"{home.format(split)}/{name}"] = text
+        for at in range(2):
+            files[f"{images.format(split)}/{split}{at}.jpg"] = photo(2 * number + at)
+            files[f"{masks.format(split)}/{split}{at}.png"] = png(mask)
+    return files
+
+
+def names_in_masks(out, split):
+    names = (out / "labels.txt").read_text().split()
+    return [names[number] for number in ids_in_order(stored_masks(out, split)[f"{split}0"])]
+
+
+@pytest.mark.parametrize(
+    ("train", "val", "values"),
+    [
+        ("background\ncat\ndog", "background\ncat\ndog", (0, 1, 2)),
+        ("background\ncat", "background\ncat\ndog", (0, 1, 2)),
+        ("0: background\n2: dog", "0: background\n1: cat", (0, 1, 2)),
+        ("0: background\n100: cat", "0: background\n200: dog", (0, 100, 200)),
+        ("background:0,0,0\ncat:200,0,0", "background:0,0,0\ndog:0,0,200", (BLACK, RED, BLUE)),
+    ],
+)
+def test_lists_that_agree_are_joined(convert, tmp_path, train, val, values):
+    convert(with_a_list_each(train, val, bands(*values)))
+    assert names_in_masks(tmp_path / "out", "val") == ["background", "cat", "dog"]
+
+
+@pytest.mark.parametrize("layout", [{}, {"images": "images/{}", "masks": "masks/{}", "home": "masks/{}"}])
+def test_lists_that_disagree_stop_the_run(convert, layout):
+    files = with_a_list_each("background\ncat\ndog", "background\ndog\ncat", bands(0, 1, 2), **layout)
+    with pytest.raises(DataError, match=r"train.classes\.txt and .*val.classes\.txt disagree: 1 is 'cat'"):
+        convert(files)
+
+
+def test_the_cure_for_lists_that_disagree_joins_them_by_name(tmp_path):
+    files = with_a_list_each("background\ncat\ndog", "background\ndog\ncat", bands(0, 1, 2))
+    source = write(tmp_path / "source", files)
+    for split in "train", "val":
+        tfprep.convert(source / split, tmp_path / split, classes=["background", "cat", "dog"], workers=1)
+    tfprep.convert({"train": tmp_path / "train", "val": tmp_path / "val"}, tmp_path / "out", workers=1)
+    assert names_in_masks(tmp_path / "out", "train") == ["background", "cat", "dog"]
+    assert names_in_masks(tmp_path / "out", "val") == ["background", "dog", "cat"]
+
+
+def test_label_maps_in_another_order_cannot_name_masks_of_ids(convert):
+    maps = "background:0,0,0\ncat:200,0,0\ndog:0,0,200", "background:0,0,0\ndog:0,0,200\ncat:200,0,0"
+    with pytest.raises(DataError, match=r"labelmap\.txt with .*labelmap\.txt"):
+        convert(with_a_list_each(*maps, bands(0, 1, 2), "labelmap.txt"))

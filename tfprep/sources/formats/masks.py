@@ -57,7 +57,10 @@ def read(listing: Listing) -> Contents:
         matches = match_sidecars(masks, SidecarFinder(masks, mask_listing, images))
         masks = masks.take(np.unique(matches.entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))
-    names, names_file = find_mask_names(listing) or find_mask_names(mask_listing) or (None, None)
+    found = find_mask_names(mask_listing, masks.homes)
+    if found is None and mask_listing is not listing:
+        found = find_mask_names(listing)
+    names, names_file = found or (None, None)
     if dataset.config.mask_ids or not names:
         names = names_of(dataset.config)
     return Contents(
