@@ -1,11 +1,19 @@
-"""Decides from the names of NumPy arrays which are images, labels and targets, and which go together."""
+"""Decides from the names of NumPy arrays which are images, labels, masks, targets and splits."""
 
 import re
 from collections import Counter
 from collections.abc import Collection, Mapping
 from typing import NamedTuple
 
-from tfprep.dataset.splits import is_split_word, split_of_file, with_other_names
+from tfprep.dataset.splits import (
+    is_split_word,
+    joins_train_and_val,
+    split_of_file,
+    split_of_name,
+    split_of_path,
+    splits_of_siblings,
+    with_other_names,
+)
 from tfprep.errors import DataError, some_of
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
@@ -13,7 +21,13 @@ from tfprep.storage.tree import child_path
 
 IMAGE_WORDS = ("images", "image", "imgs", "img", "x", "data")
 LABEL_WORDS = ("labels", "label", "y", "targets", "target")
+MASK_WORDS = ("masks", "mask", "segmentations", "segmentation", "segs", "seg")
 WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+
+_INDEX_ENDING = re.compile(r"(?:idxs?|^ix|^inds?|index(?:es)?|indices)$")
+_MEMBER_WORDS = {"id", "ids", "rows", "samples", "files", "filenames", "names", "paths", "mask", "masks"}
+_MEMBER_WORDS |= {"is", "in", "flag", "flags", "set", "split", "fold", "list", "sel"}
+"""Beside a split's name, these say that an array may hold that split's members."""
 
 _UNNAMED = "arr_0"
 """What `numpy.savez` calls an array that was given no name."""
@@ -27,6 +41,8 @@ class ArrayRoles(NamedTuple):
     targets: dict[str, dict[str, str]]
     """The arrays of each `--target`."""
     splits: Mapping[str, str | None]
+    masks: dict[str, str]
+    """The arrays that are named as the images' masks."""
 
     def names(self) -> set[str]:
         names = {*self.images.values(), *self.labels.values()}
@@ -47,9 +63,12 @@ def assign_roles(listing: Listing, names: Collection[str]) -> ArrayRoles:
     options = listing.options
     titles = _titles(names)
 
+    index_names = {name for name in member_splits(names) if has_index_word(titles[name])}
+    unchosen = {name: title for name, title in titles.items() if name not in index_names}
+
     def find(chosen: str | None, words: tuple[str, ...], flag: str) -> dict[str, str]:
         if chosen is None:
-            return _with_role_word(titles, words)
+            return _with_role_word(unchosen, words)
         arrays = _chosen_arrays(titles, chosen)
         if not arrays:
             raise DataError(
@@ -65,8 +84,10 @@ def assign_roles(listing: Listing, names: Collection[str]) -> ArrayRoles:
     labels = {key: name for key, name in labels.items() if name not in taken}
     taken.update(labels.values())
     images = {key: name for key, name in images.items() if name not in taken}
-    if not images and len(names) == 1 and not labels:
-        images = {"": next(iter(names))}
+    masks = _masks(unchosen)
+    images = {key: name for key, name in images.items() if name not in masks.values()} or images
+    if not images and len(unchosen) == 1 and not labels:
+        images = {"": next(iter(unchosen))}
     if options.image_column or options.label_column:
         labels = _keyed_as(images, labels)
     targets = {name: _keyed_as(images, arrays) for name, arrays in targets.items()}
@@ -78,14 +99,48 @@ def assign_roles(listing: Listing, names: Collection[str]) -> ArrayRoles:
             "images and which their labels. Name them as x_train and y_train are, or choose with "
             "--image-column and --label-column."
         )
-    return ArrayRoles(images, labels, targets, splits)
+    masks = {key: name for key, name in masks.items() if name not in images.values()}
+    return ArrayRoles(images, labels, targets, splits, _keyed_as(images, masks))
+
+
+def member_splits(names: Collection[str]) -> dict[str, str]:
+    """Return the split of each array that is named as a split's members, such as `test_idx` or `is_val`."""
+    titles = _titles(names)
+    stems = {}
+    for name, title in titles.items():
+        words = [_INDEX_ENDING.sub("", word) for word in _words(name_of(title)) if not word.isdigit()]
+        rest = [word for word in words if word not in _MEMBER_WORDS]
+        if has_index_word(title) or not _without_splits(rest):
+            stems[name] = "_".join([*filter(None, rest), "idx"])
+    by_short_word = splits_of_siblings(set(stems.values()))
+    splits = {}
+    for name, stem in stems.items():
+        split = "trainval" if joins_train_and_val(stem) else split_of_name(stem) or by_short_word.get(stem)
+        if not split and has_index_word(titles[name]):
+            split = split_of_path(folder_of(name))
+        if split:
+            splits[name] = split
+    return splits
+
+
+def has_index_word(title: str) -> bool:
+    return any(map(_INDEX_ENDING.search, _words(name_of(title))))
+
+
+def _masks(titles: Mapping[str, str]) -> dict[str, str]:
+    """Return the arrays that are named as masks, such as `train_masks` or `imgs_mask_train`, by key."""
+    arrays = {}
+    for name, title in titles.items():
+        if not set(MASK_WORDS).isdisjoint(_words(name_of(title))):
+            arrays[_key(title, (*MASK_WORDS, *IMAGE_WORDS, *LABEL_WORDS))] = name
+    return arrays
 
 
 def _titles(names: Collection[str]) -> dict[str, str]:
     """Return the path that tells each array's role. For the only array in an `.npz`, it may be the file's."""
     counts = Counter(map(folder_of, names))
     # Any file may be called `data`.
-    role_words = {*IMAGE_WORDS, *LABEL_WORDS} - {"data"}
+    role_words = {*IMAGE_WORDS, *LABEL_WORDS, *MASK_WORDS} - {"data"}
     titles = {}
     for name in names:
         folder = folder_of(name)

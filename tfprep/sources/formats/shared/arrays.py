@@ -1,9 +1,10 @@
 """Reads images and labels from the arrays in IDX, NumPy and CIFAR files, without loading them whole."""
 
+import io
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from numpy.typing import NDArray
 from tfprep.errors import DataError, counted
 from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.items import ArrayNumbers, ArrayRows
-from tfprep.sources.model import Labels
+from tfprep.sources.model import Indices, Items, Labels
 from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Span
 
@@ -19,6 +20,10 @@ MAX_ROW_BYTES = 10**9
 """The limit on the size of one image in an array."""
 
 _BLOCK_BYTES = 1 << 22
+
+
+class EmptyArrayError(DataError):
+    """An array holds no samples."""
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Array:
 
     def __post_init__(self) -> None:
         if not self.shape or min(self.shape) <= 0 or not self.dtype.itemsize:
-            raise DataError(
+            raise EmptyArrayError(
                 f"{self.where}: this array of shape {self.shape} holds no samples. Check the file."
             )
         needed = len(self) * self.row_bytes
@@ -73,6 +78,45 @@ class Array:
             values = np.frombuffer(b"".join(self.data.location.read_ranges(ranges)), self.dtype)
             yield values.reshape((count, *self.shape[1:]), order="F" if self.fortran else "C")
 
+    def values(self) -> NDArray[Any]:
+        """Return all the values in one row, with bytes as text. Only for small arrays."""
+        values = np.concatenate([block.ravel() for block in self.blocks()])
+        return np.char.decode(values, "utf-8", "surrogateescape") if self.dtype.kind == "S" else values
+
+
+@dataclass(frozen=True, eq=False)
+class ArrayMasks(Items):
+    """The masks in an array, each read as an image file so that it is judged as any other mask is."""
+
+    rows: ArrayRows
+
+    @property
+    def sizes(self) -> NDArray[np.int64]:
+        return self.rows.sizes
+
+    def take(self, indices: Indices) -> Self:
+        return replace(self, rows=self.rows.take(indices))
+
+    def names(self) -> list[str]:
+        return self.rows.names()
+
+    def identity(self) -> bytes:
+        return self.rows.identity()
+
+    def read(self) -> Iterator[bytes | OSError]:
+        from PIL import Image
+
+        for row in range(len(self)):
+            [mask] = self.rows.take(np.array([row])).read_numbers()
+            if mask.shape[2] == 1:
+                mask = mask[..., 0]
+            file = io.BytesIO()
+            if mask.dtype in (np.uint8, np.bool_):
+                Image.fromarray(mask.astype(np.uint8)).save(file, "PNG", compress_level=1)
+            else:
+                Image.fromarray(mask.astype(np.float32)).save(file, "TIFF")
+            yield file.getvalue()
+
 
 class ArrayPair(NamedTuple):
     """The images of one split, and their labels."""
@@ -97,7 +141,8 @@ def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
         entries.append(Entries(images=rows, labels=row_labels, split=pair.split))
     label_arrays = [pair.labels for pair in pairs if pair.labels is not None]
     has_labels = any(batch.labels.names() for batch in entries)
-    numbered = has_labels and all(labels.dtype.kind in "biuf" for labels in label_arrays)
+    has_text = any(labels.dtype.kind in "US" for labels in label_arrays)
+    numbered = None if has_text else has_labels  # Text is interpreted as a table's cells are.
     width = max((labels.row_bytes // labels.dtype.itemsize for labels in label_arrays), default=1)
     classes = [str(number) for number in range(width)] if width > 1 else []
     return Contents(entries, classes=classes, numbered=numbered)
@@ -115,8 +160,39 @@ def image_rows(array: Array, unpacker: Unpacker) -> ArrayRows:
     return replace(rows, numbers=ArrayNumbers(array.where, array.dtype.str, shape[2]))
 
 
+def mask_rows(array: Array, images: Array, unpacker: Unpacker) -> ArrayMasks:
+    """Return the masks in an array. Raises `DataError` unless it has ids or colours for each image."""
+    if len(array) != len(images):
+        raise DataError(
+            f"{images.where} has {counted(len(images), 'image')}, but {array.where} has "
+            f"{counted(len(array), 'mask')}. Check that the two belong together."
+        )
+    rows = image_rows(array, unpacker)
+    bands = rows.stored_shape[2]
+    has_colours = bands == 3 and array.dtype == np.uint8 and any(block.max() > 1 for block in array.blocks())
+    if bands > 1 and not has_colours:
+        raise DataError(
+            f"{array.where}: these masks of shape {array.shape} have {bands} values for each pixel. "
+            "Save one class id for each, as `argmax` gives for one-hot masks."
+        )
+    return ArrayMasks(rows)
+
+
+def has_size_of(array: Array, images: Array) -> bool:
+    """Return whether an array has numbers for each pixel of the images."""
+    if array.dtype.kind not in "biuf" or len(array.shape) not in (3, 4):
+        return False
+    (height, width, _), _ = _layout(images)
+    return (height, width) in (array.shape[1:3], array.shape[-2:])
+
+
 def target_columns(name: str, array: Array, images: Array) -> dict[str, list[float]]:
-    """Return an array's numbers to predict as `name`, or as `name_0` and so on if it has columns."""
+    """Return an array's numbers to predict as `name`, or as `name_0` and so on. NaN is a blank."""
+    if has_size_of(array, images):
+        raise DataError(
+            f"{array.where} has a value for each pixel, as masks do, and --target takes a few numbers for "
+            f"each image. To store masks, give --label-column {name} in its place."
+        )
     if array.dtype.kind not in "biuf" or len(array) != len(images):
         raise DataError(
             f"{array.where}: {array.dtype} values of shape {array.shape} are not numbers for each of the "
@@ -125,10 +201,10 @@ def target_columns(name: str, array: Array, images: Array) -> dict[str, list[flo
     with np.errstate(over="ignore"):
         rows = [block.reshape(len(block), -1) for block in array.blocks()]
         values = np.concatenate(rows).astype(np.float32)
-    finite = np.isfinite(values).all(axis=1)
-    if not finite.all():
+    is_infinite = np.isinf(values).any(axis=1)
+    if is_infinite.any():
         raise DataError(
-            f"{array.where}: row {np.argmin(finite)} is not a finite float32. Correct it, or remove it."
+            f"{array.where}: row {np.argmax(is_infinite)} is not a finite float32. Correct it, or remove it."
         )
     names = [name] if values.shape[1] == 1 else [f"{name}_{index}" for index in range(values.shape[1])]
     return dict(zip(names, values.T.tolist(), strict=True))
@@ -147,12 +223,19 @@ def _labels(array: Array) -> Labels:
         raise _not_labels(array)
     if array.row_bytes > array.dtype.itemsize:
         return Labels.collect(_hot_rows(array))
-    values = np.concatenate([block.ravel() for block in array.blocks()])
-    if kind == "S":
-        values = np.char.decode(values, "utf-8", "surrogateescape")
-    elif kind == "f":
-        _require_whole_numbers(values, array.where)
-    return numbered_labels(values.astype(np.int64) if kind in "bf" else values, array.where)
+    values = array.values()
+    if kind == "f":
+        return _float_labels(values, array.where)
+    return numbered_labels(values.astype(np.int64) if kind == "b" else values, array.where)
+
+
+def _float_labels(values: NDArray[Any], where: str) -> Labels:
+    """Return the id in each value. NaN is a blank."""
+    is_blank = np.isnan(values)
+    ids = np.where(is_blank, 0, values)
+    _require_whole_numbers(ids, where)
+    whole = ids.astype(np.int64)
+    return numbered_labels(np.where(is_blank, "", whole.astype(str)) if is_blank.any() else whole, where)
 
 
 def _require_whole_numbers(values: NDArray[Any], where: str) -> None:
@@ -167,12 +250,15 @@ def _require_whole_numbers(values: NDArray[Any], where: str) -> None:
 
 
 def _hot_rows(array: Array) -> Iterator[tuple[tuple[str, ...], str]]:
-    """Yield the labels and the origin of each one-hot or multi-hot row."""
+    """Yield the labels and the origin of each one-hot or multi-hot row. A row of NaN is a blank."""
     row = 0
-    for block in array.blocks():
+    for stored in array.blocks():
+        block = stored.reshape(len(stored), -1)
+        if array.dtype.kind == "f":
+            block = np.where(np.isnan(block).all(axis=1, keepdims=True), 0, block)
         if array.dtype.kind in "US" or not ((block == 0) | (block == 1)).all():
             raise _not_labels(array)
-        for values in block.reshape(len(block), -1):
+        for values in block:
             yield tuple(map(str, values.nonzero()[0].tolist())), f"{array.where}: row {row}"
             row += 1
 
@@ -180,7 +266,7 @@ def _hot_rows(array: Array) -> Iterator[tuple[tuple[str, ...], str]]:
 def _not_labels(array: Array) -> DataError:
     return DataError(
         f"{array.where}: {array.dtype} values of shape {array.shape} are not labels. "
-        "Give one number or name for each image, or one row of 0s and 1s."
+        "Give one number or name for each image, one row of 0s and 1s, or a mask of its size."
     )
 
 
