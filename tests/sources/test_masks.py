@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.sources import read, read_files, voc_xml, write, zipped
 from tfprep.errors import DataError
-from tfprep.sources.class_names import parse_mask_names
+from tfprep.sources.mask_names import parse_mask_names
 
 
 def files(*paths):

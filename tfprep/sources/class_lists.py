@@ -5,8 +5,8 @@ from dataclasses import replace
 
 from tfprep.dataset.splits import is_held_out, parts_of
 from tfprep.errors import DataError, some_of
-from tfprep.sources.class_names import parse_mask_names
 from tfprep.sources.entries import Contents, Entries
+from tfprep.sources.mask_names import parse_mask_names
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
 from tfprep.sources.opening.text import text_lines

@@ -123,6 +123,14 @@ class BoxForm(NamedTuple):
     """Whether the assumed form is the usual one. If not, only evidence or a flag can choose it."""
 
 
+class RowList(NamedTuple):
+    """The entries that a list of indices puts in a split."""
+
+    name: str
+    split: str
+    rows: Indices
+
+
 @dataclass(frozen=True, kw_only=True)
 class Entries(SampleColumns):
     """The entries of one file, or of many small ones."""
@@ -137,6 +145,8 @@ class Entries(SampleColumns):
     """The split that the entries' file or folder is named for."""
     splits: NDArray[np.object_] | None = None
     """The split that each entry states, or None for one that states none."""
+    row_lists: Sequence[RowList] = ()
+    """For images without names, what lists say of their splits. It holds only until entries are taken."""
     faults: Mapping[int, EntryFault] = field(default_factory=dict)
     targets: tuple[str, ...] = ()
     """The `extras` that are numbers to predict."""
@@ -165,6 +175,7 @@ class Entries(SampleColumns):
             images=self.images.take(indices),
             rows=take_rows(self.rows, indices),
             splits=take_rows(self.splits, indices),
+            row_lists=(),
             faults=self._faults_at(indices),
             indices=take_rows(self.indices, indices),
             paths=take_rows(self.paths, indices),

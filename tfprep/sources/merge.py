@@ -219,15 +219,10 @@ def _prefixed(source: Source, prefix: str) -> Source:
 
 
 def _agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
-    """Return the list that several sources share. Raises `DataError` if two of them differ."""
+    """Return one list for several sources. Raises `DataError` if two of them disagree."""
     present = list(filter(None, lists))
-    if not present:
-        return None
-    first = present[0]
-    for other in present:
-        if other != first:
-            raise DataError(
-                f"{other.origin} lists other classes than {first.origin}. Convert each source alone with the "
-                "same --classes, which lists the classes of all, and merge the results."
-            )
-    return first
+    if len(present) < 2:
+        return next(iter(present), None)
+    from tfprep.sources.mask_names import joined_mask_names
+
+    return joined_mask_names(present)

@@ -161,9 +161,12 @@ def _source_of(
     return with_class_ids(source, listing) if contents.numbered is None else source
 
 
+def _is_undivided_array(entries: Entries) -> bool:
+    return isinstance(entries.images, PixelRows) and entries.splits is None and not entries.row_lists
+
+
 def _join_and_split(listing: Listing, contents: Contents, ledger: Ledger) -> Sequence[Entries]:
-    # Nothing can name the rows of an array, and small arrays convert in less time than these imports take.
-    if all(isinstance(batch.images, PixelRows) and batch.splits is None for batch in contents.entries):
+    if all(map(_is_undivided_array, contents.entries)):  # These convert in less time than the imports take.
         return contents.entries
     from tfprep.sources.join import join
     from tfprep.sources.labels import label_by_paths

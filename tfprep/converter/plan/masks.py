@@ -24,7 +24,7 @@ from tfprep.images.prepare import Rejected
 from tfprep.progress import Progress
 from tfprep.runners.runner import Runner
 from tfprep.schema.labels import BACKGROUND, is_background
-from tfprep.sources.class_names import parse_mask_names
+from tfprep.sources.mask_names import parse_mask_names
 from tfprep.sources.model import Labels, MaskNames, Part, Source
 from tfprep.sources.objects import IGNORE_LABEL
 

@@ -43,8 +43,8 @@ def recognise(listing: Listing) -> Evidence | None:
 
 def read(listing: Listing) -> Contents:
     # Every folder of images is shown to `recognise`, which needs none of this.
-    from tfprep.sources.class_names import find_mask_names
     from tfprep.sources.formats.masks_yaml import dataset_of, names_of
+    from tfprep.sources.mask_names import find_mask_names
 
     dataset = dataset_of(listing)
     listing = dataset.root

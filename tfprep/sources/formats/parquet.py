@@ -16,7 +16,6 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import AnnotationError
-from tfprep.sources.class_names import find_mask_names, parse_mask_names
 from tfprep.sources.entries import Contents, Entries, Evidence
 from tfprep.sources.formats.parquet_files import ArrowSheet, ImagePacker
 from tfprep.sources.formats.parquet_finding import METADATA_FILE, PARQUET_ENDING, data_files, evidence_path
@@ -24,6 +23,7 @@ from tfprep.sources.formats.shared.containers import ContainerReader, warn_of_lo
 from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.formats.table import read as tables
 from tfprep.sources.formats.table.choosing import table_splits
+from tfprep.sources.mask_names import find_mask_names, parse_mask_names
 from tfprep.sources.model import NO_MASK, MaskNames
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of

@@ -9,7 +9,13 @@ import xxhash
 
 from tfprep.errors import DataError
 from tfprep.progress import Progress
-from tfprep.sources.opening.names import LABEL_FOLDER, NAMED_FOR_SPLITS, TABLE_OR_LIST_ENDING, is_image_name
+from tfprep.sources.opening.names import (
+    ARRAY_ENDING,
+    LABEL_FOLDER,
+    NAMED_FOR_SPLITS,
+    TABLE_OR_LIST_ENDING,
+    is_image_name,
+)
 from tfprep.sources.opening.unpack import Unpacker
 from tfprep.storage.files import Directory, File, Files, Store
 from tfprep.storage.location import Entry, Location
@@ -19,8 +25,8 @@ from tfprep.storage.tree import Tree, TreeBuilder, is_clutter
 _PROGRESS_EVERY = 2048
 _NEARBY_LISTS = ".lists-of-splits"
 """Among the fingerprints, this name in a folder stands for the names of its lists."""
-_MAY_LIST = re.compile(rf"(?:{TABLE_OR_LIST_ENDING}|\.json)$", re.IGNORECASE)
-_OF_SPLITS = re.compile(NAMED_FOR_SPLITS, re.IGNORECASE)
+_MAY_LIST = re.compile(rf"(?:{TABLE_OR_LIST_ENDING}|{ARRAY_ENDING}|\.json)$", re.IGNORECASE)
+_OF_SPLITS = re.compile(f"{NAMED_FOR_SPLITS}|indices|idx", re.IGNORECASE)
 
 
 def is_pattern(location: Location) -> bool:
@@ -116,7 +122,7 @@ class Inputs:
         return File(store, location.name, entry.size, entry.stamp ^ _salt(folder))
 
     def nearby_lists(self, folder: Location) -> list[Entry]:
-        """Return a folder's tables, lists and folders of lists, if any of them is named for splits.
+        """Return a folder's tables, lists, arrays and folders of lists, if any of them is named for splits.
 
         The run then depends on which ones are, so that it notices a `test.txt` that comes later.
         """

@@ -6,6 +6,7 @@ from fnmatch import fnmatchcase
 from tfprep.dataset.splits import SPLIT_CLUE
 
 ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
+ARRAY_ENDING = r"\.np[yz]"
 WORKBOOK_ENDING = r"\.(?:xls[xm]?|ods)"
 LIST_ENDING = r"\.(?:txt|lst|list)"
 TABLE_ENDING = rf"\.(?:csv|tsv|jsonl|ndjson)|{WORKBOOK_ENDING}"

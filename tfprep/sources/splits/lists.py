@@ -112,7 +112,8 @@ def files_around(listing: Listing) -> list[Candidate]:
     nearby = []
     for folder in folders:
         for entry in inputs.nearby_lists(folder):
-            if not entry.is_dir and entry.path != listing.location.name:
+            is_array = entry.path.lower().endswith((".npy", ".npz"))
+            if not (entry.is_dir or is_array) and entry.path != listing.location.name:
                 file = File(Directory(folder), entry.path, entry.size, entry.stamp)
                 nearby.append(Candidate(file, str(folder / entry.path), is_outside=True))
     return nearby

@@ -59,6 +59,8 @@ class _Resolver:
         self._follow_entries()
         if self._samples.have_paths:
             self._follow_paths()
+        else:
+            self._follow_row_lists()
         if not self._keeps_leaks:
             self._keep_shared_images_out_of_train()
         for statement in self._overlapping:
@@ -73,6 +75,16 @@ class _Resolver:
                     self._claims.fill(split, numbers[entries.splits == split])
             if entries.split:
                 self._claims.fill(entries.split, numbers)
+
+    def _follow_row_lists(self) -> None:
+        statements = []
+        for entries, numbers in self._samples.each_batch():
+            for name, split, rows in entries.row_lists:
+                statements.append(Statement(split, numbers[rows], name, self._listing.where(name)))
+        if statements:
+            self._follow_statements(statements)
+            is_complete = any(is_training(statement.split) for statement in statements)
+            self._place_unclaimed(is_complete=is_complete, states_splits=False, has_lists=True)
 
     def _follow_paths(self) -> None:
         """Apply lists, folders and image names, and then decide on the samples that are still unclaimed."""

@@ -23,8 +23,7 @@ from tfprep.sources.annotation_values import (
     optional_number,
     stated_size,
 )
-from tfprep.sources.boxes.fields import ANGLE_NAMES, score_and_angle
-from tfprep.sources.boxes.fields import SCORE_NAMES as SCORE_NAMES
+from tfprep.sources.boxes.fields import ANGLE_NAMES, SCORE_NAMES, score_and_angle
 from tfprep.sources.entries import BoxForm
 from tfprep.sources.objects import ANGLE, UNNAMED_CLASS, Corners, ObjectsBuilder
 from tfprep.sources.opening.text import tidied

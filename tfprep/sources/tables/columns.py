@@ -6,9 +6,10 @@ from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
 
 from tfprep.errors import DataError
+from tfprep.sources.boxes.fields import SCORE_NAMES
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.tables.box_finding import find_boxes
-from tfprep.sources.tables.boxes import SCORE_NAMES, BoxColumns
+from tfprep.sources.tables.boxes import BoxColumns
 from tfprep.sources.tables.cells import boolean_of, number_of
 from tfprep.sources.tables.geometry import holds_shapes
 from tfprep.sources.tables.label_column import Meaning, flag_list_length, meaning_of

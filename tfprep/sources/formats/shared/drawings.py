@@ -172,7 +172,7 @@ class ObjectMaker:
             for name, value in shape.attributes.items():
                 if name.lower() in _FLAGS:
                     fields[_FLAGS[name.lower()]] = int(is_set(value))
-                elif name.lower() in ("score", "confidence"):
+                elif name == SCORE:
                     fields[SCORE] = optional_number(value)
                 else:
                     self.skipped.add_attribute(name, value)
