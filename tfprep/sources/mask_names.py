@@ -96,9 +96,9 @@ def joined_mask_names(lists: Sequence[MaskNames]) -> MaskNames:
         finding = _disagreement(one, other)
         if finding:
             raise DataError(
-                f"{one.origin} and {other.origin} disagree: {finding}. If one is out of date, remove it. "
-                "Otherwise convert each folder alone with the same --classes, which lists the classes of "
-                "all, and then give the results to convert, as in train=OUT1 val=OUT2."
+                f"{one.origin} and {other.origin} disagree: {finding}. Convert each folder alone with the "
+                "same --classes, which lists the classes of all, and merge the results, as in train=OUT1 "
+                "val=OUT2. If one list is only out of date, remove it."
             )
     longest = max(lists, key=lambda names: len(names.names))
     if all(names == longest for names in lists):
