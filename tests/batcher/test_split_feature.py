@@ -244,6 +244,15 @@ def test_lists_beside_the_records_are_followed(tmp_path, given, feature):
     assert batched == converted | {"unlisted": 2}
 
 
+def test_a_table_of_any_name_beside_the_records_is_followed(tmp_path):
+    (tmp_path / "old").mkdir()
+    write_records(tmp_path / "old/all.tfrecord", named(NUMBERED))
+    rows = "".join(f"{name},{side}\n" for name, side in zip(NUMBERED, SIDES, strict=True))
+    (tmp_path / "old/index.csv").write_text(f"filename,split\n{rows}")
+    expected = {"train": 9, "test": 3}
+    assert counts_by_every_reader(tmp_path / "old", tmp_path / "out") == (expected, expected)
+
+
 def test_files_that_are_named_one_by_one_ignore_no_lists(tmp_path):
     files = sorted(write_listed(tmp_path / "old").glob("*.tfrecord"))
     assert tfprep.batches(files).records == 8

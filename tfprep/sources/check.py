@@ -153,6 +153,8 @@ def _image_numbers(entries: Entries) -> Indices | None:
     """Number each entry's image. In a container, rows share one if they have the same path and bytes."""
     if entries.indices is not None or entries.paths is None or entries.masks is not None:
         return entries.indices
+    if len(set(entries.paths)) == len(entries):
+        return None
     keys = list(zip(entries.paths, entries.items.sizes.tolist(), strict=True))
     counts = Counter(keys)
     repeated = [row for row, key in enumerate(keys) if key[0] and counts[key] > 1]

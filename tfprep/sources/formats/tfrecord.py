@@ -30,6 +30,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.record_items import StoredRecords
 from tfprep.sources.splits.files import partial_split
+from tfprep.sources.splits.lists import may_be_lists
 from tfprep.sources.splits.record_entries import RecordStatements
 from tfprep.sources.splits.record_features import Clues
 from tfprep.storage.files import File, Span
@@ -67,7 +68,7 @@ def read(listing: Listing) -> Contents:
         data = open_data(location)
     root = top_directory(location)
     _refuse_missing_shards(listing, data, root)
-    entries, notes = _read_data(data, root, inputs)
+    entries, notes = _read_data(data, root, listing)
     names = [relative_name(shard.location, root) for shard in chain.from_iterable(data.splits.values())]
     used = list(filter(None, map(listing.tree.find, names)))
     # Merging resolves a conflict of classes, and a split that was not downloaded is ordinary.
@@ -103,7 +104,8 @@ def _is_named_as_shard(name: str) -> bool:
     return not _NOT_RECORDS.fullmatch(name) and (layout.looks_like_shard(name) or "tfrecord" in name)
 
 
-def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries], list[Note]]:
+def _read_data(data: Data, root: Location, listing: Listing) -> tuple[list[Entries], list[Note]]:
+    inputs = listing.inputs
     batches: list[Entries] = []
     notes: list[Note] = []
     folders = (shard.location.parent for shard in chain.from_iterable(data.splits.values()))
@@ -126,16 +128,16 @@ def _read_data(data: Data, root: Location, inputs: Inputs) -> tuple[list[Entries
         cause = f" ({notes[0].file}: {notes[0].full_reason})" if notes else ""
         raise DataError(f"{data.name}: no intact record is here{cause}. Check that these are TFRecord files.")
     if is_undivided:
-        batches = _with_statements(batches, data)
+        batches = _with_statements(batches, data, listing)
     return batches, notes
 
 
-def _with_statements(shards: list[Entries], data: Data) -> list[Entries]:
+def _with_statements(shards: list[Entries], data: Data, listing: Listing) -> list[Entries]:
     """Give undivided records the splits that a feature states, and the paths that their images had."""
     files = [entries.origin.shard for entries in shards if entries.origin]
     lasts = (entries.items.take(np.array([len(entries) - 1])).read() for entries in shards)
     clues = Clues(files, chain.from_iterable(lasts))
-    if not (clues.splits or clues.have_paths):
+    if not (clues.splits or clues.have_file_names or (clues.have_paths and may_be_lists(listing))):
         return shards
     statements = RecordStatements()
     for file, entries in zip(files, shards, strict=True):

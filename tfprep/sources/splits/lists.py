@@ -120,9 +120,10 @@ def files_around(listing: Listing) -> list[Candidate]:
 
 
 def may_be_lists(listing: Listing) -> bool:
-    """Return whether a file in or beside a source is named as a list of splits is."""
-    nearby = [*files_within(listing), *files_around(listing)]
-    return any(_is_named_for_splits(candidate.file) for candidate in nearby)
+    """Return whether a source holds a table, or a file in or beside it is named for splits."""
+    within = [candidate.file for candidate in files_within(listing)]
+    around = [candidate.file for candidate in files_around(listing)]
+    return not all(map(is_list, within)) or any(map(_is_named_for_splits, within + around))
 
 
 def other_lists(listing: Listing, lists: Sequence[SplitList]) -> Files:

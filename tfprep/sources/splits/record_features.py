@@ -79,6 +79,8 @@ class Clues:
         """`more` are payloads that the caller has at hand, and that are tried too."""
         tried = list(map(fields_of, chain(_tried_payloads(shards), more)))
         self.have_paths = any(fields.path for fields in tried)
+        self.have_file_names = any(is_filename(name) for fields in tried for name in fields.values)
+        """Whether the paths are more than ids."""
         suggested = {split_of_file(fields.path) for fields in tried}
         pairs = {pair for fields in tried for pair in fields.values.items()}
         suggested.update(suggested_split(name, value) for name, value in pairs)
