@@ -6,13 +6,7 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tfprep.batcher.assemble.annotations import AnnotationReader
-from tfprep.batcher.assemble.assembler import (
-    BOX_LABELS,
-    FILENAME,
-    IMAGE,
-    LABEL,
-    BatchAssembler,
-)
+from tfprep.batcher.assemble.assembler import BOX_LABELS, FILENAME, IMAGE, LABEL, BatchAssembler
 from tfprep.batcher.assemble.checks import require_annotations_follow, require_features
 from tfprep.batcher.assemble.images import THUMBNAIL_SIDE, ImageReader
 from tfprep.batcher.assemble.recipe import reading_recipe

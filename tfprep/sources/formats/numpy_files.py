@@ -20,11 +20,7 @@ from tfprep.errors import DataError
 from tfprep.sources.entries import Contents, EntryFault, Evidence
 from tfprep.sources.formats.numpy_masks import mask_arrays, with_masks, without_unmasked
 from tfprep.sources.formats.numpy_members import list_arrays, open_array
-from tfprep.sources.formats.numpy_names import (
-    ArrayRoles,
-    assign_roles,
-    member_splits,
-)
+from tfprep.sources.formats.numpy_names import ArrayRoles, assign_roles, member_splits
 from tfprep.sources.formats.numpy_splits import find_selectors, stated_splits, with_selected_splits
 from tfprep.sources.formats.shared.arrays import (
     Array,

@@ -9,15 +9,8 @@ from tfprep.dataset.report import Note
 from tfprep.dataset.splits import needs_labels
 from tfprep.errors import DataError
 from tfprep.sources.entries import Contents
-from tfprep.sources.formats.numpy_names import (
-    ArrayRoles,
-)
-from tfprep.sources.formats.shared.arrays import (
-    Array,
-    ArrayPair,
-    has_size_of,
-    mask_rows,
-)
+from tfprep.sources.formats.numpy_names import ArrayRoles
+from tfprep.sources.formats.shared.arrays import Array, ArrayPair, has_size_of, mask_rows
 from tfprep.sources.model import NO_MASK
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.unread import ignoring

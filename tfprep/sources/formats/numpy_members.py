@@ -10,16 +10,8 @@ from numpy.lib import format as npy
 from tfprep.dataset.splits import split_of_name
 from tfprep.errors import DataError
 from tfprep.records.identify import identify
-from tfprep.sources.formats.numpy_names import (
-    IMAGE_WORDS,
-    LABEL_WORDS,
-    WORD,
-    has_index_word,
-    member_splits,
-)
-from tfprep.sources.formats.shared.arrays import (
-    Array,
-)
+from tfprep.sources.formats.numpy_names import IMAGE_WORDS, LABEL_WORDS, WORD, has_index_word, member_splits
+from tfprep.sources.formats.shared.arrays import Array
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import ARRAY_ENDING
 from tfprep.storage.files import File

@@ -11,14 +11,8 @@ from numpy.typing import NDArray
 from tfprep.dataset.splits import is_held_out, is_training, same_split
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, RowList
-from tfprep.sources.formats.numpy_names import (
-    WORD,
-    member_splits,
-)
-from tfprep.sources.formats.shared.arrays import (
-    Array,
-    ArrayPair,
-)
+from tfprep.sources.formats.numpy_names import WORD, member_splits
+from tfprep.sources.formats.shared.arrays import Array, ArrayPair
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of

@@ -16,12 +16,7 @@ from tfprep.dataset.splits import (
 from tfprep.errors import DataError
 from tfprep.sources.opening.catalogue import Catalogue
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import (
-    LIST_ENDING,
-    TABLE_ENDING,
-    is_image_name,
-    is_named_as_class_list,
-)
+from tfprep.sources.opening.names import LIST_ENDING, TABLE_ENDING, is_image_name, is_named_as_class_list
 from tfprep.sources.tables.sheet import CORNER_NAMES, IMAGE_NAMES, LABEL_NAMES, Table
 from tfprep.sources.tables.sheet_files import is_list, open_sheets
 from tfprep.storage.files import File
