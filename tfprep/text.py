@@ -20,9 +20,12 @@ def printable(text: str | bytes) -> str:
 
 def storable(text: str) -> str:
     r"""Return text that encodes as UTF-8: the undecodable bytes of a file name become `\xe9`."""
-    if text.isascii():
-        return text
-    return _SURROGATE.sub(_escape, _UNDECODED.sub(_as_utf8, text))
+    return text if text.isascii() else _SURROGATE.sub(_escape, with_utf8_decoded(text))
+
+
+def with_utf8_decoded(name: str) -> str:
+    """Decode the bytes of a file name that are UTF-8. In an ASCII locale, Python leaves them undecoded."""
+    return _UNDECODED.sub(_as_utf8, name)
 
 
 def is_natural_number(text: str) -> bool:
@@ -61,7 +64,6 @@ def for_json(value: object) -> object:
 
 
 def _as_utf8(match: re.Match[str]) -> str:
-    """Decode bytes of a file name that are UTF-8. In an ASCII locale, Python leaves them undecoded."""
     return match[0].encode(errors="surrogateescape").decode(errors="surrogateescape")
 
 

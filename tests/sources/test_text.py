@@ -6,7 +6,7 @@ from tests.support.drawn import labelme_json, shape
 from tests.support.sources import coco_json, labels, photos, read_files, samples, voc_xml, write
 from tfprep.errors import DataError, UsageError
 from tfprep.sources.class_names import read_class_names
-from tfprep.sources.opening.text import decoded
+from tfprep.sources.opening.text import composed, decoded
 from tfprep.sources.options import SourceOptions
 from tfprep.storage.locate import locate
 from tfprep.text import storable
@@ -127,5 +127,6 @@ def test_only_a_text_encoding_is_accepted(name):
 
 
 def test_a_utf8_file_name_survives_an_ascii_locale():
-    assert storable("café".encode().decode("ascii", "surrogateescape")) == "café"
+    undecoded = "café".encode().decode("ascii", "surrogateescape")
+    assert storable(undecoded) == composed(undecoded) == "café"
     assert storable("café".encode("latin-1").decode("ascii", "surrogateescape")) == "caf\\xe9"

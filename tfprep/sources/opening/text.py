@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from tfprep.errors import DataError
 from tfprep.storage.files import File
-from tfprep.text import byte_size
+from tfprep.text import byte_size, with_utf8_decoded
 
 MAX_LINE_CHARACTERS = 16 * 10**6
 MAX_TEXT_BYTES = 64 * 10**6
@@ -30,7 +30,7 @@ def trimmed(text: str) -> str:
 
 def composed(name: str) -> str:
     """Return a name with its accents composed. macOS stores them as separate characters."""
-    return name if name.isascii() else unicodedata.normalize("NFC", name)
+    return name if name.isascii() else unicodedata.normalize("NFC", with_utf8_decoded(name))
 
 
 def tidied(value: str) -> str:
