@@ -13,11 +13,13 @@ from tests.support.sources import (
     parquet,
     photo,
     photos,
+    read,
     read_files,
     samples,
     splits,
     tarred,
     voc_xml,
+    write,
 )
 from tfprep.errors import DataError
 
@@ -72,6 +74,16 @@ def test_class_lists_in_several_folders_are_joined_by_name(tmp_path, files_of, l
     source = read_files(tmp_path, files_of(rows, "train/") | files_of(rows, "test/") | lists)
     assert list(source.classes) == ["cat", "dog", "fox"]
     assert class_names(source) == {"train": ["cat", "dog"], "test": expected}
+
+
+@every_format
+def test_the_class_lists_of_several_sources_are_joined_by_name(tmp_path, files_of):
+    rows = [{"label": 0}, {"label": 1}]
+    train = write(tmp_path / "a", files_of(rows) | {"classes.txt": "cat\ndog"})
+    test = write(tmp_path / "b", files_of(rows) | {"classes.txt": "fox\ncat"})
+    source = read(tmp_path, ("train", train), ("test", test))
+    assert list(source.classes) == ["cat", "dog", "fox"]
+    assert class_names(source) == {"train": ["cat", "dog"], "test": ["fox", "cat"]}
 
 
 def test_lists_that_differ_and_lack_an_id_stop_the_run(tmp_path):

@@ -93,6 +93,14 @@ def with_one_spelling(source: Source) -> Source:
     return replace(_respelled(source, spellings), classes=classes)
 
 
+def renumbered(source: Source, classes: Sequence[str]) -> Source:
+    """Replace each id of a source by the one that its class has in `classes`."""
+    ids = {name: str(number) for number, name in enumerate(classes)}
+    new_ids = {str(number): ids[name] for number, name in enumerate(source.classes)}
+    spellings = {label: (new_ids.get(label, label),) for label in _labels_in(source)}
+    return replace(_respelled(source, spellings), classes=list(classes))
+
+
 def _with_id_names(source: Source, listing: Listing, ids: set[int]) -> Source:
     if source.classes or source.format != "table":  # The containers have their own places for names.
         return source

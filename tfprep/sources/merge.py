@@ -31,7 +31,7 @@ def merge(located: Sequence[tuple[Location, Source]], stated_types: Mapping[str,
 def _combined(located: Sequence[tuple[Location, Source]]) -> Source:
     _refuse_mixtures(located)
     _refuse_missing_targets(located)
-    located = _without_repeats(located)
+    located = _with_joined_classes(_without_repeats(located))
     places = [place for place, _ in located]
     sources = _with_distinct_names([source for _, source in located], places)
     labelled = [source for source in sources if _is_labelled(source)]
@@ -138,6 +138,23 @@ def _without_repeats(sources: Sequence[tuple[Location, Source]]) -> list[tuple[L
         parts = tuple((part.split, part.items.identity()) for part in source.parts)
         distinct.setdefault((folder, parts), (place, source))
     return list(distinct.values())
+
+
+def _with_joined_classes(located: list[tuple[Location, Source]]) -> list[tuple[Location, Source]]:
+    """Give sources that each name their own ids one list of classes. The first source keeps its ids."""
+    labelled = [source for _, source in located if _is_labelled(source)]
+    if not all(source.numbered and _names_its_ids(source) and not _is_records(source) for source in labelled):
+        return located
+    longest = max((list(source.classes) for source in labelled), key=len, default=[])
+    if all(list(source.classes) == longest[: len(source.classes)] for source in labelled):
+        return located
+    from tfprep.sources.labels import renumbered
+
+    classes = list(dict.fromkeys(name for source in labelled for name in source.classes))
+    joined = []
+    for place, source in located:
+        joined.append((place, renumbered(source, classes) if _is_labelled(source) else source))
+    return joined
 
 
 def _classes(sources: Sequence[tuple[Location, Source]], numbered: bool) -> list[str]:
