@@ -227,9 +227,9 @@ class Sample:
         return self.values(name, "int64")[:1]
 
 
-def read_sampled(profile: Profile, read: Callable[[Sample], _T], step: int = 1) -> Iterator[_T]:
+def read_sampled(profile: Profile, read: Callable[[Sample], _T]) -> Iterator[_T]:
     """Yield what `read` gives for the sampled records. A bad one is skipped: using it will report it."""
-    for payload in profile.payloads[::step]:
+    for payload in profile.payloads:
         try:
             result = read(Sample(payload, profile))
         except DataError:

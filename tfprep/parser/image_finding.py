@@ -132,7 +132,7 @@ class ImageFinder:
         layout = self._sized_layout(name, pixels.type)
         return self._of_any_size(name, layout) if layout else None
 
-    def _sized_layout(self, name: str, kind: str | None = None) -> RawLayout | None:
+    def _sized_layout(self, name: str, kind: str) -> RawLayout | None:
         images, sizes = self._images_with_sizes(name)
         return sized_layout(images, sizes, kind) if sizes else None
 

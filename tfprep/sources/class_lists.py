@@ -6,6 +6,7 @@ from dataclasses import replace
 from tfprep.dataset.splits import is_held_out, parts_of
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Contents, Entries
+from tfprep.sources.labels import joined_ids
 from tfprep.sources.mask_names import parse_mask_names
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
@@ -71,8 +72,7 @@ def _ids_in(entries: Entries) -> list[int] | None:
 
 def _renumbered(entries: Entries, names: Sequence[str], classes: Sequence[str]) -> Entries:
     """Replace each id in `names` by the id that its name has in `classes`."""
-    joined_ids = {name: str(number) for number, name in enumerate(classes)}
-    by_id = {str(number): joined_ids[name] for number, name in enumerate(names)}
+    by_id = joined_ids(names, classes)
     new = {label: by_id.get(whole_number(label) or "", label) for label in entries.labels.names()}
     sets = [tuple(sorted(map(new.__getitem__, labels))) for labels in entries.labels.sets]
     objects = entries.objects.renamed(new) if entries.objects else None

@@ -93,10 +93,15 @@ def with_one_spelling(source: Source) -> Source:
     return replace(_respelled(source, spellings), classes=classes)
 
 
+def joined_ids(names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
+    """Map each id in `names` to the one that its name has in `classes`."""
+    ids = {name: str(number) for number, name in enumerate(classes)}
+    return {str(number): ids[name] for number, name in enumerate(names)}
+
+
 def renumbered(source: Source, classes: Sequence[str]) -> Source:
     """Replace each id of a source by the one that its class has in `classes`."""
-    ids = {name: str(number) for number, name in enumerate(classes)}
-    new_ids = {str(number): ids[name] for number, name in enumerate(source.classes)}
+    new_ids = joined_ids(source.classes, classes)
     spellings = {label: (new_ids.get(label, label),) for label in _labels_in(source)}
     return replace(_respelled(source, spellings), classes=list(classes))
 

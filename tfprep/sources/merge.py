@@ -9,6 +9,7 @@ import numpy as np
 
 from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.errors import DataError, some_of
+from tfprep.schema.labels import Classes
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
 from tfprep.sources.items import ListedImages
 from tfprep.sources.kept_columns import with_typed_extras
@@ -145,8 +146,7 @@ def _with_joined_classes(located: list[tuple[Location, Source]]) -> list[tuple[L
     labelled = [source for _, source in located if _is_labelled(source)]
     if not all(source.numbered and _names_its_ids(source) and not _is_records(source) for source in labelled):
         return located
-    longest = max((list(source.classes) for source in labelled), key=len, default=[])
-    if all(list(source.classes) == longest[: len(source.classes)] for source in labelled):
+    if Classes.agreed(Classes(tuple(source.classes)) for source in labelled) is not None:
         return located
     from tfprep.sources.labels import renumbered
 

@@ -15,7 +15,13 @@ from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
 from tfprep.errors import DataError, MissingExtraError
 from tfprep.sources.opening.catalogue import AmbiguousImageError, Catalogue, NameContext
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import LABEL_FOLDER, NAMED_FOR_SPLITS, OF_SPLITS, is_image_name
+from tfprep.sources.opening.names import (
+    ARRAY_ENDING,
+    LABEL_FOLDER,
+    NAMED_FOR_SPLITS,
+    OF_SPLITS,
+    is_image_name,
+)
 from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
 from tfprep.sources.tables.finding import (
     candidates,
@@ -107,7 +113,7 @@ def files_around(listing: Listing) -> list[Candidate]:
     nearby = []
     for folder in folders:
         for entry in inputs.nearby_lists(folder):
-            is_array = entry.path.lower().endswith((".npy", ".npz"))
+            is_array = re.search(f"{ARRAY_ENDING}$", entry.path, re.IGNORECASE)
             if not (entry.is_dir or is_array) and entry.path != listing.location.name:
                 file = File(Directory(folder), entry.path, entry.size, entry.stamp)
                 nearby.append(Candidate(file, str(folder / entry.path), is_outside=True))
