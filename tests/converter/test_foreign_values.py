@@ -218,3 +218,10 @@ def test_an_image_that_stays_keeps_its_points_and_loses_no_list(convert):
     assert (sample["nose_x"], sample["nose_y"]) == (20, 11)
     with pytest.raises(tfprep.DataError, match="landmarks"):
         convert([record | PLACED["landmarks"]], size=32)
+
+
+def test_batches_refuse_points_although_the_sampled_images_have_the_size(tmp_path):
+    fitting = [{"image": image_file(32, 32), **PLACED["point"]}] * 1100
+    write_records(tmp_path / "a.tfrecord", [*fitting, {"image": image_file(64, 64), **PLACED["point"]}])
+    with pytest.raises(tfprep.UsageError, match="nose_x"):
+        tfprep.batches(tmp_path / "a.tfrecord", size=32)

@@ -61,9 +61,9 @@ class PlacedFeatures:
 
     def among(self, names: Collection[str]) -> set[str]:
         """Return those of `names` that have a place on the image, and so must move when it does."""
-        return self._coordinates(names) | set(filter(self._is_map, names))
+        return self.coordinates(names) | set(filter(self._is_map, names))
 
-    def _coordinates(self, names: Collection[str]) -> set[str]:
+    def coordinates(self, names: Collection[str]) -> set[str]:
         """Return those of `names` that hold positions on the image."""
         found = {name for name in names if _COORDINATES.search(name.lower())}
         found -= {name for name in found if _COUNT_OR_FLAG.search(name.lower())}

@@ -59,10 +59,10 @@ def require_annotations_follow(profile: Profile, options: ContentOptions, assemb
         annotation_features.update(spec.name for kind in profile.objects.kinds for spec in kind.specs)
     names = [spec.name for spec in assembler.plain.values()]
     judge = PlacedFeatures(profile)
-    placed = judge.among(names)
-    if placed and not (augment or judge.moves_an_image(recipes)):
-        placed = set()
-    placed |= annotation_features
+    placed = annotation_features | judge.coordinates(names)
+    maps = judge.among(names) - placed
+    if maps and (augment or judge.moves_an_image(recipes)):
+        placed |= maps
     unmoved = [name for name in names if name in placed]
     if not unmoved:
         return
