@@ -167,3 +167,16 @@ def test_a_voc_list_with_another_name_is_a_split(tmp_path):
         files[f"Annotations/{stem}.xml"] = voc_xml(f"{stem}.jpg", ("cat", 1, 2, 4, 6))
         files[f"ImageSets/Main/{split}.txt"] = stem
     assert sorted(splits(read_files(tmp_path, files)).values()) == ["ood", "test", "train"]
+
+
+@every_format
+def test_a_nested_flag_that_says_sound_holds_nothing_out(tmp_path, files_of):
+    rows = [{"label": "cat", "meta": {"is_valid": True}}] * 3
+    assert set(splits(read_files(tmp_path, files_of(rows))).values()) == {None}
+
+
+def test_a_yolo_folder_with_another_name_is_a_split(tmp_path):
+    files = {"data.yaml": "train: images/train\nval: images/val\nnames: [cat]\n"}
+    for stem, split in {"a": "train", "b": "val", "c": "ood"}.items():
+        files |= photos(f"images/{split}/{stem}.jpg") | {f"labels/{split}/{stem}.txt": "0 0.5 0.5 0.2 0.2"}
+    assert sorted(splits(read_files(tmp_path, files)).values()) == ["ood", "train", "val"]

@@ -139,7 +139,7 @@ class _Resolver:
             if split is None or any(same_split(split, other) for other in taken):
                 continue
             is_first_train = is_training(split) and not any(map(is_training, taken))
-            if (is_named_holdout(split) or is_first_train) and is_unclaimed[members].all():
+            if (is_held_out(split) or is_first_train) and is_unclaimed[members].all():
                 self._claims.fill(split, members)
 
     def _may_go_by_names(self) -> bool:

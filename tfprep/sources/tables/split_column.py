@@ -91,14 +91,13 @@ def find_split_column(
 def _nested_split(table: Table, columns: Collection[int]) -> SplitColumn | None:
     """Return a field of splits inside a column of objects, such as `{"split": "test"}` under `meta`."""
     for column in columns:
-        by_field = defaultdict(set)
-        for cell in table.values(column):
+        by_field: dict[str, dict[str, list[int]]] = defaultdict(dict)
+        for row, cell in enumerate(table.values(column)):
             for field, value in _fields_in(cell).items():
-                by_field[field].add(value)
+                by_field[field].setdefault(value, []).append(row)
         for field, values in by_field.items():
-            codes = _codes(field, values)
-            if codes or (not is_label(field) and are_splits(field, values)):
-                return SplitColumn(column, codes, field)
+            if _states_splits(field, values):
+                return SplitColumn(column, _codes(field, values), field)
     return None
 
 
