@@ -111,31 +111,41 @@ def test_copied_masks_keep_their_counts_of_pixels(tmp_path, new, options):
         assert split.class_counts == {label: (ids == n).sum() for n, label in enumerate(classes)}
 
 
-def test_masks_of_different_classes_are_not_merged(tmp_path, new):
-    for name, classes in ("x", "sky\nroad\n"), ("y", "sky\ncar\n"):
-        tfprep.convert(
-            write(tmp_path / f"s{name}", {**pairs(a=bands(0, 1)), "classes.txt": classes}), tmp_path / name
-        )
-    for options in {}, {"size": 8}:
-        with pytest.raises(tfprep.DataError, match="masks stand for different classes"):
-            tfprep.convert([tmp_path / "x", tmp_path / "y"], new, **options)
-
-
+@pytest.mark.parametrize("options", [{}, {"size": 16}, {"classes": ["tree", "car", "road", "sky"]}], ids=str)
 @pytest.mark.parametrize("given", ["sources", "datasets"])
 @pytest.mark.parametrize("other", [("sky", "car"), ("sky", "car", "road"), ("car", "tree")], ids="-".join)
-def test_masks_of_different_classes_merge_as_the_refusal_advises(tmp_path, new, given, other):
+def test_masks_of_different_classes_are_joined_by_name(tmp_path, new, given, other, options):
     inputs = []
     for name, classes in ("x", ("sky", "road")), ("y", other):
         files = {**pairs(**{name: bands(*range(len(classes)))}), "classes.txt": "\n".join(classes)}
         source = write(tmp_path / f"s{name}", files)
         inputs.append(source if given == "sources" else tfprep.convert(source, tmp_path / name).out)
-    with pytest.raises(tfprep.DataError, match=r"Convert each .* same --classes.* merge the results"):
-        tfprep.convert(inputs, new)
-    everything = ["sky", "road", "tree", "car"]
-    again = [tfprep.convert(place, f"{place}-again", classes=everything) for place in inputs]
-    tfprep.convert(again, new)
-    names = {stem: [everything[n] for n in ids_in_order(mask)] for stem, mask in stored_masks(new).items()}
+    classes = tfprep.convert(inputs, new, **options).manifest.classes
+    assert list(classes) == options.get("classes", list(dict.fromkeys(["sky", "road", *other])))
+    names = {stem: [classes[n] for n in ids_in_order(mask)] for stem, mask in stored_masks(new).items()}
     assert names == {"x": ["sky", "road"], "y": list(other)}
+    assert tfprep.verify(new, images=True).ok
+
+
+def test_merging_masks_keeps_the_stored_images_and_the_recipe(tmp_path, new):
+    inputs = []
+    for name, classes in ("x", "sky\nroad"), ("y", "road\nsky"):
+        source = write(tmp_path / f"s{name}", {**pairs(**{name: bands(0, 1)}), "classes.txt": classes})
+        inputs.append(tfprep.convert(source, tmp_path / name, size=16, channels=1, quality=70))
+    merged = tfprep.convert([result.out for result in inputs], new)
+    assert merged.manifest.recipe == inputs[0].manifest.recipe
+    before = [it["image/encoded"][0] for name in "xy" for it in examples(tmp_path / name)]
+    assert sorted(it["image/encoded"][0] for it in examples(new)) == sorted(before)
+
+
+@pytest.mark.parametrize("given", ["sources", "datasets"])
+def test_masks_without_names_are_not_joined_to_lists_that_disagree(tmp_path, new, given):
+    inputs = []
+    for name, more in ("x", {"classes.txt": "sky\nroad"}), ("y", {"classes.txt": "road\nsky"}), ("z", {}):
+        source = write(tmp_path / f"s{name}", {**pairs(**{name: bands(0, 1)}), **more})
+        inputs.append(source if given == "sources" else tfprep.convert(source, tmp_path / name).out)
+    with pytest.raises(tfprep.DataError, match=r"which one masks/z\.png follows|z has no names"):
+        tfprep.convert(inputs, new)
 
 
 def test_targets_and_kept_columns_come_along(tmp_path, old, new):

@@ -168,7 +168,7 @@ def test_keypoints_that_are_only_joined_otherwise_are_kept(tmp_path):
 
 
 @pytest.mark.usefixtures("in_process")
-def test_masks_of_two_depths_are_merged_only_by_storing_them_anew(tmp_path):
+def test_masks_of_two_depths_are_merged_in_the_greater(tmp_path):
     for count in 2, 300:
         mask = np.zeros((6, 8), np.uint16)
         mask[3:] = count - 1
@@ -176,9 +176,10 @@ def test_masks_of_two_depths_are_merged_only_by_storing_them_anew(tmp_path):
         names = [f"class {number}" for number in range(count)]
         tfprep.convert(write(tmp_path / f"source{count}", files), tmp_path / str(count), classes=names)
     both = [tmp_path / "2", tmp_path / "300"]
-    with pytest.raises(tfprep.DataError, match=r"8 bits.*16 bits.*--schema segmentation"):
-        tfprep.convert(both, tmp_path / "out")
-    assert tfprep.verify(tfprep.convert(both, tmp_path / "out", schema="segmentation"), images=True).ok
+    merged = tfprep.convert(both, tmp_path / "out")
+    assert tfprep.verify(merged, images=True).ok
+    lowest_rows = [sample["mask"][-1, 0] for sample in tfprep.samples(merged)]
+    assert sorted(merged.manifest.classes[number] for number in lowest_rows) == ["class 1", "class 299"]
 
 
 def test_class_folders_as_the_sources_are_refused_and_both_cures_work(tmp_path):

@@ -238,8 +238,8 @@ class ConvertRun:
 
             source, options = resolve_records(source, options, self._request.reading)
         draws_masks = options.schema and SCHEMAS[options.schema].roles.mask
-        has_masks = any(part.masks is not None for part in source.parts)
-        if (draws_masks or has_masks) and not source.mask_legend:  # Masks in records have a legend already.
+        has_legends = any(part.mask_legend for part in source.parts)  # Masks in records have them already.
+        if (draws_masks or source.has_masks) and not has_legends:
             from tfprep.converter.plan.masks import label_masks
 
             source, options = label_masks(source, options, runner, self._progress)

@@ -3,10 +3,10 @@
 import io
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import Enum
 from itertools import pairwise
-from typing import Any, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -124,7 +124,7 @@ class MaskFile:
 
 @dataclass(frozen=True)
 class MaskLegend:
-    """Says which class each value stands for, in all the masks of a dataset."""
+    """Says which class each value stands for, in all the masks that follow one class list."""
 
     reading: MaskReading
     ids: Mapping[int, int | None]
@@ -135,6 +135,11 @@ class MaskLegend:
     @property
     def highest_id(self) -> int:
         return max(filter(None, self.ids.values()), default=0)
+
+    def renumbered(self, new_ids: Sequence[int]) -> Self:
+        """Return the legend with `new_ids[n]` in place of each id n."""
+        ids = {value: None if number is None else new_ids[number] for value, number in self.ids.items()}
+        return replace(self, ids=ids)
 
     def apply(self, mask: MaskFile, stored_ids: Mapping[int, int | None], ignore: int) -> Ids:
         """Return each pixel's id in `stored_ids`, or `ignore`. Raises `KeyError` for an unknown value."""

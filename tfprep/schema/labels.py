@@ -23,6 +23,16 @@ def is_background(name: str) -> bool:
     return name.strip("_").lower() in _BACKGROUND_NAMES
 
 
+def occurrences(names: Iterable[str]) -> list[tuple[str, int]]:
+    """Number the occurrences of each name, since two classes may share one."""
+    seen: Counter[str] = Counter()
+    keys = []
+    for name in names:
+        keys.append((name, seen[name]))
+        seen[name] += 1
+    return keys
+
+
 class Label(NamedTuple):
     """One class of a record or a box. Records that store only names give no id."""
 
@@ -52,6 +62,11 @@ class Classes:
     @property
     def ids(self) -> range:
         return range(self.first, self.first + len(self.names))
+
+    @property
+    def are_only_numbers(self) -> bool:
+        """Whether no class has a name other than its id."""
+        return self.names == tuple(map(str, self.ids))
 
     def name(self, number: int) -> str | None:
         return self.names[number - self.first] if number in self.ids else None

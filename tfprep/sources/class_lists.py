@@ -1,18 +1,27 @@
 """Names the class ids of tables and containers by the lists beside them, such as `train/classes.txt`."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from typing import NamedTuple
 
-from tfprep.dataset.splits import is_held_out, parts_of
+from tfprep.dataset.splits import is_held_out
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Contents, Entries
-from tfprep.sources.labels import joined_ids
+from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.mask_names import parse_mask_names
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import folder_of
+from tfprep.sources.opening.names import nearest_above
 from tfprep.sources.opening.text import text_lines
 from tfprep.sources.tables.cells import is_missing, whole_number
 from tfprep.storage.files import File
+
+
+class _NumberedFile(NamedTuple):
+    """A file whose labels are ids, and the class list nearest to it."""
+
+    path: str
+    ids: Collection[int]
+    class_list: File
 
 
 def with_listed_classes(listing: Listing, contents: Contents, files: Sequence[File]) -> Contents:
@@ -21,37 +30,44 @@ def with_listed_classes(listing: Listing, contents: Contents, files: Sequence[Fi
     Contents whose labels are not ids from 0 stay as they are. Raises `DataError` if lists differ and the ids
     cannot be matched to them.
     """
-    by_folder = {file.folder: file for file in files}
-    labelled = [entries for entries in contents.entries if any(entries.labels.sets)]
-    labelled.sort(key=lambda entries: is_held_out(entries.split))  # Train's order gives the ids.
-    nearest = {entries.file: _nearest(entries.file, by_folder) for entries in labelled}
-    ids = {entries.file: _ids_in(entries) for entries in labelled}
-    if not all(nearest) or None in ids.values():
+    numbered = _numbered_files(contents, files)
+    lists = {file.class_list: _names_in(listing, file.class_list) for file in numbered}
+    names_of = {file.path: lists[file.class_list] for file in numbered}
+    misfits = [file.path for file in numbered if max(file.ids, default=-1) >= len(names_of[file.path])]
+    named = replace(contents, used=[*contents.used, *lists])
+    if len(set(lists.values())) > 1:
+        if misfits:
+            raise _no_list_fits(listing, lists, misfits[0])
+        joined = JoinedClasses(lists.values())
+        entries = [_renumbered(batch, names_of.get(batch.file, ()), joined) for batch in contents.entries]
+        return replace(named, entries=entries, classes=joined.names)
+    names = next(iter(lists.values()), ())
+    counts_from_0 = any(0 in file.ids for file in numbered)
+    if misfits or not counts_from_0 or all(map(str.isdecimal, names)):
         return contents
-    lists = {file: _names_in(listing, file) for file in nearest.values() if file}
-    names_of = {path: lists[file] if file else () for path, file in nearest.items()}
-    misfits = [path for path, numbers in ids.items() if max(numbers or [-1]) >= len(names_of[path])]
-    counts_from_0 = any(0 in (numbers or ()) for numbers in ids.values())
-    are_alike = len(set(lists.values())) < 2
-    if not are_alike and misfits:
-        raise DataError(
-            f"{listing}: {some_of(file.path for file in lists)} list different classes, and none of them "
-            f"names all the ids in {misfits[0]}, from 0. Correct the lists, or pass over them with --ignore."
-        )
-    classes = list(dict.fromkeys(name for names in lists.values() for name in names))
-    if are_alike and (misfits or not counts_from_0 or all(map(str.isdecimal, classes))):
-        return contents
-    contents = replace(contents, used=[*contents.used, *lists])
-    if are_alike:
-        return replace(contents, classes=list(next(iter(lists.values()))))
-    joined = [_renumbered(entries, names_of.get(entries.file, ()), classes) for entries in contents.entries]
-    return replace(contents, entries=joined, classes=classes)
+    return replace(named, classes=list(names))
 
 
-def _nearest(path: str, by_folder: Mapping[str, File]) -> File | None:
-    """Return the list in a file's folder, or else in the nearest one above it."""
-    folders = ["", *parts_of(folder_of(path))]
-    return next(filter(None, map(by_folder.get, reversed(folders))), None)
+def _numbered_files(contents: Contents, lists: Sequence[File]) -> list[_NumberedFile]:
+    """Return the files that have labels, train's first. Return none unless each has only ids, and a list."""
+    by_folder = {file.folder: file for file in lists}
+    numbered = []
+    for entries in sorted(contents.entries, key=lambda entries: is_held_out(entries.split)):
+        if not any(entries.labels.sets):
+            continue
+        ids = _ids_in(entries)
+        class_list = nearest_above(entries.file, by_folder)
+        if ids is None or class_list is None:
+            return []
+        numbered.append(_NumberedFile(entries.file, ids, class_list))
+    return numbered
+
+
+def _no_list_fits(listing: Listing, lists: Collection[File], path: str) -> DataError:
+    return DataError(
+        f"{listing}: {some_of(file.path for file in lists)} list different classes, and none of them "
+        f"names all the ids in {path}, from 0. Correct the lists, or pass over them with --ignore."
+    )
 
 
 def _names_in(listing: Listing, file: File) -> tuple[str, ...]:
@@ -70,9 +86,9 @@ def _ids_in(entries: Entries) -> list[int] | None:
     return ids
 
 
-def _renumbered(entries: Entries, names: Sequence[str], classes: Sequence[str]) -> Entries:
-    """Replace each id in `names` by the id that its name has in `classes`."""
-    by_id = joined_ids(names, classes)
+def _renumbered(entries: Entries, names: Sequence[str], joined: JoinedClasses) -> Entries:
+    """Replace each id in `names` by the id that its class has in `joined`."""
+    by_id = joined.new_labels(names)
     new = {label: by_id.get(whole_number(label) or "", label) for label in entries.labels.names()}
     sets = [tuple(sorted(map(new.__getitem__, labels))) for labels in entries.labels.sets]
     objects = entries.objects.renamed(new) if entries.objects else None

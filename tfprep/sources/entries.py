@@ -272,7 +272,8 @@ class Contents:
     repeats: Repeats = Repeats.REFUSED
     skeleton: Skeleton | None = None
     source_ids: Mapping[str, int] = field(default_factory=dict)
-    mask_names: MaskNames | None = None
+    mask_lists: Mapping[str, MaskNames] = field(default_factory=dict)
+    """The lists of the classes in masks, by the folder that each is in."""
 
 
 class EntriesBuilder:

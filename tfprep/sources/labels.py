@@ -12,6 +12,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import LabelWarning, SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries
+from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.model import Labels, Part, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER, folder_of, name_of
@@ -93,17 +94,11 @@ def with_one_spelling(source: Source) -> Source:
     return replace(_respelled(source, spellings), classes=classes)
 
 
-def joined_ids(names: Sequence[str], classes: Sequence[str]) -> dict[str, str]:
-    """Map each id in `names` to the one that its name has in `classes`."""
-    ids = {name: str(number) for number, name in enumerate(classes)}
-    return {str(number): ids[name] for number, name in enumerate(names)}
-
-
-def renumbered(source: Source, classes: Sequence[str]) -> Source:
-    """Replace each id of a source by the one that its class has in `classes`."""
-    new_ids = joined_ids(source.classes, classes)
+def renumbered(source: Source, joined: JoinedClasses) -> Source:
+    """Replace each id of a source by the one that its class has among the joined classes."""
+    new_ids = joined.new_labels(source.classes)
     spellings = {label: (new_ids.get(label, label),) for label in _labels_in(source)}
-    return replace(_respelled(source, spellings), classes=list(classes))
+    return replace(_respelled(source, spellings), classes=joined.names)
 
 
 def _with_id_names(source: Source, listing: Listing, ids: set[int]) -> Source:

@@ -1,23 +1,15 @@
-"""Finds, reads and joins the lists that name classes by their ids, pixel values or colours."""
+"""Parses the lists that name classes by their ids, pixel values or colours."""
 
 import csv
 import re
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import replace
-from fnmatch import fnmatchcase
-from itertools import combinations
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from tfprep.dataset.splits import parts_of
 from tfprep.errors import DataError
 from tfprep.images.mask_files import LARGEST_ID, are_grey_levels
 from tfprep.schema.annotations.masks import IGNORE, is_ignore_placeholder, is_void
 from tfprep.sources.model import MaskNames
 from tfprep.sources.objects import IGNORE_LABEL
-from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import CLASS_LIST_FILES, is_named_as_class_list
-from tfprep.sources.opening.text import text_lines
-from tfprep.storage.files import File
 
 _CHANNELS = ("red", "green", "blue")
 _RGB = r"(?P<red>\d{1,3})[,\s]+(?P<green>\d{1,3})[,\s]+(?P<blue>\d{1,3})"
@@ -29,7 +21,6 @@ _MALFORMED_COLOUR = re.compile(r":\W*\d[^,;]*[,;]\W*\d[^,;]*[,;]\W*\d")
 _NUMBERED_LINE = re.compile(r"(?P<id>\d{1,5})(?:\s*(?P<mark>[,:])\s*|\s+)(?P<name>.+)")
 _COMMENT = re.compile(r"#(?:\s.*|label:.*)?")
 _MOST_TITLE_LINES = 5
-_LABEL_MAP_FILE = re.compile("labelmap|colors|class_dict", re.IGNORECASE)
 _HEADINGS = {
     **dict.fromkeys(("name", "class", "class name", "class_name", "class_names", "label"), "name"),
     **dict.fromkeys(("id", "idx", "index", "class_id", "pixel value"), "id"),
@@ -39,129 +30,6 @@ _HEADINGS = {
 _LineFields: TypeAlias = Mapping[str, str]
 """The fields of one line: a `name`, with an `id` or with `red`, `green` and `blue`."""
 _ParsedLine: TypeAlias = tuple[str, _LineFields]
-
-
-def find_mask_names(listing: Listing, mask_folders: Collection[str] = ()) -> tuple[MaskNames, File] | None:
-    """Return the classes in the source's class lists or label maps, with the first such file, or None.
-
-    Raises `DataError` if the lists of two folders disagree.
-    """
-    files = _lists_above(listing, mask_folders) or _lists_near_the_top(listing)
-    if not files:
-        return None
-    lists = [_read_mask_names(listing, file) for file in files]
-    return joined_mask_names(lists), files[0]
-
-
-def _lists_above(listing: Listing, mask_folders: Collection[str]) -> list[File]:
-    """Return the list that applies to each folder of masks. Empty if only the top folder has one."""
-    lists = [file for file in listing.ending(r"\.(?:txt|csv)") if is_named_as_class_list(file.name)]
-    chosen = {}
-    for folder in sorted(mask_folders):
-        above = {"", *parts_of(folder)}
-        candidates = [file for file in lists if file.folder in above]
-        if candidates:
-            nearest = min(candidates, key=_precedence)
-            chosen[nearest.path] = nearest
-    files = list(chosen.values())
-    return files if any(file.folder for file in files) else []
-
-
-def _precedence(file: File) -> tuple[bool, bool, int, int]:
-    """Prefer a label map, and then the innermost list. A labels.txt comes last, since it may be anything."""
-    is_label_map = bool(_LABEL_MAP_FILE.search(file.name))
-    return not is_label_map, file.name.lower() == "labels.txt", -_depth(file), _rank(file)
-
-
-def _lists_near_the_top(listing: Listing) -> list[File]:
-    """Return the likeliest list, and those of its name in other folders of the same depth."""
-    lists = [file for file in listing.shallow(r"\.(?:txt|csv)", 1) if is_named_as_class_list(file.name)]
-    if not lists:
-        return []
-    best = min(lists, key=lambda file: (_rank(file), _depth(file)))
-    return [file for file in lists if file.name == best.name and _depth(file) == _depth(best)]
-
-
-def _rank(file: File) -> int:
-    return [fnmatchcase(file.name.lower(), pattern) for pattern in CLASS_LIST_FILES].index(True)
-
-
-def _depth(file: File) -> int:
-    return file.path.count("/")
-
-
-def joined_mask_names(lists: Sequence[MaskNames]) -> MaskNames:
-    """Return one list with the classes of all. Raises `DataError` if they give a pixel different classes."""
-    for one, other in combinations(lists, 2):
-        finding = _disagreement(one, other)
-        if finding:
-            raise DataError(
-                f"{one.origin} and {other.origin} disagree: {finding}. Convert each folder alone with the "
-                "same --classes, which lists the classes of all, and merge the results, as in train=OUT1 "
-                "val=OUT2. If one list is only out of date, remove it."
-            )
-    longest = max(lists, key=lambda names: len(names.names))
-    if all(names == longest for names in lists):
-        return longest
-    if longest.colours or longest.values:
-        return _joined_by_name([longest, *lists])
-    by_id: dict[object, str | None] = {}
-    for names in reversed(lists):
-        by_id |= _meanings(names)
-    return replace(longest, names=tuple(by_id.get(at) or name for at, name in enumerate(longest.names)))
-
-
-def _meanings(names: MaskNames) -> dict[object, str | None]:
-    """Return the class of each colour or pixel value that a list names, or None for "ignore"."""
-    by_id: dict[int | None, str] = dict(enumerate(names.names))
-    if names.colours or names.values:
-        return {pixel: by_id.get(number) for pixel, number in (names.colours or names.values).items()}
-    return {number: name for number, name in by_id.items() if name != str(number)}
-
-
-def _disagreement(one: MaskNames, other: MaskNames) -> str | None:
-    """Say why one legend cannot serve the masks of both lists, if it cannot."""
-    if bool(one.colours) != bool(other.colours) or bool(one.values) != bool(other.values):
-        return "they are different kinds of list"
-    first = _meanings(one)
-    second = _meanings(other)
-    for pixel, name in first.items():
-        other_name = second.get(pixel, name)
-        if other_name != name:
-            return (
-                f"{pixel} is {name or 'ignore'!r} in the first, and {other_name or 'ignore'!r} in the second"
-            )
-        has_moved = pixel not in second and name in second.values()
-        if has_moved and not (one.colours or one.values):
-            return f"they give {name!r} different ids"
-    return None
-
-
-def _joined_by_name(lists: Sequence[MaskNames]) -> MaskNames:
-    """Join lists that state the colour or the value of each class. The first list keeps its ids."""
-    joined = tuple(dict.fromkeys(name for names in lists for name in names.names))
-    ids: dict[str | None, int] = {name: number for number, name in enumerate(joined)}
-    colours: dict[tuple[int, int, int], int] = {}
-    values: dict[int, int | None] = {}
-    for names in lists:
-        meanings = _meanings(names)
-        colours |= {colour: ids.get(meanings[colour], IGNORE) for colour in names.colours}
-        values |= {value: ids.get(meanings[value]) for value in names.values}
-    if colours:  # Masks of ids go by a label map's order, so only the rows that all maps share can name them.
-        values[IGNORE] = None
-        for number, name in enumerate(joined):
-            if all(names.names[number : number + 1] in ((), (name,)) for names in lists):
-                values[number] = number
-    origin = " with ".join(dict.fromkeys(names.origin for names in lists))
-    return MaskNames(joined, colours, origin, values)
-
-
-def _read_mask_names(listing: Listing, file: File) -> MaskNames:
-    where = listing.where(file.path)
-    names = parse_mask_names(text_lines(listing.read_text(file)), where)
-    if not names.names:
-        raise DataError(f"{where}: this file names no classes. Write one a line, or remove the file.")
-    return names
 
 
 def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:

@@ -13,7 +13,7 @@ from tfprep.schema.labels import Classes
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids
 from tfprep.sources.items import ListedImages
 from tfprep.sources.kept_columns import with_typed_extras
-from tfprep.sources.model import Indices, Items, MaskNames, Part, PixelRows, Source
+from tfprep.sources.model import Indices, Items, Part, PixelRows, Source
 from tfprep.sources.options import ExtraType
 from tfprep.storage.location import Location
 
@@ -47,7 +47,6 @@ def _combined(located: Sequence[tuple[Location, Source]]) -> Source:
         classes=_classes(located, numbered),
         numbered=numbered,
         targets=sources[0].targets,
-        mask_names=_agreed_mask_names(source.mask_names for source in sources),
         skeleton=agreed_skeleton({str(place): source.skeleton for place, source in located}),
         source_ids=distinct_ids(source_ids),
         notes=notes,
@@ -148,9 +147,10 @@ def _with_joined_classes(located: list[tuple[Location, Source]]) -> list[tuple[L
         return located
     if Classes.agreed(Classes(tuple(source.classes)) for source in labelled) is not None:
         return located
+    from tfprep.sources.joined_classes import JoinedClasses
     from tfprep.sources.labels import renumbered
 
-    classes = list(dict.fromkeys(name for source in labelled for name in source.classes))
+    classes = JoinedClasses(source.classes for source in labelled)
     joined = []
     for place, source in located:
         joined.append((place, renumbered(source, classes) if _is_labelled(source) else source))
@@ -233,13 +233,3 @@ def _prefixed(source: Source, prefix: str) -> Source:
 
     notes = [note._replace(file=prefix + note.file) for note in source.notes]
     return replace(source, parts=list(map(renamed, source.parts)), notes=notes)
-
-
-def _agreed_mask_names(lists: Iterable[MaskNames | None]) -> MaskNames | None:
-    """Return one list for several sources. Raises `DataError` if two of them disagree."""
-    present = list(filter(None, lists))
-    if len(present) < 2:
-        return next(iter(present), None)
-    from tfprep.sources.mask_names import joined_mask_names
-
-    return joined_mask_names(present)

@@ -139,6 +139,13 @@ class MaskNames:
     origin: str = field(compare=False)
     values: Mapping[int, int | None] = field(default_factory=dict)
     """The class id of each pixel value, or None for "ignore". Empty unless the list covers every value."""
+    has_rivals: bool = field(default=False, compare=False)
+    """Whether other masks follow another list. `--classes` cannot then replace this one."""
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether it has only names in id order, and no colours or values."""
+        return not (self.colours or self.values)
 
 
 @dataclass(frozen=True)
@@ -216,6 +223,10 @@ class Part(SampleColumns):
     items: Items
     origin: Origin | None = None
     """Set for payloads. `take` leaves it out, since only merging needs it."""
+    mask_lists: Sequence[MaskNames] = ()
+    """The list of the classes in these masks, or all the source's lists if none is in their folders."""
+    mask_legend: MaskLegend | None = None
+    """Set once the masks have been read, and the samples labelled by them."""
 
     def take(self, indices: Indices) -> Self:
         return replace(super().take(indices), items=self.items.take(indices), origin=None)
@@ -239,16 +250,17 @@ class Source:
     """Present where the boxes keep their keypoints."""
     source_ids: Mapping[str, int] = field(default_factory=dict)
     """The source's own number for each of its `classes`, such as COCO's `category_id`."""
-    mask_names: MaskNames | None = None
-    """The source's own list of the classes in its masks."""
-    mask_legend: MaskLegend | None = None
-    """Set once the masks have been read, and the samples labelled by them."""
     manifest: Manifest | None = None
     """The manifest of copied records. Their labels are names from its classes."""
     recorded: RecordFacts | None = None
     """Set where the samples were read out of records."""
     notes: Sequence[Note] = ()
     """Files and rows that were left out or changed in reading the source."""
+
+    @property
+    def has_masks(self) -> bool:
+        """Whether some samples come with a semantic mask."""
+        return any(part.masks is not None for part in self.parts)
 
     def all_objects(self) -> list[Objects]:
         """Return the objects of each part that has them."""

@@ -116,7 +116,7 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
 
 def _with_class_lists(listing: Listing, contents: Contents) -> Contents:
     """Name the labels that may be ids, and that the format has no names for."""
-    is_named = contents.numbered is not None or contents.classes or contents.mask_names
+    is_named = contents.numbered is not None or contents.classes or contents.mask_lists
     if is_named or listing.is_single_file or not any(entries.file for entries in contents.entries):
         return contents
     files = list(listing.ending(ID_LIST_ENDING))
@@ -141,6 +141,10 @@ def _source_of(
     name: Format, listing: Listing, contents: Contents, entries: Sequence[Entries], ledger: Ledger
 ) -> Source:
     parts = checked_parts(listing, contents, entries, ledger)
+    if contents.mask_lists:
+        from tfprep.sources.mask_lists import with_mask_lists
+
+        parts = with_mask_lists(parts, contents.mask_lists)
     source = Source(
         name,
         parts,
@@ -149,7 +153,6 @@ def _source_of(
         targets=first_targets(entries),
         skeleton=contents.skeleton,
         source_ids=contents.source_ids,
-        mask_names=contents.mask_names,
         notes=ledger.notes,
     )
     if contents.numbered:

@@ -1,7 +1,7 @@
 """Turns existing records into a source of images and labels, so that they can be converted again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
 from typing import NamedTuple
@@ -25,13 +25,14 @@ from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids, id_shifts, shifted
 from tfprep.sources.items import ArrayNumbers
+from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import Items, Labels, Origin, Part, RecordFacts, Source
 from tfprep.sources.objects import ObjectLists
 from tfprep.sources.options import ExtraType
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords, origin_of, records_of
 from tfprep.sources.record_rows import RecordRow, RecordRowReader
-from tfprep.sources.relabel import APART, MASK_IDS_DIFFER, union_of_classes
+from tfprep.sources.relabel import APART, union_of_classes
 from tfprep.storage.strings import Strings
 
 BAD_RECORD = "record cannot be used"
@@ -111,7 +112,6 @@ def as_samples(
         targets=[name for name in profiles[0].targets if name in columns],
         skeleton=_skeleton(readers),
         source_ids=distinct_ids(source_ids),
-        mask_legend=record_classes.legend() if readers[0].profile.mask else None,
         recorded=recorded,
         notes=notes,
     )
@@ -143,8 +143,9 @@ class _RecordClasses(NamedTuple):
     labels: Mapping[Label, str]
     """Maps each label in the records to its label in the source."""
 
-    def legend(self) -> MaskLegend:
-        ids = {label.id or 0: int(number) for label, number in self.labels.items()}
+    def legend(self, labels: Iterable[Label]) -> MaskLegend:
+        """Return the legend of the masks of one dataset, which have these labels."""
+        ids = {label.id or 0: int(self.labels[label]) for label in labels}
         return MaskLegend(MaskReading.STORED, {**dict(sorted(ids.items())), IGNORE: None})
 
 
@@ -171,7 +172,7 @@ def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label])
         return _RecordClasses(classes, True, {label: str((label.id or 0) - first) for label in used})
 
     if has_masks:
-        raise DataError(f"{some_of(lists)}: {MASK_IDS_DIFFER}")
+        return _joined_mask_classes(lists)
     if names:
         warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(lists))
     if all(lists.values()):
@@ -180,6 +181,24 @@ def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label])
         return _RecordClasses(classes, True, {label: positions[label.name] for label in used})
     classes = Classes(tuple(sorted({label.name for label in all_labels})))
     return _RecordClasses(classes, False, {label: label.name for label in used})
+
+
+def _joined_mask_classes(lists: Mapping[str, Classes]) -> _RecordClasses:
+    """Match the classes of masks by name. The first dataset keeps its ids."""
+    numbered = [name for name, classes in lists.items() if classes.are_only_numbers]
+    if numbered:
+        raise DataError(
+            f"{numbered[0]} has no names for the classes in its masks, so they cannot be matched to those of "
+            "the others. Convert it again with --classes, and merge the result."
+        )
+    joined = JoinedClasses(classes.names for classes in lists.values())
+    labels = {}
+    for classes in lists.values():
+        for old, name, new in zip(classes.ids, classes.names, joined.ids(classes.names), strict=True):
+            labels[Label(old, name)] = str(new)
+    first = max(classes.first for classes in lists.values())
+    warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(list(lists)[1:]))
+    return _RecordClasses(Classes(tuple(joined.names), first), True, labels)
 
 
 @dataclass(frozen=True)
@@ -210,7 +229,9 @@ class _Run:
         )
         if profile.roles.mask:
             sizes = np.array([row.mask_bytes for row in rows])
-            return replace(part, masks=RecordFiles(self.records, profile.roles.mask, names, sizes))
+            masks = RecordFiles(self.records, profile.roles.mask, names, sizes)
+            legend = record_classes.legend({label for row in rows for label in row.labels})
+            return replace(part, masks=masks, mask_legend=legend)
         if not profile.objects:
             return part
         objects = Objects.concatenate([row.objects.in_fractions(row.drawn_size) for row in rows])

@@ -20,10 +20,15 @@ from tfprep.sources.model import Labels, Origin, Part, Source
 from tfprep.sources.record_items import Rewrite, origin_of, records_of
 
 APART = "Convert them apart, or convert their images together."
-MASK_IDS_DIFFER = (
-    "the ids in their masks stand for different classes. "
-    "Convert each again with the same --classes, which lists the classes of all, and merge the results."
-)
+
+
+def masks_need_new_ids(source: Source) -> bool:
+    """Return whether the records have masks that no one list of classes describes, so that copying fails."""
+    origins = [part.origin for part in source.parts if part.origin]
+    if not all(origin.schema and origin.schema.roles.mask for origin in origins):
+        return False
+    depths = {SemanticMask.is_wide(origin.classes) for origin in origins}
+    return len(depths) > 1 or Classes.agreed(origin.classes for origin in origins) is None
 
 
 def as_one_dataset(source: Source) -> Source:
@@ -95,10 +100,6 @@ def _with_rewrite(part: Part, rewrite: Rewrite | None) -> Part:
 
 
 def _matched_by_name(origins: Sequence[Origin]) -> Classes:
-    schema = origins[0].schema
-    if schema and schema.roles.mask:
-        names = some_of(origin.name for origin in origins)
-        raise DataError(f"{names}: {MASK_IDS_DIFFER}")
     classes = union_of_classes({origin.name: origin.classes for origin in origins if origin.classes})
     moved = [origin.name for origin in origins if Classes.agreed([origin.classes, classes]) is None]
     warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(moved))
@@ -146,12 +147,6 @@ def _refuse_different_annotations(manifests: Mapping[str, Manifest]) -> None:
     conflict = annotation_conflict(manifests)
     if conflict:
         raise DataError(conflict)
-    depths = {}
-    for name, manifest in manifests.items():
-        if manifest.record_schema and manifest.record_schema.roles.mask:
-            bits = 16 if SemanticMask.is_wide(manifest.class_list) else 8
-            depths[f"masks of {bits} bits"] = name
-    require_one_kind(depths, "Add --schema segmentation, which stores them all anew.")
 
 
 def union_of_classes(datasets: Mapping[str, Classes]) -> Classes:
@@ -161,7 +156,7 @@ def union_of_classes(datasets: Mapping[str, Classes]) -> Classes:
             raise DataError(f"{dataset} gives two classes one name, so names cannot match them. {APART}")
     lists = [classes.names for classes in datasets.values()]
     all_names = {name for names in lists for name in names}
-    numbered = [name for name, classes in datasets.items() if classes.names == tuple(map(str, classes.ids))]
+    numbered = [name for name, classes in datasets.items() if classes.are_only_numbers]
     if numbered and not all(map(str.isdecimal, all_names)):
         raise DataError(
             f"{numbered[0]} numbers its classes, and another dataset names them. "

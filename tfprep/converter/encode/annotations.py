@@ -28,6 +28,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import EncodeWarning, LegendRemark
 from tfprep.errors import counted, some_of
 from tfprep.images.id_maps import Ids
+from tfprep.images.mask_files import MaskLegend
 from tfprep.images.orientation import UPRIGHT
 from tfprep.images.prepare import Prepared, Rejected
 from tfprep.images.recipe import Size
@@ -78,7 +79,8 @@ class SampleAnnotations:
             if mask_file:
                 name, data = mask_file
                 labels = part.labels.sets[part.labels.codes[row]]
-                self._add_mask_file(name, data, labels)
+                assert part.mask_legend
+                self._add_mask_file(name, data, labels, part.mask_legend)
             else:
                 height, width = (0, 0) if part.drawn_sizes is None else part.drawn_sizes[row].tolist()
                 objects = part.objects[row] if part.objects else Objects.empty()
@@ -159,27 +161,27 @@ class SampleAnnotations:
             keypoints = unlabelled if objects.keypoints is None else objects.keypoints
         return replace(objects, fields=fields, masks=masks, keypoints=keypoints, skeleton=settings.skeleton)
 
-    def _add_mask_file(self, name: str, data: bytes | OSError, labels: Collection[str]) -> None:
+    def _add_mask_file(
+        self, name: str, data: bytes | OSError, labels: Collection[str], legend: MaskLegend
+    ) -> None:
         """Add the semantic mask in a file. `labels` are the classes in that mask."""
         settings = self.settings.mask
         assert settings
-        assert settings.legend
         if isinstance(data, OSError):
             raise unusable_file(name, unreadable(data))
         # The key has only this mask's classes, so that a new class elsewhere does not prevent its reuse.
         ids = {int(label): self.classes[label].id for label in labels}
-        legend_ids = settings.legend.ids.items()
-        meanings = sorted((value, ids[number]) for value, number in legend_ids if number in ids)
+        meanings = sorted((value, ids[number]) for value, number in legend.ids.items() if number in ids)
         inputs = (
             xxh3_64_intdigest(data),
-            settings.legend.reading,
+            legend.reading,
             meanings,
             settings.wide,
-            self.settings.drawn_as_stored or settings.legend.drawn_as_stored,
+            self.settings.drawn_as_stored or legend.drawn_as_stored,
         )
 
         def make() -> _MaskFeatures:
-            mask = self._mask_maker().read_ids(settings, name, data)
+            mask = self._mask_maker().read_ids(legend, name, data)
             return self._encode_semantic(settings, mask)
 
         self._add_masks(inputs, make)

@@ -46,7 +46,7 @@ class SampleChunk:
                     state.update(items.identity())
             for numbers in part.labels.codes, part.ids, part.drawn_sizes:
                 state.update(b"" if numbers is None else numbers.tobytes())
-            state.update(ascii((part.labels.sets, part.extras)).encode())
+            state.update(ascii((part.labels.sets, part.extras, part.mask_legend)).encode())
             if part.objects:
                 for piece in part.objects.contents():
                     state.update(piece)

@@ -10,7 +10,7 @@ from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
 from tfprep.converter.encode.turning import TURNED, fits_either_way, is_drawn_as_stored
 from tfprep.errors import DataError
 from tfprep.images.id_maps import Ids
-from tfprep.images.mask_files import read_mask
+from tfprep.images.mask_files import MaskLegend, read_mask
 from tfprep.images.orientation import turn_upright, upright_size
 from tfprep.images.prepare import Prepared, Rejected
 from tfprep.images.recipe import Size
@@ -39,23 +39,22 @@ class MaskMaker:
     repairs: list[tuple[str, str]]
     """The sample's lines for the report, which this adds to."""
 
-    def read_ids(self, settings: MaskSettings, name: str, data: bytes) -> Ids:
+    def read_ids(self, legend: MaskLegend, name: str, data: bytes) -> Ids:
         """Return a mask file's class ids, turned to fit the upright image."""
-        assert settings.legend
         upright = self.image.geometry.source
         file = read_mask(data, self.settings.max_pixels)
         if isinstance(file, Rejected):
             raise unusable_file(name, file)
         ids = {int(number): label.id for number, label in self.classes.items()}
         try:
-            mask = settings.legend.apply(file, ids, IGNORE)
+            mask = legend.apply(file, ids, IGNORE)
         except KeyError:
             raise DataError(f"{name} changed while it was being converted. Run convert again.") from None
         size = mask.shape[0], mask.shape[1]
         is_in_doubt = size == upright and fits_either_way(self.image) and not file.turned
         del file  # It is as large as the mask.
         is_as_stored = is_drawn_as_stored(size, self.image, self.settings)
-        if is_as_stored or (is_in_doubt and settings.legend.drawn_as_stored):
+        if is_as_stored or (is_in_doubt and legend.drawn_as_stored):
             mask = turn_upright(mask, self.image.orientation)
             self.repairs.append((TURNED, name))
         elif size != upright:

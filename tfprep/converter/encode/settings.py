@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,9 +15,6 @@ from tfprep.schema.labels import Label, Skeleton
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.model import Items, Part, PixelRows
 
-if TYPE_CHECKING:
-    from tfprep.images.mask_files import MaskLegend
-
 # For guessing shard sizes from a listing. Measured on ImageNet photos at the default quality.
 _JPEG_BYTES_PER_VALUE = 0.15
 _PNG_BYTES_PER_VALUE = 0.6
@@ -26,11 +23,9 @@ _PNG_BYTES_PER_VALUE = 0.6
 class MaskSettings(NamedTuple):
     """Says how semantic masks are made."""
 
-    legend: "MaskLegend | None"
-    """How the source's mask files are read. None where outlines are drawn instead."""
     wide: bool = False
     background: Label | None = None
-    """The class of the pixels outside all outlines."""
+    """The class of the pixels outside all outlines. None where masks come from files."""
 
 
 @dataclass(frozen=True)

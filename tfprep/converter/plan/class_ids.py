@@ -1,6 +1,5 @@
 """Keeps class ids stable: those of the lock file, or else of OUT. A new class gets the next free id."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -13,7 +12,7 @@ from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark
 from tfprep.errors import DataError, some_of
-from tfprep.schema.labels import Classes, Label, is_background
+from tfprep.schema.labels import Classes, Label, is_background, occurrences
 from tfprep.sources.model import Source
 
 if TYPE_CHECKING:
@@ -72,9 +71,9 @@ def _earlier_classes(listed: Classes, history: History) -> Classes:
 def _numbered_as(classes: ClassMap, names: Sequence[str]) -> ClassMap:
     """Number the classes in the order of `names`. Those that are not in it follow."""
     listed = classes.listed
-    ids = {key: number for number, key in enumerate(_distinct(names), listed.first)}
+    ids = {key: number for number, key in enumerate(occurrences(names), listed.first)}
     moved: dict[int | None, Label] = {}
-    for number, key in zip(listed.ids, _distinct(listed.names), strict=True):
+    for number, key in zip(listed.ids, occurrences(listed.names), strict=True):
         name, _ = key
         new_id = ids.setdefault(key, listed.first + len(ids))
         moved[number] = Label(new_id, name)
@@ -86,22 +85,12 @@ def _numbered_as(classes: ClassMap, names: Sequence[str]) -> ClassMap:
 
 
 def _require_agreement(classes: ClassMap, locked: Classes, cause: str) -> None:
-    locked_ids = dict(zip(_distinct(locked.names), locked.ids, strict=True))
+    locked_ids = dict(zip(occurrences(locked.names), locked.ids, strict=True))
     moved = []
-    for key, number in zip(_distinct(classes.listed.names), classes.listed.ids, strict=True):
+    for key, number in zip(occurrences(classes.listed.names), classes.listed.ids, strict=True):
         name, _ = key
         locked_id = locked_ids.get(key, number)
         if locked_id != number and name not in classes.vacant:
             moved.append(f"{name} from {locked_id} to {number}")
     if moved:
         raise DataError(f"{cause} would change its class ids: {some_of(moved)}. Make them agree, {_FORGET}.")
-
-
-def _distinct(names: Sequence[str]) -> list[tuple[str, int]]:
-    """Number the occurrences of each name, since two classes may share one."""
-    seen: Counter[str] = Counter()
-    keys = []
-    for name in names:
-        keys.append((name, seen[name]))
-        seen[name] += 1
-    return keys

@@ -130,7 +130,7 @@ def _by_class_file(
     # The file may have a class under its old name or its new one.
     pinned = tuple(name if new_names.get(name, name) in lines else new_names[name] for name in pinned)
     kept = {label: new_names[name] for label, name in label_names.items() if name in new_names}
-    if source.numbered and not _reorders_records(source, pinned, lines):
+    if source.numbered and not _reorders(source, pinned, lines):
         names = set(kept.values())
         # Only the order of the lines can tell apart two classes of the same name.
         repeats_a_name = len(source.classes) == len(pinned) and any(lines[name] > 1 for name in names)
@@ -140,10 +140,8 @@ def _by_class_file(
     return replace(_by_name(kept, origins, Classes(pinned, first)), vacant=vacant)
 
 
-def _reorders_records(source: Source, pinned: tuple[str, ...], lines: Collection[str]) -> bool:
-    """Return whether `--classes` moves a name that records have. It then reorders them, and names no ids."""
-    if not source.recorded:
-        return False
+def _reorders(source: Source, pinned: tuple[str, ...], lines: Collection[str]) -> bool:
+    """Return whether `--classes` moves a name of the source. It then orders classes, and names no ids."""
     for place, name in enumerate(source.classes):
         is_in_place = place < len(pinned) and pinned[place] == name
         if name in lines and not name.isdecimal() and not is_in_place:

@@ -20,7 +20,7 @@ from tfprep.sources.model import Source
 from tfprep.sources.options import SourceOptions
 from tfprep.sources.record_rows import RecordRowReader
 from tfprep.sources.record_samples import as_samples, profiles_of
-from tfprep.sources.relabel import as_one_dataset
+from tfprep.sources.relabel import as_one_dataset, masks_need_new_ids
 
 _FROM_THE_ORIGINALS = (
     "To change this, convert the original images, or else the files that `tfprep extract` writes."
@@ -34,7 +34,7 @@ def resolve_records(
 
     The records' own settings fill in the options that were not given.
     """
-    if not (options.needs_samples or reading.feature or reading.box_format):
+    if not (options.needs_samples or reading.feature or reading.box_format or masks_need_new_ids(source)):
         return as_one_dataset(source), options
     profiles = _profiles(source, reading)
     name = options.schema or _usual_schema(profiles, options)

@@ -2,7 +2,7 @@
 
 from collections.abc import Collection, Sequence
 
-from tfprep.converter.plan.mask_summary import LegendChoice, form_to_fill
+from tfprep.converter.plan.mask_summary import LegendChoice, form_to_fill, where_to_give
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, some_of
@@ -80,6 +80,5 @@ def _unpaired(colours: Sequence[int], names: MaskNames) -> DataError:
     form = form_to_fill(["NAME:{},{},{}".format(*colour_of(colour)) for colour in colours])
     return DataError(
         f"{names.origin} names classes ({some_of(names.names)}), and nothing says which colour of the masks "
-        "each has. Fill in this label map, and give it as --classes or save it as labelmap.txt in the "
-        f"source:\n{form}"
+        f"each has. Fill in this label map, and {where_to_give(names)}:\n{form}"
     )

@@ -1,36 +1,28 @@
 """Fits the class ids to what a semantic mask can hold."""
 
-from collections.abc import Iterable
 from dataclasses import replace
 
-from tfprep.converter.encode.settings import EncodeSettings, MaskSettings
+from tfprep.converter.encode.settings import MaskSettings
 from tfprep.converter.plan.class_map import ClassMap
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import UsageError
 from tfprep.schema.annotations.masks import IGNORE, SemanticMask
 from tfprep.schema.labels import BACKGROUND, Classes, Label, is_background
+from tfprep.sources.model import Source
 
 
-def fit_mask_ids(
-    settings: EncodeSettings, classes: ClassMap, *, keep_ids: bool
-) -> tuple[EncodeSettings, ClassMap]:
+def fit_mask_ids(source: Source, classes: ClassMap, *, keep_ids: bool) -> tuple[MaskSettings, ClassMap]:
     """Keep 255 free for "ignore" and, where outlines are drawn, 0 for the background."""
-    assert settings.mask
-    legend = settings.mask.legend
-    used: Iterable[str]
-    if legend:
-        background = None
-        used = map(str, legend.ids.values())
-    else:
+    background = None
+    if not source.has_masks:
         classes = _with_background(classes, keep_ids)
         background = Label(0, classes.listed.names[0])
-        used = classes.by_label
-    if any(classes.by_label[label].id == IGNORE for label in used if label in classes.by_label):
+    if any(label.id == IGNORE for label in classes.by_label.values()):
         classes = _without_id_255(classes)
         warn(LegendRemark.ID_255_SKIPPED)
     wide = SemanticMask.is_wide(classes.listed)
-    return replace(settings, mask=MaskSettings(legend, wide, background)), classes
+    return MaskSettings(wide, background), classes
 
 
 def _with_background(classes: ClassMap, keep_ids: bool) -> ClassMap:

@@ -1,4 +1,4 @@
-"""Decides once for the whole dataset which class each value in the masks stands for."""
+"""Decides which class each value stands for, once for all the masks that follow one class list."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -25,7 +25,7 @@ def choose_legend(summaries: Mapping[str, MaskSummary], names: MaskNames) -> Leg
     inexact = [mask for mask in summaries.values() if isinstance(mask, InexactMask)]
     choice = _two_tone_choice(masks, inexact, names) or _exact_choice(masks, names)
     if names.names and choice.legend.highest_id >= len(choice.names):
-        return _fitted_to_names(choice, masks, names.origin)
+        return _fitted_to_names(choice, masks, names)
     return choice
 
 
@@ -130,7 +130,7 @@ def _usual_indexes(masks: Collection[ExactMask]) -> dict[int, int]:
     return indexes if not odd or are_strays(odd, len(non_blank) - odd) else {}
 
 
-def _fitted_to_names(choice: LegendChoice, masks: Mapping[str, ExactMask], origin: str) -> LegendChoice:
+def _fitted_to_names(choice: LegendChoice, masks: Mapping[str, ExactMask], listed: MaskNames) -> LegendChoice:
     """Handle ids that have no name. A list that is one short gains a background, and stray ids are dropped.
 
     Raises `DataError` if neither explains them.
@@ -142,15 +142,15 @@ def _fitted_to_names(choice: LegendChoice, masks: Mapping[str, ExactMask], origi
     beyond = [file for file, number in highest.items() if number > last]
     at_last = [file for file, number in highest.items() if number == len(names)]
     if beyond and not are_strays(len(beyond), len(masks) - len(beyond)):
-        raise _unnamed_ids(origin, len(names), legend.highest_id, beyond)
+        raise _unnamed_ids(listed, len(names), legend.highest_id, beyond)
     ids = {value: number for value, number in legend.ids.items() if number is None or number <= last}
     legend = replace(legend, ids=ids)
     if legend.highest_id < len(names):
         return LegendChoice(legend, names)
     fitting = sum(0 < number < len(names) for number in highest.values())
     if len(at_last) == 1 and fitting >= _MASKS_THAT_FIT_A_LIST:
-        raise _unnamed_ids(origin, len(names), len(names), at_last)
-    warn(LegendRemark.BACKGROUND_ADDED, origin=origin, name=names[0])
+        raise _unnamed_ids(listed, len(names), len(names), at_last)
+    warn(LegendRemark.BACKGROUND_ADDED, origin=listed.origin, name=names[0])
     return LegendChoice(legend, [BACKGROUND, *names])
 
 
@@ -158,9 +158,10 @@ def _highest_id(mask: ExactMask, legend: MaskLegend) -> int:
     return max(legend.ids.get(value) or 0 for value in mask.values(legend.reading))
 
 
-def _unnamed_ids(origin: str, count: int, highest: int, files: Collection[str]) -> DataError:
+def _unnamed_ids(listed: MaskNames, count: int, highest: int, files: Collection[str]) -> DataError:
+    home = listed.origin if listed.has_rivals else "--classes"
     return DataError(
-        f"{origin} names {counted(count, 'class', 'classes')}, and the masks of {some_of(files, 3)} have ids "
-        f"up to {highest}. Give --classes a name for each id from 0, which is usually the background, or "
-        f"correct those masks. {IGNORE} needs no name."
+        f"{listed.origin} names {counted(count, 'class', 'classes')}, and the masks of {some_of(files, 3)} "
+        f"have ids up to {highest}. Give {home} a name for each id from 0, which is usually the background, "
+        f"or correct those masks. {IGNORE} needs no name."
     )

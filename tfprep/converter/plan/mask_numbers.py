@@ -6,7 +6,13 @@ from itertools import pairwise
 from statistics import median_low
 
 from tfprep.converter.plan.mask_colours import VOC_VOID
-from tfprep.converter.plan.mask_summary import ExactMask, LegendChoice, are_strays, form_to_fill
+from tfprep.converter.plan.mask_summary import (
+    ExactMask,
+    LegendChoice,
+    are_strays,
+    form_to_fill,
+    where_to_give,
+)
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import LegendRemark
 from tfprep.errors import DataError, counted, some_of
@@ -34,15 +40,15 @@ def number_legend(masks: Mapping[str, ExactMask], names: MaskNames) -> LegendCho
     if _are_black_and_white(usual):
         if any(usual) and len(names.names) > 2:
             finding = f"{names.origin} names {len(names.names)} classes, and the masks are black and white"
-            raise _unclear(finding, usual)
+            raise _unclear(finding, usual, names)
         _refuse_light_background(usual, names)
         return _choice({value: min(value, 1) for value in usual}, names.names)
     if len(names.names) <= 2:
-        _refuse_two_kinds(masks, usual)
+        _refuse_two_kinds(masks, usual, names)
     if _fit_names_as_ids(usual, names):
         return _as_ids(usual, names)
     if _may_be_either(usual, names):
-        raise _unclear('The masks may hold grey levels, or ids with 255 for "ignore"', usual)
+        raise _unclear('The masks may hold grey levels, or ids with 255 for "ignore"', usual, names)
     if IGNORE in usual[:-1] or not are_grey_levels(usual):  # No scale of greys goes on beyond its white.
         return _as_ids(usual, names)
     return _as_levels(usual, names)
@@ -121,7 +127,7 @@ def _fits_pattern(value: int, usual: Sequence[int]) -> bool:
     return value in (IGNORE, LARGEST_ID) or not are_consecutive or value < ids[-1] + _FAR_BEYOND
 
 
-def _refuse_two_kinds(masks: Mapping[str, ExactMask], values: Sequence[int]) -> None:
+def _refuse_two_kinds(masks: Mapping[str, ExactMask], values: Sequence[int], names: MaskNames) -> None:
     """Refuse masks in which white looks like the object, beside masks in which it would be "ignore"."""
     if values[-1] != WHITE or are_grey_levels(values):
         return
@@ -135,6 +141,7 @@ def _refuse_two_kinds(masks: Mapping[str, ExactMask], values: Sequence[int]) -> 
             f"The masks of {some_of(black_and_white, 2)} are black and white, "
             f"and those of {some_of(others, 2)} hold ids",
             values,
+            names,
         )
 
 
@@ -157,7 +164,8 @@ def _as_levels(values: Sequence[int], names: MaskNames) -> LegendChoice:
     lacks_background = is_one_short and values[0] == 0 and not any(map(is_background, listed))
     if len(listed) != len(values) and not lacks_background:
         count = counted(len(listed), "class", "classes")
-        raise _unclear(f"{names.origin} names {count}, and the masks have {len(values)} grey levels", values)
+        finding = f"{names.origin} names {count}, and the masks have {len(values)} grey levels"
+        raise _unclear(finding, values, names)
     meanings = listed if names.names else range(len(values))
     named = zip(values[-len(listed) :], meanings, strict=True)
     warn(LegendRemark.GREY_LEVELS, order=some_of((f"{value} is {name}" for value, name in named), 12))
@@ -168,7 +176,8 @@ def _refuse_light_background(values: Sequence[int], names: MaskNames) -> None:
     """Refuse a list whose background is not first, since black would then be an object."""
     later = [name for name in names.names[1:] if is_background(name)]
     if later and values[:1] == [0] and len(values) > 1:
-        raise _unclear(f"{names.origin} has {later[0]!r} after other names, and the masks have black", values)
+        finding = f"{names.origin} has {later[0]!r} after other names, and the masks have black"
+        raise _unclear(finding, values, names)
 
 
 def _as_ids(values: Sequence[int], names: MaskNames) -> LegendChoice:
@@ -189,9 +198,9 @@ def _is_255_a_class(values: Collection[int], names: MaskNames) -> bool:
     return {IGNORE - 1, IGNORE + 1} <= set(values) or LARGEST_ID in values
 
 
-def _unclear(finding: str, values: Sequence[int]) -> DataError:
+def _unclear(finding: str, values: Sequence[int], names: MaskNames) -> DataError:
     form = form_to_fill([f"{value}: NAME" for value in values])
     return DataError(
-        f"{finding}, so it is unknown what each value means. Fill in this list, and give it as --classes. "
+        f"{finding}, so it is unknown what each value means. Fill in this list, and {where_to_give(names)}. "
         f"If {IGNORE} is no class, call it ignore:\n{form}"
     )

@@ -7,7 +7,7 @@ import numpy as np
 
 from tfprep.images.mask_files import FIRST_COLOUR, MaskLegend, MaskReading, distinct, read_mask
 from tfprep.images.prepare import Rejected
-from tfprep.sources.model import Items
+from tfprep.sources.model import Items, MaskNames
 
 LOSSY = "mask is a JPEG, or lossy like one"
 BLURRED = "mask is blurred"
@@ -74,6 +74,11 @@ class LegendChoice(NamedTuple):
 def are_strays(odd: int, usual: int) -> bool:
     """Return whether the odd files are few enough to be mistakes: one, or one for a hundred usual ones."""
     return usual >= 2 and odd <= max(1, usual // _FILES_FOR_A_STRAY)
+
+
+def where_to_give(names: MaskNames) -> str:
+    """Say where a corrected list goes, as part of a sentence."""
+    return f"put it in {names.origin}" if names.has_rivals else "give it as --classes"
 
 
 def form_to_fill(lines: Sequence[str]) -> str:

@@ -1,7 +1,6 @@
 """Reads a source's masks, and labels each sample with the classes in its mask."""
 
-from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from itertools import islice
@@ -9,9 +8,9 @@ from itertools import islice
 import numpy as np
 
 from tfprep.converter.options import ConvertOptions
-from tfprep.converter.plan.mask_legend import choose_legend
 from tfprep.converter.plan.mask_rotation import are_drawn_as_stored
-from tfprep.converter.plan.mask_summary import InexactMask, LegendChoice, MaskSummary, summarize_mask
+from tfprep.converter.plan.mask_summary import InexactMask, MaskSummary, summarize_mask
+from tfprep.converter.plan.part_legends import choose_legends
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
 from tfprep.dataset.report import Note
@@ -25,7 +24,7 @@ from tfprep.progress import Progress
 from tfprep.runners.runner import Runner
 from tfprep.schema.labels import BACKGROUND, is_background
 from tfprep.sources.mask_names import parse_mask_names
-from tfprep.sources.model import Labels, MaskNames, Part, Source
+from tfprep.sources.model import Labels, Part, Source
 from tfprep.sources.objects import IGNORE_LABEL
 
 SHARPENED = "inexact mask made black and white"
@@ -43,33 +42,29 @@ def label_masks(
 
     A source of outlines stays as it is. `--classes` may be a label map, and comes back as plain names.
     """
-    masks = [part.masks for part in source.parts if part.masks is not None]
-    if not masks:
+    if not source.has_masks:
         return source, replace(options, classes=_drawn_classes(source, options.classes))
+    masks = [part.masks for part in source.parts if part.masks is not None]
     if len(masks) < len(source.parts):
         raise DataError("Some sources have masks and some have none. Convert them apart.")
     given = None if options.classes is None else parse_mask_names(options.classes, "--classes")
     files = Selection.whole([Part(None, items, labels=Labels.absent(len(items))) for items in masks])
     summaries = _summaries(files, options.max_pixels, runner, progress)
-    by_image: dict[str, MaskSummary] = {}
-    for part, part_summaries in zip(source.parts, summaries, strict=True):
-        by_image.update(zip(part.items.names(), part_summaries, strict=True))
-    choice, names = _choose(by_image, source.mask_names, given)
+    legends, classes, gained_background = choose_legends(source.parts, summaries, given)
     if given:
-        gained_background = len(choice.names) > len(names.names) and not any(map(is_background, given.names))
-        options = replace(options, classes=(BACKGROUND, *given.names) if gained_background else given.names)
-    labeller = _Labeller(choice.legend)
-    parts = list(map(labeller.labelled, source.parts, summaries))
+        classes, wanted = _with_one_background(classes, given.names, gained_background)
+        options = replace(options, classes=wanted)
+    as_stored = are_drawn_as_stored(Selection.whole(source.parts), files, runner, progress)
+    legends = [replace(legend, drawn_as_stored=as_stored) for legend in legends]
+    labeller = _Labeller()
+    parts = list(map(labeller.labelled, source.parts, summaries, legends))
     labeller.require_every_split(parts)
     labeller.warn_of_notes()
-    as_stored = are_drawn_as_stored(Selection.whole(source.parts), files, runner, progress)
-    unnamed = range(len(choice.names), choice.legend.highest_id + 1)
     labelled = replace(
         source,
         parts=[part for part in parts if len(part)],
-        classes=[*choice.names, *map(str, unnamed)],
+        classes=classes,
         numbered=True,
-        mask_legend=replace(choice.legend, drawn_as_stored=as_stored),
         notes=[*source.notes, *labeller.notes],
     )
     return labelled, options
@@ -84,27 +79,16 @@ def _summaries(
     return [list(islice(read, len(part))) for part in files.parts]
 
 
-def _choose(
-    masks: Mapping[str, MaskSummary], declared: MaskNames | None, given: MaskNames | None
-) -> tuple[LegendChoice, MaskNames]:
-    """Return the legend, and the names that it is based on: `declared` by the source, or `given` by flag."""
-    if given is None:
-        names = declared or MaskNames((), {}, "")
-        return choose_legend(masks, names), names
-    if declared and _only_rearranges(given, declared):
-        with suppress(DataError):  # The source's names do not fit the masks, and --classes may.
-            return choose_legend(masks, declared), declared
-    return choose_legend(masks, given), given
-
-
-def _only_rearranges(given: MaskNames, declared: MaskNames) -> bool:
-    """Return whether `--classes` renames or reorders the source's classes, and says nothing of the masks."""
-    if given.colours or given.values:
-        return False
-    if declared.colours or declared.values:
-        return True
-    continues = given.names[: len(declared.names)] == declared.names
-    return not continues and not set(given.names).isdisjoint(declared.names)
+def _with_one_background(
+    found: Sequence[str], given: tuple[str, ...], gained_background: bool
+) -> tuple[Sequence[str], tuple[str, ...]]:
+    """Return the masks' classes and `--classes`, so that both have the background under one name."""
+    spelling = next(filter(is_background, given), None)
+    if spelling is None:
+        return found, (BACKGROUND, *given) if gained_background else given
+    if spelling not in found:
+        found = [spelling if is_background(name) else name for name in found]
+    return found, given
 
 
 def _drawn_classes(source: Source, given: tuple[str, ...] | None) -> tuple[str, ...] | None:
@@ -120,28 +104,27 @@ def _drawn_classes(source: Source, given: tuple[str, ...] | None) -> tuple[str, 
 
 @dataclass
 class _Labeller:
-    legend: MaskLegend
     notes: list[Note] = field(default_factory=list)
 
-    def labelled(self, part: Part, summaries: Sequence[MaskSummary]) -> Part:
+    def labelled(self, part: Part, summaries: Sequence[MaskSummary], legend: MaskLegend) -> Part:
         """Return the samples that have a usable mask, each with the ids in it as its labels."""
         assert part.masks is not None
         rows = []
         labels = []
         samples = zip(part.items.names(), part.masks.names(), summaries, strict=True)
         for row, (image, mask, summary) in enumerate(samples):
-            values = self._values(summary)
+            values = _values(summary, legend)
             if isinstance(values, Rejected):
                 detail = f"{mask}: {values.detail}"
                 self.notes.append(Note(image, "rejected", values.reason, detail, split=part.split or ""))
                 continue
             if isinstance(summary, InexactMask):
                 self.notes.append(Note(image, "repaired", SHARPENED, f"{mask}: {summary.reason}"))
-            ids = {self.legend.ids[value] for value in values}
+            ids = {legend.ids[value] for value in values}
             class_ids = sorted(number for number in ids if number is not None)
             rows.append(row)
             labels.append((tuple(map(str, class_ids)), mask))
-        return replace(part.take(np.array(rows, np.int64)), labels=Labels.collect(labels))
+        return replace(part.take(np.array(rows, np.int64)), labels=Labels.collect(labels), mask_legend=legend)
 
     def require_every_split(self, parts: Sequence[Part]) -> None:
         filled = {part.split for part in parts if len(part)}
@@ -164,21 +147,21 @@ class _Labeller:
             else:
                 warn(LegendWarning.MASKS_UNUSABLE, count=count, files=examples, reason=reason)
 
-    def _values(self, summary: MaskSummary) -> Sequence[int] | Rejected:
-        if isinstance(summary, Rejected):
-            return summary
-        if isinstance(summary, InexactMask):
-            if summary.two_tone and self.legend.reading is MaskReading.TWO_TONE:
-                return 0, WHITE
-            return Rejected(
-                summary.reason, "its ids are lost; save it as PNG, and resize by nearest neighbour"
-            )
-        values = summary.values(self.legend.reading)
-        unknown = [value for value in values if value not in self.legend.ids]
-        if unknown and max(unknown) < FIRST_COLOUR:
-            cure = f"correct it, or give --classes a line for each value, such as `{unknown[0]}: road`"
-            return Rejected(STRAY_VALUE, f"{some_of(unknown, 3)}; {cure}")
-        if unknown:
-            colours = some_of(("{},{},{}".format(*colour_of(value)) for value in unknown), 3)
-            return Rejected(NO_CLASS, f"{colours}; correct it, or list every colour in a labelmap.txt")
-        return values
+
+def _values(summary: MaskSummary, legend: MaskLegend) -> Sequence[int] | Rejected:
+    """Return the values in a mask, or why the legend cannot read it."""
+    if isinstance(summary, Rejected):
+        return summary
+    if isinstance(summary, InexactMask):
+        if summary.two_tone and legend.reading is MaskReading.TWO_TONE:
+            return 0, WHITE
+        return Rejected(summary.reason, "its ids are lost; save it as PNG, and resize by nearest neighbour")
+    values = summary.values(legend.reading)
+    unknown = [value for value in values if value not in legend.ids]
+    if unknown and max(unknown) < FIRST_COLOUR:
+        cure = f"correct it, or give --classes a line for each value, such as `{unknown[0]}: road`"
+        return Rejected(STRAY_VALUE, f"{some_of(unknown, 3)}; {cure}")
+    if unknown:
+        colours = some_of(("{},{},{}".format(*colour_of(value)) for value in unknown), 3)
+        return Rejected(NO_CLASS, f"{colours}; correct it, or list every colour in a labelmap.txt")
+    return values

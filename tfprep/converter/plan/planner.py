@@ -186,7 +186,8 @@ def _with_classes(
     if settings.mask:
         from tfprep.converter.plan.mask_ids import fit_mask_ids
 
-        settings, classes = fit_mask_ids(settings, classes, keep_ids=keep_ids)
+        mask, classes = fit_mask_ids(source, classes, keep_ids=keep_ids)
+        settings = replace(settings, mask=mask)
     return source, settings, classes
 
 

@@ -44,7 +44,7 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
         multi_label=multi_label,
         extra_features=extras,
         compression=options.compression,
-        mask=MaskSettings(source.mask_legend) if schema.roles.mask else None,
+        mask=MaskSettings() if schema.roles.mask else None,
         object_masks=schema.has_boxes and has_outlines,
         skeleton=source.skeleton,
         drawn_as_stored=source.recorded is not None,
@@ -52,7 +52,7 @@ def choose_settings(source: Source, options: ConvertOptions) -> EncodeSettings:
 
 
 def _usual_schema(source: Source) -> SchemaName:
-    if source.mask_legend:
+    if source.has_masks:
         return "segmentation"
     return "detection" if source.all_objects() else "image"
 
@@ -82,14 +82,14 @@ def _require_fitting(schema: RecordSchema, source: Source, has_boxes: bool, has_
     """Refuse a schema that needs what the source lacks, or has no place for what was asked for."""
     if schema.has_boxes and not has_boxes:
         raise UsageError(f"--schema {schema.name} needs boxes, and this {source.format} source has none.")
-    if schema.roles.mask and not (source.mask_legend or has_outlines):
+    if schema.roles.mask and not (source.has_masks or has_outlines):
         raise UsageError(
             f"--schema {schema.name} needs masks or outlines, and this {source.format} source has none. "
             "Give the folder of the masks as --masks."
         )
-    if schema.roles.mask and not source.mask_legend and any(part.objects is None for part in source.parts):
+    if schema.roles.mask and not source.has_masks and any(part.objects is None for part in source.parts):
         raise DataError("Some sources have outlines and some have none. Convert them apart.")
-    if source.mask_legend and not schema.roles.mask:
+    if source.has_masks and not schema.roles.mask:
         raise _no_place(schema, "masks")
     if has_outlines and not (schema.has_boxes or schema.roles.mask):
         raise _no_place(schema, "--keep-masks")
@@ -105,7 +105,7 @@ def first_label(source: Source, settings: EncodeSettings, options: ConvertOption
     """Return the id of the source's first class."""
     if options.first_label is not None:
         return options.first_label
-    if settings.mask and not settings.mask.legend:  # Outlines are drawn on a background, which is 0.
+    if settings.mask and not source.has_masks:  # Outlines are drawn on a background, which is 0.
         declared = source.classes if source.numbered else ()
         names = options.classes or declared
         return 0 if names and is_background(names[0]) else 1

@@ -44,7 +44,7 @@ def recognise(listing: Listing) -> Evidence | None:
 def read(listing: Listing) -> Contents:
     # Every folder of images is shown to `recognise`, which needs none of this.
     from tfprep.sources.formats.masks_yaml import dataset_of, names_of
-    from tfprep.sources.mask_names import find_mask_names
+    from tfprep.sources.mask_lists import with_found_lists
 
     dataset = dataset_of(listing)
     listing = dataset.root
@@ -57,15 +57,9 @@ def read(listing: Listing) -> Contents:
         matches = match_sidecars(masks, SidecarFinder(masks, mask_listing, images))
         masks = masks.take(np.unique(matches.entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))
-    found = find_mask_names(mask_listing, masks.homes)
-    if found is None and mask_listing is not listing:
-        found = find_mask_names(listing)
-    names, names_file = found or (None, None)
-    if dataset.config.mask_ids or not names:
-        names = names_of(dataset.config)
-    return Contents(
+    contents = Contents(
         [entries],
-        used=[masks.files, *dataset.files, *filter(None, [names_file])],
+        used=[masks.files, *dataset.files],
         ignored=[listing.tree.files.take(all_masks), listing.ending(_CITYSCAPES_DRAWINGS)],
         images=images,
         noun="mask",
@@ -74,8 +68,14 @@ def read(listing: Listing) -> Contents:
             "Give the folder of the images as the source, and theirs as --masks."
         ),
         declared_splits=declared if any(split.places for split in declared) else (),
-        mask_names=names,
     )
+    contents = with_found_lists(mask_listing, contents, masks.homes)
+    if not contents.mask_lists and mask_listing is not listing:
+        contents = with_found_lists(listing, contents)
+    configured = names_of(dataset.config)
+    if configured and (dataset.config.mask_ids or not contents.mask_lists):
+        return replace(contents, mask_lists={"": configured})
+    return contents
 
 
 def _chosen_masks(listing: Listing) -> tuple[Listing, Sidecars, Indices]:

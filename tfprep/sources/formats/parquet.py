@@ -23,7 +23,8 @@ from tfprep.sources.formats.shared.containers import ContainerReader, warn_of_lo
 from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.formats.table import read as tables
 from tfprep.sources.formats.table.choosing import table_splits
-from tfprep.sources.mask_names import find_mask_names, parse_mask_names
+from tfprep.sources.mask_lists import with_found_lists
+from tfprep.sources.mask_names import parse_mask_names
 from tfprep.sources.model import NO_MASK, MaskNames
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
@@ -51,18 +52,24 @@ def read(listing: Listing) -> Contents:
     return _ParquetReader(listing).read(files)
 
 
-def _mask_names(listing: Listing) -> tuple[MaskNames, File] | None:
-    """Return the masks' classes: from the `id2label.json` that the Hub's datasets have, or from a list."""
+def _with_mask_lists(listing: Listing, contents: Contents) -> Contents:
+    """Add the masks' classes: from the `id2label.json` that the Hub's datasets have, or from lists."""
     if listing.is_single_file:
-        return None
-    for file in listing.shallow(r"id2label\.json", 1):
-        where = listing.where(file.path)
-        try:
-            lines = [f"{number}: {name}" for number, name in parse_json(listing.read_document(file)).items()]
-        except (AnnotationError, AttributeError) as error:
-            raise DataError(f'{where}: it is not JSON such as {{"0": "road"}}. Correct the file.') from error
-        return parse_mask_names(lines, where), file
-    return find_mask_names(listing)
+        return contents
+    files = list(listing.shallow(r"id2label\.json", 1))
+    if not files:
+        return with_found_lists(listing, contents)
+    lists = {file.folder: _read_id2label(listing, file) for file in files}
+    return replace(contents, mask_lists=lists, used=[*contents.used, *files])
+
+
+def _read_id2label(listing: Listing, file: File) -> MaskNames:
+    where = listing.where(file.path)
+    try:
+        lines = [f"{number}: {name}" for number, name in parse_json(listing.read_document(file)).items()]
+    except (AnnotationError, AttributeError) as error:
+        raise DataError(f'{where}: it is not JSON such as {{"0": "road"}}. Correct the file.') from error
+    return parse_mask_names(lines, where)
 
 
 def _configuration_of(path: str, split: str | None) -> str:
@@ -113,11 +120,7 @@ class _ParquetReader:
         stale = [file for file in self._listing.ending(PARQUET_ENDING) if file not in files]
         contents = replace(contents, ignored=[*contents.ignored, *stale])
         if self._has_masks:
-            found = _mask_names(self._listing)
-            if found is None:
-                return contents
-            names, file = found
-            return replace(contents, mask_names=names, used=[*contents.used, file])
+            return _with_mask_lists(self._listing, contents)
         if len(self._class_lists) > 1:
             origins = some_of(self._class_lists.values(), 2)
             raise DataError(

@@ -1,9 +1,13 @@
 """The endings and folder names by which images, archives and labels are known."""
 
 import re
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
+from typing import TypeVar
 
 from tfprep.dataset.splits import SPLIT_CLUE
+
+_T = TypeVar("_T")
 
 ARCHIVE_ENDING = r"\.(?:zip|tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
 ARRAY_ENDING = r"\.np[yz]"
@@ -72,6 +76,15 @@ def without_image_ending(name: str) -> str:
 
 def folder_of(path: str) -> str:
     return path.rpartition("/")[0]
+
+
+def nearest_above(path: str, by_folder: Mapping[str, _T]) -> _T | None:
+    """Return the value for a file's folder, or else for the nearest folder above it that has one."""
+    while path:
+        path = folder_of(path)
+        if path in by_folder:
+            return by_folder[path]
+    return None
 
 
 def name_of(path: str) -> str:
