@@ -7,6 +7,7 @@ import pytest
 
 import tfprep
 from tests.parser.test_raw_images import photo, serialized
+from tests.support.pictures import exif, saved
 from tests.support.records import image_file, write_records
 from tfprep.box_formats import from_corners
 
@@ -218,6 +219,29 @@ def test_an_image_that_stays_keeps_its_points_and_loses_no_list(convert):
     assert (sample["nose_x"], sample["nose_y"]) == (20, 11)
     with pytest.raises(tfprep.DataError, match="landmarks"):
         convert([record | PLACED["landmarks"]], size=32)
+
+
+def test_one_late_image_that_moves_strands_the_points(convert):
+    fitting = [{"image": image_file(32, 32), "label": 0, **PLACED["point"]}] * 1100
+    late = {"image": image_file(64, 64), "label": 0, **PLACED["point"]}
+    with pytest.raises(tfprep.DataError, match="nose_x"):
+        convert([*fitting, late, *fitting], size=32)
+
+
+def test_an_image_that_is_turned_upright_strands_the_points(convert):
+    turned = saved(photo(32, 32), "JPEG", exif=exif(3))
+    with pytest.raises(tfprep.DataError, match="nose_x"):
+        convert([{"image": turned, "label": 0, **PLACED["point"]}], size=32)
+
+
+def test_batches_refuse_a_map_if_one_late_image_moves(tmp_path):
+    fitting = [{"image": image_file(32, 32), "mask_raw": bytes(32 * 32)}] * 1100
+    write_records(tmp_path / "a.tfrecord", fitting)
+    assert len(next(iter(tfprep.batches(tmp_path / "a.tfrecord", size=32)))["mask_raw"]) == 32
+    late = {"image": image_file(64, 64), "mask_raw": bytes(64 * 64)}
+    write_records(tmp_path / "b.tfrecord", [*fitting, late, *fitting])
+    with pytest.raises(tfprep.UsageError, match="mask_raw"):
+        tfprep.batches(tmp_path / "b.tfrecord", size=32)
 
 
 def test_batches_refuse_points_although_the_sampled_images_have_the_size(tmp_path):

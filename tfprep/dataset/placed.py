@@ -1,25 +1,29 @@
 """Finds the features that have a place on the image: coordinates, and maps with a value for each pixel."""
 
 import re
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from itertools import pairwise
+from itertools import chain, pairwise
 from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from tfprep.dataset.profile import Profile
-from tfprep.dataset.sample import Sample, read_sampled
+from tfprep.dataset.sample import Sample
 from tfprep.errors import DataError
 from tfprep.images.decode import probe
+from tfprep.images.formats import open_image
 from tfprep.images.geometry import plan_geometry
+from tfprep.images.orientation import UPRIGHT
+from tfprep.images.picture import BadImageError
 from tfprep.images.recipe import Recipe, Size
 from tfprep.magic import is_image_file
 from tfprep.parser.decode import decode_example
 from tfprep.parser.role_names import is_mask_name
 from tfprep.parser.spec import Values
 from tfprep.parser.tensors import read_tensor
+from tfprep.records.reader import Record, scan_records
 
 # These names say enough by themselves.
 _COORDINATES = re.compile(
@@ -74,10 +78,23 @@ class PlacedFeatures:
                 found.update((x_name, y_name))
         return found.intersection(names)
 
-    def moves_an_image(self, recipes: Sequence[Recipe]) -> bool:
-        """Return whether any sampled image would be moved. They may all have the size asked for already."""
-        sizes = set(read_sampled(self._profile, Sample.size))
-        return not all(plan_geometry(recipe, size).is_identity for recipe in recipes for size in sizes)
+    def moves_an_image(self, recipes: Sequence[Recipe], *, turns_upright: bool = False) -> bool:
+        """Return whether any image would be moved. To find that none is, this reads every record."""
+        for payload in chain(self._profile.payloads, self._all_payloads()):
+            with suppress(DataError, BadImageError):  # A bad record is reported later, when it is used.
+                sample = Sample(payload, self._profile)
+                size = sample.size()
+                if not all(plan_geometry(recipe, size).is_identity for recipe in recipes):
+                    return True
+                may_turn = turns_upright and not self._profile.roles.raw
+                if may_turn and open_image(sample.stored_image()).orientation != UPRIGHT:
+                    return True
+        return False
+
+    def _all_payloads(self) -> Iterator[bytes]:
+        for shard in self._profile.shards:
+            records = (item for item in scan_records(shard.location) if isinstance(item, Record))
+            yield from (record.payload for record in shard.in_split(records))
 
     def _holding(self, name: str) -> list[_SizedExample]:
         return [example for example in self._examples if len(example.features.get(name, ()))]

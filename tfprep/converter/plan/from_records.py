@@ -95,7 +95,7 @@ def _stranded_features(profiles: Sequence[Profile], schema: RecordSchema, recipe
     for profile in splits.values():
         judge = PlacedFeatures(profile)
         placed = judge.among(profile.other_features)
-        if placed and not judge.moves_an_image([recipe]):
+        if placed and not judge.moves_an_image([recipe], turns_upright=True):
             placed -= RecordRowReader.for_schema(profile, schema).columns.keys()
         names |= placed
     return sorted(names)
