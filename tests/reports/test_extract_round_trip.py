@@ -2,6 +2,7 @@
 
 import csv
 import io
+import json
 import random
 import shlex
 
@@ -75,7 +76,7 @@ STEMS = [
 SPLITS = ["train", "val", "valid", "test", "dev", "fit", "calib", "trainval", "2024", "images", "names"]
 IDS_OF_MASKS = [(0, 1, 2), (0, 255), (255,), (0,), (0, 1, 255), (0, 30, 60), (1, 2), (0, 300)]
 OF_THE_FILE = {"image/filename", "image/source_id"}
-ALWAYS_IN_COCO = {"image/object/area", "image/object/is_crowd"}
+NOT_IN_YOLO = {"image/object/area", "image/object/is_crowd"}
 
 
 class Trial:
@@ -154,22 +155,26 @@ def drawn_objects(trial):
     kept = trial.random.choice([{}, {"keep_masks": True}, {"keep_keypoints": True}])
     side = trial.random.choice([2, 12])
 
+    stated = trial.some(["area", "iscrowd"], 0, 2)
+
     def annotation(image):
         left, top = trial.random.randint(0, 12), trial.random.randint(0, 9)
         right, bottom = left + trial.random.uniform(1, side), top + trial.random.uniform(1, side)
         found = rectangle(left, top, right, bottom, trial.random.randint(1, len(trial.classes)), image)
         found["segmentation"] = [[left, top, right, top, left, bottom]]
         found["keypoints"] = [left + 0.5, top + 0.5, 2, 0, 0, 0]
+        if trial.maybe(0.2):
+            found["area"] = 0
         if format == "coco":
             found |= {"iscrowd": int(trial.maybe(0.2)), "attributes": {"difficult": trial.maybe()}}
-        return found
+        return {key: value for key, value in found.items() if key in stated or key not in ("area", "iscrowd")}
 
     def files():
         images = trial.images()
         owners = [1, *trial.some(range(1, len(images) + 1), 0, 3)]
         return coco(images, list(map(annotation, owners)), trial.classes, keypoints=["head", "tail"])
 
-    trial.convert(files, "annotations.json", schema="detection", **kept)
+    trial.convert(files, "annotations.json", schema="detection", box_units="pixels", **kept)
     return format
 
 
@@ -212,7 +217,7 @@ def assert_comes_back(folder, format):
     for key in "schema", "classes", "first_label", "multi_label", "targets", "keypoints":
         assert after.get(key) == before.get(key), key
     assert after["splits"].keys() == before["splits"].keys()
-    ignored = OF_THE_FILE | (ALWAYS_IN_COCO if format == "yolo" else set())
+    ignored = OF_THE_FILE | (NOT_IN_YOLO if format == "yolo" else set())
     for split in before["splits"]:
         assert stored(folder / "OUT", split, ignored) == stored(folder / "data", split, ignored)
 
@@ -242,6 +247,32 @@ def test_labels_that_a_reader_would_guess_at(tmp_path, table, options):
     data = tfprep.convert(source / "t.csv", tmp_path / "data", workers=1, **options)
     assert data.manifest.multi_label == ("label_separator" in options)
     assert_comes_back(tmp_path, None)
+
+
+def yolo_dataset(folder, row="1 0.5 0.5 0.25 0.5"):
+    files = {"images/a.jpg": photo(), "labels/a.txt": row, "classes.txt": "cat\ndog"}
+    return tfprep.convert(write(folder / "source", files), folder / "data", workers=1)
+
+
+def test_boxes_gain_no_area_or_crowd_by_way_of_coco(tmp_path):
+    yolo_dataset(tmp_path)
+    assert_comes_back(tmp_path, None)
+    [annotation] = json.loads((tmp_path / "files/train/_annotations.coco.json").read_text())["annotations"]
+    assert (annotation["area"], annotation["iscrowd"]) == (96, 0)
+
+
+def test_a_speck_in_the_corner_is_not_taken_for_fractions(tmp_path):
+    yolo_dataset(tmp_path, "1 0.02 0.02 0.03 0.03")
+    assert_comes_back(tmp_path, "coco")
+
+
+def test_a_crowd_that_is_marked_after_extracting_is_kept(tmp_path):
+    tfprep.extract(yolo_dataset(tmp_path), tmp_path / "files")
+    file = tmp_path / "files/train/_annotations.coco.json"
+    file.write_text(file.read_text().replace('"iscrowd": 0', '"iscrowd": 1'))
+    tfprep.convert(file, tmp_path / "again", workers=1)
+    [example] = examples(tmp_path / "again")
+    assert example["image/object/is_crowd"] == [1]
 
 
 @pytest.mark.parametrize("format", ["coco", "yolo", "folder"])

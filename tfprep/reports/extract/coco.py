@@ -15,6 +15,7 @@ from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription, number_of_class
 from tfprep.schema.labels import Classes, Skeleton
 from tfprep.schema.objects import OBJECT_FIELDS, SCORE, Objects
+from tfprep.sources.formats.coco_objects import FILLED_IN
 from tfprep.sources.objects import UNNAMED_CLASS
 
 _FLAG_FIELDS = {field.name for field in OBJECT_FIELDS if field.kind == "int64"}
@@ -38,6 +39,9 @@ class CocoLayout(BoxLayout):
 
     def kept_extras(self) -> Sequence[str]:
         return self.description.object_fields
+
+    def flags(self) -> Sequence[str]:
+        return [*super().flags(), "--box-units", "pixels"]
 
     def add(self, split: str, sample: ExtractedSample) -> None:
         folder = safe_name(split)
@@ -98,13 +102,19 @@ class CocoLayout(BoxLayout):
         stated = objects.stated_fields(row)
         fields = {name: stated[name] for name in self.description.object_fields if name in stated}
         bbox = _bbox(objects.boxes[row].tolist(), size)
-        annotation: dict[str, Any] = {"bbox": bbox, "iscrowd": int(bool(fields.pop("is_crowd", 0)))}
+        is_crowd = fields.pop("is_crowd", None)
+        area = fields.pop("area", None)
+        annotation: dict[str, Any] = {"bbox": bbox, "iscrowd": int(bool(is_crowd))}
         mask_area = 0
         if objects.masks is not None:
             runs = np.frombuffer(objects.masks[row].runs, np.uint32)
             annotation["segmentation"] = {"size": size, "counts": runs}
             mask_area = int(runs[1::2].sum())
-        annotation["area"] = fields.pop("area", 0) or mask_area or bbox[2] * bbox[3]
+        annotation["area"] = area or mask_area or bbox[2] * bbox[3]
+        in_sample = {"area": area, "iscrowd": is_crowd}
+        filled_in = {key: value for key, value in in_sample.items() if value != annotation[key]}
+        if filled_in:
+            annotation[FILLED_IN] = filled_in
         if objects.keypoints is not None:
             annotation |= _keypoints(objects.keypoints[row].tolist(), size)
         if SCORE in fields:

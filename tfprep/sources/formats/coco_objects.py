@@ -21,6 +21,9 @@ from tfprep.sources.boxes.fields import is_score_name, score_and_angle
 from tfprep.sources.figures import as_points, extent, outline_extent, rectangle, require_mask_size
 from tfprep.sources.objects import Corners, ObjectsBuilder
 
+FILLED_IN = "filled_in"
+"""COCO's tools require `area` and `iscrowd`. Where extract makes them up, this key has the sample's own."""
+
 _FLAGS = "difficult", "truncated"
 _READ_ATTRIBUTES = {*_FLAGS, "rotation"}
 _OUTLINES_COMPARED = 50
@@ -50,6 +53,8 @@ def pack_annotation(
     """
     if "image_id" not in item or "file_name" in item:
         return item
+    if isinstance(item.get(FILLED_IN), dict):
+        _restore_filled_in(item)
     annotation = CocoAnnotation(item["image_id"], item.get("category_id"))
     try:
         _note_outline(item, outlined)
@@ -57,6 +62,15 @@ def pack_annotation(
     except AnnotationError as error:
         return annotation._replace(fault=str(error))
     return annotation._replace(row=len(objects) - 1, points=points)
+
+
+def _restore_filled_in(item: dict[str, Any]) -> None:
+    """Take back the values that extract made up. A crowd that someone has marked since then stays."""
+    original = item[FILLED_IN]
+    if "area" in original:
+        item["area"] = original["area"]
+    if "iscrowd" in original and item.get("iscrowd") == 0:
+        item["iscrowd"] = original["iscrowd"]
 
 
 def _note_outline(item: Mapping[str, Any], outlined: list[tuple[Corners, Corners]]) -> None:
