@@ -71,6 +71,13 @@ every_layout = pytest.mark.parametrize(
 
 
 @every_layout
+def test_a_score_of_0_drops_its_box_unless_no_box_has_another(tmp_path, layout):
+    assert boxes(tmp_path / "a", images(2) | layout("score", [0.9, 0]), min_score=0.5) == [[BOX], []]
+    assert boxes(tmp_path / "b", images(2) | layout("score", [0, 0])) == [[BOX], [BOX]]
+    assert boxes(tmp_path / "c", images(2) | layout("score", [0, 0]), min_score=0.5) == [[], []]
+
+
+@every_layout
 @pytest.mark.parametrize("name", ["score", "confidence_score", "detectionScore", "pred_conf", "Probability"])
 def test_a_score_is_found_by_any_of_its_names(tmp_path, layout, name):
     files = images(2) | layout(name, [0.9, 0.2])

@@ -30,16 +30,22 @@ _ENOUGH_BOXES = 20
 
 def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
     """Return the entries with their boxes in the right form and units. Raises `DataError` if in doubt."""
-    if listing.options.min_score is not None and not any(map(_has_scores, batches)):
+    min_score = listing.options.min_score
+    scores = [entries.objects.all.fields.get(SCORE) for entries in batches if entries.objects is not None]
+    stated = [column for column in scores if column is not None]
+    if min_score is not None and not stated:
         # No error, since `predict --save` prints the flag, and a labelling tool may then drop the scores.
         warn(ShapeRemark.NO_SCORES, where=listing)
+    # Scores that are all 0 are a labelling tool's placeholders.
+    uses_scores = bool(min_score) or any(np.nan_to_num(column).any() for column in stated)
     results = list(batches)
     written_alike: dict[object, list[int]] = defaultdict(list)
     for index, entries in enumerate(batches):
         if entries.objects is None or not len(entries.objects.all):
             continue
         _refuse_angles(listing, entries)
-        results[index] = _with_units(listing, _without_low_scores(listing, entries))
+        kept = _without_low_scores(listing, entries) if uses_scores else entries
+        results[index] = _with_units(listing, kept)
         in_pixels = _objects(results[index]).all.in_pixels
         form = entries.box_form
         written_alike[form.assumed, form.rivals, form.has_convention, in_pixels].append(index)
@@ -53,10 +59,6 @@ def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entrie
 def _objects(entries: Entries) -> ObjectLists:
     assert entries.objects is not None
     return entries.objects
-
-
-def _has_scores(entries: Entries) -> bool:
-    return entries.objects is not None and SCORE in entries.objects.all.fields
 
 
 def _with_objects(entries: Entries, objects: Objects) -> Entries:

@@ -244,8 +244,9 @@ def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     shape.group = None if stored.get("group_id") in (None, "") else str(stored["group_id"])
     shape.attributes = {**_mapping(stored.get("flags")), **_mapping(stored.get("attributes"))}
     # As X-AnyLabeling writes them.
-    beside = {"difficult": stored.get("difficult"), **named_values(stored)}
-    shape.attributes |= {name: value for name, value in beside.items() if value}
+    shape.attributes |= {name: value for name, value in named_values(stored).items() if value is not None}
+    if stored.get("difficult"):
+        shape.attributes["difficult"] = stored["difficult"]
     return shape
 
 
