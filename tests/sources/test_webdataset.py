@@ -1,7 +1,9 @@
 """WebDataset sources, written by the `webdataset` package or laid out as img2dataset does."""
 
 import json
+import shutil
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -32,6 +34,30 @@ def written(pattern, rows, **options):
         for number, row in enumerate(rows):
             writer.write({"__key__": f"{number:03d}", "jpg": photo(str(number)), **row})
     return pattern.parent
+
+
+def test_tars_follow_the_class_list_in_their_own_folder(tmp_path):
+    for split in "train", "val":
+        written(tmp_path / f"set/{split}/%04d.tar", [{"cls": 1}])
+    lists = {"classes.txt": "cat\ndog", "val/classes.txt": "dog\ncat"}
+    source = read(tmp_path, write(tmp_path / "set", lists))
+    named = [(it.split, source.classes[int(it.labels[0])]) for it in samples(source)]
+    assert named == [("train", "dog"), ("val", "cat")]
+
+
+def test_a_class_list_names_ids_from_0_and_must_name_them_all(tmp_path):
+    root = written(tmp_path / "set/%04d.tar", [{"cls": 2}, {"cls": b"NA"}])
+    assert list(read(tmp_path, write(root, {"classnames.txt": "10\n3\n4"})).classes) == ["10", "3", "4"]
+    with pytest.raises(DataError, match="not among the ids 0 to 1"):
+        read(tmp_path, write(root, {"classnames.txt": "cat\ndog"}))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_a_class_list_among_the_members_names_them(tmp_path, packed):
+    root = write(tmp_path / "set", {"0.jpg": photo("0"), "0.cls": "1", "classnames.txt": "cat\ndog"})
+    if packed:
+        root = Path(shutil.make_archive(tmp_path / "one", "tar", root))
+    assert list(read(tmp_path, root).classes) == ["cat", "dog"]
 
 
 def test_many_tars_with_splits_and_class_names(tmp_path):

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from tfprep.dataset.splits import is_held_out
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Contents, Entries
+from tfprep.sources.formats.shared.containers import with_class_names
 from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.mask_names import parse_mask_names
 from tfprep.sources.opening.listing import Listing
@@ -42,6 +43,8 @@ def with_listed_classes(listing: Listing, contents: Contents, files: Sequence[Fi
         entries = [_renumbered(batch, names_of.get(batch.file, ()), joined) for batch in contents.entries]
         return replace(named, entries=entries, classes=joined.names)
     names = next(iter(lists.values()), ())
+    if names and contents.ids_start_at_0:
+        return with_class_names(named, names, listing.where(numbered[0].class_list.path))
     counts_from_0 = any(0 in file.ids for file in numbered)
     if misfits or not counts_from_0 or all(map(str.isdecimal, names)):
         return contents

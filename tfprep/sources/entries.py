@@ -265,6 +265,8 @@ class Contents:
     classes: Sequence[str] = ()
     numbered: bool | None = False
     """As in `Source`. None means that the labels are ids if they are all whole numbers."""
+    ids_start_at_0: bool = False
+    """Whether the format's convention says so. A class list must then name every id."""
     labelled_by_paths: bool = False
     """Whether the entries take their labels from `--label-pattern`, or else from class folders."""
     lacks_annotations: bool = False

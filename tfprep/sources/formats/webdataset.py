@@ -18,23 +18,20 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import AnnotationError
-from tfprep.sources.class_names import parse_class_names
 from tfprep.sources.detect import evidence_in
 from tfprep.sources.entries import Contents, Evidence, Rank
 from tfprep.sources.formats.shared.containers import (
     ContainerReader,
     outweigh_images,
     warn_of_loose_images,
-    with_class_names,
 )
 from tfprep.sources.formats.shared.documents import parse_json
-from tfprep.sources.formats.webdataset_samples import CLASS_LISTS, MemberSheet, sample_keys
+from tfprep.sources.formats.webdataset_samples import MemberSheet, sample_keys
 from tfprep.sources.model import NO_MASK
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.files import splits_of_containers
-from tfprep.sources.tables.cells import whole_number
 from tfprep.sources.tables.sheet import Table
 from tfprep.sources.unread import refuse_unread
 from tfprep.storage.files import File, Files
@@ -60,8 +57,7 @@ def read(listing: Listing) -> Contents:
     _warn_of_failed_downloads(listing, stats)
     tars = _tars(listing)
     contents = _read_tars(listing, tars, stats) if tars else _read_single_tar(listing)
-    contents = replace(contents, ignored=[listing.ending(r"\d\.parquet")])
-    return _with_class_names(listing, contents)
+    return replace(contents, ignored=[listing.ending(r"\d\.parquet")], ids_start_at_0=True)
 
 
 def _read_tars(listing: Listing, tars: list[File], stats: Files) -> Contents:
@@ -212,17 +208,6 @@ def _class_field(sheet: MemberSheet) -> str | None:
             f"{sheet.where}: it has classes as {some_of(fields)}. Choose one with --label-column."
         )
     return fields[0] if fields else None
-
-
-def _with_class_names(listing: Listing, contents: Contents) -> Contents:
-    """Name numbered classes from a list beside the tars, such as those of CLIP's benchmarks."""
-    files = [file for file in listing.shallow(r"\.txt", 0) if file.name in CLASS_LISTS]
-    labels = {label for entries in contents.entries for label in entries.labels.names()}
-    if not (files and labels and all(map(whole_number, labels))):
-        return contents
-    where = listing.where(files[0].path)
-    names = parse_class_names(listing.read_text(files[0]), where, may_repeat=True)
-    return with_class_names(replace(contents, used=[*contents.used, files[0]]), names, where)
 
 
 def _warn_of_failed_downloads(listing: Listing, files: Files) -> None:

@@ -20,10 +20,10 @@ from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 from tfprep.storage.tree import Tree
 
-CLASS_LISTS = "classnames.txt", "classes.txt"
+_CLASS_LISTS = "classnames.txt", "classes.txt"
 _TEXT_FIELD = re.compile(r"(?:.*\.)?(?:cls2?|class|label|te?xt|caption|id|index|inx|transcript)")
 _MASK_FIELD = re.compile(r"(?:mask|seg\w*|label|annotation)\.png")
-_METADATA_FILE = re.compile("|".join([*CLASS_LISTS, r"\d+_stats\.json", r"\d+\.parquet"]))
+_METADATA_FILE = re.compile("|".join([*_CLASS_LISTS, r"\d+_stats\.json", r"\d+\.parquet"]))
 _NO_FIELD = "\0"
 """Matches no member, since no path has a NUL."""
 

@@ -4,6 +4,7 @@ import json
 import re
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 
 from tfprep.dataset.report import Note
 from tfprep.dataset.splits import is_held_out
@@ -14,7 +15,7 @@ from tfprep.sources.entries import Contents, Entries, EntryFault, Repeats
 from tfprep.sources.model import Items
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.tables.box_finding import find_boxes
-from tfprep.sources.tables.cells import whole_number
+from tfprep.sources.tables.cells import is_missing, whole_number
 from tfprep.sources.tables.column_checks import check_columns
 from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.label_column import CAPTION_NAMES
@@ -164,7 +165,7 @@ def with_class_names(contents: Contents, names: Sequence[str], origin: str) -> C
     """Return the contents with `names` as their classes. Labels must be ids from 0, or -1 for none."""
     for entries in contents.entries:
         for labels, where in zip(entries.labels.sets, entries.labels.origins, strict=True):
-            for label in labels:
+            for label in filterfalse(is_missing, labels):
                 number = whole_number(label)
                 if number is None or not -1 <= int(number) < len(names):
                     raise DataError(
