@@ -18,7 +18,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import NOT_A_CLASS_FOLDER, folder_of, name_of
 from tfprep.sources.opening.text import composed, tidied, trimmed
 from tfprep.sources.tables.cells import is_missing, number_of, whole_number
-from tfprep.sources.tables.label_column import MANY_ROWS, are_sentences
+from tfprep.sources.tables.label_column import MANY_ROWS, are_captions
 from tfprep.sources.tables.sheet import is_number
 
 _LEAST_TAGS = 3
@@ -153,8 +153,9 @@ def _refuse_fractions(listing: Listing, labels: Sequence[str], source: Source) -
 def refuse_captions(source: Source, listing: Listing) -> None:
     """Refuse labels that are a sentence of its own for nearly every image, unless a flag names them."""
     labels = _labels_in(source)
-    are_distinct = len(labels) >= max(MANY_ROWS, 0.9 * sum(map(len, source.parts)))
-    if are_distinct and not (listing.options.label_column or source.all_objects()) and are_sentences(labels):
+    if listing.options.label_column or source.all_objects() or len(labels) < MANY_ROWS:
+        return
+    if are_captions(labels, sum(map(len, source.parts))):
         raise DataError(
             f"{listing}: the labels look like captions, such as {labels[0][:40]!r}. To store captions, put "
             "them in a table, and give --keep-column. If they are classes, name them with --label-column."

@@ -67,19 +67,29 @@ def _meaning_of_texts(
     table: Table, column: int, values: list[str], *, is_guess: bool, is_kept: bool
 ) -> Meaning:
     name = plain(table.name(column))
-    are_distinct = len(set(values)) > 0.9 * len(values) and list_items(values[0]) is None
-    are_captions = are_distinct and len(values) > 3 and are_sentences(values)
-    if is_guess and (are_captions or CAPTION_NAMES.fullmatch(name)):
+    distinct = set(values)
+    are_lists = list_items(values[0]) is not None
+    has_captions = not are_lists and are_captions(distinct, len(values))
+    if is_guess and (has_captions or CAPTION_NAMES.fullmatch(name)):
         return Meaning.CAPTIONS
-    if are_captions and is_kept:
+    if has_captions and is_kept:
         return Meaning.CAPTIONS
-    if are_distinct and len(values) >= MANY_ROWS and name and (is_guess or are_captions):
+    may_be_texts = has_captions or (is_guess and not are_lists and _are_one_each(distinct, len(values)))
+    if may_be_texts and len(values) >= MANY_ROWS and name:
         raise _ambiguity_error(table, column, "a text of its own for each image", "--keep-column")
     return Meaning.CLASSES
 
 
-def are_sentences(texts: Collection[str]) -> bool:
-    return mean(sum(not is_number(word) for word in text.split()) for text in texts) >= 4
+def are_captions(distinct: Collection[str], images: int) -> bool:
+    """Return whether the distinct labels of some images are a sentence for nearly each image."""
+    if images <= 3 or not _are_one_each(distinct, images):
+        return False
+    word_counts = [sum(not is_number(word) for word in text.split()) for text in distinct]
+    return mean(word_counts) >= 4
+
+
+def _are_one_each(distinct: Collection[str], images: int) -> bool:
+    return len(distinct) > 0.9 * images
 
 
 def flag_list_length(table: Table, column: int) -> int:
