@@ -162,7 +162,7 @@ class _Leftovers:
         if foreign and foreign.holds == "model":
             return
         is_archive = _has_ending(file, ARCHIVE_ENDING)
-        gives_splits = self._lacks_splits and file.size and _is_named_for_splits(file)
+        gives_splits = self._lacks_splits and file.size and _may_hold_out(file)
         if gives_splits and not is_archive:
             advice = foreign.route if foreign else _LIST_SPLITS
             yield _Finding(single, "may assign splits", advice, applies_to_any_task=True)
@@ -244,7 +244,8 @@ class _Leftovers:
         return SampleIndex(self._entries, self._contents.images or self._listing)
 
 
-def _is_named_for_splits(file: File) -> bool:
+def _may_hold_out(file: File) -> bool:
+    """Return whether a file's name says that it keeps some images from training."""
     return is_held_out(list_split(file)) or bool(OF_SPLITS.search(file.name))
 
 

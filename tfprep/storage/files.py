@@ -95,6 +95,11 @@ class File:
         return self.path.rpartition("/")[2]
 
     @property
+    def stem(self) -> str:
+        """The name without its last ending. Empty if it has no ending."""
+        return self.name.rpartition(".")[0]
+
+    @property
     def folder(self) -> str:
         return self.path.rpartition("/")[0]
 

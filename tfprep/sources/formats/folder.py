@@ -30,7 +30,8 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import ARCHIVE_ENDING, TABLE_OR_LIST_ENDING, name_of
 from tfprep.sources.opening.text import composed
 from tfprep.sources.splits.card import DatasetCard
-from tfprep.sources.splits.lists import ListFinder, SplitList, files_within
+from tfprep.sources.splits.list_files import files_within
+from tfprep.sources.splits.lists import ListFinder, SplitList
 from tfprep.sources.tables.finding import candidates, open_tables, repeats_folders
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.storage.files import File

@@ -30,7 +30,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import name_of
 from tfprep.sources.record_items import StoredRecords
 from tfprep.sources.splits.files import partial_split
-from tfprep.sources.splits.lists import may_be_lists
+from tfprep.sources.splits.list_files import may_be_lists
 from tfprep.sources.splits.record_entries import RecordStatements
 from tfprep.sources.splits.record_features import Clues
 from tfprep.storage.files import File, Span

@@ -17,7 +17,7 @@ from tfprep.sources.model import Indices, Labels, Payloads
 from tfprep.sources.opening.inputs import Inputs
 from tfprep.sources.opening.listing import Listing, open_listing
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.splits.lists import may_be_lists
+from tfprep.sources.splits.list_files import may_be_lists
 from tfprep.sources.splits.record_entries import RecordStatements
 from tfprep.sources.splits.resolve import divide
 from tfprep.storage.location import Location

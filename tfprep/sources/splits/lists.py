@@ -9,22 +9,17 @@ import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import NamedTuple
 
 from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
 from tfprep.errors import DataError, MissingExtraError
 from tfprep.sources.opening.catalogue import AmbiguousImageError, Catalogue, NameContext
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import (
-    ARRAY_ENDING,
-    LABEL_FOLDER,
-    NAMED_FOR_SPLITS,
-    OF_SPLITS,
     is_image_name,
 )
 from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
+from tfprep.sources.splits.list_files import Candidate, is_named_for_splits
 from tfprep.sources.tables.finding import (
-    candidates,
     image_column,
     joining_columns,
     list_split,
@@ -35,23 +30,11 @@ from tfprep.sources.tables.finding import (
 from tfprep.sources.tables.sheet import Row, Sheet, Table, cleaned, is_number
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.sources.tables.split_column import SplitColumn, split_column_of_list
-from tfprep.storage.files import Directory, File, Files
+from tfprep.storage.files import File
 
 _NUMBERED_NAMES = "images.txt"
-_MOST_JSON_FILES = 100
 # The first list in the file holds text, and lies at most one object deep. That rules out annotations.
 _JSON_NAMES = re.compile(rb'[^\[{]*(?:\{(?:[^\[{]|\[\s*\])*)?\[\s*"')
-_IMAGE_SETS = re.compile("(?:^|/)ImageSets/", re.IGNORECASE)
-_BOX_SETS = "Main/", ""
-_MASK_SETS = "Segmentation/", *_BOX_SETS
-
-
-class Candidate(NamedTuple):
-    """A file that may be a list."""
-
-    file: File
-    where: str
-    is_outside: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,55 +70,9 @@ class SplitList:
             self.split.warn_of_codes(self.table.sheet.where)
 
 
-def files_within(listing: Listing, *, for_masks: bool = False) -> list[Candidate]:
-    """Return the files in a source that may be lists. Of VOC's ImageSets, only one task's count."""
-    if listing.is_single_file:
-        return []
-    files = candidates(listing) + listing.shallow(rf"{NAMED_FOR_SPLITS}\.json", 2)[:_MOST_JSON_FILES]
-    files = [file for file in files if not _IMAGE_SETS.search(file.path)]
-    for folder in _MASK_SETS if for_masks else _BOX_SETS:
-        texts = listing.ending(rf"ImageSets/{folder}[^\0/]+\.txt")
-        image_sets = [file for file in texts if is_split_word(_stem(file))]
-        if image_sets:
-            files += image_sets
-            files += [file for file in texts if not _is_named_for_splits(file)]
-            break
-    return [Candidate(file, listing.where(file.path)) for file in files]
-
-
-def files_around(listing: Listing) -> list[Candidate]:
-    """Return the likely lists beside a source, or in a folder such as `meta` there."""
-    top = listing.location.absolute().parent
-    if listing.is_single_file and LABEL_FOLDER.fullmatch(top.name):
-        top = top.parent
-    inputs = listing.inputs
-    folders = [top, *(top / entry.path for entry in inputs.nearby_lists(top) if entry.is_dir)]
-    nearby = []
-    for folder in folders:
-        for entry in inputs.nearby_lists(folder):
-            is_array = re.search(f"{ARRAY_ENDING}$", entry.path, re.IGNORECASE)
-            if not (entry.is_dir or is_array) and entry.path != listing.location.name:
-                file = File(Directory(folder), entry.path, entry.size, entry.stamp)
-                nearby.append(Candidate(file, str(folder / entry.path), is_outside=True))
-    return nearby
-
-
-def may_be_lists(listing: Listing) -> bool:
-    """Return whether a source holds a table, or a file in or beside it is named for splits."""
-    within = [candidate.file for candidate in files_within(listing)]
-    around = [candidate.file for candidate in files_around(listing)]
-    return not all(map(is_list, within)) or any(map(_is_named_for_splits, within + around))
-
-
-def other_lists(listing: Listing, lists: Sequence[SplitList]) -> Files:
-    """Return the files that repeat these lists: in another form, as their union, or for VOC's other tasks."""
-    stems = "|".join(re.escape(_stem(file)) for split_list in lists for file in split_list.files)
-    return listing.ending(rf"ImageSets/[^\0]*|(?:{stems})\.(?:txt|json)|train_?val[^\0/]*")
-
-
 def _is_json_list(file: File) -> bool:
     """Return whether a JSON file is named for splits, and starts as a list of names does."""
-    return _is_named_for_splits(file) and bool(_JSON_NAMES.match(ascii_head(file)))
+    return is_named_for_splits(file) and bool(_JSON_NAMES.match(ascii_head(file)))
 
 
 class ListFinder:
@@ -168,10 +105,10 @@ class ListFinder:
     def _may_assign(self, candidate: Candidate) -> bool:
         file = candidate.file
         is_table = not (is_list(file) or candidate.is_outside or file.name.lower().endswith(".json"))
-        if not file.size or not (is_table or _is_named_for_splits(file)):
+        if not file.size or not (is_table or is_named_for_splits(file)):
             return False
         # A text file that is named as an image is that image's caption or annotation.
-        is_sidecar = not is_split_word(_stem(file)) and self._catalogue().holds(_stem(file))
+        is_sidecar = not is_split_word(file.stem) and self._catalogue().holds(file.stem)
         return not is_sidecar
 
     def _tables(self, candidate: Candidate) -> list[Table]:
@@ -182,7 +119,7 @@ class ListFinder:
             return open_tables(self._listing, file, self._catalogue(), candidate.where)
         except (DataError, MissingExtraError):
             # Without such a list, test images would be trained on.
-            if is_list(file) and _is_named_for_splits(file) and not candidate.is_outside:
+            if is_list(file) and is_named_for_splits(file) and not candidate.is_outside:
                 raise
             return []
 
@@ -232,12 +169,12 @@ class ListFinder:
         for candidate in files:
             file = candidate.file
             is_beside = (file.store, file.folder) in folders and is_list(file) and file.size
-            if not is_beside or _is_named_for_splits(file) or not SPLIT_NAME.fullmatch(_stem(file)):
+            if not is_beside or is_named_for_splits(file) or not SPLIT_NAME.fullmatch(file.stem):
                 continue
             for table in self._tables(candidate):
                 names = table.values(0) if table.width == 1 else []
                 if names and all(map(self._catalogue().holds, names)):
-                    yield SplitList(table, [0], _stem(file).lower(), is_extra=True)
+                    yield SplitList(table, [0], file.stem.lower(), is_extra=True)
 
 
 def _without_json_copies(lists: Sequence[SplitList]) -> list[SplitList]:
@@ -260,14 +197,6 @@ def _finds_any(catalogue: Catalogue, names: Sequence[str]) -> bool:
     with suppress(AmbiguousImageError):
         return any(catalogue.find(name, NameContext()) for name in names)
     return False
-
-
-def _stem(file: File) -> str:
-    return file.name.rpartition(".")[0]
-
-
-def _is_named_for_splits(file: File) -> bool:
-    return bool(list_split(file) or OF_SPLITS.search(file.name))
 
 
 class _JsonNames(Sheet):

@@ -19,7 +19,8 @@ from tfprep.sources.opening.catalogue import AmbiguousImageError, NameContext, r
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.splits.card import DatasetCard
 from tfprep.sources.splits.claims import SampleIndex
-from tfprep.sources.splits.lists import ListFinder, SplitList, files_around, files_within, other_lists
+from tfprep.sources.splits.list_files import files_around, files_within, other_lists
+from tfprep.sources.splits.lists import ListFinder, SplitList
 from tfprep.sources.tables.sheet_files import is_list
 from tfprep.storage.files import Directory, File
 
@@ -80,7 +81,7 @@ def listed_splits(
     if not (lists or is_divided) and _may_look_around(listing, samples):
         lists = _lists_around(listing, finder, samples)
     if lists:
-        ledger.ignore(other_lists(listing, lists))
+        ledger.ignore(other_lists(listing, [file for split_list in lists for file in split_list.files]))
     statements: list[Statement] = []
     for split_list in lists:
         for file in split_list.files:

@@ -73,7 +73,7 @@ def names_images(table: Table, catalogue: Catalogue, *, has_classes: bool) -> bo
     may_list_classes = is_named_as_class_list(file.name)
     if list_split(file) or not (is_list(file) or may_list_classes):
         return bool(columns)
-    if catalogue.holds(file.name.rpartition(".")[0]):  # One image's caption or boxes.
+    if catalogue.holds(file.stem):  # One image's caption or boxes.
         return False
     names_by_column = [list(filter(catalogue.holds, table.values(column))) for column in columns]
     # A bare number is as likely a class's id or colour as an image's name.

@@ -121,7 +121,7 @@ def split_column_of_list(table: Table) -> SplitColumn | None:
         return None
     if table.names or table.width > 2:
         return find_split_column(table, ())
-    stem = table.sheet.file.name.rpartition(".")[0]
+    stem = table.sheet.file.stem
     values = set(table.values(1))
     codes = _codes(stem, values)
     if codes:
@@ -136,13 +136,8 @@ def suggested_split(name: str, value: str) -> str | None:
     codes = _codes(name, [value])
     if codes:
         return codes.get(_code_of(value, codes) or "")
-    is_named_for_splits = _SPLIT.search(plain(name)) or _PARTITION.search(plain(name))
+    is_named_for_splits = _USUAL_NAME.fullmatch(plain(name)) or _PARTITION.search(plain(name))
     return value.strip().lower() if is_named_for_splits or is_split_name(value) else None
-
-
-def _may_hold_splits(name: str, value: str) -> bool:
-    """Return whether a column's name or one of its values suggests splits, so that all values need a look."""
-    return not is_label(name) and bool(_USUAL_NAME.fullmatch(plain(name)) or is_split_name(value))
 
 
 def are_splits(name: str, values: Collection[str]) -> bool:
@@ -221,7 +216,7 @@ def _holds_splits(table: Table, column: int) -> bool:
     first_values = set(table.values(column))
     if not table.names and table.width > 2 and first_values and all(map(is_split_name, first_values)):
         return True
-    if not any(_may_hold_splits(name, value) for value in first_values or [""]):
+    if all(suggested_split(name, value) is None for value in first_values or [""]):
         return False
     values: set[str] = set()
     for row in table.sheet.rows():
