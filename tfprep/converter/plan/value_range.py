@@ -20,7 +20,7 @@ from tfprep.converter.selection import Selection
 from tfprep.dataset.manifest import Manifest
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ChangeWarning, EncodeRemark
-from tfprep.errors import UsageError
+from tfprep.errors import DataError, UsageError
 from tfprep.images.picture import BLANK, FROM_TIFF, NO_SUCH_BANDS
 from tfprep.images.prepare import measure_file
 from tfprep.images.recipe import Bands, Recipe, ValueRange, parse_value_range
@@ -32,8 +32,9 @@ _MOST_OVERSHOOT = 0.05  # Of the range. New images nearly always pass a range th
 
 
 def earlier_range(locked: Recipe | None, old: Manifest | None, options: ConvertOptions) -> ValueRange | None:
-    """Return the lock file's range, or else that of the dataset in OUT, unless it is of other bands."""
-    for recipe in locked, old.recipe if old else None:
+    """Return the range from the lock file, else from OUT. Skip one that was measured on other bands."""
+    in_out = old.recipe if old else None
+    for recipe in locked, in_out:
         if recipe and recipe.bands == options.recipe.bands:
             return recipe.value_range
     return None
@@ -60,7 +61,7 @@ def with_scaled_arrays(
         source, bands, known, is_stated=bool(stated), measure_files=measure_files
     )
     if extent and old_range and not stated:
-        _warn_of_clipping(extent, old_range)
+        _check_clipping(extent, old_range)
     return source, value_range
 
 
@@ -71,7 +72,7 @@ def with_known_range(plan: ConvertPlan, value_range: ValueRange | None, *, is_in
     if value_range is None:
         return _with_range(plan, _measured_before(plan))
     if is_inherited:
-        _warn_of_clipping(_extent(plan, _new_files(plan)), value_range)
+        _check_clipping(_extent(plan, _new_files(plan)), value_range)
     return _with_range(plan, value_range)
 
 
@@ -153,15 +154,19 @@ def _files_key(plan: ConvertPlan, value_range: str) -> str:
     return state.hexdigest()
 
 
-def _warn_of_clipping(extent: Extent, kept: ValueRange) -> None:
+def _check_clipping(extent: Extent, kept: ValueRange) -> None:
+    """Warn of new values that the dataset's range clips. Raise `DataError` if it clips most of their span."""
     low, high = extent.span
     margin = _MOST_OVERSHOOT * (kept.high - kept.low)
-    if extent.ends and (low < kept.low - margin or high > kept.high + margin):
-        wider = extent._replace(ends=(min(low, kept.low), max(high, kept.high)))
-        warn(
-            ChangeWarning.VALUES_PASS_THE_RANGE,
-            low=low,
-            high=high,
-            kept=str(kept),
-            wider=str(wider.value_range()),
+    if not extent.ends or (low >= kept.low - margin and high <= kept.high + margin):
+        return
+    both = extent._replace(ends=(min(low, kept.low), max(high, kept.high)))
+    wider = str(both.value_range())
+    inside = min(high, kept.high) - max(low, kept.low)
+    if 2 * inside < high - low:
+        raise DataError(
+            f"New images have values from {low:g} to {high:g}, mostly outside the dataset's range of {kept}. "
+            f"To scale all anew, give --value-range {wider}, and train and export again. To clip them, give "
+            f"--value-range {kept}."
         )
+    warn(ChangeWarning.VALUES_PASS_THE_RANGE, low=low, high=high, kept=str(kept), wider=wider)
