@@ -136,6 +136,22 @@ def test_a_group_in_two_of_the_sources_own_splits_needs_keep_leaks(tmp_path):
     assert "val/x.png" in said(result.warnings, "PATHS_WITHOUT_GROUP")
 
 
+@pytest.mark.parametrize(
+    ("others", "advice"),
+    [(["Patient3_z.png"], r"\(\?i\)"), ([f"web{number}.png" for number in range(6)], "Correct it")],
+)
+def test_a_pattern_that_misses_paths_stops_until_it_allows_them(tmp_path, others, advice):
+    names = [f"patient{patient}_{scan}.png" for patient in range(6) for scan in "ab"]
+    source = write(tmp_path / "source", {name: picture(at) for at, name in enumerate([*names, *others])})
+    options = {"split": "train=0.5,val=0.5", "workers": 1}
+    with pytest.raises(tfprep.UsageError, match=rf"{others[0]}\. .*{advice}.*\|\$$"):
+        tfprep.convert(source, tmp_path / "out", group_pattern=r"patient(\d+)", **options)
+    result = tfprep.convert(source, tmp_path / "out", group_pattern=r"(?i)patient(\d+)|$", **options)
+    assert "PATHS_WITHOUT_GROUP" not in codes(result.warnings)
+    splits = splits_by_name(tmp_path / "out")
+    assert all(splits[f"patient{patient}_a.png"] == splits[f"patient{patient}_b.png"] for patient in range(6))
+
+
 def test_files_that_are_numbered_anew_follow_their_groups(tmp_path):
     def convert(scans):
         pictures = [(patient, 100 * patient + scan) for patient in range(10) for scan in range(scans)]

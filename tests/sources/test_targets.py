@@ -64,6 +64,11 @@ def test_a_source_that_lacks_the_target_of_another_is_named(tmp_path, table, ord
         read(tmp_path, *sources)
 
 
+def test_groups_that_are_filled_only_in_their_first_rows_are_refused(tmp_path):
+    with pytest.raises(DataError, match="repeat each value"):
+        read_files(tmp_path, ABC | {"t.csv": "file,label,who\na,x,1\nb,y,\nc,y,"}, group="who")
+
+
 def test_a_blank_group_gets_a_warning(tmp_path):
     source = read_files(tmp_path, ABC | {"t.csv": "file,label,who\na,x,1\nb,y,"}, group="who")
     assert source.parts[0].groups == ["1", ""]

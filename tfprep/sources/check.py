@@ -37,7 +37,7 @@ def checked_parts(
         _report_backgrounds(listing, contents, sound)
         _limit_keypoints(contents, sound)
         sound = [replace(batch, objects=batch.objects or ObjectLists.empty(len(batch))) for batch in sound]
-    _warn_of_blank_groups(listing, sound)
+    _check_blank_groups(listing, sound)
     return list(map(_as_part, sound))
 
 
@@ -195,10 +195,17 @@ def _report_backgrounds(listing: Listing, contents: Contents, batches: Sequence[
         warn(SourceRemark.BACKGROUNDS_KEPT, where=listing, count=counted(count, "image"), noun=contents.noun)
 
 
-def _warn_of_blank_groups(listing: Listing, batches: Sequence[Entries]) -> None:
-    count = sum(entries.groups.count("") for entries in batches if entries.groups)
-    if count:
-        warn(LabelWarning.BLANK_GROUPS, where=listing, count=counted(count, "image"))
+def _check_blank_groups(listing: Listing, batches: Sequence[Entries]) -> None:
+    """Warn of blank groups. Raise `DataError` if only each group's first row may be filled."""
+    sizes = Counter(group for entries in batches for group in entries.groups or ())
+    blanks = sizes.pop("", 0)
+    if blanks > 1 and max(sizes.values(), default=1) == 1:
+        raise DataError(
+            f"{listing}: --group is blank for {counted(blanks, 'image')}, and no two images share a value. "
+            "If its cells were merged, repeat each value in all its rows. If not, leave out --group."
+        )
+    if blanks:
+        warn(LabelWarning.BLANK_GROUPS, where=listing, count=counted(blanks, "image"))
 
 
 def _as_part(entries: Entries) -> Part:

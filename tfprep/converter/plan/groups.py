@@ -11,6 +11,7 @@ from tfprep.converter.history.decisions import Decisions
 from tfprep.converter.history.digests import UNKNOWN, Keys, find, text_key
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.selection import Selection
+from tfprep.dataset.losses import is_over_budget
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import DivisionRemark, DivisionWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
@@ -56,7 +57,7 @@ class NamedGroups(NamedTuple):
 def find_groups(samples: Selection, must_match: Selection, options: ConvertOptions) -> NamedGroups:
     """Return the groups that the options name. With both flags, overlapping groups are joined.
 
-    Raises `UsageError` if the pattern misses most of the samples in `must_match`.
+    Raises `UsageError` if the pattern misses many of the samples in `must_match`.
     """
     named = []
     if any(part.groups is not None for part in samples.parts):
@@ -64,7 +65,7 @@ def find_groups(samples: Selection, must_match: Selection, options: ConvertOptio
     if options.group_pattern:
         pattern = re.compile(options.group_pattern)
         keys = np.fromiter((text_key(_matched(pattern, name)) for name in samples.each_name()), np.uint64)
-        _check_matches(must_match[keys[must_match.order] == 0], len(must_match))
+        _check_misses(pattern, must_match[keys[must_match.order] == 0], len(must_match))
         named.append(keys)
     leaders = connected(len(samples), np.concatenate([equal_pairs(keys) for keys in named]))
     group_keys = np.where(named[0], named[0], named[-1])  # The column's value, or else the pattern's match.
@@ -102,16 +103,20 @@ def equal_pairs(keys: Keys) -> Pairs:
     return np.stack([firsts[repeats], repeats], axis=1)
 
 
-def _check_matches(unmatched: Selection, total: int) -> None:
-    if not len(unmatched):
+def _check_misses(pattern: re.Pattern[str], ungrouped: Selection, total: int) -> None:
+    """Refuse a pattern that misses many paths, or any for their case. An empty match is no miss."""
+    missed = [name for name in ungrouped.each_name() if not pattern.search(name)]
+    if not missed:
         return
-    [example] = unmatched[:1].names()
-    if 2 * len(unmatched) > total:
+    any_case = re.compile(pattern.pattern, re.IGNORECASE)
+    in_other_case = next(filter(any_case.search, missed), None)
+    if in_other_case or 2 * len(missed) > total or is_over_budget(len(missed), total):
+        cure = "Start it with (?i), so that it ignores case" if in_other_case else "Correct it"
         raise UsageError(
-            f"--group-pattern misses {len(unmatched):,} of {counted(total, 'path')}, such as {example}. "
-            "Correct the pattern."
+            f"--group-pattern misses {len(missed):,} of {counted(total, 'path')}, such as "
+            f"{in_other_case or missed[0]}. {cure}. If they belong to no group, end it with |$"
         )
-    warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(unmatched), "path"), example=example)
+    warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(missed), "path"), example=missed[0])
 
 
 def _matched(pattern: re.Pattern[str], name: str) -> str:
