@@ -29,6 +29,12 @@ def test_one_sorted_class_map_serves_all_splits(tmp_path):
     assert ": B, é." in said(result.remarks, "SPLIT_LACKS_CLASSES")
 
 
+def test_a_class_that_another_split_spaces_otherwise_is_one_class(tmp_path):
+    files = pngs("train/red_fox/1.png", "train/cat/2.png", "val/Red fox/3.png", "val/cat/4.png")
+    assert converted(tmp_path, files).manifest.classes == ("cat", "red_fox")
+    assert labels_by_name(tmp_path / "out", "val") == {"val/Red fox/3.png": [1], "val/cat/4.png": [0]}
+
+
 def test_a_class_file_pins_the_order_and_a_label_outside_it_names_its_row(tmp_path):
     files = pngs("1.png", "2.png") | {"labels.csv": "file,label\n1.png,cat\n2.png,dog\n"}
     (classes := tmp_path / "classes.txt").write_text("dog\nemu\ncat\n")

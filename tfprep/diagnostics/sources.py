@@ -71,7 +71,7 @@ class SourceRemark(Remark):
     )
     LABELS_CUT = "{where}: a cell such as {label!r} is several labels, with {separator!r} between them."
     FRACTIONS_AS_TARGET = "{where}: {name} holds fractions, so it is a number to predict."
-    SPELLINGS_JOINED = "The splits spell some classes in another case: {names}."
+    SPELLINGS_JOINED = "The splits spell some classes differently: {names}."
     FOLDER_OVERRULED = "{where}: file names give its split. If the folder's is right, give {split}={where}."
     HEADLESS_PIXELS = (
         "{where} has no header, so column {column} is taken as the label and the others as pixels. "

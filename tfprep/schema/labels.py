@@ -1,6 +1,7 @@
 """The names that a dataset gives its classes and its keypoints."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,8 @@ BACKGROUND = "background"
 
 _BACKGROUND_NAMES = (BACKGROUND, "bg")
 _LONGEST_NAME = 256  # A longer value under a label's name is data, such as a mask.
+_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[_-]+(?=[^\W\d_])|\s+")
+_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _LEFT = re.compile(r"left|(?<![a-z])l(?![a-z])", re.IGNORECASE)
 _SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|^[LRlr](?=[A-Z][a-z])|(?<=[a-z])[LR]$")
 
@@ -21,6 +24,12 @@ _SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|^[LRlr](?=[A-Z][a-z
 def is_background(name: str) -> bool:
     """Tell whether a class name means the background, such as `__background__` or `bg`."""
     return name.strip("_").lower() in _BACKGROUND_NAMES
+
+
+def plain_name(name: str) -> str:
+    """Return a class's name without its case, spacing, Unicode form, quotes and final punctuation."""
+    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
+    return _WORD_BREAK.sub(" ", plain).strip(" '\"").rstrip(" .,;:。") or name
 
 
 def occurrences(names: Iterable[str]) -> list[tuple[str, int]]:

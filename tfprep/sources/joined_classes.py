@@ -3,14 +3,14 @@
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from tfprep.schema.labels import BACKGROUND, is_background, occurrences
+from tfprep.schema.labels import BACKGROUND, is_background, occurrences, plain_name
 
 
 class JoinedClasses:
     """One list with the classes of several. The first list keeps its ids and its spellings.
 
-    Names that differ only in case are one class, and so are the names of the background. They stay apart if
-    one list has both.
+    Names that differ only in case or spacing are one class, and so are the names of the background. They
+    stay apart if one list has both.
     """
 
     def __init__(self, lists: Iterable[Sequence[str]]) -> None:
@@ -42,4 +42,4 @@ class JoinedClasses:
 def _meaning(name: str) -> str:
     if is_background(name):
         return BACKGROUND
-    return name.casefold() if len(name) > 1 else name  # The letters A and a are two classes.
+    return plain_name(name) if len(name) > 1 else name  # The letters A and a are two classes.

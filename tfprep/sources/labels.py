@@ -11,6 +11,7 @@ from tfprep.dataset.splits import is_held_out
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import LabelWarning, SourceRemark
 from tfprep.errors import DataError, counted, some_of
+from tfprep.schema.labels import plain_name
 from tfprep.sources.entries import Contents, Entries
 from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.model import Labels, Part, Source
@@ -73,14 +74,14 @@ def with_class_ids(source: Source, listing: Listing) -> Source:
 
 
 def with_one_spelling(source: Source) -> Source:
-    """Merge class names that differ only in case, if no split has both. Train's spelling is kept."""
+    """Merge class names that differ only in case or spacing, as train spells them, if no split has both."""
     splits: dict[str, set[str | None]] = defaultdict(set)
     for part in sorted(source.parts, key=lambda part: is_held_out(part.split)):
         for label in sorted(part.labels.names()):
             splits[label].add(part.split)
     alike = defaultdict(list)
     for label in splits:
-        alike[label.casefold()].append(label)
+        alike[plain_name(label)].append(label)
     names: dict[str, str] = {}
     for labels in alike.values():
         uses = [split for label in labels for split in splits[label]]

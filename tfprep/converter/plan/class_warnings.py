@@ -1,7 +1,5 @@
 """Warns of class names, ids and counts that may not be what the user meant."""
 
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 
@@ -10,18 +8,10 @@ from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ChangeRemark, ChangeWarning, ClassRemark, ClassWarning
 from tfprep.errors import counted, some_of
-from tfprep.schema.labels import Classes
+from tfprep.schema.labels import Classes, plain_name
 from tfprep.text import is_natural_number
 
-_WORD_BREAK = re.compile(r"(?<=[^\W\d_])[_-]+(?=[^\W\d_])|\s+")
-_INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _MOST_LOOK_ALIKES = 10
-
-
-def plain_name(name: str) -> str:
-    """Return a class's name without its case, spacing, Unicode form, quotes and final punctuation."""
-    plain = _INVISIBLE.sub("", unicodedata.normalize("NFKC", name)).casefold()
-    return _WORD_BREAK.sub(" ", plain).strip(" '\"").rstrip(" .,;:。") or name
 
 
 def warn_of_look_alikes(names: Iterable[str]) -> None:

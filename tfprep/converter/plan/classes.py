@@ -8,11 +8,11 @@ from dataclasses import replace
 from tfprep.converter.options import ConvertOptions
 from tfprep.converter.plan.class_edits import apply_class_edits, gap_names, new_class_names
 from tfprep.converter.plan.class_map import ClassMap
-from tfprep.converter.plan.class_warnings import are_numbers, plain_name, warn_of_text_order
+from tfprep.converter.plan.class_warnings import are_numbers, warn_of_text_order
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark, ClassWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
-from tfprep.schema.labels import Classes, Label
+from tfprep.schema.labels import Classes, Label, plain_name
 from tfprep.sources.model import Source
 from tfprep.text import printable
 
