@@ -136,7 +136,7 @@ def suggested_split(name: str, value: str) -> str | None:
     codes = _codes(name, [value])
     if codes:
         return codes.get(_code_of(value, codes) or "")
-    is_named_for_splits = _USUAL_NAME.fullmatch(plain(name)) or _PARTITION.search(plain(name))
+    is_named_for_splits = _SPLIT.search(plain(name)) or _PARTITION.search(plain(name))
     return value.strip().lower() if is_named_for_splits or is_split_name(value) else None
 
 
@@ -216,7 +216,8 @@ def _holds_splits(table: Table, column: int) -> bool:
     first_values = set(table.values(column))
     if not table.names and table.width > 2 and first_values and all(map(is_split_name, first_values)):
         return True
-    if all(suggested_split(name, value) is None for value in first_values or [""]):
+    has_usual_name = _USUAL_NAME.fullmatch(plain(name)) and not is_label(name)
+    if not (has_usual_name or any(suggested_split(name, value) for value in first_values)):
         return False
     values: set[str] = set()
     for row in table.sheet.rows():
