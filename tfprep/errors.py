@@ -75,6 +75,12 @@ def require_at_least(flag: str, value: float | None, least: float) -> None:
         raise UsageError(f"{flag} is {value}. It must be at least {least}.")
 
 
+def require_within(flag: str, value: int | None, least: int, most: int) -> None:
+    """Refuse a number outside these limits. None means that the option was left out."""
+    if value is not None and not least <= value <= most:
+        raise UsageError(f"{flag} is {value}. It must be from {least:,} to {most:,}.")
+
+
 def require_share(flag: str, value: float | None) -> None:
     """Refuse a number that is not from 0 to 1. None means that the option was left out."""
     if value is not None and not 0 <= value <= 1:

@@ -4,6 +4,11 @@ import base64
 import math
 import re
 
+WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+LINE_END = re.compile(r"\r\n?|\n")
+BINARY = re.compile(rb"[\0-\x08]")
+"""Matches a byte that no text has."""
+
 # Control characters, line separators, the marks that reorder text, and lone surrogates.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -28,9 +33,15 @@ def with_utf8_decoded(name: str) -> str:
     return _UNDECODED.sub(_as_utf8, name)
 
 
-def is_natural_number(text: str) -> bool:
+def words_in(name: str) -> tuple[str, ...]:
+    """Return the words and numbers of a name such as `xTrain_2`, in lower case."""
+    return tuple(word.lower() for word in WORD.findall(name))
+
+
+def is_natural_number(text: str | bytes) -> bool:
     """Return whether the text is only digits, and few enough for an int64."""
-    return text.isdecimal() and len(text) < 19
+    are_digits = text.isdigit() if isinstance(text, bytes) else text.isdecimal()
+    return are_digits and len(text) < 19
 
 
 def byte_size(size: float) -> str:

@@ -239,7 +239,7 @@ def test_read_records_gives_any_payloads(tmp_path):
         ({"box_units": "pixels"}, "these batches have none"),
         ({"epochs": 0}, "--epochs is 0"),
         ({"threads": 0}, "--threads is 0"),
-        ({"threads": 10**6}, "at most"),
+        ({"threads": 10**6}, "from 1 to"),
         ({"capacity": -1}, "--capacity is -1"),
         ({"part": (2, 2)}, "counting from 0"),
         ({"part": 1}, "counting from 0"),

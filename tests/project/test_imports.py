@@ -79,7 +79,7 @@ def test_no_modules_import_each_other_in_a_circle():
 def test_no_two_classes_or_type_aliases_share_a_name():
     texts = (file.read_text() for file in Path(str(files("tfprep"))).rglob("*.py"))
     counts = Counter(
-        name for text in texts for name in re.findall(r"(?m)^(?:class |(?=[A-Z]\w*: TypeAlias))(\w+)", text)
+        name for text in texts for name in re.findall(r"(?m)^(?:class |(?=\w+: TypeAlias))_?(\w+)", text)
     )
     assert [name for name, count in counts.items() if count > 1] == []
 

@@ -17,14 +17,14 @@ from tfprep.errors import DataError, UsageError, some_of
 from tfprep.storage.location import Location
 
 _CHECKING_WORKER = 1
-"""One worker's error stops the loader. Worker 0's slice is the first shards, which is a usual hold-out."""
+"""Only this worker checks, since one error stops the loader. Worker 0's slice looks like a usual subset."""
 
 _FEWEST_EVIDENT_STRIDES = 3
 _SHARD_NUMBER = re.compile(r"\d+(?=-of-\d+)")
 _DIGITS = re.compile(r"(\d+)")
 
 
-class _Rank(NamedTuple):
+class _ProcessRank(NamedTuple):
     """This process's place in distributed training."""
 
     number: int = 0
@@ -54,18 +54,18 @@ def require_undivided_files(files: list[Location], opened: Data) -> None:
         )
 
 
-def _rank() -> _Rank:
+def _rank() -> _ProcessRank:
     distributed = sys.modules.get("torch.distributed")
     if distributed and distributed.is_available() and distributed.is_initialized():
-        return _Rank(distributed.get_rank(), distributed.get_world_size())
+        return _ProcessRank(distributed.get_rank(), distributed.get_world_size())
     try:  # A spawned worker has no process group, but it has the launcher's variables.
         number, world_size = int(os.environ["RANK"]), int(os.environ["WORLD_SIZE"])
     except (KeyError, ValueError):
-        return _Rank()
-    return _Rank(number, world_size) if 0 <= number < world_size else _Rank()
+        return _ProcessRank()
+    return _ProcessRank(number, world_size) if 0 <= number < world_size else _ProcessRank()
 
 
-def _worker_parts(worker: int, workers: int, rank: _Rank) -> set[tuple[int, int]]:
+def _worker_parts(worker: int, workers: int, rank: _ProcessRank) -> set[tuple[int, int]]:
     """Return each (index, count) by which a worker may slice: within its loader, or among all the ranks."""
     everyone = workers * rank.world_size
     by_rank = rank.number * workers + worker
@@ -88,7 +88,8 @@ def _is_slice(files: list[Location], listing: list[Location], index: int, count:
         [number * short + min(number, left_over) for number in range(count)],
         [number * total // count for number in range(count)],
     )
-    runs = [listing[cuts[index] : [*cuts, total][index + 1]] for cuts in starts]
+    bounds = [[*cuts, total] for cuts in starts]
+    runs = [listing[cuts[index] : cuts[index + 1]] for cuts in bounds]
     return files in (strided, listing[index * short : (index + 1) * short], *runs)
 
 

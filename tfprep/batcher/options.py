@@ -9,7 +9,7 @@ from typing import Any, TypeAlias, get_args
 import numpy as np
 
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.errors import UsageError, require_at_least, require_choice
+from tfprep.errors import UsageError, require_at_least, require_choice, require_within
 from tfprep.images.augment import Augmentation
 from tfprep.images.normalize import Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size, require_padding
@@ -52,8 +52,7 @@ class ReadOptions:
         for name in ("epochs", "threads", "capacity"):
             if getattr(self, name) is not None:
                 self._require_whole(name, f"--{name}", least=1)
-        if self.threads is not None and self.threads > _MOST_THREADS:
-            raise UsageError(f"--threads is {self.threads}. It must be at most {_MOST_THREADS}.")
+        require_within("--threads", self.threads, 1, _MOST_THREADS)
         try:
             index, count = map(operator.index, self.part)
         except (TypeError, ValueError):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from tfprep.dataset.losses import OnBad
 from tfprep.dataset.splits import SPLIT_NAME
-from tfprep.errors import UsageError, require_at_least, require_choice, require_pattern
+from tfprep.errors import UsageError, require_at_least, require_choice, require_pattern, require_within
 from tfprep.images.recipe import Recipe
 
 if TYPE_CHECKING:
@@ -78,13 +78,11 @@ class ConvertOptions:
         require_choice("--on-bad", self.on_bad, get_args(OnBad))
         require_choice("--compression", self.compression, ("none", "gzip", "zlib"))
         require_at_least("--max-pixels", self.max_pixels, 1)
-        require_at_least("--first-label", self.first_label, 0)
         require_at_least("--shards", self.shards, 1)
         require_at_least("--shard-size", self.shard_bytes, 1)
         require_at_least("--seed", self.seed, 0)
         require_at_least("--limit", self.limit, 1)
-        if (self.first_label or 0) > MAX_FIRST_LABEL:
-            raise UsageError(f"--first-label is {self.first_label}. It must be at most {MAX_FIRST_LABEL:,}.")
+        require_within("--first-label", self.first_label, 0, MAX_FIRST_LABEL)
         if self.resplit and not self.fractions:
             raise UsageError("--resplit divides afresh, so it needs --split, as in train=0.8,val=0.2.")
         if self.group_pattern == "":

@@ -117,7 +117,7 @@ class PlacedFeatures:
         if not examples:
             return False
         is_mask = is_mask_name(name)
-        if all(_has_sides(features[name], None if is_mask else size) for features, size in examples):
+        if all(_is_grid_of_size(features[name], None if is_mask else size) for features, size in examples):
             return True
         grids = []
         for features, size in examples:
@@ -139,8 +139,8 @@ def _y_twin(name: str) -> str:
     return name[: match.start("axis")] + _Y_WORDS[match["axis"]] + name[match.end("axis") :]
 
 
-def _has_sides(values: Values, size: Size | None) -> bool:
-    """Return whether a feature is an image file or a tensor of this size, or with None of any size."""
+def _is_grid_of_size(values: Values, size: Size | None) -> bool:
+    """Return whether a feature is an image file or a tensor of this size. None accepts any size."""
     if values.dtype != object:
         return False
     axes = list(pairwise(_stated_shape(values[0])))

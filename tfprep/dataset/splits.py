@@ -96,7 +96,7 @@ def checked_split(name: str, where: str, error: type[Exception] = DataError) -> 
 
 def split_of_folder(path: str) -> str | None:
     """Return the split that a folder such as `Train`, `val2017` or `test_set` is named for."""
-    name = path.rpartition("/")[2]
+    name = _name(path)
     match = _FOLDER.fullmatch(name.lower()) or _TFX_FOLDER.fullmatch(name)
     return match[1].lower() if match else None
 

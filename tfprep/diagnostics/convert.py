@@ -6,7 +6,7 @@ An up-to-date run repeats all of them but those of `ChangeWarning` and `ChangeRe
 from tfprep.diagnostics import Code, Diagnostic, Remark
 
 _MERGE = "If they are one, merge them with --rename-class OLD=NEW."
-_DO_NOT_SCORE = "Do not score a model that was trained before on the new splits."
+_DO_NOT_SCORE = "Do not score an earlier model on the new splits."
 _SMALL_SPLIT = "The {split} split has {actual:.0%} of the samples, not {asked:.0%}: "
 
 

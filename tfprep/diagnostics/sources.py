@@ -8,7 +8,7 @@ class TextWarning(Code):
 
 
 class SplitWarning(Code):
-    LISTED_TWICE = "{where}: {files} give {count}, such as {example}, two splits. Each is kept out of train."
+    LISTED_TWICE = "{where}: {files} give two splits to {count}, such as {example}. They stay out of train."
 
 
 class LabelWarning(Code):

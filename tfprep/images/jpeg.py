@@ -16,7 +16,7 @@ from tfprep.images.jpeg_segments import (
     read_header,
     with_tidy_header,
 )
-from tfprep.images.orientation import UPRIGHT, turn_upright, upright_size
+from tfprep.images.orientation import UPRIGHT, turn_upright, turned_size
 from tfprep.images.picture import (
     CORRUPT,
     FROM_CMYK,
@@ -49,7 +49,7 @@ class JpegFile:
         self.components = len(header.sampling)
         self.stored_size = header.height, header.width
         self.orientation = header.orientation
-        self.size = upright_size(self.stored_size, header.orientation)
+        self.size = turned_size(self.stored_size, header.orientation)
         if header.frame_type not in (*HUFFMAN, *ARITHMETIC, LOSSLESS):
             raise BadImageError(UNSUPPORTED, f"JPEG frame type {header.frame_type:#x}; save it as plain JPEG")
         if header.bits != 8 or self.components not in _COLOURS:

@@ -38,8 +38,9 @@ def read_orientation(exif: bytes) -> int:
     return UPRIGHT
 
 
-def upright_size(stored: Size, orientation: int) -> Size:
-    return (stored[1], stored[0]) if orientation >= 5 else stored
+def turned_size(size: Size, orientation: int) -> Size:
+    """Return the upright size for the stored one, or the stored size for the upright one."""
+    return (size[1], size[0]) if orientation >= 5 else size
 
 
 def turn_upright(pixels: NDArray[_Value], orientation: int) -> NDArray[_Value]:
@@ -57,4 +58,4 @@ def turn_points(points: NDArray[np.float64], stored: Size, orientation: int) -> 
     """Return where `turn_upright` takes these (y, x) of an image whose stored size is given."""
     flipped = orientation in (3, 4, 7, 8), orientation in (2, 3, 6, 7)
     points = points[..., ::-1] if orientation >= 5 else points
-    return np.where(flipped, np.subtract(upright_size(stored, orientation), points), points)
+    return np.where(flipped, np.subtract(turned_size(stored, orientation), points), points)

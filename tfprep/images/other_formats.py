@@ -19,7 +19,7 @@ from PIL import Image
 
 from tfprep.errors import MissingExtraError, import_extra
 from tfprep.images.colour import is_transparent, on_white
-from tfprep.images.orientation import UPRIGHT, read_orientation, turn_upright, upright_size
+from tfprep.images.orientation import UPRIGHT, read_orientation, turn_upright, turned_size
 from tfprep.images.picture import (
     CORRUPT,
     FIRST_FRAME,
@@ -68,7 +68,7 @@ class OtherFile:
         # TIFF and HEIF are turned by their readers.
         exif = self._image.info.get("exif") if name in ("AVIF", "WebP") else None
         self.orientation = read_orientation(exif or b"")
-        self.size = upright_size((self._image.height, self._image.width), self.orientation)
+        self.size = turned_size((self._image.height, self._image.width), self.orientation)
 
     def can_keep(self, channels: int) -> bool:
         return False

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from tfprep.caching import cached_attribute
 from tfprep.deflate import fast_zlib
-from tfprep.images.orientation import UPRIGHT, turn_upright, upright_size
+from tfprep.images.orientation import UPRIGHT, turn_upright, turned_size
 from tfprep.images.picture import (
     CORRUPT,
     FROM_16_BITS,
@@ -66,7 +66,7 @@ class PngFile:
         self._picture: Picture | None = None
         self.stored_size = header.height, header.width
         self.orientation = self._chunks.orientation
-        self.size = upright_size(self.stored_size, self._chunks.orientation)
+        self.size = turned_size(self.stored_size, self._chunks.orientation)
 
     def can_keep(self, channels: int) -> bool:
         header, chunks = self._header, self._chunks

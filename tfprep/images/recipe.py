@@ -11,7 +11,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, fields
 from typing import Any, Literal, NamedTuple, Self, SupportsIndex, TypeAlias, get_args
 
-from tfprep.errors import UsageError, require_at_least, require_choice
+from tfprep.errors import UsageError, require_at_least, require_choice, require_within
 
 Fit: TypeAlias = Literal["stretch", "crop", "pad"]
 Filter: TypeAlias = Literal["bilinear", "bicubic", "lanczos"]
@@ -91,10 +91,8 @@ class Recipe:
             self._check_short_side(self.short_side)
         if not 0 < self.crop_fraction <= 1:
             raise UsageError(f"--crop-fraction is {self.crop_fraction}. It must be above 0 and at most 1.")
-        if not 1 <= self.quality <= 100:
-            raise UsageError(f"--quality is {self.quality}. It must be from 1 to 100.")
-        if not 0 <= self.pad_value <= 255:
-            raise UsageError(f"--pad-value is {self.pad_value}. It must be from 0 to 255.")
+        require_within("--quality", self.quality, 1, 100)
+        require_within("--pad-value", self.pad_value, 0, 255)
 
     def _check_short_side(self, side: int) -> None:
         require_at_least("--short-side", side, 1)

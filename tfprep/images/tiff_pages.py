@@ -9,7 +9,7 @@ import tifffile
 from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, PLANARCONFIG, PREDICTOR
 
 from tfprep.errors import import_extra
-from tfprep.images.orientation import UPRIGHT, turn_upright, upright_size
+from tfprep.images.orientation import UPRIGHT, turn_upright, turned_size
 from tfprep.images.other_formats import OtherFile, decoding
 from tfprep.images.picture import CORRUPT, TOO_MANY_PIXELS, TRUNCATED, UNSUPPORTED, BadImageError, Numbers
 
@@ -52,7 +52,7 @@ class TiffPage:
             raise BadImageError(CORRUPT, "a page of the TIFF has no pixels")
         tagged = header.tags.valueof(_ORIENTATION)
         self.orientation = int(tagged) if tagged in range(2, 9) else UPRIGHT
-        self.size = upright_size(stored_size, self.orientation)
+        self.size = turned_size(stored_size, self.orientation)
         self.bits = int(np.max(header.bitspersample))
         self.is_grey = header.photometric in _GREY
         self.is_cmyk = header.photometric == PHOTOMETRIC.SEPARATED

@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 
 from tfprep.parser.spec import FeatureSpec
 
-_Numbers: TypeAlias = NDArray[np.float32]
+_Levels: TypeAlias = NDArray[np.float32]
 _Difference: TypeAlias = Callable[[int], float]
 """Tells how much the values differ from those a number of places on."""
 
@@ -200,7 +200,7 @@ def _row_length(difference: _Difference, lengths: Sequence[int], channels: int, 
     return best if is_square or not has_rival else None
 
 
-def _layout_of_smooth_rows(rows: _Numbers, kind: str) -> RawLayout | None:
+def _layout_of_smooth_rows(rows: _Levels, kind: str) -> RawLayout | None:
     """Return the layout of images in which each value is most like the next: grey, pale, or planes."""
     _, height, length = rows.shape
     steps = np.abs(np.diff(rows, axis=2)).mean(axis=(0, 1))
@@ -218,7 +218,7 @@ def _layout_of_smooth_rows(rows: _Numbers, kind: str) -> RawLayout | None:
     return RawLayout(kind, (height, length, 1))
 
 
-def _grey_or_planes(rows: _Numbers, kind: str) -> RawLayout | None:
+def _grey_or_planes(rows: _Levels, kind: str) -> RawLayout | None:
     """Tell one tall grey picture from three planes of colour, which share edges and meet in seams."""
     _, height, width = rows.shape
     third = height // 3
@@ -245,13 +245,13 @@ def _are_rgba(images: Sequence[bytes]) -> bool:
     return bool(opaque > 0.05 and opaque + clear > 0.5)
 
 
-def _numbers(data: bytes, kind: str) -> _Numbers:
+def _numbers(data: bytes, kind: str) -> _Levels:
     with np.errstate(invalid="ignore", over="ignore"):  # Where the type is wrong, there may be any value.
         numbers = np.frombuffer(data, np.dtype(kind).newbyteorder("<")).astype(np.float32)
     return np.nan_to_num(numbers).clip(-65535, 65535)
 
 
-def _distance(one: _Numbers, other: _Numbers) -> float:
+def _distance(one: _Levels, other: _Levels) -> float:
     return float(np.abs(one - other).mean())
 
 

@@ -15,6 +15,8 @@ BACKGROUND = "background"
 
 _BACKGROUND_NAMES = (BACKGROUND, "bg")
 _LONGEST_NAME = 256  # A longer value under a label's name is data, such as a mask.
+_UNUSED_IDS = 25_000
+"""How many ids may be unused, beyond ten for each used one. Any part of ImageNet-21k stays within it."""
 _WORD_BREAK = re.compile(r"(?<=[^\W\d_])[_-]+(?=[^\W\d_])|\s+")
 _INVISIBLE = re.compile("[\u00ad\u200b-\u200f\u2060\ufeff]")
 _LEFT = re.compile(r"left|(?<![a-z])l(?![a-z])", re.IGNORECASE)
@@ -24,6 +26,11 @@ _SIDE = re.compile(r"(?i:left|right|(?<![a-z])[lr](?![a-z]))|^[LRlr](?=[A-Z][a-z
 def is_background(name: str) -> bool:
     """Tell whether a class name means the background, such as `__background__` or `bg`."""
     return name.strip("_").lower() in _BACKGROUND_NAMES
+
+
+def are_sparse(highest_id: int, used: int) -> bool:
+    """Return whether too few of the ids up to the highest are used for each to get a name in a list."""
+    return highest_id > _UNUSED_IDS + 10 * used
 
 
 def plain_name(name: str) -> str:

@@ -29,11 +29,11 @@ from tfprep.scoring.scorer import (
     Verdict,
     is_near_baseline,
 )
+from tfprep.text import is_natural_number
 
 _NO_BOX = "(no box)"
 _LEAST_IOU = 0.5
 _MOST_BOXES = 100
-_LONGEST_ID = 18  # In digits. A longer one might not fit an int64.
 
 
 class _ScoredImage(NamedTuple):
@@ -61,7 +61,7 @@ class BoxScorer(Scorer):
         truth.sample.require_labels(truth.objects)
         stored = _in_pixels(truth.objects, map(self._stored_name, truth.objects.labels), truth.size)
         source_id = truth.sample.source_id
-        number = int(source_id) if source_id.isdigit() and len(source_id) <= _LONGEST_ID else 0
+        number = int(source_id) if is_natural_number(source_id) else 0
         self._images.append(_ScoredImage(number, stored, given))
         self.labelled += 1
         pairs = self._matched(stored, sure)

@@ -52,7 +52,7 @@ def with_listed_classes(listing: Listing, contents: Contents, files: Sequence[Fi
 
 
 def _numbered_files(contents: Contents, lists: Sequence[File]) -> list[_NumberedFile]:
-    """Return the files that have labels, train's first. Return none unless each has only ids, and a list."""
+    """Return the labelled files, train first. Empty if any has labels that are no ids, or no class list."""
     by_folder = {file.folder: file for file in lists}
     numbered = []
     for entries in sorted(contents.entries, key=lambda entries: is_held_out(entries.split)):

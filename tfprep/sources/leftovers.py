@@ -62,7 +62,7 @@ class _Finding(NamedTuple):
     advice: str
     """How to have them read."""
     applies_to_any_task: bool = False
-    """Whether the files may hold images out, or are of the kind that was read."""
+    """Whether to stop even if flags state the task, as for files that may assign splits."""
 
 
 def refuse_leftovers(
@@ -187,7 +187,7 @@ class _Leftovers:
         return not self._contents.lacks_annotations or len(labels) > 1
 
     def _may_hold_labels(self, file: File) -> bool:
-        """Return whether a table, or a file that is named for labels, may hold some that are needed."""
+        """Return whether this file may hold labels that the source lacks."""
         if not (_has_ending(file, TABLE_ENDING) or _NAMED_FOR_LABELS.search(file.path)):
             return False
         if _NAMED_FOR_CLASSES.search(file.name):

@@ -20,7 +20,7 @@ from tfprep.images.mask_files import MaskLegend, MaskReading
 from tfprep.parser import keys
 from tfprep.parser.roles import Converting
 from tfprep.schema.annotations.masks import IGNORE
-from tfprep.schema.labels import Classes, Label, Skeleton
+from tfprep.schema.labels import Classes, Label, Skeleton, are_sparse
 from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids, id_shifts, shifted
@@ -36,8 +36,6 @@ from tfprep.sources.relabel import APART, union_of_classes
 from tfprep.storage.strings import Strings
 
 BAD_RECORD = "record cannot be used"
-
-_MOST_UNNAMED_IDS = 25_000
 
 
 def profiles_of(source: Source, converting: Converting | None = None) -> list[Profile]:
@@ -135,7 +133,7 @@ def _skeleton(readers: Sequence[RecordRowReader]) -> Skeleton | None:
     return agreed_skeleton({profile.data.name: profile.skeleton for profile in profiles})
 
 
-class _RecordClasses(NamedTuple):
+class _MergedClasses(NamedTuple):
     """The classes of all the records, as a source states them."""
 
     classes: Classes
@@ -149,7 +147,7 @@ class _RecordClasses(NamedTuple):
         return MaskLegend(MaskReading.STORED, {**dict(sorted(ids.items())), IGNORE: None})
 
 
-def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label]) -> _RecordClasses:
+def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label]) -> _MergedClasses:
     """Keep the records' ids if each means one class throughout, and else match the classes by name."""
     lists = {reader.profile.data.name: reader.profile.classes for reader in readers}
     listed: set[Label] = set()
@@ -158,18 +156,18 @@ def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label])
     has_masks = bool(readers[0].profile.mask)
     is_named = bool(listed) or any(label.name != str(label.id) for label in used)
     if not (is_named or has_masks):
-        return _RecordClasses(Classes(), bool(used), {label: label.name for label in used})
+        return _MergedClasses(Classes(), bool(used), {label: label.name for label in used})
 
     all_labels = {*listed, *used}
     names = {label.id: label.name for label in all_labels if label.id is not None}
     default_first = 0 if has_masks or 0 in names else 1
     first = min((classes.first for classes in lists.values() if classes), default=default_first)
     last = max(names, default=0)
-    is_dense = has_masks or last <= len(names) + _MOST_UNNAMED_IDS + first
+    is_dense = has_masks or not are_sparse(last - first, len(names))
     ids_agree = len(names) == len(all_labels) and min(names, default=first) >= first
     if ids_agree and is_dense:
         classes = Classes(tuple(names.get(number, str(number)) for number in range(first, last + 1)), first)
-        return _RecordClasses(classes, True, {label: str((label.id or 0) - first) for label in used})
+        return _MergedClasses(classes, True, {label: str((label.id or 0) - first) for label in used})
 
     if has_masks:
         return _joined_mask_classes(lists)
@@ -178,12 +176,12 @@ def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label])
     if all(lists.values()):
         classes = union_of_classes(lists)
         positions = {name: str(position) for position, name in enumerate(classes.names)}
-        return _RecordClasses(classes, True, {label: positions[label.name] for label in used})
+        return _MergedClasses(classes, True, {label: positions[label.name] for label in used})
     classes = Classes(tuple(sorted({label.name for label in all_labels})))
-    return _RecordClasses(classes, False, {label: label.name for label in used})
+    return _MergedClasses(classes, False, {label: label.name for label in used})
 
 
-def _joined_mask_classes(lists: Mapping[str, Classes]) -> _RecordClasses:
+def _joined_mask_classes(lists: Mapping[str, Classes]) -> _MergedClasses:
     """Match the classes of masks by name. The first dataset keeps its ids."""
     numbered = [name for name, classes in lists.items() if classes.are_only_numbers]
     if numbered:
@@ -198,7 +196,7 @@ def _joined_mask_classes(lists: Mapping[str, Classes]) -> _RecordClasses:
             labels[Label(old, name)] = str(new)
     first = max(classes.first for classes in lists.values())
     warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(list(lists)[1:]))
-    return _RecordClasses(Classes(tuple(joined.names), first), True, labels)
+    return _MergedClasses(Classes(tuple(joined.names), first), True, labels)
 
 
 @dataclass(frozen=True)
@@ -211,7 +209,7 @@ class _Run:
     rows: Sequence[RecordRow]
 
     def as_part(
-        self, record_classes: _RecordClasses, columns: Mapping[str, ExtraType], *, has_ids: bool
+        self, record_classes: _MergedClasses, columns: Mapping[str, ExtraType], *, has_ids: bool
     ) -> Part:
         profile = self.reader.profile
         rows = self.rows

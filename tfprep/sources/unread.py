@@ -13,11 +13,11 @@ def ignoring(patterns: Iterable[str]) -> str:
 
 
 def refuse_unread(listing: Listing, where: str, names: Collection[str], route: str) -> None:
-    """Raise `DataError` if any of the names is not ignored, unless the options say what to read."""
+    """Raise `DataError` if any of the names is not ignored, unless the options choose what to read."""
     options = listing.options
     unread = [name for name in names if not listing.ignores(name)]
-    states_task = options.has_schema or options.image_column or options.label_column
-    if unread and not states_task:
+    chooses_columns = options.has_schema or options.image_column or options.label_column
+    if unread and not chooses_columns:
         flags = ignoring(unread)
         raise DataError(
             f"{where}: {some_of(unread)} would not be read. {route} To convert without that, give {flags}."

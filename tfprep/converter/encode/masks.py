@@ -11,7 +11,7 @@ from tfprep.converter.encode.turning import TURNED, fits_either_way, is_drawn_as
 from tfprep.errors import DataError
 from tfprep.images.id_maps import Ids
 from tfprep.images.mask_files import MaskLegend, read_mask
-from tfprep.images.orientation import turn_upright, upright_size
+from tfprep.images.orientation import turn_upright, turned_size
 from tfprep.images.prepare import Prepared, Rejected
 from tfprep.images.recipe import Size
 from tfprep.schema.annotations.masks import IGNORE
@@ -88,7 +88,7 @@ class MaskMaker:
 
     def _outline_mask(self, label: str, outline: Outline, turn: int) -> NDArray[np.uint8]:
         upright = self.image.geometry.source
-        size = upright_size(upright, turn)
+        size = turned_size(upright, turn)
         if outline.size is not None and outline.size != size:
             detail = f"that of {label} is {describe_sizes(outline.size, size)}"
             raise UnusableMaskError(MASK_OF_OTHER_SIZE, detail)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.converter.encode.settings import EncodeSettings
-from tfprep.images.orientation import UPRIGHT, turn_points, upright_size
+from tfprep.images.orientation import UPRIGHT, turn_points, turned_size
 from tfprep.images.prepare import Prepared
 from tfprep.images.recipe import Size
 from tfprep.schema.objects import Objects
@@ -18,13 +18,13 @@ def is_drawn_as_stored(size: Size, image: Prepared, settings: EncodeSettings) ->
     upright = image.geometry.source
     orientation = image.orientation
     may_need_turning = size != upright or (settings.drawn_as_stored and orientation != UPRIGHT)
-    return may_need_turning and upright_size(size, orientation) == upright
+    return may_need_turning and turned_size(size, orientation) == upright
 
 
 def fits_either_way(image: Prepared) -> bool:
     """Return whether the image was turned or mirrored, and kept its size."""
     size = image.geometry.source
-    return image.orientation != UPRIGHT and upright_size(size, image.orientation) == size
+    return image.orientation != UPRIGHT and turned_size(size, image.orientation) == size
 
 
 def turned_upright(objects: Objects, stored: Size, orientation: int) -> Objects:

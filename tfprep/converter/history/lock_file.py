@@ -27,7 +27,7 @@ from tfprep.images.recipe import Recipe, parse_bands, parse_value_range
 from tfprep.iterables import batched
 from tfprep.schema.labels import Classes
 from tfprep.storage.location import Location
-from tfprep.text import printable
+from tfprep.text import LINE_END, printable
 
 _VERSION = 2
 _HEADER_START = "# tfprep lock "
@@ -47,7 +47,6 @@ _GROUPING = re.compile(rf"(?P<flag>group|group-pattern)\s+{_NAME}")
 _RANGE = re.compile(r"range\s+(?P<values>\S+)(?:\s+bands=(?P<bands>\S+))?")
 _SPLIT_LINES = ("group", "sample", "seed", "split")
 _CONFLICT = ("<<<<<<<", "=======", ">>>>>>>", "|||||||")
-_LINE_END = re.compile(r"\r\n?|\n")
 _MOST_LISTED_SAMPLES = 16
 _LINES_AT_ONCE = 10_000
 
@@ -71,7 +70,7 @@ class LockFile:
         if self._entry and self._entry.is_dir:
             raise UsageError(f"--lock {file} is a directory. Name a file, such as splits.lock.")
         text = file.read_bytes().decode("utf-8-sig", "surrogateescape") if self._entry else ""
-        self._lines = [line.strip() for line in _LINE_END.split(text)]
+        self._lines = [line.strip() for line in LINE_END.split(text)]
         self._line_end = "\r\n" if "\r\n" in text else "\n"
         self._parsed = _LockParser(str(file))
         if text.strip():

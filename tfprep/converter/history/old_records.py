@@ -43,7 +43,7 @@ def fill_from_records(
 
 
 @dataclass(frozen=True)
-class _Columns:
+class _RecordColumns:
     """A row for each record of the dataset, with 0 for what is lost."""
 
     names: Keys
@@ -107,9 +107,9 @@ class _OldRecords:
         return receipt.stats.digests[receipt.stats.sizes > 0]
 
     @cached_property
-    def _columns(self) -> _Columns:
+    def _columns(self) -> _RecordColumns:
         count = self.manifest.records
-        columns = _Columns(no_keys(count), no_keys(count), no_keys(count), [])
+        columns = _RecordColumns(no_keys(count), no_keys(count), no_keys(count), [])
         start = 0
         for shard in self.manifest.shards:
             with suppress(FileNotFoundError, DataError):
@@ -117,7 +117,7 @@ class _OldRecords:
             start += shard.records
         return columns
 
-    def _read_shard(self, shard: Shard, columns: _Columns, rows: range) -> None:
+    def _read_shard(self, shard: Shard, columns: _RecordColumns, rows: range) -> None:
         file = ShardFile(self.destination.root / shard.file, manifest=self.manifest)
         listed = self.manifest.class_list
         profile = profile_of(Data(shard.file, {DEFAULT_SPLIT: (file,)}, self.manifest, listed))

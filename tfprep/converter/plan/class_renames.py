@@ -25,7 +25,7 @@ _FEW_RECOGNISED = 0.1
 """If no more than this share of the samples is recognised, the others may just have been saved again."""
 
 
-class _Candidate(NamedTuple):
+class _RenameCandidate(NamedTuple):
     """A new name that a class may have been given. The likeliest sorts first."""
 
     lacks_samples: bool
@@ -170,7 +170,7 @@ def _survivors(names: Collection[str], known: Sequence[KnownClasses], digests: K
 
 def _candidates(
     survivors: Mapping[str, set[int]], new: Collection[str], numbers: Mapping[str, int], current: KnownClasses
-) -> Iterator[_Candidate]:
+) -> Iterator[_RenameCandidate]:
     """Yield the possible renames of the classes that are gone, given their surviving samples.
 
     A new name qualifies if it has all those samples. It also does if it has the old class's number, along
@@ -190,6 +190,6 @@ def _candidates(
         same_number = by_number.get(numbers[old]) if old in numbers else None
         for name, count in shared_samples.items():
             if count == len(samples):
-                yield _Candidate(False, name != same_number, sizes[name] - count, old, name)
+                yield _RenameCandidate(False, name != same_number, sizes[name] - count, old, name)
         if same_number is not None and (same_number in shared_samples or not samples):
-            yield _Candidate(True, False, 0, old, same_number)
+            yield _RenameCandidate(True, False, 0, old, same_number)

@@ -12,15 +12,12 @@ from tfprep.converter.plan.class_warnings import are_numbers, warn_of_text_order
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark, ClassWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
-from tfprep.schema.labels import Classes, Label, plain_name
+from tfprep.schema.labels import Classes, Label, are_sparse, plain_name
 from tfprep.sources.model import Source
 from tfprep.text import printable
 
 MAX_CLASS_ID = 10_000_000
 """Every id below the largest needs a name in the manifest. Face datasets reach two million."""
-
-_UNUSED_IDS = 25_000
-"""How many ids may be unused, beyond ten for each used one. Any part of ImageNet-21k stays within it."""
 
 
 def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap:
@@ -199,7 +196,7 @@ def _first_id(source: Source) -> int:
 
 
 def _refuse_sparse_ids(where: str, below: int, highest: int, used: Collection[str]) -> None:
-    if below > _UNUSED_IDS + 10 * len(used):
+    if are_sparse(below, len(used)):
         raise DataError(
             f"{where}: integer labels are the ids, so the label {highest} would make {below + 1:,} classes, "
             f"and the source has {len(used):,}. To number those from the start, list them in --classes FILE, "
@@ -221,7 +218,7 @@ def _by_source_id(
     numbers = _source_ids(source, sorted({*source.classes, *origins}))
     names = {number: printable(name) for name, number in numbers.items()}
     highest = max(names)
-    if highest > _UNUSED_IDS + 10 * len(names):
+    if are_sparse(highest, len(names)):
         raise DataError(
             f"--keep-ids would make {highest:,} classes, since that is the id of {names[highest]!r}, and the "
             f"source has {counted(len(names), 'class', 'classes')}. Leave it out: the manifest's source_ids "

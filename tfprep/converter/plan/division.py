@@ -119,7 +119,7 @@ def _sides(checked: SourceSplits) -> dict[str, Selection]:
         side = DEFAULT_SPLIT if is_training(name) else name
         if side in sides:
             sides[side] = Selection(samples.parts, np.concatenate([sides[side].order, samples.order]))
-        elif name not in checked.copies:
+        elif name not in checked.repeating:
             sides[side] = samples
     return sides
 

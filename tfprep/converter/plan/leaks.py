@@ -20,7 +20,7 @@ HELD_OUT_TOO = "left out of train, since the same image is held out"
 class SourceSplits(NamedTuple):
     splits: dict[str, Selection]
     notes: list[Note]
-    copies: frozenset[str]
+    repeating: frozenset[str]
     """The splits that are not really held out, such as an `all` that repeats the others."""
 
 
@@ -32,8 +32,8 @@ def without_leaks(splits: Mapping[str, Selection], survey: SampleSurvey) -> Sour
     digests = _digests_of_suspects(splits, survey)
     trained = np.concatenate([digests[name] for name in training])
     others = [name for name in splits if name not in training]
-    copies = frozenset(name for name in others if _is_copy(name, digests[name], trained))
-    held_out = [name for name in others if name not in copies]
+    repeating = frozenset(name for name in others if _is_copy(name, digests[name], trained))
+    held_out = [name for name in others if name not in repeating]
     kept = dict(splits)
     notes = []
     for name in training:
@@ -56,7 +56,7 @@ def without_leaks(splits: Mapping[str, Selection], survey: SampleSurvey) -> Sour
                 f"{name} as the source and divide it with --split, or add --keep-leaks to store all as it is."
             )
         kept[name] = splits[name][is_kept]
-    return SourceSplits(kept, notes, copies)
+    return SourceSplits(kept, notes, repeating)
 
 
 def _digests_of_suspects(splits: Mapping[str, Selection], survey: SampleSurvey) -> dict[str, Keys]:

@@ -8,7 +8,7 @@ import numpy as np
 from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
 from tfprep.images.formats import open_image
-from tfprep.images.orientation import UPRIGHT, upright_size
+from tfprep.images.orientation import UPRIGHT, turned_size
 from tfprep.images.picture import BadImageError
 from tfprep.images.recipe import Size
 from tfprep.progress import Progress
@@ -24,7 +24,7 @@ class _Header(NamedTuple):
 
     @property
     def stored_size(self) -> Size:
-        return upright_size(self.size, self.orientation)
+        return turned_size(self.size, self.orientation)
 
 
 def are_drawn_as_stored(

@@ -88,7 +88,7 @@ def _roboflow_originals(samples: Selection) -> Keys:
 def _is_too_large(leaders: Indices, strata: Indices, share: float | NDArray[np.float64]) -> NDArray[np.bool_]:
     """Return, for each sample, whether its group is a crowd.
 
-    It is if more than a few of its members are in classes of which the group holds more than `share`.
+    A crowd holds over `share` of some classes, and has more than `_FEW_COPIES` members in those classes.
     """
     class_sizes = np.bincount(strata)
     grouped = np.flatnonzero(np.bincount(leaders)[leaders] > _FEW_COPIES)

@@ -25,7 +25,7 @@ def without_negative_ids(source: Source, pinned: Sequence[str] | None) -> Source
             warn(ClassRemark.NEGATIVE_LABELS_AS_NAMES, label=negative[0])
         return replace(source, numbered=False)
     if labels == {"-1", "0", "1"} and not (pinned or source.classes):
-        _refuse_signs(source)
+        _refuse_ambiguous_minus_one(source)
     warn(ClassRemark.MINUS_ONE_AS_NO_LABEL)
     return replace(source, parts=[_without_minus_one(part) for part in source.parts])
 
@@ -38,7 +38,7 @@ def _without_minus_one(part: Part) -> Part:
     return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
 
-def _refuse_signs(source: Source) -> None:
+def _refuse_ambiguous_minus_one(source: Source) -> None:
     """Refuse -1 beside 0 and 1, which may be three classes. A part with only -1 is an unlabelled one."""
     for part in source.parts:
         if part.labels.names() > {"-1"}:

@@ -19,8 +19,8 @@ if TYPE_CHECKING:
     from tfprep.converter.history.fingerprint_cache import FingerprintCache
 
 _MOST_LOST = 0.25
-_FEW = 0.1
-"""A source is a different one if it shares less than this fraction of both its samples and the old ones."""
+_LEAST_OVERLAP = 0.1
+"""A source that shares less than this with the old samples, of the smaller set, is another dataset."""
 
 
 def with_locked_shares(options: ConvertOptions, lock: Decisions | None) -> ConvertOptions:
@@ -64,13 +64,13 @@ def _checked_out(
     assert out.stored
     by_picture, by_name = _still_there(out.stored, current, fingerprints)
     is_there = by_picture | by_name
-    if out.source not in ("", history.source) and _are_few(by_picture, current):
+    if out.source not in ("", history.source) and _barely_overlap(by_picture, current):
         is_there = by_picture  # Many sources call their files 0.jpg and 1.jpg.
     is_there = is_there[out.stored.digests != 0]  # Nothing is known of those in a lost shard.
     lost = np.count_nonzero(~is_there)
     if not lost or lost < _MOST_LOST * len(is_there):
         return out
-    is_other = _are_few(is_there, current)
+    is_other = _barely_overlap(is_there, current)
     if history.overwrite:
         return Decisions(out.where) if is_other else out
     outcome = "start afresh, with new splits and class ids" if is_other else "go on without them"
@@ -96,7 +96,7 @@ def _check_lock(
     present = np.count_nonzero(is_there)
     missing = np.count_nonzero(~is_there & (listed.names != 0))
     replaced = min(missing, len(current.digests) - present)
-    if _are_few(is_there, current) or (is_alone and replaced >= _MOST_LOST * len(current.digests)):
+    if _barely_overlap(is_there, current) or (is_alone and replaced >= _MOST_LOST * len(current.digests)):
         raise DataError(
             f"{lock.where} lists {counted(len(is_there), 'sample')}, and the source has {present:,} of them. "
             "Check that this is its source, or add --overwrite to divide the others as new samples."
@@ -114,8 +114,8 @@ def _still_there(
     return by_bytes | np.isin(rows, matches.by_look), np.isin(rows, matches.by_name[is_readable])
 
 
-def _are_few(is_there: NDArray[np.bool_], current: SampleKeys) -> bool:
-    return bool(np.count_nonzero(is_there) < _FEW * min(len(is_there), len(current.digests)))
+def _barely_overlap(is_there: NDArray[np.bool_], current: SampleKeys) -> bool:
+    return bool(np.count_nonzero(is_there) < _LEAST_OVERLAP * min(len(is_there), len(current.digests)))
 
 
 def _by_source_digests(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,7 +12,7 @@ from tfprep.converter.selection import Selection, permutation
 from tfprep.schema.labels import Label
 from tfprep.sources.model import Indices
 
-_Floats = NDArray[np.float64]
+_Doubles: TypeAlias = NDArray[np.float64]
 
 
 def strata_of(samples: Selection, by_label: Mapping[str, Label]) -> Indices:
@@ -79,7 +80,7 @@ def _count_by_class(splits: Indices, strata: Indices, split_count: int) -> Indic
     return counts
 
 
-def _assign_groups(splits: Indices, strata: Indices, leaders: Indices, shares: _Floats, seed: int) -> None:
+def _assign_groups(splits: Indices, strata: Indices, leaders: Indices, shares: _Doubles, seed: int) -> None:
     """Assign the groups of several samples in place: large ones first, where their classes are emptiest."""
     free = np.flatnonzero(splits == UNKNOWN)
     free = free[np.argsort(leaders[free], kind="stable")]
@@ -105,7 +106,7 @@ def _assign_groups(splits: Indices, strata: Indices, leaders: Indices, shares: _
 
 
 def _assign_by_class(
-    splits: Indices, strata: Indices, leaders: Indices, shares: _Floats, seed: int, *, favour_largest: bool
+    splits: Indices, strata: Indices, leaders: Indices, shares: _Doubles, seed: int, *, favour_largest: bool
 ) -> Indices:
     """Return `splits` with the rest assigned, a class at a time. A group counts for its leader's class."""
     free = splits == UNKNOWN
@@ -134,7 +135,7 @@ def _assign_by_class(
     return assigned
 
 
-def _rounded(due: _Floats, owed: _Floats, *, favour_largest: bool) -> Indices:
+def _rounded(due: _Doubles, owed: _Doubles, *, favour_largest: bool) -> Indices:
     """Round each share up or down, keeping the sum. The splits that are owed most round up."""
     whole = np.floor(due + 1e-9).astype(np.int64)
     remainders = due - whole

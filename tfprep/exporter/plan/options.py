@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 
 from tfprep.box_formats import BoxFormat, BoxUnits
-from tfprep.errors import UsageError, require_at_least, require_choice, require_share, some_of
+from tfprep.errors import UsageError, require_at_least, require_choice, require_share, require_within, some_of
 from tfprep.images.normalize import ChannelOrder, Normalization
 from tfprep.images.recipe import Filter, Fit, Recipe, Size
 from tfprep.models.card import ModelTask
@@ -171,7 +171,7 @@ class OutputOptions:
         require_choice("--activation", self.activation, get_args(Activation))
         require_choice("--task", self.task or "classify", get_args(ModelTask))
         require_at_least("--top-k", self.top_k, 1)
-        _require_within("--first-label", self.first_label, 0, _LARGEST_FIRST_LABEL)
+        require_within("--first-label", self.first_label, 0, _LARGEST_FIRST_LABEL)
         if len(set(self.targets)) < len(self.targets) or "" in self.targets:
             raise UsageError(f"--target names {some_of(map(repr, self.targets))}. Give each its own name.")
         if self.own_outputs and (self.asks_for_classifier or self.asked_task):
@@ -249,10 +249,4 @@ class OutputOptions:
 
 
 def check_batch_size(size: int | None) -> None:
-    _require_within("--batch-size", size, 1, _LARGEST_BATCH)
-
-
-def _require_within(flag: str, value: int | None, least: int, most: int) -> None:
-    require_at_least(flag, value, least)
-    if value is not None and value > most:
-        raise UsageError(f"{flag} is {value}. It must be at most {most:,}.")
+    require_within("--batch-size", size, 1, _LARGEST_BATCH)

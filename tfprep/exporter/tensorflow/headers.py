@@ -22,7 +22,7 @@ _ENTRY_BYTES = 12
 _MOST_ENTRIES = 128  # Entries are in order of tag, which puts the orientation among the first twenty.
 
 
-class _Part(NamedTuple):
+class _HeaderPart(NamedTuple):
     """The JPEG segment or PNG chunk at each file's current offset."""
 
     is_wanted: Tensor
@@ -87,8 +87,8 @@ def _big_endian(digits: Tensor, size: int) -> Tensor:
 def _find_jpeg_segment(files: Tensor, is_jpeg: Tensor, marker: int, prefix: bytes) -> Tensor:
     """Return the offset after `prefix` in the first `marker` segment that starts with it, or 0."""
 
-    def read(head: Tensor) -> _Part:
-        return _Part(
+    def read(head: Tensor) -> _HeaderPart:
+        return _HeaderPart(
             is_wanted=head[:, 1].equals(marker) & _equals_bytes(head[:, 4:], prefix),
             is_header=head[:, 0].equals(0xFF) & ~head[:, 1].equals(_JPEG_SCAN),
             size=(2 + _big_endian(head[:, 2:4], 2)).where(~head[:, 1].equals(_JPEG_FILL), 1),
@@ -100,8 +100,8 @@ def _find_jpeg_segment(files: Tensor, is_jpeg: Tensor, marker: int, prefix: byte
 def _find_png_chunk(files: Tensor, is_png: Tensor, name: bytes) -> Tensor:
     """Return the offset of the named chunk's content, or 0 unless it comes before the pixels."""
 
-    def read(head: Tensor) -> _Part:
-        return _Part(
+    def read(head: Tensor) -> _HeaderPart:
+        return _HeaderPart(
             is_wanted=_equals_bytes(head[:, 4:], name),
             is_header=(head[:, 4] > 0) & ~_equals_bytes(head[:, 4:], b"IDAT"),
             size=12 + _big_endian(head[:, :4], 4),
@@ -115,7 +115,7 @@ def _equals_bytes(values: Tensor, expected: bytes) -> Tensor:
 
 
 def _walk(
-    files: Tensor, chosen: Tensor, read: Callable[[Tensor], _Part], *, first: int, head_size: int
+    files: Tensor, chosen: Tensor, read: Callable[[Tensor], _HeaderPart], *, first: int, head_size: int
 ) -> Tensor:
     """Step through the parts of the `chosen` files. Return the offset after the wanted part's head, or 0."""
 

@@ -17,9 +17,9 @@ from tfprep.schema.labels import Classes, Skeleton
 from tfprep.schema.objects import OBJECT_FIELDS, SCORE, Objects
 from tfprep.sources.formats.coco_objects import FILLED_IN
 from tfprep.sources.objects import UNNAMED_CLASS
+from tfprep.text import is_natural_number
 
 _FLAG_FIELDS = {field.name for field in OBJECT_FIELDS if field.kind == "int64"}
-_LONGEST_ID = 18  # In digits. A longer one might not fit an int64.
 
 
 class CocoLayout(BoxLayout):
@@ -76,9 +76,8 @@ class CocoLayout(BoxLayout):
 
     def _image_id(self, folder: str, stated: bytes) -> int:
         """Return the id that the image had in its source, if that is a free number, and else a new one."""
-        is_number = stated.isdigit() and len(stated) <= _LONGEST_ID
         number = self._highest_id + 1
-        if is_number and int(stated) not in self._images[folder]:
+        if is_natural_number(stated) and int(stated) not in self._images[folder]:
             number = int(stated)
         self._highest_id = max(self._highest_id, number)
         return number

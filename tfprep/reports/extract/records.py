@@ -1,6 +1,5 @@
 """Records as the samples that the writers take."""
 
-import re
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 
@@ -14,8 +13,7 @@ from tfprep.images.orientation import UPRIGHT
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.schema.labels import Classes
 from tfprep.sources.record_items import with_outlines
-
-_BINARY = re.compile(rb"[\0-\x08]")
+from tfprep.text import BINARY
 
 
 def describe_records(profiles: Sequence[Profile]) -> SampleDescription:
@@ -113,7 +111,7 @@ def _holding_binary_data(profile: Profile, names: Sequence[str]) -> set[str]:
         with suppress(DataError):  # A bad record is reported when it is extracted.
             sample = Sample(payload, profile)
             for name in undecided:
-                if any(map(_BINARY.search, sample.values(name, "bytes"))):
+                if any(map(BINARY.search, sample.values(name, "bytes"))):
                     binary.add(name)
     return binary
 

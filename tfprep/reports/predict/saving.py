@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.errors import DataError, UsageError
 from tfprep.images.decode import probe
 from tfprep.models.card import Card
@@ -21,7 +22,6 @@ from tfprep.schema.labels import Classes, Label
 from tfprep.schema.objects import SCORE, Objects
 from tfprep.storage.location import PathArg
 
-_SPLIT = "train"
 _ANNOTATIONS_BY_TASK: dict[str | None, list[str]] = {"detect": [Boxes.key], "segment": [SemanticMask.key]}
 
 
@@ -76,7 +76,7 @@ class AnswerSaver:
             sample = self._sample(image, answer, classes)
             if sample is not None:
                 is_empty = False
-                yield _SPLIT, sample
+                yield DEFAULT_SPLIT, sample
         if is_empty:
             raise DataError(
                 f"No image has a class that scores {self._least_score:g} or more, so none was saved. "

@@ -92,7 +92,7 @@ def _spread(entries: Entries, count: int, most_bytes: int) -> NDArray[np.int64]:
 def _real_sizes(items: Items) -> Iterator[tuple[Size, Size]]:
     """Yield each image's size, upright and as stored. One that cannot be read has zeros."""
     from tfprep.images.formats import open_image
-    from tfprep.images.orientation import upright_size
+    from tfprep.images.orientation import turned_size
     from tfprep.images.picture import BadImageError
 
     for data in items.read():
@@ -101,4 +101,4 @@ def _real_sizes(items: Items) -> Iterator[tuple[Size, Size]]:
         except BadImageError:
             yield NO_SIZE, NO_SIZE
         else:
-            yield image.size, upright_size(image.size, image.orientation)
+            yield image.size, turned_size(image.size, image.orientation)

@@ -29,7 +29,7 @@ ANGLE_NAMES = re.compile(
 )
 
 
-class _Keys(NamedTuple):
+class _FieldKeys(NamedTuple):
     scores: tuple[str, ...]
     """By priority: `score`, and then the shortest."""
     angles: tuple[str, ...]
@@ -78,11 +78,11 @@ def angle_error(where: str, form: BoxFormat) -> DataError:
 
 
 @lru_cache(maxsize=256)
-def _keys_among(keys: tuple[str, ...]) -> _Keys:
+def _keys_among(keys: tuple[str, ...]) -> _FieldKeys:
     """Sort out the keys of a box. The boxes of a source nearly all have the same ones."""
     # An XML tag has its namespace in braces before it.
     names = {key: re.sub(r"^\{.*\}|[\W_]", "", key.casefold()) for key in keys}
     scores = [key for key in keys if SCORE_NAMES.fullmatch(names[key])]
     scores.sort(key=lambda key: (names[key] != SCORE, len(key)))
     angles = [key for key in keys if ANGLE_NAMES.fullmatch(names[key])]
-    return _Keys(tuple(scores), tuple(angles))
+    return _FieldKeys(tuple(scores), tuple(angles))

@@ -14,6 +14,8 @@ from tfprep.sources.entries import BoxForm
 from tfprep.sources.figures import fit_inside
 
 _PREFERRED: tuple[BoxFormat, ...] = "xywh", "xyxy", "cxcywh", "yxyx"
+_LEAST_RATIO = 10
+"""The assumed form must fail this many times as often as a form that replaces it."""
 _FEW = 3
 _MANY = 10
 
@@ -44,7 +46,7 @@ def decide_form(form: BoxForm, evidence: BoxEvidence, where: str) -> BoxFormat:
     fitting = [name for name in _PREFERRED if by_size.failures[name] <= by_size.failures[form.assumed]]
     follows_convention = form.has_convention and evidence.in_pixels
     if form.is_unstated and not follows_convention and len(fitting) > 1:
-        # Other numbers are seldom all in the order of corners.
+        # If every box is ordered as corners are, they probably are corners.
         likeliest = "xyxy" if "xyxy" in fitting and not form.has_convention else form.assumed
         raise _undecided(where, f"its boxes could be {' or '.join(fitting)}", likeliest)
     _refuse_strays(readings[form.assumed], evidence, form, where)
@@ -65,7 +67,7 @@ def _one_of(better: Sequence[BoxFormat], form: BoxForm, evidence: BoxEvidence, w
 def _fits_better(test: _Test, name: BoxFormat, form: BoxForm) -> bool:
     """Return whether a form clearly fits where the assumed one does not."""
     failures = test.failures[form.assumed]
-    if not failures or _MANY * test.failures[name] > failures:
+    if not failures or _LEAST_RATIO * test.failures[name] > failures:
         return False
     if test.is_exact:
         return 2 * failures > test.total

@@ -10,12 +10,13 @@ from numpy.lib import format as npy
 from tfprep.dataset.splits import split_of_name
 from tfprep.errors import DataError
 from tfprep.records.identify import identify
-from tfprep.sources.formats.numpy_names import IMAGE_WORDS, LABEL_WORDS, WORD, has_index_word, member_splits
+from tfprep.sources.formats.numpy_names import IMAGE_WORDS, LABEL_WORDS, has_index_word, member_splits
 from tfprep.sources.formats.shared.arrays import Array
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import ARRAY_ENDING
 from tfprep.storage.files import File
 from tfprep.storage.zip import list_zip
+from tfprep.text import WORD
 
 _HEADER_BYTES = 1 << 14
 _FILE_OF_SPLITS = re.compile(r"(?:\w*splits?|indices|idx)\.npz", re.IGNORECASE)

@@ -18,11 +18,12 @@ from tfprep.errors import DataError, some_of
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.storage.tree import child_path
+from tfprep.text import WORD, words_in
 
 IMAGE_WORDS = ("images", "image", "imgs", "img", "x", "data")
 LABEL_WORDS = ("labels", "label", "y", "targets", "target")
 MASK_WORDS = ("masks", "mask", "segmentations", "segmentation", "segs", "seg")
-WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
+
 
 _INDEX_ENDING = re.compile(r"(?:idxs?|^ix|^inds?|index(?:es)?|indices)$")
 _MEMBER_WORDS = {"id", "ids", "rows", "samples", "files", "filenames", "names", "paths", "mask", "masks"}
@@ -198,7 +199,7 @@ def _key(path: str, role_words: Collection[str]) -> str:
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in WORD.findall(name.removesuffix(".npy"))]
+    return list(words_in(name.removesuffix(".npy")))
 
 
 def _without_splits(words: list[str]) -> list[str]:

@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from tfprep.dataset.splits import is_held_out, is_training, same_split
 from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, RowList
-from tfprep.sources.formats.numpy_names import WORD, member_splits
+from tfprep.sources.formats.numpy_names import member_splits
 from tfprep.sources.formats.shared.arrays import Array, ArrayPair
 from tfprep.sources.model import Indices
 from tfprep.sources.opening.listing import Listing
@@ -19,6 +19,7 @@ from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.tables.split_column import SplitFields
 from tfprep.sources.unread import ignoring
 from tfprep.storage.files import File
+from tfprep.text import words_in
 
 
 def stated_splits(listing: Listing, arrays: Sequence[Array], count: int) -> NDArray[np.object_] | None:
@@ -160,7 +161,7 @@ def _holds_ids(array: Array) -> bool:
 
 
 def _name_words(array: Array) -> list[str]:
-    return [word.lower() for word in WORD.findall(name_of(array.name))]
+    return list(words_in(name_of(array.name)))
 
 
 def _rows_of_members(array: Array, images: Array, others: Sequence[Array]) -> Indices | None:

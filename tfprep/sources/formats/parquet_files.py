@@ -161,7 +161,7 @@ class ArrowSheet(Sheet):
     @contextmanager
     def _reader(self) -> Iterator[Any]:
         with self._span.location.open() as stream, self._reporting_damage():
-            window = _Window(stream, self._span)
+            window = _FileWindow(stream, self._span)
             ipc = self._arrow.ipc
             if self._is_parquet:
                 # With a buffer, a row group is read page by page rather than whole.
@@ -184,7 +184,7 @@ class ArrowSheet(Sheet):
             raise DataError(f"{self.where}: it is cut short or damaged ({cause}). Fetch it again.") from error
 
 
-class _Window(io.RawIOBase):
+class _FileWindow(io.RawIOBase):
     """A span of an open file, as a file of its own."""
 
     def __init__(self, stream: BinaryIO, span: Span) -> None:

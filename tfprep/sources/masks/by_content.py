@@ -56,7 +56,7 @@ class PairedFiles:
     """Folders whose files pair by their sizes too, as photos do with depth maps or misnamed masks."""
 
 
-class _Verdict(NamedTuple):
+class _MaskVerdict(NamedTuple):
     """As `PairedFiles`, for one group of sibling folders. A folder is given as its position in the group."""
 
     masks: dict[int, tuple[list[int], str]]
@@ -78,7 +78,7 @@ class _PairFinder:
 
     def run(self) -> PairedFiles:
         paired = PairedFiles(mask_kinds=self._mask_kinds())
-        verdicts: dict[tuple[str, ...], _Verdict] = {}
+        verdicts: dict[tuple[str, ...], _MaskVerdict] = {}
         for folders, first_images in self._sibling_groups():
             names = tuple(map(name_of, folders))
             if names not in verdicts:
@@ -108,8 +108,8 @@ class _PairFinder:
         images = np.flatnonzero(self._listing.is_image[rows.start : rows.stop])
         return list((images[:_NAMES_COMPARED] + rows.start).tolist())
 
-    def _judge(self, names: Sequence[str], first_images: Sequence[list[int]]) -> _Verdict:
-        verdict = _Verdict({}, [], [])
+    def _judge(self, names: Sequence[str], first_images: Sequence[list[int]]) -> _MaskVerdict:
+        verdict = _MaskVerdict({}, [], [])
         are_splits = len(set(splits_of_siblings(names).values())) == len(names)
         if are_splits or self._groups_decoded == _MOST_GROUPS_DECODED:
             return verdict

@@ -81,7 +81,10 @@ def _named_after_others(paths: dict[int, str]) -> list[int]:
 
 
 def _numbered_as_others(tree: Tree, paths: dict[int, str]) -> Iterator[list[int]]:
-    """Yield each kind of files that share a folder and numbers with others: `lesion_1.png`, `scan_1.jpg`."""
+    """For each common pattern of names, yield the files that have a numbered twin in their folder.
+
+    `lesion_1.png` and `scan_1.jpg` are such twins.
+    """
     forms = {image: tuple(_NUMBER.split(name_of(path))) for image, path in paths.items()}
     common = [form for form, _ in Counter(forms.values()).most_common(_MOST_NAME_FORMS)]
     for form in common:

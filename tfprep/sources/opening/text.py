@@ -13,7 +13,7 @@ from contextlib import suppress
 
 from tfprep.errors import DataError
 from tfprep.storage.files import File
-from tfprep.text import byte_size, with_utf8_decoded
+from tfprep.text import LINE_END, byte_size, with_utf8_decoded
 
 MAX_LINE_CHARACTERS = 16 * 10**6
 MAX_TEXT_BYTES = 64 * 10**6
@@ -21,7 +21,6 @@ MAX_TEXT_BYTES = 64 * 10**6
 # Stray characters at the ends of a value: spaces of all kinds, byte order marks, and DOS's end of file.
 _PADDING = " \0\t\r\n\v\f\x1a\xa0\u2002\u2003\u2007\u2009\u200b\u202f\u3000\ufeff"
 _XML_ENCODING = re.compile(rb"""<\?xml[^>]*encoding=["'](?!utf)([\w.-]+)""", re.IGNORECASE)
-_LINE_END = re.compile(r"\r\n?|\n")
 
 
 def trimmed(text: str) -> str:
@@ -39,7 +38,7 @@ def tidied(value: str) -> str:
 
 def text_lines(text: str) -> list[str]:
     """Return the tidied lines, blank ones included."""
-    return [line.strip(_PADDING) for line in _LINE_END.split(composed(text))]
+    return [line.strip(_PADDING) for line in LINE_END.split(composed(text))]
 
 
 def ascii_head(file: File, size: int = 4096) -> bytes:

@@ -53,7 +53,10 @@ class _LeftOut:
         self._samples = SampleIndex(batches, listing)
         self._unannotated = without_annotation(contents.noun)
         self._sample_folders = _sample_folders(listing, batches)
-        self._holding = {"", *(part for folder in self._sample_folders for part in parts_of(folder))}
+        self._folders_with_samples = {
+            "",
+            *(part for folder in self._sample_folders for part in parts_of(folder)),
+        }
         """The folders that have samples somewhere in them."""
 
     def check(self) -> None:
@@ -77,7 +80,7 @@ class _LeftOut:
         by_folder = defaultdict(list)
         for note in self._ledger.notes:
             folder = folder_of(note.file)
-            if not note.lost and folder not in self._holding and folder in tree.folders:
+            if not note.lost and folder not in self._folders_with_samples and folder in tree.folders:
                 by_folder[folder].append(note)
         return by_folder
 
@@ -113,7 +116,7 @@ class _LeftOut:
 
     def _error(self, finding: str, notes: Sequence[Note]) -> DataError:
         folders = dict.fromkeys(folder_of(note.file) for note in notes)
-        needed = self._holding.union(*map(parts_of, _folders_read(self._contents)))
+        needed = self._folders_with_samples.union(*map(parts_of, _folders_read(self._contents)))
         patterns = [_pattern(folder, needed) for folder in folders]
         return DataError(
             f"{self._listing}: {finding}. {why_rejected(notes)} "

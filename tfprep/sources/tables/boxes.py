@@ -76,12 +76,12 @@ class BoxColumns:
         try:
             if self.nested is not None:
                 for fields in self.objects(row):
-                    corners = _to_corners(_nested_numbers(fields), self.form.assumed)
+                    corners = _to_xyxy(_nested_numbers(fields), self.form.assumed)
                     objects.add(_nested_label(fields), corners, **_object_fields(fields))
             if not any(cells):
                 return objects
             names = [table.names[column] for column in self.numbers] if table.names else CORNER_FIELDS
-            corners = _to_corners(list(map(coordinate, cells, names)), self.form.assumed)
+            corners = _to_xyxy(list(map(coordinate, cells, names)), self.form.assumed)
         except AnnotationError as error:
             raise DataError(f"{table.at(row)}: {error}. Correct the row, or remove it.") from error
         for column in self.numbers:
@@ -181,7 +181,8 @@ def _nested_label(fields: Mapping[str, Any]) -> str:
     return text
 
 
-def _to_corners(numbers: Sequence[float], form: BoxFormat) -> Corners:
+def _to_xyxy(numbers: Sequence[float], form: BoxFormat) -> Corners:
+    """Convert one box, with x first. For each row of a table, `to_corners` would be too slow."""
     x, y, third, fourth = numbers
     if form == "cxcywh":
         return x - third / 2, y - fourth / 2, x + third / 2, y + fourth / 2

@@ -18,7 +18,7 @@ _OPEN_DOCUMENT_TAG = re.compile(rb"<table:(table|table-row|(?:covered-)?table-ce
 _REPEATS = re.compile(rb"""-repeated=["'](\d{1,12})""")
 
 
-class _Extent(NamedTuple):
+class _SheetExtent(NamedTuple):
     rows: int
     columns: int
     filled: int
@@ -50,13 +50,13 @@ def _whole_tags(member: IO[bytes]) -> Iterator[bytes]:
         yield whole + b">"
 
 
-def _excel_extent(pieces: Iterable[bytes]) -> _Extent:
+def _excel_extent(pieces: Iterable[bytes]) -> _SheetExtent:
     rows = columns = filled = 0
     for cells in filter(None, map(_EXCEL_CELL.findall, pieces)):
         rows = max(rows, int(cells[-1][1]))
         columns = max(columns, *map(_column_number, {letters for letters, _ in cells}))
         filled += len(cells)
-    return _Extent(rows, columns, filled)
+    return _SheetExtent(rows, columns, filled)
 
 
 def _column_number(letters: bytes) -> int:
@@ -66,7 +66,7 @@ def _column_number(letters: bytes) -> int:
     return number
 
 
-def _open_document_extent(pieces: Iterable[bytes]) -> _Extent:
+def _open_document_extent(pieces: Iterable[bytes]) -> _SheetExtent:
     """Measure the sheets by counting. Cells have no addresses, and a row or cell may be repeated."""
     rows = columns = filled = row = column = 0
     for piece in pieces:
@@ -84,4 +84,4 @@ def _open_document_extent(pieces: Iterable[bytes]) -> _Extent:
                     rows = max(rows, row)
                     columns = max(columns, column)
                     filled += 1
-    return _Extent(rows, columns, filled)
+    return _SheetExtent(rows, columns, filled)

@@ -11,8 +11,8 @@ from itertools import chain
 from tfprep.box_formats import MOST_FRACTION
 from tfprep.sources.tables.cells import boolean_of, is_missing, number_of
 from tfprep.sources.tables.sheet import Table, is_number, plain
+from tfprep.text import words_in
 
-_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+")
 _SHAPE_NAME = re.compile("box|bound|rect|geometr|polygon|outline|contour|point|vertices|corner|coord|quad")
 _OTHER_QUANTITY = re.compile(
     "lat|lon|lng|latitude|longitude|geo|gps|utm|colou?rs?|rgba|cmyk|emb|embeddings?|features?|vectors?|votes"
@@ -89,7 +89,7 @@ def holds_shapes(table: Table, column: int) -> bool:
 
 def coordinate_columns(table: Table, columns: Iterable[int]) -> list[int]:
     """Return the columns that give two or more points on the image, or a point and an extent."""
-    by_words = {_words(table.name(column)): column for column in columns}
+    by_words = {words_in(table.name(column)): column for column in columns}
     found: set[int] = set()
     for words, column in by_words.items():
         for place, word in enumerate(words):
@@ -159,8 +159,4 @@ def _differing_at(by_words: dict[tuple[str, ...], int], words: tuple[str, ...], 
 
 
 def _is_other_quantity(table: Table, column: int) -> bool:
-    return any(map(_OTHER_QUANTITY.fullmatch, _words(table.name(column))))
-
-
-def _words(name: str) -> tuple[str, ...]:
-    return tuple(word.lower() for word in _WORD.findall(name))
+    return any(map(_OTHER_QUANTITY.fullmatch, words_in(table.name(column))))

@@ -19,8 +19,8 @@ from tfprep.sources.opening.names import folder_of
 from tfprep.sources.opening.text import MAX_TEXT_BYTES, ascii_head, decoded_document, tidied, trimmed
 from tfprep.storage.files import Files
 from tfprep.storage.strings import Strings
+from tfprep.text import BINARY
 
-_CONTROL = re.compile(rb"[\0-\x08]")
 _SNIFFED = 32
 
 
@@ -57,7 +57,7 @@ def text_of(listing: Listing, path: str, data: bytes | OSError) -> str:
     try:
         return decoded_document(data, listing.where(path), listing.options.text_encoding)
     except DataError as error:
-        if _CONTROL.search(data):
+        if BINARY.search(data):
             raise AnnotationError("it is not text") from error
         raise
 
