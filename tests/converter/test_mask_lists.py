@@ -2,6 +2,7 @@
 
 import io
 import random
+import shutil
 
 import numpy as np
 import pytest
@@ -80,6 +81,7 @@ def test_each_folder_follows_its_own_list(convert, layout):
         (CATS_FIRST, (0, 128, 255), DOGS_FIRST, (0, 128)),
         (CATS_FIRST, (0, 1, 2), "background\ndog", (0, 255)),
         (CATS_FIRST, (0, 1, 2), "_background_\nDog\nCat", (0, 1)),
+        ("background\ncat\ndog", (0, 128, 255), "background\ndog", (0, 255)),
         (CATS_FIRST, (0, 1, 2), "dog:200,0,0", (BLACK, RED)),
         ("cat:200,0,0\ndog:0,0,200", (BLACK, RED, BLUE), "dog:200,0,0\ncat:0,0,200", (BLACK, RED)),
         ("0: background\n100: cat\n200: dog", (0, 100, 200), "0: background\n100: dog", (0, 100)),
@@ -95,6 +97,32 @@ def test_lists_of_any_kind_are_joined_by_name(convert, train, train_values, val,
     classes, names = convert(folder("train", train, *train_values) | folder("val", val, *val_values))
     assert classes == names["train0"] == ["background", "cat", "dog"]
     assert names["val0"] == ["background", "dog"]
+
+
+@pytest.mark.parametrize("longer", [(0, 1, 2), (0, 128, 255)])
+@pytest.mark.parametrize("shorter", [(0, 255), (0, 85), (0, 1)])
+def test_a_list_that_starts_another_still_explains_its_own_masks(convert, longer, shorter):
+    _, names = convert(folder("train", CATS_FIRST, *longer) | folder("val", "background\ncat", *shorter))
+    assert (names["train0"], names["val0"]) == (["background", "cat", "dog"], ["background", "cat"])
+
+
+@pytest.mark.parametrize(("values", "meant"), [((0, 1, 2), "dog cat"), ((BLACK, RED, BLUE), "cat dog")])
+def test_a_list_below_a_label_map_gives_the_ids_and_the_map_the_colours(convert, values, meant):
+    label_map = {"labelmap.txt": "background:0,0,0\ncat:200,0,0\ndog:0,0,200"}
+    _, names = convert(label_map | folder("train", "", *values) | folder("val", DOGS_FIRST, *values))
+    assert (names["train0"][1:], names["val0"][1:]) == (["cat", "dog"], meant.split())
+
+
+@pytest.mark.parametrize("as_files", [False, True])
+def test_tars_follow_the_list_in_their_folder(tmp_path, as_files):
+    tars = {}
+    for seed, (split, text) in enumerate({"train": CATS_FIRST, "val": DOGS_FIRST}.items()):
+        members = write(tmp_path / split, {"0.jpg": photo(seed), "0.mask.png": png(bands(0, 1, 2))})
+        home = write(tmp_path / "source" / split, {"classnames.txt": text})
+        tars[split] = shutil.make_archive(home / "shard-0000", "tar", members)
+    result = tfprep.convert(tars if as_files else tmp_path / "source", tmp_path / "out", format="webdataset")
+    [sample] = tfprep.samples(result, split="val")
+    assert ids_in_order(sample["mask"]) == [0, 2, 1]
 
 
 @pytest.mark.parametrize("seed", range(8))
@@ -122,12 +150,14 @@ def test_arrays_follow_the_list_in_their_folder(tmp_path):
     assert ids_in_order(sample["mask"]) == [0, 2, 1]
 
 
-@pytest.mark.parametrize("given", [["dog", "cat"], ["_background_", "dog", "cat"]])
+@pytest.mark.parametrize(
+    "given", [["dog", "cat"], ["_background_", "dog", "cat"], ["Background", "Dog", "Cat"]]
+)
 def test_the_flag_orders_the_joined_classes(convert, given):
     files = folder("train", "cat\ndog", 0, 1, 2) | folder("val", "dog\ncat", 0, 1, 2)
     classes, names = convert(files, classes=given)
-    assert classes[1:] == names["val0"][1:] == ["dog", "cat"]
-    assert names["train0"][1:] == ["cat", "dog"]
+    assert classes[1:] == names["val0"][1:] == given[-2:]
+    assert names["train0"][1:] == [given[-1], given[-2]]
 
 
 def test_a_flag_that_moves_one_class_and_lacks_another_renames_neither(convert):

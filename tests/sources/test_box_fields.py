@@ -71,6 +71,15 @@ every_layout = pytest.mark.parametrize(
 
 
 @every_layout
+def test_scores_may_be_percentages_or_all_minus_1(tmp_path, layout):
+    files = images(2) | layout("confidence", [90, 20])
+    with pytest.raises(DataError, match="--min-score 50"):
+        read_files(tmp_path / "a", files)
+    assert boxes(tmp_path / "a", files, min_score=50) == [[BOX], []]
+    assert boxes(tmp_path / "b", images(2) | layout("score", [-1, -1])) == [[BOX], [BOX]]
+
+
+@every_layout
 def test_a_score_of_0_drops_its_box_unless_no_box_has_another(tmp_path, layout):
     assert boxes(tmp_path / "a", images(2) | layout("score", [0.9, 0]), min_score=0.5) == [[BOX], []]
     assert boxes(tmp_path / "b", images(2) | layout("score", [0, 0])) == [[BOX], [BOX]]

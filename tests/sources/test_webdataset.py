@@ -48,7 +48,7 @@ def test_tars_follow_the_class_list_in_their_own_folder(tmp_path):
 def test_a_class_list_names_ids_from_0_and_must_name_them_all(tmp_path):
     root = written(tmp_path / "set/%04d.tar", [{"cls": 2}, {"cls": b"NA"}])
     assert list(read(tmp_path, write(root, {"classnames.txt": "10\n3\n4"})).classes) == ["10", "3", "4"]
-    with pytest.raises(DataError, match="not among the ids 0 to 1"):
+    with pytest.raises(DataError, match="names the ids 0 to 1, but a label is 2"):
         read(tmp_path, write(root, {"classnames.txt": "cat\ndog"}))
 
 

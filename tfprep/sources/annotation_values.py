@@ -89,10 +89,11 @@ def optional_number(value: object) -> float | None:
         return None
 
 
-def predictions_error(where: str) -> DataError:
+def predictions_error(where: str, highest_score: float = 1) -> DataError:
+    example = 0.5 if highest_score <= 1 else 50
     return DataError(
         f"{where}: its annotations have scores, so they are a model's predictions. "
-        "Say which to keep as the truth, as in --min-score 0.5."
+        f"Say which to keep as the truth, as in --min-score {example}."
     )
 
 

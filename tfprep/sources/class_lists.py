@@ -1,98 +1,70 @@
-"""Names the class ids of tables and containers by the lists beside them, such as `train/classes.txt`."""
+"""Names the sources' class ids by the lists that their parts have. Lists that differ are joined by name."""
 
-from collections.abc import Collection, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
-from typing import NamedTuple
 
 from tfprep.dataset.splits import is_held_out
 from tfprep.errors import DataError, some_of
-from tfprep.sources.entries import Contents, Entries
-from tfprep.sources.formats.shared.containers import with_class_names
 from tfprep.sources.joined_classes import JoinedClasses
-from tfprep.sources.mask_names import parse_mask_names
-from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import nearest_above
-from tfprep.sources.opening.text import text_lines
-from tfprep.sources.tables.cells import is_missing, whole_number
-from tfprep.storage.files import File
+from tfprep.sources.labels import renumbered_part
+from tfprep.sources.model import IdList, Part, Source
+from tfprep.sources.unread import ignoring
 
 
-class _NumberedFile(NamedTuple):
-    """A file whose labels are ids, and the class list nearest to it."""
+def with_listed_classes(sources: Sequence[Source]) -> list[Source]:
+    """Return the sources with the classes that their lists name.
 
-    path: str
-    ids: Collection[int]
-    class_list: File
-
-
-def with_listed_classes(listing: Listing, contents: Contents, files: Sequence[File]) -> Contents:
-    """Return the contents with the classes that these lists name. Lists that differ are joined by name.
-
-    Contents whose labels are not ids from 0 stay as they are. Raises `DataError` if lists differ and the ids
-    cannot be matched to them.
+    Where all lists are the same, ids that may count from 1 stay bare numbers. Where they differ, that would
+    mix classes up, so a part that has no list, or an id beyond it, raises `DataError`.
     """
-    numbered = _numbered_files(contents, files)
-    lists = {file.class_list: _names_in(listing, file.class_list) for file in numbered}
-    names_of = {file.path: lists[file.class_list] for file in numbered}
-    misfits = [file.path for file in numbered if max(file.ids, default=-1) >= len(names_of[file.path])]
-    named = replace(contents, used=[*contents.used, *lists])
-    if len(set(lists.values())) > 1:
-        if misfits:
-            raise _no_list_fits(listing, lists, misfits[0])
-        joined = JoinedClasses(lists.values())
-        entries = [_renumbered(batch, names_of.get(batch.file, ()), joined) for batch in contents.entries]
-        return replace(named, entries=entries, classes=joined.names)
-    names = next(iter(lists.values()), ())
-    if names and contents.ids_start_at_0:
-        return with_class_names(named, names, listing.where(numbered[0].class_list.path))
-    counts_from_0 = any(0 in file.ids for file in numbered)
-    if misfits or not counts_from_0 or all(map(str.isdecimal, names)):
-        return contents
-    return replace(named, classes=list(names))
+    listed = [part for source in sources for part in source.parts if part.id_list]
+    all_names = {part.id_list.names for part in listed if part.id_list}
+    all_names.update(tuple(source.classes) for source in sources if source.names_its_ids)
+    uses_0 = any("0" in part.labels.names() for part in listed)
+    return [_named(source, must_join=len(all_names) > 1, uses_0=uses_0) for source in sources]
 
 
-def _numbered_files(contents: Contents, lists: Sequence[File]) -> list[_NumberedFile]:
-    """Return the labelled files, train first. Empty if any has labels that are no ids, or no class list."""
-    by_folder = {file.folder: file for file in lists}
-    numbered = []
-    for entries in sorted(contents.entries, key=lambda entries: is_held_out(entries.split)):
-        if not any(entries.labels.sets):
+def _named(source: Source, *, must_join: bool, uses_0: bool) -> Source:
+    train_first = sorted(source.parts, key=lambda part: is_held_out(part.split))
+    lists = list(dict.fromkeys(part.id_list for part in train_first if part.id_list))
+    if not lists:
+        return source
+    part_lists = [_list_of(part, lists) for part in source.parts]
+    for part, id_list in zip(source.parts, part_lists, strict=True):
+        highest = max(map(int, part.labels.names()), default=0)
+        if highest < len(id_list.names):
             continue
-        ids = _ids_in(entries)
-        class_list = nearest_above(entries.file, by_folder)
-        if ids is None or class_list is None:
-            return []
-        numbered.append(_NumberedFile(entries.file, ids, class_list))
-    return numbered
+        if must_join or id_list.is_from_0:
+            raise _unnamed_id(id_list, highest, lists)
+        return source
+    are_one_hot = bool(source.classes)
+    are_usable = (uses_0 or are_one_hot) and not all(map(str.isdecimal, lists[0].names))
+    if not (must_join or lists[0].is_from_0 or are_usable):
+        return source
+    joined = JoinedClasses(id_list.names for id_list in lists)
+    parts = []
+    for part, id_list in zip(source.parts, part_lists, strict=True):
+        parts.append(renumbered_part(part, joined.new_labels(id_list.names)))
+    return replace(source, parts=parts, classes=joined.names)
 
 
-def _no_list_fits(listing: Listing, lists: Collection[File], path: str) -> DataError:
+def _list_of(part: Part, lists: Sequence[IdList]) -> IdList:
+    """Return a part's own list, or else the one that all the others have."""
+    if part.id_list:
+        return part.id_list
+    if any(part.labels.sets) and len({id_list.names for id_list in lists}) > 1:
+        origins = some_of((id_list.origin for id_list in lists), 2)
+        raise DataError(
+            f"{origins} list different classes, and nothing says which one {part.labels.origins[0]} follows. "
+            "Copy that list to its folder."
+        )
+    return lists[0]
+
+
+def _unnamed_id(id_list: IdList, label: int, lists: Sequence[IdList]) -> DataError:
+    flags = ignoring(other.path for other in lists if other.path)
+    without = f" To convert without names, give {flags}." if flags else ""
     return DataError(
-        f"{listing}: {some_of(file.path for file in lists)} list different classes, and none of them "
-        f"names all the ids in {path}, from 0. Correct the lists, or pass over them with --ignore."
+        f"{id_list.origin}: it names the ids 0 to {len(id_list.names) - 1}, but a label is {label}. "
+        f"Correct the label, or the list of names.{without}"
     )
-
-
-def _names_in(listing: Listing, file: File) -> tuple[str, ...]:
-    return parse_mask_names(text_lines(listing.read_text(file)), listing.where(file.path)).names
-
-
-def _ids_in(entries: Entries) -> list[int] | None:
-    """Return the class ids of some entries, or None if they have other labels."""
-    ids = []
-    for label in entries.labels.names():
-        number = whole_number(label)
-        if number:
-            ids.append(int(number))
-        elif not is_missing(label):
-            return None
-    return ids
-
-
-def _renumbered(entries: Entries, names: Sequence[str], joined: JoinedClasses) -> Entries:
-    """Replace each id in `names` by the id that its class has in `joined`."""
-    by_id = joined.new_labels(names)
-    new = {label: by_id.get(whole_number(label) or "", label) for label in entries.labels.names()}
-    sets = [tuple(sorted(map(new.__getitem__, labels))) for labels in entries.labels.sets]
-    objects = entries.objects.renamed(new) if entries.objects else None
-    return replace(entries, labels=replace(entries.labels, sets=sets), objects=objects)

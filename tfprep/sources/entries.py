@@ -137,10 +137,8 @@ class Entries(SampleColumns):
 
     images: Items | ImageNames | Sidecars
     """The images themselves, or what names them. The join replaces names by images."""
-    file: str = ""
-    """The path of the file that holds the entries, if one does."""
     rows: Indices | None = None
-    """Each entry's row in that file."""
+    """Each entry's row in `file`."""
     split: str | None = None
     """The split that the entries' file or folder is named for."""
     splits: NDArray[np.object_] | None = None
@@ -265,8 +263,6 @@ class Contents:
     classes: Sequence[str] = ()
     numbered: bool | None = False
     """As in `Source`. None means that the labels are ids if they are all whole numbers."""
-    ids_start_at_0: bool = False
-    """Whether the format's convention says so. A class list must then name every id."""
     labelled_by_paths: bool = False
     """Whether the entries take their labels from `--label-pattern`, or else from class folders."""
     lacks_annotations: bool = False
@@ -275,7 +271,7 @@ class Contents:
     skeleton: Skeleton | None = None
     source_ids: Mapping[str, int] = field(default_factory=dict)
     mask_lists: Mapping[str, MaskNames] = field(default_factory=dict)
-    """The lists of the classes in masks, by the folder that each is in."""
+    """The lists of the classes in masks, by their folders, where the format has its own way to find them."""
 
 
 class EntriesBuilder:

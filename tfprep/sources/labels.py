@@ -64,8 +64,7 @@ def with_class_ids(source: Source, listing: Listing) -> Source:
     allows_words = not source.all_objects() and all(map(is_missing, words))
     if ids and (not words or allows_words):
         spellings = {label: (ids[label],) if label in ids else () for label in labels}
-        numbered = replace(_respelled(source, spellings), numbered=True)
-        return _with_id_names(numbered, listing, set(map(int, ids.values())))
+        return replace(_respelled(source, spellings), numbered=True)
     if 0 < len(words) < len(labels) / 2:
         warn(SourceRemark.NUMBERS_AS_NAMES, where=listing, words=some_of(map(repr, words), 3))
     if not options.label_column:
@@ -98,16 +97,12 @@ def with_one_spelling(source: Source) -> Source:
 def renumbered(source: Source, joined: JoinedClasses) -> Source:
     """Replace each id of a source by the one that its class has among the joined classes."""
     new_ids = joined.new_labels(source.classes)
-    spellings = {label: (new_ids.get(label, label),) for label in _labels_in(source)}
-    return replace(_respelled(source, spellings), classes=joined.names)
+    parts = [renumbered_part(part, new_ids) for part in source.parts]
+    return replace(source, parts=parts, classes=joined.names)
 
 
-def _with_id_names(source: Source, listing: Listing, ids: set[int]) -> Source:
-    if source.classes or source.format != "table":  # The containers have their own places for names.
-        return source
-    from tfprep.sources.id_names import find_id_names
-
-    return replace(source, classes=list(find_id_names(listing, source, ids)))
+def renumbered_part(part: Part, new_ids: Mapping[str, str]) -> Part:
+    return _respelled_part(part, {label: (new_ids.get(label, label),) for label in part.labels.names()})
 
 
 def _labels_in(source: Source) -> list[str]:
@@ -117,19 +112,18 @@ def _labels_in(source: Source) -> list[str]:
 
 
 def _respelled(source: Source, spellings: Mapping[str, Sequence[str]]) -> Source:
+    return replace(source, parts=[_respelled_part(part, spellings) for part in source.parts])
+
+
+def _respelled_part(part: Part, spellings: Mapping[str, Sequence[str]]) -> Part:
     """Replace each label by its `spellings`: any number of labels, but exactly one for an object."""
-
-    def respelled_set(names: Sequence[str]) -> tuple[str, ...]:
-        return tuple(sorted({new for old in names for new in spellings[old]}))
-
-    def respelled(part: Part) -> Part:
-        sets = [respelled_set(names) for names in part.labels.sets]
-        objects = part.objects
-        if objects:
-            objects = objects.renamed({old: new[0] for old, new in spellings.items()})
-        return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
-
-    return replace(source, parts=list(map(respelled, source.parts)))
+    sets = []
+    for names in part.labels.sets:
+        sets.append(tuple(sorted({new for old in names for new in spellings[old]})))
+    objects = part.objects
+    if objects:
+        objects = objects.renamed({old: new[0] for old, new in spellings.items()})
+    return replace(part, labels=replace(part.labels, sets=sets), objects=objects)
 
 
 def _refuse_fractions(listing: Listing, labels: Sequence[str], source: Source) -> None:

@@ -10,26 +10,65 @@ import numpy as np
 
 from tfprep.dataset.splits import parts_of
 from tfprep.errors import DataError
-from tfprep.sources.entries import Contents
+from tfprep.schema.annotations.masks import IGNORE
+from tfprep.schema.labels import is_background
+from tfprep.sources.class_list_files import (
+    ID_MAP,
+    ListFile,
+    list_beside,
+    list_inside,
+    read_json_map,
+    read_text_list,
+)
+from tfprep.sources.joined_classes import JoinedClasses
+from tfprep.sources.ledger import Ledger
 from tfprep.sources.mask_names import parse_mask_names
-from tfprep.sources.model import MaskNames, Part
+from tfprep.sources.model import MaskNames, Part, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import CLASS_LIST_FILES, is_named_as_class_list, nearest_above
-from tfprep.sources.opening.text import text_lines
 from tfprep.storage.files import File
 
 _LABEL_MAP_FILE = re.compile("labelmap|colors|class_dict", re.IGNORECASE)
 
 
-def with_found_lists(listing: Listing, contents: Contents, mask_folders: Collection[str] = ()) -> Contents:
-    """Return the contents with the listing's class lists or label maps, if it has any."""
-    files = _lists_above(listing, mask_folders) or _lists_near_the_top(listing)
-    lists = {file.folder: _read_list(listing, file) for file in files}
-    return replace(contents, mask_lists=lists, used=[*contents.used, *files])
+def find_mask_lists(
+    listing: Listing, mask_folders: Collection[str]
+) -> tuple[dict[str, MaskNames], list[File]]:
+    """Return the listing's class lists and label maps by their folders, and the files that were read."""
+    if listing.is_single_file:
+        return {}, []
+    id_maps = listing.shallow(re.escape(ID_MAP), 1)
+    files = _lists_above(listing, mask_folders) or id_maps or _lists_near_the_top(listing)
+    lists = {file.folder: _read_list(listing, list_inside(listing, file)) for file in files}
+    for file in files:
+        label_map = _label_map_above(listing, file) if lists[file.folder].is_plain else None
+        if label_map:
+            colours = _read_list(listing, list_inside(listing, label_map))
+            lists[file.folder] = _with_colours(lists[file.folder], colours)
+            files = [*files, label_map]
+    return lists, files
 
 
-def with_mask_lists(parts: Sequence[Part], by_folder: Mapping[str, MaskNames]) -> list[Part]:
-    """Give each part the list of its masks. A part whose masks follow different lists is divided."""
+def with_mask_lists(
+    listing: Listing, source: Source, known: Mapping[str, MaskNames], ledger: Ledger
+) -> Source:
+    """Give each part the list of its masks. `known` are those that the format found, by their folders."""
+    by_folder = known if source.format == "masks" else _lists_of_containers(listing, source, ledger)
+    return replace(source, parts=_divided_by_list(source.parts, by_folder)) if by_folder else source
+
+
+def _lists_of_containers(listing: Listing, source: Source, ledger: Ledger) -> Mapping[str, MaskNames]:
+    by_folder, files = find_mask_lists(listing, {part.folder for part in source.parts})
+    for file in files:
+        ledger.store(file)
+    if by_folder:
+        return by_folder
+    beside = list_beside(listing, also_for_archives=source.format == "webdataset")
+    return {"": _read_list(listing, beside)} if beside else {}
+
+
+def _divided_by_list(parts: Sequence[Part], by_folder: Mapping[str, MaskNames]) -> list[Part]:
+    """Give each part its list. A part whose masks follow different lists is divided."""
     lists: list[MaskNames] = []
     positions = {}
     for folder, names in by_folder.items():
@@ -58,17 +97,46 @@ def _rows_by_list(part: Part, positions: Mapping[str, int]) -> dict[int | None, 
     return rows
 
 
-def _read_list(listing: Listing, file: File) -> MaskNames:
-    where = listing.where(file.path)
-    names = parse_mask_names(text_lines(listing.read_text(file)), where)
+def _read_list(listing: Listing, found: ListFile) -> MaskNames:
+    if found.is_json:
+        lines = [f"{number}: {name}" for number, name in read_json_map(listing, found).items()]
+        if not lines:
+            raise DataError(f'{found.where}: it is not JSON such as {{"0": "road"}}. Correct the file.')
+        return parse_mask_names(lines, found.where)
+    names = read_text_list(listing, found)
     if not names.names:
-        raise DataError(f"{where}: this file names no classes. Write one a line, or remove the file.")
+        raise DataError(f"{found.where}: this file names no classes. Write one a line, or remove the file.")
     return names
+
+
+def _label_map_above(listing: Listing, inner: File) -> File | None:
+    """Return the nearest label map in the folders above a list."""
+    if not inner.folder:
+        return None
+    maps = {file.folder: file for file in _list_files(listing) if _LABEL_MAP_FILE.search(file.name)}
+    return nearest_above(inner.folder, maps)
+
+
+def _with_colours(names: MaskNames, label_map: MaskNames) -> MaskNames:
+    """Give the classes of a list the colours that a label map has for them. The list keeps its order."""
+    if not label_map.colours:
+        return names
+    own = names.names
+    if is_background(label_map.names[0]) and not any(map(is_background, own)):
+        own = (label_map.names[0], *own)
+    joined = JoinedClasses([own, label_map.names])
+    new_ids = dict(enumerate(joined.ids(label_map.names))) | {IGNORE: IGNORE}
+    colours = {colour: new_ids[number] for colour, number in label_map.colours.items()}
+    return MaskNames(tuple(joined.names), colours, names.origin)
+
+
+def _list_files(listing: Listing) -> list[File]:
+    return [file for file in listing.ending(r"\.(?:txt|csv)") if is_named_as_class_list(file.name)]
 
 
 def _lists_above(listing: Listing, mask_folders: Collection[str]) -> list[File]:
     """Return the list that applies to each folder of masks. Empty if only the top folder has one."""
-    lists = [file for file in listing.ending(r"\.(?:txt|csv)") if is_named_as_class_list(file.name)]
+    lists = _list_files(listing)
     chosen = {}
     for folder in sorted(mask_folders):
         above = {"", *parts_of(folder)}
@@ -80,10 +148,9 @@ def _lists_above(listing: Listing, mask_folders: Collection[str]) -> list[File]:
     return files if any(file.folder for file in files) else []
 
 
-def _precedence(file: File) -> tuple[bool, bool, int, int]:
-    """Prefer a label map, and then the innermost list. A labels.txt comes last, since it may be anything."""
-    is_label_map = bool(_LABEL_MAP_FILE.search(file.name))
-    return not is_label_map, file.name.lower() == "labels.txt", -_depth(file), _rank(file)
+def _precedence(file: File) -> tuple[bool, int, int]:
+    """Prefer the innermost list. A labels.txt comes last, since it may be anything."""
+    return file.name.lower() == "labels.txt", -_depth(file), _rank(file)
 
 
 def _lists_near_the_top(listing: Listing) -> list[File]:

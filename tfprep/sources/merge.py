@@ -143,7 +143,7 @@ def _without_repeats(sources: Sequence[tuple[Location, Source]]) -> list[tuple[L
 def _with_joined_classes(located: list[tuple[Location, Source]]) -> list[tuple[Location, Source]]:
     """Give sources that each name their own ids one list of classes. The first source keeps its ids."""
     labelled = [source for _, source in located if _is_labelled(source)]
-    if not all(source.numbered and _names_its_ids(source) and not _is_records(source) for source in labelled):
+    if not all(source.names_its_ids and not _is_records(source) for source in labelled):
         return located
     if Classes.agreed(Classes(tuple(source.classes)) for source in labelled) is not None:
         return located
@@ -159,7 +159,7 @@ def _with_joined_classes(located: list[tuple[Location, Source]]) -> list[tuple[L
 
 def _classes(sources: Sequence[tuple[Location, Source]], numbered: bool) -> list[str]:
     if not numbered:
-        named = [place for place, source in sources if source.numbered and _names_its_ids(source)]
+        named = [place for place, source in sources if source.names_its_ids]
         if named:
             raise DataError(
                 f"{named[0]} numbers its classes, and another source names them. Convert them apart."
@@ -173,10 +173,6 @@ def _classes(sources: Sequence[tuple[Location, Source]], numbered: bool) -> list
             "Convert them apart."
         )
     return longest
-
-
-def _names_its_ids(source: Source) -> bool:
-    return any(name != str(number) for number, name in enumerate(source.classes))
 
 
 def _sharing_images(sources: Sequence[Source]) -> list[list[int]]:

@@ -8,7 +8,7 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar, cast
+from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeAlias, TypeVar, cast
 
 import numpy as np
 from numpy.typing import NDArray
@@ -148,6 +148,17 @@ class MaskNames:
         return not (self.colours or self.values)
 
 
+class IdList(NamedTuple):
+    """The names of class ids, from a file near the labels."""
+
+    names: tuple[str, ...]
+    origin: str
+    is_from_0: bool
+    """Whether its ids surely count from 0. Bare names may also be those of the ids from 1."""
+    path: str = ""
+    """What to give `--ignore` to pass over it."""
+
+
 @dataclass(frozen=True)
 class Origin:
     """The directory that some records are copied from, with its metadata."""
@@ -183,6 +194,8 @@ class RecordFacts:
 class SampleColumns:
     """What a source says of some samples, apart from their images."""
 
+    file: str = ""
+    """The path of the file that describes the samples, if one does."""
     labels: Labels
     """With objects: the distinct names of each sample's objects."""
     objects: ObjectLists | None = None
@@ -223,10 +236,17 @@ class Part(SampleColumns):
     items: Items
     origin: Origin | None = None
     """Set for payloads. `take` leaves it out, since only merging needs it."""
+    id_list: IdList | None = None
     mask_lists: Sequence[MaskNames] = ()
     """The list of the classes in these masks, or all the source's lists if none is in their folders."""
     mask_legend: MaskLegend | None = None
     """Set once the masks have been read, and the samples labelled by them."""
+
+    @property
+    def folder(self) -> str:
+        """The folder of the file that describes or holds the samples."""
+        path = self.file or self.items.take(np.zeros(1, np.int64)).names()[0]
+        return path.rpartition("/")[0]
 
     def take(self, indices: Indices) -> Self:
         return replace(super().take(indices), items=self.items.take(indices), origin=None)
@@ -261,6 +281,11 @@ class Source:
     def has_masks(self) -> bool:
         """Whether some samples come with a semantic mask."""
         return any(part.masks is not None for part in self.parts)
+
+    @property
+    def names_its_ids(self) -> bool:
+        """Whether the labels are ids, and `classes` has more than their digits."""
+        return self.numbered and any(name != str(number) for number, name in enumerate(self.classes))
 
     def all_objects(self) -> list[Objects]:
         """Return the objects of each part that has them."""

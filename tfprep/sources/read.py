@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import cast
 
 from tfprep.dataset.splits import checked_split
 from tfprep.errors import DataError, UsageError, some_of
@@ -14,7 +15,6 @@ from tfprep.sources.merge import merge
 from tfprep.sources.model import PixelRows, Source
 from tfprep.sources.opening.inputs import Inputs, is_pattern
 from tfprep.sources.opening.listing import Listing, open_listing
-from tfprep.sources.opening.names import ID_LIST_ENDING
 from tfprep.sources.options import FORMATS, SHARD_ENDINGS, Format, SourceOptions
 from tfprep.sources.splits.arguments import with_argument_splits
 from tfprep.storage.location import Location
@@ -40,6 +40,10 @@ def read_source(
         listing = open_listing(location, options, inputs, may_be_pattern=may_be_pattern)
         sources.append(_read_listing(replace(listing, is_only_source=len(locations) == 1, split=split)))
     sources = with_argument_splits(sources, locations, splits)
+    if any(part.id_list for source in sources for part in source.parts):
+        from tfprep.sources.class_lists import with_listed_classes
+
+        sources = with_listed_classes(sources)
     named = list(zip(locations, sources, strict=True))
     refuse_unused_flags(options, {str(location): source.format for location, source in named})
     merged = merge(named, options.stated_types())
@@ -88,10 +92,11 @@ def _read_listing(listing: Listing) -> Source:
         if listing.is_only_source:  # Before reading, whose errors would hide this one.
             refuse_unused_flags(listing.options, {str(listing): name})
         listing = _with_masks_set_aside(listing, name)
-        contents = _with_class_lists(listing, format_module(name).read(listing))
+        contents = format_module(name).read(listing)
         ledger = _new_ledger(listing, contents)
         entries = _join_and_split(listing, contents, ledger)
         source = _source_of(name, listing, contents, entries, ledger)
+        source = _with_class_lists(listing, contents, source, ledger)
     if not (listing.is_single_file or ledger.accounted(listing).all()):
         from tfprep.sources.leftovers import refuse_leftovers
 
@@ -114,17 +119,18 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
     return replace(listing, masks=masks) if len(masks) else listing
 
 
-def _with_class_lists(listing: Listing, contents: Contents) -> Contents:
-    """Name the labels that may be ids, and that the format has no names for."""
-    is_named = contents.numbered is not None or contents.classes or contents.mask_lists
-    if is_named or listing.is_single_file or not any(entries.file for entries in contents.entries):
-        return contents
-    files = list(listing.ending(ID_LIST_ENDING))
-    if not files:
-        return contents
-    from tfprep.sources.class_lists import with_listed_classes
+def _with_class_lists(listing: Listing, contents: Contents, source: Source, ledger: Ledger) -> Source:
+    """Give each part the list that names the classes in its masks, or its bare class ids."""
+    if source.has_masks:
+        from tfprep.sources.mask_lists import with_mask_lists
 
-    return with_listed_classes(listing, contents, files)
+        return with_mask_lists(listing, source, contents.mask_lists, ledger)
+    has_bare_ids = source.numbered and not source.names_its_ids
+    if not (has_bare_ids and "--label-column" in FORMATS[cast(Format, source.format)].flags):
+        return source
+    from tfprep.sources.id_lists import with_id_lists
+
+    return with_id_lists(listing, source, ledger)
 
 
 def _new_ledger(listing: Listing, contents: Contents) -> Ledger:
@@ -141,10 +147,6 @@ def _source_of(
     name: Format, listing: Listing, contents: Contents, entries: Sequence[Entries], ledger: Ledger
 ) -> Source:
     parts = checked_parts(listing, contents, entries, ledger)
-    if contents.mask_lists:
-        from tfprep.sources.mask_lists import with_mask_lists
-
-        parts = with_mask_lists(parts, contents.mask_lists)
     source = Source(
         name,
         parts,

@@ -13,6 +13,7 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark, ClassWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
 from tfprep.schema.labels import Classes, Label, are_sparse, plain_name
+from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.model import Source
 from tfprep.text import printable
 
@@ -126,8 +127,9 @@ def _by_class_file(
         raise
     # The file may have a class under its old name or its new one.
     pinned = tuple(name if new_names.get(name, name) in lines else new_names[name] for name in pinned)
+    new_names = _spelled_as_in(pinned, new_names)
     kept = {label: new_names[name] for label, name in label_names.items() if name in new_names}
-    if source.numbered and not _reorders(source, pinned, lines):
+    if source.numbered and not _reorders(source, pinned, new_names):
         names = set(kept.values())
         # Only the order of the lines can tell apart two classes of the same name.
         repeats_a_name = len(source.classes) == len(pinned) and any(lines[name] > 1 for name in names)
@@ -137,9 +139,21 @@ def _by_class_file(
     return replace(_by_name(kept, origins, Classes(pinned, first)), vacant=vacant)
 
 
-def _reorders(source: Source, pinned: tuple[str, ...], lines: Collection[str]) -> bool:
+def _spelled_as_in(pinned: Sequence[str], new_names: dict[str, str]) -> dict[str, str]:
+    """Respell the classes that `--classes` has in another case or spacing."""
+    if set(pinned).issuperset(new_names.values()):
+        return new_names
+    names = list(dict.fromkeys(new_names.values()))
+    joined = JoinedClasses([pinned, names])
+    spellings = {name: joined.names[number] for name, number in zip(names, joined.ids(names), strict=True)}
+    return {old: spellings[new] for old, new in new_names.items()}
+
+
+def _reorders(source: Source, pinned: Sequence[str], new_names: Mapping[str, str]) -> bool:
     """Return whether `--classes` moves a name of the source. It then orders classes, and names no ids."""
-    for place, name in enumerate(source.classes):
+    lines = set(pinned)
+    for place, old_name in enumerate(source.classes):
+        name = new_names.get(old_name, old_name)
         is_in_place = place < len(pinned) and pinned[place] == name
         if name in lines and not name.isdecimal() and not is_in_place:
             return True

@@ -1,4 +1,4 @@
-"""Decides which class list explains each part's masks. Lists that agree complete each other."""
+"""Decides which class list explains each part's masks, and completes a list from those that agree with it."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -16,14 +16,11 @@ def list_of_each(parts: Sequence[Part]) -> list[MaskNames]:
     all_lists: list[MaskNames] = []
     for part in parts:
         all_lists += [names for names in part.mask_lists if names not in all_lists]
-    if not all_lists:
-        return [NO_LIST] * len(parts)
-    completed = [_completed(names, all_lists) for names in all_lists]
     chosen = []
     for part in parts:
-        candidates = part.mask_lists or all_lists
+        candidates = part.mask_lists or all_lists or [NO_LIST]
         _require_agreement(part, candidates)
-        chosen.append(completed[all_lists.index(candidates[0])])
+        chosen.append(completed(candidates[0], candidates))
     return chosen
 
 
@@ -38,7 +35,7 @@ def _require_agreement(part: Part, lists: Sequence[MaskNames]) -> None:
             )
 
 
-def _completed(own: MaskNames, lists: Sequence[MaskNames]) -> MaskNames:
+def completed(own: MaskNames, lists: Sequence[MaskNames]) -> MaskNames:
     """Add the classes of the lists that agree with this one, unless they disagree among themselves."""
     joined = own
     for other in lists:

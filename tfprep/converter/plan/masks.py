@@ -52,8 +52,8 @@ def label_masks(
     summaries = _summaries(files, options.max_pixels, runner, progress)
     legends, classes, gained_background = choose_legends(source.parts, summaries, given)
     if given:
-        classes, wanted = _with_one_background(classes, given.names, gained_background)
-        options = replace(options, classes=wanted)
+        lacks_background = gained_background and not any(map(is_background, given.names))
+        options = replace(options, classes=(BACKGROUND, *given.names) if lacks_background else given.names)
     as_stored = are_drawn_as_stored(Selection.whole(source.parts), files, runner, progress)
     legends = [replace(legend, drawn_as_stored=as_stored) for legend in legends]
     labeller = _Labeller()
@@ -77,18 +77,6 @@ def _summaries(
     survey = SampleSurvey(files, None, runner, progress)
     read = iter(survey.measure(files, "reading masks", partial(summarize_mask, max_pixels), _MASK_BYTES))
     return [list(islice(read, len(part))) for part in files.parts]
-
-
-def _with_one_background(
-    found: Sequence[str], given: tuple[str, ...], gained_background: bool
-) -> tuple[Sequence[str], tuple[str, ...]]:
-    """Return the masks' classes and `--classes`, so that both have the background under one name."""
-    spelling = next(filter(is_background, given), None)
-    if spelling is None:
-        return found, (BACKGROUND, *given) if gained_background else given
-    if spelling not in found:
-        found = [spelling if is_background(name) else name for name in found]
-    return found, given
 
 
 def _drawn_classes(source: Source, given: tuple[str, ...] | None) -> tuple[str, ...] | None:

@@ -5,9 +5,9 @@ from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
-from tfprep.converter.plan.mask_agreement import list_of_each
+from tfprep.converter.plan.mask_agreement import completed, list_of_each
 from tfprep.converter.plan.mask_legend import choose_legend
-from tfprep.converter.plan.mask_summary import LegendChoice, MaskSummary
+from tfprep.converter.plan.mask_summary import ExactMask, LegendChoice, MaskSummary
 from tfprep.dataset.splits import is_held_out
 from tfprep.errors import DataError
 from tfprep.images.mask_files import MaskLegend
@@ -61,7 +61,7 @@ def choose_legends(
     if len(lists) == 1:
         readings = [_read_by_list_or_flag(masks_for(lists[0]), lists[0], given)]
     else:
-        readings = [_read(masks_for(names), replace(names, has_rivals=True)) for names in lists]
+        readings = [_read_among_rivals(masks_for(names), names, lists) for names in lists]
         _refuse_doubtful_backgrounds(readings)
     background_first = sorted(readings, key=lambda reading: not any(map(is_background, reading.classes[:1])))
     joined = JoinedClasses(reading.classes for reading in background_first)
@@ -82,6 +82,34 @@ def _read(masks: Mapping[str, MaskSummary], names: MaskNames) -> _Reading:
     return _Reading(names, choose_legend(masks, names))
 
 
+def _read_among_rivals(
+    masks: Mapping[str, MaskSummary], own: MaskNames, lists: Sequence[MaskNames]
+) -> _Reading:
+    """Read masks by their own list. If that leaves values unnamed, lists that agree with it may name them."""
+    longer = completed(own, lists)
+    readings = []
+    errors = []
+    for names in [own] if longer == own else [own, longer]:
+        try:
+            readings.append(_read(masks, replace(names, origin=own.origin, has_rivals=True)))
+        except DataError as error:
+            errors.append(error)
+    if not readings:
+        raise errors[0]
+    return min(readings, key=lambda reading: _count_unexplained(masks, reading))
+
+
+def _count_unexplained(masks: Mapping[str, MaskSummary], reading: _Reading) -> int:
+    """Count the masks that have a value of no class, or of one without a name."""
+    legend = reading.choice.legend
+    classes = reading.classes
+    named = {
+        value for value, number in legend.ids.items() if number is None or classes[number] != str(number)
+    }
+    exact = [mask for mask in masks.values() if isinstance(mask, ExactMask)]
+    return sum(not named.issuperset(mask.values(legend.reading)) for mask in exact)
+
+
 def _read_by_list_or_flag(
     masks: Mapping[str, MaskSummary], declared: MaskNames, given: MaskNames | None
 ) -> _Reading:
@@ -99,8 +127,10 @@ def _only_rearranges(given: MaskNames, declared: MaskNames) -> bool:
         return False
     if not declared.is_plain:
         return True
-    continues = given.names[: len(declared.names)] == declared.names
-    return not continues and not set(given.names).isdisjoint(declared.names)
+    joined = JoinedClasses([given.names, declared.names])
+    places = joined.ids(declared.names)
+    continues = places == list(range(len(places))) and len(joined.names) == len(given.names)
+    return not continues and any(place < len(given.names) for place in places)
 
 
 def _refuse_doubtful_backgrounds(readings: Sequence[_Reading]) -> None:

@@ -36,8 +36,8 @@ def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entrie
     if min_score is not None and not stated:
         # No error, since `predict --save` prints the flag, and a labelling tool may then drop the scores.
         warn(ShapeRemark.NO_SCORES, where=listing)
-    # Scores that are all 0 are a labelling tool's placeholders.
-    uses_scores = bool(min_score) or any(np.nan_to_num(column).any() for column in stated)
+    # Scores that are all 0 or -1 are a labelling tool's placeholders.
+    uses_scores = bool(min_score) or any((column > 0).any() for column in stated)
     results = list(batches)
     written_alike: dict[object, list[int]] = defaultdict(list)
     for index, entries in enumerate(batches):
@@ -90,7 +90,7 @@ def _without_low_scores(listing: Listing, entries: Entries) -> Entries:
     scores = np.nan_to_num(lists.all.fields[SCORE], nan=np.inf)
     is_predicted = ~np.isin(scores, [0, 1, np.inf])
     if min_score is None and is_predicted.any():
-        raise predictions_error(_example(listing, entries, is_predicted))
+        raise predictions_error(_example(listing, entries, is_predicted), scores[is_predicted].max())
     kept = lists.where((scores != 0) & (scores >= (min_score or 0)))
     if len(kept.all) == len(lists.all):
         return entries

@@ -44,7 +44,7 @@ def recognise(listing: Listing) -> Evidence | None:
 def read(listing: Listing) -> Contents:
     # Every folder of images is shown to `recognise`, which needs none of this.
     from tfprep.sources.formats.masks_yaml import dataset_of, names_of
-    from tfprep.sources.mask_lists import with_found_lists
+    from tfprep.sources.mask_lists import find_mask_lists
 
     dataset = dataset_of(listing)
     listing = dataset.root
@@ -57,9 +57,15 @@ def read(listing: Listing) -> Contents:
         matches = match_sidecars(masks, SidecarFinder(masks, mask_listing, images))
         masks = masks.take(np.unique(matches.entries))
     entries = Entries(images=masks, labels=Labels.absent(len(masks.files)), masks=ListedImages(masks.files))
-    contents = Contents(
+    lists, list_files = find_mask_lists(mask_listing, masks.homes)
+    if not lists and mask_listing is not listing:
+        lists, list_files = find_mask_lists(listing, ())
+    configured = names_of(dataset.config)
+    if configured and (dataset.config.mask_ids or not lists):
+        lists = {"": configured}
+    return Contents(
         [entries],
-        used=[masks.files, *dataset.files],
+        used=[masks.files, *dataset.files, *list_files],
         ignored=[listing.tree.files.take(all_masks), listing.ending(_CITYSCAPES_DRAWINGS)],
         images=images,
         noun="mask",
@@ -68,14 +74,8 @@ def read(listing: Listing) -> Contents:
             "Give the folder of the images as the source, and theirs as --masks."
         ),
         declared_splits=declared if any(split.places for split in declared) else (),
+        mask_lists=lists,
     )
-    contents = with_found_lists(mask_listing, contents, masks.homes)
-    if not contents.mask_lists and mask_listing is not listing:
-        contents = with_found_lists(listing, contents)
-    configured = names_of(dataset.config)
-    if configured and (dataset.config.mask_ids or not contents.mask_lists):
-        return replace(contents, mask_lists={"": configured})
-    return contents
 
 
 def _chosen_masks(listing: Listing) -> tuple[Listing, Sidecars, Indices]:

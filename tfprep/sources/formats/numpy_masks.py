@@ -51,13 +51,11 @@ def _has_few_values(array: Array) -> bool:
 def with_masks(
     listing: Listing, contents: Contents, pairs: Sequence[ArrayPair], masks: Sequence[Array | None]
 ) -> Contents:
-    from tfprep.sources.mask_lists import with_found_lists
-
     entries = []
     for batch, pair, array in zip(contents.entries, pairs, masks, strict=True):
         rows = None if array is None else mask_rows(array, pair.images, listing.inputs.unpacker)
         entries.append(replace(batch, masks=rows))
-    return with_found_lists(listing, replace(contents, entries=entries))
+    return replace(contents, entries=entries)
 
 
 def without_unmasked(listing: Listing, contents: Contents) -> Contents:

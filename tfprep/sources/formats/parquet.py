@@ -15,17 +15,13 @@ from tfprep.dataset.splits import split_of_folder, split_of_name
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, counted, some_of
-from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.entries import Contents, Entries, Evidence
 from tfprep.sources.formats.parquet_files import ArrowSheet, ImagePacker
 from tfprep.sources.formats.parquet_finding import METADATA_FILE, PARQUET_ENDING, data_files, evidence_path
 from tfprep.sources.formats.shared.containers import ContainerReader, warn_of_loose_images, with_class_names
-from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.formats.table import read as tables
 from tfprep.sources.formats.table.choosing import table_splits
-from tfprep.sources.mask_lists import with_found_lists
-from tfprep.sources.mask_names import parse_mask_names
-from tfprep.sources.model import NO_MASK, MaskNames
+from tfprep.sources.model import NO_MASK
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of, name_of
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard, several_configurations
@@ -50,26 +46,6 @@ def read(listing: Listing) -> Contents:
     if not files:
         raise listing.lacks("no Parquet or Arrow files are here", "Leave out --format, or give their folder.")
     return _ParquetReader(listing).read(files)
-
-
-def _with_mask_lists(listing: Listing, contents: Contents) -> Contents:
-    """Add the masks' classes: from the `id2label.json` that the Hub's datasets have, or from lists."""
-    if listing.is_single_file:
-        return contents
-    files = list(listing.shallow(r"id2label\.json", 1))
-    if not files:
-        return with_found_lists(listing, contents)
-    lists = {file.folder: _read_id2label(listing, file) for file in files}
-    return replace(contents, mask_lists=lists, used=[*contents.used, *files])
-
-
-def _read_id2label(listing: Listing, file: File) -> MaskNames:
-    where = listing.where(file.path)
-    try:
-        lines = [f"{number}: {name}" for number, name in parse_json(listing.read_document(file)).items()]
-    except (AnnotationError, AttributeError) as error:
-        raise DataError(f'{where}: it is not JSON such as {{"0": "road"}}. Correct the file.') from error
-    return parse_mask_names(lines, where)
 
 
 def _configuration_of(path: str, split: str | None) -> str:
@@ -120,7 +96,7 @@ class _ParquetReader:
         stale = [file for file in self._listing.ending(PARQUET_ENDING) if file not in files]
         contents = replace(contents, ignored=[*contents.ignored, *stale])
         if self._has_masks:
-            return _with_mask_lists(self._listing, contents)
+            return contents
         if len(self._class_lists) > 1:
             origins = some_of(self._class_lists.values(), 2)
             raise DataError(

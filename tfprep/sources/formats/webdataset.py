@@ -57,7 +57,7 @@ def read(listing: Listing) -> Contents:
     _warn_of_failed_downloads(listing, stats)
     tars = _tars(listing)
     contents = _read_tars(listing, tars, stats) if tars else _read_single_tar(listing)
-    return replace(contents, ignored=[listing.ending(r"\d\.parquet")], ids_start_at_0=True)
+    return replace(contents, ignored=[listing.ending(r"\d\.parquet")])
 
 
 def _read_tars(listing: Listing, tars: list[File], stats: Files) -> Contents:

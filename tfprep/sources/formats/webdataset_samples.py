@@ -9,6 +9,7 @@ import numpy as np
 
 from tfprep.errors import DataError, some_of
 from tfprep.sources.annotation_values import AnnotationError
+from tfprep.sources.class_list_files import TEXT_LISTS
 from tfprep.sources.formats.shared.containers import cell_text
 from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.items import ListedImages
@@ -20,10 +21,9 @@ from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 from tfprep.storage.tree import Tree
 
-_CLASS_LISTS = "classnames.txt", "classes.txt"
 _TEXT_FIELD = re.compile(r"(?:.*\.)?(?:cls2?|class|label|te?xt|caption|id|index|inx|transcript)")
 _MASK_FIELD = re.compile(r"(?:mask|seg\w*|label|annotation)\.png")
-_METADATA_FILE = re.compile("|".join([*_CLASS_LISTS, r"\d+_stats\.json", r"\d+\.parquet"]))
+_METADATA_FILE = re.compile("|".join([*TEXT_LISTS, r"\d+_stats\.json", r"\d+\.parquet"]))
 _NO_FIELD = "\0"
 """Matches no member, since no path has a NUL."""
 

@@ -4,10 +4,13 @@ from collections.abc import Mapping
 from typing import TypeAlias
 
 from tfprep.errors import DataError, some_of
+from tfprep.schema.labels import plain_name
 from tfprep.sources.boxes.merging import distinct_ids
 from tfprep.sources.class_names import parse_class_names
 from tfprep.sources.formats.yolo_config import YoloConfig
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.text import text_lines
+from tfprep.sources.unread import ignoring
 
 _NAME_LISTS = r"(?:classes\.txt|\.names|\.labels)"
 
@@ -22,6 +25,8 @@ class YoloNames:
         self._class_count = config.class_count
         self.files = [] if config.names else list(root.ending(_NAME_LISTS))
         self._lists: dict[str, Names] = {"`names`": config.names} if config.names else {}
+        if config.names:
+            _refuse_other_orders(root, config.names, config.where)
         for file in self.files:
             names = parse_class_names(root.read_text(file), root.where(file.path), may_repeat=True)
             self._lists[file.path] = dict(enumerate(names))
@@ -65,6 +70,21 @@ class YoloNames:
     def source_ids(self) -> Mapping[str, int]:
         pairs = ((name, number) for names in self._lists.values() for number, name in names.items())
         return distinct_ids(pairs)
+
+
+def _refuse_other_orders(root: Listing, names: Names, where: str) -> None:
+    """Refuse a folder's own list that gives the classes of `data.yaml` other ids. Either may be stale."""
+    ids = {plain_name(name): number for number, name in names.items()}
+    for file in root.ending(r"/classes\.txt"):
+        listed = list(map(plain_name, text_lines(root.read_text(file))))
+        listed_ids = [ids.get(name) for name in listed if name]
+        are_distinct = len(ids) == len(names)
+        if are_distinct and None not in listed_ids and listed_ids != list(range(len(listed_ids))):
+            raise DataError(
+                f"{where} and {root.where(file.path)} give the same classes different ids. If the first is "
+                f"right for all the labels, give {ignoring([file.path])}. If not, remove its `names`, and "
+                "put a classes.txt in each folder of labels."
+            )
 
 
 def _nearness(folder: str, path: str) -> tuple[int, int]:

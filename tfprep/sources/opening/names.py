@@ -46,13 +46,12 @@ IMAGE_WORD = r"images?|imgs?|jpegimages|leftimg8bit|photos?|frames?|inputs?|orig
 """Words in the name of a file or folder that say that it holds images."""
 NOT_A_CLASS_FOLDER = re.compile(r"images?|imgs?|unknown|unlabell?ed|test(?:[-_ ]?images)?", re.IGNORECASE)
 """Folders that are there only because a loader wants images one level down."""
-ID_LIST_ENDING = r"(?:^|(?<=[/\0]))class(?:es|_?names)\.txt"
-"""The lists that name the class ids of the tables and containers in their folder."""
 CLASS_LIST_FILES = (
     "labelmap.txt",
     "label_colors.txt",
     "*class_dict.csv",
     "class_names.txt",
+    "classnames.txt",
     "classes.txt",
     "_classes.csv",
     "objectinfo150.txt",

@@ -88,7 +88,7 @@ class RowReader:
         score = 1 if columns.confidence is None else number_of(row.cell(columns.confidence))
         if self._min_score is None and 0 < score < 1:
             raise predictions_error(table.at(row))
-        if score < (self._min_score or 0):
+        if columns.confidence is not None and score < (self._min_score or 0):
             fault = fault or EntryFault(LOW_SCORE, is_loss=False)
         labels = self._labels(row) if score else ()
         split = sys.intern(columns.split.read(table, row)) if columns.split else None

@@ -1,0 +1,124 @@
+"""Finds the list that names the class ids of each table, array or container: the nearest one above it."""
+
+import re
+from dataclasses import replace
+
+import numpy as np
+
+from tfprep.errors import DataError, some_of
+from tfprep.sources.class_list_files import (
+    TEXT_LISTS,
+    ListFile,
+    list_beside,
+    list_inside,
+    read_json_map,
+    read_text_list,
+)
+from tfprep.sources.ledger import Ledger
+from tfprep.sources.model import IdList, Source
+from tfprep.sources.opening.listing import Listing
+from tfprep.sources.opening.names import folder_of
+from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard
+from tfprep.sources.tables.sheet import LABEL_NAMES, plain
+from tfprep.sources.unread import ignoring
+
+_MAP_NAME = re.compile(r"label|class|categor|(?:cat|id|idx|index)(?:to|2)name")
+_LARGEST_MAP = 1 << 22
+
+
+def with_id_lists(listing: Listing, source: Source, ledger: Ledger) -> Source:
+    """Give each labelled part its list. Raises `DataError` if two maps in one folder disagree."""
+    finder = _IdListFinder(listing, source, ledger)
+    parts = []
+    for part in source.parts:
+        is_labelled = any(part.labels.sets)
+        parts.append(replace(part, id_list=finder.nearest(part.folder)) if is_labelled else part)
+    return replace(source, parts=parts)
+
+
+class _IdListFinder:
+    def __init__(self, listing: Listing, source: Source, ledger: Ledger) -> None:
+        self._listing = listing
+        self._source = source
+        self._ledger = ledger
+        self._is_webdataset = source.format == "webdataset"
+        """Its ids count from 0 by convention, and its JSON files are samples."""
+        self._by_folder: dict[str, IdList | None] = {}
+
+    def nearest(self, folder: str) -> IdList | None:
+        if folder not in self._by_folder:
+            found = self._in_folder(folder)
+            if found is None:
+                found = self.nearest(folder_of(folder)) if folder else self._beside()
+            self._by_folder[folder] = found
+        return self._by_folder[folder]
+
+    def _in_folder(self, folder: str) -> IdList | None:
+        """Prefer a text list, then a dataset card, and then a JSON map."""
+        texts = [
+            found
+            for found in self._files_in(folder, r"class\w+\.txt")
+            if found.file.name.lower() in TEXT_LISTS
+        ]
+        if texts:
+            return self._read(texts[0])
+        card = self._in_card(folder)
+        return card or (None if self._is_webdataset else self._in_maps(folder))
+
+    def _beside(self) -> IdList | None:
+        found = list_beside(self._listing, also_for_archives=self._is_webdataset)
+        return self._read(found) if found else None
+
+    def _files_in(self, folder: str, ending: str) -> list[ListFile]:
+        listing = self._listing
+        if listing.is_single_file:
+            return []
+        files = listing.ending(ending)
+        rows = [row for row, path in enumerate(files.paths) if folder_of(path) == folder]
+        return [list_inside(listing, file) for file in files.take(np.array(rows, np.int64))]
+
+    def _in_card(self, folder: str) -> IdList | None:
+        """Return the names in the dataset card, if it describes this folder. Parquet has its own."""
+        if self._source.format != "table":
+            return None
+        card = DatasetCard.find(self._listing)
+        if folder != (card.file.folder if card.file else ""):
+            return None
+        column = self._listing.options.label_column
+        usual_columns = ("objects",) if self._source.all_objects() else ("label", "labels")
+        for name in (column,) if column else usual_columns:
+            names = card.class_names(name, DEFAULT_CONFIGURATION)
+            if names:
+                return IdList(names, card.where, is_from_0=True)
+        return None
+
+    def _in_maps(self, folder: str) -> IdList | None:
+        """Return the names in the JSON files that are named for the column of labels."""
+        column = plain(self._listing.options.label_column or "label")
+        is_usual = any(pattern.fullmatch(column) for pattern in LABEL_NAMES)
+        pattern = _MAP_NAME if is_usual else re.compile(re.escape(column))
+        maps = {}
+        for found in self._files_in(folder, r"\.json"):
+            if 0 < found.file.size <= _LARGEST_MAP and pattern.search(plain(found.file.name)):
+                id_list = self._read(found)
+                if id_list:
+                    maps[found.file.path] = id_list
+        if len({id_list.names for id_list in maps.values()}) > 1:
+            raise DataError(
+                f"{self._listing}: {some_of(maps)} name the class ids differently. Remove all but one. "
+                f"To convert without names, give {ignoring(maps)}."
+            )
+        return next(iter(maps.values()), None)
+
+    def _read(self, found: ListFile) -> IdList | None:
+        if found.is_json:
+            by_id = read_json_map(self._listing, found)
+            names = tuple(by_id.get(str(number), "") for number in range(len(by_id)))
+            if not all(names) or all(map(str.isdecimal, names)):
+                return None
+        else:
+            names = read_text_list(self._listing, found).names
+        if not names:
+            return None
+        self._ledger.store(found.file)
+        return IdList(names, found.where, found.is_json or self._is_webdataset, found.file.path)
