@@ -110,6 +110,18 @@ class Trial:
             found[f"d{self._photos}/{stem}.{'png' if is_like_a_mask else 'jpg'}"] = image
         return found
 
+    def columns(self):
+        """The values that each of some columns may have, and the names of the targets among them."""
+        names = self.some(COLUMNS, 0, 3) if self.maybe() else []
+        names = list({name.lower(): name for name in names}.values())
+        targets = [name for name in names if self.maybe(0.3)]
+        return {
+            name: [2.5, 0, 1] if name in targets else self.random.choice(CELLS) for name in names
+        }, targets
+
+    def cells(self, values):
+        return [self.random.choice(choices) for choices in values.values()]
+
     def convert(self, files_of_split, name, **options):
         sources = {
             split: write(self.folder / f"s{at}", files_of_split()) / name
@@ -121,13 +133,17 @@ class Trial:
         tfprep.convert(sources, self.folder / "data", channels=self.random.choice([1, 3]), **options)
 
 
+def as_csv(rows):
+    text = io.StringIO()
+    csv.writer(text).writerows(rows)
+    return text.getvalue()
+
+
 def labelled_images(trial):
     most = trial.random.choice([0, 1, 1, 1, 2])
     least = 0 if trial.maybe(0.3) else min(1, most)
-    columns = trial.some(COLUMNS, 0, 3) if trial.maybe() else []
-    columns = list({name.lower(): name for name in columns}.values())
-    targets = [name for name in columns if trial.maybe(0.3)]
-    values = {name: [2.5, 0, 1] if name in targets else trial.random.choice(CELLS) for name in columns}
+    values, targets = trial.columns()
+    columns = list(values)
     if len(trial.classes) > 2 and trial.maybe():
         trial.classes.append(trial.classes[0])
 
@@ -136,10 +152,8 @@ def labelled_images(trial):
         rows = [["picture", "kind", *columns]]
         for name in images:
             ids = trial.some(range(len(trial.classes)), least, most)
-            rows.append([name, " ".join(map(str, ids)), *(trial.random.choice(values[it]) for it in columns)])
-        text = io.StringIO()
-        csv.writer(text).writerows(rows)
-        return images | {"t.csv": text.getvalue()}
+            rows.append([name, " ".join(map(str, ids)), *trial.cells(values)])
+        return images | {"t.csv": as_csv(rows)}
 
     options = {"image_column": "picture", "label_column": "kind", "targets": targets}
     options["keep_columns"] = [name for name in columns if name not in targets]
@@ -155,6 +169,10 @@ def drawn_objects(trial):
     kept = trial.random.choice([{}, {"keep_masks": True}, {"keep_keypoints": True}])
     side = trial.random.choice([2, 12])
 
+    values, targets = trial.columns()
+    if values:
+        columns = [name for name in values if name not in targets]
+        kept |= {"image_column": "picture", "targets": targets, "keep_columns": columns}
     stated = trial.some(["area", "iscrowd"], 0, 2)
 
     def annotation(image):
@@ -172,7 +190,9 @@ def drawn_objects(trial):
     def files():
         images = trial.images()
         owners = [1, *trial.some(range(1, len(images) + 1), 0, 3)]
-        return coco(images, list(map(annotation, owners)), trial.classes, keypoints=["head", "tail"])
+        rows = [["picture", *values], *([name, *trial.cells(values)] for name in images)]
+        annotated = coco(images, list(map(annotation, owners)), trial.classes, keypoints=["head", "tail"])
+        return annotated | {"t.csv": as_csv(rows)}
 
     trial.convert(files, "annotations.json", schema="detection", box_units="pixels", **kept)
     return format
@@ -185,11 +205,14 @@ def semantic_masks(trial):
     names = [*trial.classes, *(f"c{number}" for number in range(count))][:count]
     if count > 255:
         names[255] = trial.random.choice(["255", "ignore"])
+    values, _ = trial.columns()
+    values = {f"meta/{name}": choices for name, choices in values.items()}
     for split in trial.splits:
         records = []
         for name, image in trial.images().items():
             mask = bands(*trial.random.choices(ids, k=3), dtype=np.min_scalar_type(max(ids)))
-            records.append({"image/encoded": image, "image/filename": name, MASK: png(mask)})
+            cells = dict(zip(values, map(str, trial.cells(values)), strict=True))
+            records.append({"image/encoded": image, "image/filename": name, MASK: png(mask), **cells})
         write_records(trial.folder / f"{split}.tfrecord", records)
     sources = {split: trial.folder / f"{split}.tfrecord" for split in trial.splits}
     tfprep.convert(

@@ -34,6 +34,8 @@ def detect(listing: Listing) -> Format:
     strongest = max(ranks[name] for name in candidates)
     tied = {strongest, Rank.LIST} if strongest == Rank.CONTENT else {strongest}
     chosen = [name for name in candidates if ranks[name] in tied]
+    if listing.options.targets and "table" in chosen:  # The numbers to predict are the task, and not boxes.
+        chosen = [name for name in chosen if not FORMATS[name].takes_side_tables]
     if len(chosen) > 1:
         raise _ambiguity(listing, chosen, evidence)
     return chosen[0]

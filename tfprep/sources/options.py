@@ -41,12 +41,18 @@ class FormatRow(NamedTuple):
     reads_patterns: bool = False
     """Whether it reads the files of a quoted glob as one source."""
 
+    @property
+    def takes_side_tables(self) -> bool:
+        """Whether it has no columns of its own, and takes those that flags name from a table beside it."""
+        return "--keep-column" in self.flags and "--label-column" not in self.flags
+
 
 _COLUMNS = ("--image-column", "--label-column")
 COLUMN_FLAGS = ("--keep-column", "--target", "--group")
 """The flags that add a column to the samples."""
 _BOXES = ("--box-format", "--box-units", "--min-score")
 _ROW_FLAGS = (*_COLUMNS, "--label-separator", *COLUMN_FLAGS, *_BOXES)
+_SIDE_TABLE = ("--image-column", *COLUMN_FLAGS)
 _SHAPES = ("--keep-masks", "--keep-keypoints")
 FORMATS: dict[Format, FormatRow] = {
     "folder": FormatRow("folder", None, ("--label-pattern",)),
@@ -58,16 +64,18 @@ FORMATS: dict[Format, FormatRow] = {
     ),
     "cifar": FormatRow("cifar", r"(?:_batch(?:_\d+)?|train|test)(?:\.bin)?", ("--label-column",)),
     "numpy": FormatRow("numpy_files", r"\.np[yz]", (*_COLUMNS, "--target")),
-    "coco": FormatRow("coco", r"\.json", ("--images", *_SHAPES, *_BOXES)),
-    "voc": FormatRow("voc", r"\.xml", ("--images", "--keep-masks", "--keep-unannotated", *_BOXES)),
-    "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", (*_SHAPES, *_BOXES)),
+    "coco": FormatRow("coco", r"\.json", ("--images", *_SHAPES, *_BOXES, *_SIDE_TABLE)),
+    "voc": FormatRow(
+        "voc", r"\.xml", ("--images", "--keep-masks", "--keep-unannotated", *_BOXES, *_SIDE_TABLE)
+    ),
+    "yolo": FormatRow("yolo", r"\.(?:ya?ml|txt)", (*_SHAPES, *_BOXES, *_SIDE_TABLE)),
     "labelme": FormatRow(
         "labelme",
         r"\.json",
         ("--images", "--label-column", *_SHAPES, "--keep-unannotated", *_BOXES),
     ),
     "cvat": FormatRow("cvat", r"\.xml", ("--images", "--label-column", *_SHAPES, *_BOXES)),
-    "masks": FormatRow("masks", None, ("--masks",)),
+    "masks": FormatRow("masks", None, ("--masks", *_SIDE_TABLE)),
     "parquet": FormatRow("parquet", r"\.(?:parquet|pq|arrow|feather)", ("--images", *_ROW_FLAGS)),
     "webdataset": FormatRow(
         "webdataset",
@@ -168,6 +176,10 @@ class SourceOptions:
         return self.has_schema or any(
             [self.format, self.label_column, self.label_pattern, self.targets, self.masks]
         )
+
+    @property
+    def adds_columns(self) -> bool:
+        return bool(self.keep_columns or self.targets or self.group)
 
     def flags(self) -> dict[str, object]:
         """Return the given flags that only some formats take, with their values."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import cast
 
 from tfprep.dataset.splits import checked_split
 from tfprep.errors import DataError, UsageError, some_of
@@ -94,9 +93,9 @@ def _read_listing(listing: Listing) -> Source:
         listing = _with_masks_set_aside(listing, name)
         contents = format_module(name).read(listing)
         ledger = _new_ledger(listing, contents)
-        entries = _join_and_split(listing, contents, ledger)
+        entries = _join_and_split(name, listing, contents, ledger)
         source = _source_of(name, listing, contents, entries, ledger)
-        source = _with_class_lists(listing, contents, source, ledger)
+        source = _with_class_lists(name, listing, contents, source, ledger)
     if not (listing.is_single_file or ledger.accounted(listing).all()):
         from tfprep.sources.leftovers import refuse_leftovers
 
@@ -119,14 +118,16 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
     return replace(listing, masks=masks) if len(masks) else listing
 
 
-def _with_class_lists(listing: Listing, contents: Contents, source: Source, ledger: Ledger) -> Source:
+def _with_class_lists(
+    name: Format, listing: Listing, contents: Contents, source: Source, ledger: Ledger
+) -> Source:
     """Give each part the list that names the classes in its masks, or its bare class ids."""
     if source.has_masks:
         from tfprep.sources.mask_lists import with_mask_lists
 
         return with_mask_lists(listing, source, contents.mask_lists, ledger)
     has_bare_ids = source.numbered and not source.names_its_ids
-    if not (has_bare_ids and "--label-column" in FORMATS[cast(Format, source.format)].flags):
+    if not (has_bare_ids and "--label-column" in FORMATS[name].flags):
         return source
     from tfprep.sources.id_lists import with_id_lists
 
@@ -170,7 +171,7 @@ def _is_undivided_array(entries: Entries) -> bool:
     return isinstance(entries.images, PixelRows) and entries.splits is None and not entries.row_lists
 
 
-def _join_and_split(listing: Listing, contents: Contents, ledger: Ledger) -> Sequence[Entries]:
+def _join_and_split(name: Format, listing: Listing, contents: Contents, ledger: Ledger) -> Sequence[Entries]:
     if all(map(_is_undivided_array, contents.entries)):  # These convert in less time than the imports take.
         return contents.entries
     from tfprep.sources.join import join
@@ -178,5 +179,9 @@ def _join_and_split(listing: Listing, contents: Contents, ledger: Ledger) -> Seq
     from tfprep.sources.splits.resolve import divide
 
     entries = join(listing, contents, ledger)
+    if listing.options.adds_columns and FORMATS[name].takes_side_tables:
+        from tfprep.sources.side_tables import with_side_columns
+
+        entries = with_side_columns(contents.images or listing, entries, ledger)
     entries = label_by_paths(listing, contents, entries)
     return divide(listing, contents, entries, ledger)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from tfprep.errors import DataError
-from tfprep.reports.extract.layout import FileLayout
+from tfprep.reports.extract.layout import AnnotationLayout
 from tfprep.reports.extract.samples import ExtractedSample
 from tfprep.schema.annotations.boxes import Boxes
 from tfprep.schema.annotations.keypoints import Keypoints
@@ -16,7 +16,7 @@ from tfprep.sources.objects import UNNAMED_CLASS
 _MOST_DECIMALS = 17
 
 
-class BoxLayout(FileLayout):
+class BoxLayout(AnnotationLayout):
     kinds = (Boxes.key, ObjectMasks.key, Keypoints.key)
     first_label = 1
 
@@ -26,7 +26,7 @@ class BoxLayout(FileLayout):
             flags.append("--keep-masks")
         if Keypoints.key in self.description.annotations:
             flags.append("--keep-keypoints")
-        return flags
+        return [*flags, *super().flags()]
 
 
 def object_labels(sample: ExtractedSample) -> list[Label]:

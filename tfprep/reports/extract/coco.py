@@ -38,7 +38,7 @@ class CocoLayout(BoxLayout):
         return super().refusal()
 
     def kept_extras(self) -> Sequence[str]:
-        return self.description.object_fields
+        return [*super().kept_extras(), *self.description.object_fields]
 
     def flags(self) -> Sequence[str]:
         return [*super().flags(), "--box-units", "pixels"]
@@ -46,7 +46,7 @@ class CocoLayout(BoxLayout):
     def add(self, split: str, sample: ExtractedSample) -> None:
         folder = safe_name(split)
         number = self._image_id(folder, sample.source_id)
-        name = self.files.write_image(folder, sample)
+        name = self.write_image(folder, sample)
         height, width = sample.size
         self._images[folder][number] = {"id": number, "file_name": name, "height": height, "width": width}
         annotations = self._annotations[folder]
@@ -56,6 +56,7 @@ class CocoLayout(BoxLayout):
             annotations.append(ids | self._annotation(sample.objects, row, sample.size))
 
     def finish(self, classes: Classes) -> None:
+        super().finish(classes)
         ids = self._category_ids(classes)
         categories = [{"id": number, "name": name, **self._skeleton_keys()} for name, number in ids.items()]
         for folder, images in self._images.items():

@@ -11,7 +11,7 @@ from tfprep.dataset.splits import split_of_folder, split_of_name
 from tfprep.errors import DataError, some_of
 from tfprep.images.id_maps import encode_ids, read_ids
 from tfprep.reports.extract.files import FileTree, safe_name
-from tfprep.reports.extract.layout import FileLayout
+from tfprep.reports.extract.layout import AnnotationLayout, FileLayout
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.schema.annotations.masks import IGNORE, SemanticMask, is_ignore_placeholder
 from tfprep.schema.labels import Classes
@@ -45,7 +45,7 @@ class ClassFolderLayout(FileLayout):
         return ["--format", "folder", "--schema", self.image_schema()]
 
 
-class MaskFolderLayout(FileLayout):
+class MaskFolderLayout(AnnotationLayout):
     format = "folder"
     kinds = (SemanticMask.key,)
 
@@ -55,12 +55,13 @@ class MaskFolderLayout(FileLayout):
 
     def add(self, split: str, sample: ExtractedSample) -> None:
         folder = safe_name(split)
-        name = self.files.write_image(f"{folder}/images", sample)
+        name = self.write_image(folder, sample, below="images")
         if sample.mask:
             self.files.write(f"{folder}/masks/{Path(name).stem}.png", self._zero_based(sample.mask))
 
     def finish(self, classes: Classes) -> None:
         """List every id, so that convert takes none for a grey level. 255 is listed as ignored."""
+        super().finish(classes)
         names = dict(enumerate(classes.names or map(str, range(self._highest_id + 1))))
         if not is_ignore_placeholder(names):
             names[IGNORE] = "ignore"
@@ -72,7 +73,7 @@ class MaskFolderLayout(FileLayout):
         return _ID_LIST
 
     def flags(self) -> Sequence[str]:
-        return ["--format", "masks", "--schema", "segmentation"]
+        return ["--format", "masks", "--schema", "segmentation", *super().flags()]
 
     def _zero_based(self, mask: bytes) -> bytes:
         """Return a mask whose first class is 0, as convert reads it. Without names, note its highest id."""

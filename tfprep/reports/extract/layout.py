@@ -1,5 +1,6 @@
 """What every layout of files has in common. Each has a folder for each split."""
 
+import posixpath
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -8,6 +9,7 @@ from typing import ClassVar
 from tfprep.dataset.layout import LABELS
 from tfprep.errors import some_of
 from tfprep.reports.extract import ExtractFormat
+from tfprep.reports.extract.columns import SideTables
 from tfprep.reports.extract.files import FileTree, safe_name
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.schema.labels import Classes
@@ -58,3 +60,26 @@ class FileLayout(ABC):
     def image_schema(self) -> str:
         """Return the schema for samples without annotations."""
         return "raw" if self.description.is_raw else "image"
+
+
+class AnnotationLayout(FileLayout):
+    """A layout of boxes or masks. It keeps the samples' columns in tables beside them."""
+
+    def __init__(self, files: FileTree, description: SampleDescription) -> None:
+        super().__init__(files, description)
+        self._side_tables = SideTables(description)
+
+    def kept_extras(self) -> Sequence[str]:
+        return self._side_tables.columns.names
+
+    def write_image(self, folder: str, sample: ExtractedSample, below: str = "") -> str:
+        """Write an image into a split's folder, or into the one `below` it. Return the name that it got."""
+        name = self.files.write_image(posixpath.join(folder, below).rstrip("/"), sample)
+        self._side_tables.add(folder, posixpath.join(below, name), sample)
+        return name
+
+    def finish(self, classes: Classes) -> None:
+        self._side_tables.write(self.files)
+
+    def flags(self) -> Sequence[str]:
+        return self._side_tables.flags()

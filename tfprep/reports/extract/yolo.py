@@ -45,7 +45,8 @@ class YoloLayout(BoxLayout):
 
     def kept_extras(self) -> Sequence[str]:
         """Count the area as kept, since the shape gives it, and crowds too, which get their own warning."""
-        return [name for name in self.description.object_fields if name in ("area", _CROWD)]
+        fields = [name for name in self.description.object_fields if name in ("area", _CROWD)]
+        return [*super().kept_extras(), *fields]
 
     def add(self, split: str, sample: ExtractedSample) -> None:
         folder = safe_name(split)
@@ -53,7 +54,7 @@ class YoloLayout(BoxLayout):
             folder = f"_{folder}"
         self._folders[split] = f"{folder}/images"
         self._counts[split] += 1
-        name = self.files.write_image(f"{folder}/images", sample)
+        name = self.write_image(folder, sample, below="images")
         rows = []
         for row, label in enumerate(object_labels(sample)):
             if sample.objects.stated_fields(row).get(_CROWD):
@@ -65,6 +66,7 @@ class YoloLayout(BoxLayout):
     def finish(self, classes: Classes) -> None:
         import yaml
 
+        super().finish(classes)
         classes = classes or Classes((UNNAMED_CLASS,))
         names = classes.names
         ids = ClassIds(classes)

@@ -4,6 +4,7 @@ import re
 import shlex
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass, field, replace
+from typing import Self
 
 from tfprep.errors import DataError
 from tfprep.sources.boxes.fields import SCORE_NAMES
@@ -42,6 +43,15 @@ class Columns:
     kept: Mapping[str, int] = field(default_factory=dict)
     targets: Mapping[str, int] = field(default_factory=dict)
     group: int | None = None
+
+    @classmethod
+    def of_options(cls, table: Table, options: SourceOptions) -> Self:
+        """Return the columns that `--keep-column`, `--target` and `--group` name."""
+        return cls(
+            kept={name: table.require(name, "--keep-column") for name in options.keep_columns},
+            targets={name: table.require(name, "--target") for name in options.targets},
+            group=None if options.group is None else table.require(options.group, "--group"),
+        )
 
     @property
     def has_labels(self) -> bool:
@@ -83,11 +93,9 @@ def find_columns(
     """
     label = options.label_column or usual_label
     chosen_label = table.lookup(label) if label else None
-    kept = {name: table.require(name, "--keep-column") for name in options.keep_columns}
-    split = find_split_column(table, {*images, chosen_label}, kept.values())
-    targets = {name: table.require(name, "--target") for name in options.targets}
-    group = None if options.group is None else table.require(options.group, "--group")
-    columns = Columns(split=split, kept=kept, targets=targets, group=group)
+    columns = Columns.of_options(table, options)
+    split = find_split_column(table, {*images, chosen_label}, columns.kept.values())
+    columns = replace(columns, split=split)
     taken = {*images, split.place if split else None, *columns.targets.values()}
     others = [column for column in range(table.width) if column not in taken]
     named_labels = None

@@ -23,6 +23,7 @@ from tfprep.sources.tables.cells import (
 )
 from tfprep.sources.tables.columns import Columns
 from tfprep.sources.tables.sheet import Row, Table
+from tfprep.storage.strings import Strings
 
 LOW_SCORE = "score below --min-score"
 
@@ -65,6 +66,15 @@ class RowReader:
         if columns.group is not None:
             cell = row.cell(columns.group)
             self._groups.append(sys.intern(whole_number(cell) or cell))
+
+    def add_all(self, image_column: int) -> Strings:
+        """Add every row of the table, and return the name that each gives its image."""
+
+        def add(row: Row) -> str:
+            self.add(row)
+            return row.cell(image_column)
+
+        return Strings.of(map(add, self._table.rows()))
 
     def entries(self, images: Items | ImageNames, split: str | None) -> Entries:
         """Return the rows' entries, for these images. `split` is the table's own."""

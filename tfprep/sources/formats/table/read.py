@@ -39,8 +39,7 @@ from tfprep.sources.tables.columns import Columns, find_columns
 from tfprep.sources.tables.finding import image_column
 from tfprep.sources.tables.predict_output import refuse_predict_output
 from tfprep.sources.tables.rows import RowReader
-from tfprep.sources.tables.sheet import Row, Table
-from tfprep.storage.strings import Strings
+from tfprep.sources.tables.sheet import Table
 
 _LABEL_FILE_NAME = re.compile("label|class|annot|truth", re.IGNORECASE)
 
@@ -166,12 +165,7 @@ def _plan_table(
 
 def _entries(listing: Listing, plan: TablePlan) -> Entries:
     reader = RowReader(plan.table, plan.columns, listing.options)
-
-    def add(row: Row) -> str:
-        reader.add(row)
-        return row.cell(plan.image)
-
-    names = Strings.of(map(add, plan.table.rows()))
+    names = reader.add_all(plan.image)
     sheet = plan.table.sheet
     images = ImageNames(names, listing.near(sheet.file), listing.split or sheet.split)
     return reader.entries(images, plan.split)
