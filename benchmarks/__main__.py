@@ -14,7 +14,7 @@ from benchmarks import facts, near_copies
 from benchmarks.data import DEFAULT_FASHION, DEFAULT_PHOTOS, Data, fresh
 from benchmarks.jobs import JOBS, OUT
 from benchmarks.measure import BenchmarkError, Run, measure
-from benchmarks.model import BARE_LOOP, Job, Target
+from benchmarks.model import BARE_LOOP, ONE_THREAD, Job, Target
 from benchmarks.table import duration, machine, markdown, megabytes, rate
 
 HEADER = ["job", "tfprep", "peers", "bare loop", "against the fastest peer", "target"]
@@ -57,7 +57,8 @@ def row(job: Job, runs: dict[str, list[Run]]) -> list[str]:
         name: f"{shown(times[name])}, {megabytes(max(run.peak_bytes for run in runs[name]))}" for name in runs
     }
     ours, *peers = (name for name in runs if name != BARE_LOOP)
-    fastest = min(peers, key=times.__getitem__)
+    rivals = [name for name in peers if name != ONE_THREAD]
+    fastest = min(rivals, key=times.__getitem__)
     floor = measure(job.codecs).seconds if job.codecs else times.get(BARE_LOOP)
 
     def verdict(target: Target) -> str:

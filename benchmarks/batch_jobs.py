@@ -10,12 +10,11 @@ from benchmarks.contenders import CORES, MASK_SIDE, RAW_SIDE, SHIFT, SIDE, TINY_
 from benchmarks.data import COCO, Data, peer_python
 from benchmarks.facts import Facts
 from benchmarks.measure import contender, measure
-from benchmarks.model import ANTIALIASED, BARE_LOOP, DALI, TF_DATA, Entry, Job, Target
+from benchmarks.model import ANTIALIASED, BARE_LOOP, DALI, ONE_THREAD, TF_DATA, Entry, Job, Target
 
 _PHOTOS = 2_560
 _THUMBNAIL, _TINY, _PHOTO = (28, 28, 1), (TINY_SIDE, TINY_SIDE, 3), (SIDE, SIDE, 3)
-_ONE_THREAD = "tfprep on one thread"
-_SCALING = Target(0.9 * CORES, _ONE_THREAD)
+_SCALING = Target(0.9 * CORES, ONE_THREAD)
 
 # The mean centre of n random crops differs between two runs by about 40 / sqrt(n) levels.
 _CROP_SLACK = 100
@@ -33,7 +32,7 @@ class _Reading:
         return Entry("tfprep", contender("with_tfprep", "batches", self.shards, self.epochs, self.kind))
 
     def one_thread(self) -> Entry:
-        return Entry(_ONE_THREAD, contender("with_tfprep", "batches", self.shards, self.epochs, self.kind, 1))
+        return Entry(ONE_THREAD, contender("with_tfprep", "batches", self.shards, self.epochs, self.kind, 1))
 
     def tf_data(self, name: str = TF_DATA, style: str = "usual") -> Entry:
         return Entry(name, contender("with_tf_data", "batches", self.shards, self.epochs, self.kind, style))

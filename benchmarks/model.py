@@ -7,6 +7,7 @@ from typing import NamedTuple
 from benchmarks.facts import Facts
 from benchmarks.measure import Command, Run
 
+ONE_THREAD = "tfprep on one thread"
 BARE_LOOP = "the bare loop"
 TF_DATA = "`tf.data`"
 ANTIALIASED = "`tf.data` antialiased"
