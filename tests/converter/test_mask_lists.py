@@ -119,8 +119,9 @@ def test_tars_follow_the_list_in_their_folder(tmp_path, as_files):
     for seed, (split, text) in enumerate({"train": CATS_FIRST, "val": DOGS_FIRST}.items()):
         members = write(tmp_path / split, {"0.jpg": photo(seed), "0.mask.png": png(bands(0, 1, 2))})
         home = write(tmp_path / "source" / split, {"classnames.txt": text})
-        tars[split] = shutil.make_archive(home / "shard-0000", "tar", members)
-    result = tfprep.convert(tars if as_files else tmp_path / "source", tmp_path / "out", format="webdataset")
+        tars[split] = shutil.make_archive(home / "shard-0", "tar", members)
+    source, format = (tars, "webdataset") if as_files else (tmp_path / "source", None)
+    result = tfprep.convert(source, tmp_path / "out", format=format)
     [sample] = tfprep.samples(result, split="val")
     assert ids_in_order(sample["mask"]) == [0, 2, 1]
 

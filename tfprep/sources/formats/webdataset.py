@@ -42,6 +42,7 @@ from tfprep.storage.tree import Tree
 _TAR_ENDING = r"\.(?:tar|tgz|tbz2?|txz|tar\.(?:gz|bz2|xz))"
 
 _CLASS_FIELDS = "cls", "cls2", "class", "label", "cls.txt", "label.txt"
+_MASK_FIELDS = "mask.png", "seg.png"
 _NUMBERED_TAR = re.compile(rf"(?:.*[-_])?\d{{4,}}{_TAR_ENDING}")
 
 _UNREAD_ADVICE = "Of a sample, only its image, mask, class, text and JSON are read."
@@ -99,7 +100,8 @@ def _evidence_path(listing: Listing) -> str | None:
                 return None  # It is a stray file beside the images.
             raise
         inner = replace(listing, location=listing.location / file.path, tree=tree, masks=None)
-        if _sample_member(inner) or (_NUMBERED_TAR.fullmatch(file.name) and _has_only_images(inner)):
+        has_annotations = _sample_member(inner) or _beside_most(tree, _some_images(inner), _MASK_FIELDS)
+        if has_annotations or (_NUMBERED_TAR.fullmatch(file.name) and _has_only_images(inner)):
             return file.path
     return None
 
@@ -141,8 +143,7 @@ def _sample_member(listing: Listing) -> str | None:
     class_files = listing.ending(r"\.cls")
     if not (may_be_described or len(class_files)):
         return None
-    step = max(1, len(tree) // 100)
-    images = tree.files.paths.take(np.flatnonzero(listing.is_image)[::step])
+    images = _some_images(listing)
     class_fields = {file.name.partition(".")[2] for file in class_files.spread(8)}
     class_member = _beside_most(tree, images, [*_CLASS_FIELDS, *sorted(class_fields)])
     if class_member or not may_be_described:
@@ -151,6 +152,11 @@ def _sample_member(listing: Listing) -> str | None:
     if text_member and _has_only_images(listing, may_have_classes=has_flags):
         return text_member
     return None
+
+
+def _some_images(listing: Listing) -> Strings:
+    step = max(1, len(listing.tree) // 100)
+    return listing.tree.files.paths.take(np.flatnonzero(listing.is_image)[::step])
 
 
 def _beside_most(tree: Tree, images: Strings, fields: Sequence[str]) -> str | None:
