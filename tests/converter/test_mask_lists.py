@@ -113,6 +113,19 @@ def test_a_list_below_a_label_map_gives_the_ids_and_the_map_the_colours(convert,
     assert (names["train0"][1:], names["val0"][1:]) == (["cat", "dog"], meant.split())
 
 
+@pytest.mark.parametrize(
+    "top",
+    [
+        {"data.yaml": "names: [background, cat, dog]"},
+        {"id2label.json": '{"0": "bg", "1": "cat", "2": "dog"}'},
+    ],
+)
+def test_masks_without_a_list_of_their_own_follow_the_one_at_the_top(convert, top):
+    files = top | folder("train", "", 0, 1, 2) | folder("val", DOGS_FIRST, 0, 1, 2)
+    _, names = convert(files, schema="segmentation")
+    assert (names["train0"][1:], names["val0"][1:]) == (["cat", "dog"], ["dog", "cat"])
+
+
 @pytest.mark.parametrize("as_files", [False, True])
 def test_tars_follow_the_list_in_their_folder(tmp_path, as_files):
     tars = {}

@@ -12,7 +12,6 @@ from tfprep.sources.opening.text import decoded_document, read_text, text_lines,
 from tfprep.storage.files import File
 
 TEXT_LISTS = "classes.txt", "classnames.txt", "class_names.txt"
-ID_MAP = "id2label.json"
 
 
 class ListFile(NamedTuple):
@@ -33,11 +32,11 @@ def list_beside(listing: Listing, *, also_for_archives: bool) -> ListFile | None
     is_shard = also_for_archives and listing.tree.is_archive and listing.location.is_file()
     if not (listing.is_single_file or is_shard):
         return None
-    for name in (*TEXT_LISTS, ID_MAP):
+    for name in (*TEXT_LISTS, "id2label.json"):
         location = listing.location.parent / name
-        file = (
-            None if listing.ignores(name) or listing.ignores(str(location)) else listing.inputs.file(location)
-        )
+        if listing.ignores(name) or listing.ignores(str(location)):
+            continue
+        file = listing.inputs.file(location)
         if file:
             return ListFile(file, str(location))
     return None

@@ -55,13 +55,9 @@ class _IdListFinder:
 
     def _in_folder(self, folder: str) -> IdList | None:
         """Prefer a text list, then a dataset card, and then a JSON map."""
-        texts = [
-            found
-            for found in self._files_in(folder, r"class\w+\.txt")
-            if found.file.name.lower() in TEXT_LISTS
-        ]
-        if texts:
-            return self._read(texts[0])
+        for found in self._files_in(folder, r"class\w+\.txt"):
+            if found.file.name.lower() in TEXT_LISTS:
+                return self._read(found)
         card = self._in_card(folder)
         return card or (None if self._is_webdataset else self._in_maps(folder))
 

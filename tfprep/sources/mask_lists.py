@@ -13,7 +13,6 @@ from tfprep.errors import DataError
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.labels import is_background
 from tfprep.sources.class_list_files import (
-    ID_MAP,
     ListFile,
     list_beside,
     list_inside,
@@ -28,6 +27,7 @@ from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import CLASS_LIST_FILES, is_named_as_class_list, nearest_above
 from tfprep.storage.files import File
 
+_LIST_ENDING = r"(?:\.txt|\.csv|label\.json)"
 _LABEL_MAP_FILE = re.compile("labelmap|colors|class_dict", re.IGNORECASE)
 
 
@@ -37,16 +37,16 @@ def find_mask_lists(
     """Return the listing's class lists and label maps by their folders, and the files that were read."""
     if listing.is_single_file:
         return {}, []
-    id_maps = listing.shallow(re.escape(ID_MAP), 1)
-    files = _lists_above(listing, mask_folders) or id_maps or _lists_near_the_top(listing)
+    files = _lists_above(listing, mask_folders) or _lists_near_the_top(listing)
     lists = {file.folder: _read_list(listing, list_inside(listing, file)) for file in files}
+    label_maps = []
     for file in files:
         label_map = _label_map_above(listing, file) if lists[file.folder].is_plain else None
         if label_map:
             colours = _read_list(listing, list_inside(listing, label_map))
             lists[file.folder] = _with_colours(lists[file.folder], colours)
-            files = [*files, label_map]
-    return lists, files
+            label_maps.append(label_map)
+    return lists, [*files, *label_maps]
 
 
 def with_mask_lists(
@@ -131,7 +131,7 @@ def _with_colours(names: MaskNames, label_map: MaskNames) -> MaskNames:
 
 
 def _list_files(listing: Listing) -> list[File]:
-    return [file for file in listing.ending(r"\.(?:txt|csv)") if is_named_as_class_list(file.name)]
+    return [file for file in listing.ending(_LIST_ENDING) if is_named_as_class_list(file.name)]
 
 
 def _lists_above(listing: Listing, mask_folders: Collection[str]) -> list[File]:
@@ -155,7 +155,7 @@ def _precedence(file: File) -> tuple[bool, int, int]:
 
 def _lists_near_the_top(listing: Listing) -> list[File]:
     """Return the likeliest list, and those of its name in other folders of the same depth."""
-    lists = [file for file in listing.shallow(r"\.(?:txt|csv)", 1) if is_named_as_class_list(file.name)]
+    lists = [file for file in listing.shallow(_LIST_ENDING, 1) if is_named_as_class_list(file.name)]
     if not lists:
         return []
     best = min(lists, key=lambda file: (_rank(file), _depth(file)))

@@ -103,9 +103,10 @@ def _count_unexplained(masks: Mapping[str, MaskSummary], reading: _Reading) -> i
     """Count the masks that have a value of no class, or of one without a name."""
     legend = reading.choice.legend
     classes = reading.classes
-    named = {
-        value for value, number in legend.ids.items() if number is None or classes[number] != str(number)
-    }
+    named = set()
+    for value, number in legend.ids.items():
+        if number is None or classes[number] != str(number):
+            named.add(value)
     exact = [mask for mask in masks.values() if isinstance(mask, ExactMask)]
     return sum(not named.issuperset(mask.values(legend.reading)) for mask in exact)
 

@@ -61,8 +61,10 @@ def read(listing: Listing) -> Contents:
     if not lists and mask_listing is not listing:
         lists, list_files = find_mask_lists(listing, ())
     configured = names_of(dataset.config)
-    if configured and (dataset.config.mask_ids or not lists):
+    if configured and dataset.config.mask_ids:
         lists = {"": configured}
+    elif configured and all(names.is_plain for names in lists.values()):
+        lists = {"": configured} | lists
     return Contents(
         [entries],
         used=[masks.files, *dataset.files, *list_files],

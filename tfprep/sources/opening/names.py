@@ -50,6 +50,7 @@ CLASS_LIST_FILES = (
     "labelmap.txt",
     "label_colors.txt",
     "*class_dict.csv",
+    "id2label.json",
     "class_names.txt",
     "classnames.txt",
     "classes.txt",
