@@ -41,7 +41,7 @@ def as_text(names):
 
 
 def as_json(names):
-    return {"id2label.json": json.dumps(dict(enumerate(names)))}
+    return {"id2label.json": json.dumps(dict(enumerate(names)) | {"note": "from the paper"})}
 
 
 def names_in(result, split):
@@ -62,6 +62,26 @@ def test_each_split_follows_its_own_list(tmp_path, labelled, listed, given):
     result = tfprep.convert(source, tmp_path / "out", shuffle=False, workers=1)
     assert list(result.manifest.classes) == names_in(result, "train") == TRAIN
     assert names_in(result, "val") == ["dog", "cat"]
+
+
+def test_maps_that_count_from_1_name_only_labels_that_do(tmp_path):
+    for split, names in ("train", TRAIN), ("val", VAL):
+        from_1 = {"id2label.json": json.dumps(dict(enumerate(names, 1)))}
+        write(tmp_path / "source" / split, table(split, [1, 2]) | from_1)
+    result = tfprep.convert(tmp_path / "source", tmp_path / "out", shuffle=False, workers=1)
+    assert (names_in(result, "train"), names_in(result, "val")) == (["cat", "dog"], ["fox", "cat"])
+    from_0 = write(tmp_path / "source/train", table("train", [0, 1]))
+    assert tfprep.convert(from_0, tmp_path / "bare", workers=1).manifest.classes == ("0", "1")
+
+
+@pytest.mark.parametrize(
+    "broken", [{"classes.txt": ""}, {"id2label.json": ""}, {"id2label.json": '{"0": null}'}]
+)
+def test_a_broken_list_is_not_replaced_by_that_of_another_split(tmp_path, broken):
+    write(tmp_path / "source/train", table("train", [0, 1]) | as_text(TRAIN))
+    write(tmp_path / "source/val", table("val", [0, 1]) | broken)
+    with pytest.raises(DataError, match=rf"val.{min(broken)}"):
+        tfprep.convert(tmp_path / "source", tmp_path / "out")
 
 
 def test_several_ids_in_a_cell_follow_the_list(tmp_path):

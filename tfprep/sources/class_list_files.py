@@ -1,5 +1,7 @@
 """Opens the files that list classes: text with a class on each line, or a JSON map of ids and names."""
 
+from collections.abc import Mapping
+from contextlib import suppress
 from typing import NamedTuple
 
 from tfprep.errors import DataError
@@ -10,8 +12,10 @@ from tfprep.sources.model import MaskNames
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.text import decoded_document, read_text, text_lines, tidied, whole_file
 from tfprep.storage.files import File
+from tfprep.text import is_natural_number
 
 TEXT_LISTS = "classes.txt", "classnames.txt", "class_names.txt"
+_ID_MAP = "id2label.json"
 
 
 class ListFile(NamedTuple):
@@ -32,7 +36,7 @@ def list_beside(listing: Listing, *, also_for_archives: bool) -> ListFile | None
     is_shard = also_for_archives and listing.tree.is_archive and listing.location.is_file()
     if not (listing.is_single_file or is_shard):
         return None
-    for name in (*TEXT_LISTS, "id2label.json"):
+    for name in (*TEXT_LISTS, _ID_MAP):
         location = listing.location.parent / name
         if listing.ignores(name) or listing.ignores(str(location)):
             continue
@@ -45,21 +49,32 @@ def list_beside(listing: Listing, *, also_for_archives: bool) -> ListFile | None
 def read_text_list(listing: Listing, found: ListFile) -> MaskNames:
     listing.inputs.use(found.file)
     text = read_text(found.file, found.where, listing.options.text_encoding)
-    return parse_mask_names(text_lines(text), found.where)
+    names = parse_mask_names(text_lines(text), found.where)
+    if not names.names:
+        raise DataError(f"{found.where}: this file names no classes. Write one a line, or remove the file.")
+    return names
 
 
 def read_json_map(listing: Listing, found: ListFile) -> dict[str, str]:
-    """Return the name of each id in `{"0": "cat"}` or `{"cat": 0}`. Any other file gives none."""
+    """Return the name of each id in `{"0": "cat"}` or `{"cat": 0}`.
+
+    Any other file gives none. An `id2label.json` can be nothing else, and so raises `DataError`.
+    """
     listing.inputs.use(found.file)
-    try:
+    document = None
+    with suppress(AnnotationError, DataError):
         data = whole_file(found.file, found.where)
         document = parse_json(decoded_document(data, found.where, listing.options.text_encoding))
-    except (AnnotationError, DataError):  # It may be anything.
-        return {}
-    if not isinstance(document, dict):
-        return {}
+    by_id = _names_by_id(document) if isinstance(document, dict) else {}
+    if by_id and all(by_id.values()):
+        return by_id
+    if found.file.name.lower() == _ID_MAP:
+        raise DataError(f'{found.where}: it is not JSON such as {{"0": "road"}}, in UTF-8. Correct the file.')
+    return {}
+
+
+def _names_by_id(document: Mapping[str, object]) -> dict[str, str]:
     if all(isinstance(value, int) for value in document.values()):
         return {str(number): tidied(name) for name, number in document.items()}
-    if all(isinstance(value, str) for value in document.values()):
-        return {number: tidied(name) for number, name in document.items()}
-    return {}
+    by_id = {key: name for key, name in document.items() if is_natural_number(key)}  # Others are comments.
+    return {number: tidied(name) if isinstance(name, str) else "" for number, name in by_id.items()}

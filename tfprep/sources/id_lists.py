@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError, some_of
+from tfprep.schema.labels import are_sparse
 from tfprep.sources.class_list_files import (
     TEXT_LISTS,
     ListFile,
@@ -21,6 +22,7 @@ from tfprep.sources.opening.names import folder_of
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard
 from tfprep.sources.tables.sheet import LABEL_NAMES, plain
 from tfprep.sources.unread import ignoring
+from tfprep.text import is_natural_number
 
 _MAP_NAME = re.compile(r"label|class|categor|(?:cat|id|idx|index)(?:to|2)name")
 _LARGEST_MAP = 1 << 22
@@ -95,7 +97,7 @@ class _IdListFinder:
         pattern = _MAP_NAME if is_usual else re.compile(re.escape(column))
         maps = {}
         for found in self._files_in(folder, r"\.json"):
-            if 0 < found.file.size <= _LARGEST_MAP and pattern.search(plain(found.file.name)):
+            if found.file.size <= _LARGEST_MAP and pattern.search(plain(found.file.name)):
                 id_list = self._read(found)
                 if id_list:
                     maps[found.file.path] = id_list
@@ -107,14 +109,22 @@ class _IdListFinder:
         return next(iter(maps.values()), None)
 
     def _read(self, found: ListFile) -> IdList | None:
-        if found.is_json:
-            by_id = read_json_map(self._listing, found)
-            names = tuple(by_id.get(str(number), "") for number in range(len(by_id)))
-            if not all(names) or all(map(str.isdecimal, names)):
-                return None
-        else:
-            names = read_text_list(self._listing, found).names
+        names = self._names_in_map(found) if found.is_json else read_text_list(self._listing, found).names
         if not names:
             return None
         self._ledger.store(found.file)
         return IdList(names, found.where, found.is_json or self._is_webdataset, found.file.path)
+
+    def _names_in_map(self, found: ListFile) -> tuple[str, ...]:
+        """Return the names in a JSON map. One that skips ids, such as 0, counts only if no label has them."""
+        by_id = read_json_map(self._listing, found)
+        if not all(map(is_natural_number, by_id)) or all(map(str.isdecimal, by_id.values())):
+            return ()
+        highest = max(map(int, by_id))
+        if are_sparse(highest, len(by_id)):
+            return ()
+        ids = list(map(str, range(highest + 1)))
+        skipped = set(ids).difference(by_id)
+        if any(skipped & part.labels.names() for part in self._source.parts):
+            return ()
+        return tuple(by_id.get(number, number) for number in ids)

@@ -9,7 +9,6 @@ from fnmatch import fnmatchcase
 import numpy as np
 
 from tfprep.dataset.splits import parts_of
-from tfprep.errors import DataError
 from tfprep.schema.annotations.masks import IGNORE
 from tfprep.schema.labels import is_background
 from tfprep.sources.class_list_files import (
@@ -98,15 +97,10 @@ def _rows_by_list(part: Part, positions: Mapping[str, int]) -> dict[int | None, 
 
 
 def _read_list(listing: Listing, found: ListFile) -> MaskNames:
-    if found.is_json:
-        lines = [f"{number}: {name}" for number, name in read_json_map(listing, found).items()]
-        if not lines:
-            raise DataError(f'{found.where}: it is not JSON such as {{"0": "road"}}. Correct the file.')
-        return parse_mask_names(lines, found.where)
-    names = read_text_list(listing, found)
-    if not names.names:
-        raise DataError(f"{found.where}: this file names no classes. Write one a line, or remove the file.")
-    return names
+    if not found.is_json:
+        return read_text_list(listing, found)
+    lines = [f"{number}: {name}" for number, name in read_json_map(listing, found).items()]
+    return parse_mask_names(lines, found.where)
 
 
 def _label_map_above(listing: Listing, inner: File) -> File | None:
