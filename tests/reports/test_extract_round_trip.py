@@ -284,6 +284,15 @@ def test_boxes_gain_no_area_or_crowd_by_way_of_coco(tmp_path):
     assert (annotation["area"], annotation["iscrowd"]) == (96, 0)
 
 
+@pytest.mark.parametrize("format", ["coco", "yolo"])
+def test_a_kept_column_of_earlier_splits_does_not_divide_the_files(tmp_path, format):
+    images = {f"{number}.jpg": photo(number) for number in range(4)}
+    rows = "".join(f"{name},cat,1,2,9,9,train\n" for name in images)
+    source = write(tmp_path / "source", images | {"t.csv": "file,label,xmin,ymin,xmax,ymax,split\n" + rows})
+    tfprep.convert(source, tmp_path / "data", keep_columns=["split"], split="train=0.5,val=0.5", workers=1)
+    assert_comes_back(tmp_path, format)
+
+
 def test_a_speck_in_the_corner_is_not_taken_for_fractions(tmp_path):
     yolo_dataset(tmp_path, "1 0.02 0.02 0.03 0.03")
     assert_comes_back(tmp_path, "coco")

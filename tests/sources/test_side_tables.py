@@ -56,3 +56,19 @@ def test_a_table_that_does_not_cover_the_images_is_refused(convert, table, error
 def test_a_target_alone_chooses_the_table(tmp_path):
     source = write(tmp_path / "source", IMAGES | SOURCES["coco"] | {"meta.csv": TABLE})
     assert tfprep.convert(source, tmp_path / "out", targets=["age"], workers=1).manifest.schema == "image"
+
+
+def test_the_table_gives_its_splits_too(convert):
+    rows = "".join(f"{number}.jpg,p{number},{'test' if number > 5 else 'train'}\n" for number in range(8))
+    result = convert("file,patient,split\n" + rows, keep_columns=["patient"])
+    assert sorted(it["patient"] for it in tfprep.samples(result, split="test")) == [b"p6", b"p7"]
+
+
+def test_the_table_may_be_in_the_source_while_the_images_are_elsewhere(tmp_path):
+    write(tmp_path / "photos", IMAGES)
+    source = write(tmp_path / "source", {"a.json": SOURCES["coco"]["annotations.json"], "meta.csv": TABLE})
+    options = {"format": "coco", "images": tmp_path / "photos", "keep_columns": ["patient"], "workers": 1}
+    assert (
+        len({it["patient"] for it in tfprep.samples(tfprep.convert(source, tmp_path / "out", **options))})
+        == 4
+    )

@@ -2,11 +2,11 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import filterfalse
 from typing import NamedTuple
 
 from tfprep.errors import DataError, some_of
 from tfprep.sources.entries import Entries, ImageNames
-from tfprep.sources.ledger import Ledger
 from tfprep.sources.matching import match_names
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.tables.columns import Columns
@@ -14,6 +14,18 @@ from tfprep.sources.tables.finding import candidates, image_column, open_tables
 from tfprep.sources.tables.rows import RowReader
 from tfprep.sources.tables.sheet import Table
 from tfprep.sources.tables.sheet_files import is_list
+
+
+class SideTable(NamedTuple):
+    table: Table
+    columns: Columns
+    near: str
+    """The folder in which to look first for its images."""
+
+    @property
+    def has_other_columns(self) -> bool:
+        """Whether it has more than the images' names and the columns that were asked for."""
+        return self.table.width > 1 + len(self.columns.used - {None})
 
 
 class _Place(NamedTuple):
@@ -27,42 +39,45 @@ class _Place(NamedTuple):
         return group, *(column[self.row] for column in self.rows.extras.values())
 
 
-def with_side_columns(images: Listing, batches: Sequence[Entries], ledger: Ledger) -> list[Entries]:
-    """Add the columns that the options name. Raises `DataError` unless each image has its row in a table."""
+def find_side_tables(listing: Listing, images: Listing) -> list[SideTable]:
+    """Return the tables that have all the columns that the options name. Raises `DataError` if none has."""
+    options = listing.options
+    names = [*options.keep_columns, *options.targets, *filter(None, [options.group])]
+    homes = [images] if listing.is_single_file or listing.tree is images.tree else [listing, images]
+    found = []
+    for home in homes:
+        for file in filterfalse(is_list, candidates(home)):
+            for table in open_tables(home, file, images.catalogue):
+                if all(table.lookup(name) is not None for name in names):
+                    near = file.folder if home is images else ""
+                    found.append(SideTable(table, Columns.of_options(table, options), near))
+    if not found:
+        raise DataError(
+            f"{listing}: no table here has the columns {some_of(names)}. Add one, such as a CSV file with a "
+            "row for each image, or leave out --keep-column, --target and --group."
+        )
+    return found
+
+
+def with_side_columns(
+    images: Listing, batches: Sequence[Entries], tables: Sequence[SideTable]
+) -> list[Entries]:
+    """Add the tables' columns. Raises `DataError` unless each image has one row."""
     places: dict[int, _Place] = {}
-    for table in _tables_with_columns(images):
-        ledger.store(table.sheet.file)
-        for image, place in _places_in(images, table):
+    for side in tables:
+        for image, place in _places_in(images, side):
             if places.setdefault(image, place).cells() != place.cells():
                 name = images.tree.files.paths[image]
-                raise DataError(f"{table.sheet.where}: {name} has two rows that differ. Keep one.")
+                raise DataError(f"{side.table.sheet.where}: {name} has two rows that differ. Keep one.")
     return [_with_cells(images, entries, places) for entries in batches if len(entries)]
 
 
-def _tables_with_columns(images: Listing) -> list[Table]:
-    options = images.options
-    names = [*options.keep_columns, *options.targets, *filter(None, [options.group])]
-    tables = []
-    for file in candidates(images):
-        if not is_list(file):
-            tables += open_tables(images, file, images.catalogue)
-    fitting = [table for table in tables if all(table.lookup(name) is not None for name in names)]
-    if not fitting:
-        raise DataError(
-            f"{images}: no table here has the columns {some_of(names)}. Add one, such as a CSV file with a "
-            "row for each image, or leave out --keep-column, --target and --group."
-        )
-    return fitting
-
-
-def _places_in(images: Listing, table: Table) -> Iterator[tuple[int, _Place]]:
+def _places_in(images: Listing, side: SideTable) -> Iterator[tuple[int, _Place]]:
     """Yield the index of each image that a table names, with its row."""
-    options = images.options
-    columns = Columns.of_options(table, options)
-    reader = RowReader(table, columns, options)
-    named_in = image_column(table, options.image_column, images.catalogue, images)
-    names = reader.add_all(named_in)
-    wanted = ImageNames(names, images.near(table.sheet.file))
+    table = side.table
+    reader = RowReader(table, side.columns, images.options)
+    named_in = image_column(table, images.options.image_column, images.catalogue, images)
+    wanted = ImageNames(reader.add_all(named_in), side.near, table.sheet.split)
     rows = reader.entries(wanted, None)
     matches = match_names(rows, wanted, images, table.sheet.where)
     for row, image in zip(matches.entries.tolist(), matches.images.tolist(), strict=True):
