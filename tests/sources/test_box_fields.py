@@ -83,7 +83,8 @@ def test_scores_may_be_percentages_or_all_minus_1(tmp_path, layout):
 def test_a_score_of_0_drops_its_box_unless_no_box_has_another(tmp_path, layout):
     assert boxes(tmp_path / "a", images(2) | layout("score", [0.9, 0]), min_score=0.5) == [[BOX], []]
     assert boxes(tmp_path / "b", images(2) | layout("score", [0, 0])) == [[BOX], [BOX]]
-    assert boxes(tmp_path / "c", images(2) | layout("score", [0, 0]), min_score=0.5) == [[], []]
+    assert boxes(tmp_path / "c", images(2) | layout("score", [0, 0]), min_score=0.5) == [[BOX], [BOX]]
+    assert boxes(tmp_path / "d", images(2) | layout("score", [0.2, -1]), min_score=0.5) == [[], [BOX]]
 
 
 @every_layout

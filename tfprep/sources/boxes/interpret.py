@@ -24,28 +24,23 @@ from tfprep.sources.opening.listing import Listing
 
 OTHER_UNITS = "boxes in other units than the rest"
 
+_NO_SCORE = -1
 _ENOUGH_BOXES = 20
 """With this many boxes, it is not by chance that all lie in one corner of their images."""
 
 
 def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
     """Return the entries with their boxes in the right form and units. Raises `DataError` if in doubt."""
-    min_score = listing.options.min_score
-    scores = [entries.objects.all.fields.get(SCORE) for entries in batches if entries.objects is not None]
-    stated = [column for column in scores if column is not None]
-    if min_score is not None and not stated:
+    if listing.options.min_score is not None and not any(map(_has_scores, batches)):
         # No error, since `predict --save` prints the flag, and a labelling tool may then drop the scores.
         warn(ShapeRemark.NO_SCORES, where=listing)
-    # Scores that are all 0 or -1 are a labelling tool's placeholders.
-    uses_scores = bool(min_score) or any((column > 0).any() for column in stated)
     results = list(batches)
     written_alike: dict[object, list[int]] = defaultdict(list)
     for index, entries in enumerate(batches):
         if entries.objects is None or not len(entries.objects.all):
             continue
         _refuse_angles(listing, entries)
-        kept = _without_low_scores(listing, entries) if uses_scores else entries
-        results[index] = _with_units(listing, kept)
+        results[index] = _with_units(listing, _without_low_scores(listing, entries))
         in_pixels = _objects(results[index]).all.in_pixels
         form = entries.box_form
         written_alike[form.assumed, form.rivals, form.has_convention, in_pixels].append(index)
@@ -59,6 +54,12 @@ def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entrie
 def _objects(entries: Entries) -> ObjectLists:
     assert entries.objects is not None
     return entries.objects
+
+
+def _has_scores(entries: Entries) -> bool:
+    """Return whether any object has a score. Where none is above 0, they are a tool's placeholders."""
+    scores = None if entries.objects is None else entries.objects.all.fields.get(SCORE)
+    return scores is not None and bool((scores > 0).any())
 
 
 def _with_objects(entries: Entries, objects: Objects) -> Entries:
@@ -85,9 +86,10 @@ def _without_low_scores(listing: Listing, entries: Entries) -> Entries:
     """Drop the objects whose score is 0 or below `--min-score`. Scores other than 0 and 1 need that flag."""
     lists = _objects(entries)
     min_score = listing.options.min_score
-    if SCORE not in lists.all.fields:
+    if not _has_scores(entries):
         return entries
     scores = np.nan_to_num(lists.all.fields[SCORE], nan=np.inf)
+    scores[scores == _NO_SCORE] = np.inf
     is_predicted = ~np.isin(scores, [0, 1, np.inf])
     if min_score is None and is_predicted.any():
         raise predictions_error(_example(listing, entries, is_predicted), scores[is_predicted].max())
