@@ -81,6 +81,14 @@ def test_new_images_mostly_outside_the_range_stop_the_run_until_the_flag_chooses
     assert peaks(out) == {"a/old.png": 63, "a/new.png": 255}
 
 
+def test_new_floats_on_a_far_smaller_scale_stop_the_run(tmp_path):
+    source, out = write(tmp_path / "s", deep(old=1023)), tmp_path / "out"
+    tfprep.convert(source, out)
+    write(source, {"a/new.tif": tiff((ramp(0, 1000) / 1000).astype(np.float32))})
+    with pytest.raises(tfprep.DataError, match="from 0 to 1, and would be almost blank"):
+        tfprep.convert(source, out)
+
+
 def test_a_clean_build_with_the_lock_gets_the_same_range(tmp_path):
     source, lock = write(tmp_path / "s", deep(old=1023)), tmp_path / "data.lock"
     tfprep.convert(source, tmp_path / "out", lock=lock)

@@ -28,6 +28,7 @@ from tfprep.images.values import Extent
 from tfprep.sources.items import NumberRows
 from tfprep.sources.model import ImageFiles, Items, Source
 
+_LEAST_SPAN = 1 / 128  # Of the range, which is two grey levels.
 _MOST_OVERSHOOT = 0.05  # Of the range. New images nearly always pass a range that was fitted to the old ones.
 
 
@@ -155,8 +156,14 @@ def _files_key(plan: ConvertPlan, value_range: str) -> str:
 
 
 def _check_clipping(extent: Extent, kept: ValueRange) -> None:
-    """Warn of new values that the dataset's range clips. Raise `DataError` if it clips most of their span."""
+    """Warn of new values that the dataset's range clips. Raise `DataError` if it would lose most of them."""
     low, high = extent.span
+    if extent.has_floats and 0 < high - low < _LEAST_SPAN * (kept.high - kept.low):
+        raise DataError(
+            f"New images have values from {low:g} to {high:g}, and would be almost blank in the dataset's "
+            f"range of {kept}. Save them on the scale of the others, or give --value-range {kept} to store "
+            "them so."
+        )
     margin = _MOST_OVERSHOOT * (kept.high - kept.low)
     if not extent.ends or (low >= kept.low - margin and high <= kept.high + margin):
         return
