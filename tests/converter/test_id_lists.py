@@ -99,11 +99,47 @@ def test_ids_without_a_list_stop_beside_lists_that_differ(tmp_path):
 
 
 def test_a_list_beside_a_file_is_watched_and_can_be_ignored(tmp_path):
-    file = write(tmp_path / "source", table("train", [0, 1])) / "labels.csv"
-    assert tfprep.convert(file, tmp_path / "out", workers=1).manifest.classes == ("0", "1")
+    file = write(tmp_path / "source", table("train", [0, 2])) / "labels.csv"
+    assert tfprep.convert(file, tmp_path / "out", workers=1).manifest.classes == ("0", "1", "2")
     write(tmp_path / "source", as_text(TRAIN))
     assert list(tfprep.convert(file, tmp_path / "out", workers=1).manifest.classes) == TRAIN
-    assert tfprep.convert(file, tmp_path / "bare", ignore=["classes.txt"]).manifest.classes == ("0", "1")
+    assert tfprep.convert(file, tmp_path / "bare", ignore=["classes.txt"]).manifest.classes == ("0", "1", "2")
+
+
+@pytest.mark.parametrize("listed", [as_text, as_json])
+@pytest.mark.parametrize("ids", [[0, 1], [0, 3]])
+def test_a_list_of_another_length_beside_an_array_is_not_its_own(tmp_path, listed, ids):
+    home = write(tmp_path / "downloads", arrays("train", ids) | listed(TRAIN))
+    result = tfprep.convert(home / "data.npz", tmp_path / "out", shuffle=False, workers=1)
+    assert names_in(result, "train") == list(map(str, ids))
+
+
+def test_lists_that_differ_stop_until_it_is_clear_where_they_start(tmp_path):
+    for split, names in ("train", TRAIN), ("val", VAL):
+        write(tmp_path / "source" / split, table(split, [1, 2]) | as_text(names))
+    write(tmp_path / "source/test", table("test", [-1, -1]))
+    with pytest.raises(DataError, match="`1: cat`"):
+        tfprep.convert(tmp_path / "source", tmp_path / "out")
+    for split, names in ("train", TRAIN), ("val", VAL):
+        write(tmp_path / "source" / split, as_text(f"{at}: {name}" for at, name in enumerate(names, 1)))
+    result = tfprep.convert(tmp_path / "source", tmp_path / "out", shuffle=False, workers=1)
+    assert (names_in(result, "train"), names_in(result, "val")) == (["cat", "dog"], ["fox", "cat"])
+
+
+def test_names_may_be_amounts(tmp_path):
+    coins = ["1 euro", "2 euro", "5 euro"]
+    source = write(tmp_path / "source", table("train", [0, 1, 2]) | as_text(coins))
+    assert list(tfprep.convert(source, tmp_path / "out", workers=1).manifest.classes) == coins
+
+
+def test_a_background_line_does_not_name_the_boxes_of_id_1(tmp_path):
+    rows = "file,label,xmin,ymin,xmax,ymax\na.jpg,1,1,2,9,9\na.jpg,2,3,4,9,9\na.jpg,2,5,4,9,9"
+    source = write(tmp_path / "source", {"a.jpg": photo(), "boxes.csv": rows})
+    classes = ["background", "dog", "cat"]
+    with pytest.raises(tfprep.UsageError, match="--first-label 0"):
+        tfprep.convert(source, tmp_path / "out", classes=classes)
+    result = tfprep.convert(source, tmp_path / "out", classes=classes, first_label=0, workers=1)
+    assert result.manifest.splits["train"].class_counts == {"dog": 1, "cat": 2}
 
 
 def test_the_flag_may_spell_and_order_the_classes_otherwise(tmp_path):

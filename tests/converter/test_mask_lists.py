@@ -179,12 +179,13 @@ def test_a_flag_that_moves_one_class_and_lacks_another_renames_neither(convert):
         convert(folder("train", CATS_FIRST, 0, 1, 2), classes=["background", "dog", "hen"])
 
 
-def test_a_list_that_may_lack_the_background_stops_until_it_says(convert):
-    val = folder("val", "dog\nhen", 0, 1)
-    with pytest.raises(DataError, match=r"val.classes\.txt may too.*`background`"):
-        convert(folder("train", "cat\ndog", 0, 1, 2) | val)
-    _, names = convert(folder("train", CATS_FIRST, 0, 1, 2) | folder("val", "background\ndog\nhen", 0, 1))
-    assert names["val0"] == ["background", "dog"]
+@pytest.mark.parametrize("train", ["cat\ndog", CATS_FIRST])
+def test_a_list_that_may_lack_the_background_stops_until_it_says(convert, train):
+    files = folder("train", train, 0, 1, 2)
+    with pytest.raises(DataError, match=r"val.classes\.txt may lack.*`background`.*`0: dog`"):
+        convert(files | folder("val", "dog\nhen", 0, 1))
+    assert convert(folder("val", "background\ndog\nhen", 0, 1))[1]["val0"] == ["background", "dog"]
+    assert convert(folder("val", "0: dog\n1: hen", 0, 1))[1]["val0"] == ["dog", "hen"]
 
 
 def test_masks_without_a_list_stop_beside_lists_that_disagree(convert):

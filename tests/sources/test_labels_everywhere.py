@@ -90,7 +90,7 @@ def test_lists_that_differ_and_lack_an_id_stop_the_run(tmp_path):
     rows = [{"label": 1}, {"label": 2}]
     files = as_csv(rows, "train/") | as_csv(rows, "test/")
     files |= {"train/classes.txt": "cat\ndog", "test/classes.txt": "dog\ncat"}
-    with pytest.raises(DataError, match=r"test.classes\.txt: it names the ids 0 to 1, but a label is 2"):
+    with pytest.raises(DataError, match=r"test.classes\.txt: no label is 0.*`1: dog`"):
         read_files(tmp_path, files)
     assert not read_files(tmp_path, files, ignore=("classes.txt",)).classes
 

@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError, some_of
+from tfprep.parser.keys import NO_LABEL
 from tfprep.schema.labels import are_sparse
 from tfprep.sources.class_list_files import (
     TEXT_LISTS,
@@ -16,7 +17,7 @@ from tfprep.sources.class_list_files import (
     read_text_list,
 )
 from tfprep.sources.ledger import Ledger
-from tfprep.sources.model import IdList, Source
+from tfprep.sources.model import IdList, MaskNames, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard
@@ -33,7 +34,7 @@ def with_id_lists(listing: Listing, source: Source, ledger: Ledger) -> Source:
     finder = _IdListFinder(listing, source, ledger)
     parts = []
     for part in source.parts:
-        is_labelled = any(part.labels.sets)
+        is_labelled = bool(part.labels.names() - {str(NO_LABEL)})
         parts.append(replace(part, id_list=finder.nearest(part.folder)) if is_labelled else part)
     return replace(source, parts=parts)
 
@@ -56,16 +57,18 @@ class _IdListFinder:
         return self._by_folder[folder]
 
     def _in_folder(self, folder: str) -> IdList | None:
-        """Prefer a text list, then a dataset card, and then a JSON map."""
+        """Prefer a dataset card, then a text list, and then a JSON map."""
+        card = self._in_card(folder)
+        if card:
+            return card
         for found in self._files_in(folder, r"class\w+\.txt"):
             if found.file.name.lower() in TEXT_LISTS:
                 return self._read(found)
-        card = self._in_card(folder)
-        return card or (None if self._is_webdataset else self._in_maps(folder))
+        return None if self._is_webdataset else self._in_maps(folder)
 
     def _beside(self) -> IdList | None:
         found = list_beside(self._listing, also_for_archives=self._is_webdataset)
-        return self._read(found) if found else None
+        return self._read(found, is_beside=True) if found else None
 
     def _files_in(self, folder: str, ending: str) -> list[ListFile]:
         listing = self._listing
@@ -108,12 +111,17 @@ class _IdListFinder:
             )
         return next(iter(maps.values()), None)
 
-    def _read(self, found: ListFile) -> IdList | None:
-        names = self._names_in_map(found) if found.is_json else read_text_list(self._listing, found).names
-        if not names:
+    def _read(self, found: ListFile, *, is_beside: bool = False) -> IdList | None:
+        if found.is_json:
+            listed = MaskNames(self._names_in_map(found), {}, found.where, states_ids=True)
+        else:
+            listed = read_text_list(self._listing, found)
+        if not listed.names:
             return None
         self._ledger.store(found.file)
-        return IdList(names, found.where, found.is_json or self._is_webdataset, found.file.path)
+        is_from_0 = listed.states_ids or self._is_webdataset
+        may_be_unrelated = is_beside or not any(part.file for part in self._source.parts)
+        return IdList(listed.names, found.where, is_from_0, found.file.path, may_be_unrelated)
 
     def _names_in_map(self, found: ListFile) -> tuple[str, ...]:
         """Return the names in a JSON map. One that skips ids, such as 0, counts only if no label has them."""

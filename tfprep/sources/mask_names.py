@@ -51,7 +51,10 @@ def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:
     numbered = _matched(lines, _NUMBERED_LINE)
     ids = {int(fields["id"]) for _, fields in numbered if fields}
     are_marked = all(fields.get("mark") for _, fields in numbered)
-    if lines and len(ids) == len(lines) and (min(ids) <= 1 or are_marked):
+    are_amounts = (
+        len(lines) > 1 and len({fields.get("name") for _, fields in numbered}) == 1
+    )  # 1 euro, 2 euro
+    if lines and len(ids) == len(lines) and (are_marked or (min(ids) <= 1 and not are_amounts)):
         return _id_list(numbered, where)
     return MaskNames(tuple(lines), {}, where)
 
@@ -118,7 +121,7 @@ def _id_list(lines: Sequence[_ParsedLine], where: str) -> MaskNames:
     white = classes.pop(IGNORE) if max(classes, default=0) == IGNORE else None
     by_id = [names.get(number, str(number)) for number in range(max(classes, default=0) + 1)]
     if not (ignored or white):
-        return MaskNames(tuple(by_id), {}, where)
+        return MaskNames(tuple(by_id), {}, where, states_ids=True)
     values: dict[int, int | None] = {number: number for number in range(len(by_id))}
     if white:
         if white not in by_id:

@@ -139,6 +139,8 @@ class MaskNames:
     origin: str = field(compare=False)
     values: Mapping[int, int | None] = field(default_factory=dict)
     """The class id of each pixel value, or None for "ignore". Empty unless the list covers every value."""
+    states_ids: bool = field(default=False, compare=False)
+    """Whether its lines give their ids, so that it cannot count from 1 or lack the background unseen."""
     has_rivals: bool = field(default=False, compare=False)
     """Whether other masks follow another list. `--classes` cannot then replace this one."""
 
@@ -157,6 +159,8 @@ class IdList(NamedTuple):
     """Whether its ids surely count from 0. Bare names may also be those of the ids from 1."""
     path: str = ""
     """What to give `--ignore` to pass over it."""
+    may_be_unrelated: bool = False
+    """Whether it only lies beside a file that was given, or beside arrays, as in a folder of downloads."""
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from tfprep.converter.plan.class_warnings import are_numbers, warn_of_text_order
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.convert import ClassRemark, ClassWarning
 from tfprep.errors import DataError, UsageError, counted, some_of
-from tfprep.schema.labels import Classes, Label, are_sparse, plain_name
+from tfprep.schema.labels import Classes, Label, are_sparse, is_background, plain_name
 from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.model import Source
 from tfprep.text import printable
@@ -34,6 +34,7 @@ def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap
         if from_file:
             return from_file
     if source.numbered:
+        _refuse_background_boxes(source, origins, options)
         numbered = _by_number(origins, source, options.classes, first)
         classes = apply_class_edits(numbered, options)
         _remark_on_shift(source, numbered, classes)
@@ -44,6 +45,18 @@ def map_classes(source: Source, options: ConvertOptions, first: int) -> ClassMap
     _refuse_look_alikes(source, classes, origins)
     warn_of_text_order(classes.listed.names)
     return classes
+
+
+def _refuse_background_boxes(source: Source, labels: Collection[str], options: ConvertOptions) -> None:
+    """Refuse `--classes` that starts with the background, where the ids of boxes start at 1."""
+    counts_from_1 = options.first_label is None and not source.classes and "0" not in labels
+    first_name = options.classes[0] if options.classes else ""
+    stores_boxes = options.schema in (None, "detection") and source.all_objects()
+    if stores_boxes and counts_from_1 and is_background(first_name):
+        raise UsageError(
+            f"--classes starts with {first_name!r}, which would name the boxes of id 1. If it is id 0, give "
+            "--first-label 0, or leave that line out. If it is id 1, give --first-label 1."
+        )
 
 
 def _label_origins(source: Source) -> dict[str, str]:

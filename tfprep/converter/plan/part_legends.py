@@ -135,13 +135,17 @@ def _only_rearranges(given: MaskNames, declared: MaskNames) -> bool:
 
 
 def _refuse_doubtful_backgrounds(readings: Sequence[_Reading]) -> None:
-    """If one list lacks the background, refuse another that may too, although its masks do not show it."""
-    plain = [reading for reading in readings if reading.names.is_plain]
-    lacking = [reading.names for reading in plain if reading.gained_background]
-    for reading in plain:
-        if lacking and not any(map(is_background, reading.classes)):
-            raise DataError(
-                f"{lacking[0].origin} lacks the background, and {reading.names.origin} may too: 0 in its "
-                f"masks is either that or {reading.classes[0]!r}. Start each list that lacks it with the "
-                "line `background`."
-            )
+    """Refuse a list without a background if another suggests that it lacks one, and its masks cannot tell."""
+    with_background = [reading for reading in readings if any(map(is_background, reading.classes))]
+    for reading in readings:
+        names = reading.names
+        if reading in with_background or names.states_ids or not names.is_plain:
+            continue
+        first = reading.classes[0]
+        for other in with_background:
+            if first in other.classes or (other.gained_background and other.names.is_plain):
+                raise DataError(
+                    f"{names.origin} may lack the background, which the masks of {other.names.origin} have: "
+                    f"0 in its masks is either that or {first!r}. Start it with the line `background`, or "
+                    f"start each line with its id, as in `0: {first}`."
+                )

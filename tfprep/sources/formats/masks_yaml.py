@@ -42,6 +42,6 @@ def names_of(config: YoloConfig) -> MaskNames | None:
     count = min(max(named or mapped, default=0), LARGEST_ID) + 1
     names = tuple(named.get(number, str(number)) for number in range(count))
     if not config.mask_ids:
-        return MaskNames(names, {}, config.where)
+        return MaskNames(names, {}, config.where, states_ids=True)
     identity = {number: number for number in range(count)}
     return MaskNames(names, {}, config.where, ignore_as_none(identity | dict(config.mask_ids)))
