@@ -171,3 +171,10 @@ def test_one_odd_row_among_outlines_is_damaged(tmp_path):
 def test_predicted_keypoints_are_no_outline_with_a_score(tmp_path):
     with pytest.raises(DataError, match="no box or outline"):
         read_files(tmp_path, yolo(".5 .5 .4 .4 .4 .4 .9 .5 .6 .8 .6 .4 .7"), min_score=0.5)
+
+
+def test_a_labelme_shape_type_may_be_typed_loosely(tmp_path):
+    assert boxes(tmp_path, images(2) | in_labelme("shape_type", ["Rectangle", " rectangle "])) == [
+        [BOX],
+        [BOX],
+    ]

@@ -240,7 +240,8 @@ def _shape(item: object, skipped: SkipCounter) -> DrawnShape:
     points = as_points(stored.get("points"), f"`points` of {label!r}")
     if not len(points):
         raise AnnotationError(f"{label!r} has no `points`")
-    shape = _figure(sys.intern(label), stored.get("shape_type") or "polygon", points, stored, skipped)
+    kind = tidied(str(stored.get("shape_type") or "polygon")).lower()
+    shape = _figure(sys.intern(label), kind, points, stored, skipped)
     shape.group = None if stored.get("group_id") in (None, "") else str(stored["group_id"])
     shape.attributes = {**_mapping(stored.get("flags")), **_mapping(stored.get("attributes"))}
     # As X-AnyLabeling writes them.
