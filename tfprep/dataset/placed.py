@@ -65,7 +65,11 @@ class PlacedFeatures:
 
     def among(self, names: Collection[str]) -> set[str]:
         """Return those of `names` that have a place on the image, and so must move when it does."""
-        return self.coordinates(names) | set(filter(self._is_map, names))
+        return self.coordinates(names) | self.maps(names)
+
+    def maps(self, names: Collection[str]) -> set[str]:
+        """Return those of `names` that have a value for each pixel."""
+        return set(filter(self._is_map, names))
 
     def coordinates(self, names: Collection[str]) -> set[str]:
         """Return those of `names` that hold positions on the image."""

@@ -35,14 +35,16 @@ def _named(source: Source, *, must_join: bool, uses_0: bool) -> Source:
     if not (must_join or _names_the_ids(lists[0], source, counts_from_0=counts_from_0)):
         return source
     joined = JoinedClasses(id_list.names for id_list in lists)
+    new_labels = {names: joined.new_labels(names) for names in {id_list.names for id_list in lists}}
     parts = []
     for part in source.parts:
         id_list = _list_of(part, lists)
         if not (counts_from_0 or id_list.is_from_0):
             raise _may_count_from_1(id_list)
-        if _highest_id(part) >= len(id_list.names):
-            raise _unnamed_id(id_list, _highest_id(part), lists)
-        parts.append(renumbered_part(part, joined.new_labels(id_list.names)))
+        highest = _highest_id(part)
+        if highest >= len(id_list.names):
+            raise _unnamed_id(id_list, highest, lists)
+        parts.append(renumbered_part(part, new_labels[id_list.names]))
     return replace(source, parts=parts, classes=joined.names)
 
 

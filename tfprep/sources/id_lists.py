@@ -2,6 +2,7 @@
 
 import re
 from dataclasses import replace
+from functools import cached_property
 
 import numpy as np
 
@@ -48,6 +49,10 @@ class _IdListFinder:
         """Its ids count from 0 by convention, and its JSON files are samples."""
         self._by_folder: dict[str, IdList | None] = {}
 
+    @cached_property
+    def _card(self) -> DatasetCard:
+        return DatasetCard.find(self._listing)
+
     def nearest(self, folder: str) -> IdList | None:
         if folder not in self._by_folder:
             found = self._in_folder(folder)
@@ -82,7 +87,7 @@ class _IdListFinder:
         """Return the names in the dataset card, if it describes this folder. Parquet has its own."""
         if self._source.format != "table":
             return None
-        card = DatasetCard.find(self._listing)
+        card = self._card
         if folder != (card.file.folder if card.file else ""):
             return None
         column = self._listing.options.label_column

@@ -36,7 +36,8 @@ class JoinedClasses:
         return {str(old): str(new) for old, new in enumerate(self.ids(names))}
 
     def _keys(self, names: Sequence[str]) -> list[tuple[str, int]]:
-        return occurrences([name if _meaning(name) in self._kept_apart else _meaning(name) for name in names])
+        pairs = zip(names, map(_meaning, names), strict=True)
+        return occurrences(name if meaning in self._kept_apart else meaning for name, meaning in pairs)
 
 
 def _meaning(name: str) -> str:

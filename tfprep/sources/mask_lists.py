@@ -38,9 +38,10 @@ def find_mask_lists(
         return {}, []
     files = _lists_above(listing, mask_folders) or _lists_near_the_top(listing)
     lists = {file.folder: _read_list(listing, list_inside(listing, file)) for file in files}
+    maps_by_folder = {file.folder: file for file in _list_files(listing) if _LABEL_MAP_FILE.search(file.name)}
     label_maps = []
     for file in files:
-        label_map = _label_map_above(listing, file) if lists[file.folder].is_plain else None
+        label_map = nearest_above(file.folder, maps_by_folder) if lists[file.folder].is_plain else None
         if label_map:
             colours = _read_list(listing, list_inside(listing, label_map))
             lists[file.folder] = _with_colours(lists[file.folder], colours)
@@ -101,14 +102,6 @@ def _read_list(listing: Listing, found: ListFile) -> MaskNames:
         return read_text_list(listing, found)
     lines = [f"{number}: {name}" for number, name in read_json_map(listing, found).items()]
     return parse_mask_names(lines, found.where)
-
-
-def _label_map_above(listing: Listing, inner: File) -> File | None:
-    """Return the nearest label map in the folders above a list."""
-    if not inner.folder:
-        return None
-    maps = {file.folder: file for file in _list_files(listing) if _LABEL_MAP_FILE.search(file.name)}
-    return nearest_above(inner.folder, maps)
 
 
 def _with_colours(names: MaskNames, label_map: MaskNames) -> MaskNames:

@@ -51,9 +51,8 @@ def parse_mask_names(lines: Sequence[str], where: str) -> MaskNames:
     numbered = _matched(lines, _NUMBERED_LINE)
     ids = {int(fields["id"]) for _, fields in numbered if fields}
     are_marked = all(fields.get("mark") for _, fields in numbered)
-    are_amounts = (
-        len(lines) > 1 and len({fields.get("name") for _, fields in numbered}) == 1
-    )  # 1 euro, 2 euro
+    names = {fields.get("name") for _, fields in numbered}
+    are_amounts = len(lines) > 1 and len(names) == 1  # Such as `1 euro` and `2 euro`.
     if lines and len(ids) == len(lines) and (are_marked or (min(ids) <= 1 and not are_amounts)):
         return _id_list(numbered, where)
     return MaskNames(tuple(lines), {}, where)

@@ -289,7 +289,7 @@ class Source:
     @property
     def names_its_ids(self) -> bool:
         """Whether the labels are ids, and `classes` has more than their digits."""
-        return self.numbered and any(name != str(number) for number, name in enumerate(self.classes))
+        return self.numbered and not Classes(tuple(self.classes)).are_only_numbers
 
     def all_objects(self) -> list[Objects]:
         """Return the objects of each part that has them."""

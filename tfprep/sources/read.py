@@ -182,15 +182,6 @@ def _join_and_split(name: Format, listing: Listing, contents: Contents, ledger: 
     entries = label_by_paths(listing, contents, entries)
     if not (listing.options.adds_columns and FORMATS[name].takes_side_tables):
         return divide(listing, contents, entries, ledger)
-    from tfprep.sources.side_tables import find_side_tables, with_side_columns
+    from tfprep.sources.side_tables import divide_with_side_columns
 
-    images = contents.images or listing
-    tables = find_side_tables(listing, images)
-    # A table may give splits too, unless they are stated and it has only the columns that were asked for.
-    for side in tables:
-        if (listing.split or contents.declared_splits) and not side.has_other_columns:
-            ledger.store(side.table.sheet.file)
-    divided = divide(listing, contents, entries, ledger)
-    for side in tables:
-        ledger.store(side.table.sheet.file)
-    return with_side_columns(images, divided, tables)
+    return divide_with_side_columns(listing, contents, entries, ledger)

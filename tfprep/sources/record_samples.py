@@ -1,10 +1,9 @@
 """Turns existing records into a source of images and labels, so that they can be converted again."""
 
 from collections import defaultdict
-from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from itertools import groupby
-from typing import NamedTuple
 
 import numpy as np
 
@@ -16,23 +15,21 @@ from tfprep.dataset.splits import DEFAULT_SPLIT
 from tfprep.diagnostics import repeat, warn
 from tfprep.diagnostics.sources import RecordWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, UsageError, some_of
-from tfprep.images.mask_files import MaskLegend, MaskReading
 from tfprep.parser import keys
 from tfprep.parser.roles import Converting
-from tfprep.schema.annotations.masks import IGNORE
-from tfprep.schema.labels import Classes, Label, Skeleton, are_sparse
+from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import Objects
 from tfprep.schema.table import RecordSchema
 from tfprep.sources.boxes.merging import agreed_skeleton, distinct_ids, id_shifts, shifted
 from tfprep.sources.items import ArrayNumbers
-from tfprep.sources.joined_classes import JoinedClasses
 from tfprep.sources.merge import require_one_kind
 from tfprep.sources.model import Items, Labels, Origin, Part, RecordFacts, Source
 from tfprep.sources.objects import ObjectLists
 from tfprep.sources.options import ExtraType
+from tfprep.sources.record_classes import MergedClasses, merged_classes
 from tfprep.sources.record_items import RecordFiles, RecordPixels, StoredRecords, origin_of, records_of
 from tfprep.sources.record_rows import RecordRow, RecordRowReader
-from tfprep.sources.relabel import APART, union_of_classes
+from tfprep.sources.relabel import APART
 from tfprep.storage.strings import Strings
 
 BAD_RECORD = "record cannot be used"
@@ -82,7 +79,7 @@ def as_samples(
     if schema.roles.raw and all(map(_is_raw_with_filenames, profiles)):
         columns[keys.FILENAME] = "bytes"
     has_ids = schema.has_boxes and all(row.image_id is not None for row in rows)
-    record_classes = _record_classes(readers, {label for row in rows for label in row.labels})
+    record_classes = merged_classes(readers, {label for row in rows for label in row.labels})
     parts = [run.as_part(record_classes, columns, has_ids=has_ids) for run in runs]
     shifts = id_shifts(parts, lambda part: origin_of(part).name)
 
@@ -133,72 +130,6 @@ def _skeleton(readers: Sequence[RecordRowReader]) -> Skeleton | None:
     return agreed_skeleton({profile.data.name: profile.skeleton for profile in profiles})
 
 
-class _MergedClasses(NamedTuple):
-    """The classes of all the records, as a source states them."""
-
-    classes: Classes
-    numbered: bool
-    labels: Mapping[Label, str]
-    """Maps each label in the records to its label in the source."""
-
-    def legend(self, labels: Iterable[Label]) -> MaskLegend:
-        """Return the legend of the masks of one dataset, which have these labels."""
-        ids = {label.id or 0: int(self.labels[label]) for label in labels}
-        return MaskLegend(MaskReading.STORED, {**dict(sorted(ids.items())), IGNORE: None})
-
-
-def _record_classes(readers: Sequence[RecordRowReader], used: Collection[Label]) -> _MergedClasses:
-    """Keep the records' ids if each means one class throughout, and else match the classes by name."""
-    lists = {reader.profile.data.name: reader.profile.classes for reader in readers}
-    listed: set[Label] = set()
-    for classes in lists.values():
-        listed.update(map(Label, classes.ids, classes.names))
-    has_masks = bool(readers[0].profile.mask)
-    is_named = bool(listed) or any(label.name != str(label.id) for label in used)
-    if not (is_named or has_masks):
-        return _MergedClasses(Classes(), bool(used), {label: label.name for label in used})
-
-    all_labels = {*listed, *used}
-    names = {label.id: label.name for label in all_labels if label.id is not None}
-    default_first = 0 if has_masks or 0 in names else 1
-    first = min((classes.first for classes in lists.values() if classes), default=default_first)
-    last = max(names, default=0)
-    is_dense = has_masks or not are_sparse(last - first, len(names))
-    ids_agree = len(names) == len(all_labels) and min(names, default=first) >= first
-    if ids_agree and is_dense:
-        classes = Classes(tuple(names.get(number, str(number)) for number in range(first, last + 1)), first)
-        return _MergedClasses(classes, True, {label: str((label.id or 0) - first) for label in used})
-
-    if has_masks:
-        return _joined_mask_classes(lists)
-    if names:
-        warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(lists))
-    if all(lists.values()):
-        classes = union_of_classes(lists)
-        positions = {name: str(position) for position, name in enumerate(classes.names)}
-        return _MergedClasses(classes, True, {label: positions[label.name] for label in used})
-    classes = Classes(tuple(sorted({label.name for label in all_labels})))
-    return _MergedClasses(classes, False, {label: label.name for label in used})
-
-
-def _joined_mask_classes(lists: Mapping[str, Classes]) -> _MergedClasses:
-    """Match the classes of masks by name. The first dataset keeps its ids."""
-    numbered = [name for name, classes in lists.items() if classes.are_only_numbers]
-    if numbered:
-        raise DataError(
-            f"{numbered[0]} has no names for the classes in its masks, so they cannot be matched to those of "
-            "the others. Convert it again with --classes, and merge the result."
-        )
-    joined = JoinedClasses(classes.names for classes in lists.values())
-    labels = {}
-    for classes in lists.values():
-        for old, name, new in zip(classes.ids, classes.names, joined.ids(classes.names), strict=True):
-            labels[Label(old, name)] = str(new)
-    first = max(classes.first for classes in lists.values())
-    warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(list(lists)[1:]))
-    return _MergedClasses(Classes(tuple(joined.names), first), True, labels)
-
-
 @dataclass(frozen=True)
 class _Run:
     """Usable records of one file. If they are raw, they have one shape."""
@@ -209,7 +140,7 @@ class _Run:
     rows: Sequence[RecordRow]
 
     def as_part(
-        self, record_classes: _MergedClasses, columns: Mapping[str, ExtraType], *, has_ids: bool
+        self, record_classes: MergedClasses, columns: Mapping[str, ExtraType], *, has_ids: bool
     ) -> Part:
         profile = self.reader.profile
         rows = self.rows

@@ -6,9 +6,11 @@ from itertools import filterfalse
 from typing import NamedTuple
 
 from tfprep.errors import DataError, some_of
-from tfprep.sources.entries import Entries, ImageNames
+from tfprep.sources.entries import Contents, Entries, ImageNames
+from tfprep.sources.ledger import Ledger
 from tfprep.sources.matching import match_names
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.splits.resolve import divide
 from tfprep.sources.tables.columns import Columns
 from tfprep.sources.tables.finding import candidates, image_column, open_tables
 from tfprep.sources.tables.rows import RowReader
@@ -16,7 +18,7 @@ from tfprep.sources.tables.sheet import Table
 from tfprep.sources.tables.sheet_files import is_list
 
 
-class SideTable(NamedTuple):
+class _SideTable(NamedTuple):
     table: Table
     columns: Columns
     near: str
@@ -39,7 +41,23 @@ class _Place(NamedTuple):
         return group, *(column[self.row] for column in self.rows.extras.values())
 
 
-def find_side_tables(listing: Listing, images: Listing) -> list[SideTable]:
+def divide_with_side_columns(
+    listing: Listing, contents: Contents, batches: list[Entries], ledger: Ledger
+) -> list[Entries]:
+    """Give the entries their splits, and then the columns that the options name."""
+    images = contents.images or listing
+    tables = _find_tables(listing, images)
+    # A table may give splits too, unless they are stated and it has only the columns that were asked for.
+    for side in tables:
+        if (listing.split or contents.declared_splits) and not side.has_other_columns:
+            ledger.store(side.table.sheet.file)
+    divided = divide(listing, contents, batches, ledger)
+    for side in tables:
+        ledger.store(side.table.sheet.file)
+    return _with_columns(images, divided, tables)
+
+
+def _find_tables(listing: Listing, images: Listing) -> list[_SideTable]:
     """Return the tables that have all the columns that the options name. Raises `DataError` if none has."""
     options = listing.options
     names = [*options.keep_columns, *options.targets, *filter(None, [options.group])]
@@ -50,7 +68,7 @@ def find_side_tables(listing: Listing, images: Listing) -> list[SideTable]:
             for table in open_tables(home, file, images.catalogue):
                 if all(table.lookup(name) is not None for name in names):
                     near = file.folder if home is images else ""
-                    found.append(SideTable(table, Columns.of_options(table, options), near))
+                    found.append(_SideTable(table, Columns.of_options(table, options), near))
     if not found:
         raise DataError(
             f"{listing}: no table here has the columns {some_of(names)}. Add one, such as a CSV file with a "
@@ -59,9 +77,7 @@ def find_side_tables(listing: Listing, images: Listing) -> list[SideTable]:
     return found
 
 
-def with_side_columns(
-    images: Listing, batches: Sequence[Entries], tables: Sequence[SideTable]
-) -> list[Entries]:
+def _with_columns(images: Listing, batches: Sequence[Entries], tables: Sequence[_SideTable]) -> list[Entries]:
     """Add the tables' columns. Raises `DataError` unless each image has one row."""
     places: dict[int, _Place] = {}
     for side in tables:
@@ -72,7 +88,7 @@ def with_side_columns(
     return [_with_cells(images, entries, places) for entries in batches if len(entries)]
 
 
-def _places_in(images: Listing, side: SideTable) -> Iterator[tuple[int, _Place]]:
+def _places_in(images: Listing, side: _SideTable) -> Iterator[tuple[int, _Place]]:
     """Yield the index of each image that a table names, with its row."""
     table = side.table
     reader = RowReader(table, side.columns, images.options)

@@ -60,7 +60,7 @@ def require_annotations_follow(profile: Profile, options: ContentOptions, assemb
     names = [spec.name for spec in assembler.plain.values()]
     judge = PlacedFeatures(profile)
     placed = annotation_features | judge.coordinates(names)
-    maps = judge.among(names) - placed
+    maps = judge.maps(names) - placed
     if maps and (augment or judge.moves_an_image(recipes)):
         placed |= maps
     unmoved = [name for name in names if name in placed]

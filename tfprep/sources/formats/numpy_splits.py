@@ -157,11 +157,7 @@ def _as_rows(indices: NDArray[Any], count: int) -> Indices | None:
 
 
 def _holds_ids(array: Array) -> bool:
-    return array.dtype.kind in "US" or bool({"id", "ids"}.intersection(_name_words(array)))
-
-
-def _name_words(array: Array) -> list[str]:
-    return list(words_in(name_of(array.name)))
+    return array.dtype.kind in "US" or bool({"id", "ids"}.intersection(words_in(name_of(array.name))))
 
 
 def _rows_of_members(array: Array, images: Array, others: Sequence[Array]) -> Indices | None:

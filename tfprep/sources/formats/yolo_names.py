@@ -75,10 +75,10 @@ class YoloNames:
 def _refuse_other_orders(root: Listing, names: Names, where: str) -> None:
     """Refuse a folder's own list that gives the classes of `data.yaml` other ids. Either may be stale."""
     ids = {plain_name(name): number for number, name in names.items()}
+    are_distinct = len(ids) == len(names)
     for file in root.ending(r"/classes\.txt"):
         listed = list(map(plain_name, text_lines(root.read_text(file))))
         listed_ids = [ids.get(name) for name in listed if name]
-        are_distinct = len(ids) == len(names)
         if are_distinct and None not in listed_ids and listed_ids != list(range(len(listed_ids))):
             raise DataError(
                 f"{where} and {root.where(file.path)} give the same classes different ids. If the first is "
