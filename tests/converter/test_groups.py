@@ -138,7 +138,11 @@ def test_a_group_in_two_of_the_sources_own_splits_needs_keep_leaks(tmp_path):
 
 @pytest.mark.parametrize(
     ("others", "advice"),
-    [(["Patient3_z.png"], r"\(\?i\)"), ([f"web{number}.png" for number in range(6)], "Correct it")],
+    [
+        (["Patient3_z.png"], r"\(\?i\)"),
+        (["patient_3_z.png"], "Correct it"),
+        ([f"web{number}.png" for number in range(6)], "Correct it"),
+    ],
 )
 def test_a_pattern_that_misses_paths_stops_until_it_allows_them(tmp_path, others, advice):
     names = [f"patient{patient}_{scan}.png" for patient in range(6) for scan in "ab"]

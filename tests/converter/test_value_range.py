@@ -59,26 +59,27 @@ def test_a_source_of_8_bits_is_not_measured_and_has_no_range(tmp_path):
 def test_the_range_holds_until_the_flag_changes_it(tmp_path):
     source, out = write(tmp_path / "s", deep(old=1023)), tmp_path / "out"
     tfprep.convert(source, out)
-    write(source, deep(new=1500))
+    write(source, deep(new=1060))
     result = tfprep.convert(source, out)
     assert (stored_range(out), result.reused, peaks(out)["a/old.png"]) == ([0, 1023], 1, 255)
-    assert "--value-range 0:4095" in said(result.warnings, "VALUES_PASS_THE_RANGE")
+    assert codes(result.warnings) == ["ONE_CLASS"]
     tfprep.convert(source, out, value_range="0:4095")
-    assert "VALUES_PASS_THE_RANGE" not in codes(tfprep.convert(source, out).warnings)
-    assert peaks(out) == {"a/old.png": 63, "a/new.png": 93}
+    assert codes(tfprep.convert(source, out).warnings) == ["ONE_CLASS"]
+    assert peaks(out) == {"a/old.png": 63, "a/new.png": 66}
 
 
-def test_new_images_mostly_outside_the_range_stop_the_run_until_the_flag_chooses(tmp_path):
+@pytest.mark.parametrize(("highest", "peak"), [(1500, 93), (4095, 255)])
+def test_new_images_beyond_the_range_stop_the_run_until_the_flag_chooses(tmp_path, highest, peak):
     source, out = write(tmp_path / "s", deep(old=1023)), tmp_path / "out"
     tfprep.convert(source, out)
-    write(source, deep(new=4095))
+    write(source, deep(new=highest))
     with pytest.raises(tfprep.DataError, match=r"--value-range 0:4095.*--value-range 0:1023"):
         tfprep.convert(source, out)
     assert peaks(out) == {"a/old.png": 255}
     tfprep.convert(source, out, value_range="0:1023")
     assert peaks(out) == {"a/old.png": 255, "a/new.png": 255}
     tfprep.convert(source, out, value_range="0:4095")
-    assert peaks(out) == {"a/old.png": 63, "a/new.png": 255}
+    assert peaks(out) == {"a/old.png": 63, "a/new.png": peak}
 
 
 def test_new_floats_on_a_far_smaller_scale_stop_the_run(tmp_path):

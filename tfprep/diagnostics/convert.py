@@ -67,9 +67,7 @@ class LegendRemark(Remark):
 class DivisionWarning(Code):
     """About `--split` and groups."""
 
-    PATHS_WITHOUT_GROUP = (
-        "--group-pattern does not match {count}, such as {example}. Each counts as a group of its own."
-    )
+    PATHS_WITHOUT_GROUP = "--group-pattern does not match {count}, such as {example}, and cannot check them."
     COPIES_ACROSS_KEPT_SPLITS = (
         "Copies of {count} lie in more than one split, such as {one} and {other}. "
         "Samples keep the splits that they had: --resplit divides them afresh."
@@ -123,10 +121,6 @@ class ChangeWarning(Code):
 
     CLASS_IDS_CHANGED = (
         "Class ids changed since the last run: {moves}. A model that was trained before has the old ids."
-    )
-    VALUES_PASS_THE_RANGE = (
-        "Images have values from {low:g} to {high:g}, and are clipped to the dataset's range of {kept}. To "
-        "scale all anew, give --value-range {wider}, and train and export again."
     )
     LOCK_MOVES_SAMPLES = "{lock} moves {count} of {out} to another split. " + _DO_NOT_SCORE
     SOURCE_MOVES_SAMPLES = "The source now holds out {count} of {out}. " + _DO_NOT_SCORE

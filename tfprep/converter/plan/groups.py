@@ -57,7 +57,7 @@ class NamedGroups(NamedTuple):
 def find_groups(samples: Selection, must_match: Selection, options: ConvertOptions) -> NamedGroups:
     """Return the groups that the options name. With both flags, overlapping groups are joined.
 
-    Raises `UsageError` if the pattern misses many of the samples in `must_match`.
+    Raises `UsageError` if the pattern misses samples in `must_match`.
     """
     named = []
     if any(part.groups is not None for part in samples.parts):
@@ -65,7 +65,8 @@ def find_groups(samples: Selection, must_match: Selection, options: ConvertOptio
     if options.group_pattern:
         pattern = re.compile(options.group_pattern)
         keys = np.fromiter((text_key(_matched(pattern, name)) for name in samples.each_name()), np.uint64)
-        _check_misses(pattern, must_match[keys[must_match.order] == 0], len(must_match))
+        ungrouped = must_match[keys[must_match.order] == 0]
+        _check_misses(pattern, ungrouped, len(must_match), divides=bool(options.fractions))
         named.append(keys)
     leaders = connected(len(samples), np.concatenate([equal_pairs(keys) for keys in named]))
     group_keys = np.where(named[0], named[0], named[-1])  # The column's value, or else the pattern's match.
@@ -103,14 +104,18 @@ def equal_pairs(keys: Keys) -> Pairs:
     return np.stack([firsts[repeats], repeats], axis=1)
 
 
-def _check_misses(pattern: re.Pattern[str], ungrouped: Selection, total: int) -> None:
-    """Refuse a pattern that misses many paths, or any for their case. An empty match is no miss."""
+def _check_misses(pattern: re.Pattern[str], ungrouped: Selection, total: int, *, divides: bool) -> None:
+    """Refuse a pattern that misses a path, which could then leave its group. An empty match is no miss.
+
+    If the pattern only checks the source's own splits, a few misses change nothing, and get a warning.
+    """
     missed = [name for name in ungrouped.each_name() if not pattern.search(name)]
     if not missed:
         return
     any_case = re.compile(pattern.pattern, re.IGNORECASE)
     in_other_case = next(filter(any_case.search, missed), None)
-    if in_other_case or 2 * len(missed) > total or is_over_budget(len(missed), total):
+    are_many = 2 * len(missed) > total or is_over_budget(len(missed), total)
+    if divides or in_other_case or are_many:
         cure = "Start it with (?i), so that it ignores case" if in_other_case else "Correct it"
         raise UsageError(
             f"--group-pattern misses {len(missed):,} of {counted(total, 'path')}, such as "

@@ -19,7 +19,7 @@ from tfprep.converter.plan.survey import SampleSurvey
 from tfprep.converter.selection import Selection
 from tfprep.dataset.manifest import Manifest
 from tfprep.diagnostics import warn
-from tfprep.diagnostics.convert import ChangeWarning, EncodeRemark
+from tfprep.diagnostics.convert import EncodeRemark
 from tfprep.errors import DataError, UsageError
 from tfprep.images.picture import BLANK, FROM_TIFF, NO_SUCH_BANDS
 from tfprep.images.prepare import measure_file
@@ -62,7 +62,7 @@ def with_scaled_arrays(
         source, bands, known, is_stated=bool(stated), measure_files=measure_files
     )
     if extent and old_range and not stated:
-        _check_clipping(extent, old_range)
+        _require_fit(extent, old_range)
     return source, value_range
 
 
@@ -73,7 +73,7 @@ def with_known_range(plan: ConvertPlan, value_range: ValueRange | None, *, is_in
     if value_range is None:
         return _with_range(plan, _measured_before(plan))
     if is_inherited:
-        _check_clipping(_extent(plan, _new_files(plan)), value_range)
+        _require_fit(_extent(plan, _new_files(plan)), value_range)
     return _with_range(plan, value_range)
 
 
@@ -155,8 +155,8 @@ def _files_key(plan: ConvertPlan, value_range: str) -> str:
     return state.hexdigest()
 
 
-def _check_clipping(extent: Extent, kept: ValueRange) -> None:
-    """Warn of new values that the dataset's range clips. Raise `DataError` if it would lose most of them."""
+def _require_fit(extent: Extent, kept: ValueRange) -> None:
+    """Raise `DataError` if the dataset's range would clip new values, or leave them almost blank."""
     low, high = extent.span
     if extent.has_floats and 0 < high - low < _LEAST_SPAN * (kept.high - kept.low):
         raise DataError(
@@ -169,11 +169,8 @@ def _check_clipping(extent: Extent, kept: ValueRange) -> None:
         return
     both = extent._replace(ends=(min(low, kept.low), max(high, kept.high)))
     wider = str(both.value_range())
-    inside = min(high, kept.high) - max(low, kept.low)
-    if 2 * inside < high - low:
-        raise DataError(
-            f"New images have values from {low:g} to {high:g}, mostly outside the dataset's range of {kept}. "
-            f"To scale all anew, give --value-range {wider}, and train and export again. To clip them, give "
-            f"--value-range {kept}."
-        )
-    warn(ChangeWarning.VALUES_PASS_THE_RANGE, low=low, high=high, kept=str(kept), wider=wider)
+    raise DataError(
+        f"New images have values from {low:g} to {high:g}, beyond the dataset's range of {kept}. To scale "
+        f"all anew, give --value-range {wider}, and train and export again. To clip them, give "
+        f"--value-range {kept}."
+    )
