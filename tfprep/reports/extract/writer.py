@@ -19,7 +19,7 @@ from tfprep.reports.extract.layout import FileLayout
 from tfprep.reports.extract.samples import ExtractedSample, SampleDescription
 from tfprep.reports.extract.table import TableLayout
 from tfprep.reports.extract.yolo import YoloLayout
-from tfprep.schema.labels import Classes, Label, are_sparse
+from tfprep.schema.labels import Classes, Label
 from tfprep.storage.location import PathArg
 
 _LAYOUTS: tuple[type[FileLayout], ...] = (
@@ -29,6 +29,8 @@ _LAYOUTS: tuple[type[FileLayout], ...] = (
     CocoLayout,
     YoloLayout,
 )
+_MOST_UNNAMED_IDS = 100_000
+"""More than convert numbers by itself, since labels.txt then gives it a line for each id."""
 
 
 @dataclass(frozen=True)
@@ -107,7 +109,7 @@ def _choose_layout(
 def _classes_of(labels: set[Label]) -> Classes:
     """Return the classes of samples that came with no list of them."""
     names = {label.id: label.name for label in labels if label.id is not None}
-    are_usable = all(number >= 0 and not are_sparse(number, len(names)) for number in names)
+    are_usable = all(0 <= number < _MOST_UNNAMED_IDS for number in names)
     are_one_to_one = len(set(names.values())) == len(labels)
     if not (names and are_usable and are_one_to_one):
         return Classes(tuple(sorted({label.name for label in labels})))
