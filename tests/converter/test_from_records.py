@@ -127,6 +127,15 @@ def test_masks_of_different_classes_are_joined_by_name(tmp_path, new, given, oth
     assert tfprep.verify(new, images=True).ok
 
 
+def test_only_the_datasets_whose_mask_ids_move_are_named(tmp_path, new):
+    for name, classes in ("x", "sky\nroad"), ("y", "sky\nroad"), ("z", "road\nsky"):
+        source = write(tmp_path / f"s{name}", {**pairs(**{name: bands(0, 1)}), "classes.txt": classes})
+        tfprep.convert(source, tmp_path / name)
+    warnings = tfprep.convert([tmp_path / name for name in "xyz"], new).warnings
+    [warning] = [warning for warning in warnings if warning.code == "CLASS_IDS_MOVED"]
+    assert f"the ids of {tmp_path / 'z'} have changed" in warning
+
+
 def test_merging_masks_keeps_the_stored_images_and_the_recipe(tmp_path, new):
     inputs = []
     for name, classes in ("x", "sky\nroad"), ("y", "road\nsky"):

@@ -202,6 +202,14 @@ def test_a_list_that_does_not_fit_its_masks_is_the_one_to_correct(convert):
         convert(files)
 
 
+def test_a_list_that_was_only_tried_gives_no_remark(tmp_path):
+    """Completed by train's list, val's would make its levels cat and dog."""
+    files = folder("train", "cat\ndog", 0, 1, 2) | folder("val", "cat", 0, 100)
+    result = tfprep.convert(write(tmp_path / "source", files), tmp_path / "out", workers=1)
+    [levels] = [remark for remark in result.remarks if remark.code == "GREY_LEVELS"]
+    assert levels.endswith(": 100 is cat.")
+
+
 def test_a_second_run_follows_an_edited_list(convert):
     files = folder("train", CATS_FIRST, 0, 1, 2) | folder("val", CATS_FIRST, 0, 1, 2)
     convert(files)

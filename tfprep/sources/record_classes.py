@@ -71,10 +71,14 @@ def _joined_mask_classes(lists: Mapping[str, Classes]) -> MergedClasses:
             "the others. Convert it again with --classes, and merge the result."
         )
     joined = JoinedClasses(classes.names for classes in lists.values())
-    labels = {}
-    for classes in lists.values():
-        for old, name, new in zip(classes.ids, classes.names, joined.ids(classes.names), strict=True):
-            labels[Label(old, name)] = str(new)
     first = max(classes.first for classes in lists.values())
-    warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(list(lists)[1:]))
+    labels: dict[Label, str] = {}
+    moved = []
+    for dataset, classes in lists.items():
+        places = joined.ids(classes.names)
+        labels |= dict(zip(map(Label, classes.ids, classes.names), map(str, places), strict=True))
+        if [first + place for place in places] != list(classes.ids):
+            moved.append(dataset)
+    if moved:
+        warn(RecordWarning.CLASS_IDS_MOVED, names=some_of(moved))
     return MergedClasses(Classes(tuple(joined.names), first), True, labels)

@@ -9,6 +9,7 @@ from tfprep.converter.plan.mask_agreement import completed, list_of_each
 from tfprep.converter.plan.mask_legend import choose_legend
 from tfprep.converter.plan.mask_summary import ExactMask, LegendChoice, MaskSummary
 from tfprep.dataset.splits import is_held_out
+from tfprep.diagnostics import collecting, repeat
 from tfprep.errors import DataError
 from tfprep.images.mask_files import MaskLegend
 from tfprep.schema.labels import is_background
@@ -87,16 +88,21 @@ def _read_among_rivals(
 ) -> _Reading:
     """Read masks by their own list. If that leaves values unnamed, lists that agree with it may name them."""
     longer = completed(own, lists)
-    readings = []
+    trials = []
     errors = []
     for names in [own] if longer == own else [own, longer]:
         try:
-            readings.append(_read(masks, replace(names, origin=own.origin, has_rivals=True)))
+            with collecting() as remarks:
+                reading = _read(masks, replace(names, origin=own.origin, has_rivals=True))
         except DataError as error:
             errors.append(error)
-    if not readings:
+        else:
+            trials.append((reading, remarks))
+    if not trials:
         raise errors[0]
-    return min(readings, key=lambda reading: _count_unexplained(masks, reading))
+    reading, remarks = min(trials, key=lambda trial: _count_unexplained(masks, trial[0]))
+    repeat(remarks)
+    return reading
 
 
 def _count_unexplained(masks: Mapping[str, MaskSummary], reading: _Reading) -> int:
