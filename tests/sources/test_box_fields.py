@@ -80,6 +80,21 @@ def test_scores_may_be_percentages_or_all_minus_1(tmp_path, layout):
 
 
 @every_layout
+@pytest.mark.parametrize(("scores", "wrong", "right"), [([90, 20], 0.5, 50), ([0.9, 0.2], 50, 0.5)])
+def test_a_least_score_on_another_scale_stops(tmp_path, layout, scores, wrong, right):
+    files = images(2) | layout("confidence", scores)
+    with pytest.raises(DataError, match=rf"another scale.*--min-score {right}\.$"):
+        read_files(tmp_path, files, min_score=wrong)
+    assert boxes(tmp_path, files, min_score=right) == [[BOX], []]
+    assert boxes(tmp_path, files, min_score=0) == [[BOX], [BOX]]
+
+
+@every_layout
+def test_logits_take_a_least_score_below_1(tmp_path, layout):
+    assert boxes(tmp_path, images(2) | layout("score", [3.2, 0.1]), min_score=0.5) == [[BOX], []]
+
+
+@every_layout
 def test_a_score_of_0_drops_its_box_unless_no_box_has_another(tmp_path, layout):
     assert boxes(tmp_path / "a", images(2) | layout("score", [0.9, 0]), min_score=0.5) == [[BOX], []]
     assert boxes(tmp_path / "b", images(2) | layout("score", [0, 0])) == [[BOX], [BOX]]

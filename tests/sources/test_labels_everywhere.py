@@ -7,6 +7,7 @@ import json
 import numpy as np
 import pytest
 
+from tests.support.diagnostics import codes
 from tests.support.sources import (
     labels,
     npz,
@@ -119,6 +120,38 @@ def test_fractions_are_a_target(tmp_path, files_of):
     source = read_files(tmp_path, files_of([{"label": 0.5}, {"label": 1.25}]))
     assert sorted(value for part in source.parts for value in part.extras["label"]) == [0.5, 1.25]
     assert list(source.targets) == ["label"]
+
+
+def scored(name, scores):
+    return [{"label": label, name: score} for label, score in zip(["cat", "dog"], scores, strict=True)]
+
+
+@every_format
+@pytest.mark.parametrize("name", ["confidence", "Probability", "conf_pct"])
+@pytest.mark.parametrize(("scores", "right", "wrong"), [([3.5, 87.5], 50, 0.5), ([0.2, 0.9], 0.5, 50)])
+def test_predicted_labels_need_a_least_score_on_their_scale(tmp_path, files_of, name, scores, right, wrong):
+    files = files_of(scored(name, scores))
+    for min_score in None, wrong:
+        with pytest.raises(DataError, match=rf"as in --min-score {right}\.$"):
+            read_files(tmp_path, files, min_score=min_score)
+    assert list(labels(read_files(tmp_path, files, min_score=right)).values()) == ["dog"]
+    assert sorted(labels(read_files(tmp_path, files, keep_columns=(name,))).values()) == ["cat", "dog"]
+
+
+@every_format
+@pytest.mark.parametrize(("name", "scores", "least"), [("score", [30, 80], 50), ("confidence", [2, 5], 3)])
+def test_ratings_count_only_under_a_least_score(tmp_path, files_of, name, scores, least):
+    files = files_of(scored(name, scores))
+    assert sorted(labels(read_files(tmp_path, files)).values()) == ["cat", "dog"]
+    assert list(labels(read_files(tmp_path, files, min_score=least)).values()) == ["dog"]
+
+
+@every_format
+@pytest.mark.parametrize(("name", "is_remarked"), [("quality", True), ("score", False)])
+def test_a_least_score_without_scored_labels_is_remarked(tmp_path, files_of, name, is_remarked):
+    source = read_files(tmp_path, files_of(scored(name, [0.2, 0.9])), min_score=0.5)
+    assert ("NO_SCORES" in codes(source.remarks)) == is_remarked
+    assert len(labels(source)) == (2 if is_remarked else 1)
 
 
 CAPTIONS = [f"A small dog runs along beach number {number}." for number in range(24)]

@@ -66,6 +66,7 @@ class SourceRemark(Remark):
         "{where}: no labels were found, so images are unlabelled. If they are in {columns}, name it with "
         "--label-column."
     )
+    NO_SCORES = "{where}: no annotation has a score, so --min-score leaves out none."
     NUMBERS_AS_NAMES = (
         "{where}: most labels are whole numbers, but not {words}, so all are taken as names, not ids."
     )
@@ -137,7 +138,6 @@ class ShapeRemark(Remark):
     )
     BOX_FORM = "{where}: its boxes are read as {form}. --box-format chooses another form."
     BOXES_AS_FRACTIONS = "{where}: its boxes are fractions of each image's size."
-    NO_SCORES = "{where}: no box has a score, so --min-score leaves out none."
     BOXES_AS_PIXELS = "The boxes of some records are in pixels."
     STATED_SIZES_FOLLOWED = (
         "{where}: the images were resized after they were annotated, and the boxes follow."

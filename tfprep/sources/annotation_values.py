@@ -5,7 +5,7 @@ from collections import Counter
 
 from tfprep.diagnostics import Code, warn
 from tfprep.diagnostics.sources import ShapeRemark
-from tfprep.errors import DataError, counted, some_of
+from tfprep.errors import counted, some_of
 from tfprep.images.recipe import Size
 from tfprep.parser.spec import LARGEST_FLOAT32
 from tfprep.sources.options import SourceOptions
@@ -87,14 +87,6 @@ def optional_number(value: object) -> float | None:
         return coordinate(value, "it")
     except AnnotationError:
         return None
-
-
-def predictions_error(where: str, highest_score: float = 1) -> DataError:
-    example = 0.5 if highest_score <= 1 else 50
-    return DataError(
-        f"{where}: its annotations have scores, so they are a model's predictions. "
-        f"Say which to keep as the truth, as in --min-score {example}."
-    )
 
 
 def is_set(value: object) -> bool:

@@ -24,6 +24,7 @@ def checked_parts(
     listing: Listing, contents: Contents, batches: Sequence[Entries], ledger: Ledger
 ) -> list[Part]:
     """Return the samples. Raises `DataError` for a fault of the whole source, or a split with no sample."""
+    _report_missing_scores(listing, batches)
     if any(entries.objects is not None for entries in batches):
         from tfprep.sources.boxes.interpret import interpret_boxes
 
@@ -184,6 +185,14 @@ def _limit_keypoints(contents: Contents, batches: Sequence[Entries]) -> None:
     objects = max(int(entries.objects.counts.max(initial=0)) for entries in batches if entries.objects)
     if objects * points > MAX_KEYPOINTS_IN_AN_IMAGE:
         raise too_many_keypoints(objects, points)
+
+
+def _report_missing_scores(listing: Listing, batches: Sequence[Entries]) -> None:
+    """This is no error: `predict --save` prints the flag, and a labelling tool may then drop the scores."""
+    if listing.options.min_score is None:
+        return
+    if not any(entries.has_scored_labels or entries.has_scored_boxes for entries in batches):
+        warn(SourceRemark.NO_SCORES, where=listing)
 
 
 def _report_backgrounds(listing: Listing, contents: Contents, batches: Sequence[Entries]) -> None:

@@ -18,6 +18,7 @@ from tfprep.dataset.splits import split_of_path
 from tfprep.errors import DataError
 from tfprep.images.recipe import Size
 from tfprep.schema.labels import Skeleton
+from tfprep.schema.objects import SCORE
 from tfprep.sources.annotation_values import NO_SIZE
 from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, SampleColumns, take_rows
 from tfprep.sources.objects import Corners, ObjectLists, ObjectsBuilder
@@ -148,6 +149,8 @@ class Entries(SampleColumns):
     faults: Mapping[int, EntryFault] = field(default_factory=dict)
     targets: tuple[str, ...] = ()
     """The `extras` that are numbers to predict."""
+    has_scored_labels: bool = False
+    """Whether a model's scores came with the labels. Those of boxes are among the `objects`."""
     box_form: BoxForm = BoxForm()  # noqa: RUF009
     indices: Indices | None = None
     """Where the images are files of a listing, their indices in its tree."""
@@ -166,6 +169,12 @@ class Entries(SampleColumns):
     def items(self) -> Items:
         assert isinstance(self.images, Items), "the entries have been joined"
         return self.images
+
+    @property
+    def has_scored_boxes(self) -> bool:
+        """Whether any object has a score. Where none is above 0, they are a tool's placeholders."""
+        scores = None if self.objects is None else self.objects.all.fields.get(SCORE)
+        return scores is not None and bool((scores > 0).any())
 
     def take(self, indices: Indices) -> Self:
         return replace(

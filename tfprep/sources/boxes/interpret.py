@@ -12,7 +12,6 @@ from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ShapeRemark
 from tfprep.errors import DataError
 from tfprep.schema.objects import SCORE, Objects
-from tfprep.sources.annotation_values import predictions_error
 from tfprep.sources.boxes.evidence import BoxEvidence, are_written, gather_evidence
 from tfprep.sources.boxes.fields import angle_error
 from tfprep.sources.boxes.form import decide_form
@@ -21,6 +20,7 @@ from tfprep.sources.figures import fit_inside
 from tfprep.sources.model import Labels
 from tfprep.sources.objects import ANGLE, ObjectLists, in_fractions_of
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.scores import predictions_error, refuse_other_scale
 
 OTHER_UNITS = "boxes in other units than the rest"
 
@@ -31,9 +31,6 @@ _ENOUGH_BOXES = 20
 
 def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entries]:
     """Return the entries with their boxes in the right form and units. Raises `DataError` if in doubt."""
-    if listing.options.min_score is not None and not any(map(_has_scores, batches)):
-        # No error, since `predict --save` prints the flag, and a labelling tool may then drop the scores.
-        warn(ShapeRemark.NO_SCORES, where=listing)
     results = list(batches)
     written_alike: dict[object, list[int]] = defaultdict(list)
     for index, entries in enumerate(batches):
@@ -54,12 +51,6 @@ def interpret_boxes(listing: Listing, batches: Sequence[Entries]) -> list[Entrie
 def _objects(entries: Entries) -> ObjectLists:
     assert entries.objects is not None
     return entries.objects
-
-
-def _has_scores(entries: Entries) -> bool:
-    """Return whether any object has a score. Where none is above 0, they are a tool's placeholders."""
-    scores = None if entries.objects is None else entries.objects.all.fields.get(SCORE)
-    return scores is not None and bool((scores > 0).any())
 
 
 def _with_objects(entries: Entries, objects: Objects) -> Entries:
@@ -86,13 +77,15 @@ def _without_low_scores(listing: Listing, entries: Entries) -> Entries:
     """Drop the objects whose score is 0 or below `--min-score`. Scores other than 0 and 1 need that flag."""
     lists = _objects(entries)
     min_score = listing.options.min_score
-    if not _has_scores(entries):
+    if not entries.has_scored_boxes:
         return entries
     scores = np.nan_to_num(lists.all.fields[SCORE], nan=np.inf)
     scores[scores == _NO_SCORE] = np.inf
     is_predicted = ~np.isin(scores, [0, 1, np.inf])
+    highest = scores.max(where=np.isfinite(scores), initial=0)
     if min_score is None and is_predicted.any():
-        raise predictions_error(_example(listing, entries, is_predicted), scores[is_predicted].max())
+        raise predictions_error(_example(listing, entries, is_predicted), highest)
+    refuse_other_scale(listing.where(entries.file), min_score, highest)
     kept = lists.where((scores != 0) & (scores >= (min_score or 0)))
     if len(kept.all) == len(lists.all):
         return entries

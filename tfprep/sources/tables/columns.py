@@ -9,6 +9,7 @@ from typing import Self
 from tfprep.errors import DataError
 from tfprep.sources.boxes.fields import SCORE_NAMES
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.scores import are_percentages, is_named_as_confidence
 from tfprep.sources.tables.box_finding import find_boxes
 from tfprep.sources.tables.boxes import BoxColumns
 from tfprep.sources.tables.cells import boolean_of, number_of
@@ -112,7 +113,7 @@ def find_columns(
             _refuse_unread_classes(table, boxes, free)
             return columns
         others = [column for column in others if column not in boxes.used]
-    scores = _score_columns(table, columns, others)
+    scores = _score_columns(table, columns, others, options)
     if named_labels:
         scores = [column for column in scores if column not in named_labels]
     if scores:
@@ -143,16 +144,24 @@ def _refuse_unread_classes(table: Table, boxes: BoxColumns, free: list[int]) -> 
         )
 
 
-def _score_columns(table: Table, columns: Columns, others: list[int]) -> list[int]:
-    """Return the unused columns of scores from 0 to 1, if another column is left for the labels."""
+def _score_columns(table: Table, columns: Columns, others: list[int], options: SourceOptions) -> list[int]:
+    """Return the unused columns of a model's scores, if another column is left for the labels."""
     unused = set(others) - columns.used
     named = [column for column in table.matching(SCORE_NAMES) if column in unused]
-    scores = [column for column in named if _holds_scores(table, column)]
+    scores = [column for column in named if _holds_scores(table, column, options)]
     return scores if len(scores) < len(others) else []
 
 
-def _holds_scores(table: Table, column: int) -> bool:
-    return all(0 <= number_of(cell) <= 1 for cell in table.values(column))
+def _holds_scores(table: Table, column: int, options: SourceOptions) -> bool:
+    """Return whether a column has fractions, or percentages that may not merely rate the picture."""
+    scores = list(map(number_of, table.values(column)))
+    if all(0 <= score <= 1 for score in scores):
+        return True
+    if not all(0 <= score <= 100 for score in scores):
+        return False
+    if options.min_score is not None:
+        return True
+    return are_percentages(max(scores)) and is_named_as_confidence(table.name(column))
 
 
 def _with_labels(table: Table, columns: Columns, labels: list[int], options: SourceOptions) -> Columns:

@@ -8,10 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError
-from tfprep.sources.annotation_values import predictions_error
 from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
 from tfprep.sources.model import NO_TARGET, Items
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.scores import predictions_error, refuse_other_scale
 from tfprep.sources.tables.cells import (
     boolean_of,
     flag_items,
@@ -38,6 +38,8 @@ class RowReader:
         self._columns = columns
         self._separator = options.label_separator
         self._min_score = options.min_score
+        sampled_scores = [] if columns.confidence is None else table.values(columns.confidence)
+        self._highest_score = max([0.0, *map(number_of, sampled_scores)])
         self._builder = EntriesBuilder(has_objects=bool(columns.boxes))
         self._row_numbers = array("q")
         self._kept: dict[str, list[str]] = {name: [] for name in columns.kept}
@@ -78,6 +80,7 @@ class RowReader:
 
     def entries(self, images: Items | ImageNames, split: str | None) -> Entries:
         """Return the rows' entries, for these images. `split` is the table's own."""
+        refuse_other_scale(self._table.sheet.where, self._min_score, self._highest_score)
         kept = {name: self._with_decimal_points(cells) for name, cells in self._kept.items()}
         targets = {name: numbers.tolist() for name, numbers in self._targets.items()}
         boxes = self._columns.boxes
@@ -86,6 +89,7 @@ class RowReader:
             file=self._table.sheet.file.path,
             rows=np.array(self._row_numbers, np.int64),
             split=split,
+            has_scored_labels=self._columns.confidence is not None,
             box_form=boxes.form if boxes else BoxForm(),
             extras={**kept, **targets},
             targets=tuple(targets),
@@ -95,9 +99,7 @@ class RowReader:
     def _add_entry(self, row: Row, fault: EntryFault | None) -> None:
         table = self._table
         columns = self._columns
-        score = 1 if columns.confidence is None else number_of(row.cell(columns.confidence))
-        if self._min_score is None and 0 < score < 1:
-            raise predictions_error(table.at(row))
+        score = 1 if columns.confidence is None else self._score(row, columns.confidence)
         if columns.confidence is not None and score < (self._min_score or 0):
             fault = fault or EntryFault(LOW_SCORE, is_loss=False)
         labels = self._labels(row) if score else ()
@@ -108,6 +110,14 @@ class RowReader:
         objects = columns.boxes.read(table, row, labels)
         size = columns.boxes.drawn_size(row)
         self._builder.add(table.at(row), objects=objects, size=size, split=split, fault=fault)
+
+    def _score(self, row: Row, column: int) -> float:
+        """Return a row's score. Any but 0 and 1 raises `DataError`, unless `--min-score` is given."""
+        score = number_of(row.cell(column))
+        self._highest_score = max(self._highest_score, score)
+        if self._min_score is None and score > 0 and score != 1:
+            raise predictions_error(self._table.at(row), self._highest_score)
+        return score
 
     def _labels(self, row: Row) -> tuple[str, ...]:
         if self._columns.flag_count:

@@ -14,6 +14,7 @@ from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.entries import Contents, Entries, EntryFault, Repeats
 from tfprep.sources.model import Items
 from tfprep.sources.opening.listing import Listing
+from tfprep.sources.scores import is_named_as_confidence
 from tfprep.sources.tables.box_finding import find_boxes
 from tfprep.sources.tables.cells import is_missing, whole_number
 from tfprep.sources.tables.column_checks import check_columns
@@ -144,7 +145,8 @@ class ContainerReader:
         names = ["" if column in images else name for column, name in enumerate(table.names)]
         check_columns(replace(table, names=names), columns, options, needs_labels=False)
         # In a container, a `score` usually rates the picture and not its label.
-        if columns.confidence is not None and "conf" not in table.names[columns.confidence].lower():
+        score_name = "" if columns.confidence is None else table.names[columns.confidence]
+        if options.min_score is None and not is_named_as_confidence(score_name):
             columns = replace(columns, confidence=None)
         return replace(columns, label_is_guess=False)
 
