@@ -14,6 +14,7 @@ from tests.support.sources import (
     parquet,
     photo,
     photos,
+    pixels,
     read,
     read_files,
     samples,
@@ -99,6 +100,54 @@ def test_lists_that_differ_and_lack_an_id_stop_the_run(tmp_path):
 def test_a_list_names_no_ids_that_may_count_from_1(tmp_path):
     files = as_csv([{"label": 1}, {"label": 2}]) | {"classes.txt": "cat\ndog\nfox"}
     assert not read_files(tmp_path, files).classes
+
+
+def as_npz(rows):
+    columns = {name: np.array([row[name] for row in rows]) for name in rows[0]}
+    return {"data.npz": npz(images=pixels(len(rows), 8, 8), **columns)}
+
+
+def beside_labels(usual, chosen):
+    return [{"label": one, "is_blurry": other} for one, other in zip(usual, chosen, strict=True)]
+
+
+@pytest.mark.parametrize("files_of", [as_csv, as_json_lines, as_parquet, as_tar, as_npz])
+@pytest.mark.parametrize(
+    ("usual", "chosen", "listed", "applies"),
+    [
+        ([0, 1, 0, 1], [0, 0, 1, 1], "cat dog", False),
+        ([1, 2, 1, 2], [0, 0, 1, 1], "cat dog", False),
+        (["cat", "dog", "cat", "dog"], [0, 0, 1, 1], "cat dog", False),
+        ([0, 1, 2, 3], [0, 0, 1, 1], "cat dog fox owl yak", False),
+        (["dog", "cat", "dog", "cat"], [1, 0, 1, 0], "cat dog", True),
+        (["cat", "dog", "cat", "dog"], [0, 0, 1, 1], "sharp blurry", True),
+        ([0, 1, 2, 3], [0, 0, 1, 1], "sharp blurry", True),
+        ([0, 0, 1, 1], [0, 1, 2, 3], "tabby manx pug boxer", True),
+    ],
+)
+def test_a_class_list_goes_with_the_column_that_it_suits(tmp_path, files_of, usual, chosen, listed, applies):
+    files = files_of(beside_labels(usual, chosen)) | {"classes.txt": "\n".join(listed.split())}
+    source = read_files(tmp_path, files, label_column="is_blurry")
+    assert list(source.classes) == (listed.split() if applies else [])
+    assert ("LIST_OF_OTHER_LABELS" in codes(source.remarks)) != applies
+    assert sorted(labels(source).values()) == sorted(map(str, chosen))
+
+
+def test_a_webdatasets_list_stays_with_its_cls(tmp_path):
+    members = photos("0.jpg", "1.jpg", "2.jpg")
+    for number, (label, is_blurry) in enumerate([(0, 0), (1, 0), (1, 1)]):
+        members |= {f"{number}.cls": str(label), f"{number}.json": json.dumps({"is_blurry": is_blurry})}
+    files = {"0000.tar": tarred(members), "classes.txt": "cat\ndog"}
+    assert list(read_files(tmp_path, files).classes) == ["cat", "dog"]
+    assert not read_files(tmp_path, files, label_column="is_blurry").classes
+
+
+def test_a_map_that_is_named_for_the_chosen_column_names_it(tmp_path):
+    files = as_csv(beside_labels([0, 1, 0, 1], [0, 0, 1, 1]))
+    files |= {"classes.txt": "cat\ndog", "is_blurry.json": '{"0": "sharp", "1": "blurry"}'}
+    source = read_files(tmp_path, files, label_column="is_blurry")
+    assert list(source.classes) == ["sharp", "blurry"]
+    assert not source.remarks
 
 
 @every_format

@@ -24,6 +24,7 @@ from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, Samp
 from tfprep.sources.objects import Corners, ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
+from tfprep.sources.passed_labels import PassedLabels
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 
@@ -149,6 +150,7 @@ class Entries(SampleColumns):
     faults: Mapping[int, EntryFault] = field(default_factory=dict)
     targets: tuple[str, ...] = ()
     """The `extras` that are numbers to predict."""
+    passed_labels: PassedLabels | None = None
     has_scored_labels: bool = False
     """Whether a model's scores came with the labels. Those of boxes are among the `objects`."""
     box_form: BoxForm = BoxForm()  # noqa: RUF009

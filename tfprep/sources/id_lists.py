@@ -1,11 +1,14 @@
 """Finds the list that names the class ids of each table, array or container: the nearest one above it."""
 
 import re
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
 
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.parser.keys import NO_LABEL
 from tfprep.schema.labels import are_sparse
@@ -21,6 +24,7 @@ from tfprep.sources.ledger import Ledger
 from tfprep.sources.model import IdList, MaskNames, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
+from tfprep.sources.passed_labels import PassedLabels, is_list_of_passed
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard
 from tfprep.sources.tables.sheet import LABEL_NAMES, plain
 from tfprep.sources.unread import ignoring
@@ -30,9 +34,9 @@ _MAP_NAME = re.compile(r"label|class|categor|(?:cat|id|idx|index)(?:to|2)name")
 _LARGEST_MAP = 1 << 22
 
 
-def with_id_lists(listing: Listing, source: Source, ledger: Ledger) -> Source:
+def with_id_lists(listing: Listing, source: Source, passed: Sequence[PassedLabels], ledger: Ledger) -> Source:
     """Give each labelled part its list. Raises `DataError` if two maps in one folder disagree."""
-    finder = _IdListFinder(listing, source, ledger)
+    finder = _IdListFinder(listing, source, passed, ledger)
     parts = []
     for part in source.parts:
         is_labelled = bool(part.labels.names() - {str(NO_LABEL)})
@@ -41,12 +45,17 @@ def with_id_lists(listing: Listing, source: Source, ledger: Ledger) -> Source:
 
 
 class _IdListFinder:
-    def __init__(self, listing: Listing, source: Source, ledger: Ledger) -> None:
+    def __init__(
+        self, listing: Listing, source: Source, passed: Sequence[PassedLabels], ledger: Ledger
+    ) -> None:
         self._listing = listing
         self._source = source
+        self._passed = passed
         self._ledger = ledger
         self._is_webdataset = source.format == "webdataset"
         """Its ids count from 0 by convention, and its JSON files are samples."""
+        self._column = plain(listing.options.label_column or "label")
+        self._is_usual_column = any(pattern.fullmatch(self._column) for pattern in LABEL_NAMES)
         self._by_folder: dict[str, IdList | None] = {}
 
     @cached_property
@@ -62,14 +71,16 @@ class _IdListFinder:
         return self._by_folder[folder]
 
     def _in_folder(self, folder: str) -> IdList | None:
-        """Prefer a dataset card, then a text list, and then a JSON map."""
-        card = self._in_card(folder)
-        if card:
-            return card
+        """Prefer a dataset card. A text list then precedes any JSON map but one named for the column."""
+        if self._is_usual_column:
+            return self._in_card(folder) or self._in_text(folder) or self._in_maps(folder)
+        return self._in_card(folder) or self._in_maps(folder) or self._in_text(folder)
+
+    def _in_text(self, folder: str) -> IdList | None:
         for found in self._files_in(folder, r"class\w+\.txt"):
             if found.file.name.lower() in TEXT_LISTS:
                 return self._read(found)
-        return None if self._is_webdataset else self._in_maps(folder)
+        return None
 
     def _beside(self) -> IdList | None:
         found = list_beside(self._listing, also_for_archives=self._is_webdataset)
@@ -100,9 +111,9 @@ class _IdListFinder:
 
     def _in_maps(self, folder: str) -> IdList | None:
         """Return the names in the JSON files that are named for the column of labels."""
-        column = plain(self._listing.options.label_column or "label")
-        is_usual = any(pattern.fullmatch(column) for pattern in LABEL_NAMES)
-        pattern = _MAP_NAME if is_usual else re.compile(re.escape(column))
+        if self._is_webdataset:
+            return None
+        pattern = _MAP_NAME if self._is_usual_column else re.compile(re.escape(self._column))
         maps = {}
         for found in self._files_in(folder, r"\.json"):
             if found.file.size <= _LARGEST_MAP and pattern.search(plain(found.file.name)):
@@ -124,9 +135,17 @@ class _IdListFinder:
         if not listed.names:
             return None
         self._ledger.store(found.file)
+        if self._is_for_other_labels(found, listed.names):
+            warn(SourceRemark.LIST_OF_OTHER_LABELS, where=found.where, name=self._passed[0].name)
+            return None
         is_from_0 = listed.states_ids or self._is_webdataset
         may_be_unrelated = is_beside or not any(part.file for part in self._source.parts)
         return IdList(listed.names, found.where, is_from_0, found.file.path, may_be_unrelated)
+
+    def _is_for_other_labels(self, found: ListFile, names: Sequence[str]) -> bool:
+        """Return whether a list is meant for the labels that `--label-column` passed over."""
+        is_named_for_column = found.is_json and self._column in plain(found.file.name)
+        return not is_named_for_column and is_list_of_passed(names, self._passed)
 
     def _names_in_map(self, found: ListFile) -> tuple[str, ...]:
         """Return the names in a JSON map. One that skips ids, such as 0, counts only if no label has them."""

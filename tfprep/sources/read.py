@@ -131,7 +131,8 @@ def _with_class_lists(
         return source
     from tfprep.sources.id_lists import with_id_lists
 
-    return with_id_lists(listing, source, ledger)
+    passed = [entries.passed_labels for entries in contents.entries if entries.passed_labels]
+    return with_id_lists(listing, source, passed, ledger)
 
 
 def _new_ledger(listing: Listing, contents: Contents) -> Ledger:

@@ -27,11 +27,13 @@ from tfprep.sources.formats.shared.arrays import (
     ArrayPair,
     EmptyArrayError,
     array_contents,
+    array_labels,
     target_columns,
 )
 from tfprep.sources.model import NO_TARGET
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import ARRAY_ENDING
+from tfprep.sources.passed_labels import PassedLabels
 from tfprep.sources.unread import ignoring, refuse_unread
 from tfprep.storage.files import File
 
@@ -71,6 +73,8 @@ def read(listing: Listing) -> Contents:
     contents = array_contents(pairs, listing.inputs.unpacker)
     contents = replace(contents, used=listing.shallow(ARRAY_ENDING, 1))
 
+    contents = _with_passed_labels(contents, roles, array)
+
     used = roles.names() | {mask.name for mask in masks.values()}
     unused = {name: file for name, file in members.items() if name not in used}
     others = list(_readable_arrays(listing, unused, pairs))
@@ -91,6 +95,24 @@ def read(listing: Listing) -> Contents:
             warn(FormatWarning.ARRAY_WITHOUT_LABELS, where=listing, name=roles.images[key])
     contents = with_selected_splits(listing, contents, pairs, selectors, others)
     return without_unmasked(listing, contents) if masks else contents
+
+
+def _with_passed_labels(contents: Contents, roles: ArrayRoles, array: Callable[[str], Array]) -> Contents:
+    """Pair each split's labels with those that `--label-column` passed over, if they are labels at all."""
+    entries = list(contents.entries)
+    for index, key in enumerate(roles.images):
+        if key not in roles.passed_labels:
+            continue
+        name = roles.passed_labels[key]
+        try:
+            passed = array_labels(array(name))
+        except DataError:
+            continue
+        chosen = entries[index].labels
+        codes = set(zip(chosen.codes.tolist(), passed.codes.tolist(), strict=False))
+        pairs = [(chosen.sets[one], passed.sets[other]) for one, other in codes]
+        entries[index] = replace(entries[index], passed_labels=PassedLabels(name, pairs))
+    return replace(contents, entries=entries)
 
 
 def _refuse_unread_numbers(listing: Listing, contents: Contents, others: Sequence[Array]) -> None:

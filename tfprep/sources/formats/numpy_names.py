@@ -44,6 +44,8 @@ class ArrayRoles(NamedTuple):
     splits: Mapping[str, str | None]
     masks: dict[str, str]
     """The arrays that are named as the images' masks."""
+    passed_labels: dict[str, str]
+    """The arrays that are named as labels, if `--label-column` chose others."""
 
     def names(self) -> set[str]:
         names = {*self.images.values(), *self.labels.values()}
@@ -101,7 +103,9 @@ def assign_roles(listing: Listing, names: Collection[str]) -> ArrayRoles:
             "--image-column and --label-column."
         )
     masks = {key: name for key, name in masks.items() if name not in images.values()}
-    return ArrayRoles(images, labels, targets, splits, _keyed_as(images, masks))
+    usual_labels = _with_role_word(unchosen, LABEL_WORDS)
+    passed = usual_labels if labels and taken.isdisjoint(usual_labels.values()) else {}
+    return ArrayRoles(images, labels, targets, splits, _keyed_as(images, masks), _keyed_as(images, passed))
 
 
 def member_splits(names: Collection[str]) -> dict[str, str]:

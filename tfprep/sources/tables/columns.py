@@ -19,6 +19,7 @@ from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table, is_numb
 from tfprep.sources.tables.split_column import SplitColumn, find_split_column
 
 MASK_NAMES = re.compile(r"encodedpixels|rle\w*|\w*rle|segmentation|masks?")
+_WEBDATASET_LABEL = re.compile("cls")
 _ROW_NUMBER = re.compile(r"|index|unnamed\d+")
 # As ImageNet's solutions and keras-yolo3's lists have them.
 _CLASS_AND_BOX = re.compile(r"(?:[^\W\d]\S*(?: [\d.]+){4}|[\d.]+(?:,[\d.]+){4})(?: .*)?")
@@ -31,6 +32,8 @@ class Columns:
     label: int | None = None
     label_is_guess: bool = False
     """Whether the label column was taken only because no other was left."""
+    passed_label: int | None = None
+    """A column with a label's name, if `--label-column` chose another."""
     one_hot: Mapping[int, str] = field(default_factory=dict)
     """The class of each one-hot column."""
     flag_count: int = 0
@@ -203,7 +206,13 @@ def _with_label_column(table: Table, columns: Columns, column: int, options: Sou
     if meaning is Meaning.CAPTIONS:
         return replace(columns, captions=column, label_is_guess=False)
     flag_count = 0 if columns.boxes else flag_list_length(table, column)
-    return replace(columns, label=column, flag_count=flag_count)
+    passed = _passed_label(table, column) if options.label_column else None
+    return replace(columns, label=column, passed_label=passed, flag_count=flag_count)
+
+
+def _passed_label(table: Table, chosen: int) -> int | None:
+    usual = table.matching(_WEBDATASET_LABEL, *LABEL_NAMES)
+    return usual[0] if usual and usual[0] != chosen else None
 
 
 def _named_labels(table: Table, name: str, *, may_lack: bool) -> list[int]:

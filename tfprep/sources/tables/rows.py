@@ -11,6 +11,7 @@ from tfprep.errors import DataError
 from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
 from tfprep.sources.model import NO_TARGET, Items
 from tfprep.sources.options import SourceOptions
+from tfprep.sources.passed_labels import LabelPair, PassedLabels
 from tfprep.sources.scores import predictions_error, refuse_other_scale
 from tfprep.sources.tables.cells import (
     boolean_of,
@@ -45,6 +46,7 @@ class RowReader:
         self._kept: dict[str, list[str]] = {name: [] for name in columns.kept}
         self._targets = {name: array("f") for name in columns.targets}
         self._groups: list[str] = []
+        self._label_pairs: set[LabelPair] = set()
 
     def add(self, row: Row, fault: EntryFault | None = None) -> None:
         """Add a row. A malformed one stops the run only if its image exists, since it may be a footnote."""
@@ -89,6 +91,7 @@ class RowReader:
             file=self._table.sheet.file.path,
             rows=np.array(self._row_numbers, np.int64),
             split=split,
+            passed_labels=self._passed_labels(),
             has_scored_labels=self._columns.confidence is not None,
             box_form=boxes.form if boxes else BoxForm(),
             extras={**kept, **targets},
@@ -103,6 +106,9 @@ class RowReader:
         if columns.confidence is not None and score < (self._min_score or 0):
             fault = fault or EntryFault(LOW_SCORE, is_loss=False)
         labels = self._labels(row) if score else ()
+        if columns.passed_label is not None:
+            cell = row.cell(columns.passed_label)
+            self._label_pairs.add((labels, labels_of(whole_number(cell) or cell, self._separator)))
         split = sys.intern(columns.split.read(table, row)) if columns.split else None
         if columns.boxes is None:
             self._builder.add(table.at(row), labels, split=split, fault=fault)
@@ -110,6 +116,10 @@ class RowReader:
         objects = columns.boxes.read(table, row, labels)
         size = columns.boxes.drawn_size(row)
         self._builder.add(table.at(row), objects=objects, size=size, split=split, fault=fault)
+
+    def _passed_labels(self) -> PassedLabels | None:
+        column = self._columns.passed_label
+        return None if column is None else PassedLabels(self._table.name(column), self._label_pairs)
 
     def _score(self, row: Row, column: int) -> float:
         """Return a row's score. Any but 0 and 1 raises `DataError`, unless `--min-score` is given."""

@@ -137,7 +137,7 @@ def array_contents(pairs: Sequence[ArrayPair], unpacker: Unpacker) -> Contents:
     entries = []
     for pair in pairs:
         rows = image_rows(pair.images, unpacker)
-        row_labels = Labels.absent(len(rows)) if pair.labels is None else _labels(pair.labels)
+        row_labels = Labels.absent(len(rows)) if pair.labels is None else array_labels(pair.labels)
         entries.append(Entries(images=rows, labels=row_labels, split=pair.split))
     label_arrays = [pair.labels for pair in pairs if pair.labels is not None]
     has_labels = any(batch.labels.names() for batch in entries)
@@ -217,7 +217,8 @@ def numbered_labels(values: NDArray[Any], name: str) -> Labels:
     return Labels(sets, [f"{name}: row {first}" for first in firsts.tolist()], codes.astype(np.int32))
 
 
-def _labels(array: Array) -> Labels:
+def array_labels(array: Array) -> Labels:
+    """Return the labels in each row. Raises `DataError` if the array holds something else."""
     kind = array.dtype.kind
     if kind not in "biufUS" or sum(length > 1 for length in array.shape[1:]) > 1:
         raise _not_labels(array)
