@@ -211,6 +211,18 @@ def test_look_alike_classes_are_named_in_any_source_and_the_advice_works(tmp_pat
     assert (len(merged.manifest.classes), merged.warnings) == (3, ())
 
 
+@pytest.mark.parametrize("other", ["Red_fox", "red fox", "red_fox "])
+def test_look_alike_class_folders_stop_the_run_and_both_cures_work(tmp_path, out, other):
+    source = write(tmp_path / "source", pngs("red_fox/1.png", f"{other}/2.png", "owl/3.png"))
+    with pytest.raises(tfprep.DataError, match="look alike") as refusal:
+        tfprep.convert(source, out)
+    [rename] = shlex.split(re.search(r"--rename-class (.*)\. If not", str(refusal.value))[1])
+    merged = tfprep.convert(source, tmp_path / "merged", rename_classes=[rename])
+    assert (len(merged.manifest.classes), merged.warnings) == (2, ())
+    both = ("red_fox", other, "owl")
+    assert tfprep.convert(source, tmp_path / "both", classes=both).manifest.classes == both
+
+
 def test_sparse_integer_labels_are_refused_and_the_advice_works(tmp_path, out):
     source = arrays(tmp_path / "a.npz", [5_000_000, 1200])
     with pytest.raises(tfprep.DataError, match=r"5,000,001 classes.*--classes"):
@@ -236,6 +248,6 @@ def test_a_class_list_may_name_two_ids_alike(tmp_path, out):
 
 def test_a_datasets_own_labels_work_as_classes(tmp_path, out):
     source = write(tmp_path / "source", pngs("cat/1.png", "cat /2.png", " /3.png", "a\nb/4.png", "#x/5.png"))
-    tfprep.convert(source, out)
+    tfprep.convert(source, out, classes=[" ", "#x", "a\nb", "cat", "cat "])
     tfprep.convert(source, tmp_path / "again", classes=out / "labels.txt")
     assert dataset(tmp_path / "again") == dataset(out)

@@ -72,9 +72,10 @@ def _label_origins(source: Source) -> dict[str, str]:
 def _refuse_look_alikes(source: Source, classes: ClassMap, origins: Mapping[str, str]) -> None:
     """Refuse likely typos, such as `Cat` beside `cat.`.
 
-    Declared classes are exempt, and so are very short names, such as the letters `A` and `a`.
+    Classes that a file declares are exempt, and so are very short names, such as the letters `A` and `a`.
     """
-    declared = set(source.classes)
+    has_class_folders = "folder" in source.format.split("+")
+    declared = set() if has_class_folders else set(source.classes)
     seen: dict[str, str] = {}
     for label, (_, name) in classes.by_label.items():
         other = seen.setdefault(plain_name(name), name)
