@@ -90,6 +90,17 @@ def test_a_least_score_on_another_scale_stops(tmp_path, layout, scores, wrong, r
 
 
 @every_layout
+def test_scores_and_angles_may_have_their_signs(tmp_path, layout):
+    files = images(2) | layout("confidence", ["90%", "20%"])
+    with pytest.raises(DataError, match="--min-score 50"):
+        read_files(tmp_path / "a", files)
+    assert boxes(tmp_path / "a", files, min_score=50) == [[BOX], []]
+    for angle in "30°", "30deg":
+        with pytest.raises(DataError, match=r"angle.*--box-format"):
+            read_files(tmp_path / angle, images(2) | layout("angle", ["0", angle]))
+
+
+@every_layout
 def test_logits_take_a_least_score_below_1(tmp_path, layout):
     assert boxes(tmp_path, images(2) | layout("score", [3.2, 0.1]), min_score=0.5) == [[BOX], []]
 

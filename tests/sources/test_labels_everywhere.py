@@ -188,6 +188,17 @@ def test_predicted_labels_need_a_least_score_on_their_scale(tmp_path, files_of, 
 
 
 @every_format
+@pytest.mark.parametrize(
+    ("low", "high", "least"), [("3.5%", "87.5%", 50), ("3,5 %", "87,5 %", 50), ("0.2", "0.9", 0.5)]
+)
+def test_scores_may_have_percent_signs_and_gaps(tmp_path, files_of, low, high, least):
+    files = files_of([*scored("confidence", [low, high]), {"label": "owl", "confidence": "NA"}])
+    with pytest.raises(DataError, match=rf"as in --min-score {least}\.$"):
+        read_files(tmp_path, files)
+    assert sorted(labels(read_files(tmp_path, files, min_score=least)).values()) == ["dog", "owl"]
+
+
+@every_format
 @pytest.mark.parametrize(("name", "scores", "least"), [("score", [30, 80], 50), ("confidence", [2, 5], 3)])
 def test_ratings_count_only_under_a_least_score(tmp_path, files_of, name, scores, least):
     files = files_of(scored(name, scores))

@@ -1,6 +1,7 @@
 """Reads the numbers, flags and sizes in annotations of any format, and counts what is skipped."""
 
 import math
+import re
 from collections import Counter
 
 from tfprep.diagnostics import Code, warn
@@ -13,6 +14,7 @@ from tfprep.sources.options import SourceOptions
 NO_SIZE = (0, 0)
 
 _UNSET = ("", "0", "false", "no", "none", "__undefined__", "unspecified")
+_DEGREES = re.compile(r"(?:°|deg(?:rees?)?)\s*$", re.IGNORECASE)
 _LONGEST_SIDE = 2**31 - 1
 
 
@@ -80,13 +82,23 @@ def coordinate(value: object, name: str) -> float:
 
 
 def optional_number(value: object) -> float | None:
-    """Return a score or an angle, or None if there is no number."""
+    """Return the number in a value that may be left out, or None."""
     if value in (None, "") or isinstance(value, bool):
         return None
     try:
         return coordinate(value, "it")
     except AnnotationError:
         return None
+
+
+def optional_score(value: object) -> float | None:
+    """Return a score as it is written, so 87.5 for `87.5%`, or None if there is no number."""
+    return optional_number(value.strip().removesuffix("%") if isinstance(value, str) else value)
+
+
+def optional_angle(value: object) -> float | None:
+    """Return an angle such as 30 or `30°`, or None if there is no number."""
+    return optional_number(_DEGREES.sub("", value) if isinstance(value, str) else value)
 
 
 def is_set(value: object) -> bool:

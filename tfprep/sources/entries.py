@@ -151,6 +151,7 @@ class Entries(SampleColumns):
     targets: tuple[str, ...] = ()
     """The `extras` that are numbers to predict."""
     passed_labels: PassedLabels | None = None
+    """The usual labels, where `--label-column` chose others."""
     has_scored_labels: bool = False
     """Whether a model's scores came with the labels. Those of boxes are among the `objects`."""
     box_form: BoxForm = BoxForm()  # noqa: RUF009

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from tfprep.box_formats import BoxFormat
 from tfprep.errors import DataError
 from tfprep.schema.objects import SCORE
-from tfprep.sources.annotation_values import optional_number
+from tfprep.sources.annotation_values import optional_angle, optional_score
 from tfprep.sources.formats.shared.shapes import DrawnShape
 from tfprep.sources.options import SourceOptions
 
@@ -41,9 +41,9 @@ def score_and_angle(values: Mapping[str, Any]) -> tuple[float | None, float | No
     score = angle = None
     for key in keys.scores:
         if score is None:
-            score = optional_number(values[key])
+            score = optional_score(values[key])
     for key in keys.angles:
-        angle = angle or optional_number(values[key]) or None
+        angle = angle or optional_angle(values[key]) or None
     return score, angle
 
 

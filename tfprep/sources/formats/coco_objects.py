@@ -14,7 +14,7 @@ from tfprep.sources.annotation_values import (
     SkipCounter,
     coordinate,
     is_set,
-    optional_number,
+    optional_angle,
     stated_size,
 )
 from tfprep.sources.boxes.fields import is_score_name, score_and_angle
@@ -198,7 +198,7 @@ def _rotation(item: Mapping[str, Any]) -> float:
     attributes = item.get("attributes")
     degrees = attributes.get("rotation") if isinstance(attributes, dict) else None
     if isinstance(degrees, str):
-        return optional_number(degrees) or 0
+        return optional_angle(degrees) or 0
     return coordinate(degrees, "a rotation") if isinstance(degrees, int | float) else 0
 
 

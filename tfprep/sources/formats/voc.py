@@ -27,7 +27,7 @@ from tfprep.sources.annotation_values import (
     SkipCounter,
     coordinate,
     is_set,
-    optional_number,
+    optional_angle,
     stated_size,
 )
 from tfprep.sources.boxes.fields import is_score_name, score_and_angle
@@ -147,7 +147,7 @@ def _add_boxes(element: Element, objects: ObjectsBuilder, skipped: SkipCounter) 
     ]
     cvat_attributes = element.iterfind("{*}attributes/{*}attribute")
     attributes = {text_at(child, "name"): text_at(child, "value") for child in cvat_attributes}
-    degrees = optional_number(attributes.pop("rotation", None))
+    degrees = optional_angle(attributes.pop("rotation", None))
     if degrees and len(boxes) == 1 and not figures:
         figures = [rectangle(boxes.pop(), degrees)]
     score, angle = score_and_angle(attributes | _values(element))

@@ -8,6 +8,7 @@ from decimal import Decimal
 
 from tfprep.errors import DataError
 from tfprep.parser.spec import LARGEST_FLOAT32
+from tfprep.sources.annotation_values import optional_score
 from tfprep.sources.opening.text import trimmed
 from tfprep.sources.tables.sheet import Row, Table, is_number
 
@@ -28,6 +29,12 @@ _SEVERAL_IN_BRACKETS = re.compile(r"\[.*,.*\]", re.DOTALL)
 def number_of(cell: str) -> float:
     """Return the number in a cell, with a decimal point or comma, or NaN."""
     return float(cell.replace(",", ".")) if is_number(cell) else math.nan
+
+
+def scores_in(table: Table, column: int) -> list[float]:
+    """Return the scores that a column has in the sample. Text other than a blank's mark gives NaN."""
+    scores = (optional_score(cell) for cell in table.values(column) if not is_missing(cell))
+    return [math.nan if score is None else score for score in scores]
 
 
 def whole_number(cell: str) -> str | None:

@@ -1,5 +1,6 @@
 """Turns a table's rows into entries, whether they name their images or hold them."""
 
+import math
 import re
 import sys
 from array import array
@@ -8,6 +9,7 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError
+from tfprep.sources.annotation_values import optional_score
 from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
 from tfprep.sources.model import NO_TARGET, Items
 from tfprep.sources.options import SourceOptions
@@ -18,7 +20,7 @@ from tfprep.sources.tables.cells import (
     flag_items,
     label_cell,
     labels_of,
-    number_of,
+    scores_in,
     target_of,
     whole_number,
 )
@@ -39,8 +41,8 @@ class RowReader:
         self._columns = columns
         self._separator = options.label_separator
         self._min_score = options.min_score
-        sampled_scores = [] if columns.confidence is None else table.values(columns.confidence)
-        self._highest_score = max([0.0, *map(number_of, sampled_scores)])
+        sampled_scores = [] if columns.confidence is None else scores_in(table, columns.confidence)
+        self._highest_score = max([0.0, *sampled_scores])
         self._builder = EntriesBuilder(has_objects=bool(columns.boxes))
         self._row_numbers = array("q")
         self._kept: dict[str, list[str]] = {name: [] for name in columns.kept}
@@ -122,8 +124,10 @@ class RowReader:
         return None if column is None else PassedLabels(self._table.name(column), self._label_pairs)
 
     def _score(self, row: Row, column: int) -> float:
-        """Return a row's score. Any but 0 and 1 raises `DataError`, unless `--min-score` is given."""
-        score = number_of(row.cell(column))
+        """Return a row's score, or infinity for none. Any but 0 and 1 needs `--min-score`."""
+        score = optional_score(row.cell(column))
+        if score is None:
+            return math.inf
         self._highest_score = max(self._highest_score, score)
         if self._min_score is None and score > 0 and score != 1:
             raise predictions_error(self._table.at(row), self._highest_score)

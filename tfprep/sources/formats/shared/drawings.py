@@ -14,7 +14,7 @@ from tfprep.images.recipe import Size
 from tfprep.schema.annotations.outlines import Outline
 from tfprep.schema.labels import Skeleton
 from tfprep.schema.objects import SCORE
-from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, SkipCounter, is_set, optional_number
+from tfprep.sources.annotation_values import NO_SIZE, AnnotationError, SkipCounter, is_set, optional_score
 from tfprep.sources.entries import Entries, EntriesBuilder, EntryFault, ImageNames, Sidecars
 from tfprep.sources.figures import MAX_PAINTED_PIXELS, extent, outline_of_spans, require_mask_size, spans_of
 from tfprep.sources.formats.shared.shapes import DrawnShape, Keypoint, box_around
@@ -173,7 +173,7 @@ class ObjectMaker:
                 if name.lower() in _FLAGS:
                     fields[_FLAGS[name.lower()]] = int(is_set(value))
                 elif name == SCORE:
-                    fields[SCORE] = optional_number(value)
+                    fields[SCORE] = optional_score(value)
                 else:
                     self.skipped.add_attribute(name, value)
         return fields
