@@ -133,6 +133,12 @@ def test_a_class_list_goes_with_the_column_that_it_suits(tmp_path, files_of, usu
     assert sorted(labels(source).values()) == sorted(map(str, chosen))
 
 
+def test_a_row_of_totals_does_not_move_a_class_list(tmp_path):
+    files = as_csv(beside_labels([0, 1, 1, 1], [0, 1, 1, 0])) | {"classes.txt": "cat\ndog"}
+    files["labels.csv"] += "Total,3,2\n"
+    assert not read_files(tmp_path, files, label_column="is_blurry").classes
+
+
 def test_a_webdatasets_list_stays_with_its_cls(tmp_path):
     members = photos("0.jpg", "1.jpg", "2.jpg")
     for number, (label, is_blurry) in enumerate([(0, 0), (1, 0), (1, 1)]):
@@ -189,13 +195,27 @@ def test_predicted_labels_need_a_least_score_on_their_scale(tmp_path, files_of, 
 
 @every_format
 @pytest.mark.parametrize(
-    ("low", "high", "least"), [("3.5%", "87.5%", 50), ("3,5 %", "87,5 %", 50), ("0.2", "0.9", 0.5)]
+    ("low", "high", "least"),
+    [("3.5%", "87.5%", 50), ("3,5 %", "87,5 %", 50), ("0.2", "0.9", 0.5), ("３．５％", "８７．５％", 50)],
 )
 def test_scores_may_have_percent_signs_and_gaps(tmp_path, files_of, low, high, least):
     files = files_of([*scored("confidence", [low, high]), {"label": "owl", "confidence": "NA"}])
     with pytest.raises(DataError, match=rf"as in --min-score {least}\.$"):
         read_files(tmp_path, files)
     assert sorted(labels(read_files(tmp_path, files, min_score=least)).values()) == ["dog", "owl"]
+
+
+@pytest.mark.parametrize("box", [{}, {"xmin": 1, "ymin": 1, "xmax": 5, "ymax": 5}])
+@pytest.mark.parametrize("cell", ["#DIV/0!", "about 0.3", "inf"])
+def test_text_among_scores_stops_the_run(tmp_path, box, cell):
+    rows = [{"label": "cat", "confidence": score, **box} for score in (0.2, 0.9, cell)]
+    with pytest.raises(DataError, match="row 4: its score is"):
+        read_files(tmp_path, as_csv(rows), min_score=0.5)
+
+
+def test_confidence_in_words_is_no_score(tmp_path):
+    files = as_csv(scored("confidence", ["high", "low"]))
+    assert sorted(labels(read_files(tmp_path, files)).values()) == ["cat", "dog"]
 
 
 @every_format

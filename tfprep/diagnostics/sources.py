@@ -70,7 +70,7 @@ class SourceRemark(Remark):
     NUMBERS_AS_NAMES = (
         "{where}: most labels are whole numbers, but not {words}, so all are taken as names, not ids."
     )
-    LIST_OF_OTHER_LABELS = "{where} is taken to name the classes in `{name}`, not those of --label-column."
+    LIST_OF_OTHER_LABELS = "{where} is taken to name the usual labels, not those that --label-column chose."
     LABELS_CUT = "{where}: a cell such as {label!r} is several labels, with {separator!r} between them."
     FRACTIONS_AS_TARGET = "{where}: {name} holds fractions, so it is a number to predict."
     SPELLINGS_JOINED = "The splits spell some classes differently: {names}."

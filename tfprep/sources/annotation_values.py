@@ -2,6 +2,7 @@
 
 import math
 import re
+import unicodedata
 from collections import Counter
 
 from tfprep.diagnostics import Code, warn
@@ -93,7 +94,9 @@ def optional_number(value: object) -> float | None:
 
 def optional_score(value: object) -> float | None:
     """Return a score as it is written, so 87.5 for `87.5%`, or None if there is no number."""
-    return optional_number(value.strip().removesuffix("%") if isinstance(value, str) else value)
+    if isinstance(value, str):
+        value = unicodedata.normalize("NFKC", value).strip().removesuffix("%")
+    return optional_number(value)
 
 
 def optional_angle(value: object) -> float | None:

@@ -24,7 +24,6 @@ from tfprep.sources.model import Indices, Items, Labels, MaskNames, Origin, Samp
 from tfprep.sources.objects import Corners, ObjectLists, ObjectsBuilder
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
-from tfprep.sources.passed_labels import PassedLabels
 from tfprep.storage.files import File, Files
 from tfprep.storage.strings import Strings
 
@@ -150,7 +149,7 @@ class Entries(SampleColumns):
     faults: Mapping[int, EntryFault] = field(default_factory=dict)
     targets: tuple[str, ...] = ()
     """The `extras` that are numbers to predict."""
-    passed_labels: PassedLabels | None = None
+    passed_labels: Labels | None = None
     """The usual labels, where `--label-column` chose others."""
     has_scored_labels: bool = False
     """Whether a model's scores came with the labels. Those of boxes are among the `objects`."""
@@ -190,6 +189,7 @@ class Entries(SampleColumns):
             indices=take_rows(self.indices, indices),
             paths=take_rows(self.paths, indices),
             stored_labels=self.stored_labels.take(indices) if self.stored_labels else None,
+            passed_labels=self.passed_labels.take(indices) if self.passed_labels else None,
             is_unannotated=take_rows(self.is_unannotated, indices),
             annotation_paths=take_rows(self.annotation_paths, indices),
         )

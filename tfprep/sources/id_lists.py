@@ -20,11 +20,12 @@ from tfprep.sources.class_list_files import (
     read_json_map,
     read_text_list,
 )
+from tfprep.sources.entries import Entries
 from tfprep.sources.ledger import Ledger
 from tfprep.sources.model import IdList, MaskNames, Source
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import folder_of
-from tfprep.sources.passed_labels import PassedLabels, is_list_of_passed
+from tfprep.sources.passed_labels import is_list_of_passed
 from tfprep.sources.splits.card import DEFAULT_CONFIGURATION, DatasetCard
 from tfprep.sources.tables.sheet import LABEL_NAMES, plain
 from tfprep.sources.unread import ignoring
@@ -34,9 +35,9 @@ _MAP_NAME = re.compile(r"label|class|categor|(?:cat|id|idx|index)(?:to|2)name")
 _LARGEST_MAP = 1 << 22
 
 
-def with_id_lists(listing: Listing, source: Source, passed: Sequence[PassedLabels], ledger: Ledger) -> Source:
+def with_id_lists(listing: Listing, source: Source, batches: Sequence[Entries], ledger: Ledger) -> Source:
     """Give each labelled part its list. Raises `DataError` if two maps in one folder disagree."""
-    finder = _IdListFinder(listing, source, passed, ledger)
+    finder = _IdListFinder(listing, source, batches, ledger)
     parts = []
     for part in source.parts:
         is_labelled = bool(part.labels.names() - {str(NO_LABEL)})
@@ -45,12 +46,10 @@ def with_id_lists(listing: Listing, source: Source, passed: Sequence[PassedLabel
 
 
 class _IdListFinder:
-    def __init__(
-        self, listing: Listing, source: Source, passed: Sequence[PassedLabels], ledger: Ledger
-    ) -> None:
+    def __init__(self, listing: Listing, source: Source, batches: Sequence[Entries], ledger: Ledger) -> None:
         self._listing = listing
         self._source = source
-        self._passed = passed
+        self._batches = batches
         self._ledger = ledger
         self._is_webdataset = source.format == "webdataset"
         """Its ids count from 0 by convention, and its JSON files are samples."""
@@ -136,7 +135,7 @@ class _IdListFinder:
             return None
         self._ledger.store(found.file)
         if self._is_for_other_labels(found, listed.names):
-            warn(SourceRemark.LIST_OF_OTHER_LABELS, where=found.where, name=self._passed[0].name)
+            warn(SourceRemark.LIST_OF_OTHER_LABELS, where=found.where)
             return None
         is_from_0 = listed.states_ids or self._is_webdataset
         may_be_unrelated = is_beside or not any(part.file for part in self._source.parts)
@@ -145,7 +144,7 @@ class _IdListFinder:
     def _is_for_other_labels(self, found: ListFile, names: Sequence[str]) -> bool:
         """Return whether a list is meant for the labels that `--label-column` passed over."""
         is_named_for_column = found.is_json and self._column in plain(found.file.name)
-        return not is_named_for_column and is_list_of_passed(names, self._passed)
+        return not is_named_for_column and is_list_of_passed(names, self._batches)
 
     def _names_in_map(self, found: ListFile) -> tuple[str, ...]:
         """Return the names in a JSON map. One that skips ids, such as 0, counts only if no label has them."""

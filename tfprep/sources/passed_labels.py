@@ -1,28 +1,17 @@
-"""A source's usual labels, where `--label-column` chose others. A class list may be meant for them."""
+"""Decides whether a class list is meant for the usual labels, where `--label-column` chose others."""
 
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from typing import NamedTuple, TypeAlias
 
+from tfprep.sources.entries import Entries
 from tfprep.text import is_natural_number
 
-LabelPair: TypeAlias = tuple[tuple[str, ...], tuple[str, ...]]
-"""A sample's chosen labels, and those that were passed over."""
 
-
-class PassedLabels(NamedTuple):
-    """A column or an array that was passed over."""
-
-    name: str
-    pairs: Collection[LabelPair]
-    """The distinct pairs among the samples."""
-
-
-def is_list_of_passed(class_names: Sequence[str], passed: Iterable[PassedLabels]) -> bool:
-    """Return whether a list suits the passed labels at least as well as the chosen ones."""
-    pairs = {pair for labels in passed for pair in labels.pairs}
+def is_list_of_passed(class_names: Sequence[str], batches: Iterable[Entries]) -> bool:
+    """Return whether a list suits the labels that were passed over at least as well as the chosen ones."""
+    pairs = set(chain.from_iterable(map(_label_pairs, batches)))
     chosen_sets = {chosen for chosen, _ in pairs}
-    passed_sets = {other for _, other in pairs}
+    passed_sets = {passed for _, passed in pairs}
     are_same_classes = len(pairs) == len(chosen_sets) == len(passed_sets)
     if not pairs or are_same_classes:
         return False
@@ -34,3 +23,13 @@ def is_list_of_passed(class_names: Sequence[str], passed: Iterable[PassedLabels]
     if ids:
         return max(ids) <= len(class_names)  # They may count from 1.
     return not passed_labels.isdisjoint(class_names)
+
+
+def _label_pairs(entries: Entries) -> Iterator[tuple[tuple[str, ...], tuple[str, ...]]]:
+    """Yield each distinct pair of a sample's chosen labels and those that were passed over."""
+    chosen = entries.labels
+    passed = entries.passed_labels
+    if passed is None:
+        return
+    for chosen_code, passed_code in set(zip(chosen.codes.tolist(), passed.codes.tolist(), strict=True)):
+        yield chosen.sets[chosen_code], passed.sets[passed_code]

@@ -95,7 +95,7 @@ def _read_listing(listing: Listing) -> Source:
         ledger = _new_ledger(listing, contents)
         entries = _join_and_split(name, listing, contents, ledger)
         source = _source_of(name, listing, contents, entries, ledger)
-        source = _with_class_lists(name, listing, contents, source, ledger)
+        source = _with_class_lists(name, listing, contents, entries, source, ledger)
     if not (listing.is_single_file or ledger.accounted(listing).all()):
         from tfprep.sources.leftovers import refuse_leftovers
 
@@ -119,7 +119,12 @@ def _with_masks_set_aside(listing: Listing, name: Format) -> Listing:
 
 
 def _with_class_lists(
-    name: Format, listing: Listing, contents: Contents, source: Source, ledger: Ledger
+    name: Format,
+    listing: Listing,
+    contents: Contents,
+    batches: Sequence[Entries],
+    source: Source,
+    ledger: Ledger,
 ) -> Source:
     """Give each part the list that names the classes in its masks, or its bare class ids."""
     if source.has_masks:
@@ -131,8 +136,7 @@ def _with_class_lists(
         return source
     from tfprep.sources.id_lists import with_id_lists
 
-    passed = [entries.passed_labels for entries in contents.entries if entries.passed_labels]
-    return with_id_lists(listing, source, passed, ledger)
+    return with_id_lists(listing, source, batches, ledger)
 
 
 def _new_ledger(listing: Listing, contents: Contents) -> Ledger:

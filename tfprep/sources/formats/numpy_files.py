@@ -33,7 +33,6 @@ from tfprep.sources.formats.shared.arrays import (
 from tfprep.sources.model import NO_TARGET
 from tfprep.sources.opening.listing import Listing
 from tfprep.sources.opening.names import ARRAY_ENDING
-from tfprep.sources.passed_labels import PassedLabels
 from tfprep.sources.unread import ignoring, refuse_unread
 from tfprep.storage.files import File
 
@@ -98,20 +97,17 @@ def read(listing: Listing) -> Contents:
 
 
 def _with_passed_labels(contents: Contents, roles: ArrayRoles, array: Callable[[str], Array]) -> Contents:
-    """Pair each split's labels with those that `--label-column` passed over, if they are labels at all."""
+    """Give each split the labels that `--label-column` passed over, if they are labels at all."""
     entries = list(contents.entries)
     for index, key in enumerate(roles.images):
         if key not in roles.passed_labels:
             continue
-        name = roles.passed_labels[key]
         try:
-            passed = array_labels(array(name))
+            passed = array_labels(array(roles.passed_labels[key]))
         except DataError:
             continue
-        chosen = entries[index].labels
-        codes = set(zip(chosen.codes.tolist(), passed.codes.tolist(), strict=False))
-        pairs = [(chosen.sets[one], passed.sets[other]) for one, other in codes]
-        entries[index] = replace(entries[index], passed_labels=PassedLabels(name, pairs))
+        if len(passed.codes) == len(entries[index]):
+            entries[index] = replace(entries[index], passed_labels=passed)
     return replace(contents, entries=entries)
 
 

@@ -32,9 +32,21 @@ def number_of(cell: str) -> float:
 
 
 def scores_in(table: Table, column: int) -> list[float]:
-    """Return the scores that a column has in the sample. Text other than a blank's mark gives NaN."""
-    scores = (optional_score(cell) for cell in table.values(column) if not is_missing(cell))
-    return [math.nan if score is None else score for score in scores]
+    """Return the scores that a column has in the sample, or none if most of its cells are other text."""
+    cells = [cell for cell in table.values(column) if not is_missing(cell)]
+    scores = [score for score in map(optional_score, cells) if score is not None]
+    return scores if 2 * len(scores) > len(cells) else []
+
+
+def score_of(table: Table, row: Row, column: int) -> float | None:
+    """Return the score in a cell, or None if it is missing. Raises `DataError` for other text."""
+    cell = row.cell(column)
+    score = optional_score(cell)
+    if score is None and not is_missing(cell):
+        raise DataError(
+            f"{table.at(row)}: its score is {cell[:40]!r}. Write a plain number, or leave the cell blank."
+        )
+    return score
 
 
 def whole_number(cell: str) -> str | None:

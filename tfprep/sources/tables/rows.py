@@ -9,17 +9,17 @@ from dataclasses import replace
 import numpy as np
 
 from tfprep.errors import DataError
-from tfprep.sources.annotation_values import optional_score
+from tfprep.sources.boxes.fields import SCORE_NAMES
 from tfprep.sources.entries import BoxForm, Entries, EntriesBuilder, EntryFault, ImageNames
-from tfprep.sources.model import NO_TARGET, Items
+from tfprep.sources.model import NO_TARGET, Items, Labels
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.passed_labels import LabelPair, PassedLabels
 from tfprep.sources.scores import predictions_error, refuse_other_scale
 from tfprep.sources.tables.cells import (
     boolean_of,
     flag_items,
     label_cell,
     labels_of,
+    score_of,
     scores_in,
     target_of,
     whole_number,
@@ -43,12 +43,13 @@ class RowReader:
         self._min_score = options.min_score
         sampled_scores = [] if columns.confidence is None else scores_in(table, columns.confidence)
         self._highest_score = max([0.0, *sampled_scores])
+        self._box_scores = _box_score_columns(table, columns)
         self._builder = EntriesBuilder(has_objects=bool(columns.boxes))
         self._row_numbers = array("q")
         self._kept: dict[str, list[str]] = {name: [] for name in columns.kept}
         self._targets = {name: array("f") for name in columns.targets}
         self._groups: list[str] = []
-        self._label_pairs: set[LabelPair] = set()
+        self._passed_cells: list[str] = []
 
     def add(self, row: Row, fault: EntryFault | None = None) -> None:
         """Add a row. A malformed one stops the run only if its image exists, since it may be a footnote."""
@@ -69,6 +70,8 @@ class RowReader:
             self._targets[name].append(number or 0)
         for name, column in columns.kept.items():
             self._kept[name].append(sys.intern(row.cell(column)))
+        if columns.passed_label is not None:
+            self._passed_cells.append(sys.intern(row.cell(columns.passed_label)))
         if columns.group is not None:
             cell = row.cell(columns.group)
             self._groups.append(sys.intern(whole_number(cell) or cell))
@@ -108,24 +111,26 @@ class RowReader:
         if columns.confidence is not None and score < (self._min_score or 0):
             fault = fault or EntryFault(LOW_SCORE, is_loss=False)
         labels = self._labels(row) if score else ()
-        if columns.passed_label is not None:
-            cell = row.cell(columns.passed_label)
-            self._label_pairs.add((labels, labels_of(whole_number(cell) or cell, self._separator)))
         split = sys.intern(columns.split.read(table, row)) if columns.split else None
         if columns.boxes is None:
             self._builder.add(table.at(row), labels, split=split, fault=fault)
             return
+        for column in self._box_scores:
+            score_of(table, row, column)  # Raises for text, which would pass as a box without a score.
         objects = columns.boxes.read(table, row, labels)
         size = columns.boxes.drawn_size(row)
         self._builder.add(table.at(row), objects=objects, size=size, split=split, fault=fault)
 
-    def _passed_labels(self) -> PassedLabels | None:
-        column = self._columns.passed_label
-        return None if column is None else PassedLabels(self._table.name(column), self._label_pairs)
+    def _passed_labels(self) -> Labels | None:
+        if self._columns.passed_label is None:
+            return None
+        cells = self._passed_cells
+        labels = {cell: labels_of(whole_number(cell) or cell, self._separator) for cell in set(cells)}
+        return Labels.collect((labels[cell], self._table.sheet.where) for cell in cells)
 
     def _score(self, row: Row, column: int) -> float:
         """Return a row's score, or infinity for none. Any but 0 and 1 needs `--min-score`."""
-        score = optional_score(row.cell(column))
+        score = score_of(self._table, row, column)
         if score is None:
             return math.inf
         self._highest_score = max(self._highest_score, score)
@@ -167,3 +172,11 @@ class RowReader:
         if self._table.sheet.delimiter == ";" and all(map(_DECIMAL_COMMA.fullmatch, cells)):
             return [cell.replace(",", ".") for cell in cells]
         return cells
+
+
+def _box_score_columns(table: Table, columns: Columns) -> list[int]:
+    """Return the columns that give the box in each row a score."""
+    if columns.boxes is None:
+        return []
+    named = [column for column in table.matching(SCORE_NAMES) if column in columns.boxes.used]
+    return [column for column in named if scores_in(table, column)]
