@@ -188,8 +188,8 @@ class Entries(SampleColumns):
             faults=self._faults_at(indices),
             indices=take_rows(self.indices, indices),
             paths=take_rows(self.paths, indices),
-            stored_labels=self.stored_labels.take(indices) if self.stored_labels else None,
-            passed_labels=self.passed_labels.take(indices) if self.passed_labels else None,
+            stored_labels=take_rows(self.stored_labels, indices),
+            passed_labels=take_rows(self.passed_labels, indices),
             is_unannotated=take_rows(self.is_unannotated, indices),
             annotation_paths=take_rows(self.annotation_paths, indices),
         )

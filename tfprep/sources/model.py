@@ -28,7 +28,7 @@ if TYPE_CHECKING:  # Every worker process imports this module, and few need thes
     from tfprep.storage.strings import Strings
 
 Indices: TypeAlias = NDArray[np.int64]
-_Column = TypeVar("_Column", bound="NDArray[Any] | Items | ObjectLists | Strings | None")
+_Column = TypeVar("_Column", bound="NDArray[Any] | Items | Labels | ObjectLists | Strings | None")
 
 NO_MASK = "image without a mask"
 NO_TARGET = "row without a target"

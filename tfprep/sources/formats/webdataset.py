@@ -20,11 +20,7 @@ from tfprep.errors import DataError, counted, some_of
 from tfprep.sources.annotation_values import AnnotationError
 from tfprep.sources.detect import evidence_in
 from tfprep.sources.entries import Contents, Evidence, Rank
-from tfprep.sources.formats.shared.containers import (
-    ContainerReader,
-    outweigh_images,
-    warn_of_loose_images,
-)
+from tfprep.sources.formats.shared.containers import ContainerReader, outweigh_images, warn_of_loose_images
 from tfprep.sources.formats.shared.documents import parse_json
 from tfprep.sources.formats.webdataset_samples import MemberSheet, sample_keys
 from tfprep.sources.model import NO_MASK

@@ -14,9 +14,7 @@ from tfprep.dataset.splits import SPLIT_NAME, is_split_word, split_of_name
 from tfprep.errors import DataError, MissingExtraError
 from tfprep.sources.opening.catalogue import AmbiguousImageError, Catalogue, NameContext
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.opening.names import (
-    is_image_name,
-)
+from tfprep.sources.opening.names import is_image_name
 from tfprep.sources.opening.text import ascii_head, decoded_document, trimmed, whole_file
 from tfprep.sources.splits.list_files import Candidate, is_named_for_splits
 from tfprep.sources.tables.finding import (
