@@ -136,6 +136,14 @@ def test_a_group_in_two_of_the_sources_own_splits_needs_keep_leaks(tmp_path):
     assert "val/x.png" in said(result.warnings, "PATHS_WITHOUT_GROUP")
 
 
+def test_a_pattern_that_misses_a_path_cannot_pass_the_sources_own_splits(tmp_path):
+    names = [*(f"train/p{number}_a.png" for number in range(8)), "train/p_9_a.png", "val/p9_b.png"]
+    source = write(tmp_path / "source", pngs(*names))
+    with pytest.raises(tfprep.UsageError, match=r"misses 1 of 10 paths, such as train/p_9_a"):
+        tfprep.convert(source, tmp_path / "out", group_pattern=r"p\d")
+    assert tfprep.convert(source, tmp_path / "out", group_pattern=r"p\d|$").manifest.records == 10
+
+
 @pytest.mark.parametrize(
     ("others", "advice"),
     [

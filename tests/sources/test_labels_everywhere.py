@@ -133,6 +133,16 @@ def test_a_class_list_goes_with_the_column_that_it_suits(tmp_path, files_of, usu
     assert sorted(labels(source).values()) == sorted(map(str, chosen))
 
 
+def test_lists_that_differ_and_suit_two_columns_stop_the_run(tmp_path):
+    rows = beside_labels([0, 1, 0, 1], [0, 0, 1, 1])
+    train = write(tmp_path / "train", as_csv(rows) | {"classes.txt": "sharp\nblurry"})
+    test = write(tmp_path / "test", as_csv(rows) | {"classes.txt": "blurry\nsharp"})
+    sources = ("train", train), ("test", test)
+    with pytest.raises(DataError, match=r"give --ignore classes\.txt"):
+        read(tmp_path, *sources, label_column="is_blurry")
+    assert not read(tmp_path, *sources, label_column="is_blurry", ignore=("classes.txt",)).classes
+
+
 def test_a_row_of_totals_does_not_move_a_class_list(tmp_path):
     files = as_csv(beside_labels([0, 1, 1, 1], [0, 1, 1, 0])) | {"classes.txt": "cat\ndog"}
     files["labels.csv"] += "Total,3,2\n"
@@ -229,9 +239,32 @@ def test_ratings_count_only_under_a_least_score(tmp_path, files_of, name, scores
 @every_format
 @pytest.mark.parametrize(("name", "is_remarked"), [("quality", True), ("score", False)])
 def test_a_least_score_without_scored_labels_is_remarked(tmp_path, files_of, name, is_remarked):
-    source = read_files(tmp_path, files_of(scored(name, [0.2, 0.9])), min_score=0.5)
+    values = ["poor", "good"] if is_remarked else [0.2, 0.9]
+    source = read_files(tmp_path, files_of(scored(name, values)), min_score=0.5)
     assert ("NO_SCORES" in codes(source.remarks)) == is_remarked
     assert len(labels(source)) == (2 if is_remarked else 1)
+
+
+@every_format
+def test_a_least_score_stops_at_fractions_under_another_name(tmp_path, files_of):
+    files = files_of(scored("p", [0.2, 0.9]))
+    with pytest.raises(DataError, match="p may hold them"):
+        read_files(tmp_path, files, min_score=0.5)
+    assert sorted(labels(read_files(tmp_path, files)).values()) == ["cat", "dog"]
+
+
+@every_format
+def test_a_label_with_a_score_of_minus_1_has_none(tmp_path, files_of):
+    files = files_of(scored("confidence", [-1, 0.2]))
+    with pytest.raises(DataError, match="--min-score"):
+        read_files(tmp_path, files)
+    assert list(labels(read_files(tmp_path, files, min_score=0.5)).values()) == ["cat"]
+
+
+@every_format
+def test_a_least_score_applies_to_logits(tmp_path, files_of):
+    source = read_files(tmp_path, files_of(scored("score", [-2.2, 3.1])), min_score=0.5)
+    assert list(labels(source).values()) == ["dog"]
 
 
 CAPTIONS = [f"A small dog runs along beach number {number}." for number in range(24)]

@@ -69,6 +69,23 @@ def test_groups_that_are_filled_only_in_their_first_rows_are_refused(tmp_path):
         read_files(tmp_path, ABC | {"t.csv": "file,label,who\na,x,1\nb,y,\nc,y,"}, group="who")
 
 
+def grouped(cells):
+    rows = [f"{number}.jpg,x,{cell.strip('.')}" for number, cell in enumerate(cells)]
+    images = photos(*(f"{number}.jpg" for number in range(len(cells))))
+    return images | {"t.csv": "\n".join(["file,label,who", *rows])}
+
+
+def test_merged_cells_are_refused_although_a_group_returns(tmp_path):
+    with pytest.raises(DataError, match="repeat each value"):
+        read_files(tmp_path, grouped("p..q..p.."), group="who")
+
+
+@pytest.mark.parametrize("cells", ["pp....qq..", "pqpq.pq."])
+def test_blanks_among_repeated_groups_are_no_merged_cells(tmp_path, cells):
+    source = read_files(tmp_path, grouped(cells), group="who")
+    assert source.parts[0].groups == [cell.strip(".") for cell in cells]
+
+
 def test_a_blank_group_gets_a_warning(tmp_path):
     source = read_files(tmp_path, ABC | {"t.csv": "file,label,who\na,x,1\nb,y,"}, group="who")
     assert source.parts[0].groups == ["1", ""]

@@ -4,6 +4,7 @@ import shlex
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from itertools import pairwise
 
 import numpy as np
 import xxhash
@@ -206,12 +207,16 @@ def _report_backgrounds(listing: Listing, contents: Contents, batches: Sequence[
 
 def _check_blank_groups(listing: Listing, batches: Sequence[Entries]) -> None:
     """Warn of blank groups. Raise `DataError` if only each group's first row may be filled."""
-    sizes = Counter(group for entries in batches for group in entries.groups or ())
-    blanks = sizes.pop("", 0)
-    if blanks > 1 and max(sizes.values(), default=1) == 1:
+    cells = [group for entries in batches for group in entries.groups or ()]
+    filled = list(filter(None, cells))
+    blanks = len(cells) - len(filled)
+    repeats = len(filled) - len(set(filled))
+    has_runs = any(cell and cell == following for cell, following in pairwise(cells))
+    if blanks > max(1, repeats) and not has_runs:
         raise DataError(
-            f"{listing}: --group is blank for {counted(blanks, 'image')}, and no two images share a value. "
-            "If its cells were merged, repeat each value in all its rows. If not, leave out --group."
+            f"{listing}: --group is blank for {counted(blanks, 'image')}, and no row repeats the one above. "
+            "If its cells were merged, repeat each value in all its rows. If not, give each blank a value of "
+            "its own."
         )
     if blanks:
         warn(LabelWarning.BLANK_GROUPS, where=listing, count=counted(blanks, "image"))

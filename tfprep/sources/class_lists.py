@@ -4,6 +4,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from tfprep.dataset.splits import is_held_out
+from tfprep.diagnostics import warn
+from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.parser.keys import NO_LABEL
 from tfprep.sources.joined_classes import JoinedClasses
@@ -29,6 +31,12 @@ def _named(source: Source, *, must_join: bool, uses_0: bool) -> Source:
     train_first = sorted(source.parts, key=lambda part: is_held_out(part.split))
     lists = list(dict.fromkeys(part.id_list for part in train_first if part.id_list))
     if not lists:
+        return source
+    doubtful = [id_list for id_list in lists if id_list.suits_other_labels]
+    if doubtful and must_join:
+        raise _may_be_for_other_labels(doubtful[0], lists)
+    if doubtful:
+        warn(SourceRemark.LIST_OF_OTHER_LABELS, where=doubtful[0].origin)
         return source
     are_one_hot = bool(source.classes)
     counts_from_0 = uses_0 or are_one_hot
@@ -73,6 +81,14 @@ def _list_of(part: Part, lists: Sequence[IdList]) -> IdList:
             "Copy that list to its folder."
         )
     return lists[0]
+
+
+def _may_be_for_other_labels(id_list: IdList, lists: Sequence[IdList]) -> DataError:
+    flags = ignoring(other.path for other in lists if other.path)
+    return DataError(
+        f"{id_list.origin}: the lists of classes differ, and this one may name the usual labels or those of "
+        f"--label-column. For the usual ones, give {flags}. Otherwise, rename or remove their column."
+    )
 
 
 def _may_count_from_1(id_list: IdList) -> DataError:

@@ -7,8 +7,6 @@ from functools import cached_property
 
 import numpy as np
 
-from tfprep.diagnostics import warn
-from tfprep.diagnostics.sources import SourceRemark
 from tfprep.errors import DataError, some_of
 from tfprep.parser.keys import NO_LABEL
 from tfprep.schema.labels import are_sparse
@@ -134,12 +132,10 @@ class _IdListFinder:
         if not listed.names:
             return None
         self._ledger.store(found.file)
-        if self._is_for_other_labels(found, listed.names):
-            warn(SourceRemark.LIST_OF_OTHER_LABELS, where=found.where)
-            return None
+        suits_others = self._is_for_other_labels(found, listed.names)
         is_from_0 = listed.states_ids or self._is_webdataset
         may_be_unrelated = is_beside or not any(part.file for part in self._source.parts)
-        return IdList(listed.names, found.where, is_from_0, found.file.path, may_be_unrelated)
+        return IdList(listed.names, found.where, is_from_0, found.file.path, may_be_unrelated, suits_others)
 
     def _is_for_other_labels(self, found: ListFile, names: Sequence[str]) -> bool:
         """Return whether a list is meant for the labels that `--label-column` passed over."""

@@ -161,6 +161,8 @@ class IdList(NamedTuple):
     """What to give `--ignore` to pass over it."""
     may_be_unrelated: bool = False
     """Whether it only lies beside a file that was given, or beside arrays, as in a folder of downloads."""
+    suits_other_labels: bool = False
+    """Whether it suits the usual labels at least as well as those that `--label-column` chose."""
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,9 @@ import re
 
 from tfprep.errors import DataError
 
+NO_SCORE = -1
+"""What tools write for an annotation that no model scored."""
+
 _CONFIDENCE = re.compile("conf|prob|certainty|likelihood", re.IGNORECASE)
 
 

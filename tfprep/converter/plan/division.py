@@ -109,6 +109,7 @@ class Division:
         groups = find_groups(everything, must_match, options)
         cure = "Move them to one side in the source, or add --keep-leaks to store its splits as they are."
         groups.require_one_side(_sides(checked), cure, keep_leaks=options.keep_leaks)
+        groups.require_matches(len(must_match), keep_leaks=options.keep_leaks and not options.fractions)
         return groups
 
 

@@ -2,7 +2,7 @@
 
 import re
 import shlex
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -28,6 +28,8 @@ class NamedGroups(NamedTuple):
     """For each sample, the position of the first in its group."""
     keys: Keys
     """For each sample, the key of its group's name, by which a later run knows the group."""
+    missed: Sequence[str]
+    """The paths that the pattern had to match, and did not. An empty match is no miss."""
 
     def require_one_side(self, splits: Mapping[str, Selection], cure: str, *, keep_leaks: bool) -> None:
         """Raise `DataError` for groups that lie in several of these splits. With `keep_leaks`, only warn."""
@@ -47,6 +49,25 @@ class NamedGroups(NamedTuple):
             raise DataError(f"{count} in more than one split: {groups}. {cure}")
         warn(DivisionRemark.GROUPS_ACROSS_SPLITS, count=count, groups=groups)
 
+    def require_matches(self, total: int, *, keep_leaks: bool) -> None:
+        """Raise `UsageError` if the pattern missed one of `total` paths, which may then leak unseen.
+
+        With `keep_leaks`, the splits stay as they are whatever it finds, so a few misses get a warning.
+        """
+        missed = self.missed
+        if not missed:
+            return
+        any_case = re.compile(self.pattern or "", re.IGNORECASE)
+        in_other_case = next(filter(any_case.search, missed), None)
+        are_many = 2 * len(missed) > total or is_over_budget(len(missed), total)
+        if in_other_case or are_many or not keep_leaks:
+            cure = "Start it with (?i), so that it ignores case" if in_other_case else "Correct it"
+            raise UsageError(
+                f"--group-pattern misses {len(missed):,} of {counted(total, 'path')}, such as "
+                f"{in_other_case or missed[0]}. {cure}. If they belong to no group, end it with |$"
+            )
+        warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(missed), "path"), example=missed[0])
+
     def _names(self, leaders: Selection) -> Iterator[str]:
         detached = leaders.detached()
         cells = detached.arrange(list(_group_cells(detached.parts)))
@@ -55,22 +76,20 @@ class NamedGroups(NamedTuple):
 
 
 def find_groups(samples: Selection, must_match: Selection, options: ConvertOptions) -> NamedGroups:
-    """Return the groups that the options name. With both flags, overlapping groups are joined.
-
-    Raises `UsageError` if the pattern misses samples in `must_match`.
-    """
+    """Return the groups that the options name. With both flags, overlapping groups are joined."""
     named = []
+    missed = []
     if any(part.groups is not None for part in samples.parts):
         named.append(np.fromiter(map(text_key, _group_cells(samples.parts)), np.uint64))
     if options.group_pattern:
         pattern = re.compile(options.group_pattern)
         keys = np.fromiter((text_key(_matched(pattern, name)) for name in samples.each_name()), np.uint64)
         ungrouped = must_match[keys[must_match.order] == 0]
-        _check_misses(pattern, ungrouped, len(must_match), divides=bool(options.fractions))
+        missed = [name for name in ungrouped.each_name() if not pattern.search(name)]
         named.append(keys)
     leaders = connected(len(samples), np.concatenate([equal_pairs(keys) for keys in named]))
     group_keys = np.where(named[0], named[0], named[-1])  # The column's value, or else the pattern's match.
-    return NamedGroups(samples, options.group_pattern, leaders, group_keys)
+    return NamedGroups(samples, options.group_pattern, leaders, group_keys, missed)
 
 
 def require_earlier_grouping(earlier: Decisions, options: ConvertOptions) -> None:
@@ -102,26 +121,6 @@ def equal_pairs(keys: Keys) -> Pairs:
     firsts = find(keys, keys)
     repeats = np.flatnonzero((firsts != UNKNOWN) & (firsts != np.arange(len(keys))))
     return np.stack([firsts[repeats], repeats], axis=1)
-
-
-def _check_misses(pattern: re.Pattern[str], ungrouped: Selection, total: int, *, divides: bool) -> None:
-    """Refuse a pattern that misses a path, which could then leave its group. An empty match is no miss.
-
-    If the pattern only checks the source's own splits, a few misses change nothing, and get a warning.
-    """
-    missed = [name for name in ungrouped.each_name() if not pattern.search(name)]
-    if not missed:
-        return
-    any_case = re.compile(pattern.pattern, re.IGNORECASE)
-    in_other_case = next(filter(any_case.search, missed), None)
-    are_many = 2 * len(missed) > total or is_over_budget(len(missed), total)
-    if divides or in_other_case or are_many:
-        cure = "Start it with (?i), so that it ignores case" if in_other_case else "Correct it"
-        raise UsageError(
-            f"--group-pattern misses {len(missed):,} of {counted(total, 'path')}, such as "
-            f"{in_other_case or missed[0]}. {cure}. If they belong to no group, end it with |$"
-        )
-    warn(DivisionWarning.PATHS_WITHOUT_GROUP, count=counted(len(missed), "path"), example=missed[0])
 
 
 def _matched(pattern: re.Pattern[str], name: str) -> str:

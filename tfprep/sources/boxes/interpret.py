@@ -20,11 +20,10 @@ from tfprep.sources.figures import fit_inside
 from tfprep.sources.model import Labels
 from tfprep.sources.objects import ANGLE, ObjectLists, in_fractions_of
 from tfprep.sources.opening.listing import Listing
-from tfprep.sources.scores import predictions_error, refuse_other_scale
+from tfprep.sources.scores import NO_SCORE, predictions_error, refuse_other_scale
 
 OTHER_UNITS = "boxes in other units than the rest"
 
-_NO_SCORE = -1
 _ENOUGH_BOXES = 20
 """With this many boxes, it is not by chance that all lie in one corner of their images."""
 
@@ -80,7 +79,7 @@ def _without_low_scores(listing: Listing, entries: Entries) -> Entries:
     if not entries.has_scored_boxes:
         return entries
     scores = np.nan_to_num(lists.all.fields[SCORE], nan=np.inf)
-    scores[scores == _NO_SCORE] = np.inf
+    scores[scores == NO_SCORE] = np.inf
     is_predicted = ~np.isin(scores, [0, 1, np.inf])
     highest = scores.max(where=np.isfinite(scores), initial=0)
     if min_score is None and is_predicted.any():

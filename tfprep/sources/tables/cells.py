@@ -10,6 +10,7 @@ from tfprep.errors import DataError
 from tfprep.parser.spec import LARGEST_FLOAT32
 from tfprep.sources.annotation_values import optional_score
 from tfprep.sources.opening.text import trimmed
+from tfprep.sources.scores import NO_SCORE
 from tfprep.sources.tables.sheet import Row, Table, is_number
 
 _BOOLEANS = dict.fromkeys(("1", "true", "yes"), True) | dict.fromkeys(("0", "-1", "false", "no", ""), False)
@@ -33,7 +34,7 @@ def number_of(cell: str) -> float:
 
 def scores_in(table: Table, column: int) -> list[float]:
     """Return the scores that a column has in the sample, or none if most of its cells are other text."""
-    cells = [cell for cell in table.values(column) if not is_missing(cell)]
+    cells = [cell for cell in table.values(column) if not is_unscored(cell)]
     scores = [score for score in map(optional_score, cells) if score is not None]
     return scores if 2 * len(scores) > len(cells) else []
 
@@ -46,7 +47,11 @@ def score_of(table: Table, row: Row, column: int) -> float | None:
         raise DataError(
             f"{table.at(row)}: its score is {cell[:40]!r}. Write a plain number, or leave the cell blank."
         )
-    return score
+    return None if score == NO_SCORE else score
+
+
+def is_unscored(cell: str) -> bool:
+    return is_missing(cell) or optional_score(cell) == NO_SCORE
 
 
 def whole_number(cell: str) -> str | None:

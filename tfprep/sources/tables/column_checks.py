@@ -6,8 +6,9 @@ import shlex
 from tfprep.diagnostics import warn
 from tfprep.diagnostics.sources import ColumnWarning, ShapeRemark, SourceRemark
 from tfprep.errors import DataError, some_of
+from tfprep.sources.boxes.fields import SCORE_NAMES
 from tfprep.sources.options import SourceOptions
-from tfprep.sources.tables.cells import boolean_of
+from tfprep.sources.tables.cells import boolean_of, scores_in
 from tfprep.sources.tables.columns import MASK_NAMES, Columns
 from tfprep.sources.tables.geometry import coordinate_columns, holds_boxes, holds_shapes
 from tfprep.sources.tables.sheet import Table
@@ -19,7 +20,7 @@ _SPLIT_HINT = re.compile(r"partition|\w*split\w*|\w*traintest\w*")
 
 
 def check_columns(table: Table, columns: Columns, options: SourceOptions, *, needs_labels: bool) -> None:
-    """Raise `DataError` if shapes or splits would go unread, and warn of what was assumed."""
+    """Raise `DataError` if shapes, splits or scores would go unread, and warn of what was assumed."""
     where = table.sheet.where
     if not options.has_schema:
         _refuse_unread_geometry(table, columns)
@@ -35,6 +36,21 @@ def check_columns(table: Table, columns: Columns, options: SourceOptions, *, nee
         warn(ColumnWarning.NO_LABEL_COLUMN, where=where)
     if columns.split is None and table.sheet.split is None and not options.states_task:
         _refuse_unread_splits(table, columns)
+    if options.min_score:
+        _refuse_unread_scores(table, columns)
+
+
+def _refuse_unread_scores(table: Table, columns: Columns) -> None:
+    """Refuse a table in which `--min-score` finds no scores, if an unread column of fractions may be them."""
+    may_nest_scores = columns.boxes is not None and columns.boxes.nested is not None
+    if may_nest_scores or not columns.used.isdisjoint(table.matching(SCORE_NAMES)):
+        return
+    for column in sorted(set(range(table.width)) - columns.used):
+        if any(0 < score < 1 for score in scores_in(table, column)):
+            raise DataError(
+                f"{table.sheet.where}: no column is named for scores, and {table.listed([column])} may hold "
+                "them. If so, name it `score`. If not, leave out --min-score."
+            )
 
 
 def _refuse_unread_splits(table: Table, columns: Columns) -> None:

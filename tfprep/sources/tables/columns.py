@@ -12,7 +12,7 @@ from tfprep.sources.options import SourceOptions
 from tfprep.sources.scores import are_percentages, is_named_as_confidence
 from tfprep.sources.tables.box_finding import find_boxes
 from tfprep.sources.tables.boxes import BoxColumns
-from tfprep.sources.tables.cells import boolean_of, is_missing, scores_in
+from tfprep.sources.tables.cells import boolean_of, is_unscored, scores_in
 from tfprep.sources.tables.geometry import holds_shapes
 from tfprep.sources.tables.label_column import Meaning, flag_list_length, meaning_of
 from tfprep.sources.tables.sheet import IMAGE_NAMES, LABEL_NAMES, Table, is_number, plain
@@ -156,17 +156,14 @@ def _score_columns(table: Table, columns: Columns, others: list[int], options: S
 
 
 def _holds_scores(table: Table, column: int, options: SourceOptions) -> bool:
-    """Return whether a column has fractions, or percentages that may not merely rate the picture."""
+    """Return whether a column has a model's scores. Without `--min-score`, numbers may rate the picture."""
     scores = scores_in(table, column)
     if not scores:
-        return all(map(is_missing, table.values(column)))
-    if all(0 <= score <= 1 for score in scores):
+        return all(map(is_unscored, table.values(column)))
+    if options.min_score is not None or all(0 <= score <= 1 for score in scores):
         return True
-    if not all(0 <= score <= 100 for score in scores):
-        return False
-    if options.min_score is not None:
-        return True
-    return are_percentages(max(scores)) and is_named_as_confidence(table.name(column))
+    are_out_of_100 = are_percentages(max(scores)) and all(0 <= score <= 100 for score in scores)
+    return are_out_of_100 and is_named_as_confidence(table.name(column))
 
 
 def _with_labels(table: Table, columns: Columns, labels: list[int], options: SourceOptions) -> Columns:
